@@ -1,0 +1,99 @@
+# make deps demo   installs what is missing, builds build/fx, and shows it at work
+# make deps test   does the same, and runs the tests
+# fx-internals(7) lists the other targets. V=1 shows commands; SANITIZE=address,undefined checks.
+
+VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' core/fx.h)
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+MANDIR ?= $(PREFIX)/share/man
+PYTHON ?= /usr/bin/python3
+CFLAGS ?= -O2 -g
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+Q := $(if $(V),,@)
+say = $(if $(V),,@printf '  %-6s %s\n' $(1) $@)
+
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-print-directory --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+# `make deps test` must finish installing before it looks for compilers and headers, so several
+# goals are made one after another.
+ifneq ($(word 2,$(MAKECMDGOALS)),)
+.PHONY: $(MAKECMDGOALS) in-turn
+$(MAKECMDGOALS): in-turn ; @:
+in-turn:
+	@set -e; for goal in $(MAKECMDGOALS); do $(MAKE) $$goal; done
+else
+
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes -Wformat-security $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+FX_CPPFLAGS := -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
+# Without contraction, floating-point results are the same on every CPU.
+FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
+	-fstack-protector-strong $(WARNINGS) $(SANITIZERS) $(CFLAGS)
+FX_LDFLAGS := -pthread -Wl,--as-needed -Wl,-z,relro $(SANITIZERS) $(LDFLAGS)
+LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lm $(LDLIBS)
+
+LIB_SOURCES := $(wildcard core/*.c core/*/*.c pipelines/*.c pipelines/*/*.c plans/*.c plans/*/*.c)
+LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o
+CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+MAN_PAGES := $(patsubst %.md,$(BUILD)/%,$(wildcard man/*.md))
+
+.PHONY: all deps demo man install clean
+all: $(BUILD)/fx
+
+deps:
+	@.ci/install-packages build test
+
+demo: $(BUILD)/fx
+	@tests/demo.sh $(abspath $<) $(BUILD)/demo
+
+man: $(MAN_PAGES)
+
+clean:
+	rm -rf build
+
+$(BUILD)/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/libfx.a: $(LIB_OBJECTS)
+	$(call say,AR)
+	$(Q)rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/%.o: %.c | $(BUILD)/generated/model.pb-c.c
+	$(call say,CC)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(FX_CPPFLAGS) $(FX_CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c
+	$(call say,CC)
+	$(Q)$(CC) $(FX_CPPFLAGS) $(FX_CFLAGS) -w -c -o $@ $<
+
+$(BUILD)/generated/model.pb-c.c: core/formats/model.proto
+	$(call say,PROTO)
+	@mkdir -p $(@D)
+	$(Q)protoc-c --proto_path=$(<D) --c_out=$(@D) $(<F)
+
+$(BUILD)/man/%: man/%.md
+	$(call say,MAN)
+	@mkdir -p $(@D)
+	$(Q)lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
+		-M source='fx $(VERSION)' -M volume='fx manual' -M date=' ' -o $@ $<
+
+install: $(BUILD)/fx $(MAN_PAGES)
+	install -D -m 755 $(BUILD)/fx '$(DESTDIR)$(BINDIR)/fx'
+	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) \
+		'$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(notdir $(page))' &&) true
+
+include tests/tests.mk
+-include $(LIB_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d) $(UNIT_TESTS:=.d)
+endif

@@ -1,0 +1,41 @@
+/* Commands. Each is one file, and one row in commands.c. */
+#ifndef FX_CLI_COMMAND_H
+#define FX_CLI_COMMAND_H
+
+#include "cli/session.h"
+
+#define CLI_ANY SIZE_MAX
+
+typedef struct {
+    const char *group, *verb; /* A command of one word has no verb. */
+    const char *usage;        /* What follows the name. */
+    const char *summary, *description, *examples;
+    const cli_option *const *options; /* Ends with NULL. */
+    size_t min_operands, max_operands;
+    /* To fail after having said why, return a status with the message left empty. */
+    fx_status (*run)(cli_session *session, fx_error *err);
+} cli_command;
+
+extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_key_generate;
+
+/* Ends with NULL. */
+extern const cli_command *const cli_commands[];
+
+fx_label cli_command_name(const cli_command *command);
+bool cli_is_group(const char *group);
+/* `verb` may be NULL. Leaves `command` NULL for a group without its verb. */
+fx_status cli_find_command(const char *group, const char *verb, const cli_command **command,
+                           fx_error *err);
+
+/* `group` may be NULL, for all commands. */
+void cli_help_overview(FILE *stream, const char *group);
+void cli_help_command(const cli_command *command);
+
+/* The status of a command that has printed its own reasons. */
+static inline fx_status cli_already_reported(fx_error *err, fx_status st)
+{
+    err->message[0] = '\0';
+    return st;
+}
+
+#endif

@@ -1,0 +1,131 @@
+/* Writes a command's model. */
+#include "cli/output.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/json.h"
+#include "core/path.h"
+
+const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
+
+fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err)
+{
+    const char *spec = cli_value(&session->args, &opt_pipeline);
+    output->from_spec = spec;
+    if (spec) {
+        fx_status st = fx_pipeline_parse(&output->pipeline, spec, &session->arena, err);
+        return fx_wrap(err, st, "--pipeline");
+    }
+    FX_TRY(cli_load_plan(session, err));
+    output->pipeline = session->planned.pipeline;
+    return FX_OK;
+}
+
+static fx_status settle_pipeline(cli_session *session, bool encrypted_input, cli_output *output,
+                                 fx_error *err)
+{
+    if (!output->from_spec && session->planned.custom)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "choose one of fx's with 'fx model pack --pipeline'",
+                                 "'%s' names the custom pipeline '%s', which fx cannot run",
+                                 session->plan.source->path, session->planned.custom);
+    if (output->pipeline.count == 0 && encrypted_input)
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
+            "the input is encrypted, and there is no plan to say what the output should be");
+    fx_step *step;
+    if (output->pipeline.count == 0)
+        return fx_pipeline_add(&output->pipeline, "none", &step, err);
+
+    /* A key that the user offers overrides the plan's; unless it is there to open the input, which
+     * is how a model moves to the plan's new key. */
+    fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
+    if (key_file && !output->from_spec && !encrypted_input &&
+        fx_keyring_has_own_source(&session->keys))
+        *key_file = (fx_value){0};
+    if (key_file && output->from_spec) {
+        if (key_file->given && !session->keys.default_file)
+            session->keys.default_file = key_file->texts[0];
+        if (!key_file->given && !fx_keyring_has_own_source(&session->keys))
+            FX_TRY(cli_load_plan(session, err));
+    }
+    return FX_OK;
+}
+
+static fx_status may_replace(const cli_session *session, const char *path, bool *replace,
+                             fx_error *err)
+{
+    *replace = cli_has(&session->args, &opt_force);
+    if (*replace || !fx_path_is_file(path))
+        return FX_OK;
+    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
+        char answer[16];
+        fprintf(stderr, "fx: replace '%s'? [y/N] ", cli_safe(path));
+        fflush(stderr);
+        *replace =
+            fgets(answer, sizeof answer, stdin) && fx_word_in(answer, "y\n Y\n yes\n Yes\n YES\n");
+    }
+    if (*replace)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "give --force to replace it, or choose another name with -o",
+                             "'%s' already exists", path);
+}
+
+fx_status cli_write_model(cli_session *session, const fx_model *model, bool encrypted_input,
+                          cli_output *output, fx_error *err)
+{
+    fx_write_options options = {.ctx = &session->ctx,
+                                .flat = cli_has(&session->args, &opt_flat),
+                                .pipeline = &output->pipeline,
+                                .keys = &session->keys};
+    if (options.flat && output->format != &fx_format_pytorch)
+        return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
+                       output->path, output->format->name);
+    if (output->format == &fx_format_pbuf)
+        FX_TRY(settle_pipeline(session, encrypted_input, output, err));
+    FX_TRY(may_replace(session, output->path, &options.replace, err));
+    return fx_model_save(model, output->path, output->format, &options, &output->size, err);
+}
+
+bool cli_wants_summary(const cli_session *session, const cli_output *output)
+{
+    struct stat written, standard;
+    return !cli_has(&session->args, &opt_quiet) &&
+           !(stat(output->path, &written) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+             written.st_dev == standard.st_dev && written.st_ino == standard.st_ino);
+}
+
+static void print_load_line(const cli_session *session, const cli_output *output)
+{
+    const char *line = output->format->python;
+    if (!line)
+        return;
+    if (cli_has(&session->args, &opt_flat))
+        line = "model.load_state_dict(torch.load(%s, weights_only=True))";
+    /* A JSON string is a Python string too. */
+    fx_buf path = {0};
+    fx_json_string(&path, output->path);
+    const char *place = strstr(line, "%s");
+    printf("Load it in Python with:\n  %.*s%s%s\n", (int)(place - line), line,
+           cli_safe(fx_buf_text(&path)), place + 2);
+    fx_buf_release(&path);
+}
+
+void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output)
+{
+    bool packed = output->format == &fx_format_pbuf;
+    uint64_t values = fx_model_values(model);
+    if (!cli_wants_summary(session, output))
+        return;
+    cli_styled(stdout, CLI_GREEN, "%s", packed ? "Packed" : "Saved");
+    printf(" %s (%s, %s): %s tensor%s, %s parameter%s", cli_safe(output->path),
+           packed ? fx_pipeline_spec(&output->pipeline).text : output->format->name,
+           cli_size(output->size).text, cli_count(model->count).text, fx_plural(model->count),
+           cli_count(values).text, fx_plural(values));
+    if (packed || model->has_round)
+        printf(", round %d", model->round);
+    putchar('\n');
+    print_load_line(session, output);
+}

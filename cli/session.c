@@ -1,0 +1,168 @@
+/* Sets up a command's surroundings, and opens its inputs. */
+#include "cli/session.h"
+
+#include <unistd.h>
+
+#include "cli/progress.h"
+#include "core/path.h"
+#include "core/pool.h"
+#include "core/view.h"
+#include "pipelines/unpack.h"
+
+static void warn(void *user, const char *message)
+{
+    (void)user;
+    cli_log(CLI_WARNING, "%s", message);
+}
+
+fx_status cli_session_start(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    double threads = fx_cpu_count();
+    size_t level = cli_has(args, &opt_quiet) ? CLI_WARNING : CLI_INFO;
+    FX_TRY(cli_integer(args, &opt_threads, 1, FX_MAX_THREADS, &threads, err));
+    FX_TRY(cli_choice(args, &opt_log_level, &level, err));
+    cli_set_level(cli_has(args, &opt_no_warnings) || level > CLI_ERROR ? CLI_ERROR
+                                                                       : (cli_level)level);
+
+    session->ctx = (fx_context){
+        .threads = (unsigned)threads, .strict = cli_has(args, &opt_strict), .warn = warn};
+    if (isatty(STDERR_FILENO) && !cli_has(args, &opt_quiet))
+        session->ctx.progress = cli_progress;
+    cli_list key_files = cli_values(args, &opt_key_file);
+    session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};
+    return FX_OK;
+}
+
+void cli_session_release(cli_session *session)
+{
+    cli_progress_clear();
+    cli_close_models(session, 0);
+    fx_keyring_release(&session->keys);
+    fx_plan_release(&session->plan);
+    fx_arena_release(&session->arena);
+}
+
+static fx_status read_plan(cli_session *session, fx_error *err)
+{
+    const char *path = cli_value(&session->args, &opt_plan);
+    if (session->plan.root)
+        return FX_OK;
+    if (!path)
+        FX_TRY(fx_plan_locate(&path, &session->arena, err));
+    if (!path)
+        return FX_OK;
+    cli_log(CLI_DEBUG, "using the plan '%s'", path);
+    session->plan.release = FX_LATEST_RELEASE;
+    fx_status st = fx_plan_load(&session->plan, path, err);
+    if (st != FX_OK)
+        fx_plan_release(&session->plan);
+    return st;
+}
+
+fx_status cli_load_plan(cli_session *session, fx_error *err)
+{
+    if (session->plan_sought)
+        return FX_OK;
+    FX_TRY(read_plan(session, err));
+    if (session->plan.root)
+        FX_TRY(fx_plan_build(&session->plan, &session->planned, &session->ctx, err));
+    const fx_value *key_file = fx_pipeline_value(&session->planned.pipeline, "key_file");
+    if (key_file && key_file->given)
+        session->keys.default_file = key_file->texts[0];
+    session->plan_sought = true;
+    return FX_OK;
+}
+
+fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
+                         fx_error *err)
+{
+    FX_TRY(read_plan(session, err));
+    if (!session->plan.root)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "name a file, or run this in a workspace",
+            "there is no " FX_PLAN_PATH " here or above to say which file '%s' is", state_name);
+    const fx_node *setting = fx_plan_state_setting(&session->plan, state_name);
+    if (!setting)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "name a file, or add that aggregator setting",
+                                 "'%s' has no %s_state_path", session->plan.source->path,
+                                 state_name);
+    *path = fx_plan_resolve(&session->plan, setting->text);
+    return *path ? FX_OK : fx_out_of_memory(err);
+}
+
+fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err)
+{
+    fx_model **models =
+        fx_arena_grow(&session->arena, session->models, session->model_count, sizeof(fx_model *));
+    if (!models)
+        return fx_out_of_memory(err);
+    session->models = models;
+    *slot = &models[session->model_count++];
+    **slot = NULL;
+    return FX_OK;
+}
+
+fx_status cli_view(cli_session *session, const fx_model *base, fx_model **view, fx_error *err)
+{
+    fx_model **slot;
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY(fx_view_new(slot, base, err));
+    *view = *slot;
+    return FX_OK;
+}
+
+void cli_close_models(cli_session *session, size_t keep)
+{
+    while (session->model_count > keep)
+        fx_model_free(session->models[--session->model_count]);
+}
+
+fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
+    if (fx_word_in(name, "init best last") && !fx_path_is_file(name))
+        FX_TRY(cli_state_path(session, name, &name, err));
+    fx_model **slot;
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY(fx_model_open(slot, name,
+                         &(fx_read_options){.ctx = &session->ctx, .keys = &session->keys}, err));
+    *model = *slot;
+    cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
+    return FX_OK;
+}
+
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
+{
+    const fx_packing *packing = fx_packing_of(model);
+    if (!packing || !packing->encrypted || fx_keyring_has_own_source(&session->keys))
+        return FX_OK;
+    return cli_load_plan(session, err);
+}
+
+fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err)
+{
+    const fx_plan_pipeline *planned = &session->planned;
+    const fx_packing *packing = fx_packing_of(model);
+    if (!session->plan.root)
+        return FX_OK;
+    const char *plan_path = session->plan.source->path;
+    if (fx_pipeline_encrypts(&planned->pipeline) && !(packing && packing->encrypted))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
+            "'%s' is not encrypted, and '%s' says that models are", model->path, plan_path);
+    if (!packing)
+        return FX_OK;
+    if (planned->custom)
+        return fx_doubt(&session->ctx, err,
+                        "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the "
+                        "layout of '%s', "
+                        "and decoding that does not undo anything else the class did",
+                        plan_path, planned->custom, model->path, fx_packing_name(packing).text);
+    if (fx_packed_by(model, &planned->pipeline))
+        return FX_OK;
+    return fx_doubt(&session->ctx, err,
+                    "'%s' names the pipeline '%s', but '%s' was packed with '%s'", plan_path,
+                    fx_pipeline_name(&planned->pipeline).text, model->path,
+                    fx_packing_name(packing).text);
+}

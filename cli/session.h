@@ -1,0 +1,50 @@
+/* What commands share: the parsed command line, the plan, the keys, and the models opened. */
+#ifndef FX_CLI_SESSION_H
+#define FX_CLI_SESSION_H
+
+#include "cli/options.h"
+#include "cli/term.h"
+#include "pipelines/formats.h"
+#include "plans/build.h"
+
+typedef struct {
+    cli_args args;
+    fx_arena arena;
+    fx_context ctx;
+    fx_keyring keys;
+
+    bool plan_sought;
+    fx_plan plan; /* Its root is NULL if there is none. */
+    fx_plan_pipeline planned;
+
+    fx_model **models;
+    size_t model_count;
+} cli_session;
+
+/* Applies the options that every command takes. */
+fx_status cli_session_start(cli_session *session, fx_error *err);
+void cli_session_release(cli_session *session);
+
+/* Loads the plan, once, and builds its pipeline. Having no plan is an error only with -p. */
+fx_status cli_load_plan(cli_session *session, fx_error *err);
+/* The plan's file for "init", "best" or "last". */
+fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
+                         fx_error *err);
+
+/* Opens a file, or the state file that `name` stands for. The session frees the model. */
+fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* If a model is encrypted and no key was given, turns to the plan's. Until then a broken plan is
+ * no concern of a command that was not asked to follow it. */
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
+/* Room for one more model that the session is to free. */
+fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err);
+/* A view that the session frees. */
+fx_status cli_view(cli_session *session, const fx_model *base, fx_model **view, fx_error *err);
+/* Frees the models opened since `model_count` was `keep`. */
+void cli_close_models(cli_session *session, size_t keep);
+
+/* Holds an input to the plan's pipeline: a doubt if they differ, an error if it is not encrypted
+ * and should be. */
+fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err);
+
+#endif

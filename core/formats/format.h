@@ -1,0 +1,46 @@
+/* What a file format provides. pipelines/formats.c has the table of them. */
+#ifndef FX_CORE_FORMATS_FORMAT_H
+#define FX_CORE_FORMATS_FORMAT_H
+
+#include "core/context.h"
+#include "core/keyring.h"
+#include "core/model.h"
+#include "core/outfile.h"
+
+typedef struct {
+    const fx_context *ctx;
+    fx_keyring *keys; /* Must outlive the model. */
+} fx_read_options;
+
+typedef struct {
+    const fx_context *ctx;
+    bool replace;
+    bool flat;                          /* PyTorch: the bare state dict. */
+    const struct fx_pipeline *pipeline; /* Protos. */
+    fx_keyring *keys;
+} fx_write_options;
+
+enum { FX_PROBE_SIZE = 1024 };
+
+typedef struct {
+    const char *name;
+    const char *aliases, *extensions; /* Separated by spaces. */
+    /* Scores the first FX_PROBE_SIZE bytes of a file: 0 for "not mine", and the highest wins. */
+    int (*probe)(fx_span head);
+    /* Fills in the index of a model whose input is open. */
+    fx_status (*read)(fx_model *model, const fx_read_options *options, fx_error *err);
+    /* Optional. The dtype that `write` wants a tensor cast to. */
+    fx_dtype (*stored_dtype)(const fx_tensor *tensor, const fx_write_options *options);
+    fx_status (*write)(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                       fx_error *err);
+    bool seeks;         /* `write` goes back to fill things in. */
+    const char *python; /* The line that loads such a file; "%s" stands for its quoted path. */
+} fx_format;
+
+extern const fx_format fx_format_safetensors, fx_format_pytorch;
+
+/* Writes the values of every tensor, one after another. */
+fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_context *ctx,
+                          fx_error *err);
+
+#endif

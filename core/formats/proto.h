@@ -1,0 +1,68 @@
+/* OpenFL's ModelProto, as a series of records. What a record's bytes mean is up to pipelines/. */
+#ifndef FX_CORE_FORMATS_PROTO_H
+#define FX_CORE_FORMATS_PROTO_H
+
+#include "core/arena.h"
+#include "core/input.h"
+#include "core/outfile.h"
+
+/* Protobuf's own limit on a message, and so on one tensor. */
+#define FX_PROTO_MAX_MESSAGE ((uint64_t)INT32_MAX)
+
+typedef struct {
+    int32_t key;
+    float value;
+} fx_pair;
+
+/* A MetadataProto. No pipeline uses bool_list, so only its length is kept. */
+typedef struct {
+    const int32_t *ints;
+    size_t int_count;
+    const fx_pair *pairs; /* In ascending order of key, each key once. */
+    size_t pair_count;
+    size_t bool_count;
+} fx_metadata;
+
+/* A NamedTensor, without its data. */
+typedef struct {
+    const char *name;
+    int32_t round;
+    const fx_metadata *metadata;
+    size_t metadata_count;
+    uint64_t offset, size; /* Of data_bytes in the input. */
+} fx_record;
+
+/* Puts pairs in the order of fx_metadata; of equal keys the last stands, as in protobuf. */
+fx_status fx_pairs_sort(fx_pair *pairs, size_t *count, fx_error *err);
+
+/* Reads every record into the arena, touching no tensor's data. */
+fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
+                        fx_error *err);
+
+/* Where a packed tensor goes: `begin`, any number of `write`, then `end`. A record whose size is
+ * not known at the start has FX_SIZE_UNKNOWN. */
+#define FX_SIZE_UNKNOWN UINT64_MAX
+typedef struct fx_record_sink fx_record_sink;
+struct fx_record_sink {
+    fx_status (*begin)(fx_record_sink *sink, const fx_record *record, fx_error *err);
+    fx_status (*write)(fx_record_sink *sink, const void *data, size_t size, fx_error *err);
+    fx_status (*end)(fx_record_sink *sink, fx_error *err);
+};
+
+/* A sink that writes a ModelProto. */
+typedef struct {
+    fx_record_sink sink;
+    fx_outfile *out;
+    uint64_t message_start, data_start;
+    bool padded;
+} fx_proto_writer;
+
+fx_proto_writer fx_proto_writer_for(fx_outfile *out);
+
+/* The bytes that a record of unknown size takes in a file, besides its data. */
+size_t fx_proto_overhead(const fx_record *record);
+
+/* The refusal of a tensor that one message cannot hold. */
+fx_status fx_proto_too_large(fx_error *err);
+
+#endif

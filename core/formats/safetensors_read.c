@@ -1,0 +1,186 @@
+/* Reads safetensors: the length of a JSON header, the header, then the data without a gap. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/formats/safetensors.h"
+#include "core/json.h"
+#include "core/limits.h"
+
+enum { LENGTH_SIZE = 8 };
+
+const char *const fx_safetensors_dtypes[FX_DTYPE_COUNT] = {
+    [FX_BOOL] = "BOOL",
+    [FX_U8] = "U8",
+    [FX_I8] = "I8",
+    [FX_U16] = "U16",
+    [FX_I16] = "I16",
+    [FX_U32] = "U32",
+    [FX_I32] = "I32",
+    [FX_U64] = "U64",
+    [FX_I64] = "I64",
+    [FX_F16] = "F16",
+    [FX_BF16] = "BF16",
+    [FX_F32] = "F32",
+    [FX_F64] = "F64",
+    [FX_C64] = "C64",
+    [FX_F8_E5M2] = "F8_E5M2",
+    [FX_F8_E4M3] = "F8_E4M3",
+    [FX_F8_E8M0] = "F8_E8M0",
+    [FX_F8_E5M2FNUZ] = "F8_E5M2FNUZ",
+    [FX_F8_E4M3FNUZ] = "F8_E4M3FNUZ",
+};
+
+static int probe(fx_span head)
+{
+    size_t at = LENGTH_SIZE;
+    while (at < head.size && head.data[at] && strchr(" \t\r\n", head.data[at]))
+        at++;
+    return at < head.size && head.data[at] == '{' && fx_load(head.data, 8) <= UINT32_MAX ? 80 : 0;
+}
+
+static fx_status read_dtype(const json_t *entry, fx_dtype *dtype, fx_error *err)
+{
+    const char *name = json_string_value(json_object_get(entry, "dtype"));
+    if (!name)
+        return fx_reject(err, "it has no dtype");
+    for (int i = 0; i < FX_DTYPE_COUNT; i++) {
+        if (fx_safetensors_dtypes[i] && fx_streq(name, fx_safetensors_dtypes[i])) {
+            *dtype = (fx_dtype)i;
+            return FX_OK;
+        }
+    }
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "fx reads every dtype of whole bytes: cast it to one",
+                             "its dtype '%s' is not supported", name);
+}
+
+static fx_status read_sizes(const json_t *entry, const char *key, uint64_t *sizes, size_t capacity,
+                            size_t *count, fx_error *err)
+{
+    const json_t *list = json_object_get(entry, key);
+    if (!json_is_array(list))
+        return fx_reject(err, "it has no '%s' list", key);
+    *count = json_array_size(list);
+    if (*count > capacity)
+        return fx_reject(err, "its '%s' has %zu entries; the limit is %zu", key, *count, capacity);
+    for (size_t i = 0; i < *count; i++) {
+        const json_t *item = json_array_get(list, i);
+        if (!json_is_integer(item) || json_integer_value(item) < 0)
+            return fx_reject(err, "its '%s' holds something other than a size", key);
+        sizes[i] = (uint64_t)json_integer_value(item);
+    }
+    return FX_OK;
+}
+
+static fx_status add_tensor(fx_model *model, const char *name, const json_t *entry,
+                            uint64_t data_start, fx_error *err)
+{
+    uint64_t shape[FX_MAX_RANK], range[2];
+    size_t range_count;
+    fx_tensor tensor = {.name = name, .shape = shape};
+    FX_TRY(read_dtype(entry, &tensor.dtype, err));
+    FX_TRY(read_sizes(entry, "shape", shape, FX_MAX_RANK, &tensor.rank, err));
+    FX_TRY(read_sizes(entry, "data_offsets", range, 2, &range_count, err));
+    FX_TRY(fx_tensor_count_values(&tensor, err));
+    if (range_count != 2 || range[1] < range[0] || range[1] - range[0] != fx_tensor_size(&tensor))
+        return fx_reject(err, "its data_offsets do not span the %" PRIu64 " bytes of its shape %s",
+                         fx_tensor_size(&tensor), fx_tensor_shape_label(&tensor).text);
+    tensor.offset = data_start + range[0];
+    tensor.stored_size = fx_tensor_size(&tensor);
+    return fx_model_add(model, &tensor, err);
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const fx_tensor *a = *(const fx_tensor *const *)left, *b = *(const fx_tensor *const *)right;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    return (a->stored_size > b->stored_size) - (a->stored_size < b->stored_size);
+}
+
+static fx_status check_coverage(fx_model *model, uint64_t end, fx_error *err)
+{
+    const fx_tensor **order = FX_NEW(&model->arena, const fx_tensor *, model->count);
+    if (!order)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < model->count; i++)
+        order[i] = &model->tensors[i];
+    qsort(order, model->count, sizeof(const fx_tensor *), compare_places);
+
+    for (size_t i = 0; i < model->count; i++) {
+        if (order[i]->offset != end)
+            return fx_reject(err,
+                             "tensor '%s' starts at byte %" PRIu64 " and not at %" PRIu64
+                             ", which leaves a gap or an overlap",
+                             order[i]->name, order[i]->offset, end);
+        end += order[i]->stored_size;
+        if (end > model->size)
+            return fx_reject(err,
+                             "the file is cut short: it ends at byte %" PRIu64
+                             ", and tensor '%s' at byte %" PRIu64,
+                             model->size, order[i]->name, end);
+    }
+    if (end != model->size)
+        return fx_reject(err, "%" PRIu64 " stray bytes follow the last tensor", model->size - end);
+    return FX_OK;
+}
+
+static void read_round(fx_model *model, const json_t *metadata)
+{
+    const char *text = json_string_value(json_object_get(metadata, FX_SAFETENSORS_ROUND));
+    double round;
+    if (text && fx_parse_number(text, &round) && round >= INT32_MIN && round <= INT32_MAX &&
+        round == (int32_t)round) {
+        model->has_round = true;
+        model->round = (int32_t)round;
+    }
+}
+
+static fx_status read_entries(fx_model *model, json_t *header, uint64_t data_start, fx_error *err)
+{
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
+        const char *name = json_object_iter_key(at);
+        fx_status st = FX_OK;
+        if (fx_streq(name, FX_SAFETENSORS_METADATA))
+            read_round(model, json_object_iter_value(at));
+        else
+            st = add_tensor(model, name, json_object_iter_value(at), data_start, err);
+        FX_TRY(fx_wrap(err, st, "tensor '%.200s'", name));
+    }
+    return check_coverage(model, data_start, err);
+}
+
+static fx_status read_header(const fx_input *input, fx_buf *text, fx_error *err)
+{
+    uint64_t size;
+    FX_TRY(fx_input_read(input, 0, &size, LENGTH_SIZE, err));
+    if (size > FX_MAX_HEADER)
+        return fx_reject(err, "it claims %" PRIu64 " bytes; the limit is %d", size, FX_MAX_HEADER);
+    return fx_input_append(input, LENGTH_SIZE, size, text, err);
+}
+
+static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    (void)options;
+    fx_buf text = {0};
+    json_t *header = NULL;
+    fx_status st = read_header(&model->input, &text, err);
+    if (st == FX_OK)
+        st = fx_json_parse(&header, fx_buf_span(&text), err);
+    st = fx_wrap(err, st, "its safetensors header");
+    if (st == FX_OK)
+        st = read_entries(model, header, LENGTH_SIZE + text.size, err);
+    json_decref(header);
+    fx_buf_release(&text);
+    return st;
+}
+
+const fx_format fx_format_safetensors = {
+    .name = "safetensors",
+    .aliases = "",
+    .extensions = ".safetensors",
+    .probe = probe,
+    .read = read_model,
+    .write = fx_safetensors_write,
+    .python = "from safetensors.torch import load_file; tensors = load_file(%s)",
+};

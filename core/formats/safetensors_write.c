@@ -1,0 +1,90 @@
+/* Writes safetensors. The header keeps the model's order; the data lies widest dtype first, which
+ * aligns every tensor for readers that map the file. */
+#include <inttypes.h>
+
+#include "core/formats/safetensors.h"
+#include "core/json.h"
+#include "core/limits.h"
+#include "core/view.h"
+
+enum { WIDEST = 8 };
+
+/* Fills `by_width` with the model's tensors in the order of the data. */
+static void lay_out(const fx_model *model, fx_model *by_width, uint64_t *offsets)
+{
+    uint64_t end = 0;
+    size_t placed = 0;
+    for (size_t width = WIDEST; width; width /= 2) {
+        for (size_t i = 0; i < model->count; i++) {
+            if (fx_dtype_size(model->tensors[i].dtype) != width)
+                continue;
+            by_width->tensors[placed] = model->tensors[i];
+            by_width->tensors[placed++].detail = &model->tensors[i];
+            offsets[i] = end;
+            end += fx_tensor_size(&model->tensors[i]);
+        }
+    }
+}
+
+static fx_status append_entry(fx_buf *header, const fx_tensor *tensor, uint64_t offset,
+                              fx_error *err)
+{
+    const char *dtype = fx_safetensors_dtypes[tensor->dtype];
+    if (!dtype)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "write .pt or .npz instead",
+                                 "tensor '%s' is %s, which safetensors lacks", tensor->name,
+                                 fx_dtype_name(tensor->dtype));
+    if (fx_streq(tensor->name, FX_SAFETENSORS_METADATA))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
+                                 "safetensors reserves the name '%s'", tensor->name);
+    fx_json_string(header, tensor->name);
+    fx_buf_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", dtype);
+    for (size_t i = 0; i < tensor->rank; i++)
+        fx_buf_printf(header, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);
+    fx_buf_printf(header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
+                  offset + fx_tensor_size(tensor));
+    return FX_OK;
+}
+
+static fx_status write_header(const fx_model *model, fx_model *by_width, fx_buf *header,
+                              fx_outfile *out, fx_error *err)
+{
+    uint64_t *offsets = FX_NEW(&by_width->arena, uint64_t, model->count);
+    if (!offsets)
+        return fx_out_of_memory(err);
+    lay_out(model, by_width, offsets);
+
+    fx_buf_puts(header, "{");
+    if (model->has_round)
+        fx_buf_printf(header, "\"%s\":{\"%s\":\"%d\"}", FX_SAFETENSORS_METADATA,
+                      FX_SAFETENSORS_ROUND, model->round);
+    for (size_t i = 0; i < model->count; i++) {
+        fx_buf_puts(header, i || model->has_round ? "," : "");
+        FX_TRY(append_entry(header, &model->tensors[i], offsets[i], err));
+    }
+    fx_buf_puts(header, "}");
+    fx_buf_fill(header, ' ', -header->size % WIDEST);
+
+    uint64_t size = header->size;
+    if (size > FX_MAX_HEADER)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
+                                 "its header would pass safetensors' limit of %d bytes",
+                                 FX_MAX_HEADER);
+    FX_TRY(fx_outfile_write(out, &size, sizeof size, err));
+    return fx_outfile_drain(out, header, err);
+}
+
+fx_status fx_safetensors_write(const fx_model *model, fx_outfile *out,
+                               const fx_write_options *options, fx_error *err)
+{
+    fx_model *by_width = NULL;
+    fx_buf header = {0};
+    fx_status st = fx_view_new(&by_width, model, err);
+    if (st == FX_OK)
+        st = write_header(model, by_width, &header, out, err);
+    fx_buf_release(&header);
+    if (st == FX_OK)
+        st = fx_write_values(by_width, out, options->ctx, err);
+    fx_model_free(by_width);
+    return st;
+}

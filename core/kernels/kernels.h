@@ -1,0 +1,94 @@
+/* The hot loops. Every version of a kernel gives the same bits as the portable one. */
+#ifndef FX_CORE_KERNELS_KERNELS_H
+#define FX_CORE_KERNELS_KERNELS_H
+
+#include "core/bytes.h"
+
+/* A uniform quantizer: value = (index + centre - dither) * step. */
+typedef struct {
+    float step;
+    float limit; /* A larger magnitude, or a NaN, escapes. Keeps indices under FX_INDEX_LIMIT. */
+    int32_t centre;
+    bool dithered;
+    uint32_t dither_key;
+} fx_grid;
+
+#define FX_INDEX_LIMIT (1 << 23)
+#define FX_ESCAPE INT32_MIN /* The index of a value that is stored as it is. */
+
+/* A token is an index's sign, and its magnitude cut to four significant bits. */
+enum { FX_TOKEN_ESCAPE = 1, FX_TOKEN_COUNT = 336 };
+
+/* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version
+ * alike, because the order of additions decides the last bits. */
+enum { FX_LANES = 4 };
+typedef struct {
+    double aa, bb, ab, error_squares, max_error;
+    uint64_t unequal;
+} fx_pair_sums;
+
+typedef struct {
+    /* Byte i of each value goes to planes[i * stride ...]. With `rotate`, the top 16 bits are first
+     * rotated left by one, which puts an 8-bit exponent in a plane of its own. */
+    void (*split_planes)(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
+                         size_t width, bool rotate);
+    void (*join_planes)(uint8_t *values, const uint8_t *const *planes, size_t count, size_t width,
+                        bool rotate);
+
+    /* `first` is the position of the first value, which the dither depends on. */
+    void (*quantize)(const fx_grid *grid, const float *values, size_t first, size_t count,
+                     int32_t *indices, uint16_t *tokens);
+    void (*dequantize)(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
+                       float *values);
+
+    /* Narrowing rounds to nearest even. */
+    void (*f16_to_f32)(float *to, const uint16_t *from, size_t count);
+    void (*f32_to_f16)(uint16_t *to, const float *from, size_t count);
+    void (*bf16_to_f32)(float *to, const uint16_t *from, size_t count);
+    void (*f32_to_bf16)(uint16_t *to, const float *from, size_t count);
+    void (*f32_to_f64)(double *to, const float *from, size_t count);
+    void (*f64_to_f32)(float *to, const double *from, size_t count);
+
+    /* `count` is a multiple of FX_LANES. If a value is not finite, neither is `error_squares`. */
+    fx_pair_sums (*compare)(const double *a, const double *b, size_t count);
+} fx_kernels;
+
+extern const fx_kernels fx_kernels_portable;
+
+/* The fastest table for this CPU. */
+const fx_kernels *fx_kernel(void);
+
+/* A counter-based generator: any position can be had without the ones before it. */
+static inline uint32_t fx_mix32(uint32_t x)
+{
+    x = (x ^ x >> 16) * 0x85ebca6bU;
+    x = (x ^ x >> 13) * 0xc2b2ae35U;
+    return x ^ x >> 16;
+}
+
+#define FX_MIX_STRIDE 0x9e3779b9U
+
+static inline uint32_t fx_random_at(uint32_t key, size_t position)
+{
+    return fx_mix32(key + (uint32_t)position * FX_MIX_STRIDE);
+}
+
+/* A float's exponent and top three mantissa bits are exactly the class of a magnitude from 8 up. */
+#define FX_CLASS_BIAS ((130 << 3) - 8)
+
+static inline uint16_t fx_token_of(int32_t index)
+{
+    if (index == FX_ESCAPE)
+        return FX_TOKEN_ESCAPE;
+    uint32_t magnitude = (uint32_t)(index < 0 ? -index : index);
+    uint32_t class =
+        magnitude < 8 ? magnitude : (fx_float_bits((float)magnitude) >> 20) - FX_CLASS_BIAS;
+    return (uint16_t)(2 * class + (index < 0));
+}
+
+static inline double fx_sum_lanes(const double lanes[FX_LANES])
+{
+    return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+}
+
+#endif

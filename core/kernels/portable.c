@@ -1,0 +1,158 @@
+/* The kernels in plain C: the definition that the vector versions are held to. */
+#include <math.h>
+
+#include "core/kernels/kernels.h"
+
+static void split_planes(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
+                         size_t width, bool rotate)
+{
+    size_t plain = rotate ? width - 2 : width;
+    for (size_t byte = 0; byte < plain; byte++)
+        for (size_t i = 0; i < count; i++)
+            planes[byte * stride + i] = values[i * width + byte];
+    for (size_t i = 0; rotate && i < count; i++) {
+        uint64_t top = fx_load(values + i * width + plain, 2);
+        planes[plain * stride + i] = (uint8_t)(top << 1 | top >> 15);
+        planes[(plain + 1) * stride + i] = (uint8_t)(top >> 7);
+    }
+}
+
+static void join_planes(uint8_t *values, const uint8_t *const *planes, size_t count, size_t width,
+                        bool rotate)
+{
+    size_t plain = rotate ? width - 2 : width;
+    for (size_t byte = 0; byte < plain; byte++)
+        for (size_t i = 0; i < count; i++)
+            values[i * width + byte] = planes[byte][i];
+    for (size_t i = 0; rotate && i < count; i++) {
+        uint32_t top = (uint32_t)planes[plain + 1][i] << 8 | planes[plain][i];
+        fx_store(values + i * width + plain, top >> 1 | top << 15, 2);
+    }
+}
+
+/* Uniform in [-0.5, 0.5). */
+static float dither_at(const fx_grid *grid, size_t position)
+{
+    if (!grid->dithered)
+        return 0;
+    return (float)(fx_random_at(grid->dither_key, position) >> 8) * 0x1p-24F - 0.5F;
+}
+
+static void quantize(const fx_grid *grid, const float *values, size_t first, size_t count,
+                     int32_t *indices, uint16_t *tokens)
+{
+    float inverse = 1 / grid->step;
+    for (size_t i = 0; i < count; i++) {
+        indices[i] = FX_ESCAPE;
+        if (fabsf(values[i]) <= grid->limit)
+            indices[i] =
+                (int32_t)lrintf(values[i] * inverse + dither_at(grid, first + i)) - grid->centre;
+        tokens[i] = fx_token_of(indices[i]);
+    }
+}
+
+static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
+                       float *values)
+{
+    for (size_t i = 0; i < count; i++) {
+        int32_t level = (int32_t)((uint32_t)indices[i] + (uint32_t)grid->centre);
+        values[i] = ((float)level - dither_at(grid, first + i)) * grid->step;
+    }
+}
+
+enum { F32_INFINITY = 0x7f800000, F32_QUIET = 0x400000, F16_INFINITY = 0x7c00, F16_QUIET = 0x200 };
+
+static void f16_to_f32(float *to, const uint16_t *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t magnitude = from[i] & 0x7fffU, bits;
+        if (magnitude >= F16_INFINITY)
+            bits = F32_INFINITY | magnitude << 13 | (magnitude > F16_INFINITY ? F32_QUIET : 0);
+        else if (magnitude >= 0x400)
+            bits = (magnitude << 13) + ((127 - 15) << 23);
+        else
+            bits = fx_float_bits((float)magnitude * 0x1p-24F);
+        to[i] = fx_float_from_bits(bits | (from[i] & 0x8000U) << 16);
+    }
+}
+
+static uint32_t shift_to_nearest_even(uint32_t bits, unsigned shift)
+{
+    return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+static void f32_to_f16(uint16_t *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        float size = fabsf(from[i]);
+        uint32_t magnitude = fx_float_bits(size), bits;
+        if (magnitude > F32_INFINITY)
+            bits = F16_INFINITY | F16_QUIET | (magnitude >> 13 & 0x3ff);
+        else if (size >= 0x1p16F)
+            bits = F16_INFINITY;
+        else if (size >= 0x1p-14F)
+            bits = shift_to_nearest_even(magnitude - ((127 - 15) << 23), 13);
+        else
+            bits = (uint32_t)lrintf(size * 0x1p24F);
+        to[i] = (uint16_t)(bits | (fx_float_bits(from[i]) >> 16 & 0x8000));
+    }
+}
+
+static void bf16_to_f32(float *to, const uint16_t *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = fx_float_from_bits((uint32_t)from[i] << 16);
+}
+
+static void f32_to_bf16(uint16_t *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = fx_float_bits(from[i]);
+        to[i] =
+            (uint16_t)(isnan(from[i]) ? (bits | F32_QUIET) >> 16 : shift_to_nearest_even(bits, 16));
+    }
+}
+
+static void f32_to_f64(double *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = from[i];
+}
+
+static void f64_to_f32(float *to, const double *from, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] = (float)from[i];
+}
+
+static fx_pair_sums compare(const double *a, const double *b, size_t count)
+{
+    double aa[FX_LANES] = {0}, bb[FX_LANES] = {0}, ab[FX_LANES] = {0}, squares[FX_LANES] = {0};
+    double max_error = 0;
+    uint64_t unequal = 0;
+    for (size_t i = 0; i < count; i++) {
+        double error = fabs(a[i] - b[i]);
+        aa[i % FX_LANES] += a[i] * a[i];
+        bb[i % FX_LANES] += b[i] * b[i];
+        ab[i % FX_LANES] += a[i] * b[i];
+        squares[i % FX_LANES] += error * error;
+        max_error = error > max_error ? error : max_error;
+        unequal += a[i] != b[i];
+    }
+    return (fx_pair_sums){fx_sum_lanes(aa),      fx_sum_lanes(bb), fx_sum_lanes(ab),
+                          fx_sum_lanes(squares), max_error,        unequal};
+}
+
+const fx_kernels fx_kernels_portable = {
+    .split_planes = split_planes,
+    .join_planes = join_planes,
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .f16_to_f32 = f16_to_f32,
+    .f32_to_f16 = f32_to_f16,
+    .bf16_to_f32 = bf16_to_f32,
+    .f32_to_bf16 = f32_to_bf16,
+    .f32_to_f64 = f32_to_f64,
+    .f64_to_f32 = f64_to_f32,
+    .compare = compare,
+};

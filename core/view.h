@@ -1,0 +1,15 @@
+/* A model seen differently. A view starts with the tensors of its base; its owner may then rename,
+ * reorder or drop them, or change their dtype, and reads are cast to match. */
+#ifndef FX_CORE_VIEW_H
+#define FX_CORE_VIEW_H
+
+#include "core/context.h"
+#include "core/model.h"
+
+/* The base must outlive the view. */
+fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err);
+
+/* After reading: one warning for each tensor in which a cast changed a value. */
+void fx_view_report_casts(const fx_model *view, const fx_context *ctx);
+
+#endif

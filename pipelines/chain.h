@@ -1,0 +1,44 @@
+/* A pipeline of codecs at work: forward through each stage in turn, backward in reverse. */
+#ifndef FX_PIPELINES_CHAIN_H
+#define FX_PIPELINES_CHAIN_H
+
+#include "pipelines/pipeline.h"
+
+/* A pipeline as a file records it. The spans point into the bytes that it was parsed from. */
+typedef struct {
+    fx_pipeline pipeline;
+    fx_span headers[FX_MAX_STEPS]; /* Each stage's own. */
+    fx_span bytes;
+} fx_recipe;
+
+fx_status fx_recipe_parse(fx_recipe *recipe, fx_span bytes, fx_error *err);
+
+typedef struct fx_chain fx_chain;
+
+/* For writing; appends the recipe's bytes. The pipeline or recipe must outlive the chain, which
+ * the caller drops even after a failure. */
+fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx_codec_env *env,
+                         fx_buf *recipe, fx_error *err);
+/* For reading. */
+fx_status fx_chain_resume(fx_chain **chain, const fx_recipe *recipe, const fx_codec_env *env,
+                          fx_error *err);
+/* A chain lasts until each holder has dropped it, from whichever thread. */
+fx_chain *fx_chain_hold(fx_chain *chain);
+void fx_chain_drop(fx_chain *chain);
+
+/* The most that a chunk of `size` bytes can become. */
+static inline size_t fx_chain_bound(size_t size)
+{
+    return size + (size_t)FX_MAX_STEPS * FX_CODEC_GROWTH;
+}
+
+/* The caller fills in `coding`, but for `step`, `state` and `has_values`. */
+fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span values, fx_room *out,
+                           fx_error *err);
+fx_status fx_chain_backward(const fx_chain *chain, fx_coding coding, fx_span stored, void *values,
+                            fx_error *err);
+
+/* The refusal of something that a later release wrote. */
+fx_status fx_too_new(fx_error *err, const char *what, unsigned number);
+
+#endif

@@ -1,0 +1,143 @@
+/* The encrypted stage: ChaCha20-Poly1305 over each chunk, under a key made for this file alone.
+ * Its header is a commitment to that key, then the key wrapped for each recipient. */
+#include <sodium.h>
+
+#include "pipelines/recipients.h"
+
+enum { KEY_FILE };
+enum {
+    TAG_SIZE = crypto_aead_chacha20poly1305_ietf_ABYTES,
+    NONCE_SIZE = crypto_aead_chacha20poly1305_ietf_NPUBBYTES,
+};
+
+static const fx_setting settings[] = {
+    [KEY_FILE] = {"key_file", FX_SETTING_TEXT, .help = "the file that holds the key",
+                  .is_path = true},
+};
+
+typedef struct {
+    uint8_t file_key[FX_KEY_SIZE], chunk_key[FX_KEY_SIZE], commitment[FX_KEY_SIZE];
+} secrets;
+
+static fx_status allocate(void **state, fx_error *err)
+{
+    FX_TRY(fx_crypto_start(err));
+    *state = sodium_malloc(sizeof(secrets));
+    return *state ? FX_OK : fx_out_of_memory(err);
+}
+
+/* Poly1305 does not commit to its key: without this, one file could show different models to
+ * different recipients. */
+static void derive(secrets *s)
+{
+    fx_key_derive(s->chunk_key, s->file_key, "fx chunks");
+    fx_key_derive(s->commitment, s->file_key, "fx commitment");
+}
+
+/* The keys that the step names or, if it names none, those that the user offered. */
+static fx_status wrap(const fx_step *step, const fx_codec_env *env, const secrets *s,
+                      fx_keyring *named, fx_buf *header, fx_error *err)
+{
+    for (size_t setting = 0; setting < FX_COUNT(settings); setting++)
+        for (size_t i = 0; i < step->values[setting].text_count; i++)
+            FX_TRY(fx_keyring_add(named, step->values[setting].texts[i], env->ctx, err));
+    if (named->count)
+        return fx_recipients_wrap(header, s->file_key, named, err);
+
+    FX_TRY(fx_keyring_load(env->keys, env->ctx, err));
+    if (env->keys->count == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "give one with --key-file, FX_KEY_FILE, FX_KEY or the plan's "
+                                 "key_file; 'fx key generate -o FILE' makes one",
+                                 "the pipeline 'encrypted' has no key");
+    return fx_recipients_wrap(header, s->file_key, env->keys, err);
+}
+
+static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
+                       fx_error *err)
+{
+    FX_TRY(allocate(state, err));
+    secrets *s = *state;
+    randombytes_buf(s->file_key, sizeof s->file_key);
+    derive(s);
+    fx_buf_append(header, s->commitment, sizeof s->commitment);
+
+    fx_keyring named = {0};
+    fx_status st = wrap(step, env, s, &named, header, err);
+    fx_keyring_release(&named);
+    return st;
+}
+
+fx_cursor fx_encrypted_stanzas(fx_span header)
+{
+    fx_cursor stanzas = fx_cursor_over(header);
+    fx_take(&stanzas, FX_KEY_SIZE);
+    return stanzas;
+}
+
+static fx_status resume(fx_span header, const fx_codec_env *env, void **state, fx_error *err)
+{
+    fx_cursor stanzas = fx_encrypted_stanzas(header);
+    if (stanzas.left == 0)
+        return fx_reject(err, "its encryption header is malformed");
+    FX_TRY(allocate(state, err));
+    secrets *s = *state;
+    FX_TRY(fx_recipients_unwrap((fx_span){stanzas.data, stanzas.left}, s->file_key, env, err));
+    derive(s);
+    if (sodium_memcmp(s->commitment, header.data, FX_KEY_SIZE) != 0)
+        return fx_reject(err, "its key does not match its commitment: the header was changed");
+    return FX_OK;
+}
+
+/* The key is never used for another file, so a counter is a safe nonce. */
+static void make_nonce(uint8_t nonce[NONCE_SIZE], const fx_coding *coding)
+{
+    fx_store(nonce, coding->position, 4);
+    fx_store(nonce + 4, coding->index, 8);
+}
+
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    (void)err;
+    const secrets *s = coding->state;
+    uint8_t nonce[NONCE_SIZE];
+    make_nonce(nonce, coding);
+    crypto_aead_chacha20poly1305_ietf_encrypt(out->data, NULL, in.data, in.size,
+                                              coding->binding.data, coding->binding.size, NULL,
+                                              nonce, s->chunk_key);
+    out->size = in.size + TAG_SIZE;
+    return FX_OK;
+}
+
+static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    const secrets *s = coding->state;
+    uint8_t nonce[NONCE_SIZE];
+    make_nonce(nonce, coding);
+    if (in.size < TAG_SIZE || in.size - TAG_SIZE > out->capacity ||
+        crypto_aead_chacha20poly1305_ietf_decrypt(out->data, NULL, NULL, in.data, in.size,
+                                                  coding->binding.data, coding->binding.size, nonce,
+                                                  s->chunk_key) != 0)
+        return fx_reject(err,
+                         "it fails authentication: the key is right, but the file was changed");
+    out->size = in.size - TAG_SIZE;
+    return FX_OK;
+}
+
+const fx_stage fx_stage_encrypted = {
+    .name = "encrypted",
+    .class_name = "EncryptedPipeline",
+    .summary = "authenticated encryption",
+    .encrypts = true,
+    .settings = settings,
+    .setting_count = FX_COUNT(settings),
+    .codec = &(const fx_codec){.id = 3,
+                               .version = 1,
+                               .order = 3,
+                               .overhead = TAG_SIZE,
+                               .begin = begin,
+                               .resume = resume,
+                               .end = sodium_free,
+                               .forward = forward,
+                               .backward = backward},
+};

@@ -1,0 +1,130 @@
+/* The table of formats. */
+#include "pipelines/formats.h"
+
+#include <ctype.h>
+
+#include "core/path.h"
+#include "core/view.h"
+
+const fx_format *const fx_formats[] = {
+    &fx_format_pbuf,
+    &fx_format_pytorch,
+    &fx_format_safetensors,
+    NULL,
+};
+
+static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    uint8_t bytes[FX_PROBE_SIZE];
+    fx_span head = {bytes, FX_MIN(model->size, sizeof bytes)};
+    FX_TRY(fx_input_read(&model->input, 0, bytes, head.size, err));
+    if (head.size == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "its writer may have been stopped; look for another copy",
+                                 "the file is empty");
+
+    const fx_format *best = NULL;
+    int best_score = 0;
+    for (const fx_format *const *format = fx_formats; *format; format++) {
+        int score = (*format)->probe ? (*format)->probe(head) : 0;
+        if (score > best_score) {
+            best = *format;
+            best_score = score;
+        }
+    }
+    if (!best)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "'man fx-formats' lists what fx reads",
+                                 "it is not a model in any format that fx knows");
+    model->format = best->name;
+    FX_TRY(best->read(model, options, err));
+    return fx_model_index_names(model, err);
+}
+
+fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    model->size = model->input.size;
+    fx_status st = fx_blame_damage(err, read_index(model, options, err));
+    return fx_wrap(err, st, "cannot read '%s'", model->path);
+}
+
+fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
+                        fx_error *err)
+{
+    FX_TRY(fx_model_new(model, path, err));
+    FX_TRY(fx_input_open(&(*model)->input, path, err));
+    return fx_model_read_index(*model, options, err);
+}
+
+static fx_label lower_case(const char *text)
+{
+    fx_label lower = fx_label_printf("%s", text);
+    for (char *letter = lower.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return lower;
+}
+
+fx_status fx_format_named(const char *name, const fx_format **format, fx_error *err)
+{
+    fx_label lower = lower_case(name), known = {""};
+    fx_suggestion nearest = {.word = name};
+    for (const fx_format *const *each = fx_formats; *each; each++) {
+        *format = *each;
+        if (fx_streq(lower.text, (*each)->name) || fx_word_in(lower.text, (*each)->aliases))
+            return FX_OK;
+        fx_suggest(&nearest, (*each)->name);
+        known = fx_label_printf("%s%s%s", known.text, known.text[0] ? ", " : "", (*each)->name);
+    }
+    fx_error_set(err, "unknown format '%s'", name);
+    if (nearest.best)
+        fx_error_hint(err, "did you mean '%s'?", nearest.best);
+    else
+        fx_error_hint(err, "the formats are %s", known.text);
+    return FX_ERR_USAGE;
+}
+
+fx_status fx_format_for_path(const char *path, const fx_format **format, fx_error *err)
+{
+    fx_label extension = lower_case(fx_path_extension(path)), known = {""};
+    *format = NULL;
+    if (!extension.text[0])
+        return FX_OK;
+    for (const fx_format *const *each = fx_formats; *each; each++) {
+        const char *extensions = (*each)->extensions;
+        if (fx_word_in(extension.text, extensions)) {
+            *format = *each;
+            return FX_OK;
+        }
+        known = fx_label_printf("%s%.*s, ", known.text, (int)strcspn(extensions, " "), extensions);
+    }
+    fx_error_set(err, "'%s' has the unknown extension '%s'", path, fx_path_extension(path));
+    fx_error_hint(err, "end the name in %sor give --format", known.text);
+    return FX_ERR_USAGE;
+}
+
+fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
+                        const fx_write_options *options, uint64_t *size, fx_error *err)
+{
+    fx_model *stored = NULL;
+    fx_outfile *out = NULL;
+
+    fx_status st = fx_view_new(&stored, model, err);
+    if (st != FX_OK)
+        goto done;
+    for (size_t i = 0; format->stored_dtype && i < stored->count; i++)
+        stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
+
+    st = fx_outfile_new(
+        &out, path, (fx_outfile_options){.replace = options->replace, .seeks = format->seeks}, err);
+    if (st == FX_OK)
+        st = format->write(stored, out, options, err);
+    if (st == FX_OK)
+        st = fx_outfile_commit(out, err);
+    if (st != FX_OK)
+        goto done;
+    *size = fx_outfile_size(out);
+    fx_view_report_casts(stored, options->ctx);
+done:
+    fx_outfile_free(out);
+    fx_model_free(stored);
+    return fx_wrap(err, st, "cannot save '%s'", path);
+}

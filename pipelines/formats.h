@@ -1,0 +1,26 @@
+/* Opens and saves models of any format. It is here, above core/, because protos need pipelines. */
+#ifndef FX_PIPELINES_FORMATS_H
+#define FX_PIPELINES_FORMATS_H
+
+#include "core/formats/format.h"
+
+extern const fx_format fx_format_pbuf;
+
+/* Ends with NULL. */
+extern const fx_format *const fx_formats[];
+
+/* The format is recognised by content. Free the model even after a failure. */
+fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
+                        fx_error *err);
+/* The same for a model whose input is set already. */
+fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
+
+fx_status fx_format_named(const char *name, const fx_format **format, fx_error *err);
+/* Sets `format` to NULL if the path has no extension. */
+fx_status fx_format_for_path(const char *path, const fx_format **format, fx_error *err);
+
+/* Writes the whole file or nothing, and warns of any value that the format made it change. */
+fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
+                        const fx_write_options *options, uint64_t *size, fx_error *err);
+
+#endif

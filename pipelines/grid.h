@@ -1,0 +1,37 @@
+/* Fits a uniform grid to one chunk, for a size or for an error. Each chunk has its own grid, so
+ * packing is a single pass. Only IEEE arithmetic is used: every machine picks the same grid. */
+#ifndef FX_PIPELINES_GRID_H
+#define FX_PIPELINES_GRID_H
+
+#include "pipelines/entropy.h"
+
+/* The bytes that a grid takes in a chunk, with the byte that announces it. */
+static inline size_t fx_grid_header_size(const fx_grid *grid)
+{
+    return 1 + 4 + 3 + (grid->dithered ? 4 : 0);
+}
+
+/* The caller sets the first group and the grid's dither; a fit sets the rest. */
+typedef struct {
+    fx_dtype dtype;
+    const uint8_t *stored; /* The values in that dtype. */
+    const float *values;   /* The same, with NaN for any that a float cannot stand in for. */
+    size_t count;
+    int32_t *indices;
+    uint16_t *tokens;
+
+    fx_grid grid;
+    fx_token_counts counts;
+} fx_quantized;
+
+/* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. Returns false
+ * if even the finest grid of all takes less. */
+bool fx_fit_size(fx_quantized *q, double bits, size_t overhead);
+/* A grid on which no value moves by more than `max_error`; any that would, escapes. */
+void fx_fit_error(fx_quantized *q, double max_error);
+
+/* Turns indices back into values of `dtype`. What it stores for an escape is meaningless. */
+void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
+                     fx_dtype dtype, void *values);
+
+#endif

@@ -1,0 +1,337 @@
+/* Byte planes and zstd. In trained weights only the exponent compresses, and only by its
+ * histogram, so that is all that is tried on them. Data that repeats itself is also coded whole and
+ * without its zeros, and the smallest form is kept. fx-pbuf(5) gives the layouts. */
+#include "pipelines/lossless.h"
+
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "core/cast.h"
+#include "core/kernels/kernels.h"
+
+enum { FORM_STORED, FORM_WHOLE, FORM_PLANES, FORM_SPARSE };
+enum { PLANE_HEAD_SIZE = 3, MAX_WIDTH = 8, HISTOGRAM_ONLY = 0 };
+
+#define DOES_NOT_FIT SIZE_MAX
+
+static void *make_compressor(void)
+{
+    return ZSTD_createCCtx();
+}
+
+static void destroy_compressor(void *context)
+{
+    ZSTD_freeCCtx(context);
+}
+
+static void *make_decompressor(void)
+{
+    return ZSTD_createDCtx();
+}
+
+static void destroy_decompressor(void *context)
+{
+    ZSTD_freeDCtx(context);
+}
+
+static const fx_tool compressor = {make_compressor, destroy_compressor};
+static const fx_tool decompressor = {make_decompressor, destroy_decompressor};
+
+/* The values of a chunk, a complex one counting as two. */
+typedef struct {
+    size_t count, width;
+    bool rotate;
+} geometry;
+
+static geometry geometry_of(fx_dtype dtype, size_t size)
+{
+    size_t count = size / fx_dtype_size(dtype);
+    dtype = fx_real_parts(dtype, &count);
+    return (geometry){count, fx_dtype_size(dtype), dtype == FX_F32 || dtype == FX_BF16};
+}
+
+bool fx_looks_repetitive(fx_span values, size_t width)
+{
+    /* Runs of neighbours, and a comb with one tooth for each run's length: whatever the distance
+     * between two copies, a tooth falls on the copy of some value in a run. */
+    enum { RUNS = 4, RUN = 251, SLOTS = 4096, ENOUGH = 3 };
+    size_t key_size = width == 4 ? 4 : 8;
+    if (values.size < key_size)
+        return false;
+    size_t count = (values.size - key_size) / width + 1, repeats = 0;
+    size_t run_spacing = FX_MAX(count / RUNS / RUN, (size_t)1) * RUN;
+    uint32_t seen[SLOTS] = {0};
+
+    for (size_t i = 0; i < count && repeats < ENOUGH; i += i % run_spacing < RUN ? 1 : RUN) {
+        uint64_t hash = fx_load(values.data + i * width, key_size) * 0x9e3779b97f4a7c15U;
+        uint32_t *slot = &seen[hash >> 52], mark = (uint32_t)(hash >> 20) | 1;
+        repeats += *slot == mark;
+        if (i % run_spacing < RUN || !*slot)
+            *slot = mark;
+    }
+    return repeats == ENOUGH;
+}
+
+/* True if a sample's bytes collide about as seldom as random ones would. */
+static bool looks_like_noise(const uint8_t *plane, size_t count)
+{
+    /* An odd stride, so as not to sample one column of a matrix. */
+    size_t samples = FX_MIN(count, (size_t)1024), stride = (count / samples - 1) | 1;
+    uint16_t histogram[256] = {0};
+    size_t collisions = 0;
+    for (size_t i = 0; i < samples; i++)
+        collisions += histogram[plane[i * stride]]++;
+    return collisions * 512 * 8 < samples * samples * 9;
+}
+
+typedef struct {
+    fx_scratch *scratch;
+    int level;
+    bool repetitive;
+    bool out_of_memory;
+} encoder;
+
+static void *take_memory(encoder *e, size_t size)
+{
+    void *memory = fx_scratch_push(e->scratch, size);
+    e->out_of_memory |= !memory;
+    return memory;
+}
+
+static size_t compress(encoder *e, int level, fx_span in, uint8_t *to, size_t limit)
+{
+    /* zstd wants some spare room, and would store a block as it is for lack of it. */
+    size_t depth = e->scratch->depth, bound = ZSTD_compressBound(in.size);
+    ZSTD_CCtx *context = fx_scratch_tool(e->scratch, &compressor);
+    uint8_t *frame = limit >= bound ? to : take_memory(e, bound);
+    e->scratch->depth = depth;
+    e->out_of_memory |= !context;
+    if (e->out_of_memory)
+        return DOES_NOT_FIT;
+
+    ZSTD_CCtx_reset(context, ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level == HISTOGRAM_ONLY ? 1 : level);
+    if (level == HISTOGRAM_ONLY) {
+        /* Chance matches cost more than the Huffman codes that they replace: find none. */
+        ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
+        ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6);
+    }
+    size_t size = ZSTD_compress2(context, frame, bound, in.data, in.size);
+    e->out_of_memory |= ZSTD_isError(size); /* With room for the bound, nothing else can fail. */
+    if (size > limit)
+        return DOES_NOT_FIT;
+    if (frame != to)
+        memcpy(to, frame, size);
+    return size;
+}
+
+/* A plane whose stored size equals its length is stored as it is. */
+static bool put_plane(encoder *e, fx_span plane, fx_room *out)
+{
+    if (out->capacity - out->size < PLANE_HEAD_SIZE)
+        return false;
+    uint8_t *to = out->data + out->size + PLANE_HEAD_SIZE;
+    size_t room = out->capacity - out->size - PLANE_HEAD_SIZE, size = DOES_NOT_FIT;
+    if (plane.size && (e->repetitive || !looks_like_noise(plane.data, plane.size)))
+        size = compress(e, e->repetitive ? e->level : HISTOGRAM_ONLY, plane, to, room);
+    if (size >= plane.size) {
+        size = plane.size;
+        if (size > room)
+            return false;
+        memcpy(to, plane.data, size);
+    }
+    fx_store(to - PLANE_HEAD_SIZE, size, PLANE_HEAD_SIZE);
+    out->size += PLANE_HEAD_SIZE + size;
+    return true;
+}
+
+static bool put_planes(encoder *e, const uint8_t *values, geometry g, fx_room *out)
+{
+    uint8_t *planes = take_memory(e, g.count * g.width);
+    if (!planes)
+        return false;
+    fx_kernel()->split_planes(planes, g.count, values, g.count, g.width, g.rotate);
+    for (size_t i = 0; i < g.width; i++)
+        if (!put_plane(e, (fx_span){planes + i * g.count, g.count}, out))
+            return false;
+    return true;
+}
+
+static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *out)
+{
+    size_t mask_size = (g.count + 7) / 8, kept = 0;
+    uint8_t *mask = take_memory(e, mask_size), *nonzero = take_memory(e, g.count * g.width);
+    if (e->out_of_memory)
+        return false;
+    memset(mask, 0, mask_size);
+    for (size_t i = 0; i < g.count; i++) {
+        uint64_t value = fx_load_value(values + i * g.width, g.width);
+        fx_store_value(nonzero + kept * g.width, value, g.width);
+        mask[i / 8] |= (uint8_t)((value != 0) << i % 8);
+        kept += value != 0;
+    }
+    if (kept > g.count - g.count / 16)
+        return false;
+
+    encoder rest = *e;
+    rest.repetitive = fx_looks_repetitive((fx_span){nonzero, kept * g.width}, g.width);
+    g.count = kept;
+    bool fits = put_plane(e, (fx_span){mask, mask_size}, out) && put_planes(&rest, nonzero, g, out);
+    e->out_of_memory |= rest.out_of_memory;
+    return fits;
+}
+
+static bool put_whole(encoder *e, const uint8_t *values, geometry g, fx_room *out)
+{
+    out->size =
+        compress(e, e->level, (fx_span){values, g.count * g.width}, out->data, out->capacity);
+    return out->size != DOES_NOT_FIT;
+}
+
+/* Appends the smallest of the forms in the bit set `forms`, or the values as they are. */
+static fx_status put_smallest(encoder *e, unsigned forms, const uint8_t *values, geometry g,
+                              fx_room *out, fx_error *err)
+{
+    static bool (*const put[])(encoder *, const uint8_t *, geometry, fx_room *) = {
+        [FORM_WHOLE] = put_whole, [FORM_PLANES] = put_planes, [FORM_SPARSE] = put_sparse};
+    uint8_t *form = out->data + out->size, *body = form + 1;
+    size_t best = g.count * g.width, depth = e->scratch->depth;
+
+    *form = FORM_STORED;
+    for (unsigned next = FORM_SPARSE; next > FORM_STORED && best > 1; next--) {
+        if (!(forms >> next & 1) || e->out_of_memory)
+            continue;
+        /* Until there is something to keep, code straight into the output. */
+        fx_room trial = {*form == FORM_STORED ? body : take_memory(e, best), 0, best - 1};
+        if (trial.data && put[next](e, values, g, &trial)) {
+            if (trial.data != body)
+                memcpy(body, trial.data, trial.size);
+            best = trial.size;
+            *form = (uint8_t)next;
+        }
+        e->scratch->depth = depth;
+    }
+    if (*form == FORM_STORED && best)
+        memcpy(body, values, best);
+    out->size += 1 + best;
+    return e->out_of_memory ? fx_out_of_memory(err) : FX_OK;
+}
+
+fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,
+                             fx_scratch *scratch, fx_error *err)
+{
+    geometry g = geometry_of(dtype, values.size);
+    encoder e = {.scratch = scratch, .level = level};
+    /* Integers seldom repeat whole, but their planes do: think of a counter. */
+    e.repetitive = fx_dtypes[dtype].kind == FX_KIND_SIGNED ||
+                   fx_dtypes[dtype].kind == FX_KIND_UNSIGNED ||
+                   fx_looks_repetitive(values, g.width);
+    unsigned forms = 1U << FORM_PLANES;
+    if (e.repetitive)
+        forms |= 1U << FORM_SPARSE;
+    if (e.repetitive || level > FX_LOSSLESS_DEFAULT_LEVEL)
+        forms |= 1U << FORM_WHOLE;
+    return put_smallest(&e, forms, values.data, g, out, err);
+}
+
+fx_status fx_lossless_encode_bytes(fx_span bytes, int level, fx_room *out, fx_scratch *scratch,
+                                   fx_error *err)
+{
+    encoder e = {.scratch = scratch, .level = level};
+    return put_smallest(&e, 1U << FORM_WHOLE, bytes.data, geometry_of(FX_U8, bytes.size), out, err);
+}
+
+static fx_status malformed(fx_error *err)
+{
+    return fx_reject(err, "its zstd data is malformed");
+}
+
+static fx_status decompress(fx_span frame, fx_room *out, fx_scratch *scratch, fx_error *err)
+{
+    ZSTD_DCtx *context = fx_scratch_tool(scratch, &decompressor);
+    if (!context)
+        return fx_out_of_memory(err);
+    out->size = ZSTD_decompressDCtx(context, out->data, out->capacity, frame.data, frame.size);
+    if (ZSTD_getErrorCode(out->size) == ZSTD_error_memory_allocation)
+        return fx_out_of_memory(err);
+    return ZSTD_isError(out->size) ? malformed(err) : FX_OK;
+}
+
+/* Points `plane` into the stored bytes or, if they are compressed, at `spare`. */
+static fx_status take_plane(fx_cursor *stored, fx_room spare, const uint8_t **plane,
+                            fx_scratch *scratch, fx_error *err)
+{
+    fx_span bytes = fx_take(stored, fx_take_number(stored, PLANE_HEAD_SIZE));
+    *plane = bytes.data;
+    if (stored->overrun)
+        return malformed(err);
+    if (bytes.size == spare.capacity)
+        return FX_OK;
+    *plane = spare.data;
+    FX_TRY(decompress(bytes, &spare, scratch, err));
+    return spare.size == spare.capacity ? FX_OK : malformed(err);
+}
+
+static fx_status take_planes(fx_cursor *stored, geometry g, uint8_t *values, fx_scratch *scratch,
+                             fx_error *err)
+{
+    const uint8_t *planes[MAX_WIDTH];
+    uint8_t *spare = fx_scratch_push(scratch, g.count * g.width);
+    if (!spare)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < g.width; i++)
+        FX_TRY(take_plane(stored, (fx_room){spare + i * g.count, 0, g.count}, &planes[i], scratch,
+                          err));
+    fx_kernel()->join_planes(values, planes, g.count, g.width, g.rotate);
+    return fx_cursor_done(stored) ? FX_OK : malformed(err);
+}
+
+static fx_status take_sparse(fx_cursor *stored, geometry g, uint8_t *values, fx_scratch *scratch,
+                             fx_error *err)
+{
+    size_t mask_size = (g.count + 7) / 8;
+    const uint8_t *mask;
+    uint8_t *spare = fx_scratch_push(scratch, mask_size);
+    uint8_t *nonzero = fx_scratch_push(scratch, g.count * g.width);
+    if (!spare || !nonzero)
+        return fx_out_of_memory(err);
+    FX_TRY(take_plane(stored, (fx_room){spare, 0, mask_size}, &mask, scratch, err));
+    if (g.count % 8 && mask[mask_size - 1] >> g.count % 8)
+        return malformed(err);
+
+    geometry kept = {0, g.width, g.rotate};
+    for (size_t i = 0; i < mask_size; i++)
+        kept.count += (size_t)__builtin_popcount(mask[i]);
+    FX_TRY(take_planes(stored, kept, nonzero, scratch, err));
+    memset(values, 0, g.count * g.width);
+    for (size_t i = 0; i < mask_size; i++)
+        for (unsigned bits = mask[i]; bits; bits &= bits - 1, nonzero += g.width)
+            fx_store_value(values + (8 * i + (size_t)__builtin_ctz(bits)) * g.width,
+                           fx_load_value(nonzero, g.width), g.width);
+    return FX_OK;
+}
+
+fx_status fx_lossless_decode_bytes(fx_span stored, fx_room *out, fx_scratch *scratch, fx_error *err)
+{
+    fx_cursor rest = fx_cursor_over(stored);
+    uint64_t form = fx_take_number(&rest, 1);
+    if (form == FORM_WHOLE)
+        return decompress((fx_span){rest.data, rest.left}, out, scratch, err);
+    if (rest.overrun || form != FORM_STORED || rest.left > out->capacity)
+        return malformed(err);
+    out->size = rest.left;
+    memcpy(out->data, rest.data, rest.left);
+    return FX_OK;
+}
+
+fx_status fx_lossless_decode(fx_span stored, fx_dtype dtype, fx_room *out, fx_scratch *scratch,
+                             fx_error *err)
+{
+    fx_cursor rest = fx_cursor_over(stored);
+    uint64_t form = fx_take_number(&rest, 1);
+    if (form != FORM_PLANES && form != FORM_SPARSE)
+        return fx_lossless_decode_bytes(stored, out, scratch, err);
+    out->size = out->capacity;
+    return (form == FORM_PLANES ? take_planes : take_sparse)(&rest, geometry_of(dtype, out->size),
+                                                             out->data, scratch, err);
+}

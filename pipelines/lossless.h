@@ -1,0 +1,25 @@
+/* Lossless coding of one chunk: the zstd stage, and what quantize uses for whatever stays exact. */
+#ifndef FX_PIPELINES_LOSSLESS_H
+#define FX_PIPELINES_LOSSLESS_H
+
+#include "pipelines/stage.h"
+
+enum { FX_LOSSLESS_DEFAULT_LEVEL = 3 };
+
+/* Appends to `out`, which has room for one byte more than the values. */
+fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,
+                             fx_scratch *scratch, fx_error *err);
+/* `out->capacity` is the exact size of the values. */
+fx_status fx_lossless_decode(fx_span stored, fx_dtype dtype, fx_room *out, fx_scratch *scratch,
+                             fx_error *err);
+
+/* The same for bytes that are not values, and whose size the decoder does not know. */
+fx_status fx_lossless_encode_bytes(fx_span bytes, int level, fx_room *out, fx_scratch *scratch,
+                                   fx_error *err);
+fx_status fx_lossless_decode_bytes(fx_span stored, fx_room *out, fx_scratch *scratch,
+                                   fx_error *err);
+
+/* From a small sample: do values or runs of them recur? In trained weights they do not. */
+bool fx_looks_repetitive(fx_span values, size_t width);
+
+#endif

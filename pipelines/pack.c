@@ -1,0 +1,203 @@
+/* Packs a model: chunk by chunk for fx's stages and `none`, a tensor at a time for OpenFL's. */
+#include "pipelines/pack.h"
+
+#include <stdlib.h>
+
+#include "core/walk.h"
+#include "pipelines/envelope.h"
+#include "pipelines/openfl/layout.h"
+
+typedef struct {
+    const fx_model *model;
+    const fx_pipeline *pipeline;
+    const fx_codec_env *env;
+    fx_record_sink *sink;
+    fx_chain *chain;
+    fx_buf recipe;
+    fx_buf gathered; /* For the tensor being written: its chunk table, or all its values. */
+    uint64_t seal;
+} packer;
+
+/* A record with the shape as its first metadata entry, and room for the rest. */
+typedef struct {
+    fx_record record;
+    fx_metadata metadata[FX_LAYOUT_MAX_ENTRIES];
+    int32_t shape[FX_MAX_RANK];
+} draft;
+
+static void start_draft(draft *d, const packer *p, const fx_tensor *tensor)
+{
+    *d = (draft){.record = {tensor->name, p->model->round, d->metadata, 1, 0, FX_SIZE_UNKNOWN},
+                 .metadata = {{.ints = d->shape, .int_count = tensor->rank}}};
+    for (size_t i = 0; i < tensor->rank; i++)
+        d->shape[i] = (int32_t)tensor->shape[i];
+    if (p->chain)
+        d->metadata[d->record.metadata_count++] = fx_envelope_mark;
+}
+
+/* A chunk's result: this, then the tensor's binding, then the stored bytes. */
+typedef struct {
+    size_t head_size, binding_size;
+    uint64_t checksum;
+} coded_chunk;
+
+static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+{
+    const packer *p = user;
+    fx_buf *result = &chunk->result;
+    fx_place place = {0};
+    if (p->env->whole_file)
+        place = (fx_place){(uint32_t)chunk->position, (uint32_t)p->model->count};
+
+    coded_chunk coded;
+    fx_buf_fill(result, 0, sizeof coded);
+    coded.head_size =
+        fx_envelope_bind(result, chunk->tensor, p->model->round, place, fx_buf_span(&p->recipe));
+    coded.binding_size = result->size - sizeof coded;
+    fx_room out = {.capacity = fx_chain_bound(chunk->values.size)};
+    out.data = fx_buf_room(result, out.capacity);
+    if (!out.data)
+        return fx_out_of_memory(err);
+
+    fx_coding coding = {.tensor = chunk->tensor,
+                        .position = place.position,
+                        .index = chunk->index,
+                        .binding = {result->data + sizeof coded, coded.binding_size},
+                        .overhead = FX_ENVELOPE_ENTRY_SIZE,
+                        .scratch = scratch};
+    if (chunk->index == 0) {
+        draft d;
+        start_draft(&d, p, chunk->tensor);
+        coding.overhead += fx_proto_overhead(&d.record) + coded.head_size + FX_ENVELOPE_SEAL_SIZE;
+    }
+    FX_TRY(fx_chain_forward(p->chain, coding, chunk->values, &out, err));
+    coded.checksum = fx_envelope_checksum((fx_span){out.data, out.size});
+    memcpy(result->data, &coded, sizeof coded);
+    result->size += out.size;
+    return FX_OK;
+}
+
+static fx_status write_coded(packer *p, const fx_chunk *chunk, fx_error *err)
+{
+    coded_chunk coded;
+    fx_cursor result = fx_cursor_over(fx_buf_span(&chunk->result));
+    memcpy(&coded, result.data, sizeof coded);
+    fx_take(&result, sizeof coded);
+    fx_span binding = fx_take(&result, coded.binding_size);
+
+    if (chunk->index == 0) {
+        draft d;
+        start_draft(&d, p, chunk->tensor);
+        FX_TRY(p->sink->begin(p->sink, &d.record, err));
+        FX_TRY(p->sink->write(p->sink, binding.data, coded.head_size, err));
+    }
+    FX_TRY(p->sink->write(p->sink, result.data, result.left, err));
+    fx_buf_number(&p->gathered, result.left, 4);
+    fx_buf_number(&p->gathered, coded.checksum, 8);
+    if (!chunk->last)
+        return FX_OK;
+
+    p->seal =
+        fx_envelope_seal(binding, fx_buf_span(&p->gathered), p->env->whole_file ? p->seal : 0);
+    fx_buf_number(&p->gathered, p->seal, FX_ENVELOPE_SEAL_SIZE);
+    FX_TRY(fx_buf_check(&p->gathered, err));
+    FX_TRY(p->sink->write(p->sink, p->gathered.data, p->gathered.size, err));
+    return p->sink->end(p->sink, err);
+}
+
+static fx_status write_plain(packer *p, const fx_chunk *chunk, fx_error *err)
+{
+    if (chunk->index == 0) {
+        draft d;
+        start_draft(&d, p, chunk->tensor);
+        d.record.size = fx_tensor_size(chunk->tensor);
+        FX_TRY(p->sink->begin(p->sink, &d.record, err));
+    }
+    FX_TRY(p->sink->write(p->sink, chunk->values.data, chunk->values.size, err));
+    return chunk->last ? p->sink->end(p->sink, err) : FX_OK;
+}
+
+static fx_status write_laid_out(packer *p, const fx_chunk *chunk, fx_layout_output *output,
+                                fx_error *err)
+{
+    const fx_step *step = &p->pipeline->steps[0];
+    draft d;
+    start_draft(&d, p, chunk->tensor);
+    output->metadata = d.metadata;
+    FX_TRY(step->stage->layout->forward(step, chunk->tensor, (float *)(void *)p->gathered.data,
+                                        output, p->env->ctx, err));
+    FX_TRY(fx_buf_check(&output->data, err));
+    d.record.metadata_count = step->stage->layout->entries;
+    d.record.size = output->data.size;
+    FX_TRY(p->sink->begin(p->sink, &d.record, err));
+    FX_TRY(p->sink->write(p->sink, output->data.data, output->data.size, err));
+    return p->sink->end(p->sink, err);
+}
+
+static fx_status write_whole(packer *p, const fx_chunk *chunk, fx_error *err)
+{
+    if (chunk->index == 0)
+        fx_buf_room(&p->gathered, fx_layout_room(chunk->tensor->count) * sizeof(float));
+    fx_buf_append(&p->gathered, chunk->values.data, chunk->values.size);
+    FX_TRY(fx_buf_check(&p->gathered, err));
+    if (!chunk->last)
+        return FX_OK;
+
+    fx_layout_output output = {0};
+    fx_status st = write_laid_out(p, chunk, &output, err);
+    fx_buf_release(&output.data);
+    fx_arena_release(&output.arena);
+    return st;
+}
+
+static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
+{
+    packer *p = user;
+    const fx_layout *layout = p->pipeline->steps[0].stage->layout;
+    if (chunk->index == 0)
+        p->gathered.size = 0;
+    fx_status st = (!layout           ? write_coded
+                    : layout->forward ? write_whole
+                                      : write_plain)(p, chunk, err);
+    return fx_wrap(err, st, "tensor '%s'", chunk->tensor->name);
+}
+
+static fx_status check_fits(const fx_tensor *tensor, fx_error *err)
+{
+    if (fx_tensor_size(tensor) > FX_PROTO_MAX_MESSAGE)
+        return fx_proto_too_large(err);
+    for (size_t i = 0; i < tensor->rank; i++)
+        if (tensor->shape[i] > INT32_MAX)
+            return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
+                                     "a proto cannot hold the shape %s",
+                                     fx_tensor_shape_label(tensor).text);
+    return FX_OK;
+}
+
+fx_dtype fx_packed_dtype(const fx_pipeline *pipeline, fx_dtype dtype)
+{
+    return pipeline->steps[0].stage->layout ? FX_F32 : dtype;
+}
+
+fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
+                  fx_record_sink *sink, fx_error *err)
+{
+    for (size_t i = 0; i < model->count; i++) {
+        fx_status st = check_fits(&model->tensors[i], err);
+        FX_TRY(fx_wrap(err, st, "tensor '%s'", model->tensors[i].name));
+    }
+
+    packer p = {.model = model, .pipeline = pipeline, .env = env, .sink = sink};
+    fx_visitor visitor = {.finish = write_chunk, .user = &p};
+    fx_status st = FX_OK;
+    if (pipeline->steps[0].stage->codec) {
+        visitor.work = encode_chunk;
+        st = fx_chain_begin(&p.chain, pipeline, env, &p.recipe, err);
+    }
+    if (st == FX_OK)
+        st = fx_walk(model, &visitor, env->ctx, err);
+    fx_chain_drop(p.chain);
+    fx_buf_release(&p.recipe);
+    fx_buf_release(&p.gathered);
+    return st;
+}

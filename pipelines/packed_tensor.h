@@ -1,0 +1,26 @@
+/* What unpack.c learns about each tensor, for unpack_read.c to decode it by. */
+#ifndef FX_PIPELINES_PACKED_TENSOR_H
+#define FX_PIPELINES_PACKED_TENSOR_H
+
+#include "pipelines/envelope.h"
+#include "pipelines/unpack.h"
+
+/* A tensor's `detail`. */
+typedef struct {
+    const fx_record *record;
+    const fx_stage *stage;   /* For OpenFL's layouts; else NULL, and the next two are set. */
+    const fx_recipe *recipe; /* Neighbours with the same one share it. */
+    fx_envelope envelope;
+} fx_packed_tensor;
+
+/* The model's `state`. */
+typedef struct {
+    fx_packing packing;
+    fx_codec_env env;
+    const fx_recipe *resumed; /* Unwrapping a key is slow, so the latest chain is kept. */
+    fx_chain *chain;
+} fx_packed_state;
+
+extern const fx_model_class fx_packed_model;
+
+#endif

@@ -1,0 +1,202 @@
+/* The quantize stage: a uniform step, then entropy coding. fx-pbuf(5) gives the layout. */
+#include <float.h>
+#include <fnmatch.h>
+#include <math.h>
+#include <xxhash.h>
+
+#include "core/cast.h"
+#include "pipelines/grid.h"
+#include "pipelines/lossless.h"
+
+enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE };
+enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };
+
+static const fx_setting settings[] = {
+    [BITS] = {"bits", FX_SETTING_NUMBER, 1, 16, 8, "mean stored bits for each value",
+              .recorded = true},
+    [MAX_ERROR] = {"max_error", FX_SETTING_NUMBER, 1e-30, 1e30, 0,
+                   "instead of bits: the most that any value may move", .recorded = true},
+    [UNBIASED] = {"unbiased", FX_SETTING_BOOLEAN, 0, 1, 0,
+                  "dither, so that errors average out across sites", .recorded = true},
+    [SEED] = {"seed", FX_SETTING_INTEGER, 0, 0x1p53, 0, "of the dither"},
+    [MIN_SIZE] = {"min_size", FX_SETTING_INTEGER, 0, 0x1p53, 1024,
+                  "tensors with fewer values stay exact", .recorded = true},
+    [EXCLUDE] = {"exclude", FX_SETTING_LIST, .help = "globs of tensor names that stay exact"},
+};
+
+static fx_status check(const fx_step *step, fx_error *err)
+{
+    if (step->values[BITS].given && step->values[MAX_ERROR].given)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "keep one: each decides the step by itself",
+                                 "'bits' and 'max_error' are both given");
+    return FX_OK;
+}
+
+static bool can_quantize(fx_dtype dtype)
+{
+    return fx_dtype_is_float(dtype) && fx_dtype_size(dtype) > 1;
+}
+
+static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
+{
+    for (size_t i = 0; i < step->values[EXCLUDE].text_count; i++)
+        if (fnmatch(step->values[EXCLUDE].texts[i], tensor->name, 0) == 0)
+            return true;
+    return !can_quantize(tensor->dtype) || tensor->count == 0 ||
+           (double)tensor->count < step->values[MIN_SIZE].number;
+}
+
+static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    out->data[0] = FORM_EXACT;
+    out->size = 1;
+    return fx_lossless_encode(in, coding->tensor->dtype, FX_LOSSLESS_DEFAULT_LEVEL, out,
+                              coding->scratch, err);
+}
+
+static const float *as_floats(const fx_quantized *q, fx_scratch *scratch)
+{
+    const void *stored = q->stored;
+    if (q->dtype == FX_F32)
+        return stored;
+    float *values = fx_scratch_push(scratch, q->count * sizeof *values);
+    if (!values)
+        return NULL;
+    fx_cast(values, FX_F32, stored, q->dtype, q->count);
+    /* A float64 too small for a float must not pass for zero. */
+    for (size_t i = 0; q->dtype == FX_F64 && i < q->count; i++)
+        if (fabsf(values[i]) < FLT_MIN && ((const double *)stored)[i] != 0)
+            values[i] = NAN;
+    return values;
+}
+
+static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
+{
+    const fx_value *values = coding->step->values;
+    q->dtype = coding->tensor->dtype;
+    q->stored = in.data;
+    q->count = in.size / fx_dtype_size(q->dtype);
+    q->values = as_floats(q, coding->scratch);
+    q->indices = fx_scratch_push(coding->scratch, q->count * sizeof *q->indices);
+    q->tokens = fx_scratch_push(coding->scratch, q->count * sizeof *q->tokens);
+    q->grid = (fx_grid){.dithered = values[UNBIASED].number != 0};
+    /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
+     * independent all the same. */
+    if (q->grid.dithered)
+        q->grid.dither_key =
+            (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
+    return q->values && q->indices && q->tokens ? FX_OK : fx_out_of_memory(err);
+}
+
+/* Sets `out->size` to zero if the result would be no smaller than the values. */
+static fx_status put_grid(const fx_quantized *q, fx_room *out, fx_scratch *scratch, fx_error *err)
+{
+    size_t width = fx_dtype_size(q->dtype), escapes = q->counts.of[FX_TOKEN_ESCAPE];
+    fx_room room = {out->data, fx_grid_header_size(&q->grid), (q->count - escapes) * width};
+    bool fits = room.size < room.capacity;
+    out->size = 0;
+    if (fits)
+        FX_TRY(fx_entropy_encode(q->indices, q->tokens, q->count, &q->counts, &room, &fits, scratch,
+                                 err));
+    if (!fits)
+        return FX_OK;
+
+    out->data[0] = q->grid.dithered ? FORM_DITHERED : FORM_GRID;
+    fx_store(out->data + 1, fx_float_bits(q->grid.step), 4);
+    fx_store(out->data + 5, (uint32_t)(q->grid.centre + FX_INDEX_LIMIT), 3);
+    if (q->grid.dithered)
+        fx_store(out->data + 8, q->grid.dither_key, 4);
+    for (size_t i = 0; escapes && i < q->count; i++) {
+        if (q->indices[i] == FX_ESCAPE) {
+            memcpy(out->data + room.size, q->stored + i * width, width);
+            room.size += width;
+        }
+    }
+    out->size = room.size;
+    return FX_OK;
+}
+
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    if (stays_exact(coding->step, coding->tensor))
+        return put_exact(coding, in, out, err);
+
+    const fx_value *values = coding->step->values;
+    fx_quantized q;
+    size_t depth = coding->scratch->depth, width = fx_dtype_size(coding->tensor->dtype);
+    bool has_room_to_spare = false;
+    FX_TRY(prepare(coding, in, &q, err));
+    if (values[MAX_ERROR].given)
+        fx_fit_error(&q, values[MAX_ERROR].number);
+    else
+        has_room_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
+    FX_TRY(put_grid(&q, out, coding->scratch, err));
+    coding->scratch->depth = depth;
+    if (out->size == 0)
+        return put_exact(coding, in, out, err);
+    if (!has_room_to_spare && out->size < in.size / 2 + in.size / 8 &&
+        !fx_looks_repetitive(in, width))
+        return FX_OK;
+
+    /* Sparse or coarse values can be kept exact in the space that was asked for. */
+    double allowed = (double)out->size;
+    if (!values[MAX_ERROR].given)
+        allowed =
+            fmax(allowed, values[BITS].number * (double)q.count / 8 - (double)coding->overhead);
+    fx_room exact = {.data = fx_scratch_push(coding->scratch, out->capacity),
+                     .capacity = out->capacity};
+    if (!exact.data)
+        return fx_out_of_memory(err);
+    FX_TRY(put_exact(coding, in, &exact, err));
+    if ((double)exact.size <= allowed) {
+        memcpy(out->data, exact.data, exact.size);
+        out->size = exact.size;
+    }
+    return FX_OK;
+}
+
+static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    fx_dtype dtype = coding->tensor->dtype;
+    fx_cursor rest = fx_cursor_over(in);
+    uint64_t form = fx_take_number(&rest, 1);
+    if (form == FORM_EXACT)
+        return fx_lossless_decode((fx_span){rest.data, rest.left}, dtype, out, coding->scratch,
+                                  err);
+
+    fx_grid grid = {.dithered = form == FORM_DITHERED};
+    grid.step = fx_float_from_bits((uint32_t)fx_take_number(&rest, 4));
+    grid.centre = (int32_t)fx_take_number(&rest, 3) - FX_INDEX_LIMIT;
+    grid.dither_key = grid.dithered ? (uint32_t)fx_take_number(&rest, 4) : 0;
+    if (form > FORM_DITHERED || !can_quantize(dtype) || !(grid.step > 0 && isfinite(grid.step)))
+        return fx_reject(err, "its quantizer header is malformed");
+
+    size_t width = fx_dtype_size(dtype), count = out->capacity / width;
+    int32_t *indices = fx_scratch_push(coding->scratch, count * sizeof *indices);
+    bool may_escape;
+    if (!indices)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_entropy_decode(&rest, indices, count, &may_escape, coding->scratch, err));
+    fx_grid_restore(&grid, indices, 0, count, dtype, out->data);
+    for (size_t i = 0; may_escape && i < count; i++)
+        if (indices[i] == FX_ESCAPE)
+            fx_store_value(out->data + i * width, fx_take_number(&rest, width), width);
+    out->size = out->capacity;
+    return fx_cursor_done(&rest) ? FX_OK : fx_reject(err, "its exact values do not add up");
+}
+
+const fx_stage fx_stage_quantize = {
+    .name = "quantize",
+    .class_name = "QuantizePipeline",
+    .summary = "lossy: a uniform step, then entropy coding",
+    .lossy = true,
+    .settings = settings,
+    .setting_count = FX_COUNT(settings),
+    .check = check,
+    .codec = &(const fx_codec){.id = 2,
+                               .version = 1,
+                               .order = 1,
+                               .order_reason = "it needs the values themselves",
+                               .forward = forward,
+                               .backward = backward},
+};

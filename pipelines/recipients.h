@@ -1,0 +1,19 @@
+/* Wraps a file's key once for each recipient, and unwraps it with whichever key is at hand. */
+#ifndef FX_PIPELINES_RECIPIENTS_H
+#define FX_PIPELINES_RECIPIENTS_H
+
+#include "pipelines/stage.h"
+
+/* Appends a stanza for each of the keys. */
+fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
+                             const fx_keyring *recipients, fx_error *err);
+fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
+                               const fx_codec_env *env, fx_error *err);
+
+/* Takes the next stanza and names its recipient: a key id. False after the last. */
+bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
+
+/* The stanzas within the header of the encrypted stage. */
+fx_cursor fx_encrypted_stanzas(fx_span header);
+
+#endif

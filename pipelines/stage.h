@@ -1,0 +1,121 @@
+/* A stage: its settings and both of its passes. Each is one file, and one row in registry.c. */
+#ifndef FX_PIPELINES_STAGE_H
+#define FX_PIPELINES_STAGE_H
+
+#include "core/formats/proto.h"
+#include "core/keyring.h"
+#include "core/model.h"
+
+typedef enum {
+    FX_SETTING_INTEGER,
+    FX_SETTING_NUMBER,
+    FX_SETTING_BOOLEAN,
+    FX_SETTING_TEXT,
+    FX_SETTING_LIST /* Of text. */
+} fx_setting_type;
+
+/* This one description serves plans, --pipeline, validation, help and file headers. */
+typedef struct {
+    const char *name;
+    fx_setting_type type;
+    double min, max, fallback; /* For numbers. A fallback out of range means there is no default. */
+    const char *help;
+    bool recorded; /* Written to the header of a file, for inspect. */
+    bool is_path;  /* In a plan, it starts at the workspace root. */
+} fx_setting;
+
+typedef struct {
+    bool given;
+    double number;
+    const char **texts;
+    size_t text_count;
+} fx_value;
+
+enum { FX_MAX_SETTINGS = 6 };
+
+typedef struct fx_stage fx_stage;
+
+/* A stage with a value for each of its settings, in the order of its table. */
+typedef struct {
+    const fx_stage *stage;
+    fx_value values[FX_MAX_SETTINGS];
+} fx_step;
+
+/* fx's own stages are codecs: they work on one chunk at a time, and can be chained. */
+
+/* No codec makes a chunk larger by more than this. */
+enum { FX_CODEC_GROWTH = 32 };
+
+typedef struct {
+    uint8_t *data;
+    size_t size, capacity;
+} fx_room;
+
+typedef struct {
+    const fx_step *step;
+    const void *state; /* From `begin` or `resume`. */
+    const fx_tensor *tensor;
+    uint32_t position; /* Of the tensor in its file. */
+    uint64_t index;    /* Of the chunk in the tensor. */
+    bool has_values;   /* False after another stage, whose output is just bytes. */
+    fx_span binding;   /* What the chunk belongs to, for a stage that authenticates. */
+    size_t overhead;   /* Bytes that will be stored for this chunk besides this stage's output. */
+    fx_scratch *scratch;
+} fx_coding;
+
+/* Called from many threads at once. Backward must expect any input at all. */
+typedef fx_status fx_codec_fn(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err);
+
+typedef struct {
+    fx_keyring *keys;
+    const fx_context *ctx;
+    bool whole_file; /* False for a tensor that travels alone. */
+} fx_codec_env;
+
+typedef struct {
+    uint8_t id, version; /* As stored in files. A changed encoding takes a new version. */
+    int order;           /* A chain must ascend. */
+    const char *order_reason;
+    size_t overhead; /* Bytes that it usually adds to a chunk from an earlier stage. */
+    /* Optional, all three. `begin` prepares for writing and appends what `resume` will need. */
+    fx_status (*begin)(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
+                       fx_error *err);
+    fx_status (*resume)(fx_span header, const fx_codec_env *env, void **state, fx_error *err);
+    void (*end)(void *state);
+    fx_codec_fn *forward, *backward;
+} fx_codec;
+
+struct fx_stage {
+    const char *name;       /* The short name. */
+    const char *class_name; /* In Python. */
+    const char *module;     /* For OpenFL's: the module under openfl.pipelines that defines it. */
+    const char *summary;
+    bool lossy; /* If false, backward restores every bit of what the stage can store. */
+    bool encrypts;
+    const fx_setting *settings;
+    size_t setting_count;
+    fx_status (*check)(const fx_step *step, fx_error *err); /* Optional: settings that clash. */
+    const fx_codec *codec;                                  /* One of these two is set. */
+    const struct fx_layout *layout;
+};
+
+extern const fx_stage fx_stage_none, fx_stage_zstd, fx_stage_quantize, fx_stage_encrypted,
+    fx_stage_kc;
+
+/* Ends with NULL. */
+extern const fx_stage *const fx_stages[];
+
+#define FX_CHAIN_TEMPLATE "fx_pipelines.ChainPipeline"
+
+/* Takes a short name in any letter case, or any import path. NULL if there is no such stage. */
+const fx_stage *fx_stage_find(const char *name);
+/* The import path to write in a plan. */
+fx_label fx_stage_template(const fx_stage *stage);
+/* The known name that `name` is probably a slip for, in the same style; empty if none. */
+fx_label fx_stage_suggest(const char *name);
+/* True for "chain" and the chain's import path. */
+bool fx_stage_is_chain(const char *name);
+/* True for the import path of a class that belongs to neither OpenFL nor fx. */
+bool fx_stage_is_custom(const char *name);
+
+#endif

@@ -1,0 +1,29 @@
+/* The backward pass: records as a model. Each tensor's pipeline is recognised from the record. */
+#ifndef FX_PIPELINES_UNPACK_H
+#define FX_PIPELINES_UNPACK_H
+
+#include "core/formats/format.h"
+#include "pipelines/chain.h"
+
+/* Makes `model`, whose input holds the records' data, decode them. The records must outlive it. */
+fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count,
+                    const fx_read_options *options, fx_error *err);
+
+/* What a model's tensors show of the pipeline that packed them. */
+typedef struct {
+    fx_recipe recipe;
+    bool mixed;     /* No one pipeline wrote them all; the recipe is that of the first. */
+    bool lossy;     /* Any of them. */
+    bool encrypted; /* All of them. */
+    bool sealed;    /* fx wrote the file with its own stages, so every change to it shows. */
+} fx_packing;
+
+/* NULL for a model that is not a proto. */
+const fx_packing *fx_packing_of(const fx_model *model);
+/* The stages' names, "mixed", or "none" for NULL. */
+fx_label fx_packing_name(const fx_packing *packing);
+
+/* True if `pipeline` could have written every tensor of a proto. */
+bool fx_packed_by(const fx_model *model, const fx_pipeline *pipeline);
+
+#endif

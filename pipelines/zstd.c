@@ -1,0 +1,39 @@
+/* The zstd stage. lossless.c does the work. */
+#include "pipelines/lossless.h"
+
+enum { LEVEL };
+
+static const fx_setting settings[] = {
+    [LEVEL] = {"level", FX_SETTING_INTEGER, 1, 22, FX_LOSSLESS_DEFAULT_LEVEL,
+               "zstd's effort on sparse, repeated and integer data", .recorded = true},
+};
+
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    int level = (int)coding->step->values[LEVEL].number;
+    if (!coding->has_values)
+        return fx_lossless_encode_bytes(in, level, out, coding->scratch, err);
+    return fx_lossless_encode(in, coding->tensor->dtype, level, out, coding->scratch, err);
+}
+
+static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    if (!coding->has_values)
+        return fx_lossless_decode_bytes(in, out, coding->scratch, err);
+    return fx_lossless_decode(in, coding->tensor->dtype, out, coding->scratch, err);
+}
+
+const fx_stage fx_stage_zstd = {
+    .name = "zstd",
+    .class_name = "ZstdPipeline",
+    .summary = "lossless: byte planes and zstd",
+    .settings = settings,
+    .setting_count = FX_COUNT(settings),
+    .codec = &(const fx_codec){.id = 1,
+                               .version = 1,
+                               .order = 2,
+                               .order_reason = "encrypted data does not compress",
+                               .overhead = 1,
+                               .forward = forward,
+                               .backward = backward},
+};

@@ -1,0 +1,191 @@
+/* Finds plans, and merges their defaults. */
+#include "plans/plan.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/path.h"
+
+const char *const fx_state_names[3] = {"init", "best", "last"};
+
+fx_status fx_plan_locate(const char **path, fx_arena *arena, fx_error *err)
+{
+    char here[PATH_MAX];
+    const char *level = getcwd(here, sizeof here) ? here : "";
+    for (*path = FX_PLAN_PATH; *path; *path = fx_arena_printf(arena, "../%s", *path)) {
+        if (fx_path_is_file(*path))
+            return FX_OK;
+        level = strchr(level, '/');
+        if (!level++) {
+            *path = NULL;
+            return FX_OK;
+        }
+    }
+    return fx_out_of_memory(err);
+}
+
+const char *fx_plan_file(fx_arena *arena, const char *path)
+{
+    if (!fx_path_is_folder(path))
+        return path;
+    const char *nested = fx_path_join(arena, path, FX_PLAN_PATH);
+    const char *direct = fx_path_join(arena, path, "plan.yaml");
+    if (!nested || !direct)
+        return NULL;
+    return !fx_path_exists(nested) && fx_path_exists(direct) ? direct : nested;
+}
+
+/* A plan lies in WORKSPACE/plan, or in WORKSPACE/plan/plans/NAME. Elsewhere it stands alone. */
+static const char *find_workspace(fx_arena *arena, const char *plan_path)
+{
+    char real[PATH_MAX];
+    const char *folder = fx_path_parent(arena, plan_path);
+    if (!folder || !realpath(folder, real))
+        return folder;
+    bool in_plan = fx_ends_with(real, "/plan") || fx_streq(fx_path_base(folder), "plan");
+    *strrchr(real, '/') = '\0';
+    for (int up = in_plan ? 1 : fx_ends_with(real, "/plan/plans") ? 3 : 0; folder && up; up--)
+        folder = fx_path_parent(arena, folder);
+    return folder;
+}
+
+const char *fx_plan_resolve(fx_plan *plan, const char *path)
+{
+    return fx_path_join(&plan->arena, plan->workspace, path);
+}
+
+static fx_status parse_map(fx_plan *plan, const fx_source *source, fx_yaml *yaml, fx_error *err)
+{
+    fx_status st = fx_yaml_parse(yaml, source, &plan->arena, err);
+    plan->failed_at = yaml->failed_at;
+    if (st != FX_OK || yaml->root->kind == FX_NODE_MAP)
+        return st;
+    plan->failed_at = yaml->root->at;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "a plan has sections, such as 'aggregator:'",
+                             "the file must be a mapping, and it is %s",
+                             fx_node_kind_name(yaml->root));
+}
+
+/* Leaves `defaults` NULL if there is no such file, which OpenFL takes for an empty one. */
+static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults, fx_error *err)
+{
+    const fx_defaults_file *shipped = fx_defaults_find(name->text, plan->release);
+    const char *local = fx_plan_resolve(plan, name->text);
+    fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
+    bool is_local = local && fx_path_is_file(local);
+    if (!local || !source ||
+        (is_local && !fx_node_append(&plan->arena, &plan->local_defaults, NULL, name)))
+        return fx_out_of_memory(err);
+
+    /* Python joins an absolute path to its own folder by dropping the folder. */
+    if (is_local && (!plan->shipped_defaults_only || name->text[0] == '/'))
+        FX_TRY(fx_source_read(source, local, &plan->arena, &plan->failed_at, err));
+    else if (shipped)
+        *source = (fx_source){
+            .path = shipped->path, .text = shipped->yaml, .size = strlen(shipped->yaml)};
+    else
+        return fx_node_append(&plan->arena, &plan->missing_defaults, NULL, name)
+                   ? FX_OK
+                   : fx_out_of_memory(err);
+
+    fx_yaml yaml;
+    source->included_at = name->at;
+    FX_TRY(parse_map(plan, source, &yaml, err));
+    *defaults = yaml.root;
+    return FX_OK;
+}
+
+/* The merge is shallow, except that `settings` is merged one level further. */
+static fx_status merge_section(fx_plan *plan, fx_entry *section, fx_error *err)
+{
+    fx_node *own = section->value, *defaults = NULL;
+    fx_entry *named = fx_node_entry(own, "defaults");
+    if (!named || (named->value->kind != FX_NODE_TEXT && named->value->kind != FX_NODE_NULL))
+        return FX_OK;
+    fx_node *name = named->value;
+    memmove(named, named + 1, (size_t)(own->entries + --own->count - named) * sizeof *named);
+    if (name->kind == FX_NODE_NULL)
+        return FX_OK;
+    FX_TRY(load_defaults(plan, name, &defaults, err));
+    if (!defaults)
+        defaults = fx_node_new(&plan->arena, FX_NODE_MAP, own->at);
+
+    fx_node *inherited = fx_node_get(defaults, "settings");
+    fx_entry *settings = fx_node_entry(own, "settings");
+    if (fx_node_is(inherited, FX_NODE_MAP) && settings->value->kind == FX_NODE_MAP) {
+        if (!fx_node_update(&plan->arena, inherited, settings->value))
+            return fx_out_of_memory(err);
+        inherited->at = settings->value->at;
+        settings->value = inherited;
+    }
+    if (!defaults || !fx_node_update(&plan->arena, defaults, own))
+        return fx_out_of_memory(err);
+    defaults->at = own->at;
+    section->value = defaults;
+    return FX_OK;
+}
+
+static bool ensure_settings(fx_arena *arena, const fx_entry *section)
+{
+    fx_entry *settings = fx_node_entry(section->value, "settings");
+    if (section->value->kind != FX_NODE_MAP || (settings && !fx_node_is_null(settings->value)))
+        return true;
+    fx_node *key = fx_node_new_text(arena, "settings", section->key->at);
+    fx_node *empty = fx_node_new(arena, FX_NODE_MAP, section->key->at);
+    if (key && empty && settings)
+        settings->value = empty;
+    return key && empty && (settings || fx_node_append(arena, section->value, key, empty));
+}
+
+/* The same steps in the same order as OpenFL: where sections share an anchor, the order shows in
+ * the plan's hash. */
+fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err)
+{
+    plan->source = source;
+    plan->workspace = find_workspace(&plan->arena, source->path);
+    if (!plan->workspace)
+        return fx_out_of_memory(err);
+    FX_TRY(parse_map(plan, source, &plan->yaml, err));
+    plan->root = plan->yaml.root;
+
+    for (size_t i = 0; i < plan->root->count; i++)
+        if (!ensure_settings(&plan->arena, &plan->root->entries[i]))
+            return fx_out_of_memory(err);
+    fx_entry **sections = fx_node_sorted_entries(&plan->arena, plan->root);
+    if (!sections)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < plan->root->count; i++)
+        FX_TRY(merge_section(plan, sections[i], err));
+    return FX_OK;
+}
+
+fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err)
+{
+    fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
+    path = fx_plan_file(&plan->arena, path);
+    if (!source || !path)
+        return fx_out_of_memory(err);
+    fx_status st = fx_source_read(source, path, &plan->arena, &plan->failed_at, err);
+    if (st == FX_OK)
+        st = fx_plan_parse(plan, source, err);
+    return fx_fail_at(err, st, plan->failed_at);
+}
+
+void fx_plan_release(fx_plan *plan)
+{
+    fx_arena_release(&plan->arena);
+    *plan = (fx_plan){0};
+}
+
+fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key)
+{
+    return fx_node_get(fx_node_get(fx_node_get(plan->root, section), "settings"), key);
+}
+
+const fx_node *fx_plan_state_setting(const fx_plan *plan, const char *state_name)
+{
+    const fx_node *path =
+        fx_plan_setting(plan, "aggregator", fx_label_printf("%s_state_path", state_name).text);
+    return fx_node_text(path) ? path : NULL;
+}

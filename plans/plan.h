@@ -1,0 +1,46 @@
+/* A plan, merged with its defaults as one release of OpenFL would merge it. */
+#ifndef FX_PLANS_PLAN_H
+#define FX_PLANS_PLAN_H
+
+#include "plans/release.h"
+#include "plans/yaml.h"
+
+#define FX_PLAN_PATH "plan/plan.yaml"
+
+/* Set `release`, and perhaps `shipped_defaults_only`, and leave the rest zero. Do not move it. */
+typedef struct {
+    fx_release release;
+    bool shipped_defaults_only; /* Ignore defaults files in the workspace, as OpenFL does. */
+
+    fx_arena arena;
+    const fx_source *source;
+    const char *workspace; /* Where relative paths start. */
+    fx_yaml yaml;
+    fx_node *root;            /* Always a map. */
+    fx_node missing_defaults; /* A list of the `defaults` values that named nothing. */
+    fx_node local_defaults;   /* A list of those that name a file in the workspace. */
+    fx_mark failed_at;
+} fx_plan;
+
+/* Looks for FX_PLAN_PATH from the current folder upward. `path` is NULL if there is none. */
+fx_status fx_plan_locate(const char **path, fx_arena *arena, fx_error *err);
+/* The plan that `path` means: itself, or the one in that workspace or plan folder. */
+const char *fx_plan_file(fx_arena *arena, const char *path);
+
+/* Reads and merges. Errors name the file and the place. Release the plan even after one. */
+fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err);
+/* The same for text that outlives the plan. The place of an error goes to `failed_at` instead. */
+fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err);
+void fx_plan_release(fx_plan *plan);
+
+/* section.settings.key, or NULL. */
+fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key);
+/* A path in the plan as seen from the current folder. NULL if memory runs out. */
+const char *fx_plan_resolve(fx_plan *plan, const char *path);
+
+/* "init", "best" and "last". */
+extern const char *const fx_state_names[3];
+/* The setting that names that state file, if it is text. */
+const fx_node *fx_plan_state_setting(const fx_plan *plan, const char *state_name);
+
+#endif

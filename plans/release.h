@@ -1,0 +1,35 @@
+/* The releases of OpenFL that fx knows, and the defaults that each one ships. */
+#ifndef FX_PLANS_RELEASE_H
+#define FX_PLANS_RELEASE_H
+
+#include "core/text.h"
+
+/* The value is the minor version. */
+typedef enum { FX_1_5 = 5, FX_1_6, FX_1_7, FX_1_8, FX_1_9 } fx_release;
+
+#define FX_OLDEST_RELEASE FX_1_5
+#define FX_LATEST_RELEASE FX_1_9
+
+/* Both ends are included, and zero leaves an end open. */
+typedef struct {
+    fx_release first, last;
+} fx_releases;
+
+static inline bool fx_releases_have(fx_releases range, fx_release release)
+{
+    return release >= range.first && (!range.last || release <= range.last);
+}
+
+typedef struct {
+    const char *path; /* As a plan names it. */
+    fx_releases releases;
+    const char *yaml;
+} fx_defaults_file;
+
+/* Ends with a NULL path. */
+extern const fx_defaults_file fx_defaults_files[];
+
+/* NULL if that release ships no such file. */
+const fx_defaults_file *fx_defaults_find(const char *path, fx_release release);
+
+#endif

@@ -1,0 +1,82 @@
+/* Reads and decodes text files. */
+#include "plans/source.h"
+
+#include "core/input.h"
+#include "core/limits.h"
+
+fx_mark fx_source_mark(const fx_source *source, size_t offset)
+{
+    fx_mark at = {source, 1, 1, 1};
+    for (size_t i = 0; i < offset && i < source->size; i++) {
+        at.line += source->text[i] == '\n';
+        at.column = source->text[i] == '\n' ? 1 : at.column + ((source->text[i] & 0xc0) != 0x80);
+    }
+    return at;
+}
+
+fx_status fx_fail_at(fx_error *err, fx_status st, fx_mark at)
+{
+    return at.source ? fx_wrap(err, st, "%s:%u:%u", at.source->path, at.line, at.column) : st;
+}
+
+static uint32_t take_unit(fx_cursor *rest, bool big_endian)
+{
+    uint16_t unit = (uint16_t)fx_take_number(rest, 2);
+    return big_endian ? __builtin_bswap16(unit) : unit;
+}
+
+static uint32_t take_utf16(fx_cursor *rest, bool big_endian)
+{
+    uint32_t first = take_unit(rest, big_endian);
+    if (first < 0xd800 || first > 0xdfff)
+        return rest->overrun ? FX_NOT_UTF8 : first;
+    uint32_t second = take_unit(rest, big_endian);
+    if (first > 0xdbff || second < 0xdc00 || second > 0xdfff)
+        return FX_NOT_UTF8;
+    return 0x10000 + ((first - 0xd800) << 10) + (second - 0xdc00);
+}
+
+fx_status fx_source_decode(fx_source *source, fx_span bytes, fx_arena *arena, fx_mark *failed_at,
+                           fx_error *err)
+{
+    fx_cursor rest = fx_cursor_over(bytes);
+    bool big_endian = fx_span_starts_with(bytes, "\xfe\xff");
+    source->was_utf16 = big_endian || fx_span_starts_with(bytes, "\xff\xfe");
+    source->had_bom = fx_span_starts_with(bytes, "\xef\xbb\xbf");
+    fx_take(&rest, source->was_utf16 ? 2 : source->had_bom ? 3 : 0);
+
+    fx_buf text = {0};
+    uint32_t point = '\n';
+    while (rest.left) {
+        uint32_t before = point;
+        point = source->was_utf16 ? take_utf16(&rest, big_endian) : fx_utf8_take(&rest);
+        if (point == FX_NOT_UTF8 || point == 0)
+            break;
+        if (point != '\n' || before != '\r')
+            fx_utf8_append(&text, point == '\r' ? '\n' : point);
+    }
+    source->size = text.size;
+    source->text = text.failed ? NULL : fx_arena_copy(arena, text.data, text.size);
+    fx_buf_release(&text);
+    if (!source->text)
+        return fx_out_of_memory(err);
+    if (point != FX_NOT_UTF8 && point != 0)
+        return FX_OK;
+    *failed_at = fx_source_mark(source, source->size);
+    return fx_fail_with_hint(err, FX_ERR_DATA, "save the file as UTF-8 text",
+                             point ? "the text is not UTF-8 here"
+                                   : "a NUL byte, which is not text");
+}
+
+fx_status fx_source_read(fx_source *source, const char *path, fx_arena *arena, fx_mark *failed_at,
+                         fx_error *err)
+{
+    fx_buf bytes = {0};
+    *source = (fx_source){.path = fx_arena_strdup(arena, path), .text = ""};
+    fx_status st =
+        source->path ? fx_read_file(path, FX_MAX_PLAN_SIZE, &bytes, err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = fx_source_decode(source, fx_buf_span(&bytes), arena, failed_at, err);
+    fx_buf_release(&bytes);
+    return st;
+}

@@ -1,0 +1,1 @@
+collaborators: [site-a, site-b]

@@ -1,0 +1,315 @@
+/* Builds the tree from libyaml's events. */
+#include "plans/yaml.h"
+
+#include <search.h>
+#include <yaml.h>
+
+#include "core/limits.h"
+#include "plans/scalar.h"
+
+#define TAG_PREFIX "tag:yaml.org,2002:"
+
+typedef struct {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    const fx_source *source;
+    fx_arena *arena;
+    fx_yaml *document;
+    void *anchors;
+    size_t nodes;
+    size_t scanned_bytes, scanned_characters; /* How far the search for tabs has come. */
+    fx_error *err;
+} loader;
+
+typedef struct {
+    const char *name;
+    fx_node *node; /* NULL until it is complete. */
+} anchor;
+
+static fx_mark event_mark(const loader *l)
+{
+    yaml_mark_t start = l->event.start_mark, end = l->event.end_mark;
+    size_t length =
+        end.line == start.line && end.column > start.column ? end.column - start.column : 1;
+    return (fx_mark){l->source, (uint32_t)start.line + 1, (uint32_t)start.column + 1,
+                     (uint32_t)length};
+}
+
+#define refuse(l, at, hint, ...) \
+    ((l)->document->failed_at = (at), fx_fail_with_hint((l)->err, FX_ERR_DATA, hint, __VA_ARGS__))
+
+/* Moves on to a character index, noting any tab on the way that is outside a comment. */
+static void scan_to(loader *l, size_t index, bool tabs_allowed)
+{
+    const char *text = l->source->text;
+    bool comment = false;
+    for (; l->scanned_characters < index && text[l->scanned_bytes]; l->scanned_characters++) {
+        size_t at = l->scanned_bytes;
+        comment = text[at] != '\n' &&
+                  (comment || (text[at] == '#' && (!at || strchr(" \n", text[at - 1]))));
+        if (text[at] == '\t' && !comment && !tabs_allowed && !l->document->stray_tab.source)
+            l->document->stray_tab = fx_source_mark(l->source, at);
+        do
+            l->scanned_bytes++;
+        while ((text[l->scanned_bytes] & 0xc0) == 0x80);
+    }
+}
+
+static fx_status syntax_error(loader *l)
+{
+    const yaml_parser_t *p = &l->parser;
+    if (p->error == YAML_MEMORY_ERROR || !p->problem)
+        return fx_out_of_memory(l->err);
+    if (p->error == YAML_READER_ERROR)
+        return refuse(l, fx_source_mark(l->source, p->problem_offset), "remove the character", "%s",
+                      p->problem);
+
+    scan_to(l, p->problem_mark.index, true);
+    fx_mark at = fx_source_mark(l->source, l->scanned_bytes);
+    if (l->source->text[l->scanned_bytes] == '\t' || strstr(p->problem, "tab character"))
+        return refuse(l, at, "indent with spaces",
+                      "a tab character, where YAML allows only spaces");
+    const char *hint = strstr(p->problem, "mapping values")
+                           ? "check the indentation, and the colon of the line above; a value that "
+                             "holds ': ' needs quotes"
+                           : "check the indentation, brackets and quotes here and just above";
+    if (!p->context)
+        return refuse(l, at, hint, "invalid YAML: %s", p->problem);
+    /* A missing colon is only noticed on a later line. */
+    if (strstr(p->context, "simple key"))
+        at = (fx_mark){l->source, (uint32_t)p->context_mark.line + 1,
+                       (uint32_t)p->context_mark.column + 1, 1};
+    return refuse(l, at, hint, "invalid YAML: %s, %s from line %zu", p->problem, p->context,
+                  p->context_mark.line + 1);
+}
+
+static fx_status next_event(loader *l)
+{
+    yaml_event_delete(&l->event);
+    return yaml_parser_parse(&l->parser, &l->event) ? FX_OK : syntax_error(l);
+}
+
+static int compare_anchors(const void *a, const void *b)
+{
+    return strcmp(((const anchor *)a)->name, ((const anchor *)b)->name);
+}
+
+static fx_status declare_anchor(loader *l, const yaml_char_t *name, anchor **declared)
+{
+    anchor *new = FX_NEW(l->arena, anchor, 1);
+    if (new)
+        new->name = fx_arena_strdup(l->arena, (const char *)name);
+    anchor **found = new &&new->name ? tsearch(new, &l->anchors, compare_anchors) : NULL;
+    if (!found)
+        return fx_out_of_memory(l->err);
+    if (*found != new)
+        return refuse(l, event_mark(l), "rename one of them", "the anchor '&%s' is defined twice",
+                      new->name);
+    *declared = new;
+    return FX_OK;
+}
+
+static fx_status resolve_alias(loader *l, fx_node **node)
+{
+    anchor wanted = {.name = (const char *)l->event.data.alias.anchor};
+    anchor **found = tfind(&wanted, &l->anchors, compare_anchors);
+    if (!found || !(*found)->node)
+        return refuse(
+            l, event_mark(l),
+            "an alias follows the whole of its anchor; text that starts with '*' needs quotes",
+            found ? "the alias '*%s' refers to itself" : "the alias '*%s' has no anchor",
+            wanted.name);
+    *node = (*found)->node;
+    return FX_OK;
+}
+
+static const char *short_tag(const yaml_char_t *tag)
+{
+    const char *text = (const char *)tag;
+    return fx_starts_with(text, TAG_PREFIX) ? text + strlen(TAG_PREFIX) : text;
+}
+
+static fx_status check_tag(loader *l, const yaml_char_t *tag, const char *usual, const char *rare)
+{
+    if (!tag || fx_word_in(short_tag(tag), usual))
+        return FX_OK;
+    if (!fx_word_in(short_tag(tag), rare))
+        return refuse(l, event_mark(l), "remove the tag: OpenFL loads plans with safe_load",
+                      "the tag '%s' is not allowed here", short_tag(tag));
+    if (!l->document->rare_type.source)
+        l->document->rare_type = event_mark(l);
+    return FX_OK;
+}
+
+static fx_status read_scalar(loader *l, fx_node *node)
+{
+    static const char *const tags[] = {"null", "bool", "int", "float", "str", "timestamp"};
+    const yaml_char_t *tag = l->event.data.scalar.tag;
+    bool bare = l->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    if (!bare) {
+        scan_to(l, l->event.start_mark.index, false);
+        scan_to(l, l->event.end_mark.index, true);
+    }
+    FX_TRY(check_tag(l, tag, "! null bool int float str timestamp", "binary"));
+    node->plain = bare && !tag;
+    node->size = l->event.data.scalar.length;
+    node->text = fx_arena_copy(l->arena, l->event.data.scalar.value, node->size);
+    if (!node->text)
+        return fx_out_of_memory(l->err);
+
+    bool implicit = node->plain || (tag && fx_streq(short_tag(tag), "!"));
+    fx_node_kind kind = implicit ? fx_scalar_kind(node->text) : FX_NODE_TEXT;
+    for (size_t i = 0; tag && i < FX_COUNT(tags); i++)
+        if (fx_streq(short_tag(tag), tags[i]))
+            kind = (fx_node_kind)i;
+    fx_status st = fx_scalar_convert(node, kind, l->arena, l->err);
+    if (st != FX_OK)
+        l->document->failed_at = node->at;
+    return st;
+}
+
+static bool is_plain(const fx_node *node, const char *text)
+{
+    return node->plain && fx_streq(node->text, text);
+}
+
+/* Of several maps to merge, the first wins. */
+static fx_status gather_merge(loader *l, fx_node *merged, const fx_node *from, bool nested)
+{
+    if (from->kind != FX_NODE_MAP && (from->kind != FX_NODE_LIST || nested))
+        return refuse(l, from->at, "merge an alias of a mapping, or a list of them",
+                      "'<<' needs a mapping, and this is %s", fx_node_kind_name(from));
+    for (size_t i = 0; i < from->count; i++) {
+        if (from->kind == FX_NODE_LIST)
+            FX_TRY(gather_merge(l, merged, from->entries[from->count - 1 - i].value, true));
+        else if (!fx_node_append(l->arena, merged, from->entries[i].key, from->entries[i].value))
+            return fx_out_of_memory(l->err);
+    }
+    return FX_OK;
+}
+
+static fx_status read_node(loader *l, size_t depth, fx_node **node);
+
+static fx_status read_child(loader *l, fx_node *parent, size_t depth, fx_node **child)
+{
+    FX_TRY(read_node(l, depth + 1, child));
+    parent->weight += (*child)->weight;
+    parent->height = FX_MAX(parent->height, (*child)->height + 1);
+    return next_event(l);
+}
+
+static fx_status read_entries(loader *l, fx_node *node, size_t depth)
+{
+    fx_node merged = {.kind = FX_NODE_MAP};
+    node->height = 1;
+    FX_TRY(next_event(l));
+    while (l->event.type != YAML_SEQUENCE_END_EVENT && l->event.type != YAML_MAPPING_END_EVENT) {
+        fx_node *key = NULL, *value = NULL;
+        if (node->kind == FX_NODE_MAP) {
+            FX_TRY(read_child(l, node, depth, &key));
+            if (!fx_node_is_scalar(key))
+                return refuse(l, key->at, "text that starts with '{' or '[' needs quotes",
+                              "a key cannot be %s", fx_node_kind_name(key));
+        }
+        FX_TRY(read_child(l, node, depth, &value));
+        if (is_plain(value, "=") || is_plain(value, "<<"))
+            return refuse(l, value->at, "put it in quotes", "PyYAML cannot load a bare '%s'",
+                          value->text);
+        if (key && is_plain(key, "<<"))
+            FX_TRY(gather_merge(l, &merged, value, false));
+        else if (!fx_node_append(l->arena, node, key, value))
+            return fx_out_of_memory(l->err);
+    }
+    if (node->kind == FX_NODE_LIST)
+        return FX_OK;
+    if (!fx_node_drop_repeats(l->arena, node, &l->document->duplicates) ||
+        (merged.count && !fx_node_update(l->arena, &merged, node)))
+        return fx_out_of_memory(l->err);
+    if (merged.count) {
+        node->entries = merged.entries;
+        node->count = merged.count;
+    }
+    return FX_OK;
+}
+
+static fx_status check_limits(loader *l, size_t depth, size_t weight)
+{
+    static const char hint[] = "no plan needs this much: check that the file is a plan";
+    l->nodes += weight;
+    if (depth > FX_MAX_NESTING)
+        return refuse(l, event_mark(l), hint, "nested deeper than the limit of %d", FX_MAX_NESTING);
+    if (l->nodes > FX_MAX_PLAN_NODES)
+        return refuse(l, event_mark(l), hint,
+                      "more than the limit of %d nodes, with aliases expanded", FX_MAX_PLAN_NODES);
+    return FX_OK;
+}
+
+/* Starts on the node's first event and ends on its last. */
+static fx_status read_node(loader *l, size_t depth, fx_node **node)
+{
+    const yaml_event_t *event = &l->event;
+    if (event->type == YAML_ALIAS_EVENT) {
+        FX_TRY(resolve_alias(l, node));
+        return check_limits(l, depth + (*node)->height, (*node)->weight);
+    }
+    bool is_scalar = event->type == YAML_SCALAR_EVENT,
+         is_map = event->type == YAML_MAPPING_START_EVENT;
+    FX_TRY(check_limits(l, depth + !is_scalar, 1));
+    *node = fx_node_new(l->arena,
+                        is_scalar ? FX_NODE_TEXT
+                        : is_map  ? FX_NODE_MAP
+                                  : FX_NODE_LIST,
+                        event_mark(l));
+    if (!*node)
+        return fx_out_of_memory(l->err);
+
+    /* The three kinds of event start alike, with the anchor and the tag. */
+    anchor *declared = NULL;
+    if (event->data.scalar.anchor)
+        FX_TRY(declare_anchor(l, event->data.scalar.anchor, &declared));
+    if (!is_scalar)
+        FX_TRY(check_tag(l, event->data.scalar.tag, is_map ? "! map" : "! seq",
+                         is_map ? "set" : "omap pairs"));
+    FX_TRY(is_scalar ? read_scalar(l, *node) : read_entries(l, *node, depth));
+    if (declared)
+        declared->node = *node;
+    return FX_OK;
+}
+
+static fx_status read_stream(loader *l)
+{
+    FX_TRY(next_event(l));
+    FX_TRY(next_event(l));
+    if (l->event.type == YAML_STREAM_END_EVENT) {
+        l->document->root = fx_node_new(l->arena, FX_NODE_NULL, (fx_mark){l->source, 1, 1, 1});
+        return l->document->root ? FX_OK : fx_out_of_memory(l->err);
+    }
+    FX_TRY(next_event(l));
+    FX_TRY(read_node(l, 0, &l->document->root));
+    FX_TRY(next_event(l));
+    FX_TRY(next_event(l));
+    if (l->event.type != YAML_STREAM_END_EVENT)
+        return refuse(l, event_mark(l), "remove this '---'", "a second YAML document starts here");
+    scan_to(l, SIZE_MAX, false);
+    return FX_OK;
+}
+
+static void keep(void *anchor_in_arena)
+{
+    (void)anchor_in_arena;
+}
+
+fx_status fx_yaml_parse(fx_yaml *document, const fx_source *source, fx_arena *arena, fx_error *err)
+{
+    loader l = {.source = source, .arena = arena, .document = document, .err = err};
+    *document = (fx_yaml){0};
+    if (!yaml_parser_initialize(&l.parser))
+        return fx_out_of_memory(err);
+    yaml_parser_set_input_string(&l.parser, (const unsigned char *)source->text, source->size);
+    yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);
+    fx_status st = read_stream(&l);
+    yaml_event_delete(&l.event);
+    yaml_parser_delete(&l.parser);
+    tdestroy(l.anchors, keep);
+    return st;
+}

@@ -1,0 +1,17 @@
+/* Parses YAML into a tree, within the limits of core/limits.h. */
+#ifndef FX_PLANS_YAML_H
+#define FX_PLANS_YAML_H
+
+#include "plans/node.h"
+
+typedef struct {
+    fx_node *root;      /* A null node for an empty file. */
+    fx_node duplicates; /* Each entry is a key, and a later one of the same map that replaced it. */
+    fx_mark stray_tab;  /* The first tab that libyaml takes for a space and PyYAML refuses. */
+    fx_mark rare_type;  /* The first !!binary, !!set, !!omap or !!pairs, kept as its plain form. */
+    fx_mark failed_at;  /* After FX_ERR_DATA. The message leaves the place out. */
+} fx_yaml;
+
+fx_status fx_yaml_parse(fx_yaml *document, const fx_source *source, fx_arena *arena, fx_error *err);
+
+#endif

@@ -1,0 +1,18 @@
+"""Every test runs in an empty folder of its own, with no key in the environment."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("FX_KEY", "FX_KEY_FILE", "FX_PASSPHRASE", "FX_CPU", "COLUMNS", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    # A sanitizer's usual exit status, 1, would pass for a clean refusal.
+    for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
+        monkeypatch.setenv(name, "exitcode=99:" + os.environ.get(name, ""))

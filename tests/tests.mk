@@ -1,0 +1,65 @@
+# Tests, lint and benchmarks. The top Makefile includes this.
+
+TOOLS ?= build/tools
+CORPUS ?=
+
+PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
+PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
+
+.PHONY: test test-unit test-cli test-interop test-corpus lint format
+
+test: $(BUILD)/fx $(UNIT_TESTS)
+	@$(MAKE) test-unit
+	@$(MAKE) test-cli
+
+test-unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do $$test; done
+
+test-cli: $(BUILD)/fx $(MAN_PAGES)
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/cli
+
+test-interop: $(BUILD)/fx $(TOOLS)/interop/ready
+	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
+
+test-corpus: $(BUILD)/fx
+	$(if $(CORPUS),,$(error give the folder of real models and plans: CORPUS=FOLDER))
+	$(Q)$(PYTEST_ENV) FX_CORPUS=$(abspath $(CORPUS)) $(PYTHON) $(PYTEST_FLAGS) tests/corpus
+
+$(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ -lcmocka $(LIBS)
+
+$(TOOLS)/interop/ready:
+	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \
+		'py-xgboost=*=cpu*' numpy protobuf pyyaml pytest pip setuptools
+	@touch $@
+
+$(TOOLS)/ruff/ready:
+	@.ci/conda-env $(abspath $(@D)) ruff
+	@touch $@
+
+SOURCE_FOLDERS := cli core pipelines plans tests
+C_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]')
+SHELL_FILES = $(wildcard .ci/* tests/*.sh tests/*/*.sh)
+RUFF ?= $(or $(shell command -v ruff),$(TOOLS)/ruff/bin/ruff)
+NEEDS_RUFF = $(if $(filter $(TOOLS)/%,$(RUFF)),$(TOOLS)/ruff/ready)
+
+lint: $(NEEDS_RUFF) $(BUILD)/generated/model.pb-c.c
+	@.ci/install-packages lint
+	$(Q)clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SHELL_FILES)
+	$(RUFF) check --no-cache $(SOURCE_FOLDERS)
+	$(RUFF) format --no-cache --check $(SOURCE_FOLDERS)
+	@$(MAKE) $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/%.tidy: %.c .clang-tidy $(filter %.h,$(C_FILES))
+	$(call say,TIDY)
+	@mkdir -p $(@D)
+	$(Q)clang-tidy --quiet $< -- -std=c11 $(FX_CPPFLAGS) $(WARNINGS) >$@ 2>&1 || { cat $@; false; }
+
+format: $(NEEDS_RUFF)
+	$(Q)clang-format -i $(C_FILES)
+	$(Q)$(RUFF) check --no-cache --quiet --select I --fix $(SOURCE_FOLDERS)
+	$(Q)$(RUFF) format --no-cache --quiet $(SOURCE_FOLDERS)
+
+-include $(BUILD)/tests/unit/support.d

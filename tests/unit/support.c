@@ -1,0 +1,108 @@
+/* Seeded data, scratch folders and round trips. */
+#include "tests/unit/support.h"
+
+#include <dirent.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "core/walk.h"
+
+fx_error test_error;
+
+static char folder[] = "/tmp/fx-test-XXXXXX";
+static const char *const key_files[] = {"test.key"};
+static const fx_context context = {.threads = 3};
+
+uint64_t next_random(uint64_t *seed)
+{
+    uint64_t x = *seed += 0x9e3779b97f4a7c15U;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9U;
+    x = (x ^ x >> 27) * 0x94d049bb133111ebU;
+    return x ^ x >> 31;
+}
+
+double next_gaussian(uint64_t *seed)
+{
+    double radius = sqrt(-2 * log(((double)(next_random(seed) >> 11) + 1) * 0x1p-53));
+    return radius * cos(2 * M_PI * (double)next_random(seed) * 0x1p-64);
+}
+
+void fill_seeded(void *memory, size_t size, uint64_t seed)
+{
+    for (size_t i = 0; i < size; i += 8)
+        fx_store((uint8_t *)memory + i, next_random(&seed), FX_MIN(size - i, 8));
+}
+
+void *allocate(size_t size)
+{
+    void *memory = calloc(FX_MAX(size, 1), 1);
+    require(memory);
+    return memory;
+}
+
+int enter_scratch_folder(void **state)
+{
+    (void)state;
+    fx_key *key = NULL;
+    require(mkdtemp(folder) && chdir(folder) == 0);
+    assert_ok(fx_key_generate(&key, FX_KEY_SHARED, &test_error));
+    assert_ok(fx_key_save(key, FX_KEY_SHARED, key_files[0], &test_error));
+    fx_key_free(key);
+    return 0;
+}
+
+int leave_scratch_folder(void **state)
+{
+    (void)state;
+    DIR *listing = opendir(".");
+    require(listing);
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        unlink(entry->d_name);
+    closedir(listing);
+    return rmdir(folder);
+}
+
+fx_model *model_over(const void *values, fx_dtype dtype, size_t count)
+{
+    fx_model *model;
+    fx_tensor tensor = {.name = "t", .dtype = dtype, .rank = 1, .shape = (uint64_t[]){count}};
+    assert_ok(fx_model_new(&model, "memory", &test_error));
+    assert_ok(fx_model_add(model, &tensor, &test_error));
+    model->input = fx_input_over((fx_span){values, count * fx_dtype_size(dtype)});
+    return model;
+}
+
+uint64_t pack_with(const fx_model *model, const char *spec, const char *path)
+{
+    fx_arena arena = {0};
+    fx_pipeline pipeline;
+    fx_keyring keys = {.files = key_files, .file_count = 1};
+    fx_write_options options = {
+        .ctx = &context, .replace = true, .pipeline = &pipeline, .keys = &keys};
+    uint64_t size;
+    assert_ok(fx_pipeline_parse(&pipeline, spec, &arena, &test_error));
+    assert_ok(fx_model_save(model, path, &fx_format_pbuf, &options, &size, &test_error));
+    fx_keyring_release(&keys);
+    fx_arena_release(&arena);
+    return size;
+}
+
+void *round_trip(const char *spec, const void *values, fx_dtype dtype, size_t count, uint64_t *size)
+{
+    fx_model *model = model_over(values, dtype, count);
+    uint64_t packed_size = pack_with(model, spec, "trip.pbuf");
+    fx_model_free(model);
+    if (size)
+        *size = packed_size;
+
+    fx_keyring keys = {.files = key_files, .file_count = 1};
+    void *decoded = allocate(count * fx_dtype_size(dtype));
+    assert_ok(fx_model_open(&model, "trip.pbuf", &(fx_read_options){.ctx = &context, .keys = &keys},
+                            &test_error));
+    require(model->count == 1 && model->tensors[0].dtype == dtype &&
+            model->tensors[0].count == count);
+    assert_ok(fx_read_tensor(model, model->tensors, decoded, &test_error));
+    fx_model_free(model);
+    fx_keyring_release(&keys);
+    return decoded;
+}
