@@ -157,18 +157,30 @@ static bool put_planes(encoder *e, const uint8_t *values, geometry g, fx_room *o
     return true;
 }
 
+static uint64_t sign_bit(geometry g)
+{
+    return (uint64_t)1 << (8 * g.width - 1);
+}
+
+/* Pruning by multiplication leaves minus zeros too, so they get a mask of their own. */
 static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *out)
 {
     size_t mask_size = (g.count + 7) / 8, kept = 0;
-    uint8_t *mask = take_memory(e, mask_size), *nonzero = take_memory(e, g.count * g.width);
-    if (e->out_of_memory)
+    uint8_t *masks = take_memory(e, 2 * mask_size), *nonzero = take_memory(e, g.count * g.width);
+    if (!masks || !nonzero)
         return false;
-    memset(mask, 0, mask_size);
-    for (size_t i = 0; i < g.count; i++) {
-        uint64_t value = fx_load_value(values + i * g.width, g.width);
-        fx_store_value(nonzero + kept * g.width, value, g.width);
-        mask[i / 8] |= (uint8_t)((value != 0) << i % 8);
-        kept += value != 0;
+    for (size_t first = 0; first < g.count; first += 8) {
+        unsigned present = 0, minus_zero = 0;
+        for (size_t bit = 0; bit < 8 && first + bit < g.count; bit++) {
+            uint64_t value = fx_load_value(values + (first + bit) * g.width, g.width);
+            bool is_kept = (value & ~sign_bit(g)) != 0;
+            fx_store_value(nonzero + kept * g.width, value, g.width);
+            present |= (unsigned)is_kept << bit;
+            minus_zero |= (unsigned)(value == sign_bit(g)) << bit;
+            kept += is_kept;
+        }
+        masks[first / 8] = (uint8_t)present;
+        masks[mask_size + first / 8] = (uint8_t)minus_zero;
     }
     if (kept > g.count - g.count / 16)
         return false;
@@ -176,7 +188,9 @@ static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *o
     encoder rest = *e;
     rest.repetitive = fx_looks_repetitive((fx_span){nonzero, kept * g.width}, g.width);
     g.count = kept;
-    bool fits = put_plane(e, (fx_span){mask, mask_size}, out) && put_planes(&rest, nonzero, g, out);
+    bool fits = put_plane(e, (fx_span){masks, mask_size}, out) &&
+                put_plane(e, (fx_span){masks + mask_size, mask_size}, out) &&
+                put_planes(&rest, nonzero, g, out);
     e->out_of_memory |= rest.out_of_memory;
     return fits;
 }
@@ -286,28 +300,44 @@ static fx_status take_planes(fx_cursor *stored, geometry g, uint8_t *values, fx_
     return fx_cursor_done(stored) ? FX_OK : malformed(err);
 }
 
+static fx_status take_mask(fx_cursor *stored, size_t count, const uint8_t **mask,
+                           fx_scratch *scratch, fx_error *err)
+{
+    fx_room spare = {fx_scratch_push(scratch, (count + 7) / 8), 0, (count + 7) / 8};
+    if (!spare.data)
+        return fx_out_of_memory(err);
+    FX_TRY(take_plane(stored, spare, mask, scratch, err));
+    return count % 8 && (*mask)[count / 8] >> count % 8 ? malformed(err) : FX_OK;
+}
+
+/* Stores a value at each position in the mask; `from` advances by `stride` each time. */
+static void scatter(uint8_t *values, geometry g, const uint8_t *mask, const uint8_t *from,
+                    size_t stride)
+{
+    for (size_t i = 0; i < (g.count + 7) / 8; i++)
+        for (unsigned bits = mask[i]; bits; bits &= bits - 1, from += stride)
+            fx_store_value(values + (8 * i + (size_t)__builtin_ctz(bits)) * g.width,
+                           fx_load_value(from, g.width), g.width);
+}
+
 static fx_status take_sparse(fx_cursor *stored, geometry g, uint8_t *values, fx_scratch *scratch,
                              fx_error *err)
 {
-    size_t mask_size = (g.count + 7) / 8;
-    const uint8_t *mask;
-    uint8_t *spare = fx_scratch_push(scratch, mask_size);
-    uint8_t *nonzero = fx_scratch_push(scratch, g.count * g.width);
-    if (!spare || !nonzero)
+    const uint8_t *present, *minus_zeros;
+    FX_TRY(take_mask(stored, g.count, &present, scratch, err));
+    FX_TRY(take_mask(stored, g.count, &minus_zeros, scratch, err));
+    uint8_t *nonzero = fx_scratch_push(scratch, g.count * g.width), minus_zero[MAX_WIDTH];
+    if (!nonzero)
         return fx_out_of_memory(err);
-    FX_TRY(take_plane(stored, (fx_room){spare, 0, mask_size}, &mask, scratch, err));
-    if (g.count % 8 && mask[mask_size - 1] >> g.count % 8)
-        return malformed(err);
 
     geometry kept = {0, g.width, g.rotate};
-    for (size_t i = 0; i < mask_size; i++)
-        kept.count += (size_t)__builtin_popcount(mask[i]);
+    for (size_t i = 0; i < (g.count + 7) / 8; i++)
+        kept.count += (size_t)__builtin_popcount(present[i]);
     FX_TRY(take_planes(stored, kept, nonzero, scratch, err));
+    fx_store(minus_zero, sign_bit(g), MAX_WIDTH);
     memset(values, 0, g.count * g.width);
-    for (size_t i = 0; i < mask_size; i++)
-        for (unsigned bits = mask[i]; bits; bits &= bits - 1, nonzero += g.width)
-            fx_store_value(values + (8 * i + (size_t)__builtin_ctz(bits)) * g.width,
-                           fx_load_value(nonzero, g.width), g.width);
+    scatter(values, g, minus_zeros, minus_zero, 0);
+    scatter(values, g, present, nonzero, g.width);
     return FX_OK;
 }
 
