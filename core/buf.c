@@ -4,6 +4,22 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+
+static void *prefer_huge_pages(void *memory, size_t size)
+{
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (memory && size >= skipped + HUGE_PAGE)
+        madvise((uint8_t *)memory + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE,
+                MADV_HUGEPAGE);
+    return memory;
+}
+
+void *fx_allocate_large(size_t size)
+{
+    return prefer_huge_pages(malloc(size), size);
+}
 
 uint8_t *fx_buf_room(fx_buf *buf, size_t size)
 {
@@ -11,7 +27,9 @@ uint8_t *fx_buf_room(fx_buf *buf, size_t size)
         return NULL;
     if (!buf->data || size > buf->capacity - buf->size) {
         size_t capacity = FX_MAX(buf->size + size, buf->size + buf->size / 2 + 64);
-        uint8_t *data = size <= SIZE_MAX / 4 ? realloc(buf->data, capacity) : NULL;
+        uint8_t *data = size > SIZE_MAX / 4 ? NULL
+                        : buf->data         ? realloc(buf->data, capacity)
+                                            : fx_allocate_large(capacity);
         buf->failed = !data;
         if (!data)
             return NULL;

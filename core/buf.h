@@ -27,6 +27,10 @@ const char *fx_buf_text(fx_buf *buf);
 
 void fx_buf_release(fx_buf *buf);
 
+/* malloc for a whole tensor. It asks for huge pages: faulting in small ones costs more than most
+ * of the work that is then done on them. */
+void *fx_allocate_large(size_t size);
+
 static inline fx_status fx_buf_check(const fx_buf *buf, fx_error *err)
 {
     return buf->failed ? fx_out_of_memory(err) : FX_OK;

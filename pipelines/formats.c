@@ -23,7 +23,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
                                  "its writer may have been stopped; look for another copy",
                                  "the file is empty");
 
-    const fx_format *best = NULL;
+    const fx_format *best = &fx_format_pbuf;
     int best_score = 0;
     for (const fx_format *const *format = fx_formats; *format; format++) {
         int score = (*format)->probe ? (*format)->probe(head) : 0;
@@ -32,9 +32,6 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
             best_score = score;
         }
     }
-    if (!best)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "'man fx-formats' lists what fx reads",
-                                 "it is not a model in any format that fx knows");
     model->format = best->name;
     FX_TRY(best->read(model, options, err));
     return fx_model_index_names(model, err);

@@ -1,20 +1,70 @@
 /* The .pbuf format: core's ModelProto, with a pipeline's backward and forward passes. */
+#include "core/formats/foreign.h"
 #include "pipelines/formats.h"
 #include "pipelines/pack.h"
 #include "pipelines/unpack.h"
 
-/* Protobuf has no magic number, so every other format wins over it. */
+/* Protobuf has no magic number, so this format takes whatever no other one claims. */
 static int probe(fx_span head)
 {
-    return head.data[0] == '\n' ? 1 : 0;
+    (void)head;
+    return 1;
+}
+
+/* -1 past the end. */
+static int byte_at(const fx_model *model, uint64_t offset)
+{
+    uint8_t byte;
+    fx_error ignored;
+    return fx_input_read(&model->input, offset, &byte, 1, &ignored) == FX_OK ? byte : -1;
+}
+
+/* For a file in which protobuf found no tensor with a shape. `err` holds its complaint, if any. */
+static fx_status explain_non_proto(const fx_model *model, fx_status st, fx_error *err)
+{
+    uint8_t bytes[FX_PROBE_SIZE];
+    fx_span head = {bytes, FX_MIN(model->size, sizeof bytes)};
+    FX_TRY(fx_input_read(&model->input, 0, bytes, head.size, err));
+    if (fx_describe_foreign(head, err) || (st != FX_OK && bytes[0] == '\n'))
+        return FX_ERR_DATA;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "'man fx-formats' lists what fx reads",
+                             "it is not a model in any format that fx knows");
+}
+
+static bool holds_pickle(const fx_model *model, const fx_record *record)
+{
+    int protocol = byte_at(model, record->offset + 1);
+    return record->size > 2 && byte_at(model, record->offset) == 0x80 && protocol >= 2 &&
+           protocol <= 5 && byte_at(model, record->offset + record->size - 1) == '.';
 }
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
+    enum { OLD_TENSORS_TAG = 2 << 3 | 2 };
     fx_record *records;
     size_t count;
-    FX_TRY(fx_proto_read(&model->input, &model->arena, &records, &count, err));
-    return fx_unpack(model, records, count, options, err);
+    fx_status st = fx_proto_read(&model->input, &model->arena, &records, &count, err);
+    if (st != FX_OK && st != FX_ERR_DATA)
+        return st;
+    if (count == 0 || records[0].metadata_count == 0) {
+        /* Back then field 1 was a header, and field 2 held the tensors. */
+        if (count == 1 && records[0].size == 0 &&
+            byte_at(model, records[0].offset) == OLD_TENSORS_TAG)
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA, "export it with the release that wrote it",
+                "it has the pre-1.0 schema of OpenFL, which no release since 1.0 reads");
+        return explain_non_proto(model, st, err);
+    }
+    FX_TRY(st);
+
+    st = fx_unpack(model, records, count, options, err);
+    if (st == FX_ERR_DATA && model->count < count && holds_pickle(model, &records[model->count]))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "if you trust its source, load it in Python, with the code that wrote it",
+            "tensor '%s' holds a Python pickle instead of numbers, and fx never runs one",
+            records[model->count].name);
+    return st;
 }
 
 static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)

@@ -100,7 +100,7 @@ struct fx_stage {
 };
 
 extern const fx_stage fx_stage_none, fx_stage_zstd, fx_stage_quantize, fx_stage_encrypted,
-    fx_stage_kc;
+    fx_stage_kc, fx_stage_stc, fx_stage_skc, fx_stage_eden, fx_stage_random_shift;
 
 /* Ends with NULL. */
 extern const fx_stage *const fx_stages[];

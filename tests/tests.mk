@@ -6,7 +6,7 @@ CORPUS ?=
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-interop test-corpus lint format
+.PHONY: test test-unit test-cli test-interop test-openfl test-corpus lint format
 
 test: $(BUILD)/fx $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -20,6 +20,10 @@ test-cli: $(BUILD)/fx $(MAN_PAGES)
 
 test-interop: $(BUILD)/fx $(TOOLS)/interop/ready
 	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
+
+# Needs a PYTHON that can import openfl and pytest.
+test-openfl: $(BUILD)/fx
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/federation
 
 test-corpus: $(BUILD)/fx
 	$(if $(CORPUS),,$(error give the folder of real models and plans: CORPUS=FOLDER))

@@ -49,6 +49,12 @@ typedef struct {
     void (*f32_to_f64)(double *to, const float *from, size_t count);
     void (*f64_to_f32)(float *to, const double *from, size_t count);
 
+    /* In place, in natural order, and not normalised. `count` is a power of two, at least 8. */
+    void (*hadamard)(float *values, size_t count);
+    /* Multiplies by `factor` where that bit of the word is set, and else by minus `factor`. */
+    void (*scale_with_signs)(float *values, const uint32_t *words, unsigned bit, float factor,
+                             size_t count);
+
     /* `count` is a multiple of FX_LANES. If a value is not finite, neither is `error_squares`. */
     fx_pair_sums (*compare)(const double *a, const double *b, size_t count);
 } fx_kernels;

@@ -125,6 +125,34 @@ static void f64_to_f32(float *to, const double *from, size_t count)
         to[i] = (float)from[i];
 }
 
+/* By halves, so that most levels run within the cache. */
+static void hadamard(float *values, size_t count)
+{
+    enum { IN_CACHE = 4096 };
+    size_t half = 1;
+    if (count > IN_CACHE) {
+        half = count / 2;
+        hadamard(values, half);
+        hadamard(values + half, half);
+    }
+    for (; half < count; half *= 2) {
+        for (float *low = values; low < values + count; low += 2 * half) {
+            for (size_t i = 0; i < half; i++) {
+                float a = low[i], b = low[half + i];
+                low[i] = a + b;
+                low[half + i] = a - b;
+            }
+        }
+    }
+}
+
+static void scale_with_signs(float *values, const uint32_t *words, unsigned bit, float factor,
+                             size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] *= fx_float_from_bits(fx_float_bits(factor) ^ (~words[i] >> bit) << 31);
+}
+
 static fx_pair_sums compare(const double *a, const double *b, size_t count)
 {
     double aa[FX_LANES] = {0}, bb[FX_LANES] = {0}, ab[FX_LANES] = {0}, squares[FX_LANES] = {0};
@@ -154,5 +182,7 @@ const fx_kernels fx_kernels_portable = {
     .f32_to_bf16 = f32_to_bf16,
     .f32_to_f64 = f32_to_f64,
     .f64_to_f32 = f64_to_f32,
+    .hadamard = hadamard,
+    .scale_with_signs = scale_with_signs,
     .compare = compare,
 };

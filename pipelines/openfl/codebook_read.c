@@ -10,7 +10,8 @@ bool fx_codebook_matches(const fx_record *record)
 {
     const fx_metadata *gzip = &record->metadata[record->metadata_count - 1];
     const fx_metadata *shape = &record->metadata[0], *codebook = fx_codebook_of(record);
-    return gzip->int_count == 0 && gzip->pair_count == 0 &&
+    /* A scalar from RandomShift has the same metadata as one from KC, and just its four bytes. */
+    return gzip->int_count == 0 && gzip->pair_count == 0 && record->size != sizeof(float) &&
            (codebook == shape || (shape->pair_count == 0 && codebook->int_count == 0));
 }
 

@@ -4,16 +4,19 @@
 enum { N_CLUSTERS, P_SPARSITY };
 
 static const fx_setting settings[] = {
-    [N_CLUSTERS] = {"n_clusters", FX_SETTING_INTEGER, 1, FX_MAX_CLUSTERS, 6,
-                    "centroids for each tensor", .recorded = true},
-    [P_SPARSITY] = {"p_sparsity", FX_SETTING_NUMBER, 0, 1, 0.01, "accepted, and unused"},
+    [N_CLUSTERS] = FX_CLUSTERS_SETTING,
+    [P_SPARSITY] = {"p_sparsity", FX_SETTING_NUMBER, 0, 1, 0.01, .help = "accepted, and unused"},
+    FX_UNUSED_SEED,
 };
 
 static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *values,
                          fx_layout_output *out, const fx_context *ctx, fx_error *err)
 {
-    (void)step, (void)tensor, (void)values, (void)out, (void)ctx;
-    return fx_fail_with_hint(err, FX_ERR_USAGE, "use quantize", "fx only unpacks 'kc'");
+    fx_centroids centroids;
+    FX_TRY(fx_layout_require_finite(step, values, tensor->count, err));
+    FX_TRY(
+        fx_kmeans(values, tensor->count, (size_t)step->values[N_CLUSTERS].number, &centroids, err));
+    return fx_codebook_write(&centroids, values, tensor->count, &out->metadata[0], out, ctx, err);
 }
 
 const fx_stage fx_stage_kc = {

@@ -2,6 +2,8 @@
 #include "pipelines/openfl/layout.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <xxhash.h>
 
 /* OpenFL's pipelines put nothing here, so a flag is some custom pipeline's, with its own meaning.
  */
@@ -36,10 +38,25 @@ fx_status fx_layout_check_plain(const fx_record *record, const fx_tensor *tensor
     (void)step;
     if (record->size == fx_tensor_size(tensor))
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_DATA,
-                             "the file is damaged, or a custom pipeline packed it, which only its "
-                             "own Python class can undo",
+    return fx_fail_with_hint(err, FX_ERR_DATA, FX_DAMAGED_OR_CUSTOM,
                              "it has %" PRIu64 " bytes of data, but its shape %s needs %" PRIu64,
                              record->size, fx_tensor_shape_label(tensor).text,
                              fx_tensor_size(tensor));
+}
+
+fx_status fx_layout_require_finite(const fx_step *step, const float *values, size_t count,
+                                   fx_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return fx_fail_with_hint(err, FX_ERR_DATA,
+                                     "'quantize' and 'zstd' keep NaN and infinities exact",
+                                     "value %zu is %s, which '%s' cannot store", i,
+                                     isnan(values[i]) ? "NaN" : "infinite", step->stage->name);
+    return FX_OK;
+}
+
+uint32_t fx_layout_seed(double seed, const float *values, size_t count)
+{
+    return (uint32_t)XXH3_64bits_withSeed(values, count * sizeof *values, (uint64_t)seed);
 }

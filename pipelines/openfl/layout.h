@@ -49,4 +49,14 @@ fx_status fx_layout_recognise(const fx_record *record, const fx_tensor *tensor, 
 fx_status fx_layout_check_plain(const fx_record *record, const fx_tensor *tensor, fx_step *step,
                                 fx_error *err);
 
+#define FX_DAMAGED_OR_CUSTOM                                                                    \
+    "the file is damaged, or a custom pipeline packed it, which only its own Python class can " \
+    "undo"
+
+/* One NaN would spoil a whole codebook or slice. */
+fx_status fx_layout_require_finite(const fx_step *step, const float *values, size_t count,
+                                   fx_error *err);
+/* Repeatable, and still different for each tensor and each site. */
+uint32_t fx_layout_seed(double seed, const float *values, size_t count);
+
 #endif

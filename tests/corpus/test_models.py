@@ -3,15 +3,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from support import assert_identical, fx, load, read_safetensors
+from support import assert_identical, fx, load, refused
+from support.openfl import assert_close_enough, expected
 
 MODELS = Path(os.environ["FX_CORPUS"], "models")
-
-
-def expected(path):
-    return read_safetensors(path.with_suffix(".expected.safetensors"))
 
 
 @pytest.mark.parametrize("name", ["kc", "none"])
@@ -35,3 +33,56 @@ def test_none_gives_the_same_bytes_back(name):
     source = MODELS / f"{name}.pbuf"
     fx("model", "pack", "-i", source, "-o", "out.pbuf", "--pipeline", "none")
     assert Path("out.pbuf").read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(MODELS.rglob("*.pbuf")) if "unsupported" not in path.name],
+    ids=lambda path: str(path.relative_to(MODELS)),
+)
+def test_every_proto(path):
+    got = load(path)
+    assert got
+    if path.with_suffix(".expected.safetensors").exists():
+        assert_close_enough(got, expected(path), path.name)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("pickle-payload", "pickle"), ("pre-1.0-schema", "pre-1.0")]
+)
+def test_unsupported_protos(name, words):
+    result = refused("model", "save", "-i", MODELS / f"public/unsupported-{name}.pbuf", saying=[])
+    assert words in result.stderr.split(".pbuf")[1]
+
+
+def test_a_plan_that_was_edited_after_training():
+    save = (
+        "model",
+        "save",
+        "-i",
+        "best",
+        "-o",
+        "x.pt",
+        "-p",
+        MODELS / "public/keras-kc-plan-says-none",
+    )
+    refused(*save, "--strict", saying=["'none'", "'kc'"])
+    assert "warning" in fx(*save).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "spec"),
+    [("stc", "stc"), ("skc", "skc"), ("eden-4", "eden:n_bits=4"), ("eden-8", "eden")],
+)
+def test_forward_passes_match_openfls_error_and_size(name, spec):
+    source, theirs = (
+        MODELS / "fashion/none/save/best.pbuf",
+        MODELS / f"fashion/repacked/{name}.pbuf",
+    )
+    fx("model", "pack", "-i", source, "-o", "ours.pbuf", "--pipeline", spec)
+
+    def error(decoded):
+        return np.sqrt(sum(np.sum((a - decoded[n]) ** 2.0) for n, a in expected(source).items()))
+
+    assert error(load("ours.pbuf")) <= 1.01 * error(expected(theirs))
+    assert Path("ours.pbuf").stat().st_size <= 1.2 * theirs.stat().st_size

@@ -1,0 +1,76 @@
+/* A table of things that are not models. */
+#include "core/formats/foreign.h"
+
+#include <ctype.h>
+
+#include "core/text.h"
+
+static const char unpack_first[] = "unpack it, and give fx the model inside";
+static const char list_formats[] = "'man fx-formats' lists what fx reads";
+
+typedef struct {
+    const char *start, *what, *hint;
+} kind;
+
+static const kind binary_kinds[] = {
+    {"\x1f\x8b", "a gzip archive", unpack_first},
+    {"\x28\xb5\x2f\xfd", "a zstd archive", unpack_first},
+    {"\xfd"
+     "7zXZ",
+     "an xz archive", unpack_first},
+    {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch checkpoint in the format from before 1.6",
+     "if you trust it, convert it in Python: torch.save(torch.load(OLD, weights_only=False), NEW)"},
+    {"\x80\x02", "a Python pickle, which fx never runs", list_formats},
+    {"\x80\x03", "a Python pickle, which fx never runs", list_formats},
+    {"\x80\x04", "a Python pickle, which fx never runs", list_formats},
+    {"\x80\x05", "a Python pickle, which fx never runs", list_formats},
+    {"\x93NUMPY", "a single NumPy array",
+     "convert it in Python: numpy.savez(NEW, name=numpy.load(OLD))"},
+    {"SQLite format 3", "an SQLite database, such as OpenFL's tensor.db",
+     "the models are the .pbuf files in save/"},
+    {"{L", "an XGBoost model in UBJSON",
+     "convert it in Python: xgboost.Booster(model_file=OLD).save_model(\"NEW.json\")"},
+};
+
+static const kind text_kinds[] = {
+    {"version https://git-lfs", "a Git LFS pointer", "fetch the file itself with 'git lfs pull'"},
+    {"<", "a web page (HTML)", "download the raw file, and not the page that shows it"},
+    {"{", "JSON, such as the result of an analytics run",
+     "read it as text: there are no tensors in it"},
+    {"[", "JSON, such as the result of an analytics run",
+     "read it as text: there are no tensors in it"},
+    {"", "text", list_formats},
+};
+
+static bool is_text(fx_span bytes)
+{
+    for (size_t i = 0; i < bytes.size; i++)
+        if (bytes.data[i] < ' ' && !isspace(bytes.data[i]))
+            return false;
+    return true;
+}
+
+static bool describe(fx_span head, const kind *kinds, size_t count, fx_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (fx_span_starts_with(head, kinds[i].start)) {
+            fx_error_set(err, "it is not a model that fx can open: it is %s", kinds[i].what);
+            fx_error_hint(err, "%s", kinds[i].hint);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool fx_describe_foreign(fx_span head, fx_error *err)
+{
+    if (!is_text(head))
+        return describe(head, binary_kinds, FX_COUNT(binary_kinds), err);
+    fx_cursor rest = fx_cursor_over(head);
+    fx_take(&rest, fx_span_starts_with(head, "\xef\xbb\xbf") ? 3 : 0);
+    while (rest.left && isspace(rest.data[0]))
+        fx_take(&rest, 1);
+    /* A proto starts with a newline and a name, so a stump of one can pass for plain text. */
+    size_t kinds = FX_COUNT(text_kinds) - (head.data[0] == '\n');
+    return describe((fx_span){rest.data, rest.left}, text_kinds, kinds, err);
+}

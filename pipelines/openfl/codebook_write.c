@@ -1,0 +1,137 @@
+/* Writes a codebook and the gzip of its keys. Deflate is nearly all of the time, so the stream is
+ * made in pieces on the pool, each ending on a byte boundary. */
+#include <isa-l/crc.h>
+#include <math.h>
+#include <stdlib.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include "core/pool.h"
+#include "pipelines/openfl/codebook.h"
+
+/* As floats, 256 keys from a multiple of 256 up here differ in one byte, which deflates best: level
+ * 6 then comes within 16% of OpenFL's level 9, in a small part of its time. */
+enum { FIRST_KEY = 1 << 23, LEVEL = 6, RAW_DEFLATE = -15, MEMORY_LEVEL = 8 };
+
+typedef struct {
+    float *values;
+    size_t count, pieces;
+    int32_t first_key;
+    double bounds[FX_MAX_CLUSTERS]; /* bounds[i] is where centroid i starts. */
+    size_t first_stride;
+    uint32_t crc;
+    fx_buf *out;
+} encoder;
+
+static void destroy_deflater(void *stream)
+{
+    deflateEnd(stream);
+    free(stream);
+}
+
+static void *make_deflater(void)
+{
+    z_stream *stream = calloc(1, sizeof *stream);
+    if (stream && deflateInit2(stream, LEVEL, Z_DEFLATED, RAW_DEFLATE, MEMORY_LEVEL,
+                               Z_DEFAULT_STRATEGY) == Z_OK)
+        return stream;
+    free(stream);
+    return NULL;
+}
+
+static const fx_tool deflater = {make_deflater, destroy_deflater};
+
+static fx_span piece_of(const encoder *e, uint64_t piece)
+{
+    size_t first = piece * FX_CHUNK_VALUES;
+    return (fx_span){(const uint8_t *)(e->values + first),
+                     FX_MIN(e->count - first, FX_CHUNK_VALUES) * sizeof(float)};
+}
+
+static fx_status deflate_piece(void *user, uint64_t piece, void *slot, fx_scratch *scratch,
+                               fx_error *err)
+{
+    const encoder *e = user;
+    fx_span keys = piece_of(e, piece);
+    float *values = e->values + piece * FX_CHUNK_VALUES;
+    for (size_t i = 0; i < keys.size / sizeof *values; i++) {
+        size_t nearest = 0;
+        for (size_t stride = e->first_stride; stride; stride /= 2)
+            nearest += values[i] > e->bounds[nearest + stride] ? stride : 0;
+        values[i] = (float)(e->first_key + (int32_t)nearest);
+    }
+
+    fx_buf *deflated = slot;
+    z_stream *stream = fx_scratch_tool(scratch, &deflater);
+    size_t room = compressBound(keys.size) + 16; /* Enough for one call to do it all. */
+    deflated->size = 0;
+    if (!stream || !fx_buf_room(deflated, room))
+        return fx_out_of_memory(err);
+    deflateReset(stream);
+    stream->next_in = keys.data;
+    stream->avail_in = (uInt)keys.size;
+    stream->next_out = deflated->data;
+    stream->avail_out = (uInt)room;
+    int result = deflate(stream, piece + 1 == e->pieces ? Z_FINISH : Z_SYNC_FLUSH);
+    deflated->size = room - stream->avail_out;
+    return result >= Z_OK && stream->avail_out ? FX_OK : fx_fail(err, FX_ERR_IO, "zlib failed");
+}
+
+static fx_status append_piece(void *user, uint64_t piece, void *slot, fx_scratch *scratch,
+                              fx_error *err)
+{
+    (void)scratch;
+    encoder *e = user;
+    const fx_buf *deflated = slot;
+    e->crc = crc32_gzip_refl(e->crc, piece_of(e, piece).data, piece_of(e, piece).size);
+    fx_buf_append(e->out, deflated->data, deflated->size);
+    return fx_buf_check(e->out, err);
+}
+
+static void release_piece(void *slot)
+{
+    fx_buf_release(slot);
+}
+
+/* OpenFL replaces keys in place, in any order. It gets that right if no value equals a key. */
+static int32_t first_free_key(const fx_centroids *centroids)
+{
+    int32_t first = FIRST_KEY;
+    for (size_t i = 0; i < centroids->count; i++)
+        if (centroids->values[i] >= (float)first &&
+            centroids->values[i] < (float)(first + FX_MAX_CLUSTERS))
+            first += FX_MAX_CLUSTERS;
+    return first;
+}
+
+fx_status fx_codebook_write(const fx_centroids *centroids, float *values, size_t count,
+                            fx_metadata *codebook, fx_layout_output *out, const fx_context *ctx,
+                            fx_error *err)
+{
+    static const uint8_t gzip_header[] = {0x1f, 0x8b, Z_DEFLATED, 0, 0, 0, 0, 0, 0, 0xff};
+    encoder e = {.values = values,
+                 .count = count,
+                 .pieces = count ? (count - 1) / FX_CHUNK_VALUES + 1 : 1,
+                 .first_key = first_free_key(centroids),
+                 .out = &out->data};
+    fx_pair *pairs = FX_NEW(&out->arena, fx_pair, centroids->count);
+    if (!pairs)
+        return fx_out_of_memory(err);
+    codebook->pairs = pairs;
+    codebook->pair_count = centroids->count;
+    for (size_t i = 0; i < centroids->count; i++)
+        pairs[i] = (fx_pair){e.first_key + (int32_t)i, centroids->values[i]};
+    for (size_t i = 1; i < FX_MAX_CLUSTERS; i++)
+        e.bounds[i] = i < centroids->count
+                          ? ((double)centroids->values[i - 1] + centroids->values[i]) / 2
+                          : INFINITY;
+    for (size_t stride = 1; stride < centroids->count; stride *= 2)
+        e.first_stride = stride;
+
+    fx_buf_append(e.out, gzip_header, sizeof gzip_header);
+    fx_jobs jobs = {e.pieces, sizeof(fx_buf), NULL, deflate_piece, append_piece, release_piece, &e};
+    FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
+    fx_buf_number(e.out, e.crc, 4);
+    fx_buf_number(e.out, count * sizeof *values, 4);
+    return FX_OK;
+}

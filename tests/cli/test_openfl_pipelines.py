@@ -1,0 +1,176 @@
+"""OpenFL's own layouts, forward and backward."""
+
+import gzip
+import itertools
+
+import numpy as np
+import pytest
+
+from support import (
+    CHUNK,
+    DATA,
+    assert_identical,
+    fx,
+    gaussian,
+    load,
+    openfl,
+    pack,
+    proto,
+    refused,
+    small_model,
+    snr_db,
+    write_plan,
+    write_safetensors,
+)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(DATA.glob("openfl/good-*.pbuf")), ids=lambda path: path.stem
+)
+def test_files_that_openfl_wrote(path):
+    openfl.assert_close_enough(load(path), openfl.expected(path), path.name)
+
+
+def awkward_model():
+    tensors = {
+        f"n{size}": gaussian(size, seed=size)
+        for size in (0, 1, 5, 7, 13, 99, 100, 101, 20000, CHUNK + 1)
+    }
+    keylike = np.float32([0, 1, 2, 2**23, 2**23 + 1, 2**23 + 257])
+    return {**tensors, "scalar": gaussian(), "zeros": np.zeros((12, 12), "f4"), "keylike": keylike}
+
+
+def replace_in_place(tensor, reverse):
+    """Decodes a codebook as OpenFL does, in one order of the keys."""
+    values = np.frombuffer(gzip.decompress(tensor.data_bytes), "f4").copy()
+    for key, value in sorted(tensor.transformer_metadata[-2].int_to_float.items(), reverse=reverse):
+        values[values == key] = value
+    return values.reshape(tensor.transformer_metadata[0].int_list)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    "spec", ["kc", "kc:n_clusters=256", "kc:n_clusters=1", "stc", "skc", "skc:p_sparsity=1"]
+)
+def test_codebooks_survive_replacement_in_any_order(spec, reverse):
+    path = pack(awkward_model(), spec)
+    assert_identical(
+        load(path), {t.name: replace_in_place(t, reverse) for t in proto.read(path).tensors}
+    )
+
+
+@pytest.mark.parametrize("spec", openfl.SPECS)
+def test_output_is_repeatable_and_recognised(spec):
+    first = pack(awkward_model(), spec, "--threads", 1).read_bytes()
+    assert pack(awkward_model(), spec, "--threads", 5).read_bytes() == first
+    name, _, settings = spec.partition(":")
+    write_plan(f"{{template: {name}, settings: {{{settings.replace('=', ': ')}}}}}")
+    assert {n: a.shape for n, a in load("packed.pbuf", "--strict").items()} == {
+        n: a.shape for n, a in awkward_model().items()
+    }
+    write_plan()
+    assert f"packed with '{name}'" in fx("model", "save", "-i", "packed.pbuf").stderr
+
+
+@pytest.mark.parametrize("name", ["eden", "random-shift"])
+def test_the_seed_changes_the_output(name):
+    assert (
+        pack(small_model(), f"{name}:seed=1").read_bytes()
+        != pack(small_model(), f"{name}:seed=2").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_kmeans_finds_the_best_clusters(seed):
+    values = np.sort(np.random.default_rng(seed).standard_t(2, 14).astype("f4"))
+    best = min(
+        sum(np.var(part, dtype="f8") * len(part) for part in np.split(values, cuts))
+        for cuts in itertools.combinations(range(1, len(values)), 3)
+    )
+    decoded = load(pack({"w": values}, "kc:n_clusters=4"))["w"]
+    assert np.sum((decoded.astype("f8") - values) ** 2) == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize(
+    ("spec", "least_db"),
+    # Lloyd and Max's figures; EDEN's unbiased scale costs a little of that.
+    [
+        ("kc", 12.3),
+        ("kc:n_clusters=16", 20.1),
+        ("eden:n_bits=2", 8.7),
+        ("eden:n_bits=4", 20.1),
+        ("eden", 43.6),
+    ],
+)
+def test_error_on_gaussian_values(spec, least_db, scale):
+    values = gaussian(2 * CHUNK) * np.float32(scale)
+    assert snr_db(values, load(pack({"w": values}, spec))["w"]) > least_db
+
+
+def test_stc_keeps_the_signs_of_the_largest():
+    values = gaussian(1005)
+    kept = np.abs(values) >= np.sort(np.abs(values))[-101]
+    want = np.sign(values) * kept * np.abs((values + 1e-7) * kept).mean()
+    np.testing.assert_allclose(load(pack({"w": values}, "stc"))["w"], want, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("spec", "least_db"), [("eden:dim_threshold=1", 30), ("random-shift", 80)])
+def test_every_size_comes_back(spec, least_db):
+    tensors = {f"n{size}": gaussian(size, seed=size) + 1 for size in range(1, 70)}
+    with np.errstate(divide="ignore"):
+        assert (
+            min(snr_db(tensors[name], got) for name, got in load(pack(tensors, spec)).items())
+            > least_db
+        )
+
+
+def test_eden_compresses_a_tensor_of_exactly_the_threshold():
+    model = proto.read(pack({"under": gaussian(99), "at": gaussian(100)}, "eden"))
+    assert [bool(t.transformer_metadata[0].int_to_float) for t in model.tensors] == [False, True]
+
+
+def test_eden_drops_the_padding_of_short_slices():
+    """OpenFL cuts five values into slices of four and one, and pads each to eight."""
+    four = proto.read(pack({"w": np.float32([1, 2, 3, 4])}, "eden:dim_threshold=1")).tensors[0]
+    seed, _, scale, length = (four.transformer_metadata[0].int_to_float[key] for key in range(4))
+    metadata = {
+        "int_list": [5],
+        "int_to_float": dict(enumerate([seed, 5, scale, length, 5 * scale, length])),
+    }
+    planes = bytes(byte for byte in four.data_bytes for _ in range(2))
+    path = proto.write("five.pbuf", proto.add_tensor(proto.ModelProto(), "w", planes, [metadata]))
+    np.testing.assert_allclose(load(path)["w"], [1, 2, 3, 4, 5], atol=0.2)
+
+
+@pytest.mark.parametrize("spec", ["kc", "stc", "skc", "eden"])
+def test_a_nan_is_refused(spec):
+    values = gaussian(500)
+    values[77] = np.nan
+    source = write_safetensors("in.safetensors", {"w": values})
+    refused(
+        "model",
+        "pack",
+        "-i",
+        source,
+        "-o",
+        "x.pbuf",
+        "--pipeline",
+        spec,
+        saying="tensor 'w': value 77 is NaN",
+    )
+
+
+def test_a_custom_pipeline_with_a_known_layout_is_decoded_with_a_warning():
+    path = pack(small_model(), "kc")
+    write_plan("{template: src.foo.Bar, settings: {anything: 1}}")
+    assert "custom pipeline 'src.foo.Bar'" in fx("model", "save", "-i", path).stderr
+    refused("model", "save", "-i", path, "-o", "x.pt", "--strict", saying="src.foo.Bar")
+    refused("model", "pack", "-i", path, saying="src.foo.Bar")
+
+
+def test_a_setting_that_openfl_ignores_is_ignored_with_a_warning():
+    write_plan("{template: openfl.pipelines.kc_pipeline.KCPipeline, settings: {n_cluster: 2}}")
+    result = fx("model", "pack", "-i", write_safetensors("in.safetensors", small_model()))
+    assert "did you mean 'n_clusters'?" in result.stderr
+    assert len(np.unique(load("init")["fc.weight"])) == 6
