@@ -39,7 +39,7 @@ FX_CPPFLAGS := -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
 FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
 	-fstack-protector-strong $(WARNINGS) $(SANITIZERS) $(CFLAGS)
 FX_LDFLAGS := -pthread -Wl,--as-needed -Wl,-z,relro $(SANITIZERS) $(LDFLAGS)
-LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lm $(LDLIBS)
+LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lmd -lm $(LDLIBS)
 
 LIB_SOURCES := $(wildcard core/*.c core/*/*.c pipelines/*.c pipelines/*/*.c plans/*.c plans/*/*.c)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o

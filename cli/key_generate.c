@@ -28,7 +28,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_status st = fx_key_generate(&key, FX_KEY_SHARED, err);
     if (st == FX_OK)
         st = fx_key_save(key, key->kind, path, err);
-    if (st == FX_OK && !cli_has(&session->args, &opt_quiet))
+    if (st == FX_OK && !cli_is_quiet())
         printf("Wrote the key %s to %s\nKeep a copy somewhere safe: what it encrypts cannot be "
                "opened without it.\n",
                fx_key_id_label(key->id).text, cli_safe(path));

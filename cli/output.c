@@ -89,10 +89,10 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, bool encr
     return fx_model_save(model, output->path, output->format, &options, &output->size, err);
 }
 
-bool cli_wants_summary(const cli_session *session, const cli_output *output)
+bool cli_wants_summary(const cli_output *output)
 {
     struct stat written, standard;
-    return !cli_has(&session->args, &opt_quiet) &&
+    return !cli_is_quiet() &&
            !(stat(output->path, &written) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
              written.st_dev == standard.st_dev && written.st_ino == standard.st_ino);
 }
@@ -117,7 +117,7 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
 {
     bool packed = output->format == &fx_format_pbuf;
     uint64_t values = fx_model_values(model);
-    if (!cli_wants_summary(session, output))
+    if (!cli_wants_summary(output))
         return;
     cli_styled(stdout, CLI_GREEN, "%s", packed ? "Packed" : "Saved");
     printf(" %s (%s, %s): %s tensor%s, %s parameter%s", cli_safe(output->path),

@@ -23,7 +23,7 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, bool encr
                           cli_output *output, fx_error *err);
 
 /* False under --quiet, and when the model itself went to stdout. */
-bool cli_wants_summary(const cli_session *session, const cli_output *output);
+bool cli_wants_summary(const cli_output *output);
 /* What was written and, for another program's format, the line of Python that loads it. */
 void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output);
 

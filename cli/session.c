@@ -23,11 +23,12 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
     FX_TRY(cli_integer(args, &opt_threads, 1, FX_MAX_THREADS, &threads, err));
     FX_TRY(cli_choice(args, &opt_log_level, &level, err));
     cli_set_level(cli_has(args, &opt_no_warnings) || level > CLI_ERROR ? CLI_ERROR
-                                                                       : (cli_level)level);
+                                                                       : (cli_level)level,
+                  cli_has(args, &opt_quiet));
 
     session->ctx = (fx_context){
         .threads = (unsigned)threads, .strict = cli_has(args, &opt_strict), .warn = warn};
-    if (isatty(STDERR_FILENO) && !cli_has(args, &opt_quiet))
+    if (isatty(STDERR_FILENO) && !cli_is_quiet())
         session->ctx.progress = cli_progress;
     cli_list key_files = cli_values(args, &opt_key_file);
     session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};

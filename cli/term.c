@@ -12,7 +12,7 @@
 #include "cli/progress.h"
 
 static cli_level least_level = CLI_INFO;
-static bool unicode, coloured[STDERR_FILENO + 1];
+static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
 
 static const char *setting(const char *name)
 {
@@ -34,9 +34,15 @@ void cli_term_init(void)
         coloured[fd] = isatty(fd) && !setting("NO_COLOR") && !(term && fx_streq(term, "dumb"));
 }
 
-void cli_set_level(cli_level level)
+void cli_set_level(cli_level level, bool quiet)
 {
     least_level = level;
+    is_quiet = quiet;
+}
+
+bool cli_is_quiet(void)
+{
+    return is_quiet;
 }
 
 bool cli_unicode(void)

@@ -11,7 +11,9 @@ typedef enum { CLI_DEBUG, CLI_INFO, CLI_WARNING, CLI_ERROR } cli_level;
 typedef enum { CLI_PLAIN, CLI_BOLD, CLI_DIM, CLI_RED, CLI_YELLOW, CLI_GREEN, CLI_CYAN } cli_style;
 
 void cli_term_init(void);
-void cli_set_level(cli_level level);
+void cli_set_level(cli_level level, bool quiet);
+/* True if a command is not to say what it did. */
+bool cli_is_quiet(void);
 
 /* False if the terminal cannot be trusted with anything but ASCII. */
 bool cli_unicode(void);

@@ -13,6 +13,7 @@ def own_folder(tmp_path, monkeypatch):
     for name in ("FX_KEY", "FX_KEY_FILE", "FX_PASSPHRASE", "FX_CPU", "COLUMNS", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.setenv("FQDN", "localhost")  # Spares `fx plan hash` a look-up.
     # A sanitizer's usual exit status, 1, would pass for a clean refusal.
     for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
         monkeypatch.setenv(name, "exitcode=99:" + os.environ.get(name, ""))

@@ -1,0 +1,79 @@
+/* What the rules share. Running out of memory is sticky, so a rule returns nothing. */
+#ifndef FX_PLANS_CHECK_CHECK_H
+#define FX_PLANS_CHECK_CHECK_H
+
+#include "plans/build.h"
+#include "plans/check/schema.h"
+#include "plans/check/validate.h"
+
+/* Kinds of plan to which the usual rules do not all apply. */
+typedef enum {
+    FX_MODE_TASK_RUNNER,
+    FX_MODE_INTERACTIVE,
+    FX_MODE_WORKFLOW,
+    FX_MODE_CONNECTOR
+} fx_plan_mode;
+
+typedef struct {
+    fx_report *report;
+    fx_plan *plan;
+    fx_release release;
+    fx_plan_mode mode;
+    bool out_of_memory;
+    unsigned misfit; /* Evidence that the plan was written for another release. */
+
+    const fx_node *roster; /* The list in cols.yaml, if it names anyone. */
+    fx_plan_pipeline pipeline;
+    fx_node secrets; /* A list of the nodes whose lines must not be shown. */
+} fx_check;
+
+void fx_found(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
+              const char *fmt, ...) FX_PRINTF(6, 7);
+/* Text that lasts as long as the report. */
+const char *fx_check_text(fx_check *c, const char *fmt, ...) FX_PRINTF(2, 3);
+/* "did you mean ...?" if there is a suggestion, and else `otherwise`. */
+const char *fx_check_suggest(fx_check *c, const fx_suggestion *nearest, const char *otherwise);
+/* Reports a value unless it is of that kind, and says whether it is. */
+bool fx_check_kind(fx_check *c, const fx_node *value, fx_node_kind kind, const char *name);
+/* A path in the plan as seen from here; empty if memory ran out. */
+const char *fx_check_path(fx_check *c, const char *path);
+/* True if the node is not written in the plan, but comes from a defaults file. */
+bool fx_is_inherited(const fx_node *node);
+bool fx_holds_secret(const fx_check *c, fx_mark at);
+/* Drops repeats and silenced findings, and sorts the rest. */
+void fx_finish_findings(fx_check *c);
+
+/* A setting of a section, wherever OpenFL takes it from: `settings`, or the section itself. */
+const fx_node *fx_check_setting(const fx_check *c, const char *section, const char *key);
+/* A number or a flag; `fallback` if it is absent, or anything else. */
+double fx_check_number(const fx_check *c, const char *section, const char *key, double fallback);
+/* The built-in class that a section names, or NULL. */
+const fx_class *fx_check_class_of(const fx_check *c, const char *section);
+bool fx_check_class_is(const fx_check *c, const char *section, const char *names);
+/* The setting that turns the collaborator's delta updates on; NULL if they are off. */
+const fx_node *fx_check_site_deltas(const fx_check *c);
+bool fx_check_is_evaluation(const fx_check *c);
+/* Where the workspace would keep a template's module, without ".py". */
+const char *fx_module_path(fx_check *c, const char *template);
+/* Checks a template and its settings. `role` is a section's name, or FX_AGGREGATION_ROLE. */
+void fx_check_component(fx_check *c, const char *role, const fx_entry *component);
+void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value);
+/* True if the float-as-text rule applies, which it then reports. */
+bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity severity);
+/* Tabs, repeated keys and the encoding of one file. */
+void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml);
+/* Reports a file that could not be read or parsed; `at` is where, if it is set. */
+void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mark at,
+                      const fx_error *problem);
+
+/* The groups of rules, a file each. */
+void fx_check_text_of_plan(fx_check *c);
+void fx_check_sections(fx_check *c);
+void fx_check_roster(fx_check *c);
+void fx_check_assigner(fx_check *c);
+void fx_check_tasks(fx_check *c);
+void fx_check_pipeline(fx_check *c);
+void fx_check_federation(fx_check *c);
+void fx_check_state(fx_check *c);
+
+#endif

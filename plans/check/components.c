@@ -1,0 +1,360 @@
+/* Holds each section, class and setting to the schema. */
+#include <math.h>
+#include <strings.h>
+
+#include "plans/check/check.h"
+
+#define WORKFLOW_PREFIX "openfl.experimental."
+
+const fx_node *fx_check_setting(const fx_check *c, const char *section, const char *key)
+{
+    const fx_node *outer = fx_node_get(fx_node_get(c->plan->root, section), key);
+    return outer && !fx_streq(section, "network") ? outer : fx_plan_setting(c->plan, section, key);
+}
+
+double fx_check_number(const fx_check *c, const char *section, const char *key, double fallback)
+{
+    const fx_node *value = fx_check_setting(c, section, key);
+    return fx_node_is_number(value) || fx_node_is(value, FX_NODE_BOOL) ? value->number : fallback;
+}
+
+const fx_class *fx_check_class_of(const fx_check *c, const char *section)
+{
+    const char *template =
+        fx_node_text(fx_node_get(fx_node_get(c->plan->root, section), "template"));
+    return template ? fx_class_find(section, template) : NULL;
+}
+
+bool fx_check_class_is(const fx_check *c, const char *section, const char *names)
+{
+    const fx_class *class = fx_check_class_of(c, section);
+    return class && fx_word_in(class->name, names);
+}
+
+static void check_choice(fx_check *c, const fx_schema_key *key, const fx_node *value)
+{
+    fx_label choices = fx_label_printf("%s", key->choices);
+    fx_suggestion nearest = {.word = value->text};
+    for (char *rest = choices.text; rest;) {
+        const char *choice = strsep(&rest, " ");
+        if ((key->any_case ? strcasecmp : strcmp)(choice, value->text) == 0)
+            return;
+        fx_suggest(&nearest, choice);
+    }
+    fx_found(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
+             fx_check_suggest(c, &nearest, "choose one of those"),
+             "'%s' cannot be '%s'; it is one of: %s", key->name, value->text, key->choices);
+}
+
+static void check_number(fx_check *c, const fx_schema_key *key, const fx_node *value)
+{
+    double number = value->number;
+    /* A port only ever goes into an address, so it may be text. */
+    if (key->type == FX_KEY_PORT &&
+        (fx_streq(value->text, "auto") ||
+         (value->kind == FX_NODE_TEXT && fx_parse_number(value->text, &number))))
+        return;
+    if (fx_check_float_as_text(c, value, FX_ERROR))
+        return;
+    if (!(key->type == FX_KEY_NUMBER ? fx_node_is_number(value) : value->kind == FX_NODE_INT))
+        fx_found(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at, "write it in digits, without quotes",
+                 "'%s' must be %s, and it is %s", key->name,
+                 key->type == FX_KEY_NUMBER ? "a number"
+                 : key->type == FX_KEY_PORT ? "a whole number or auto"
+                                            : "a whole number",
+                 fx_node_kind_name(value));
+    else if (key->max > 0 && !(number >= key->min && number <= key->max))
+        fx_found(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
+                 isinf(key->max) ? fx_check_text(c, "it must be at least %g", key->min)
+                                 : fx_check_text(c, "it must be from %g to %g", key->min, key->max),
+                 "'%s' cannot be %s", key->name, value->text);
+}
+
+void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
+{
+    static const fx_node_kind kinds[] = {
+        [FX_KEY_TEXT] = FX_NODE_TEXT, [FX_KEY_LIST] = FX_NODE_LIST, [FX_KEY_MAP] = FX_NODE_MAP};
+    if (key->type == FX_KEY_ANY || key->type == FX_KEY_OVERWRITTEN ||
+        (key->nullable && value->kind == FX_NODE_NULL))
+        return;
+    if (key->type == FX_KEY_INT || key->type == FX_KEY_NUMBER || key->type == FX_KEY_PORT) {
+        check_number(c, key, value);
+    } else if (key->type != FX_KEY_BOOL) {
+        if (fx_check_kind(c, value, kinds[key->type], key->name) && key->choices)
+            check_choice(c, key, value);
+    } else if (value->kind != FX_NODE_BOOL &&
+               !(value->kind == FX_NODE_INT && fx_word_in(value->text, "0 1"))) {
+        bool truth =
+            value->number != 0 || value->count || (value->kind == FX_NODE_TEXT && value->size);
+        fx_found(c, FX_WARNING, FX_RULE_WRONG_TYPE, value->at,
+                 "write true or false, without quotes", "'%s' is %s, which OpenFL takes for %s",
+                 key->name, fx_node_kind_name(value), truth ? "true" : "false");
+    }
+}
+
+/* A name that other releases have. `consequence` says what this one does with it. */
+static void report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
+                                 const char *other_name, bool unsure, fx_severity severity,
+                                 const char *consequence)
+{
+    bool removed = c->release >= releases.first;
+    const char *help = other_name ? fx_check_text(c, "use '%s'", other_name)
+                                  : "remove it, or give the sites' release with --openfl";
+    if (other_name && strstr(other_name, "_client_auth"))
+        help = fx_check_text(c, "%s, with the opposite value", help);
+    if (unsure)
+        fx_found(c, FX_WARNING, other_name ? FX_RULE_RENAMED : FX_RULE_WRONG_RELEASE, name->at,
+                 help, "OpenFL 1.%d may not have '%s'; if not, it %s", c->release, name->text,
+                 consequence);
+    else if (other_name)
+        fx_found(c, severity, FX_RULE_RENAMED, name->at, help,
+                 "'%s' is '%s' in OpenFL 1.%d, which %s", name->text, other_name, c->release,
+                 consequence);
+    else
+        fx_found(c, severity, FX_RULE_WRONG_RELEASE, name->at, help,
+                 "'%s' %s OpenFL 1.%d, which %s", name->text,
+                 removed ? "is gone from" : "is not yet in", c->release, consequence);
+}
+
+typedef struct {
+    const char *owner;
+    const fx_schema_key *keys;
+    fx_release release; /* Whose keys apply. */
+    bool strict;        /* An unknown one is a TypeError. */
+    bool open;          /* Others are expected. */
+} key_rules;
+
+static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *entry,
+                        bool outside_settings)
+{
+    const char *consequence =
+        rules->strict ? "crashes on it with a TypeError" : "silently ignores it";
+    fx_severity severity = rules->strict ? FX_ERROR : FX_WARNING;
+    const fx_schema_key *elsewhere = NULL;
+    fx_suggestion nearest = {.word = entry->key->text};
+    for (const fx_schema_key *key = rules->keys; key->name; key++) {
+        bool here = fx_releases_have(key->releases, rules->release),
+             named = fx_streq(key->name, entry->key->text);
+        if (named && here) {
+            fx_check_value(c, key, entry->value);
+            return;
+        }
+        elsewhere = named ? key : elsewhere;
+        if (here && key->type != FX_KEY_OVERWRITTEN)
+            fx_suggest(&nearest, key->name);
+    }
+    if (outside_settings) {
+        fx_suggest(&nearest, "settings");
+        fx_suggest(&nearest, "defaults");
+    }
+    if (elsewhere && !(elsewhere->unsure == c->release && fx_is_inherited(entry->key)))
+        report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
+                             elsewhere->unsure == c->release, severity, consequence);
+    else if (!elsewhere && (!rules->open || nearest.best))
+        fx_found(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                 fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
+                 "%s has no setting '%s'; OpenFL 1.%d %s", rules->owner, entry->key->text,
+                 c->release, consequence);
+}
+
+static bool is_section_key(const fx_entry *entry)
+{
+    return fx_word_in(entry->key->text, "template settings defaults required_plugin_components");
+}
+
+/* OpenFL passes a section's other keys to most classes along with its settings. */
+static void check_settings(fx_check *c, const key_rules *rules, const fx_entry *component,
+                           bool passes_others)
+{
+    const fx_node *section = component->value, *settings = fx_node_get(section, "settings");
+    for (size_t i = 0; fx_node_is(settings, FX_NODE_MAP) && i < settings->count; i++)
+        check_entry(c, rules, &settings->entries[i], false);
+    for (const fx_entry *entry = section->entries;
+         entry && entry < section->entries + section->count; entry++) {
+        if (!is_section_key(entry) && passes_others)
+            check_entry(c, rules, entry, true);
+        else if (!is_section_key(entry))
+            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                     "settings go under 'settings'", "OpenFL silently ignores '%s' here",
+                     entry->key->text);
+    }
+    for (const fx_schema_key *key = rules->keys; key->name; key++)
+        if (key->required && fx_releases_have(key->releases, rules->release) &&
+            fx_releases_have(key->required_in, rules->release) &&
+            !fx_node_get(settings, key->name) &&
+            !(passes_others && fx_node_get(section, key->name)))
+            fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
+                     "add it under 'settings'", "%s needs the setting '%s'", rules->owner,
+                     key->name);
+}
+
+static void report_unknown_class(fx_check *c, const char *role, const fx_node *template)
+{
+    const char *dot = strrchr(template->text, '.');
+    const char *help = "name a class of OpenFL's, or one of your own such as 'src.module.Class'";
+    fx_suggestion nearest = {.word = dot ? dot + 1 : template->text};
+    for (const fx_class *class = fx_classes; class->role; class ++) {
+        if (fx_streq(class->role, role) && fx_releases_have(class->releases, c->release))
+            fx_suggest(&nearest, class->name);
+        if (nearest.best == class->name && !fx_is_inherited(template))
+            help = fx_check_text(c, "did you mean '%s'?", fx_class_template(class).text);
+    }
+    fx_found(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at, help,
+             "OpenFL 1.%d cannot import '%s' as its %s", c->release, template->text, role);
+}
+
+static void check_workflow_class(fx_check *c, const fx_node *template)
+{
+    const char *rest = template->text + strlen(WORKFLOW_PREFIX);
+    bool is_new = fx_starts_with(rest, "workflow.");
+    if (is_new != (c->release >= FX_1_7))
+        report_other_release(c, template, (fx_releases){0},
+                             fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
+                                           rest + (is_new ? strlen("workflow.") : 0)),
+                             false, FX_ERROR, "fails to import it");
+}
+
+/* A class of the workspace's own takes any setting, but not a misspelt "settings". */
+static void check_custom(fx_check *c, const fx_node *section)
+{
+    for (size_t i = 0; i < section->count; i++) {
+        fx_suggestion nearest = {.word = section->entries[i].key->text};
+        fx_suggest(&nearest, "settings");
+        if (nearest.best && !is_section_key(&section->entries[i]))
+            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, section->entries[i].key->at,
+                     fx_check_suggest(c, &nearest, ""),
+                     "the class gets '%s' as one setting, and not what is under it", nearest.word);
+    }
+}
+
+void fx_check_component(fx_check *c, const char *role, const fx_entry *component)
+{
+    const fx_node *template = fx_node_get(component->value, "template");
+    if (!template)
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
+                 "name its class with 'template'", "'%s' has no template", role);
+    if (!template || !fx_check_kind(c, template, FX_NODE_TEXT, "template"))
+        return;
+
+    const fx_class *class = fx_class_find(role, template->text);
+    if (fx_starts_with(template->text, WORKFLOW_PREFIX))
+        check_workflow_class(c, template);
+    else if (!class && (fx_starts_with(template->text, "openfl.") || !strchr(template->text, '.')))
+        report_unknown_class(c, role, template);
+    else if (class && class->abstract && c->mode != FX_MODE_INTERACTIVE)
+        fx_found(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at, "use one of its subclasses",
+                 "'%s' is abstract", template->text);
+    else if (class && !fx_releases_have(class->releases, c->release))
+        report_other_release(c, template, class->releases, class->other_name,
+                             class->unsure == c->release, FX_ERROR, "fails to import it");
+
+    if (!class || !class->keys) {
+        check_custom(c, component->value);
+        return;
+    }
+    key_rules rules = {class->name, class->keys, c->release,
+                       class->strict_from && c->release >= class->strict_from,
+                       fx_streq(role, "data_loader")};
+    check_settings(c, &rules, component,
+                   c->release < FX_1_8 || !fx_streq(role, "straggler_handling_policy"));
+}
+
+static void check_section(fx_check *c, const fx_entry *entry)
+{
+    const char *name = entry->key->text;
+    if (entry->key->kind != FX_NODE_TEXT || entry->value->kind != FX_NODE_MAP) {
+        fx_found(c, FX_ERROR, FX_RULE_WRONG_TYPE, entry->key->at,
+                 "OpenFL fails on any other top-level entry: check the indentation, or remove it",
+                 "a section must be a name and a mapping, and '%s' holds %s", name,
+                 fx_node_is_null(entry->value) ? "nothing" : fx_node_kind_name(entry->value));
+        return;
+    }
+    const fx_node *defaults = fx_node_get(entry->value, "defaults");
+    if (defaults)
+        fx_check_kind(c, defaults, FX_NODE_TEXT, "defaults");
+
+    fx_suggestion nearest = {.word = name};
+    const fx_section *section = fx_sections;
+    for (; section->name && !fx_streq(section->name, name); section++)
+        if (!fx_node_get(c->plan->root, section->name))
+            fx_suggest(&nearest, section->name);
+    if (!section->name) {
+        if (nearest.best)
+            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SECTION, entry->key->at,
+                     fx_check_suggest(c, &nearest, ""),
+                     "OpenFL ignores the section '%s', and so runs without '%s'", name,
+                     nearest.best);
+        return;
+    }
+    if (!fx_streq(name, FX_PIPELINE_SECTION))
+        fx_check_kind(c, fx_node_get(entry->value, "settings"), FX_NODE_MAP, "settings");
+    if (!fx_releases_have(section->releases, c->release))
+        report_other_release(c, entry->key, section->releases, NULL, false, FX_ERROR,
+                             "cannot run such a plan");
+    else if (section->has_template)
+        fx_check_component(c, name, entry);
+    else if (fx_streq(name, "network")) /* The workflow API kept the old names. */
+        check_settings(c,
+                       &(key_rules){.owner = "the network",
+                                    .keys = fx_network_keys,
+                                    .release = c->mode == FX_MODE_WORKFLOW ? FX_1_6 : c->release},
+                       entry, false);
+}
+
+static void check_presence(fx_check *c)
+{
+    static const struct {
+        const char *name;
+        bool always;
+        fx_severity severity;
+    } needed[] = {{"aggregator", true, FX_ERROR},
+                  {"network", true, FX_ERROR},
+                  {"assigner", false, FX_ERROR},
+                  {"task_runner", false, FX_WARNING},
+                  {"data_loader", false, FX_WARNING}};
+    bool has_tasks = c->mode == FX_MODE_TASK_RUNNER || c->mode == FX_MODE_CONNECTOR;
+    for (size_t i = 0; i < FX_COUNT(needed); i++)
+        if ((needed[i].always || has_tasks) && !fx_node_get(c->plan->root, needed[i].name))
+            fx_found(c, needed[i].severity, FX_RULE_MISSING_KEY,
+                     (fx_mark){c->plan->source, 1, 1, 0},
+                     "add it; 'fx workspace create' writes a whole plan to compare with",
+                     "the plan has no '%s' section", needed[i].name);
+
+    const fx_entry *aggregator = fx_node_entry(c->plan->root, "aggregator");
+    if (aggregator && aggregator->value->kind == FX_NODE_MAP &&
+        !fx_plan_setting(c->plan, "aggregator", "rounds_to_train"))
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, aggregator->key->at,
+                 "add it under 'settings': it has no default",
+                 "the aggregator needs the setting 'rounds_to_train'");
+}
+
+static void check_defaults(fx_check *c)
+{
+    for (size_t i = 0; i < c->plan->missing_defaults.count; i++) {
+        const fx_node *name = c->plan->missing_defaults.entries[i].value;
+        fx_suggestion nearest = {.word = name->text};
+        for (const fx_defaults_file *file = fx_defaults_files; file->path; file++)
+            if (fx_releases_have(file->releases, c->release))
+                fx_suggest(&nearest, file->path);
+        fx_found(c, FX_WARNING, FX_RULE_DEFAULTS, name->at,
+                 fx_check_suggest(c, &nearest, "write the values into the plan"),
+                 "OpenFL 1.%d ships no '%s', and silently takes it for empty", c->release,
+                 name->text);
+    }
+    for (size_t i = 0; i < c->plan->local_defaults.count; i++) {
+        const fx_node *name = c->plan->local_defaults.entries[i].value;
+        if (name->text[0] != '/')
+            fx_found(c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
+                     "if you changed the file, write the change into the plan",
+                     "checked with the workspace's '%s'; OpenFL reads only its installed copy",
+                     name->text);
+    }
+}
+
+void fx_check_sections(fx_check *c)
+{
+    check_defaults(c);
+    check_presence(c);
+    for (size_t i = 0; i < c->plan->root->count; i++)
+        check_section(c, &c->plan->root->entries[i]);
+}

@@ -1,0 +1,142 @@
+/* Rules for settings that are each valid, and together stop or weaken a running federation. */
+#include "plans/check/check.h"
+
+#define POLICY "straggler_handling_policy"
+
+const fx_node *fx_check_site_deltas(const fx_check *c)
+{
+    const fx_node *flag = fx_check_setting(c, "collaborator", "use_delta_updates");
+    if (!flag || c->release < FX_1_8 || fx_is_inherited(flag)) {
+        const fx_node *old = fx_check_setting(c, "collaborator", "delta_updates");
+        flag = old ? old : flag;
+    }
+    return flag && flag->number != 0 ? flag : NULL;
+}
+
+bool fx_check_is_evaluation(const fx_check *c)
+{
+    const fx_node *selected = fx_check_setting(c, "assigner", "selected_task_group");
+    const fx_node *groups = fx_check_setting(c, "assigner", "task_groups");
+    if (!selected && groups && groups->count == 1)
+        selected = fx_node_find(groups, "0.name");
+    return selected && fx_streq(selected->text, "evaluation");
+}
+
+static void check_tls(fx_check *c)
+{
+    static const struct {
+        const char *key;
+        bool is_old, unsafe_value;
+        const char *effect;
+    } switches[] = {
+        {"tls", true, false, "TLS is turned off, so models travel in the clear"},
+        {"use_tls", false, false, "TLS is turned off, so models travel in the clear"},
+        {"disable_client_auth", true, true,
+         "TLS client authentication is turned off, so anyone can pose as a site"},
+        {"require_client_auth", false, false,
+         "TLS client authentication is turned off, so anyone can pose as a site"},
+    };
+    bool old_names = c->release <= FX_1_6 || c->mode == FX_MODE_WORKFLOW;
+    for (size_t i = 0; i < FX_COUNT(switches); i++) {
+        const fx_node *value = fx_plan_setting(c->plan, "network", switches[i].key);
+        if (switches[i].is_old == old_names && value && value->kind <= FX_NODE_INT &&
+            (value->number != 0) == switches[i].unsafe_value)
+            fx_found(c, FX_WARNING, FX_RULE_TLS_OFF, value->at,
+                     fx_check_text(c, "set '%s: %s' outside local tests", switches[i].key,
+                                   switches[i].unsafe_value ? "false" : "true"),
+                     "%s", switches[i].effect);
+    }
+}
+
+static void check_stored_rounds(fx_check *c)
+{
+    static const char help[] = "set the aggregator's db_store_rounds to 2 or more";
+    const fx_node *setting = fx_check_setting(c, "aggregator", "db_store_rounds"),
+                  *deltas = fx_check_site_deltas(c);
+    double stored = fx_check_number(c, "aggregator", "db_store_rounds", 1);
+    double site_stored = fx_check_number(c, "collaborator", "db_store_rounds", 1);
+    if (fx_check_number(c, "aggregator", "rounds_to_train", 2) < 2 ||
+        !fx_check_class_of(c, "aggregator") || (setting && !fx_node_is_number(setting)))
+        return;
+    if (setting && stored == 0)
+        fx_found(c, FX_ERROR, FX_RULE_STORED_ROUNDS, setting->at, help,
+                 "with db_store_rounds 0 the aggregator drops each new model, and the sites retry "
+                 "for ever");
+    else if (deltas && stored == 1 && (site_stored >= 2 || site_stored < 0))
+        fx_found(c, FX_ERROR, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
+                 "delta updates need the previous model, which db_store_rounds 1 drops: the sites "
+                 "retry for ever in round 1");
+    else if (deltas && stored == 1)
+        fx_found(c, FX_WARNING, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
+                 "delta updates may need the previous model, which db_store_rounds 1 drops");
+}
+
+/* The node that shows the plan to be for XGBoost, or NULL. */
+static const fx_node *sign_of_xgboost(const fx_check *c)
+{
+    const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
+    if (fx_check_class_is(c, "task_runner", "XGBoostTaskRunner"))
+        return fx_node_find(c->plan->root, "task_runner.template");
+    for (size_t i = 0; tasks && i < tasks->count; i++) {
+        const fx_node *template =
+            fx_node_find(tasks->entries[i].value, FX_AGGREGATION_ROLE ".template");
+        if (template && fx_ends_with(template->text, ".FedBaggingXGBoost"))
+            return template;
+    }
+    return NULL;
+}
+
+static void check_xgboost(fx_check *c)
+{
+    const fx_node *sign = sign_of_xgboost(c),
+                  *deltas = fx_check_setting(c, "aggregator", "use_delta_updates");
+    const fx_node *site_deltas = fx_check_site_deltas(c);
+    if (!sign)
+        return;
+    if (!deltas || deltas->number != 0)
+        fx_found(c, FX_ERROR, FX_RULE_XGBOOST, (deltas ? deltas : sign)->at,
+                 "set the aggregator's use_delta_updates to false",
+                 "XGBoost's model changes shape, so the aggregator's delta updates fail at the end "
+                 "of round 0");
+    if (site_deltas)
+        fx_found(c, FX_WARNING, FX_RULE_XGBOOST, site_deltas->at, "turn them off",
+                 "XGBoost's model changes shape, so the collaborator cannot use delta updates");
+    if (fx_pipeline_is_lossy(&c->pipeline.pipeline))
+        fx_found(c, FX_ERROR, FX_RULE_XGBOOST,
+                 fx_node_find(c->plan->root, FX_PIPELINE_SECTION ".template")->at,
+                 "use a lossless pipeline",
+                 "XGBoost's model is text, which a lossy pipeline destroys");
+}
+
+static void check_stragglers(fx_check *c)
+{
+    const fx_node *share = fx_check_setting(c, POLICY, "percent_collaborators_needed");
+    const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
+    const fx_node *template = fx_node_find(c->plan->root, POLICY ".template");
+    if (template && c->release >= FX_1_8 &&
+        fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
+        !fx_check_class_is(c, POLICY, "WaitForAllPolicy"))
+        fx_found(
+            c, c->release == FX_1_8 ? FX_WARNING : FX_ERROR, FX_RULE_SECURE_AGGREGATION,
+            template->at, "remove the section, or use WaitForAllPolicy",
+            "secure_aggregation needs every collaborator, so OpenFL refuses this straggler policy");
+
+    if (!fx_check_class_is(c, POLICY, "PercentagePolicy PercentageBasedStragglerHandling"))
+        return;
+    if (fx_node_is_number(share) && share->number > 1)
+        fx_found(c, FX_ERROR, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
+                 "percent_collaborators_needed is %s, so no round ever ends", share->text);
+    if (fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
+        fx_found(c, FX_ERROR, FX_RULE_STRAGGLERS, minimum->at,
+                 "lower it, or add sites to cols.yaml",
+                 "minimum_reporting is %s and cols.yaml lists %zu, so no round ever ends",
+                 minimum->text, c->roster->count);
+}
+
+void fx_check_federation(fx_check *c)
+{
+    check_tls(c);
+    check_stored_rounds(c);
+    check_xgboost(c);
+    check_stragglers(c);
+}

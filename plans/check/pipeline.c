@@ -1,0 +1,71 @@
+/* Rules for the pipeline section. The builder itself finds most of them. */
+#include "plans/check/check.h"
+
+static fx_status report_flaw(void *user, fx_flaw flaw, const fx_node *where, fx_error *problem)
+{
+    static const fx_rule rules[] = {
+        [FX_FLAW_SHAPE] = FX_RULE_WRONG_TYPE,
+        [FX_FLAW_UNKNOWN_CLASS] = FX_RULE_UNKNOWN_CLASS,
+        [FX_FLAW_UNKNOWN_SETTING] = FX_RULE_UNKNOWN_SETTING,
+        [FX_FLAW_VALUE] = FX_RULE_BAD_VALUE,
+        [FX_FLAW_CHAIN] = FX_RULE_CHAIN_ORDER,
+        [FX_FLAW_IGNORED_SETTING] = FX_RULE_UNKNOWN_SETTING,
+        [FX_FLAW_TEXT_FOR_NUMBER] = FX_RULE_FLOAT_AS_TEXT,
+    };
+    fx_check *c = user;
+    bool ignored = flaw == FX_FLAW_IGNORED_SETTING;
+    if (!fx_holds_secret(c, where->at))
+        fx_found(c, ignored ? FX_WARNING : FX_ERROR, rules[flaw], where->at, problem->hint, "%s%s",
+                 problem->message, ignored ? "; OpenFL silently ignores it" : "");
+    return FX_OK;
+}
+
+static void check_importable(fx_check *c, const fx_node *template)
+{
+    const fx_stage *stage = fx_stage_find(template->text);
+    if (!strchr(template->text, '.') && (stage || fx_stage_is_chain(template->text)))
+        fx_found(c, FX_WARNING, FX_RULE_SHORT_NAME, template->at,
+                 fx_check_text(c, "write '%s'",
+                               stage ? fx_stage_template(stage).text : FX_CHAIN_TEMPLATE),
+                 "fx knows the short name '%s', but OpenFL cannot import it", template->text);
+}
+
+static void check_lossy(fx_check *c, const fx_node *template)
+{
+    if (fx_pipeline_encrypts(&c->pipeline.pipeline))
+        fx_found(c, FX_WARNING, FX_RULE_LOSSY_ENCRYPTION, template->at,
+                 "chain zstd with encrypted, or rely on TLS for those tensors",
+                 "under a lossy chain, OpenFL sends the first model and all exact uploads without "
+                 "this encryption");
+
+    const fx_node *whole = fx_check_setting(c, "aggregator", "use_delta_updates");
+    if (!fx_check_site_deltas(c))
+        fx_found(c, FX_WARNING, FX_RULE_LOSSY_DELTAS, template->at,
+                 fx_check_text(c, "set the collaborator's %sdelta_updates to true",
+                               c->release >= FX_1_8 ? "use_" : ""),
+                 "the pipeline is lossy and the collaborator's delta updates are off, so uploads "
+                 "are not compressed");
+    if (fx_node_is(whole, FX_NODE_BOOL) && whole->number == 0)
+        fx_found(c, FX_WARNING, FX_RULE_LOSSY_DELTAS, whole->at,
+                 "turn them on, or use a lossless pipeline",
+                 "the pipeline is lossy and the aggregator's delta updates are off, so the whole "
+                 "model is quantized each round");
+}
+
+void fx_check_pipeline(fx_check *c)
+{
+    const fx_node *section = fx_node_get(c->plan->root, FX_PIPELINE_SECTION),
+                  *template = fx_node_get(section, "template");
+    fx_error problem;
+    if (section && section->kind != FX_NODE_MAP)
+        return; /* Reported with the other sections. */
+    c->out_of_memory |=
+        fx_plan_build_with(c->plan, &c->pipeline, report_flaw, c, &problem) != FX_OK;
+    if (!fx_node_text(template))
+        return;
+    check_importable(c, template);
+    /* To OpenFL, RandomShift is lossless. */
+    if (fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
+        c->pipeline.pipeline.steps[0].stage != &fx_stage_random_shift)
+        check_lossy(c, template);
+}

@@ -1,0 +1,178 @@
+/* Rules for cols.yaml, which is YAML, and data.yaml, which is not. */
+#include <ctype.h>
+
+#include "core/path.h"
+#include "plans/check/check.h"
+
+/* NULL if the file is absent or unreadable, which is reported. */
+static const fx_source *read_beside_plan(fx_check *c, const char *name)
+{
+    fx_arena *arena = &c->report->arena;
+    fx_source *source = FX_NEW(arena, fx_source, 1);
+    const char *folder = fx_path_parent(arena, c->plan->source->path);
+    const char *path = folder ? fx_path_join(arena, folder, name) : NULL;
+    if (!source || !path) {
+        c->out_of_memory = true;
+        return NULL;
+    }
+    if (!fx_path_exists(path)) {
+        fx_found(c, FX_NOTE, FX_RULE_ABSENT_FILE, (fx_mark){c->plan->source, 1, 1, 0}, "",
+                 "there is no %s to check", path);
+        return NULL;
+    }
+    fx_error problem;
+    fx_mark failed_at = {0};
+    fx_status st = fx_source_read(source, path, arena, &failed_at, &problem);
+    if (st != FX_OK)
+        fx_check_failure(c, st, source, failed_at, &problem);
+    return st == FX_OK ? source : NULL;
+}
+
+/* Makes a set of the names gathered in a map, and reports any that were there twice. */
+static void settle_names(fx_check *c, fx_node *names, const fx_source *source)
+{
+    fx_yaml repeats = {0};
+    c->out_of_memory |= !fx_node_drop_repeats(&c->plan->arena, names, &repeats.duplicates);
+    fx_check_form(c, source, &repeats);
+}
+
+static const fx_node *read_list(fx_check *c, const fx_source *source)
+{
+    static const char layout[] =
+        "write 'collaborators:', and under it a line '- NAME' for each site";
+    fx_yaml yaml;
+    fx_error problem;
+    fx_status st = fx_yaml_parse(&yaml, source, &c->plan->arena, &problem);
+    if (st != FX_OK) {
+        fx_check_failure(c, st, source, yaml.failed_at, &problem);
+        return NULL;
+    }
+    fx_check_form(c, source, &yaml);
+    const fx_entry *entry = fx_node_entry(yaml.root, "collaborators");
+    if (!entry)
+        fx_found(c, yaml.root->kind == FX_NODE_MAP && !yaml.root->count ? FX_NOTE : FX_ERROR,
+                 FX_RULE_ROSTER, yaml.root->at, layout,
+                 "there is no 'collaborators' list, so OpenFL %s",
+                 yaml.root->kind == FX_NODE_MAP ? "lets no site join" : "fails to parse the plan");
+    else if (fx_node_is_null(entry->value) ||
+             (entry->value->kind == FX_NODE_LIST && entry->value->count == 0))
+        fx_found(c, FX_NOTE, FX_RULE_ROSTER, entry->key->at,
+                 "add the sites before the aggregator starts", "no collaborator is listed yet");
+    else if (fx_check_kind(c, entry->value, FX_NODE_LIST, "collaborators"))
+        return entry->value;
+    return NULL;
+}
+
+static void check_cols(fx_check *c, fx_node *names)
+{
+    const fx_source *source = read_beside_plan(c, "cols.yaml");
+    c->roster = source ? read_list(c, source) : NULL;
+    if (!c->roster)
+        return;
+    for (size_t i = 0; i < c->roster->count; i++) {
+        fx_node *name = c->roster->entries[i].value;
+        if (name->kind != FX_NODE_TEXT)
+            fx_found(c, FX_ERROR, FX_RULE_ROSTER, name->at, "put the name in quotes",
+                     "this name is %s, so it never equals the name that a site gives",
+                     fx_node_kind_name(name));
+        else if (strpbrk(name->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+            fx_found(c, FX_WARNING, FX_RULE_ROSTER, name->at,
+                     "use lower case here and in data.yaml",
+                     "'%s' has upper case, and the certificate that OpenFL makes for it will not",
+                     name->text);
+        fx_node *as_text = fx_node_new_text(&c->plan->arena, name->text, name->at);
+        c->out_of_memory |=
+            !as_text || (name->size && !fx_node_append(&c->plan->arena, names, as_text, name));
+    }
+    settle_names(c, names, source);
+}
+
+static void check_data_line(fx_check *c, fx_node *names, const char *line, size_t length,
+                            fx_mark at)
+{
+    const char *comma = memchr(line, ',', length);
+    if (!comma) {
+        fx_found(c, FX_ERROR, FX_RULE_DATA_LINE, at,
+                 line[strspn(line, " \t")] == '#' ? "a comment must start in the first column"
+                                                  : "data.yaml is not YAML: write 'name,path'",
+                 "the line has no comma, so OpenFL fails to parse the plan");
+        return;
+    }
+    at.length = (uint32_t)FX_MAX(comma - line, 1);
+    const char *name = fx_check_text(c, "%.*s", (int)(comma - line), line);
+    if (isblank((unsigned char)line[0]) || (comma > line && isblank((unsigned char)comma[-1])) ||
+        (comma + 1 < line + length && isblank((unsigned char)comma[1])))
+        fx_found(c, FX_WARNING, FX_RULE_DATA_LINE, at, "remove the spaces",
+                 "OpenFL keeps the spaces as part of the name or the path");
+    fx_node *node = fx_node_new_text(&c->plan->arena, name, at);
+    c->out_of_memory |= !node || !fx_node_append(&c->plan->arena, names, node, node);
+}
+
+static void check_data(fx_check *c, fx_node *names)
+{
+    const fx_source *source = read_beside_plan(c, "data.yaml");
+    if (!source)
+        return;
+    const char *line = source->text;
+    if (source->had_bom && !(line[0] == '#' && memchr(line, ',', strcspn(line, "\n"))))
+        fx_found(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 1},
+                 "save it as UTF-8 without a BOM",
+                 "OpenFL takes the byte order mark for part of the first line, and fails on it");
+    for (uint32_t number = 1; *line; number++) {
+        size_t end = strcspn(line, "\n"), length = end;
+        while (length && isspace((unsigned char)line[length - 1]))
+            length--;
+        if (length && line[0] != '#')
+            check_data_line(c, names, line, length, (fx_mark){source, number, 1, (uint32_t)length});
+        line += end + (line[end] == '\n');
+    }
+    settle_names(c, names, source);
+}
+
+static void report_missing(fx_check *c, const fx_node *name, const fx_node *others,
+                           const char *problem, const char *help)
+{
+    enum { MOST_TO_COMPARE = 200 };
+    fx_suggestion nearest = {.word = name->text};
+    for (size_t i = 0; i < others->count && i < MOST_TO_COMPARE; i++)
+        fx_suggest(&nearest, others->entries[i].key->text);
+    fx_found(c, FX_WARNING, FX_RULE_NAME_MISMATCH, name->at,
+             nearest.best
+                 ? fx_check_text(c, "%s; the nearest name there is '%s'", help, nearest.best)
+                 : help,
+             "'%s' %s", name->text, problem);
+}
+
+static void compare_names(fx_check *c, const fx_node *cols, const fx_node *data)
+{
+    fx_entry **listed = fx_node_sorted_entries(&c->plan->arena, cols),
+             **placed = fx_node_sorted_entries(&c->plan->arena, data);
+    c->out_of_memory |= !listed || !placed;
+    for (size_t i = 0, j = 0; listed && placed && (i < cols->count || j < data->count);) {
+        int order = i == cols->count   ? 1
+                    : j == data->count ? -1
+                                       : fx_node_compare_keys(listed[i]->key, placed[j]->key);
+        if (order < 0)
+            report_missing(c, listed[i]->key, data,
+                           "has no line in data.yaml, so it cannot start from this workspace",
+                           "add a line 'name,path' to data.yaml");
+        if (order > 0)
+            report_missing(c, placed[j]->key, cols,
+                           "is not in cols.yaml, so the aggregator will refuse it",
+                           "add it to cols.yaml");
+        i += order <= 0;
+        j += order >= 0;
+    }
+}
+
+void fx_check_roster(fx_check *c)
+{
+    fx_node cols = {.kind = FX_NODE_MAP}, data = {.kind = FX_NODE_MAP};
+    if (c->mode == FX_MODE_INTERACTIVE)
+        return; /* Its director knows the sites. */
+    check_cols(c, &cols);
+    if (c->mode != FX_MODE_WORKFLOW) /* Whose data.yaml is real YAML. */
+        check_data(c, &data);
+    if (cols.count && data.count)
+        compare_names(c, &cols, &data);
+}

@@ -1,0 +1,130 @@
+/* What each rule finds, and why it matters. */
+#include "plans/check/rules.h"
+
+const fx_rule_info fx_rules[FX_RULE_COUNT] = {
+    [FX_RULE_UNREADABLE] = {"unreadable", "a file cannot be read",
+                            "The plan is missing, is not a file, or is larger than 16 MiB."},
+    [FX_RULE_SYNTAX] = {"syntax", "the file is not YAML that OpenFL loads",
+                        "OpenFL reads plans with PyYAML's safe_load. That refuses tabs outside "
+                        "quotes and comments, Python tags and a second document. fx also refuses "
+                        "nesting over 100 deep, and aliases that expand past a million nodes."},
+    [FX_RULE_ENCODING] = {"encoding", "OpenFL cannot read the file's encoding",
+                          "fx reads UTF-16 and byte order marks. OpenFL fails on UTF-16, and in "
+                          "data.yaml it takes a byte order mark for part of the first line."},
+    [FX_RULE_DUPLICATE_KEY] = {"duplicate-key", "a key or a name is given twice",
+                               "The later one silently replaces the earlier one."},
+    [FX_RULE_ABSENT_FILE] =
+        {"absent-file", "a file is not there to check",
+         "Only a note: CI often has just plan.yaml. A federation needs cols.yaml and the init file "
+         "at the aggregator, and data.yaml at each site."},
+    [FX_RULE_DEFAULTS] = {"defaults-file", "a defaults file is not what OpenFL will load",
+                          "OpenFL looks for defaults in its installed package, never in the "
+                          "workspace, and takes a file that it does not find for an empty one."},
+    [FX_RULE_UNKNOWN_SECTION] =
+        {"unknown-section", "a section's name is nearly a known one",
+         "OpenFL ignores sections that it does not know, so a misspelt compression_pipeline means "
+         "no compression. Other extra sections are fine."},
+    [FX_RULE_UNKNOWN_CLASS] =
+        {"unknown-class", "a template cannot be imported",
+         "The name is under openfl or fx_pipelines, and no such class is there; or it is not an "
+         "import path at all. Classes of your own are fine."},
+    [FX_RULE_UNKNOWN_SETTING] =
+        {"unknown-setting", "a built-in class has no such setting",
+         "From 1.7 the aggregator and the collaborator stop with a TypeError. Most other classes "
+         "ignore the setting, and use the default of the one that was meant."},
+    [FX_RULE_MISSING_KEY] =
+        {"missing-key", "a section or a setting that OpenFL needs is missing",
+         "OpenFL fails when it parses the plan, when it starts, or at the first task."},
+    [FX_RULE_WRONG_TYPE] = {"wrong-type", "a value has the wrong type",
+                            "OpenFL checks no types, so it fails later, or takes the text 'false' "
+                            "for true. Every section must be a mapping."},
+    [FX_RULE_BAD_VALUE] = {"bad-value", "a value is out of range, or not one of the choices",
+                           "Choices such as opt_treatment are case-sensitive."},
+    [FX_RULE_RENAMED] = {"renamed-key",
+                         "a setting, class or function has another name in this release",
+                         "The finding says whether OpenFL fails on the name or ignores it. From "
+                         "1.7 it ignores tls and disable_client_auth."},
+    [FX_RULE_WRONG_RELEASE] = {"wrong-release",
+                               "something was removed from this release, or is not yet in it",
+                               "Give the release that the sites run with --openfl."},
+    [FX_RULE_FLOAT_AS_TEXT] =
+        {"float-as-text", "a number is read as text",
+         "YAML 1.1 needs a dot and a signed exponent: 1e-3 is text, and 1.0e-3 is a number."},
+    [FX_RULE_MISSING_SOURCE] = {"missing-source", "a src class has no file",
+                                "Checked only where the workspace has a src folder."},
+    [FX_RULE_KEY_IN_PLAN] = {"key-in-plan", "a secret key is written in the plan",
+                             "A plan is copied to every site, logged at start-up and often "
+                             "committed. fx never prints the line. Replace the key."},
+    [FX_RULE_TLS_OFF] = {"tls-off", "TLS or client authentication is turned off",
+                         "Anyone on the network can then read the models, or pose as a site."},
+    [FX_RULE_PERCENTAGES] =
+        {"percentages", "the task groups' percentages do not work",
+         "They must add up to 1, within 0.01. And each one times the number of collaborators, "
+         "rounded down, must add up to that number: 0.5 and 0.5 fail with three."},
+    [FX_RULE_GROUP_MEMBERS] =
+        {"group-members", "static groups do not hold each collaborator once",
+         "StaticGroupedAssigner stops unless its groups hold exactly the names in cols.yaml."},
+    [FX_RULE_SELECTED_GROUP] = {"selected-group", "selected_task_group does not pick one group",
+                                "It must match exactly one group, and that group needs a "
+                                "percentage, under the static assigner too."},
+    [FX_RULE_UNDEFINED_TASK] =
+        {"undefined-task", "a group names a task that does not exist",
+         "The aggregator starts, and each site fails when it is given the task."},
+    [FX_RULE_IDLE_TASK] =
+        {"idle-task", "no collaborator will run a task",
+         "The aggregator waits for the task's results at the end of the first round, and fails."},
+    [FX_RULE_TASK_ORDER] = {"task-order", "local validation comes before training",
+                            "With 'apply: local' a task validates the model that the site trained "
+                            "in this round, so training must come earlier in the group."},
+    [FX_RULE_TASK_WEIGHT] =
+        {"task-weight", "a task's name makes all sites weigh the same",
+         "A site reports its data size only for a task with 'train' or 'valid' in its name."},
+    [FX_RULE_BEST_IS_LOSS] = {"best-is-loss", "the best model is chosen by a loss",
+                              "OpenFL saves the best model whenever a metric of global validation "
+                              "rises. With a loss, it keeps the worst."},
+    [FX_RULE_STORED_ROUNDS] =
+        {"stored-rounds", "a model is dropped while it is still needed",
+         "With delta updates a site needs the previous round's model from the aggregator. If "
+         "db_store_rounds has dropped it, the site retries for ever."},
+    [FX_RULE_XGBOOST] = {"xgboost", "a setting breaks XGBoost's model",
+                         "The model is JSON text that grows each round, so it survives neither "
+                         "deltas nor a lossy pipeline."},
+    [FX_RULE_STRAGGLERS] = {"stragglers", "the straggler policy can never be met",
+                            "The percentage policy waits for more collaborators than there are, so "
+                            "the first round never ends."},
+    [FX_RULE_SECURE_AGGREGATION] = {"secure-aggregation",
+                                    "a setting clashes with secure aggregation",
+                                    "It needs every collaborator, so only WaitForAllPolicy is "
+                                    "allowed. It also replaces each task's aggregation_type."},
+    [FX_RULE_ROSTER] = {"roster", "cols.yaml does not list usable names",
+                        "It needs a list of text under 'collaborators'. Certificate commands "
+                        "lower-case a name and authorisation does not, so upper case is a trap. An "
+                        "empty list is fine in a template."},
+    [FX_RULE_DATA_LINE] =
+        {"data-line", "a line of data.yaml is not name,path",
+         "Despite its name, data.yaml is not YAML. Each line is split at its first comma, and only "
+         "trailing white space is dropped. A comment starts in the first column."},
+    [FX_RULE_NAME_MISMATCH] =
+        {"name-mismatch", "cols.yaml and data.yaml name different sites",
+         "A site without a line in its data.yaml cannot start, and one that is not in cols.yaml is "
+         "refused. Silence this where each site keeps only its own line."},
+    [FX_RULE_SHORT_NAME] = {"short-name", "OpenFL cannot import a short pipeline name",
+                            "fx takes 'zstd' as a template. OpenFL needs the import path."},
+    [FX_RULE_CHAIN_ORDER] = {"chain-order", "a chain's stages make no sense together",
+                             "The order is quantize, zstd, encrypted, each at most once. OpenFL's "
+                             "lossy pipelines cannot be chained."},
+    [FX_RULE_LOSSY_ENCRYPTION] =
+        {"lossy-encryption", "a lossy chain leaves some tensors unencrypted",
+         "Under a lossy pipeline OpenFL sends whatever must be exact through NoCompression: the "
+         "first model, and uploads when deltas are off. Only TLS protects those."},
+    [FX_RULE_LOSSY_DELTAS] =
+        {"lossy-deltas", "a lossy pipeline runs without delta updates",
+         "With the collaborator's deltas off, uploads are not compressed. With the aggregator's "
+         "off, the whole model is quantized again each round."},
+    [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
+                            "OpenFL unpacks the init file with the plan's pipeline, whatever "
+                            "packed it. From 1.8 a leftover tensor.db resumes the old run."},
+    [FX_RULE_STATE_ROUND] =
+        {"state-round", "a state file is already past rounds_to_train",
+         "OpenFL resumes from the init file's round, and quits at once if no rounds are left."},
+};

@@ -1,0 +1,181 @@
+/* Rules for each entry of the tasks section. */
+#include <ctype.h>
+
+#include "core/path.h"
+#include "plans/check/check.h"
+
+typedef struct {
+    const char *runner, *old_name, *new_name;
+    fx_release since;
+} renamed_function;
+
+static const renamed_function renamed_functions[] = {
+    {"PyTorchTaskRunner", "train_batches", "train_task", FX_1_6},
+    {"PyTorchTaskRunner", "validate", "validate_task", FX_1_6},
+    {"KerasTaskRunner", "train", "train_task", FX_1_7},
+    {"KerasTaskRunner", "validate", "validate_task", FX_1_7},
+};
+
+/* The Python of the workspace's own runner; empty if it is not there. */
+static const char *runner_source(fx_check *c)
+{
+    const char *template = fx_node_text(fx_node_find(c->plan->root, "task_runner.template"));
+    if (!template || !fx_starts_with(template, "src."))
+        return "";
+    const char *path = fx_check_text(c, "%s.py", fx_module_path(c, template));
+    fx_source source;
+    fx_error problem;
+    fx_status st = fx_path_is_file(path)
+                       ? fx_source_read(&source, path, &c->plan->arena, &(fx_mark){0}, &problem)
+                       : FX_ERR_DATA;
+    c->out_of_memory |= st == FX_ERR_NOMEM;
+    return st == FX_OK ? source.text : "";
+}
+
+static void check_function(fx_check *c, const fx_node *function, const char *source)
+{
+    for (const renamed_function *f = renamed_functions;
+         f < renamed_functions + FX_COUNT(renamed_functions); f++) {
+        const char *wrong = c->release >= f->since ? f->old_name : f->new_name;
+        const char *right = c->release >= f->since ? f->new_name : f->old_name;
+        if (!fx_streq(function->text, wrong))
+            continue;
+        bool built_in = fx_check_class_is(c, "task_runner", f->runner);
+        if (built_in || (strstr(source, fx_label_printf("(%s):", f->runner).text) &&
+                         !strstr(source, fx_label_printf("def %s(", wrong).text)))
+            fx_found(c, built_in ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
+                     fx_check_text(c, "use '%s'", right),
+                     "%s's '%s' is '%s' in OpenFL 1.%d, which fails at the first task", f->runner,
+                     wrong, right, c->release);
+    }
+    /* A runner may define any function, so by itself an old name only hints at the release. */
+    if (!fx_is_inherited(function))
+        c->misfit += fx_word_in(function->text, c->release >= FX_1_7   ? "validate train_batches"
+                                                : c->release == FX_1_5 ? "validate_task"
+                                                                       : "");
+}
+
+static bool is_loss(const char *metric)
+{
+    static const char losses[] = "loss losses logloss error err mse rmse mae mape msle rmsle nll "
+                                 "ce bce crossentropy entropy perplexity wer cer hausdorff hd95";
+    fx_label lower = fx_label_printf("%s", metric);
+    bool loss = false;
+    for (char *letter = lower.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    for (char *rest = lower.text; rest;) {
+        const char *word = strsep(&rest, "_-/. ");
+        if (fx_word_in(word, "neg negative"))
+            return false;
+        loss |=
+            fx_word_in(word, losses) || fx_ends_with(word, "loss") || fx_ends_with(word, "error");
+    }
+    return loss;
+}
+
+static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *function)
+{
+    static const fx_schema_key apply_key = {"apply", FX_KEY_TEXT, .choices = "global local"};
+    const fx_node *apply = fx_node_get(kwargs->value, "apply"),
+                  *metrics = fx_node_get(kwargs->value, "metrics");
+    if (fx_streq(function, "validate_task") ||
+        (fx_streq(function, "validate") && c->release <= FX_1_6)) {
+        if (apply)
+            fx_check_value(c, &apply_key, apply);
+        else
+            fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
+                     "add 'apply: global' or 'apply: local'",
+                     "a validation task needs the kwarg 'apply'");
+    }
+    if (!metrics && fx_check_class_is(c, "task_runner", "KerasTaskRunner"))
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
+                 "list them, as in 'metrics: [accuracy]'",
+                 "a Keras task needs the kwarg 'metrics'");
+
+    if (!apply || !fx_streq(apply->text, "global") || fx_check_is_evaluation(c))
+        return;
+    for (size_t i = 0; metrics && i < FX_MAX(metrics->count, 1); i++) {
+        const fx_node *metric = metrics->count ? metrics->entries[i].value : metrics;
+        if (is_loss(metric->text))
+            fx_found(c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
+                     "report only metrics that rise as the model improves, or use the last model",
+                     "OpenFL saves the best model when '%s' rises, and lower is better",
+                     metric->text);
+    }
+}
+
+static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry *type)
+{
+    if (fx_node_is_null(type->value))
+        return;
+    if (type->value->kind != FX_NODE_MAP) {
+        /* Metrics are always averaged, so only a task that trains ever calls it. */
+        fx_found(c, fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR,
+                 FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
+                 "'aggregation_type' must be a mapping, and it is %s",
+                 fx_node_kind_name(type->value));
+        return;
+    }
+    fx_check_component(c, FX_AGGREGATION_ROLE, type);
+    const fx_node *template = fx_node_get(type->value, "template");
+    const fx_class *class =
+        fx_node_text(template) ? fx_class_find(FX_AGGREGATION_ROLE, template->text) : NULL;
+    if (class && strstr(class->name, "Adaptive") && !fx_node_find(type->value, "settings.params") &&
+        !fx_node_find(type->value, "settings.model_interface"))
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, template->at,
+                 "subclass it in the workspace, and pass the model's parameters there",
+                 "%s needs 'params' or 'model_interface', which are Python objects", class->name);
+    if (fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
+        !(class && fx_word_in(class->name, "WeightedAverage SecureWeightedAverage")))
+        fx_found(c, FX_WARNING, FX_RULE_SECURE_AGGREGATION, type->key->at,
+                 "remove it, or turn secure_aggregation off",
+                 "secure aggregation silently replaces this aggregation_type");
+}
+
+static void check_task(fx_check *c, const fx_entry *task, const char *source)
+{
+    const char *name = task->key->text;
+    const fx_entry *function = fx_node_entry(task->value, "function"),
+                   *kwargs = fx_node_entry(task->value, "kwargs");
+    if (!function || !kwargs)
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, task->key->at,
+                 "a task in the plan replaces the default one whole; it needs 'function' and "
+                 "'kwargs', if only 'kwargs: {}'",
+                 "the task '%s' has no '%s'", name, function ? "kwargs" : "function");
+    if (function && fx_check_kind(c, function->value, FX_NODE_TEXT, "function"))
+        check_function(c, function->value, source);
+    if (kwargs && fx_check_kind(c, kwargs->value, FX_NODE_MAP, "kwargs") && function)
+        check_kwargs(c, kwargs, function->value->text);
+
+    for (size_t i = 0; i < task->value->count; i++) {
+        const fx_entry *entry = &task->value->entries[i];
+        fx_suggestion nearest = {.word = entry->key->text};
+        fx_suggest(&nearest, FX_AGGREGATION_ROLE);
+        if (fx_streq(nearest.word, FX_AGGREGATION_ROLE))
+            check_aggregation(c, task, entry);
+        else if (nearest.best)
+            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                     fx_check_suggest(c, &nearest, ""),
+                     "OpenFL silently ignores '%s', and takes the weighted average", nearest.word);
+    }
+    if (c->mode == FX_MODE_TASK_RUNNER && !strstr(name, "train") && !strstr(name, "valid") &&
+        function && !fx_streq(function->value->text, "analytics") &&
+        fx_check_class_of(c, "collaborator"))
+        fx_found(c, FX_WARNING, FX_RULE_TASK_WEIGHT, task->key->at,
+                 "put 'train' or 'valid' in its name",
+                 "for the task '%s' no site reports its data size, so all weigh the same", name);
+}
+
+void fx_check_tasks(fx_check *c)
+{
+    const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
+    if (c->mode == FX_MODE_INTERACTIVE || !fx_node_is(tasks, FX_NODE_MAP))
+        return; /* The interactive API takes its tasks from Python. */
+    const char *source = runner_source(c);
+    for (size_t i = 0; i < tasks->count; i++) {
+        const fx_entry *task = &tasks->entries[i];
+        if (!fx_word_in(task->key->text, "settings defaults") &&
+            fx_check_kind(c, task->value, FX_NODE_MAP, task->key->text))
+            check_task(c, task, source);
+    }
+}

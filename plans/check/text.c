@@ -1,0 +1,113 @@
+/* Rules that need no schema: the form of the file, and single values wherever they stand. */
+#include "core/path.h"
+#include "plans/check/check.h"
+
+enum { MAX_SECRETS = 100 };
+
+void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
+{
+    if (source->was_utf16)
+        fx_found(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 0}, "save it as UTF-8",
+                 "the file is UTF-16, which OpenFL cannot read");
+    if (yaml->stray_tab.source)
+        fx_found(c, FX_ERROR, FX_RULE_SYNTAX, yaml->stray_tab, "use spaces",
+                 "a tab character, which PyYAML refuses outside quotes and comments");
+    for (size_t i = 0; i < yaml->duplicates.count; i++) {
+        const fx_entry *pair = &yaml->duplicates.entries[i];
+        fx_found(c, FX_WARNING, FX_RULE_DUPLICATE_KEY, pair->value->at, "remove one of them",
+                 "'%s' is given again, and replaces the one on line %u", pair->key->text,
+                 pair->key->at.line);
+    }
+}
+
+bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity severity)
+{
+    double number;
+    if (value->kind != FX_NODE_TEXT || !value->plain || !strpbrk(value->text, "eE.") ||
+        !fx_parse_number(value->text, &number))
+        return false;
+    fx_label right = fx_format_double(number);
+    int mantissa = (int)strcspn(right.text, "e");
+    fx_found(c, severity, FX_RULE_FLOAT_AS_TEXT, value->at,
+             fx_check_text(c, "write %.*s%s%s, or put it in quotes if it is text", mantissa,
+                           right.text, strchr(right.text, '.') ? "" : ".0", right.text + mantissa),
+             "YAML reads %s as text, not as a number", value->text);
+    return true;
+}
+
+static void check_template(fx_check *c, const fx_node *template)
+{
+    const char *text = template->text, *dot = strrchr(text, '.');
+    fx_label package = fx_label_printf("%.*s", (int)strcspn(text, "."), text);
+    fx_suggestion nearest = {.word = package.text};
+    fx_suggest(&nearest, "openfl");
+    fx_suggest(&nearest, "fx_pipelines");
+    if (dot && nearest.best && nearest.distance < 2 && !fx_streq(nearest.best, package.text))
+        fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_CLASS, template->at,
+                 fx_check_suggest(c, &nearest, ""),
+                 "'%s' is probably not a package that can be imported", package.text);
+
+    if (!dot || !fx_streq(package.text, "src") || !fx_path_is_folder(fx_check_path(c, "src")))
+        return;
+    const char *module = fx_module_path(c, text);
+    if (!fx_path_is_folder(module) && !fx_path_is_file(fx_check_text(c, "%s.py", module)))
+        fx_found(c, FX_ERROR, FX_RULE_MISSING_SOURCE, template->at,
+                 "correct the module's name, or add the file",
+                 "'%s' cannot be imported: there is no %s.py", text, module);
+}
+
+const char *fx_module_path(fx_check *c, const char *template)
+{
+    const char *dot = strrchr(template, '.');
+    char *module = fx_arena_copy(&c->plan->arena, template, dot ? (size_t)(dot - template) : 0);
+    c->out_of_memory |= !module;
+    for (char *at = module; at && (at = strchr(at, '.'));)
+        *at = '/';
+    return fx_check_path(c, module ? module : "");
+}
+
+/* Elsewhere, 64 hex digits are more likely a checksum than a key. */
+static bool is_secret(const char *key, const fx_node *value, bool in_pipeline)
+{
+    if (!fx_node_is_scalar(value) || value->kind == FX_NODE_NULL)
+        return false;
+    if (strstr(value->text, "fx-secret-") || strstr(value->text, "PRIVATE KEY-----"))
+        return true;
+    if (in_pipeline || fx_word_in(key, "key secret_key encryption_key"))
+        return fx_key_looks_secret(value->text) ||
+               (in_pipeline && fx_word_in(key, "secret passphrase password")) ||
+               (in_pipeline && fx_streq(key, "key") && !strpbrk(value->text, "."));
+    return false;
+}
+
+static void check_values(fx_check *c, const char *key, fx_node *node, bool in_pipeline)
+{
+    if (node->visits++)
+        return;
+    if (is_secret(key, node, in_pipeline) && c->secrets.count < MAX_SECRETS) {
+        c->out_of_memory |= !fx_node_append(&c->plan->arena, &c->secrets, NULL, node);
+        fx_found(c, FX_ERROR, FX_RULE_KEY_IN_PLAN, node->at,
+                 "treat it as leaked: make a new key, and name its file with 'key_file'",
+                 "a secret key is written in the plan");
+    } else if (node->kind == FX_NODE_TEXT && fx_streq(key, "template")) {
+        check_template(c, node);
+    } else if (!in_pipeline) { /* fx's own classes convert text. */
+        fx_check_float_as_text(c, node, FX_WARNING);
+    }
+    for (const fx_entry *entry = node->entries; entry && entry < node->entries + node->count;
+         entry++)
+        check_values(c, entry->key ? entry->key->text : key, entry->value, in_pipeline);
+}
+
+void fx_check_text_of_plan(fx_check *c)
+{
+    const fx_node *root = c->plan->root;
+    fx_check_form(c, c->plan->source, &c->plan->yaml);
+    for (size_t i = 0; i < root->count; i++) {
+        const char *name = root->entries[i].key->text;
+        const char *template = fx_node_text(fx_node_get(root->entries[i].value, "template"));
+        check_values(c, name, root->entries[i].value,
+                     fx_streq(name, FX_PIPELINE_SECTION) &&
+                         !(template && fx_stage_is_custom(template)));
+    }
+}

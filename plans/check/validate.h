@@ -1,0 +1,43 @@
+/* Checks a plan, with its defaults, cols.yaml, data.yaml and state files. */
+#ifndef FX_PLANS_CHECK_VALIDATE_H
+#define FX_PLANS_CHECK_VALIDATE_H
+
+#include "plans/check/rules.h"
+#include "plans/plan.h"
+
+typedef enum {
+    FX_NOTE,
+    FX_WARNING, /* It runs, but probably not as meant. */
+    FX_ERROR    /* OpenFL or fx will fail or hang. */
+} fx_severity;
+
+typedef struct {
+    fx_rule rule;
+    fx_severity severity;
+    fx_mark at;
+    const char *message, *help;
+    fx_span line; /* The text of that line; NULL if there is none, or it holds a secret. */
+} fx_finding;
+
+/* Starts as {0}, and may set `release` and `ignored`. */
+typedef struct {
+    fx_release release; /* If zero, the best fit is put here, and `inferred` is set. */
+    bool inferred;
+    bool ignored[FX_RULE_COUNT];
+
+    const char *path;
+    fx_finding *findings; /* By file, line and column. */
+    size_t count;
+    fx_arena arena;
+} fx_report;
+
+/* `path` is a plan or a workspace. A bad plan is a finding: only I/O and memory fail. */
+fx_status fx_validate(fx_report *report, const char *path, fx_error *err);
+/* The same for a plan's text, which must outlive the report. */
+fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_error *err);
+void fx_report_release(fx_report *report);
+
+/* The release that the plan's names fit best; of equals, the latest. */
+fx_status fx_infer_release(const fx_source *source, fx_release *release, fx_error *err);
+
+#endif
