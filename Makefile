@@ -35,11 +35,20 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-protot
 	-Wmissing-prototypes -Wformat-security $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 FX_CPPFLAGS := -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
+# HDF5 is optional (HDF5=no), and is loaded by its soname when a Keras file is met.
+HDF5 ?= $(shell pkg-config --exists hdf5 2>/dev/null && echo yes)
+ifeq ($(HDF5),yes)
+HDF5_FOLDERS := $(patsubst -L%,%,$(shell pkg-config --keep-system-libs --libs-only-L hdf5))
+HDF5_SONAME := $(shell objdump -p $(firstword $(wildcard $(HDF5_FOLDERS:=/libhdf5.so))) | \
+	sed -n 's/ *SONAME *//p')
+FX_CPPFLAGS += $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I hdf5)) \
+	-DFX_HDF5_LIBRARY='"$(HDF5_SONAME)"'
+endif
 # Without contraction, floating-point results are the same on every CPU.
 FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
 	-fstack-protector-strong $(WARNINGS) $(SANITIZERS) $(CFLAGS)
 FX_LDFLAGS := -pthread -Wl,--as-needed -Wl,-z,relro $(SANITIZERS) $(LDFLAGS)
-LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lmd -lm $(LDLIBS)
+LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lzip -lmd -ldl -lm $(LDLIBS)
 
 LIB_SOURCES := $(wildcard core/*.c core/*/*.c pipelines/*.c pipelines/*/*.c plans/*.c plans/*/*.c)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o

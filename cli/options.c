@@ -27,6 +27,9 @@ const cli_option opt_pipeline = {
     "pipeline", 0, "SPEC", "use this pipeline, not the plan's: quantize:bits=4+encrypted",
     .choices = "none zstd quantize encrypted kc stc skc eden random-shift"};
 const cli_option opt_force = {"force", .help = "replace the output if it exists"};
+const cli_option opt_select = {"select", 0, "PATH",
+                               .help = "where the state dict is in a PyTorch checkpoint"};
+const cli_option opt_like = {"like", 0, "REF", .help = "a model whose names and shapes must match"};
 const cli_option opt_json = {"json", .help = "print JSON"};
 const cli_option opt_strict = {"strict",
                                .help = "fail, rather than warn, if the file and the plan disagree"};

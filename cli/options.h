@@ -22,7 +22,8 @@ extern const cli_option opt_help, opt_version, opt_threads, opt_key_file, opt_qu
 extern const cli_option *const cli_global_options[];
 
 /* Options that several commands share. */
-extern const cli_option opt_plan, opt_pipeline, opt_force, opt_json, opt_strict;
+extern const cli_option opt_plan, opt_pipeline, opt_force, opt_json, opt_strict, opt_select,
+    opt_like;
 
 typedef struct {
     const char **items;

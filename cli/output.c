@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/edit.h"
 #include "core/json.h"
 #include "core/path.h"
 
@@ -20,6 +21,31 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
     FX_TRY(cli_load_plan(session, err));
     output->pipeline = session->planned.pipeline;
     return FX_OK;
+}
+
+static const fx_format *framework_format(const fx_plan *plan, const fx_model *model)
+{
+    const char *runner = fx_node_text(fx_node_find(plan->root, "task_runner.template"));
+    bool has_layers = model->count > 0;
+    for (size_t i = 0; i < model->count; i++)
+        has_layers &= strchr(model->tensors[i].name, '/') != NULL;
+    if (model->count == 1 && fx_is_xgboost_tensor(model->tensors))
+        return &fx_format_xgboost;
+    if (fx_model_is_positional(model) || fx_node_get(plan->root, "connector"))
+        return &fx_format_npz;
+    return has_layers && !(runner && strcasestr(runner, "torch")) ? &fx_format_keras
+                                                                  : &fx_format_pytorch;
+}
+
+fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
+                            fx_error *err)
+{
+    if (output->format)
+        return FX_OK;
+    output->format = framework_format(&session->plan, model);
+    if (output->format == &fx_format_keras && !fx_starts_with(output->path, "/dev/"))
+        output->path = fx_arena_printf(&session->arena, "%s.h5", output->path); /* Keras insists. */
+    return output->path ? FX_OK : fx_out_of_memory(err);
 }
 
 static fx_status settle_pipeline(cli_session *session, bool encrypted_input, cli_output *output,

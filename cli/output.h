@@ -18,6 +18,11 @@ typedef struct {
  * before opening any input, so that a bad one is refused first. */
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err);
 
+/* If neither --format nor an extension chose the format, takes the one of the framework that the
+ * tensors' names and the plan show. */
+fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
+                            fx_error *err);
+
 /* `encrypted_input` says whether any of what is written came from an encrypted file. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, bool encrypted_input,
                           cli_output *output, fx_error *err);

@@ -33,6 +33,9 @@ fx_status cli_state_path(cli_session *session, const char *state_name, const cha
 
 /* Opens a file, or the state file that `name` stands for. The session frees the model. */
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* The same for --like, to which --select applies only if it is needed. */
+fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
+                             fx_error *err);
 /* If a model is encrypted and no key was given, turns to the plan's. Until then a broken plan is
  * no concern of a command that was not asked to follow it. */
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);

@@ -25,6 +25,13 @@ fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err)
     return FX_OK;
 }
 
+fx_status fx_tensor_check_name(const char *name, fx_error *err)
+{
+    if (strlen(name) > FX_MAX_NAME)
+        return fx_reject(err, "a name is longer than the limit of %d bytes", FX_MAX_NAME);
+    return fx_utf8_valid(fx_span_of(name)) ? FX_OK : fx_reject(err, "a name is not UTF-8");
+}
+
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b)
 {
     return a->rank == b->rank &&
@@ -87,10 +94,7 @@ fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err)
     fx_tensor copy = *tensor;
     if (model->count == FX_MAX_TENSORS)
         return fx_reject(err, "it has more than the limit of %d tensors", FX_MAX_TENSORS);
-    if (strlen(copy.name) > FX_MAX_NAME)
-        return fx_reject(err, "its name is longer than the limit of %d bytes", FX_MAX_NAME);
-    if (!fx_utf8_valid(fx_span_of(copy.name)))
-        return fx_reject(err, "its name is not UTF-8");
+    FX_TRY(fx_tensor_check_name(copy.name, err));
     FX_TRY(fx_tensor_count_values(&copy, err));
 
     fx_tensor *tensors = fx_arena_grow(&model->arena, model->tensors, model->count, sizeof copy);

@@ -218,6 +218,22 @@ fx_status fx_outfile_patch(fx_outfile *out, uint64_t offset, const void *data, s
     return write_all(out->fd, (off_t)offset, data, on_disk, err);
 }
 
+fx_status fx_outfile_lend(fx_outfile *out,
+                          fx_status (*write)(const char *path, void *user, fx_error *err),
+                          void *user, fx_error *err)
+{
+    /* The file may have the mode of a read-only one that it will replace. */
+    struct stat info;
+    if (fstat(out->fd, &info) != 0)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot examine '%s'", out->temporary);
+    fchmod(out->fd, info.st_mode | S_IRUSR | S_IWUSR);
+    FX_TRY(write(out->temporary, user, err));
+    fchmod(out->fd, info.st_mode);
+    off_t end = lseek(out->fd, 0, SEEK_END);
+    out->flushed = (uint64_t)FX_MAX(end, 0);
+    return end < 0 ? fx_fail_errno(err, FX_ERR_IO, "seek failed") : FX_OK;
+}
+
 uint64_t fx_outfile_size(const fx_outfile *out)
 {
     return out->flushed + out->buffered;

@@ -6,11 +6,10 @@
 #include "core/path.h"
 #include "core/view.h"
 
+/* Those that cannot be written come last. */
 const fx_format *const fx_formats[] = {
-    &fx_format_pbuf,
-    &fx_format_pytorch,
-    &fx_format_safetensors,
-    NULL,
+    &fx_format_pbuf,  &fx_format_pytorch, &fx_format_safetensors, &fx_format_npz,
+    &fx_format_keras, &fx_format_xgboost, &fx_format_shards,      NULL,
 };
 
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
@@ -26,7 +25,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
     const fx_format *best = &fx_format_pbuf;
     int best_score = 0;
     for (const fx_format *const *format = fx_formats; *format; format++) {
-        int score = (*format)->probe ? (*format)->probe(head) : 0;
+        int score = (*format)->probe(head);
         if (score > best_score) {
             best = *format;
             best_score = score;
@@ -60,11 +59,11 @@ static fx_label lower_case(const char *text)
     return lower;
 }
 
-fx_status fx_format_named(const char *name, const fx_format **format, fx_error *err)
+static fx_status find_by_name(const char *name, const fx_format **format, fx_error *err)
 {
     fx_label lower = lower_case(name), known = {""};
     fx_suggestion nearest = {.word = name};
-    for (const fx_format *const *each = fx_formats; *each; each++) {
+    for (const fx_format *const *each = fx_formats; *each && (*each)->write; each++) {
         *format = *each;
         if (fx_streq(lower.text, (*each)->name) || fx_word_in(lower.text, (*each)->aliases))
             return FX_OK;
@@ -79,13 +78,13 @@ fx_status fx_format_named(const char *name, const fx_format **format, fx_error *
     return FX_ERR_USAGE;
 }
 
-fx_status fx_format_for_path(const char *path, const fx_format **format, fx_error *err)
+static fx_status find_by_extension(const char *path, const fx_format **format, fx_error *err)
 {
     fx_label extension = lower_case(fx_path_extension(path)), known = {""};
     *format = NULL;
     if (!extension.text[0])
         return FX_OK;
-    for (const fx_format *const *each = fx_formats; *each; each++) {
+    for (const fx_format *const *each = fx_formats; *each && (*each)->write; each++) {
         const char *extensions = (*each)->extensions;
         if (fx_word_in(extension.text, extensions)) {
             *format = *each;
@@ -96,6 +95,28 @@ fx_status fx_format_for_path(const char *path, const fx_format **format, fx_erro
     fx_error_set(err, "'%s' has the unknown extension '%s'", path, fx_path_extension(path));
     fx_error_hint(err, "end the name in %sor give --format", known.text);
     return FX_ERR_USAGE;
+}
+
+static fx_status check_name(const char *path, fx_error *err)
+{
+    if (fx_ends_with(path, ".keras") || fx_ends_with(path, ".weights.h5"))
+        return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                 "write model.h5; in Python, build the model, call "
+                                 "model.load_weights(\"model.h5\"), and save it as you like",
+                                 "'%s' would need the model's architecture: Keras files weights "
+                                 "there by layer class, and a model file has only their names",
+                                 path);
+    if (fx_ends_with(path, ".index.json"))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "write one .safetensors file",
+                                 "fx reads shards, and does not write them");
+    return FX_OK;
+}
+
+fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
+                               fx_error *err)
+{
+    FX_TRY(check_name(path, err));
+    return name ? find_by_name(name, format, err) : find_by_extension(path, format, err);
 }
 
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,

@@ -15,9 +15,9 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
 /* The same for a model whose input is set already. */
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
 
-fx_status fx_format_named(const char *name, const fx_format **format, fx_error *err);
-/* Sets `format` to NULL if the path has no extension. */
-fx_status fx_format_for_path(const char *path, const fx_format **format, fx_error *err);
+/* By `name` if that is not NULL, and else by the extension. Without either, `format` is NULL. */
+fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
+                               fx_error *err);
 
 /* Writes the whole file or nothing, and warns of any value that the format made it change. */
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,

@@ -13,3 +13,17 @@ fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_conte
 {
     return fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = out}, ctx, err);
 }
+
+bool fx_json_mentions(fx_span head, const char *text)
+{
+    return head.data[0] == '{' && !memchr(head.data, 0, head.size) &&
+           memmem(head.data, head.size, text, strlen(text));
+}
+
+fx_status fx_lacks_dtype(const fx_tensor *tensor, const char *format, fx_error *err)
+{
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        fx_dtype_is_float(tensor->dtype) ? "cast it with --dtype float32" : "write .pt instead",
+        "tensor '%s' is %s, which %s lacks", tensor->name, fx_dtype_name(tensor->dtype), format);
+}

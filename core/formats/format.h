@@ -9,7 +9,8 @@
 
 typedef struct {
     const fx_context *ctx;
-    fx_keyring *keys; /* Must outlive the model. */
+    fx_keyring *keys;   /* Must outlive the model. */
+    const char *select; /* PyTorch: the path of the state dict, or NULL to find it. */
 } fx_read_options;
 
 typedef struct {
@@ -37,7 +38,19 @@ typedef struct {
     const char *python; /* The line that loads such a file; "%s" stands for its quoted path. */
 } fx_format;
 
-extern const fx_format fx_format_safetensors, fx_format_pytorch;
+extern const fx_format fx_format_safetensors, fx_format_shards, fx_format_pytorch, fx_format_npz,
+    fx_format_keras, fx_format_xgboost;
+
+#define FX_KERAS_CONVERSION \
+    "load it in Keras, and save the legacy format with model.save(\"NEW.h5\")"
+
+/* True for the tensor in which OpenFL carries the text of an XGBoost model. */
+bool fx_is_xgboost_tensor(const fx_tensor *tensor);
+
+/* For probes: true if the file starts as a JSON object, and has `text` near its start. */
+bool fx_json_mentions(fx_span head, const char *text);
+/* The refusal of a dtype that `format` does not have. */
+fx_status fx_lacks_dtype(const fx_tensor *tensor, const char *format, fx_error *err);
 
 /* Writes the values of every tensor, one after another. */
 fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_context *ctx,

@@ -169,7 +169,8 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
         st = fx_json_parse(&header, fx_buf_span(&text), err);
     st = fx_wrap(err, st, "its safetensors header");
     if (st == FX_OK)
-        st = read_entries(model, header, LENGTH_SIZE + text.size, err);
+        st = json_is_object(header) ? read_entries(model, header, LENGTH_SIZE + text.size, err)
+                                    : fx_reject(err, "its header is not a JSON object");
     json_decref(header);
     fx_buf_release(&text);
     return st;

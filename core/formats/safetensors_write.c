@@ -31,9 +31,7 @@ static fx_status append_entry(fx_buf *header, const fx_tensor *tensor, uint64_t 
 {
     const char *dtype = fx_safetensors_dtypes[tensor->dtype];
     if (!dtype)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "write .pt or .npz instead",
-                                 "tensor '%s' is %s, which safetensors lacks", tensor->name,
-                                 fx_dtype_name(tensor->dtype));
+        return fx_lacks_dtype(tensor, "safetensors", err);
     if (fx_streq(tensor->name, FX_SAFETENSORS_METADATA))
         return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
                                  "safetensors reserves the name '%s'", tensor->name);

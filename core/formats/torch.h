@@ -7,4 +7,7 @@
 /* The storage class of each dtype. The newer ones have none, and use an untyped storage. */
 extern const char *const fx_torch_storages[FX_DTYPE_COUNT];
 
+int fx_torch_probe(fx_span head);
+fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
+
 #endif

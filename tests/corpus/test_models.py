@@ -86,3 +86,19 @@ def test_forward_passes_match_openfls_error_and_size(name, spec):
 
     assert error(load("ours.pbuf")) <= 1.01 * error(expected(theirs))
     assert Path("ours.pbuf").stat().st_size <= 1.2 * theirs.stat().st_size
+
+
+NATIVE = [path for kind in ("pt", "npz", "h5") for path in sorted(MODELS.glob(f"native/*.{kind}"))]
+
+
+@pytest.mark.parametrize("path", NATIVE, ids=lambda path: path.name)
+def test_native_formats(path):
+    if path.name.startswith("unsupported"):
+        refused("model", "save", "-i", path, saying="state_dict()")
+    else:
+        assert_identical(load(path), expected(path))
+
+
+def test_xgboost():
+    fx("model", "save", "-i", MODELS / "native/xgboost.pbuf", "-o", "trees.json")
+    assert Path("trees.json").read_bytes() == (MODELS / "native/xgboost.expected.json").read_bytes()

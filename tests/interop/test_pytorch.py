@@ -1,11 +1,15 @@
 """fx's checkpoints in the real PyTorch and safetensors."""
 
+import argparse
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from support import fx, proto
+from support import fx, proto, refused
 
 
 def network():
@@ -83,3 +87,132 @@ def test_every_dtype_and_the_round_reach_safetensors():
     with safetensors.safe_open("out.safetensors", "np") as file:
         assert file.metadata() == {"round": "12"}
         assert file.get_tensor("scalar") == np.float32(2.5)
+
+
+def through_fx(checkpoint, *options, **saving):
+    torch.save(checkpoint, "in.pt", **saving)
+    fx("model", "save", "-i", "in.pt", "-o", "out.pt", "--flat", "--force", *options)
+    return torch.load("out.pt", weights_only=True)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_every_dtype_is_read(protocol):
+    tensors = {**every_dtype(), "complex128": torch.randn(3, dtype=torch.complex128)}
+    assert_same(through_fx(tensors, pickle_protocol=protocol), tensors)
+
+
+def test_views_and_parameters_are_read():
+    base = torch.randn(6, 8, 10)
+    tagged = torch.ones(2)
+    tagged.note = "has attributes"
+    views = {
+        "base": base,
+        "tied": base,
+        "row": base[3],
+        "permuted": base.permute(2, 0, 1),
+        "stepped": base[1::2, ::3, 2:7],
+        "expanded": base[0, 0].expand(4, 10),
+        "overlapping": base.as_strided((5, 5), (1, 1), 3),
+        "one": base[2, 3, 4],
+        "none": base[:0].transpose(0, 1),
+        "parameter": torch.nn.Parameter(base[1].T),
+        "tagged": tagged,
+        "larger than a window": torch.randn(3, 1700, 1801).permute(0, 2, 1),
+    }
+    assert_same(through_fx(views), views)
+
+
+def test_a_checkpoint_saved_without_crcs():
+    torch.serialization.set_crc32_options(False)
+    try:
+        assert_same(through_fx(network().state_dict()), network().state_dict())
+    finally:
+        torch.serialization.set_crc32_options(True)
+
+
+@pytest.mark.parametrize("key", ["model_state_dict", "state_dict", "model"])
+def test_the_state_dict_is_found(key):
+    state = network().state_dict()
+    checkpoint = {
+        "epoch": 3,
+        "args": argparse.Namespace(lr=np.float32(1)),
+        "optimizer": {"state": {0: {"m": torch.ones(1)}}},
+        key: state,
+    }
+    assert_same(through_fx(checkpoint), state)
+
+
+SAVE = ("model", "save", "-i", "in.pt", "-o", "x.safetensors")
+
+
+def test_select_settles_an_ambiguity():
+    state = network().state_dict()
+    assert_same(
+        through_fx(
+            {"model": {"w": torch.ones(1)}, "state_dict": state, "e.m": {"a": state}},
+            "--select",
+            "e.m.a",
+        ),
+        state,
+    )
+    refused(*SAVE, saying="--select: model, state_dict")
+    refused(*SAVE, "--select", "ema", saying="no state dict at 'ema'")
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("it-ran",)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("save", "words"),
+    [
+        (lambda: torch.save(network(), "in.pt"), "weights_only=False).state_dict()"),
+        (lambda: torch.save({"model": network()}, "in.pt"), "whole pickled module"),
+        (
+            lambda: torch.jit.trace(network(), torch.ones(2, 1, 8, 8)).save("in.pt"),
+            "torch.jit.load",
+        ),
+        (
+            lambda: torch.save({"w": torch.ones(1)}, "in.pt", _use_new_zipfile_serialization=False),
+            "before 1.6",
+        ),
+        (lambda: torch.save({"w": torch.ones(1), "x": Payload()}, "in.pt"), "posix.mkdir"),
+        (lambda: torch.save({"w": torch.eye(2).to_sparse()}, "in.pt"), "not a dense tensor"),
+        (
+            lambda: torch.save({"w": torch.ones(2, dtype=torch.cfloat).conj()}, "in.pt"),
+            "conjugated",
+        ),
+        (lambda: torch.save(torch.ones(1), "in.pt"), "no state dict"),
+    ],
+)
+def test_what_is_not_a_state_dict_is_explained(save, words):
+    save()
+    refused(*SAVE, saying=words)
+    assert not Path("it-ran").exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["float16", "bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz"],
+)
+def test_casts_round_as_pytorch_does(name):
+    dtype = getattr(torch, name)
+    halves = torch.arange(-(2**15), 2**15, dtype=torch.int16)
+    values = torch.cat(
+        [
+            halves.view(torch.float16).float(),
+            halves.view(torch.bfloat16).float(),
+            torch.randn(10**5),
+        ]
+    )
+    values = values[values.abs() <= torch.finfo(dtype).max]
+    narrow = through_fx({"w": values}, "--dtype", name)
+    assert_same(narrow, {"w": values.to(dtype)})
+    assert_same(through_fx(narrow, "--dtype", "float32"), {"w": narrow["w"].float()})
+
+
+def test_the_counter_survives_a_narrow_dtype():
+    got = through_fx({"bn.num_batches_tracked": torch.tensor(4099.0)}, "--dtype", "bf16")
+    assert_same(got, {"bn.num_batches_tracked": torch.tensor(4099)})

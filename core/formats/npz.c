@@ -1,0 +1,123 @@
+/* NumPy's .npz: a zip with one NAME.npy for each tensor. */
+#include <inttypes.h>
+
+#include "core/formats/format.h"
+#include "core/formats/npy.h"
+#include "core/formats/zip_read.h"
+#include "core/formats/zip_write.h"
+#include "core/walk.h"
+
+#define SUFFIX ".npy"
+
+/* By the name of the first member. An empty archive starts with its end record. */
+static int probe(fx_span head)
+{
+    enum { NAME_LENGTH_AT = 26 };
+    fx_cursor header = fx_cursor_over(head);
+    fx_take(&header, NAME_LENGTH_AT);
+    size_t length = fx_take_number(&header, 2);
+    fx_take(&header, 2 + length - FX_MIN(length, strlen(SUFFIX)));
+    bool first_is_npy = fx_span_equal(fx_take(&header, strlen(SUFFIX)), fx_span_of(SUFFIX)) ||
+                        length > FX_PROBE_SIZE / 2;
+    return (fx_span_starts_with(head, "PK\3\4") && first_is_npy) ||
+                   fx_span_starts_with(head, "PK\5\6")
+               ? 60
+               : 0;
+}
+
+static fx_status read_header(const fx_model *model, const fx_zip_entry *entry,
+                             fx_npy_header *header, fx_error *err)
+{
+    uint8_t bytes[FX_NPY_MAX_HEADER];
+    fx_span start = {bytes, FX_MIN(entry->size, sizeof bytes)};
+    fx_zip_member member = {.model = model, .entry = *entry};
+    fx_status st = fx_zip_read(&member, 0, bytes, start.size, err);
+    fx_zip_member_release(&member);
+    return st == FX_OK ? fx_npy_parse(header, start, err) : st;
+}
+
+static fx_status add_member(fx_model *model, const fx_zip_entry *entry, fx_error *err)
+{
+    fx_npy_header header;
+    FX_TRY(read_header(model, entry, &header, err));
+    size_t name_length =
+        strlen(entry->name) - (fx_ends_with(entry->name, SUFFIX) ? strlen(SUFFIX) : 0);
+    fx_tensor tensor = {.name = fx_arena_copy(&model->arena, entry->name, name_length),
+                        .dtype = header.dtype,
+                        .rank = header.rank,
+                        .shape = header.shape};
+    FX_TRY(tensor.name ? fx_tensor_count_values(&tensor, err) : fx_out_of_memory(err));
+    if (entry->size - header.size != fx_tensor_size(&tensor))
+        return fx_reject(err, "it has %" PRIu64 " bytes of data, but its shape %s needs %" PRIu64,
+                         entry->size - header.size, fx_tensor_shape_label(&tensor).text,
+                         fx_tensor_size(&tensor));
+
+    uint64_t strides[FX_MAX_RANK];
+    for (size_t i = 0; i < header.rank; i++)
+        strides[i] = i ? strides[i - 1] * header.shape[i - 1] : 1;
+    return fx_zip_add_array(model, tensor,
+                            (fx_zip_array){*entry, header.size,
+                                           header.fortran_order ? strides : NULL,
+                                           header.big_endian},
+                            err);
+}
+
+static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    (void)options;
+    FX_TRY(fx_zip_open(model, err));
+    for (size_t i = 0; i < fx_zip_count(model); i++) {
+        fx_zip_entry entry;
+        FX_TRY(fx_zip_entry_at(model, i, &entry, err));
+        fx_status st = add_member(model, &entry, err);
+        FX_TRY(fx_wrap(err, st, "array '%.200s'", entry.name));
+    }
+    return FX_OK;
+}
+
+static fx_status begin_array(fx_zip_writer *zip, const fx_tensor *tensor, fx_error *err)
+{
+    fx_buf header = {0};
+    fx_npy_append_header(&header, tensor);
+    fx_status st = fx_buf_check(&header, err);
+    if (st == FX_OK)
+        st = fx_zip_begin(zip, tensor->name, SUFFIX, header.size + fx_tensor_size(tensor), err);
+    if (st == FX_OK)
+        st = fx_zip_write(zip, fx_buf_span(&header), err);
+    fx_buf_release(&header);
+    return st;
+}
+
+static fx_status write_chunk(void *zip, const fx_chunk *chunk, fx_error *err)
+{
+    if (chunk->index == 0)
+        FX_TRY(begin_array(zip, chunk->tensor, err));
+    FX_TRY(fx_zip_write(zip, chunk->values, err));
+    return chunk->last ? fx_zip_end(zip, err) : FX_OK;
+}
+
+static fx_status write_model(const fx_model *model, fx_outfile *out,
+                             const fx_write_options *options, fx_error *err)
+{
+    for (const fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++)
+        if (!fx_numpy_has(tensor->dtype))
+            return fx_lacks_dtype(tensor, "NumPy", err);
+    fx_zip_writer zip = {.out = out};
+    fx_status st =
+        fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = &zip}, options->ctx, err);
+    if (st == FX_OK)
+        st = fx_zip_finish(&zip, err);
+    fx_zip_writer_release(&zip);
+    return st;
+}
+
+const fx_format fx_format_npz = {
+    .name = "npz",
+    .aliases = "numpy",
+    .extensions = ".npz",
+    .probe = probe,
+    .read = read_model,
+    .write = write_model,
+    .seeks = true,
+    .python = "arrays = dict(numpy.load(%s))",
+};

@@ -1,0 +1,141 @@
+/* A model in several safetensors files, read through model.safetensors.index.json. */
+#include "core/formats/safetensors.h"
+#include "core/json.h"
+#include "core/limits.h"
+#include "core/path.h"
+
+typedef struct {
+    const char *name;
+    fx_model *model;
+} shard;
+
+typedef struct {
+    shard *shards;
+    size_t count;
+} shard_set;
+
+/* A tensor's `detail`. */
+typedef struct {
+    const fx_model *shard;
+    const fx_tensor *tensor;
+} origin;
+
+static int probe(fx_span head)
+{
+    return fx_json_mentions(head, "\"weight_map\"") || fx_json_mentions(head, "\"total_size\"") ? 70
+                                                                                                : 0;
+}
+
+/* A shard's reader has no state of its own, so ours can simply become one. */
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    const origin *from = reader->tensor->detail;
+    reader->model = from->shard;
+    reader->tensor = from->tensor;
+    return fx_reader_open_plain(reader, err);
+}
+
+static void close_shards(void *state)
+{
+    const shard_set *set = state;
+    for (size_t i = 0; i < set->count; i++)
+        fx_model_free(set->shards[i].model);
+}
+
+static fx_status read_shard(fx_model *part, const fx_read_options *options, fx_error *err)
+{
+    part->size = part->input.size;
+    FX_TRY(fx_format_safetensors.read(part, options, err));
+    return fx_model_index_names(part, err);
+}
+
+static fx_status find_shard(fx_model *model, const char *name, const fx_read_options *options,
+                            const fx_model **found, fx_error *err)
+{
+    shard_set *set = model->state;
+    for (size_t i = set->count; i--;) {
+        *found = set->shards[i].model;
+        if (fx_streq(set->shards[i].name, name))
+            return FX_OK;
+    }
+    if (name[0] == '/' || fx_starts_with(name, "../") || strstr(name, "/../"))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "keep the shards beside their index",
+                                 "the shard '%s' is outside its folder", name);
+
+    const char *folder = fx_path_parent(&model->arena, model->path);
+    const char *path = folder ? fx_path_join(&model->arena, folder, name) : NULL;
+    shard *shards = fx_arena_grow(&model->arena, set->shards, set->count, sizeof *shards);
+    if (!path || !shards)
+        return fx_out_of_memory(err);
+    set->shards = shards;
+    shard *added = &shards[set->count++];
+    added->name = path + strlen(path) - strlen(name);
+    FX_TRY(fx_model_new(&added->model, path, err));
+    FX_TRY(fx_input_open(&added->model->input, path, err));
+    fx_status st = read_shard(added->model, options, err);
+    *found = added->model;
+    model->size += added->model->size;
+    model->has_round = added->model->has_round;
+    model->round = added->model->round;
+    return fx_wrap(err, st, "shard '%s'", path);
+}
+
+static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *options,
+                          fx_error *err)
+{
+    if (!json_is_object(map))
+        return fx_reject(err, "it has no 'weight_map'");
+    for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
+        const char *name = json_object_iter_key(at),
+                   *file = json_string_value(json_object_iter_value(at));
+        origin *from = FX_NEW(&model->arena, origin, 1);
+        if (!from || !file)
+            return from ? fx_reject(err, "it names no shard for tensor '%s'", name)
+                        : fx_out_of_memory(err);
+        FX_TRY(find_shard(model, file, options, &from->shard, err));
+        from->tensor = fx_model_find(from->shard, name);
+        if (!from->tensor)
+            return fx_reject(err, "tensor '%s' is not in its shard '%s'", name, file);
+        fx_tensor tensor = *from->tensor;
+        tensor.detail = from;
+        FX_TRY(fx_model_add(model, &tensor, err));
+    }
+
+    const shard_set *set = model->state;
+    size_t stored = 0;
+    for (size_t i = 0; i < set->count; i++)
+        stored += set->shards[i].model->count;
+    if (stored == model->count)
+        return FX_OK;
+    return fx_doubt(
+        options->ctx, err,
+        "the shards of '%s' hold %zu tensors that it does not list, and they are left out",
+        model->path, stored - model->count);
+}
+
+static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    static const fx_model_class class = {
+        .reader_size = sizeof(fx_reader), .open = open_reader, .release = close_shards};
+    if (model->size > FX_MAX_HEADER)
+        return fx_reject(err, "it is larger than the limit of %d bytes for an index",
+                         FX_MAX_HEADER);
+    model->class = &class;
+    model->state = FX_NEW(&model->arena, shard_set, 1);
+
+    fx_buf text = {0};
+    json_t *index = NULL;
+    fx_status st = model->state ? fx_input_append(&model->input, 0, model->size, &text, err)
+                                : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = fx_json_parse(&index, fx_buf_span(&text), err);
+    if (st == FX_OK)
+        st = read_map(model, json_object_get(index, "weight_map"), options, err);
+    json_decref(index);
+    fx_buf_release(&text);
+    return st;
+}
+
+/* Only ever an input: safetensors' own row comes first for the name. */
+const fx_format fx_format_shards = {
+    .name = "safetensors", .aliases = "", .extensions = "", .probe = probe, .read = read_model};
