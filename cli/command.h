@@ -16,8 +16,9 @@ typedef struct {
     fx_status (*run)(cli_session *session, fx_error *err);
 } cli_command;
 
-extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_plan_validate,
-    cmd_plan_print, cmd_plan_hash, cmd_plan_freeze, cmd_plan_diff, cmd_key_generate;
+extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_model_verify,
+    cmd_model_diff, cmd_model_tune, cmd_model_aggregate, cmd_plan_validate, cmd_plan_print,
+    cmd_plan_hash, cmd_plan_freeze, cmd_plan_diff, cmd_key_generate;
 
 /* Ends with NULL. */
 extern const cli_command *const cli_commands[];

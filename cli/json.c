@@ -49,6 +49,11 @@ void cli_json_integer(cli_json *json, const char *key, int64_t value)
     cli_json_literal(json, key, fx_label_printf("%" PRId64, value).text);
 }
 
+void cli_json_count(cli_json *json, const char *key, uint64_t value)
+{
+    cli_json_literal(json, key, fx_label_printf("%" PRIu64, value).text);
+}
+
 void cli_json_bool(cli_json *json, const char *key, bool value)
 {
     cli_json_literal(json, key, value ? "true" : "false");

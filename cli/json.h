@@ -18,6 +18,7 @@ void cli_json_close(cli_json *json, char bracket);
 void cli_json_string(cli_json *json, const char *key, const char *value);
 void cli_json_number(cli_json *json, const char *key, double value);
 void cli_json_integer(cli_json *json, const char *key, int64_t value);
+void cli_json_count(cli_json *json, const char *key, uint64_t value);
 void cli_json_bool(cli_json *json, const char *key, bool value);
 /* `literal` is JSON already. */
 void cli_json_literal(cli_json *json, const char *key, const char *literal);

@@ -1,44 +1,140 @@
-/* `fx model inspect`. */
+/* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
 #include "cli/command.h"
-#include "cli/table.h"
-#include "pipelines/unpack.h"
+#include "cli/each_model.h"
+#include "cli/histogram.h"
+#include "cli/inspection.h"
+#include "core/view.h"
 
-static fx_status inspect_one(cli_session *session, const char *name, fx_error *err)
+#define OPENFL_MESSAGE_LIMIT ((uint64_t)1 << 30)
+
+static const cli_option opt_stats = {
+    "stats", .help = "read the values: min, max, mean, deviation, zeros, NaN, and a histogram"};
+static const cli_option opt_histogram = {"histogram", 0, "TENSOR",
+                                         .help = "draw a large histogram of one tensor"};
+
+static void warn_of_huge_tensors(const fx_model *model)
 {
-    static const cli_column columns[] = {
-        {"tensor", false, 0}, {"dtype", false, 0}, {"shape", false, 0}, {"stored", true, 1}};
+    for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        if (t->stored_size > OPENFL_MESSAGE_LIMIT)
+            cli_log(CLI_WARNING,
+                    "'%s': tensor '%s' takes %s, and OpenFL sends no message over 1 GiB",
+                    model->path, t->name, cli_size(t->stored_size).text);
+}
+
+/* Without `bins`, the model is read only once. */
+static fx_status measure(cli_session *session, fx_model *model, size_t bins,
+                         const fx_statistics **statistics, const uint64_t **counts, fx_error *err)
+{
+    fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
+    uint64_t *binned = FX_NEW(&model->arena, uint64_t, model->count * bins);
+    if (!each || !binned)
+        return fx_out_of_memory(err);
+    *statistics = each;
+    *counts = binned;
+    FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
+    return bins ? fx_model_histograms(model, each, bins, binned, &session->ctx, err) : FX_OK;
+}
+
+static fx_status no_such_tensor(const fx_model *model, const char *name, fx_error *err)
+{
+    fx_suggestion nearest = {.word = name};
+    for (size_t i = 0; i < model->count; i++)
+        fx_suggest(&nearest, model->tensors[i].name);
+    fx_error_set(err, "'%s' has no tensor '%s'", model->path, name);
+    if (nearest.best)
+        fx_error_hint(err, "did you mean '%s'?", nearest.best);
+    else
+        fx_error_hint(err, "without --histogram, this command lists the names");
+    return FX_ERR_DATA;
+}
+
+static fx_status measure_one(cli_session *session, const char *name, cli_inspection *inspection,
+                             fx_error *err)
+{
+    inspection->drawn = fx_model_find(inspection->model, name);
+    if (!inspection->drawn)
+        return no_such_tensor(inspection->model, name, err);
+    fx_model *view;
+    const fx_statistics *statistics;
+    FX_TRY(cli_view(session, inspection->model, &view, err));
+    view->count = 0;
+    fx_view_append(view, inspection->drawn);
+    FX_TRY(measure(session, view, CLI_LARGE_BINS, &statistics, &inspection->large_bins, err));
+    inspection->drawn_statistics = *statistics;
+    return FX_OK;
+}
+
+static fx_status inspect(cli_session *session, const char *name, void *printed_any, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    bool json = cli_has(args, &opt_json);
     fx_model *model;
     FX_TRY(cli_open_model(session, name, &model, err));
-    printf("%s\npipeline  %s\nround     %d\n\n", cli_safe(model->path),
-           fx_packing_name(fx_packing_of(model)).text, model->round);
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
-    for (const fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count;
-         tensor++) {
-        cli_cell(&table, "%s", tensor->name);
-        cli_cell(&table, "%s", fx_dtype_name(tensor->dtype));
-        cli_cell(&table, "%s", fx_tensor_shape_label(tensor).text);
-        cli_cell(&table, "%s", cli_size(tensor->stored_size).text);
+    warn_of_huge_tensors(model);
+
+    cli_inspection inspection = {.model = model};
+    if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram))
+        FX_TRY(cli_find_key(session, model, err));
+    if (cli_has(args, &opt_histogram))
+        FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
+    if (cli_has(args, &opt_stats))
+        FX_TRY(measure(session, model, json ? 0 : CLI_SMALL_BINS, &inspection.statistics,
+                       &inspection.small_bins, err));
+    if (json)
+        return cli_print_inspection_json(&inspection, err);
+    if (*(bool *)printed_any)
+        putchar('\n');
+    *(bool *)printed_any = true;
+    return cli_print_inspection(&inspection, err);
+}
+
+static fx_status inspect_workspace(cli_session *session, fx_error *err)
+{
+    const char *paths[FX_COUNT(fx_state_names)];
+    const fx_model *models[FX_COUNT(paths)] = {0};
+    fx_status worst = FX_OK;
+    bool any = false;
+    FX_TRY(cli_state_files(session, paths, err));
+    for (size_t i = 0; i < FX_COUNT(paths); i++) {
+        fx_model *model = NULL;
+        fx_status st = paths[i] ? cli_open_model(session, paths[i], &model, err) : FX_OK;
+        worst = FX_MAX(worst, st);
+        if (st != FX_OK) {
+            cli_report(err);
+        } else if (model) {
+            warn_of_huge_tensors(model);
+            models[i] = model;
+            any = true;
+        }
     }
-    return cli_table_print(&table, err);
+    if (any)
+        FX_TRY(cli_print_side_by_side(models, err));
+    return cli_already_reported(err, worst);
 }
 
 static fx_status run(cli_session *session, fx_error *err)
 {
-    for (size_t i = 0; i < session->args.operands.count; i++)
-        FX_TRY(inspect_one(session, session->args.operands.items[i], err));
-    return FX_OK;
+    const cli_args *args = &session->args;
+    if (args->operands.count == 0 && !cli_has(args, &opt_json) && !cli_has(args, &opt_stats) &&
+        !cli_has(args, &opt_histogram))
+        return inspect_workspace(session, err);
+    bool printed_any = false;
+    return cli_each_model(session, inspect, &printed_any, err);
 }
 
 const cli_command cmd_model_inspect = {
     .group = "model",
     .verb = "inspect",
-    .usage = "MODEL...",
+    .usage = "[MODEL...] [--stats] [--histogram TENSOR] [--json]",
     .summary = "show what a model holds",
-    .description =
-        "Lists a model's pipeline, round and tensors. It reads only the index, and needs no key.",
-    .examples = "fx model inspect save/best.pbuf\n",
-    .options = (const cli_option *const[]){&opt_plan, NULL},
-    .min_operands = 1,
+    .description = "Shows a model's format, pipeline, round, size and tensors. That needs only the "
+                   "index, and no key. With no MODEL it shows the workspace's init, best and last "
+                   "side by side.",
+    .examples = "fx model inspect\n"
+                "fx model inspect best --stats\n"
+                "fx model inspect model.pt --histogram fc1.weight\n",
+    .options = (const cli_option *const[]){&opt_stats, &opt_histogram, &opt_json, &opt_plan,
+                                           &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

@@ -14,10 +14,6 @@ static const cli_option opt_saved = {"output", 'o', "OUT",
                                      .help = "where to write (default: " DEFAULT_OUTPUT ")"};
 static const cli_option opt_packed = {
     "output", 'o', "OUT", .help = "where to write (default: the plan's init_state_path)"};
-static const cli_option opt_format = {
-    "format", 0, "FORMAT",
-    "pytorch, safetensors, npz, keras, xgboost or pbuf (default: by the extension)",
-    .choices = "pytorch safetensors npz keras xgboost pbuf"};
 static const cli_option opt_round = {
     "round", 0, "N", .help = "the round number to store (default: the input's, or 0)"};
 static const cli_option opt_cols = {

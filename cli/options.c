@@ -2,6 +2,7 @@
  */
 #include "cli/options.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <strings.h>
 
@@ -32,7 +33,7 @@ const cli_option opt_select = {"select", 0, "PATH",
 const cli_option opt_like = {"like", 0, "REF", .help = "a model whose names and shapes must match"};
 const cli_option opt_json = {"json", .help = "print JSON"};
 const cli_option opt_strict = {"strict",
-                               .help = "fail, rather than warn, if the file and the plan disagree"};
+                               .help = "fail on a doubt about the input, rather than warn"};
 
 typedef struct {
     cli_args *args;
@@ -180,6 +181,28 @@ fx_status cli_integer(const cli_args *args, const cli_option *option, double min
                       double *number, fx_error *err)
 {
     return read_number(args, option, min, max, true, number, err);
+}
+
+fx_status cli_bytes(const cli_args *args, const cli_option *option, double *bytes, fx_error *err)
+{
+    static const char prefixes[] = "kmgt";
+    const char *text = cli_value(args, option);
+    if (!text)
+        return FX_OK;
+    size_t digits = strspn(text, "0123456789.eE+");
+    const char *unit = text + digits + (text[digits] == ' ');
+    const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
+    unit += prefix != NULL;
+
+    /* As in GNU's tools: K and KiB are 1,024 bytes, and KB is 1,000. */
+    bool decimal = strcasecmp(unit, "b") == 0;
+    if (!fx_parse_number(fx_label_printf("%.*s", (int)digits, text).text, bytes) ||
+        !(decimal || !*unit || (prefix && strcasecmp(unit, "ib") == 0)))
+        return fx_fail(err, FX_ERR_USAGE, "--%s needs a size, such as 200KB or 1.5GiB, not '%s'",
+                       option->name, text);
+    if (prefix)
+        *bytes *= pow(decimal ? 1000 : 1024, (double)(prefix - prefixes + 1));
+    return FX_OK;
 }
 
 fx_status cli_choice(const cli_args *args, const cli_option *option, size_t *index, fx_error *err)

@@ -60,6 +60,7 @@ fx_status cli_number(const cli_args *args, const cli_option *option, double min,
                      double *number, fx_error *err);
 fx_status cli_integer(const cli_args *args, const cli_option *option, double min, double max,
                       double *number, fx_error *err);
+fx_status cli_bytes(const cli_args *args, const cli_option *option, double *bytes, fx_error *err);
 /* Sets `index` to the position of the value among the option's choices, in any letter case. */
 fx_status cli_choice(const cli_args *args, const cli_option *option, size_t *index, fx_error *err);
 

@@ -8,6 +8,10 @@
 #include "core/json.h"
 #include "core/path.h"
 
+const cli_option opt_format = {
+    "format", 0, "FORMAT",
+    "pytorch, safetensors, npz, keras, xgboost or pbuf (default: by the extension)",
+    .choices = "pytorch safetensors npz keras xgboost pbuf"};
 const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
 
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err)

@@ -4,7 +4,7 @@
 
 #include "cli/session.h"
 
-extern const cli_option opt_flat;
+extern const cli_option opt_format, opt_flat;
 
 typedef struct {
     const char *path;

@@ -11,14 +11,15 @@ typedef struct {
 
 static void print_side(differ *d, const fx_node *node, cli_style style, char sign)
 {
+    if (!node)
+        return;
     cli_json json = {0};
-    if (fx_node_is(node, FX_NODE_FLOAT) || fx_node_is(node, FX_NODE_TIMESTAMP))
+    if (node->kind == FX_NODE_FLOAT || node->kind == FX_NODE_TIMESTAMP)
         cli_json_literal(&json, NULL, node->text);
-    else if (node)
+    else
         cli_json_node(&json, NULL, node);
-    if (node)
-        cli_styled(stdout, style, "%c %s: %s\n", sign, cli_safe(fx_buf_text(&d->path)),
-                   cli_safe(fx_buf_text(&json.text)));
+    cli_styled(stdout, style, "%c %s: %s\n", sign, cli_safe(fx_buf_text(&d->path)),
+               cli_safe(fx_buf_text(&json.text)));
     d->path.failed |= json.text.failed;
     fx_buf_release(&json.text);
 }

@@ -2,9 +2,9 @@
 #include "cli/progress.h"
 
 #include <pthread.h>
-#include <time.h>
 
 #include "cli/term.h"
+#include "core/context.h"
 
 static const double first_delay = 0.3, interval = 0.1;
 
@@ -12,13 +12,6 @@ static const double first_delay = 0.3, interval = 0.1;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static double started, next_draw;
 static int drawn;
-
-double cli_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static void draw(uint64_t done, uint64_t total, double elapsed)
 {
@@ -39,7 +32,7 @@ static void draw(uint64_t done, uint64_t total, double elapsed)
 void cli_progress(void *user, uint64_t done, uint64_t total)
 {
     (void)user;
-    double now = cli_seconds();
+    double now = fx_seconds();
     pthread_mutex_lock(&lock);
     if (started == 0) {
         started = now;

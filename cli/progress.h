@@ -8,7 +8,4 @@
 void cli_progress(void *user, uint64_t done, uint64_t total);
 void cli_progress_clear(void);
 
-/* A monotonic clock. */
-double cli_seconds(void);
-
 #endif

@@ -44,7 +44,7 @@ void cli_session_release(cli_session *session)
     fx_arena_release(&session->arena);
 }
 
-static fx_status read_plan(cli_session *session, fx_error *err)
+fx_status cli_read_plan(cli_session *session, fx_error *err)
 {
     const char *path = cli_value(&session->args, &opt_plan);
     if (session->plan.root)
@@ -65,7 +65,7 @@ fx_status cli_load_plan(cli_session *session, fx_error *err)
 {
     if (session->plan_sought)
         return FX_OK;
-    FX_TRY(read_plan(session, err));
+    FX_TRY(cli_read_plan(session, err));
     if (session->plan.root)
         FX_TRY(fx_plan_build(&session->plan, &session->planned, &session->ctx, err));
     const fx_value *key_file = fx_pipeline_value(&session->planned.pipeline, "key_file");
@@ -78,7 +78,7 @@ fx_status cli_load_plan(cli_session *session, fx_error *err)
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err)
 {
-    FX_TRY(read_plan(session, err));
+    FX_TRY(cli_read_plan(session, err));
     if (!session->plan.root)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "name a file, or run this in a workspace",

@@ -1,7 +1,7 @@
 /* Lays out tables. */
 #include "cli/table.h"
 
-enum { GAP = 2, COMFORTABLE_NAME = 24, SHORTEST_NAME = 12 };
+enum { GAP = 2, COMFORTABLE_NAME = 32, SHORTEST_NAME = 12 };
 
 void cli_cell(cli_table *table, const char *fmt, ...)
 {
@@ -28,22 +28,39 @@ static size_t total_width(const size_t *widths, size_t count)
     return total;
 }
 
-/* A width of zero hides a column. */
+/* Hides columns, by a width of zero, until the table fits or none is `least_spare` or more. */
+static void shed(const cli_table *table, size_t *widths, size_t columns, int least_spare)
+{
+    while (total_width(widths, table->count) > columns) {
+        size_t sparest = 0;
+        for (size_t i = 1; i < table->count; i++)
+            if (widths[i] && table->columns[i].spare >= table->columns[sparest].spare)
+                sparest = i;
+        if (table->columns[sparest].spare < least_spare)
+            break;
+        widths[sparest] = 0;
+    }
+}
+
 static void fit(const cli_table *table, size_t *widths, size_t columns)
 {
     size_t first = widths[0];
     widths[0] = FX_MIN(first, (size_t)COMFORTABLE_NAME);
+    shed(table, widths, columns, CLI_EXTRA);
+    widths[0] = FX_MIN(first, (size_t)SHORTEST_NAME);
+    shed(table, widths, columns, 1);
+    widths[0] +=
+        FX_MIN(first - widths[0], columns - FX_MIN(columns, total_width(widths, table->count)));
+
+    /* As a last resort, the widest columns are cut too. */
     while (total_width(widths, table->count) > columns) {
-        size_t sparest = 0;
+        size_t widest = 0;
         for (size_t i = 1; i < table->count; i++)
-            if (widths[i] && table->columns[i].spare > table->columns[sparest].spare)
-                sparest = i;
-        if (sparest == 0)
+            widest = widths[i] >= widths[widest] ? i : widest;
+        if (widths[widest] <= SHORTEST_NAME)
             break;
-        widths[sparest] = 0;
+        widths[widest]--;
     }
-    size_t others = total_width(widths, table->count) - widths[0];
-    widths[0] = FX_MIN(first, FX_MAX(columns, others + SHORTEST_NAME) - others);
 }
 
 /* Tensor names differ at their ends, so it is the start that goes. */

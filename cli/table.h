@@ -6,6 +6,8 @@
 #include "core/arena.h"
 
 enum { CLI_MAX_COLUMNS = 16 };
+/* A column at least this spare goes before the first one is made short. */
+enum { CLI_EXTRA = 10 };
 
 typedef struct {
     const char *title;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <locale.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -129,6 +130,16 @@ void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_
     fputc('\n', stream);
 }
 
+void cli_paragraph(const char *fmt, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof text, fmt, args);
+    va_end(args);
+    cli_wrapped(stdout, cli_safe(text), 0, strspn(text, " "), cli_columns(stdout));
+}
+
 void cli_log(cli_level level, const char *fmt, ...)
 {
     static const char *const names[] = {"debug", "note", "warning", "error"};
@@ -174,4 +185,11 @@ fx_label cli_count(uint64_t count)
     if (count < 1000)
         return fx_label_printf("%" PRIu64, count);
     return fx_label_printf("%s,%03u", cli_count(count / 1000).text, (unsigned)(count % 1000));
+}
+
+fx_label cli_figure(double value)
+{
+    if (isnan(value))
+        return fx_label_printf("-");
+    return fx_label_printf(fabs(value) >= 999.5 && fabs(value) < 1e7 ? "%.0f" : "%.3g", value);
 }

@@ -30,6 +30,9 @@ void cli_styled(FILE *stream, cli_style style, const char *fmt, ...) FX_PRINTF(3
 /* Prints words from column `at`, wrapping to `indent` within `columns`, and ends the line. */
 void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_t columns);
 
+/* Text on stdout, made safe and wrapped to its own indentation. */
+void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
+
 /* A line on stderr, made safe. */
 void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
 void cli_report(const fx_error *err);
@@ -37,5 +40,7 @@ void cli_report(const fx_error *err);
 /* "1.21 MiB" and "316,298". */
 fx_label cli_size(uint64_t bytes);
 fx_label cli_count(uint64_t count);
+/* Three significant digits; "-" for NaN. */
+fx_label cli_figure(double value);
 
 #endif

@@ -102,6 +102,28 @@ static bool has_kernels(fx_dtype dtype)
     return dtype == FX_F16 || dtype == FX_BF16 || dtype == FX_F32 || dtype == FX_F64;
 }
 
+/* An inexact result gets an odd last bit, so that rounding it again is as good as rounding once. */
+static void round_to_odd(float *to, const double *from, size_t count)
+{
+    fx_kernel()->f64_to_f32(to, from, count);
+    for (size_t i = 0; i < count; i++) {
+        double wanted = fabs(from[i]), got = fabsf(to[i]);
+        to[i] = fx_float_from_bits((fx_float_bits(to[i]) - (got > wanted)) |
+                                   (got > wanted || got < wanted));
+    }
+}
+
+static void integers_to_float64(double *to, const uint8_t *from, fx_dtype from_type, size_t count)
+{
+    size_t size = fx_dtype_size(from_type), spare = 64 - 8 * size;
+    bool is_signed = fx_dtypes[from_type].kind == FX_KIND_SIGNED;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = fx_load_value(from + i * size, size);
+        to[i] = is_signed ? (double)((int64_t)(bits << spare) >> spare)
+                          : (double)(from_type == FX_BOOL ? bits != 0 : bits);
+    }
+}
+
 static void to_float32(float *to, const void *from, fx_dtype from_type, size_t count)
 {
     if (from_type == FX_F64)
@@ -124,15 +146,19 @@ static void cast_through_float32(uint8_t *to, fx_dtype to_type, const uint8_t *f
     for (size_t done = 0; done < count; done += FX_BLOCK) {
         float block[FX_BLOCK];
         size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
-        to_float32(block, from + done * fx_dtype_size(from_type), from_type, part);
+        const void *source = from + done * fx_dtype_size(from_type);
+        if (from_type == FX_F64)
+            round_to_odd(block, source, part);
+        else
+            to_float32(block, source, from_type, part);
         from_float32(to + done * fx_dtype_size(to_type), to_type, block, part);
     }
 }
 
 bool fx_cast_exists(fx_dtype from, fx_dtype to)
 {
-    return from == to || (fx_dtypes[from].kind != FX_KIND_COMPLEX &&
-                          fx_dtypes[to].kind != FX_KIND_COMPLEX && to != FX_F8_E8M0);
+    return from == to ||
+           (!fx_dtype_is_complex(from) && !fx_dtype_is_complex(to) && to != FX_F8_E8M0);
 }
 
 bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, size_t count)
@@ -146,8 +172,10 @@ bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, s
         to_float32(to, from, from_type, count);
     else if (fast && from_type == FX_F32)
         from_float32(to, to_type, from, count);
-    else if (fast && from_type != FX_F64) /* From float64, two steps would round twice. */
+    else if (fast)
         cast_through_float32(to, to_type, from, from_type, count);
+    else if (to_type == FX_F64 && !fx_dtype_is_float(from_type))
+        integers_to_float64(to, from, from_type, count);
     else
         return cast_one_by_one(to, to_type, from, from_type, count);
     return true;
@@ -155,8 +183,23 @@ bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, s
 
 fx_dtype fx_real_parts(fx_dtype dtype, size_t *count)
 {
-    if (fx_dtypes[dtype].kind != FX_KIND_COMPLEX)
+    if (!fx_dtype_is_complex(dtype))
         return dtype;
     *count *= 2;
     return dtype == FX_C64 ? FX_F32 : FX_F64;
+}
+
+fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count)
+{
+    dtype = fx_real_parts(dtype, &count);
+    return (fx_blocks){values, dtype, count};
+}
+
+size_t fx_blocks_next(fx_blocks *blocks, double block[static FX_BLOCK])
+{
+    size_t count = FX_MIN(blocks->left, (size_t)FX_BLOCK);
+    fx_cast(block, FX_F64, blocks->next, blocks->dtype, count);
+    blocks->next += count * fx_dtype_size(blocks->dtype);
+    blocks->left -= count;
+    return count;
 }

@@ -19,4 +19,15 @@ long double fx_value_at(const void *values, fx_dtype dtype, size_t index);
 /* For arithmetic, a complex value counts as two real ones: returns their type, and how many. */
 fx_dtype fx_real_parts(fx_dtype dtype, size_t *count);
 
+/* Values of any dtype, taken as doubles a block at a time. */
+typedef struct {
+    const unsigned char *next;
+    fx_dtype dtype;
+    size_t left;
+} fx_blocks;
+
+fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count);
+/* Returns how many it stored; zero at the end. */
+size_t fx_blocks_next(fx_blocks *blocks, double block[static FX_BLOCK]);
+
 #endif

@@ -1,8 +1,9 @@
-/* Hands warnings to the caller. */
+/* Hands warnings to the caller, and tells the time. */
 #include "core/context.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
 void fx_warn(const fx_context *ctx, const char *fmt, ...)
 {
@@ -22,9 +23,16 @@ fx_status fx_doubt(const fx_context *ctx, fx_error *err, const char *fmt, ...)
     vsnprintf(err->message, sizeof err->message, fmt, args);
     va_end(args);
     if (ctx->strict) {
-        fx_error_hint(err, "'fx model save' without --strict reads the file as it is");
+        fx_error_hint(err, "without --strict, fx reads the file as it is");
         return FX_ERR_DATA;
     }
     fx_warn(ctx, "%s", err->message);
     return FX_OK;
+}
+
+double fx_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

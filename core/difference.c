@@ -1,6 +1,7 @@
 /* Compares values of any two dtypes. */
 #include "core/difference.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "core/cast.h"
@@ -38,10 +39,15 @@ static fx_difference compare_exactly(const void *a, fx_dtype a_type, const void 
     return total;
 }
 
+static bool fits_a_double(fx_dtype dtype)
+{
+    return dtype != FX_I64 && dtype != FX_U64;
+}
+
 static fx_difference compare_block(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                                    size_t count)
 {
-    if (fx_dtype_is_float(a_type) && fx_dtype_is_float(b_type)) {
+    if (fits_a_double(a_type) && fits_a_double(b_type)) {
         double x[FX_BLOCK], y[FX_BLOCK];
         fx_cast(x, FX_F64, a, a_type, count);
         fx_cast(y, FX_F64, b, b_type, count);
@@ -71,4 +77,20 @@ fx_difference fx_difference_of(const void *a, fx_dtype a_type, const void *b, fx
         fx_difference_add(&total, &part);
     }
     return total;
+}
+
+double fx_difference_snr(const fx_difference *difference)
+{
+    if (!difference->unequal)
+        return INFINITY;
+    double snr = 10 * log10(difference->aa / fmax(difference->error_squares, DBL_TRUE_MIN));
+    return isnan(snr) ? -INFINITY : fmin(snr, DBL_MAX_10_EXP * 10);
+}
+
+double fx_difference_cosine(const fx_difference *difference)
+{
+    double lengths = sqrt(difference->aa) * sqrt(difference->bb);
+    if (!difference->unequal)
+        return 1;
+    return lengths > 0 && isfinite(lengths) ? fmax(-1, fmin(difference->ab / lengths, 1)) : NAN;
 }

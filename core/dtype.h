@@ -63,6 +63,11 @@ static inline bool fx_dtype_is_float(fx_dtype dtype)
     return fx_dtypes[dtype].kind == FX_KIND_FLOAT;
 }
 
+static inline bool fx_dtype_is_complex(fx_dtype dtype)
+{
+    return fx_dtypes[dtype].kind == FX_KIND_COMPLEX;
+}
+
 /* Takes a name or an alias, in any letter case. */
 bool fx_dtype_find(const char *name, fx_dtype *dtype);
 

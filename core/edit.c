@@ -2,6 +2,7 @@
 #include "core/edit.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 
 /* Marks each glob that matches in `used`. */
 static bool any_matches(fx_globs globs, const char *name, const char *stripped, bool *used)
@@ -92,6 +93,34 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
         "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
 }
 
+/* `found` is the model's counterpart of the reference's tensor `wanted`, or NULL. */
+static fx_status check_counterpart(const fx_model *model, const fx_tensor *found,
+                                   const fx_model *reference, const fx_tensor *wanted,
+                                   fx_error *err)
+{
+    if (!found)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "the file may be cut short; 'fx model diff' lists the differences",
+            "'%s', which ends at byte %" PRIu64 ", lacks the tensor '%s', which '%s' has",
+            model->path, model->size, wanted->name, reference->path);
+    if (!fx_tensor_same_shape(found, wanted))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "check that the two are of one architecture",
+                                 "tensor '%s' has the shape %s in '%s', and %s in '%s'",
+                                 wanted->name, fx_tensor_shape_label(found).text, model->path,
+                                 fx_tensor_shape_label(wanted).text, reference->path);
+    return FX_OK;
+}
+
+fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, fx_error *err)
+{
+    for (size_t i = 0; i < reference->count; i++) {
+        const fx_tensor *wanted = &reference->tensors[i];
+        FX_TRY(
+            check_counterpart(model, fx_model_find(model, wanted->name), reference, wanted, err));
+    }
+    return model->count > reference->count ? report_stranger(model, reference, err) : FX_OK;
+}
+
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
 {
     bool by_position = fx_model_is_positional(view) && !fx_model_is_positional(reference);
@@ -110,17 +139,7 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
             fx_model_find(view, by_position ? positional_name(i).text : wanted->name);
         if (!found && allow_missing)
             continue;
-        if (!found)
-            return fx_fail_with_hint(
-                err, FX_ERR_DATA,
-                "the file may be cut short; 'fx model diff' lists the differences",
-                "'%s' lacks the tensor '%s', which '%s' has", view->path, wanted->name,
-                reference->path);
-        if (!fx_tensor_same_shape(found, wanted))
-            return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
-                                     "tensor '%s' has the shape %s in '%s', and %s in '%s'",
-                                     wanted->name, fx_tensor_shape_label(found).text, view->path,
-                                     fx_tensor_shape_label(wanted).text, reference->path);
+        FX_TRY(check_counterpart(view, found, reference, wanted, err));
         ordered[count] = *found;
         ordered[count].name = wanted->name;
         ordered[count++].dtype = wanted->dtype;

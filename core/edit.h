@@ -24,6 +24,9 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing,
                        fx_error *err);
 
+/* The check alone, of a model that is not changed, and by names only. */
+fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, fx_error *err);
+
 /* arr_0, arr_1 and so on, as Flower names them. */
 fx_status fx_view_positional(fx_model *view, fx_error *err);
 bool fx_model_is_positional(const fx_model *model);

@@ -161,6 +161,14 @@ uint64_t fx_model_values(const fx_model *model)
     return total;
 }
 
+uint64_t fx_model_raw_size(const fx_model *model)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < model->count; i++)
+        total += fx_tensor_size(&model->tensors[i]);
+    return total;
+}
+
 static fx_status name_the_place(const fx_reader *reader, fx_status st, fx_error *err)
 {
     const fx_tensor *tensor = reader->tensor;

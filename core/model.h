@@ -106,6 +106,8 @@ fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *
 fx_status fx_model_index_names(fx_model *model, fx_error *err);
 const fx_tensor *fx_model_find(const fx_model *model, const char *name);
 uint64_t fx_model_values(const fx_model *model);
+/* The bytes that those take in memory. */
+uint64_t fx_model_raw_size(const fx_model *model);
 
 /* Errors from these name the file and the tensor. Free the reader even if opening it failed. */
 fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tensor *tensor,

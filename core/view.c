@@ -92,11 +92,17 @@ fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err)
     model->size = base->size;
     model->has_round = base->has_round;
     model->round = base->round;
-    for (; model->count < base->count; model->count++) {
-        model->tensors[model->count] = base->tensors[model->count];
-        model->tensors[model->count].detail = &base->tensors[model->count];
-    }
+    for (size_t i = 0; i < base->count; i++)
+        fx_view_append(model, &base->tensors[i]);
     return FX_OK;
+}
+
+fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor)
+{
+    fx_tensor *added = &view->tensors[view->count++];
+    *added = *tensor;
+    added->detail = tensor;
+    return added;
 }
 
 void fx_view_report_casts(const fx_model *view, const fx_context *ctx)

@@ -65,6 +65,7 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
     slot *s = memory;
     fx_chunk *chunk = &s->chunk;
     chunk->tensor = &w->models[0]->tensors[w->position];
+    chunk->peer = w->models[1] ? &w->models[1]->tensors[w->position] : NULL;
     chunk->position = w->position;
     chunk->index = w->index;
     chunk->last = w->index + 1 == fx_tensor_chunks(chunk->tensor);
@@ -125,17 +126,16 @@ fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_con
     walk w = {.visitor = visitor,
               .ctx = ctx,
               .models = {model, visitor->peer},
-              .side_count = visitor->peer ? 2 : 1};
+              .side_count = visitor->peer ? 2 : 1,
+              .total = fx_model_raw_size(model)};
     fx_jobs jobs = {.slot_size = sizeof(slot),
                     .start = start,
                     .work = work,
                     .finish = finish,
                     .release_slot = release_slot,
                     .user = &w};
-    for (size_t i = 0; i < model->count; i++) {
+    for (size_t i = 0; i < model->count; i++)
         jobs.count += fx_tensor_chunks(&model->tensors[i]);
-        w.total += fx_tensor_size(&model->tensors[i]);
-    }
     fx_status st = fx_pool_run(&jobs, ctx->threads, err);
     for (size_t i = 0; i < MAX_SIDES; i++)
         fx_reader_free(w.readers[i]);

@@ -6,7 +6,7 @@
 #include "core/model.h"
 
 typedef struct {
-    const fx_tensor *tensor;
+    const fx_tensor *tensor, *peer;
     size_t position; /* Of the tensor in the model. */
     uint64_t index;  /* Of the chunk in the tensor. */
     bool last;

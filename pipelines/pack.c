@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "core/formats/format.h"
 #include "core/walk.h"
 #include "pipelines/envelope.h"
 #include "pipelines/openfl/layout.h"
@@ -162,8 +163,13 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     return fx_wrap(err, st, "tensor '%s'", chunk->tensor->name);
 }
 
-static fx_status check_fits(const fx_tensor *tensor, fx_error *err)
+static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline, fx_error *err)
 {
+    if (fx_is_xgboost_tensor(tensor) && fx_pipeline_is_lossy(pipeline))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "use 'none', 'zstd' or 'encrypted'",
+            "it is the text of an XGBoost model, which the lossy pipeline '%s' would destroy",
+            fx_pipeline_name(pipeline).text);
     if (fx_tensor_size(tensor) > FX_PROTO_MAX_MESSAGE)
         return fx_proto_too_large(err);
     for (size_t i = 0; i < tensor->rank; i++)
@@ -183,7 +189,7 @@ fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_c
                   fx_record_sink *sink, fx_error *err)
 {
     for (size_t i = 0; i < model->count; i++) {
-        fx_status st = check_fits(&model->tensors[i], err);
+        fx_status st = check_fits(&model->tensors[i], pipeline, err);
         FX_TRY(fx_wrap(err, st, "tensor '%s'", model->tensors[i].name));
     }
 

@@ -78,13 +78,6 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     if (model->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input",
                                  "the model has no tensors, and its proto would be an empty file");
-    for (size_t i = 0; i < model->count; i++)
-        if (fx_is_xgboost_tensor(&model->tensors[i]) && fx_pipeline_is_lossy(options->pipeline))
-            return fx_fail_with_hint(err, FX_ERR_DATA, "use 'none', 'zstd' or 'encrypted'",
-                                     "tensor '%s' is the text of an XGBoost model, which the lossy "
-                                     "pipeline '%s' would destroy",
-                                     model->tensors[i].name,
-                                     fx_pipeline_name(options->pipeline).text);
     fx_proto_writer writer = fx_proto_writer_for(out);
     fx_codec_env env = {options->keys, options->ctx, .whole_file = true};
     FX_TRY(fx_pack(model, options->pipeline, &env, &writer.sink, err));

@@ -36,6 +36,17 @@ bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient)
     return true;
 }
 
+fx_label fx_recipients_label(fx_cursor stanzas)
+{
+    enum { SHOWN = 6 };
+    fx_label all = {""}, one;
+    size_t count = 0;
+    for (; fx_recipients_next(&stanzas, &one); count++)
+        if (count < SHOWN)
+            all = fx_label_printf("%s%s%s", all.text, count ? ", " : "", one.text);
+    return count > SHOWN ? fx_label_printf("%s and %zu more", all.text, count - SHOWN) : all;
+}
+
 static void wrap_with_secret(uint8_t wrapped[WRAPPED_SIZE], const uint8_t *file_key,
                              const uint8_t *secret)
 {
@@ -96,9 +107,7 @@ static fx_status unwrap_with_key(const stanza *s, const fx_key *key, uint8_t *fi
 
 static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, fx_error *err)
 {
-    fx_label needed = {""}, one;
-    for (fx_cursor rest = fx_cursor_over(stanzas); fx_recipients_next(&rest, &one);)
-        needed = fx_label_printf("%s%s%s", needed.text, needed.text[0] ? ", " : "", one.text);
+    fx_label needed = fx_recipients_label(fx_cursor_over(stanzas));
     static const char hint[] =
         "give its key with --key-file, FX_KEY_FILE, FX_KEY or the plan's key_file";
     if (keys->count == 0)

@@ -13,6 +13,8 @@ fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
 /* Takes the next stanza and names its recipient: a key id. False after the last. */
 bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
 
+/* All of them, joined by commas. */
+fx_label fx_recipients_label(fx_cursor stanzas);
 /* The stanzas within the header of the encrypted stage. */
 fx_cursor fx_encrypted_stanzas(fx_span header);
 

@@ -3,6 +3,7 @@
 
 #include "pipelines/openfl/layout.h"
 #include "pipelines/packed_tensor.h"
+#include "pipelines/recipients.h"
 
 typedef struct {
     fx_model *model;
@@ -207,6 +208,19 @@ fx_label fx_packing_name(const fx_packing *packing)
     if (!packing || packing->mixed)
         return fx_label_printf(packing ? "mixed" : "none");
     return fx_pipeline_name(&packing->recipe.pipeline);
+}
+
+fx_label fx_packing_spec(const fx_packing *packing)
+{
+    return packing && !packing->mixed ? fx_pipeline_spec(&packing->recipe.pipeline)
+                                      : fx_packing_name(packing);
+}
+
+fx_cursor fx_packing_stanzas(const fx_packing *packing)
+{
+    if (!packing || !packing->encrypted)
+        return (fx_cursor){0};
+    return fx_encrypted_stanzas(packing->recipe.headers[packing->recipe.pipeline.count - 1]);
 }
 
 static bool could_write(const fx_pipeline *pipeline, const fx_tensor *tensor)

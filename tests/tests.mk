@@ -6,7 +6,7 @@ CORPUS ?=
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-interop test-openfl test-corpus lint format
+.PHONY: test test-unit test-cli test-interop test-openfl test-corpus lint tidy format
 
 test: $(BUILD)/fx $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -54,7 +54,9 @@ lint: $(NEEDS_RUFF) $(BUILD)/generated/model.pb-c.c
 	shellcheck $(SHELL_FILES)
 	$(RUFF) check --no-cache $(SOURCE_FOLDERS)
 	$(RUFF) format --no-cache --check $(SOURCE_FOLDERS)
-	@$(MAKE) $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
+	@$(MAKE) --keep-going tidy
+
+tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 
 $(BUILD)/%.tidy: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	$(call say,TIDY)

@@ -59,9 +59,12 @@ typedef struct {
 
 fx_proto_writer fx_proto_writer_for(fx_outfile *out);
 
-/* The bytes that a record of unknown size takes in a file, besides its data. */
+/* About the bytes that a record of unknown size takes in a file, besides its data. */
 size_t fx_proto_overhead(const fx_record *record);
 
+/* The bytes that a record takes in a file, exactly, once `data_size` bytes were written to it. */
+fx_status fx_proto_record_size(const fx_record *record, uint64_t data_size, uint64_t *size,
+                               fx_error *err);
 /* The refusal of a tensor that one message cannot hold. */
 fx_status fx_proto_too_large(fx_error *err);
 

@@ -82,40 +82,61 @@ static void append_length(fx_buf *head, uint64_t length, bool padded)
         fx_buf_varint(head, length);
 }
 
-static fx_status pack_head(fx_proto_writer *writer, const fx_record *record, fx_arena *arena,
-                           fx_buf *head, fx_error *err)
+/* All that comes before the data. `message_start` is where the outer length ends. */
+static fx_status pack_head(const fx_record *record, fx_arena *arena, fx_buf *head,
+                           size_t *message_start, fx_error *err)
 {
     Fx__Pb__NamedTensor message;
     if (!tensor_message(arena, record, &message))
         return fx_out_of_memory(err);
     size_t fields_size = fx__pb__named_tensor__get_packed_size(&message);
-    writer->padded = record->size == FX_SIZE_UNKNOWN;
+    bool padded = record->size == FX_SIZE_UNKNOWN;
+
     /* Protobuf leaves out an empty field, and `none` must match it byte for byte. */
     uint64_t length = fields_size;
-    if (record->size && !writer->padded)
+    if (record->size && !padded)
         length += 1 + varint_size(record->size) + record->size;
     if (length > FX_PROTO_MAX_MESSAGE)
         return fx_proto_too_large(err);
 
     fx_buf_number(head, TENSORS_TAG, 1);
-    append_length(head, length, writer->padded);
-    writer->message_start = fx_outfile_size(writer->out) + head->size;
+    append_length(head, length, padded);
+    *message_start = head->size;
     uint8_t *room = fx_buf_room(head, fields_size);
     if (room)
         head->size += fx__pb__named_tensor__pack(&message, room);
     if (record->size) {
         fx_buf_number(head, DATA_TAG, 1);
-        append_length(head, record->size, writer->padded);
+        append_length(head, record->size, padded);
     }
-    writer->data_start = fx_outfile_size(writer->out) + head->size;
-    return fx_outfile_drain(writer->out, head, err);
+    return fx_buf_check(head, err);
+}
+
+fx_status fx_proto_record_size(const fx_record *record, uint64_t data_size, uint64_t *size,
+                               fx_error *err)
+{
+    fx_arena arena = {0};
+    fx_buf head = {0};
+    size_t message_start;
+    fx_status st = pack_head(record, &arena, &head, &message_start, err);
+    *size = head.size + data_size;
+    fx_buf_release(&head);
+    fx_arena_release(&arena);
+    return st;
 }
 
 static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_error *err)
 {
+    fx_proto_writer *writer = (fx_proto_writer *)sink;
     fx_arena arena = {0};
     fx_buf head = {0};
-    fx_status st = pack_head((fx_proto_writer *)sink, record, &arena, &head, err);
+    size_t message_start = 0;
+    fx_status st = pack_head(record, &arena, &head, &message_start, err);
+    writer->padded = record->size == FX_SIZE_UNKNOWN;
+    writer->message_start = fx_outfile_size(writer->out) + message_start;
+    writer->data_start = fx_outfile_size(writer->out) + head.size;
+    if (st == FX_OK)
+        st = fx_outfile_drain(writer->out, &head, err);
     fx_buf_release(&head);
     fx_arena_release(&arena);
     return st;

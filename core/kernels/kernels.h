@@ -28,6 +28,11 @@ typedef struct {
 } fx_pair_sums;
 
 typedef struct {
+    double sum, squares, min, max;
+    uint64_t zeros;
+} fx_moments;
+
+typedef struct {
     /* Byte i of each value goes to planes[i * stride ...]. With `rotate`, the top 16 bits are first
      * rotated left by one, which puts an 8-bit exponent in a plane of its own. */
     void (*split_planes)(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
@@ -57,6 +62,13 @@ typedef struct {
 
     /* `count` is a multiple of FX_LANES. If a value is not finite, neither is `error_squares`. */
     fx_pair_sums (*compare)(const double *a, const double *b, size_t count);
+    /* Likewise. The values are finite, and the two sums are of their distances from `centre`. */
+    fx_moments (*moments)(const double *values, double centre, size_t count);
+    bool (*all_finite)(const double *values, size_t count);
+
+    void (*add_scaled)(double *sums, const double *values, double weight, size_t count);
+    /* Swaps each pair in which `low` is the greater. */
+    void (*order)(double *low, double *high, size_t count);
 } fx_kernels;
 
 extern const fx_kernels fx_kernels_portable;

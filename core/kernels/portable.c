@@ -171,6 +171,45 @@ static fx_pair_sums compare(const double *a, const double *b, size_t count)
                           fx_sum_lanes(squares), max_error,        unequal};
 }
 
+static fx_moments moments(const double *values, double centre, size_t count)
+{
+    double sum[FX_LANES] = {0}, squares[FX_LANES] = {0}, min = INFINITY, max = -INFINITY;
+    uint64_t zeros = 0;
+    for (size_t i = 0; i < count; i++) {
+        double distance = values[i] - centre;
+        sum[i % FX_LANES] += distance;
+        squares[i % FX_LANES] += distance * distance;
+        min = values[i] < min ? values[i] : min;
+        max = values[i] > max ? values[i] : max;
+        zeros += values[i] == 0;
+    }
+    /* Adding zero drops the sign of a zero, which would depend on the order of the search. */
+    return (fx_moments){fx_sum_lanes(sum), fx_sum_lanes(squares), min + 0.0, max + 0.0, zeros};
+}
+
+static bool all_finite(const double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            return false;
+    return true;
+}
+
+static void add_scaled(double *sums, const double *values, double weight, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i] * weight;
+}
+
+static void order(double *low, double *high, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        double a = low[i], b = high[i];
+        low[i] = b < a ? b : a;
+        high[i] = a > b ? a : b;
+    }
+}
+
 const fx_kernels fx_kernels_portable = {
     .split_planes = split_planes,
     .join_planes = join_planes,
@@ -185,4 +224,8 @@ const fx_kernels fx_kernels_portable = {
     .hadamard = hadamard,
     .scale_with_signs = scale_with_signs,
     .compare = compare,
+    .moments = moments,
+    .all_finite = all_finite,
+    .add_scaled = add_scaled,
+    .order = order,
 };

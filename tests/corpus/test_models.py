@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import assert_identical, fx, load, refused
+from support import assert_identical, fx, load, read_safetensors, refused
 from support.openfl import assert_close_enough, expected
 
 MODELS = Path(os.environ["FX_CORPUS"], "models")
@@ -102,3 +102,13 @@ def test_native_formats(path):
 def test_xgboost():
     fx("model", "save", "-i", MODELS / "native/xgboost.pbuf", "-o", "trees.json")
     assert Path("trees.json").read_bytes() == (MODELS / "native/xgboost.expected.json").read_bytes()
+
+
+@pytest.mark.parametrize("method", ["weighted-average", "median", "geometric-median"])
+def test_aggregates_match_openfl(method):
+    sites = sorted(MODELS.glob("sites/site-*.pbuf"))
+    fx("model", "aggregate", *sites, "-w", "120,80,300,45,10", "--method", method, "-o", "out.pbuf")
+    got, want = load("out.pbuf"), read_safetensors(MODELS / f"sites/{method}.expected.safetensors")
+    assert sorted(got) == sorted(want)
+    for name, array in want.items():
+        np.testing.assert_allclose(got[name], array, rtol=0, atol=1e-5)

@@ -1,0 +1,25 @@
+/* One packed tensor in memory, as it travels between sites. */
+#ifndef FX_PIPELINES_PARCEL_H
+#define FX_PIPELINES_PARCEL_H
+
+#include "core/formats/format.h"
+#include "pipelines/pipeline.h"
+
+/* Starts as {0}, and may be packed into again. */
+typedef struct {
+    fx_record_sink sink;
+    fx_record record; /* As the packer gave it: its size may be FX_SIZE_UNKNOWN. */
+    fx_buf data;
+    fx_arena arena;
+} fx_parcel;
+
+/* Runs a model of one tensor forward. */
+fx_status fx_parcel_pack(fx_parcel *parcel, const fx_model *model, const fx_pipeline *pipeline,
+                         fx_keyring *keys, const fx_context *ctx, fx_error *err);
+void fx_parcel_release(fx_parcel *parcel);
+
+/* A model that runs one record backward. It borrows `data`, and what `record` points to. */
+fx_status fx_parcel_open(fx_model **model, fx_record record, fx_span data,
+                         const fx_read_options *options, fx_error *err);
+
+#endif

@@ -1,0 +1,81 @@
+/* Packs each tensor, unpacks it, and compares it with what it was. */
+#include "pipelines/trial.h"
+
+#include <math.h>
+
+#include "core/compare.h"
+#include "core/view.h"
+#include "core/walk.h"
+#include "pipelines/pack.h"
+#include "pipelines/parcel.h"
+
+typedef struct {
+    fx_trial *trial;
+    fx_context ctx;
+    fx_model *view; /* Of one tensor at a time. */
+    fx_parcel parcel;
+    fx_model *decoded;
+    double size, bytes_done, pack_seconds, unpack_seconds;
+    fx_difference total;
+} run;
+
+static fx_status round_trip(run *r, const fx_tensor *tensor, fx_difference *difference,
+                            fx_error *err)
+{
+    const fx_pipeline *pipeline = &r->trial->pipeline;
+    r->view->count = 0;
+    fx_tensor *source = fx_view_append(r->view, tensor);
+    source->dtype = fx_packed_dtype(pipeline, tensor->dtype);
+
+    double start = fx_seconds();
+    FX_TRY(fx_parcel_pack(&r->parcel, r->view, pipeline, NULL, &r->ctx, err));
+    double packed = fx_seconds();
+    fx_model_free(r->decoded);
+    FX_TRY(fx_parcel_open(&r->decoded, r->parcel.record, fx_buf_span(&r->parcel.data),
+                          &(fx_read_options){.ctx = &r->ctx}, err));
+    FX_TRY(fx_walk(r->decoded, &(fx_visitor){0}, &r->ctx, err));
+    r->pack_seconds += packed - start;
+    r->unpack_seconds += fx_seconds() - packed;
+
+    source->dtype = tensor->dtype;
+    return fx_compare_values(r->view, r->decoded, difference, &r->ctx, err);
+}
+
+static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight weight, fx_error *err)
+{
+    fx_difference difference = {0};
+    uint64_t size;
+    FX_TRY(round_trip(r, tensor, &difference, err));
+    FX_TRY(fx_proto_record_size(&r->parcel.record, r->parcel.data.size, &size, err));
+    r->trial->worst_snr = fmin(r->trial->worst_snr, fx_difference_snr(&difference));
+    difference.aa *= weight.squares;
+    difference.error_squares *= weight.squares;
+    fx_difference_add(&r->total, &difference);
+    r->size += (double)size * weight.size;
+    r->bytes_done += (double)fx_tensor_size(tensor);
+    return FX_OK;
+}
+
+fx_status fx_trial_run(fx_trial *trial, const fx_model *model, const fx_sample_weight *weights,
+                       const fx_context *ctx, fx_error *err)
+{
+    run r = {.trial = trial, .ctx = {.threads = ctx->threads}};
+    trial->worst_snr = INFINITY;
+    fx_status st = fx_view_new(&r.view, model, err);
+    for (size_t i = 0; st == FX_OK && i < model->count; i++) {
+        st = add_tensor(&r, &model->tensors[i], weights ? weights[i] : (fx_sample_weight){1, 1},
+                        err);
+        if (ctx->progress)
+            ctx->progress(ctx->user, i + 1, model->count);
+    }
+    trial->size = (uint64_t)r.size;
+    trial->snr = fx_difference_snr(&r.total);
+    trial->max_error = r.total.max_error;
+    trial->pack_speed = r.bytes_done / fmax(r.pack_seconds, 1e-9);
+    trial->unpack_speed = r.bytes_done / fmax(r.unpack_seconds, 1e-9);
+    trial->estimated = weights != NULL;
+    fx_model_free(r.decoded);
+    fx_model_free(r.view);
+    fx_parcel_release(&r.parcel);
+    return st;
+}

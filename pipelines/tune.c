@@ -1,0 +1,184 @@
+/* Tries a fixed list of pipelines on a sample, fits the quantizer's bits to the limit, and then
+ * holds the winner to the limit on the whole model. */
+#include "pipelines/tune.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const char *const specs[] = {"none",
+                                    "zstd",
+                                    "quantize:bits=16",
+                                    "quantize:bits=12",
+                                    "quantize:bits=8",
+                                    "quantize:bits=6",
+                                    "quantize:bits=4",
+                                    "quantize:bits=3",
+                                    "quantize:bits=2",
+                                    "quantize:bits=1",
+                                    "eden:n_bits=8",
+                                    "eden:n_bits=4",
+                                    "eden:n_bits=2",
+                                    "eden:n_bits=1",
+                                    "kc",
+                                    "skc",
+                                    "stc"};
+
+enum { LEAST_TENTHS = 10, MOST_TENTHS = 160 }; /* Of a bit. */
+
+typedef struct {
+    fx_tuning *tuning;
+    const fx_model *model;
+    fx_sample sample;
+    const fx_context *ctx;
+    fx_arena arena;
+} tuner;
+
+static bool seeks_smallest(const fx_tuning *tuning)
+{
+    return isfinite(tuning->min_snr);
+}
+
+static bool within_limits(const fx_tuning *tuning, const fx_trial *trial)
+{
+    return trial->snr >= tuning->min_snr && (double)trial->size <= tuning->max_size;
+}
+
+/* A refusal leaves `size` zero. The sample was read already, so it is not the input's fault. */
+static fx_status measure(tuner *t, fx_trial *trial, bool whole, fx_error *err)
+{
+    fx_context one_core = {.threads = 1};
+    fx_status st = whole ? fx_trial_run(trial, t->model, NULL, t->ctx, err)
+                         : fx_trial_run(trial, t->sample.model, t->sample.weights, &one_core, err);
+    if (st != FX_OK && st != FX_ERR_DATA)
+        return st;
+    if (st != FX_OK)
+        trial->size = 0;
+    t->tuning->on_trial(trial, st == FX_OK ? NULL : err);
+    return FX_OK;
+}
+
+static fx_status try_spec(tuner *t, const char *spec, fx_trial *trial, fx_error *err)
+{
+    FX_TRY(fx_pipeline_parse(&trial->pipeline, spec, &t->arena, err));
+    return measure(t, trial, false, err);
+}
+
+static fx_status try_tenths(tuner *t, int tenths, fx_trial *trial, fx_error *err)
+{
+    return try_spec(t, fx_label_printf("quantize:bits=%d.%d", tenths / 10, tenths % 10).text, trial,
+                    err);
+}
+
+static void add_candidate(fx_tuning *tuning, const fx_trial *trial)
+{
+    for (size_t i = 0; i < tuning->count; i++)
+        if (fx_streq(fx_pipeline_spec(&tuning->candidates[i].pipeline).text,
+                     fx_pipeline_spec(&trial->pipeline).text))
+            return;
+    if (trial->size && tuning->count < FX_MAX_CANDIDATES)
+        tuning->candidates[tuning->count++] = *trial;
+}
+
+/* Bisects for the bits that just meet the limit, after allowing for how the sample has misled. */
+static fx_status fit_bits(tuner *t, double snr_bias, double size_bias, fx_error *err)
+{
+    fx_tuning *tuning = t->tuning;
+    fx_trial trial = {0}, fitted = {0};
+    for (int low = LEAST_TENTHS, high = MOST_TENTHS; low <= high;) {
+        int middle = (low + high) / 2;
+        FX_TRY(try_tenths(t, middle, &trial, err));
+        trial.snr += snr_bias;
+        trial.size = (uint64_t)((double)trial.size * size_bias);
+        bool meets = seeks_smallest(tuning) ? trial.snr >= tuning->min_snr
+                                            : (double)trial.size <= tuning->max_size;
+        if (meets)
+            fitted = trial;
+        if (meets == seeks_smallest(tuning))
+            high = middle - 1;
+        else
+            low = middle + 1;
+    }
+    add_candidate(tuning, &fitted);
+    return FX_OK;
+}
+
+static bool is_better(const fx_tuning *tuning, const fx_trial *a, const fx_trial *b)
+{
+    bool by_size = seeks_smallest(tuning) ? a->size != b->size : a->snr == b->snr;
+    return by_size ? a->size < b->size : a->snr > b->snr;
+}
+
+static fx_trial *find_best(fx_tuning *tuning)
+{
+    fx_trial *best = NULL;
+    for (fx_trial *each = tuning->candidates; each < tuning->candidates + tuning->count; each++)
+        if (within_limits(tuning, each) && (!best || is_better(tuning, each, best)))
+            best = each;
+    return best;
+}
+
+/* Replaces a candidate's estimate with the truth. Speeds stay as they were, to be comparable. */
+static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
+{
+    fx_trial estimate = *trial;
+    FX_TRY(measure(t, trial, true, err));
+    trial->pack_speed = estimate.pack_speed;
+    trial->unpack_speed = estimate.unpack_speed;
+    if (trial->size == 0) {
+        *trial = t->tuning->candidates[--t->tuning->count];
+        return FX_OK;
+    }
+    if (within_limits(t->tuning, trial) || trial->pipeline.steps[0].stage != &fx_stage_quantize)
+        return FX_OK;
+    double snr_bias = trial->snr - estimate.snr;
+    return fit_bits(t, isfinite(snr_bias) ? snr_bias : 0,
+                    (double)trial->size / (double)estimate.size, err);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const fx_trial *a = left, *b = right;
+    return a->size != b->size
+               ? (a->size < b->size) - (a->size > b->size)
+               : strcmp(fx_pipeline_spec(&a->pipeline).text, fx_pipeline_spec(&b->pipeline).text);
+}
+
+static fx_status tune(tuner *t, fx_error *err)
+{
+    fx_tuning *tuning = t->tuning;
+    FX_TRY(fx_sample_take(&t->sample, t->model, t->ctx, err));
+    for (size_t i = 0; i < FX_COUNT(specs); i++) {
+        fx_trial trial = {0};
+        FX_TRY(try_spec(t, specs[i], &trial, err));
+        add_candidate(tuning, &trial);
+    }
+    if (isfinite(tuning->min_snr) || isfinite(tuning->max_size))
+        FX_TRY(fit_bits(t, 0, 1, err));
+    for (fx_trial *best; (best = find_best(tuning)) && best->estimated;)
+        FX_TRY(confirm(t, best, err));
+    qsort(tuning->candidates, tuning->count, sizeof *tuning->candidates, largest_first);
+    tuning->best = find_best(tuning);
+    return FX_OK;
+}
+
+fx_status fx_tune(fx_tuning *tuning, const fx_model *model, const fx_context *ctx, fx_error *err)
+{
+    if (model->count == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "check the input", "'%s' has no tensors",
+                                 model->path);
+    tuner t = {.tuning = tuning, .model = model, .ctx = ctx};
+    fx_status st = tune(&t, err);
+    fx_sample_release(&t.sample);
+    fx_arena_release(&t.arena);
+    return st;
+}
+
+bool fx_tuning_is_efficient(const fx_tuning *tuning, const fx_trial *trial)
+{
+    for (const fx_trial *other = tuning->candidates; other < tuning->candidates + tuning->count;
+         other++)
+        if (other->size <= trial->size && other->snr >= trial->snr &&
+            (other->size < trial->size || other->snr > trial->snr))
+            return false;
+    return true;
+}

@@ -1,0 +1,123 @@
+"""`fx model aggregate`, against NumPy."""
+
+import numpy as np
+import pytest
+
+from support import (
+    CHUNK,
+    fx,
+    fx_json,
+    gaussian,
+    load,
+    new_key,
+    pack,
+    read_safetensors,
+    refused,
+    small_model,
+    write_plan,
+    write_safetensors,
+)
+
+WEIGHTS = [120, 80, 300, 45, 10, 0.5, 7]
+
+
+def write_sites(models):
+    return [write_safetensors(f"site-{i}.safetensors", model) for i, model in enumerate(models)]
+
+
+def aggregate(paths, *options):
+    fx("model", "aggregate", *paths, "-o", "out.safetensors", "--force", *options)
+    return read_safetensors("out.safetensors")
+
+
+def weiszfeld(points, weights):
+    def distances(centre):
+        return np.linalg.norm(points - centre, axis=1)
+
+    weights = np.array(weights) / sum(weights)
+    median = weights @ points
+    objective = weights @ distances(median)
+    for _ in range(4):
+        weights = weights / np.maximum(1e-5, distances(median))
+        weights /= weights.sum()
+        median, before = weights @ points, objective
+        objective = weights @ distances(median)
+        if abs(before - objective) < 1e-6 * objective:
+            break
+    return median
+
+
+METHODS = {
+    "weighted-average": lambda points, weights: np.average(points, axis=0, weights=weights),
+    "median": lambda points, _: np.median(points, axis=0),
+    "geometric-median": weiszfeld,
+    "trimmed-mean": lambda p, _: np.sort(p, axis=0)[len(p) // 5 : len(p) - len(p) // 5].mean(0),
+}
+
+
+@pytest.mark.parametrize("count", [1, 2, 6, 7])
+@pytest.mark.parametrize("method", METHODS)
+def test_methods_match_numpy(method, count):
+    sites = [{"w": gaussian(CHUNK + 3, seed=i), "b": gaussian(5, seed=i) * i} for i in range(count)]
+    weights = WEIGHTS[:count]
+    got = aggregate(write_sites(sites), "--method", method, "-w", ",".join(map(str, weights)))
+    for name in ("w", "b"):
+        want = METHODS[method](np.array([site[name] for site in sites], "f8"), weights)
+        np.testing.assert_allclose(got[name], want, rtol=1e-7, atol=1e-12)
+
+
+def test_integers_round_to_nearest_even():
+    sites = [{"n": np.array([1, 2, -3, 2**52])}, {"n": np.array([2, 3, -4, 2**52 + 2])}]
+    assert aggregate(write_sites(sites))["n"].tolist() == [2, 2, -4, 2**52 + 1]
+    paths = write_sites([{"n": np.array(2**53)}] * 2)
+    refused("model", "aggregate", *paths, "-o", "x.npz", saying=["site-0", "2^53"])
+
+
+def test_mixed_inputs_get_the_plans_pipeline_and_the_next_round():
+    a = pack(small_model(1), "encrypted", "--key-file", new_key(), "--round", 4, to="a.pbuf")
+    b = pack(dict(reversed(small_model(2).items())), "kc", "--round", 4, to="b.pbuf")
+    c = write_safetensors("c.safetensors", {k: v.astype("f2") for k, v in small_model(3).items()})
+    write_plan("{template: encrypted, settings: {key_file: model.key}}")
+    result = fx("model", "aggregate", a, b, c, "-o", "next.pbuf", "-w", "1,2,4.5")
+    assert "Total weight: 7.5" in result.stdout
+    report = fx_json("model", "inspect", "next.pbuf", "--json")
+    assert (report["round"], report["pipeline"]["name"]) == (5, "encrypted")
+    write_plan()
+    sites = [load(path, "--key-file", "model.key")["fc.weight"] for path in (a, b, c, "next.pbuf")]
+    np.testing.assert_allclose(sites[3], np.average(sites[:3], 0, [1, 2, 4.5]), atol=1e-8)
+
+
+def test_averages_of_averages_compose():
+    paths = write_sites(small_model(i) for i in range(4))
+    totals = [
+        fx_json("model", "aggregate", *part, "-w", weights, "-o", name, "--json")["total_weight"]
+        for part, weights, name in [(paths[:2], "1,2", "x.npz"), (paths[2:], "3,4", "y.pt")]
+    ]
+    composed = aggregate(["x.npz", "y.pt"], "-w", ",".join(map(str, totals)))
+    for name, array in aggregate(paths, "-w", "1,2,3,4").items():
+        np.testing.assert_allclose(composed[name], array, atol=2e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("change", "saying"),
+    [
+        ({"fc.bias": gaussian(41)}, "shape [41]"),
+        ({"extra": gaussian(1)}, "'extra'"),
+        ({"fc.bias": np.full(40, np.nan, "f4")}, "NaN"),
+        ({"fc.bias": np.full(40, np.inf, "f2")}, "infinite"),
+    ],
+)
+def test_a_bad_site_is_named(method, change, saying):
+    paths = write_sites([small_model(), {**small_model(), **change}, small_model()])
+    command = "model", "aggregate", *paths, "-o", "x.pbuf", "--method", method
+    refused(*command, saying=["site-1.safetensors", saying])
+
+
+@pytest.mark.parametrize(
+    ("weights", "saying"),
+    [("1,-2", "site-1"), ("nan,1", "site-0"), ("1,", "site-1"), ("1", "for 2"), ("0,0", "up to 0")],
+)
+def test_bad_weights(weights, saying):
+    paths = write_sites([small_model()] * 2)
+    refused("model", "aggregate", *paths, "-o", "x.pbuf", "-w", weights, saying=saying, status=2)
