@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/progress.h"
+#include "core/kernels/kernels.h"
 #include "core/path.h"
 #include "core/pool.h"
 #include "core/view.h"
@@ -28,6 +29,8 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
 
     session->ctx = (fx_context){
         .threads = (unsigned)threads, .strict = cli_has(args, &opt_strict), .warn = warn};
+    cli_log(CLI_DEBUG, "using %u threads and the %s kernels", session->ctx.threads,
+            fx_kernel()->name);
     if (isatty(STDERR_FILENO) && !cli_is_quiet())
         session->ctx.progress = cli_progress;
     cli_list key_files = cli_values(args, &opt_key_file);

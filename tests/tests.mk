@@ -6,7 +6,7 @@ CORPUS ?=
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-interop test-openfl test-corpus lint tidy format
+.PHONY: test test-unit test-cli test-interop test-openfl test-corpus test-cross lint tidy format
 
 test: $(BUILD)/fx $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -31,7 +31,21 @@ test-corpus: $(BUILD)/fx
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(BUILD)/libfx.a
 	$(call say,LINK)
-	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ -lcmocka $(LIBS)
+	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $(filter %.o,$^) $(BUILD)/libfx.a -lcmocka $(LIBS)
+
+$(BUILD)/tests/unit/test_kernels: $(BUILD)/tests/unit/kernel_check.o
+
+# The other architecture's kernels, under emulation. Its digest must be this machine's.
+OTHER_ARCH := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
+KERNEL_SOURCES := tests/unit/kernel_digest.c tests/unit/kernel_check.c $(wildcard core/kernels/*.c)
+KERNEL_FLAGS = -std=c11 -I. -O2 -ffp-contract=off $(WARNINGS) -static $(KERNEL_SOURCES) -lm
+
+test-cross:
+	@.ci/install-packages cross
+	@mkdir -p $(BUILD)/cross
+	$(Q)$(CC) $(KERNEL_FLAGS) -o $(BUILD)/cross/native
+	$(Q)$(OTHER_ARCH)-linux-gnu-gcc $(KERNEL_FLAGS) -o $(BUILD)/cross/other
+	$(Q)digest=$$($(BUILD)/cross/native) && qemu-$(OTHER_ARCH) -cpu max $(BUILD)/cross/other $$digest
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \
@@ -68,4 +82,4 @@ format: $(NEEDS_RUFF)
 	$(Q)$(RUFF) check --no-cache --quiet --select I --fix $(SOURCE_FOLDERS)
 	$(Q)$(RUFF) format --no-cache --quiet $(SOURCE_FOLDERS)
 
--include $(BUILD)/tests/unit/support.d
+-include $(wildcard $(BUILD)/tests/*/*.d)

@@ -22,6 +22,16 @@ enum { FX_TOKEN_ESCAPE = 1, FX_TOKEN_COUNT = 336 };
 /* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version
  * alike, because the order of additions decides the last bits. */
 enum { FX_LANES = 4 };
+
+typedef struct {
+    double of[FX_LANES];
+} fx_lanes;
+
+static inline double fx_lanes_sum(fx_lanes lanes)
+{
+    return (lanes.of[0] + lanes.of[1]) + (lanes.of[2] + lanes.of[3]);
+}
+
 typedef struct {
     double aa, bb, ab, error_squares, max_error;
     uint64_t unequal;
@@ -33,6 +43,8 @@ typedef struct {
 } fx_moments;
 
 typedef struct {
+    const char *name;
+
     /* Byte i of each value goes to planes[i * stride ...]. With `rotate`, the top 16 bits are first
      * rotated left by one, which puts an 8-bit exponent in a plane of its own. */
     void (*split_planes)(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
@@ -71,20 +83,24 @@ typedef struct {
     void (*order)(double *low, double *high, size_t count);
 } fx_kernels;
 
-extern const fx_kernels fx_kernels_portable;
+/* The last two exist only on their own architecture. */
+extern const fx_kernels fx_kernels_portable, fx_kernels_avx2, fx_kernels_neon;
 
-/* The fastest table for this CPU. */
+const fx_kernels *fx_kernels_fastest(void);
+/* The table to use: the fastest, unless FX_CPU is "portable". */
 const fx_kernels *fx_kernel(void);
+
+#define FX_MIX_FIRST 0x85ebca6bU
+#define FX_MIX_SECOND 0xc2b2ae35U
+#define FX_MIX_STRIDE 0x9e3779b9U
 
 /* A counter-based generator: any position can be had without the ones before it. */
 static inline uint32_t fx_mix32(uint32_t x)
 {
-    x = (x ^ x >> 16) * 0x85ebca6bU;
-    x = (x ^ x >> 13) * 0xc2b2ae35U;
+    x = (x ^ x >> 16) * FX_MIX_FIRST;
+    x = (x ^ x >> 13) * FX_MIX_SECOND;
     return x ^ x >> 16;
 }
-
-#define FX_MIX_STRIDE 0x9e3779b9U
 
 static inline uint32_t fx_random_at(uint32_t key, size_t position)
 {
@@ -102,11 +118,6 @@ static inline uint16_t fx_token_of(int32_t index)
     uint32_t class =
         magnitude < 8 ? magnitude : (fx_float_bits((float)magnitude) >> 20) - FX_CLASS_BIAS;
     return (uint16_t)(2 * class + (index < 0));
-}
-
-static inline double fx_sum_lanes(const double lanes[FX_LANES])
-{
-    return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 }
 
 #endif

@@ -1,7 +1,6 @@
 /* The kernels in plain C: the definition that the vector versions are held to. */
-#include <math.h>
 
-#include "core/kernels/kernels.h"
+#include "core/kernels/version.h"
 
 static void split_planes(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
                          size_t width, bool rotate)
@@ -17,17 +16,23 @@ static void split_planes(uint8_t *planes, size_t stride, const uint8_t *values, 
     }
 }
 
-static void join_planes(uint8_t *values, const uint8_t *const *planes, size_t count, size_t width,
-                        bool rotate)
+void fx_join_remaining_planes(uint8_t *values, const uint8_t *const *planes, size_t first,
+                              size_t count, size_t width, bool rotate)
 {
     size_t plain = rotate ? width - 2 : width;
     for (size_t byte = 0; byte < plain; byte++)
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = first; i < count; i++)
             values[i * width + byte] = planes[byte][i];
-    for (size_t i = 0; rotate && i < count; i++) {
+    for (size_t i = first; rotate && i < count; i++) {
         uint32_t top = (uint32_t)planes[plain + 1][i] << 8 | planes[plain][i];
         fx_store(values + i * width + plain, top >> 1 | top << 15, 2);
     }
+}
+
+static void join_planes(uint8_t *values, const uint8_t *const *planes, size_t count, size_t width,
+                        bool rotate)
+{
+    fx_join_remaining_planes(values, planes, 0, count, width, rotate);
 }
 
 /* Uniform in [-0.5, 0.5). */
@@ -60,14 +65,14 @@ static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first
     }
 }
 
-enum { F32_INFINITY = 0x7f800000, F32_QUIET = 0x400000, F16_INFINITY = 0x7c00, F16_QUIET = 0x200 };
+enum { F32_INFINITY = 0x7f800000, F16_INFINITY = 0x7c00, F16_QUIET = 0x200 };
 
 static void f16_to_f32(float *to, const uint16_t *from, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         uint32_t magnitude = from[i] & 0x7fffU, bits;
         if (magnitude >= F16_INFINITY)
-            bits = F32_INFINITY | magnitude << 13 | (magnitude > F16_INFINITY ? F32_QUIET : 0);
+            bits = F32_INFINITY | magnitude << 13 | (magnitude > F16_INFINITY ? FX_F32_QUIET : 0);
         else if (magnitude >= 0x400)
             bits = (magnitude << 13) + ((127 - 15) << 23);
         else
@@ -108,8 +113,8 @@ static void f32_to_bf16(uint16_t *to, const float *from, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         uint32_t bits = fx_float_bits(from[i]);
-        to[i] =
-            (uint16_t)(isnan(from[i]) ? (bits | F32_QUIET) >> 16 : shift_to_nearest_even(bits, 16));
+        to[i] = (uint16_t)(isnan(from[i]) ? (bits | FX_F32_QUIET) >> 16
+                                          : shift_to_nearest_even(bits, 16));
     }
 }
 
@@ -155,36 +160,36 @@ static void scale_with_signs(float *values, const uint32_t *words, unsigned bit,
 
 static fx_pair_sums compare(const double *a, const double *b, size_t count)
 {
-    double aa[FX_LANES] = {0}, bb[FX_LANES] = {0}, ab[FX_LANES] = {0}, squares[FX_LANES] = {0};
+    fx_lanes aa = {0}, bb = {0}, ab = {0}, squares = {0};
     double max_error = 0;
     uint64_t unequal = 0;
     for (size_t i = 0; i < count; i++) {
         double error = fabs(a[i] - b[i]);
-        aa[i % FX_LANES] += a[i] * a[i];
-        bb[i % FX_LANES] += b[i] * b[i];
-        ab[i % FX_LANES] += a[i] * b[i];
-        squares[i % FX_LANES] += error * error;
+        aa.of[i % FX_LANES] += a[i] * a[i];
+        bb.of[i % FX_LANES] += b[i] * b[i];
+        ab.of[i % FX_LANES] += a[i] * b[i];
+        squares.of[i % FX_LANES] += error * error;
         max_error = error > max_error ? error : max_error;
         unequal += a[i] != b[i];
     }
-    return (fx_pair_sums){fx_sum_lanes(aa),      fx_sum_lanes(bb), fx_sum_lanes(ab),
-                          fx_sum_lanes(squares), max_error,        unequal};
+    return (fx_pair_sums){fx_lanes_sum(aa),      fx_lanes_sum(bb), fx_lanes_sum(ab),
+                          fx_lanes_sum(squares), max_error,        unequal};
 }
 
 static fx_moments moments(const double *values, double centre, size_t count)
 {
-    double sum[FX_LANES] = {0}, squares[FX_LANES] = {0}, min = INFINITY, max = -INFINITY;
+    fx_lanes sum = {0}, squares = {0};
+    double min = INFINITY, max = -INFINITY;
     uint64_t zeros = 0;
     for (size_t i = 0; i < count; i++) {
         double distance = values[i] - centre;
-        sum[i % FX_LANES] += distance;
-        squares[i % FX_LANES] += distance * distance;
+        sum.of[i % FX_LANES] += distance;
+        squares.of[i % FX_LANES] += distance * distance;
         min = values[i] < min ? values[i] : min;
         max = values[i] > max ? values[i] : max;
         zeros += values[i] == 0;
     }
-    /* Adding zero drops the sign of a zero, which would depend on the order of the search. */
-    return (fx_moments){fx_sum_lanes(sum), fx_sum_lanes(squares), min + 0.0, max + 0.0, zeros};
+    return (fx_moments){fx_lanes_sum(sum), fx_lanes_sum(squares), min + 0.0, max + 0.0, zeros};
 }
 
 static bool all_finite(const double *values, size_t count)
@@ -210,22 +215,4 @@ static void order(double *low, double *high, size_t count)
     }
 }
 
-const fx_kernels fx_kernels_portable = {
-    .split_planes = split_planes,
-    .join_planes = join_planes,
-    .quantize = quantize,
-    .dequantize = dequantize,
-    .f16_to_f32 = f16_to_f32,
-    .f32_to_f16 = f32_to_f16,
-    .bf16_to_f32 = bf16_to_f32,
-    .f32_to_bf16 = f32_to_bf16,
-    .f32_to_f64 = f32_to_f64,
-    .f64_to_f32 = f64_to_f32,
-    .hadamard = hadamard,
-    .scale_with_signs = scale_with_signs,
-    .compare = compare,
-    .moments = moments,
-    .all_finite = all_finite,
-    .add_scaled = add_scaled,
-    .order = order,
-};
+const fx_kernels fx_kernels_portable = FX_KERNEL_TABLE("portable");

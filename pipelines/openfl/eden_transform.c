@@ -104,12 +104,12 @@ static double quantize(const float *values, size_t first, size_t length,
 float fx_eden_encode(float *values, size_t first, size_t length, uint32_t seed,
                      const fx_eden_planes *planes)
 {
-    double squares[FX_LANES] = {0};
+    fx_lanes squares = {0};
     for (size_t i = 0; i < length; i++)
-        squares[i % FX_LANES] += (double)values[i] * values[i];
+        squares.of[i % FX_LANES] += (double)values[i] * values[i];
     /* A rotation keeps the norm, so scaling to unit variance can come first. Then nothing
      * overflows. */
-    double deviation = sqrt(fx_sum_lanes(squares) / (double)length), root = sqrt((double)length);
+    double deviation = sqrt(fx_lanes_sum(squares) / (double)length), root = sqrt((double)length);
     if (deviation < 0x1p-127)
         return 0;
     for (uint32_t turn = 0; turn < ROTATIONS; turn++) {

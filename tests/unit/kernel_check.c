@@ -1,0 +1,173 @@
+/* Runs each kernel at every short length and a few long ones, off alignment, on awkward values. */
+#include "tests/unit/kernel_check.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/error.h"
+
+enum { SHORT = 140, LONGEST = 1 << 16, ROOM = LONGEST + 40 };
+
+static struct {
+    uint32_t words[2 * ROOM];
+    uint16_t halves[ROOM];
+    float any_floats[ROOM], floats[ROOM];
+    double any_doubles[ROOM], doubles[2 * ROOM];
+} in;
+
+/* Compared with its spare room, which catches a write past the end. */
+typedef struct {
+    union {
+        uint8_t bytes[8 * ROOM];
+        uint16_t halves[ROOM];
+        int32_t indices[ROOM];
+        float floats[ROOM];
+        double doubles[ROOM];
+    } a, b;
+} output;
+
+static void make_inputs(void)
+{
+    static const float edges[] = {0.0F,       -0.0F,      INFINITY,  -INFINITY, NAN,
+                                  FLT_MAX,    FLT_MIN,    0x1p-149F, 65504.0F,  65520.0F,
+                                  0x1p-25F,   0x1.8p-24F, 0x1.01p0F, 0x1.03p0F, 0x1.002p0F,
+                                  0x1.006p0F, 0.125F,     -0.375F};
+    for (size_t i = 0; i < FX_COUNT(in.words); i++) {
+        in.words[i] = fx_random_at(1, i);
+        in.doubles[i] = i % 7   ? ldexp((int32_t)in.words[i], (int)(i % 23) - 45)
+                        : i % 2 ? 0.0
+                                : -0.0;
+    }
+    for (size_t i = 0; i < ROOM; i++) {
+        in.halves[i] = (uint16_t)(i * 40503); /* Odd, so every pattern comes up. */
+        in.floats[i] = (float)in.doubles[i];
+        in.any_floats[i] = i % 3 == 0   ? in.floats[i]
+                           : i % 3 == 1 ? fx_float_from_bits(in.words[i])
+                                        : edges[i / 3 % FX_COUNT(edges)];
+        in.any_doubles[i] =
+            i % 2 ? in.doubles[i] : fx_double_from_bits(fx_load(in.words + 2 * i, sizeof(double)));
+    }
+}
+
+static void planes(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    size_t width = (size_t)1 << variant % 4;
+    bool rotate = variant >= 4 && width > 1;
+    const uint8_t *bytes = (const uint8_t *)in.words + 1, *sources[8];
+    for (size_t i = 0; i < width; i++)
+        sources[i] = bytes + i * length;
+    k->split_planes(out->a.bytes + 1, length + 1, bytes, length, width, rotate);
+    k->join_planes(out->b.bytes + 1, sources, length, width, rotate);
+}
+
+static fx_grid grid_for(unsigned variant)
+{
+    float step = variant & 1 ? 0.25F : 1.7e-4F;
+    return (fx_grid){step, step * FX_INDEX_LIMIT / 2, variant & 2 ? -77 : 0, variant & 4, 0xfeedU};
+}
+
+static void quantize(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    fx_grid grid = grid_for(variant);
+    k->quantize(&grid, in.any_floats + 1, 5, length, out->a.indices + 1, out->b.halves + 1);
+}
+
+static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    fx_grid grid = grid_for(variant);
+    k->dequantize(&grid, (const int32_t *)in.words + 1, 5, length, out->a.floats + 1);
+}
+
+static void casts(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    if (variant < 2) {
+        (variant ? k->f16_to_f32 : k->bf16_to_f32)(out->a.floats + 1, in.halves + 1, length);
+        (variant ? k->f32_to_f16 : k->f32_to_bf16)(out->b.halves + 1, in.any_floats + 1, length);
+    } else {
+        k->f32_to_f64(out->a.doubles + 1, in.any_floats + 1, length);
+        k->f64_to_f32(out->b.floats + 1, in.any_doubles + 1, length);
+    }
+}
+
+static void hadamard(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    memcpy(out->a.floats + 1, in.floats, length * sizeof(float));
+    k->scale_with_signs(out->a.floats + 1, in.words + 1, variant * 31 / 7, 0.3F, length);
+    if (length >= 8)
+        k->hadamard(out->a.floats + 1, (size_t)1 << ilogb((double)length));
+}
+
+static void statistics(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    size_t whole = length - length % FX_LANES;
+    fx_pair_sums sums = k->compare(in.doubles + 1, in.doubles + 1 + variant, whole);
+    fx_moments moments = k->moments(in.doubles + variant, in.doubles[variant], whole);
+    memcpy(out->a.bytes, &sums, sizeof sums);
+    memcpy(out->a.bytes + sizeof sums, &moments, sizeof moments);
+}
+
+static void finiteness(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    static const double odd_ones[] = {DBL_MAX, NAN, INFINITY, -INFINITY};
+    double *values = out->b.doubles + 1;
+    memcpy(values, in.doubles, length * sizeof *values);
+    values[length - FX_MIN(length, (size_t)variant)] = odd_ones[length / 4 % 4];
+    out->a.bytes[0] = k->all_finite(values, length);
+    out->a.bytes[1] =
+        isfinite(k->compare(values, values, length - length % FX_LANES).error_squares) != 0;
+}
+
+static void sums_and_order(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    memcpy(out->a.doubles + 1, in.doubles, length * sizeof(double));
+    memcpy(out->b.doubles + 1, in.doubles + variant, length * sizeof(double));
+    k->order(out->a.doubles + 1, out->b.doubles + 1, length);
+    k->add_scaled(out->a.doubles + 1, in.doubles + 9, variant / 3.0, length);
+}
+
+typedef struct {
+    const char *name;
+    void (*run)(const fx_kernels *k, output *out, size_t length, unsigned variant);
+} trial;
+
+static bool agrees(const trial *t, const fx_kernels *table, size_t length, uint64_t *digest)
+{
+    static output want, got;
+    size_t size = 8 * (length + 40);
+    for (unsigned variant = 0; variant < 8; variant++) {
+        for (output *out = &want; out; out = out == &want ? &got : NULL) {
+            memset(out->a.bytes, 0xa5, size);
+            memset(out->b.bytes, 0xa5, size);
+            t->run(out == &want ? &fx_kernels_portable : table, out, length, variant);
+        }
+        for (size_t i = 0; i < size; i++) {
+            if (got.a.bytes[i] != want.a.bytes[i] || got.b.bytes[i] != want.b.bytes[i])
+                return false;
+            *digest = (*digest * 31 + got.a.bytes[i]) * 31 + got.b.bytes[i];
+        }
+    }
+    return true;
+}
+
+/* Past the short ones: each power of two, and the length just under it. */
+static size_t next_length(size_t length)
+{
+    return length < SHORT || length % 2 ? length + 1 : ((size_t)2 << ilogb((double)length)) - 1;
+}
+
+kernel_verdict check_kernels(const fx_kernels *table)
+{
+    static const trial trials[] = {{"planes", planes},         {"quantize", quantize},
+                                   {"dequantize", dequantize}, {"casts", casts},
+                                   {"hadamard", hadamard},     {"statistics", statistics},
+                                   {"finiteness", finiteness}, {"sums and order", sums_and_order}};
+    kernel_verdict verdict = {0};
+    make_inputs();
+    for (const trial *t = trials; t < trials + FX_COUNT(trials); t++) {
+        for (size_t length = 0; length <= LONGEST; length = next_length(length)) {
+            if (!agrees(t, table, length, &verdict.digest))
+                return (kernel_verdict){t->name, length, 0};
+        }
+    }
+    return verdict;
+}
