@@ -90,22 +90,22 @@ static double excess_at(size_search *s, double step_bits)
 {
     fx_quantized *q = s->q;
     quantize_at(q, fx_float_from_bits((uint32_t)step_bits), s->centre);
-    fx_count_tokens(&q->counts, q->tokens, q->count);
+    fx_count_tokens(&q->symbols);
 
     /* NaN and infinities are not quantized, so the other values do not pay for them. */
-    fx_token_counts charged = q->counts;
+    fx_symbols charged = q->symbols;
     size_t count = q->count;
-    if (charged.of[FX_TOKEN_ESCAPE]) {
+    if (charged.counts.of[FX_TOKEN_ESCAPE]) {
         if (s->not_finite == SIZE_MAX) {
             s->not_finite = 0;
             for (size_t i = 0; i < q->count; i++)
                 s->not_finite += isfinite(q->values[i]) ? 0 : 1;
         }
-        charged.of[FX_TOKEN_ESCAPE] -= (uint32_t)s->not_finite;
+        charged.counts.of[FX_TOKEN_ESCAPE] -= (uint32_t)s->not_finite;
         count = FX_MAX(count - s->not_finite, (size_t)1);
     }
     fx_entropy_cost cost = fx_entropy_estimate(&charged);
-    double escapes = 8.0 * (double)fx_dtype_size(q->dtype) * charged.of[FX_TOKEN_ESCAPE];
+    double escapes = 8.0 * (double)fx_dtype_size(q->dtype) * charged.counts.of[FX_TOKEN_ESCAPE];
     /* A tiny tensor would spend everything on overhead. It goes over its size instead. */
     double overhead =
         fmin((cost.overhead + s->overhead_bits) / (double)count, fmin(s->bits / 2, 2));
@@ -206,9 +206,9 @@ static double bound_at(fx_quantized *q, double step, float centre, double max_er
     quantize_at(q, clamp_step(q, step), centre);
     for (size_t first = 0; first < q->count; first += FX_BLOCK)
         escape_violations(q, first, FX_MIN(q->count - first, (size_t)FX_BLOCK), max_error);
-    fx_count_tokens(&q->counts, q->tokens, q->count);
-    return fx_entropy_estimate(&q->counts).payload +
-           8.0 * (double)fx_dtype_size(q->dtype) * q->counts.of[FX_TOKEN_ESCAPE];
+    fx_count_tokens(&q->symbols);
+    return fx_entropy_estimate(&q->symbols).payload +
+           8.0 * (double)fx_dtype_size(q->dtype) * q->symbols.counts.of[FX_TOKEN_ESCAPE];
 }
 
 void fx_fit_error(fx_quantized *q, double max_error)
@@ -218,7 +218,7 @@ void fx_fit_error(fx_quantized *q, double max_error)
     double wide = 1.998 * max_error;
     float centre = find_centre(q);
     double size = bound_at(q, wide, centre, max_error);
-    if (q->counts.of[FX_TOKEN_ESCAPE] > q->count / 32 &&
+    if (q->symbols.counts.of[FX_TOKEN_ESCAPE] > q->count / 32 &&
         bound_at(q, wide / 2, centre, max_error) > size)
         bound_at(q, wide, centre, max_error);
 }

@@ -18,10 +18,10 @@ typedef struct {
     const float *values;   /* The same, with NaN for any that a float cannot stand in for. */
     size_t count;
     int32_t *indices;
-    uint16_t *tokens;
+    uint8_t *tokens;
 
     fx_grid grid;
-    fx_token_counts counts;
+    fx_symbols symbols; /* Over `indices` and `tokens`. */
 } fx_quantized;
 
 /* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. Returns false

@@ -1,16 +1,18 @@
-/* Byte planes and zstd. In trained weights only the exponent compresses, and only by its
- * histogram, so that is all that is tried on them. Data that repeats itself is also coded whole and
- * without its zeros, and the smallest form is kept. fx-pbuf(5) gives the layouts. */
+/* Byte planes and zstd. In trained weights only the exponent compresses, and only by its histogram,
+ * so entropy coding is all that is tried on them. Data that repeats itself also goes through zstd:
+ * by planes, whole, and without its zeros. The smallest form is kept. fx-pbuf(5) gives the layouts.
+ */
 #include "pipelines/lossless.h"
 
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include "core/cast.h"
-#include "core/kernels/kernels.h"
+#include "pipelines/entropy.h"
 
 enum { FORM_STORED, FORM_WHOLE, FORM_PLANES, FORM_SPARSE };
-enum { PLANE_HEAD_SIZE = 3, MAX_WIDTH = 8, HISTOGRAM_ONLY = 0 };
+enum { PLANE_STORED, PLANE_ZSTD, PLANE_ENTROPY, PLANE_METHOD_BITS = 2 };
+enum { PLANE_HEAD_SIZE = 3, MAX_WIDTH = 8 };
 
 #define DOES_NOT_FIT SIZE_MAX
 
@@ -98,7 +100,7 @@ static void *take_memory(encoder *e, size_t size)
     return memory;
 }
 
-static size_t compress(encoder *e, int level, fx_span in, uint8_t *to, size_t limit)
+static size_t compress(encoder *e, fx_span in, uint8_t *to, size_t limit)
 {
     /* zstd wants some spare room, and would store a block as it is for lack of it. */
     size_t depth = e->scratch->depth, bound = ZSTD_compressBound(in.size);
@@ -109,14 +111,7 @@ static size_t compress(encoder *e, int level, fx_span in, uint8_t *to, size_t li
     if (e->out_of_memory)
         return DOES_NOT_FIT;
 
-    ZSTD_CCtx_reset(context, ZSTD_reset_session_and_parameters);
-    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, level == HISTOGRAM_ONLY ? 1 : level);
-    if (level == HISTOGRAM_ONLY) {
-        /* Chance matches cost more than the Huffman codes that they replace: find none. */
-        ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
-        ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6);
-    }
-    size_t size = ZSTD_compress2(context, frame, bound, in.data, in.size);
+    size_t size = ZSTD_compressCCtx(context, frame, bound, in.data, in.size, e->level);
     e->out_of_memory |= ZSTD_isError(size); /* With room for the bound, nothing else can fail. */
     if (size > limit)
         return DOES_NOT_FIT;
@@ -125,23 +120,43 @@ static size_t compress(encoder *e, int level, fx_span in, uint8_t *to, size_t li
     return size;
 }
 
-/* A plane whose stored size equals its length is stored as it is. */
+/* Leaves `to` as it was unless the result fits. A tiny gain is not worth the time to decode it. */
+static size_t entropy_code(encoder *e, fx_span plane, uint8_t *to, size_t limit)
+{
+    fx_symbols symbols = {.tokens = plane.data, .count = plane.size};
+    fx_count_tokens(&symbols);
+    fx_entropy_cost cost = fx_entropy_estimate(&symbols);
+    fx_room room = {to, 0, FX_MIN(limit, plane.size - plane.size / 128)};
+    bool fits = false;
+    if (cost.payload + cost.overhead < 8 * (double)room.capacity)
+        e->out_of_memory |=
+            fx_entropy_encode(&symbols, &room, &fits, e->scratch, &(fx_error){0}) != FX_OK;
+    return fits ? room.size : DOES_NOT_FIT;
+}
+
 static bool put_plane(encoder *e, fx_span plane, fx_room *out)
 {
     if (out->capacity - out->size < PLANE_HEAD_SIZE)
         return false;
     uint8_t *to = out->data + out->size + PLANE_HEAD_SIZE;
-    size_t room = out->capacity - out->size - PLANE_HEAD_SIZE, size = DOES_NOT_FIT;
-    if (plane.size && (e->repetitive || !looks_like_noise(plane.data, plane.size)))
-        size = compress(e, e->repetitive ? e->level : HISTOGRAM_ONLY, plane, to, room);
-    if (size >= plane.size) {
-        size = plane.size;
-        if (size > room)
-            return false;
-        memcpy(to, plane.data, size);
+    size_t room = out->capacity - out->size - PLANE_HEAD_SIZE, best = plane.size, size;
+    unsigned method = PLANE_STORED;
+
+    if (best && e->repetitive && (size = compress(e, plane, to, FX_MIN(room, best - 1))) < best) {
+        best = size;
+        method = PLANE_ZSTD;
     }
-    fx_store(to - PLANE_HEAD_SIZE, size, PLANE_HEAD_SIZE);
-    out->size += PLANE_HEAD_SIZE + size;
+    if (best && !looks_like_noise(plane.data, plane.size) &&
+        (size = entropy_code(e, plane, to, FX_MIN(room, best - 1))) < best) {
+        best = size;
+        method = PLANE_ENTROPY;
+    }
+    if (best > room)
+        return false;
+    if (method == PLANE_STORED)
+        memcpy(to, plane.data, best);
+    fx_store(to - PLANE_HEAD_SIZE, best << PLANE_METHOD_BITS | method, PLANE_HEAD_SIZE);
+    out->size += PLANE_HEAD_SIZE + best;
     return true;
 }
 
@@ -197,8 +212,7 @@ static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *o
 
 static bool put_whole(encoder *e, const uint8_t *values, geometry g, fx_room *out)
 {
-    out->size =
-        compress(e, e->level, (fx_span){values, g.count * g.width}, out->data, out->capacity);
+    out->size = compress(e, (fx_span){values, g.count * g.width}, out->data, out->capacity);
     return out->size != DOES_NOT_FIT;
 }
 
@@ -275,15 +289,21 @@ static fx_status decompress(fx_span frame, fx_room *out, fx_scratch *scratch, fx
 static fx_status take_plane(fx_cursor *stored, fx_room spare, const uint8_t **plane,
                             fx_scratch *scratch, fx_error *err)
 {
-    fx_span bytes = fx_take(stored, fx_take_number(stored, PLANE_HEAD_SIZE));
-    *plane = bytes.data;
-    if (stored->overrun)
+    uint64_t head = fx_take_number(stored, PLANE_HEAD_SIZE),
+             method = head % (1 << PLANE_METHOD_BITS);
+    fx_span bytes = fx_take(stored, head >> PLANE_METHOD_BITS);
+    fx_cursor coded = fx_cursor_over(bytes);
+
+    *plane = method == PLANE_STORED ? bytes.data : spare.data;
+    if (stored->overrun || method > PLANE_ENTROPY)
         return malformed(err);
-    if (bytes.size == spare.capacity)
+    if (method == PLANE_STORED)
+        spare.size = bytes.size;
+    else if (method == PLANE_ZSTD)
+        FX_TRY(decompress(bytes, &spare, scratch, err));
+    else if (fx_entropy_decode_bytes(&coded, spare.data, spare.capacity) && fx_cursor_done(&coded))
         return FX_OK;
-    *plane = spare.data;
-    FX_TRY(decompress(bytes, &spare, scratch, err));
-    return spare.size == spare.capacity ? FX_OK : malformed(err);
+    return method != PLANE_ENTROPY && spare.size == spare.capacity ? FX_OK : malformed(err);
 }
 
 static fx_status take_planes(fx_cursor *stored, geometry g, uint8_t *values, fx_scratch *scratch,

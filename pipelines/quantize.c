@@ -79,6 +79,7 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     q->values = as_floats(q, coding->scratch);
     q->indices = fx_scratch_push(coding->scratch, q->count * sizeof *q->indices);
     q->tokens = fx_scratch_push(coding->scratch, q->count * sizeof *q->tokens);
+    q->symbols = (fx_symbols){.tokens = q->tokens, .indices = q->indices, .count = q->count};
     q->grid = (fx_grid){.dithered = values[UNBIASED].number != 0};
     /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
      * independent all the same. */
@@ -91,13 +92,12 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
 /* Sets `out->size` to zero if the result would be no smaller than the values. */
 static fx_status put_grid(const fx_quantized *q, fx_room *out, fx_scratch *scratch, fx_error *err)
 {
-    size_t width = fx_dtype_size(q->dtype), escapes = q->counts.of[FX_TOKEN_ESCAPE];
+    size_t width = fx_dtype_size(q->dtype), escapes = q->symbols.counts.of[FX_TOKEN_ESCAPE];
     fx_room room = {out->data, fx_grid_header_size(&q->grid), (q->count - escapes) * width};
     bool fits = room.size < room.capacity;
     out->size = 0;
     if (fits)
-        FX_TRY(fx_entropy_encode(q->indices, q->tokens, q->count, &q->counts, &room, &fits, scratch,
-                                 err));
+        FX_TRY(fx_entropy_encode(&q->symbols, &room, &fits, scratch, err));
     if (!fits)
         return FX_OK;
 
@@ -176,7 +176,8 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
     bool may_escape;
     if (!indices)
         return fx_out_of_memory(err);
-    FX_TRY(fx_entropy_decode(&rest, indices, count, &may_escape, coding->scratch, err));
+    if (!fx_entropy_decode_indices(&rest, indices, count, &may_escape))
+        return fx_reject(err, "its quantized data is malformed");
     fx_grid_restore(&grid, indices, 0, count, dtype, out->data);
     for (size_t i = 0; may_escape && i < count; i++)
         if (indices[i] == FX_ESCAPE)

@@ -1,24 +1,10 @@
 /* The kernels for x86-64 with AVX2 and F16C. Each leaves its last few values to the portable one.
  */
-#include "core/kernels/version.h"
+#include "core/kernels/avx2.h"
 
 #ifdef __x86_64__
 
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2,f16c")))
-
 static const fx_kernels *const portable = &fx_kernels_portable;
-
-AVX2 static inline __m256i load(const void *from)
-{
-    return _mm256_loadu_si256(from);
-}
-
-AVX2 static inline void store(void *to, __m256i bytes)
-{
-    _mm256_storeu_si256(to, bytes);
-}
 
 /* Rotates left the top 16 bits of each value of 2 or 4 bytes. */
 AVX2 static inline __m256i rotate_tops(__m256i values, size_t width, int by)
@@ -104,11 +90,6 @@ AVX2 static void join_planes(uint8_t *values, const uint8_t *const *planes, size
     fx_join_remaining_planes(values, planes, i, count, width, rotate);
 }
 
-AVX2 static inline __m256i splat(uint32_t word)
-{
-    return _mm256_set1_epi32((int32_t)word);
-}
-
 AVX2 static inline __m256 dither_at(uint32_t key, size_t position)
 {
     __m256i steps =
@@ -125,19 +106,13 @@ AVX2 static inline __m256i tokens_of(__m256i indices)
 {
     __m256i magnitude = _mm256_abs_epi32(indices);
     __m256i bits = _mm256_castps_si256(_mm256_cvtepi32_ps(magnitude));
-    __m256i class = _mm256_sub_epi32(_mm256_srli_epi32(bits, 20), splat(FX_CLASS_BIAS));
-    class = _mm256_max_epi32(class, _mm256_min_epi32(magnitude, splat(8)));
+    __m256i class = _mm256_sub_epi32(_mm256_srli_epi32(bits, 21), splat(FX_CLASS_BIAS));
+    class = _mm256_min_epi32(magnitude, _mm256_max_epi32(class, splat(FX_EXACT_CLASSES)));
     return _mm256_or_si256(_mm256_slli_epi32(class, 1), _mm256_srli_epi32(indices, 31));
 }
 
-AVX2 static inline void store_halves(uint16_t *to, __m256i words)
-{
-    _mm_storeu_si128((__m128i *)to, _mm_packus_epi32(_mm256_castsi256_si128(words),
-                                                     _mm256_extracti128_si256(words, 1)));
-}
-
 AVX2 static void quantize(const fx_grid *grid, const float *values, size_t first, size_t count,
-                          int32_t *indices, uint16_t *tokens)
+                          int32_t *indices, uint8_t *tokens)
 {
     const fx_grid g = *grid;
     __m256 inverse = _mm256_set1_ps(1 / g.step), limit = _mm256_set1_ps(g.limit);
@@ -150,8 +125,8 @@ AVX2 static void quantize(const fx_grid *grid, const float *values, size_t first
         __m256 size = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), value);
         __m256i escapes = _mm256_castps_si256(_mm256_cmp_ps(size, limit, _CMP_NLE_UQ));
         store(indices + i, _mm256_blendv_epi8(index, _mm256_set1_epi32(FX_ESCAPE), escapes));
-        store_halves(tokens + i,
-                     _mm256_blendv_epi8(tokens_of(index), splat(FX_TOKEN_ESCAPE), escapes));
+        store_bytes(tokens + i,
+                    _mm256_blendv_epi8(tokens_of(index), splat(FX_TOKEN_ESCAPE), escapes));
     }
     portable->quantize(grid, values + i, first + i, count - i, indices + i, tokens + i);
 }
@@ -171,16 +146,11 @@ AVX2 static void dequantize(const fx_grid *grid, const int32_t *indices, size_t 
     portable->dequantize(grid, indices + i, first + i, count - i, values + i);
 }
 
-AVX2 static inline __m128i load_halves(const uint16_t *from)
-{
-    return _mm_loadu_si128((const __m128i *)from);
-}
-
 AVX2 static void f16_to_f32(float *to, const uint16_t *from, size_t count)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8)
-        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(load_halves(from + i)));
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(load_half(from + i)));
     portable->f16_to_f32(to + i, from + i, count - i);
 }
 
@@ -188,8 +158,7 @@ AVX2 static void f32_to_f16(uint16_t *to, const float *from, size_t count)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8)
-        _mm_storeu_si128((__m128i *)(to + i),
-                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+        store_half(to + i, _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
     portable->f32_to_f16(to + i, from + i, count - i);
 }
 
@@ -197,7 +166,7 @@ AVX2 static void bf16_to_f32(float *to, const uint16_t *from, size_t count)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8)
-        store(to + i, _mm256_slli_epi32(_mm256_cvtepu16_epi32(load_halves(from + i)), 16));
+        store(to + i, _mm256_slli_epi32(_mm256_cvtepu16_epi32(load_half(from + i)), 16));
     portable->bf16_to_f32(to + i, from + i, count - i);
 }
 
@@ -211,7 +180,7 @@ AVX2 static void f32_to_bf16(uint16_t *to, const float *from, size_t count)
         __m256i rounded = _mm256_add_epi32(bits, _mm256_add_epi32(odd, splat(0x7fff)));
         __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(value, value, _CMP_UNORD_Q));
         bits = _mm256_blendv_epi8(rounded, _mm256_or_si256(bits, splat(FX_F32_QUIET)), is_nan);
-        store_halves(to + i, _mm256_srli_epi32(bits, 16));
+        store_half(to + i, narrow(_mm256_srli_epi32(bits, 16)));
     }
     portable->f32_to_bf16(to + i, from + i, count - i);
 }
@@ -371,6 +340,6 @@ AVX2 static void order(double *low, double *high, size_t count)
         portable->order(low + i, high + i, count - i);
 }
 
-const fx_kernels fx_kernels_avx2 = FX_KERNEL_TABLE("avx2");
+const fx_kernels fx_kernels_avx2 = FX_KERNEL_TABLE(avx2);
 
 #endif

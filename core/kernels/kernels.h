@@ -2,7 +2,7 @@
 #ifndef FX_CORE_KERNELS_KERNELS_H
 #define FX_CORE_KERNELS_KERNELS_H
 
-#include "core/bytes.h"
+#include "core/kernels/rans.h"
 
 /* A uniform quantizer: value = (index + centre - dither) * step. */
 typedef struct {
@@ -12,12 +12,6 @@ typedef struct {
     bool dithered;
     uint32_t dither_key;
 } fx_grid;
-
-#define FX_INDEX_LIMIT (1 << 23)
-#define FX_ESCAPE INT32_MIN /* The index of a value that is stored as it is. */
-
-/* A token is an index's sign, and its magnitude cut to four significant bits. */
-enum { FX_TOKEN_ESCAPE = 1, FX_TOKEN_COUNT = 336 };
 
 /* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version
  * alike, because the order of additions decides the last bits. */
@@ -54,7 +48,7 @@ typedef struct {
 
     /* `first` is the position of the first value, which the dither depends on. */
     void (*quantize)(const fx_grid *grid, const float *values, size_t first, size_t count,
-                     int32_t *indices, uint16_t *tokens);
+                     int32_t *indices, uint8_t *tokens);
     void (*dequantize)(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                        float *values);
 
@@ -81,6 +75,9 @@ typedef struct {
     void (*add_scaled)(double *sums, const double *values, double weight, size_t count);
     /* Swaps each pair in which `low` is the greater. */
     void (*order)(double *low, double *high, size_t count);
+
+    fx_rans_encoder *rans_encode;
+    fx_rans_decoder *rans_decode;
 } fx_kernels;
 
 /* The last two exist only on their own architecture. */
@@ -105,19 +102,6 @@ static inline uint32_t fx_mix32(uint32_t x)
 static inline uint32_t fx_random_at(uint32_t key, size_t position)
 {
     return fx_mix32(key + (uint32_t)position * FX_MIX_STRIDE);
-}
-
-/* A float's exponent and top three mantissa bits are exactly the class of a magnitude from 8 up. */
-#define FX_CLASS_BIAS ((130 << 3) - 8)
-
-static inline uint16_t fx_token_of(int32_t index)
-{
-    if (index == FX_ESCAPE)
-        return FX_TOKEN_ESCAPE;
-    uint32_t magnitude = (uint32_t)(index < 0 ? -index : index);
-    uint32_t class =
-        magnitude < 8 ? magnitude : (fx_float_bits((float)magnitude) >> 20) - FX_CLASS_BIAS;
-    return (uint16_t)(2 * class + (index < 0));
 }
 
 #endif

@@ -1,9 +1,7 @@
 /* The kernels for 64-bit Arm. Each leaves its last few values to the portable one. */
-#include "core/kernels/version.h"
+#include "core/kernels/neon.h"
 
 #ifdef __aarch64__
-
-#include <arm_neon.h>
 
 static const fx_kernels *const portable = &fx_kernels_portable;
 
@@ -80,14 +78,14 @@ static inline uint32x4_t tokens_of(int32x4_t indices)
 {
     int32x4_t magnitude = vabsq_s32(indices),
               bits = vreinterpretq_s32_f32(vcvtq_f32_s32(magnitude));
-    int32x4_t class = vsubq_s32(vshrq_n_s32(bits, 20), vdupq_n_s32(FX_CLASS_BIAS));
-    class = vmaxq_s32(class, vminq_s32(magnitude, vdupq_n_s32(8)));
+    int32x4_t class = vsubq_s32(vshrq_n_s32(bits, 21), vdupq_n_s32(FX_CLASS_BIAS));
+    class = vminq_s32(magnitude, vmaxq_s32(class, vdupq_n_s32(FX_EXACT_CLASSES)));
     return vsraq_n_u32(vreinterpretq_u32_s32(vshlq_n_s32(class, 1)), vreinterpretq_u32_s32(indices),
                        31);
 }
 
 static void quantize(const fx_grid *grid, const float *values, size_t first, size_t count,
-                     int32_t *indices, uint16_t *tokens)
+                     int32_t *indices, uint8_t *tokens)
 {
     const fx_grid g = *grid;
     float inverse = 1 / g.step;
@@ -101,8 +99,7 @@ static void quantize(const fx_grid *grid, const float *values, size_t first, siz
         int32x4_t level = vandq_s32(vcvtnq_s32_f32(scaled), vreinterpretq_s32_u32(fits));
         int32x4_t index = vsubq_s32(level, vdupq_n_s32(g.centre));
         vst1q_s32(indices + i, vbslq_s32(fits, index, vdupq_n_s32(FX_ESCAPE)));
-        vst1_u16(tokens + i,
-                 vmovn_u32(vbslq_u32(fits, tokens_of(index), vdupq_n_u32(FX_TOKEN_ESCAPE))));
+        store_bytes(tokens + i, vbslq_u32(fits, tokens_of(index), vdupq_n_u32(FX_TOKEN_ESCAPE)));
     }
     portable->quantize(grid, values + i, first + i, count - i, indices + i, tokens + i);
 }
@@ -307,6 +304,6 @@ static void order(double *low, double *high, size_t count)
         portable->order(low + i, high + i, count - i);
 }
 
-const fx_kernels fx_kernels_neon = FX_KERNEL_TABLE("neon");
+const fx_kernels fx_kernels_neon = FX_KERNEL_TABLE(neon);
 
 #endif

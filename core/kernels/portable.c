@@ -44,7 +44,7 @@ static float dither_at(const fx_grid *grid, size_t position)
 }
 
 static void quantize(const fx_grid *grid, const float *values, size_t first, size_t count,
-                     int32_t *indices, uint16_t *tokens)
+                     int32_t *indices, uint8_t *tokens)
 {
     float inverse = 1 / grid->step;
     for (size_t i = 0; i < count; i++) {
@@ -215,4 +215,4 @@ static void order(double *low, double *high, size_t count)
     }
 }
 
-const fx_kernels fx_kernels_portable = FX_KERNEL_TABLE("portable");
+const fx_kernels fx_kernels_portable = FX_KERNEL_TABLE(portable);

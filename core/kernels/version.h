@@ -7,12 +7,23 @@
 #include "core/kernels/kernels.h"
 
 /* Every version defines every kernel, under these names. */
-#define FX_KERNEL_TABLE(name)                                                                      \
+#define FX_KERNEL_TABLE(version)                                                                   \
     {                                                                                              \
-        name, split_planes, join_planes, quantize, dequantize, f16_to_f32, f32_to_f16,             \
+#version, split_planes, join_planes, quantize, dequantize, f16_to_f32, f32_to_f16,         \
             bf16_to_f32, f32_to_bf16, f32_to_f64, f64_to_f32, hadamard, scale_with_signs, compare, \
-            moments, all_finite, add_scaled, order                                                 \
+            moments, all_finite, add_scaled, order, fx_rans_encode_##version,                      \
+            fx_rans_decode_##version                                                               \
     }
+
+fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;
+fx_rans_decoder fx_rans_decode_portable, fx_rans_decode_avx2, fx_rans_decode_neon;
+
+/* Byte shuffles of eight words, for each set of lanes. `deal` gives the first words to those lanes,
+ * and zero to the others. `collect` moves the words of those lanes to the end. */
+typedef struct {
+    uint16_t deal[256][8], collect[256][8];
+} fx_word_shuffles;
+extern fx_word_shuffles fx_rans_shuffles;
 
 enum { FX_F32_QUIET = 0x400000 }; /* The bit that makes a NaN quiet. */
 

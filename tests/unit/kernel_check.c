@@ -11,6 +11,8 @@ enum { SHORT = 140, LONGEST = 1 << 16, ROOM = LONGEST + 40 };
 static struct {
     uint32_t words[2 * ROOM];
     uint16_t halves[ROOM];
+    uint8_t tokens[ROOM];
+    int32_t indices[ROOM];
     float any_floats[ROOM], floats[ROOM];
     double any_doubles[ROOM], doubles[2 * ROOM];
 } in;
@@ -69,7 +71,7 @@ static fx_grid grid_for(unsigned variant)
 static void quantize(const fx_kernels *k, output *out, size_t length, unsigned variant)
 {
     fx_grid grid = grid_for(variant);
-    k->quantize(&grid, in.any_floats + 1, 5, length, out->a.indices + 1, out->b.halves + 1);
+    k->quantize(&grid, in.any_floats + 1, 5, length, out->a.indices + 1, out->b.bytes + 1);
 }
 
 static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned variant)
@@ -125,6 +127,49 @@ static void sums_and_order(const fx_kernels *k, output *out, size_t length, unsi
     k->add_scaled(out->a.doubles + 1, in.doubles + 9, variant / 3.0, length);
 }
 
+/* Frequencies from 1 to nearly all; and as indices, magnitudes of every width. */
+static void make_symbols(size_t length, bool with_indices, uint32_t *ranges, uint32_t *slots)
+{
+    unsigned used = with_indices ? FX_INDEX_TOKENS : FX_TOKEN_COUNT;
+    for (unsigned t = used, start = 0, frequency; t--; start += frequency) {
+        frequency = t ? 1 + t * t % 13 : FX_RANS_SLOTS - start;
+        ranges[t] = fx_rans_range(start, frequency);
+        for (unsigned offset = 0; offset < frequency; offset++)
+            slots[start + offset] = fx_rans_slot(t, offset, frequency);
+    }
+    for (size_t i = 0; i < length; i++) {
+        uint32_t shift = i / 64 % 2 ? 28 : 9 + in.words[i] % 23;
+        int32_t magnitude = (int32_t)(in.words[i + 1] >> shift);
+        in.indices[i] = i % 97 == 5 ? FX_ESCAPE : in.words[i] >> 31 ? -magnitude : magnitude;
+        in.tokens[i] = with_indices ? fx_token_of(in.indices[i]) : (uint8_t)magnitude;
+    }
+}
+
+static void rans(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    static const size_t lanes[] = {2, 4, 8, 32};
+    static uint32_t ranges[FX_TOKEN_COUNT], slots[FX_RANS_SLOTS];
+    bool with_indices = variant >= 4;
+    make_symbols(length, with_indices, ranges, slots);
+
+    fx_rans coder = {.lanes = lanes[variant % 4]};
+    for (size_t lane = 0; lane < coder.lanes; lane++)
+        coder.states[lane] = FX_RANS_LOWEST;
+    uint8_t *end = out->a.bytes + FX_RANS_SLACK + 2 * length * FX_RANS_STEPS;
+    uint8_t *first =
+        k->rans_encode(&coder, ranges, in.tokens, with_indices ? in.indices : NULL, length, end);
+    memset(first - FX_RANS_SLACK, 0, FX_RANS_SLACK);
+    memcpy(end, coder.states, sizeof coder.states);
+
+    fx_cursor words = {first, (size_t)(end - first), false};
+    k->rans_decode(&coder, slots, &words, with_indices ? NULL : out->b.bytes,
+                   with_indices ? out->b.indices : NULL, length);
+    bool restored = with_indices ? memcmp(out->b.indices, in.indices, length * sizeof(int32_t)) == 0
+                                 : memcmp(out->b.bytes, in.tokens, length) == 0;
+    if (!restored || !fx_cursor_done(&words))
+        out->a.bytes[0] = k == &fx_kernels_portable ? 1 : 2;
+}
+
 typedef struct {
     const char *name;
     void (*run)(const fx_kernels *k, output *out, size_t length, unsigned variant);
@@ -157,10 +202,15 @@ static size_t next_length(size_t length)
 
 kernel_verdict check_kernels(const fx_kernels *table)
 {
-    static const trial trials[] = {{"planes", planes},         {"quantize", quantize},
-                                   {"dequantize", dequantize}, {"casts", casts},
-                                   {"hadamard", hadamard},     {"statistics", statistics},
-                                   {"finiteness", finiteness}, {"sums and order", sums_and_order}};
+    static const trial trials[] = {{"planes", planes},
+                                   {"quantize", quantize},
+                                   {"dequantize", dequantize},
+                                   {"casts", casts},
+                                   {"hadamard", hadamard},
+                                   {"statistics", statistics},
+                                   {"finiteness", finiteness},
+                                   {"sums and order", sums_and_order},
+                                   {"rans", rans}};
     kernel_verdict verdict = {0};
     make_inputs();
     for (const trial *t = trials; t < trials + FX_COUNT(trials); t++) {

@@ -1,0 +1,177 @@
+/* rANS with eight lanes to a vector. A row's vectors are independent, which hides their latency. */
+#include "core/kernels/avx2.h"
+
+#ifdef __x86_64__
+
+enum { WIDTH = 8, MAX_VECTORS = FX_RANS_MAX_LANES / WIDTH };
+
+AVX2 static inline unsigned lanes_where(__m256i truths)
+{
+    return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(truths));
+}
+
+AVX2 static inline bool any_over(__m256i numbers, unsigned limit)
+{
+    return lanes_where(_mm256_cmpgt_epi32(numbers, splat(limit))) != 0;
+}
+
+AVX2 static inline __m256i has_low_bits(__m256i tokens)
+{
+    return _mm256_cmpgt_epi32(tokens, splat(2 * FX_EXACT_CLASSES - 1));
+}
+
+AVX2 static inline __m256i low_bit_counts(__m256i tokens)
+{
+    return _mm256_and_si256(has_low_bits(tokens),
+                            _mm256_sub_epi32(_mm256_srli_epi32(tokens, 3), splat(2)));
+}
+
+AVX2 static inline __m256i piece_widths(__m256i tokens, unsigned shift)
+{
+    return _mm256_min_epi32(_mm256_subs_epu16(low_bit_counts(tokens), splat(shift)),
+                            splat(FX_RANS_PIECE));
+}
+
+AVX2 static inline __m256i lowest_bits(__m256i numbers, __m256i widths)
+{
+    return _mm256_andnot_si256(_mm256_sllv_epi32(splat(UINT32_MAX), widths), numbers);
+}
+
+AVX2 static inline __m256i shed(__m256i states, __m256i highest, uint8_t **end)
+{
+    __m256i full = _mm256_cmpgt_epi32(states, highest);
+    unsigned lanes = lanes_where(full);
+    __m128i words = narrow(_mm256_and_si256(states, splat(0xffff)));
+    store_half(*end - 16, _mm_shuffle_epi8(words, load_half(fx_rans_shuffles.collect[lanes])));
+    *end -= 2 * (size_t)__builtin_popcount(lanes);
+    return _mm256_srlv_epi32(states, _mm256_and_si256(full, splat(16)));
+}
+
+AVX2 static inline __m256i put_piece(__m256i states, __m256i tokens, __m256i indices,
+                                     unsigned shift, uint8_t **end)
+{
+    __m256i widths = piece_widths(tokens, shift);
+    __m256i piece = lowest_bits(_mm256_srli_epi32(_mm256_abs_epi32(indices), (int)shift), widths);
+    states = shed(states, _mm256_srlv_epi32(splat(INT32_MAX), widths), end);
+    return _mm256_or_si256(_mm256_sllv_epi32(states, widths), piece);
+}
+
+AVX2 static inline __m256i put_token(__m256i states, __m256i ranges, uint8_t **end)
+{
+    __m256i start = _mm256_and_si256(ranges, splat(0xffff)),
+            frequency = _mm256_srli_epi32(ranges, 16);
+    __m256i limit = _mm256_slli_epi32(frequency, 31 - FX_RANS_PRECISION);
+    states = shed(states, _mm256_sub_epi32(limit, splat(1)), end);
+
+    /* The quotient is under 2^19, so in floats it rounds to itself or to one more. */
+    __m256i quotient = _mm256_cvtps_epi32(
+        _mm256_div_ps(_mm256_cvtepi32_ps(states), _mm256_cvtepi32_ps(frequency)));
+    __m256i remainder = _mm256_sub_epi32(states, _mm256_mullo_epi32(quotient, frequency));
+    __m256i correction = _mm256_and_si256(_mm256_srai_epi32(remainder, 31),
+                                          _mm256_sub_epi32(frequency, splat(FX_RANS_SLOTS)));
+    return _mm256_add_epi32(_mm256_add_epi32(_mm256_slli_epi32(quotient, FX_RANS_PRECISION), start),
+                            _mm256_add_epi32(remainder, correction));
+}
+
+AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
+                                  const int32_t *indices, size_t count, uint8_t *end)
+{
+    size_t vectors = coder->lanes / WIDTH, first = vectors ? count - count % coder->lanes : 0;
+    end = fx_rans_encode_portable(coder, ranges, tokens + first, indices ? indices + first : NULL,
+                                  count - first, end);
+    __m256i states[MAX_VECTORS], row[MAX_VECTORS];
+    memcpy(states, coder->states, sizeof states);
+    while (first) {
+        first -= vectors * WIDTH;
+        __m256i greatest = _mm256_setzero_si256();
+        for (size_t v = 0; v < vectors; v++) {
+            row[v] = _mm256_cvtepu8_epi32(
+                _mm_cvtsi64_si128((int64_t)fx_load(tokens + first + v * WIDTH, WIDTH)));
+            greatest = _mm256_max_epi32(greatest, row[v]);
+        }
+        for (unsigned piece = indices ? 2 : 0; piece--;)
+            if (any_over(low_bit_counts(greatest), piece * FX_RANS_PIECE))
+                for (size_t v = vectors; v--;)
+                    states[v] = put_piece(states[v], row[v], load(indices + first + v * WIDTH),
+                                          piece * FX_RANS_PIECE, &end);
+        for (size_t v = vectors; v--;)
+            states[v] =
+                put_token(states[v], _mm256_i32gather_epi32((const int *)ranges, row[v], 4), &end);
+    }
+    memcpy(coder->states, states, sizeof states);
+    return end;
+}
+
+AVX2 static inline __m256i refill(__m256i states, const uint8_t **next)
+{
+    __m256i low = _mm256_cmpgt_epi32(splat(FX_RANS_LOWEST), states);
+    unsigned lanes = lanes_where(low);
+    __m128i words = _mm_shuffle_epi8(load_half(*next), load_half(fx_rans_shuffles.deal[lanes]));
+    *next += 2 * (size_t)__builtin_popcount(lanes);
+    return _mm256_or_si256(_mm256_sllv_epi32(states, _mm256_and_si256(low, splat(16))),
+                           _mm256_cvtepu16_epi32(words));
+}
+
+AVX2 static inline __m256i take_token(__m256i *states, const uint32_t *slots, const uint8_t **next)
+{
+    __m256i last_slot = splat(FX_RANS_SLOTS - 1);
+    __m256i slot =
+        _mm256_i32gather_epi32((const int *)slots, _mm256_and_si256(*states, last_slot), 4);
+    __m256i quotient = _mm256_srli_epi32(*states, FX_RANS_PRECISION);
+    __m256i rest =
+        _mm256_add_epi32(quotient, _mm256_and_si256(_mm256_srli_epi32(slot, 8), last_slot));
+    *states = refill(
+        _mm256_add_epi32(_mm256_mullo_epi32(_mm256_srli_epi32(slot, 20), quotient), rest), next);
+    return _mm256_and_si256(slot, splat(0xff));
+}
+
+AVX2 static inline void take_indices(__m256i *states, const __m256i *row, size_t vectors,
+                                     int32_t *indices, const uint8_t **next)
+{
+    __m256i magnitudes[MAX_VECTORS], greatest = _mm256_setzero_si256();
+    for (size_t v = 0; v < vectors; v++) {
+        __m256i class = _mm256_srli_epi32(row[v], 1);
+        __m256i top = _mm256_or_si256(_mm256_and_si256(class, splat(3)), splat(4));
+        magnitudes[v] = _mm256_max_epi32(
+            _mm256_sllv_epi32(_mm256_min_epi32(top, class), low_bit_counts(row[v])), class);
+        greatest = _mm256_max_epi32(greatest, row[v]);
+    }
+    for (unsigned shift = 0; any_over(low_bit_counts(greatest), shift); shift += FX_RANS_PIECE) {
+        for (size_t v = 0; v < vectors; v++) {
+            __m256i widths = piece_widths(row[v], shift);
+            __m256i piece = _mm256_slli_epi32(lowest_bits(states[v], widths), (int)shift);
+            magnitudes[v] = _mm256_or_si256(magnitudes[v], piece);
+            states[v] = refill(_mm256_srlv_epi32(states[v], widths), next);
+        }
+    }
+    for (size_t v = 0; v < vectors; v++) {
+        /* With the sign bit set over a magnitude of zero, this is FX_ESCAPE. */
+        __m256i sign = _mm256_slli_epi32(row[v], 31);
+        __m256i index = _mm256_sign_epi32(magnitudes[v], _mm256_or_si256(sign, splat(1)));
+        store(indices + v * WIDTH, _mm256_or_si256(index, sign));
+    }
+}
+
+AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
+                              uint8_t *tokens, int32_t *indices, size_t count)
+{
+    size_t lanes = coder->lanes, vectors = lanes / WIDTH, done = 0;
+    const uint8_t *next = words->data, *end = next + words->left;
+    __m256i states[MAX_VECTORS], row[MAX_VECTORS];
+    memcpy(states, coder->states, sizeof states);
+    for (; vectors && done + lanes <= count && (size_t)(end - next) >= 2 * lanes * FX_RANS_STEPS;
+         done += lanes) {
+        for (size_t v = 0; v < vectors; v++)
+            row[v] = take_token(&states[v], slots, &next);
+        if (!tokens)
+            take_indices(states, row, vectors, indices + done, &next);
+        for (size_t v = 0; tokens && v < vectors; v++)
+            store_bytes(tokens + done + v * WIDTH, row[v]);
+    }
+    memcpy(coder->states, states, sizeof states);
+    fx_take(words, (size_t)(next - words->data));
+    fx_rans_decode_portable(coder, slots, words, tokens ? tokens + done : NULL,
+                            tokens ? NULL : indices + done, count - done);
+}
+
+#endif
