@@ -6,7 +6,7 @@ CORPUS ?=
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-interop test-openfl test-corpus test-cross lint tidy format
+.PHONY: test test-unit test-cli test-interop test-openfl test-corpus test-cross bench lint tidy format
 
 test: $(BUILD)/fx $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -46,6 +46,13 @@ test-cross:
 	$(Q)$(CC) $(KERNEL_FLAGS) -o $(BUILD)/cross/native
 	$(Q)$(OTHER_ARCH)-linux-gnu-gcc $(KERNEL_FLAGS) -o $(BUILD)/cross/other
 	$(Q)digest=$$($(BUILD)/cross/native) && qemu-$(OTHER_ARCH) -cpu max $(BUILD)/cross/other $$digest
+
+# fx-performance(7) gives the method. Peers are timed if BENCH_PYTHON can import them.
+BENCH_PYTHON ?= $(TOOLS)/interop/bin/python
+
+bench: $(BUILD)/fx $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/ready)
+	@.ci/install-packages bench
+	$(Q)$(PYTEST_ENV) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench/run.py $(BENCH_ARGS)
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \

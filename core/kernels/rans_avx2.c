@@ -5,6 +5,10 @@
 
 enum { WIDTH = 8, MAX_VECTORS = FX_RANS_MAX_LANES / WIDTH };
 
+/* Given a constant number of vectors, these keep a row's states in registers. */
+#define UNROLLED static inline __attribute__((always_inline))
+#define EACH_VECTOR _Pragma("GCC unroll 4") for
+
 AVX2 static inline unsigned lanes_where(__m256i truths)
 {
     return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(truths));
@@ -73,33 +77,59 @@ AVX2 static inline __m256i put_token(__m256i states, __m256i ranges, uint8_t **e
                             _mm256_add_epi32(remainder, correction));
 }
 
-AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
-                                  const int32_t *indices, size_t count, uint8_t *end)
+/* Loads and blends: on AMD's cores, much faster than the gather instruction. */
+#define GATHER_PAIR(table, at, i) \
+    _mm256_blend_epi32(splat((table)[(at)[i]]), splat((table)[(at)[(i) + 1]]), 0xaa)
+#define GATHER(table, at)                                                               \
+    _mm256_blend_epi32(                                                                 \
+        _mm256_blend_epi32(GATHER_PAIR(table, at, 0), GATHER_PAIR(table, at, 2), 0xcc), \
+        _mm256_blend_epi32(GATHER_PAIR(table, at, 4), GATHER_PAIR(table, at, 6), 0xcc), 0xf0)
+
+AVX2 static inline __m256i load_tokens(const uint8_t *tokens)
 {
-    size_t vectors = coder->lanes / WIDTH, first = vectors ? count - count % coder->lanes : 0;
-    end = fx_rans_encode_portable(coder, ranges, tokens + first, indices ? indices + first : NULL,
-                                  count - first, end);
-    __m256i states[MAX_VECTORS], row[MAX_VECTORS];
-    memcpy(states, coder->states, sizeof states);
-    while (first) {
-        first -= vectors * WIDTH;
-        __m256i greatest = _mm256_setzero_si256();
-        for (size_t v = 0; v < vectors; v++) {
-            row[v] = _mm256_cvtepu8_epi32(
-                _mm_cvtsi64_si128((int64_t)fx_load(tokens + first + v * WIDTH, WIDTH)));
-            greatest = _mm256_max_epi32(greatest, row[v]);
+    return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)fx_load(tokens, WIDTH)));
+}
+
+AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *ranges,
+                           const uint8_t *tokens, const int32_t *indices, uint8_t **end)
+{
+    __m256i greatest = _mm256_setzero_si256();
+    EACH_VECTOR (size_t v = 0; v < vectors; v++)
+        greatest = _mm256_max_epi32(greatest, load_tokens(tokens + v * WIDTH));
+    for (unsigned piece = indices ? 2 : 0; piece--;) {
+        if (any_over(low_bit_counts(greatest), piece * FX_RANS_PIECE)) {
+            EACH_VECTOR (size_t v = vectors; v--;)
+                states[v] = put_piece(states[v], load_tokens(tokens + v * WIDTH),
+                                      load(indices + v * WIDTH), piece * FX_RANS_PIECE, end);
         }
-        for (unsigned piece = indices ? 2 : 0; piece--;)
-            if (any_over(low_bit_counts(greatest), piece * FX_RANS_PIECE))
-                for (size_t v = vectors; v--;)
-                    states[v] = put_piece(states[v], row[v], load(indices + first + v * WIDTH),
-                                          piece * FX_RANS_PIECE, &end);
-        for (size_t v = vectors; v--;)
-            states[v] =
-                put_token(states[v], _mm256_i32gather_epi32((const int *)ranges, row[v], 4), &end);
+    }
+    EACH_VECTOR (size_t v = vectors; v--;)
+        states[v] = put_token(states[v], GATHER(ranges, tokens + v * WIDTH), end);
+}
+
+AVX2 UNROLLED uint8_t *put_rows(fx_rans *coder, size_t vectors, const uint32_t *ranges,
+                                const uint8_t *tokens, const int32_t *indices, size_t count,
+                                uint8_t *end)
+{
+    __m256i states[MAX_VECTORS];
+    memcpy(states, coder->states, sizeof states);
+    while (count) {
+        count -= vectors * WIDTH;
+        put_row(states, vectors, ranges, tokens + count, indices ? indices + count : NULL, &end);
     }
     memcpy(coder->states, states, sizeof states);
     return end;
+}
+
+AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
+                                  const int32_t *indices, size_t count, uint8_t *end)
+{
+    size_t vectors = coder->lanes / WIDTH, whole = vectors ? count - count % coder->lanes : 0;
+    end = fx_rans_encode_portable(coder, ranges, tokens + whole, indices ? indices + whole : NULL,
+                                  count - whole, end);
+    if (vectors == MAX_VECTORS)
+        return put_rows(coder, MAX_VECTORS, ranges, tokens, indices, whole, end);
+    return put_rows(coder, vectors, ranges, tokens, indices, whole, end);
 }
 
 AVX2 static inline __m256i refill(__m256i states, const uint8_t **next)
@@ -112,11 +142,12 @@ AVX2 static inline __m256i refill(__m256i states, const uint8_t **next)
                            _mm256_cvtepu16_epi32(words));
 }
 
-AVX2 static inline __m256i take_token(__m256i *states, const uint32_t *slots, const uint8_t **next)
+/* `at` is volatile so that it is read from memory, which is faster than taking a vector apart. */
+AVX2 static inline __m256i take_token(__m256i *states, const uint32_t *slots,
+                                      const volatile uint32_t *at, const uint8_t **next)
 {
     __m256i last_slot = splat(FX_RANS_SLOTS - 1);
-    __m256i slot =
-        _mm256_i32gather_epi32((const int *)slots, _mm256_and_si256(*states, last_slot), 4);
+    __m256i slot = GATHER(slots, at);
     __m256i quotient = _mm256_srli_epi32(*states, FX_RANS_PRECISION);
     __m256i rest =
         _mm256_add_epi32(quotient, _mm256_and_si256(_mm256_srli_epi32(slot, 8), last_slot));
@@ -125,11 +156,11 @@ AVX2 static inline __m256i take_token(__m256i *states, const uint32_t *slots, co
     return _mm256_and_si256(slot, splat(0xff));
 }
 
-AVX2 static inline void take_indices(__m256i *states, const __m256i *row, size_t vectors,
-                                     int32_t *indices, const uint8_t **next)
+AVX2 UNROLLED void take_indices(__m256i *states, const __m256i *row, size_t vectors,
+                                int32_t *indices, const uint8_t **next)
 {
-    __m256i magnitudes[MAX_VECTORS], greatest = _mm256_setzero_si256();
-    for (size_t v = 0; v < vectors; v++) {
+    __m256i magnitudes[MAX_VECTORS] = {0}, greatest = _mm256_setzero_si256();
+    EACH_VECTOR (size_t v = 0; v < vectors; v++) {
         __m256i class = _mm256_srli_epi32(row[v], 1);
         __m256i top = _mm256_or_si256(_mm256_and_si256(class, splat(3)), splat(4));
         magnitudes[v] = _mm256_max_epi32(
@@ -137,14 +168,14 @@ AVX2 static inline void take_indices(__m256i *states, const __m256i *row, size_t
         greatest = _mm256_max_epi32(greatest, row[v]);
     }
     for (unsigned shift = 0; any_over(low_bit_counts(greatest), shift); shift += FX_RANS_PIECE) {
-        for (size_t v = 0; v < vectors; v++) {
+        EACH_VECTOR (size_t v = 0; v < vectors; v++) {
             __m256i widths = piece_widths(row[v], shift);
             __m256i piece = _mm256_slli_epi32(lowest_bits(states[v], widths), (int)shift);
             magnitudes[v] = _mm256_or_si256(magnitudes[v], piece);
             states[v] = refill(_mm256_srlv_epi32(states[v], widths), next);
         }
     }
-    for (size_t v = 0; v < vectors; v++) {
+    EACH_VECTOR (size_t v = 0; v < vectors; v++) {
         /* With the sign bit set over a magnitude of zero, this is FX_ESCAPE. */
         __m256i sign = _mm256_slli_epi32(row[v], 31);
         __m256i index = _mm256_sign_epi32(magnitudes[v], _mm256_or_si256(sign, splat(1)));
@@ -152,24 +183,41 @@ AVX2 static inline void take_indices(__m256i *states, const __m256i *row, size_t
     }
 }
 
-AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
-                              uint8_t *tokens, int32_t *indices, size_t count)
+/* Returns how many symbols it took: whole rows, while no load can pass the end of the words. */
+AVX2 UNROLLED size_t take_rows(fx_rans *coder, size_t vectors, const uint32_t *slots,
+                               fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
-    size_t lanes = coder->lanes, vectors = lanes / WIDTH, done = 0;
+    size_t lanes = vectors * WIDTH, done = 0;
     const uint8_t *next = words->data, *end = next + words->left;
-    __m256i states[MAX_VECTORS], row[MAX_VECTORS];
+    __m256i states[MAX_VECTORS], row[MAX_VECTORS] = {0};
     memcpy(states, coder->states, sizeof states);
-    for (; vectors && done + lanes <= count && (size_t)(end - next) >= 2 * lanes * FX_RANS_STEPS;
+    for (; done + lanes <= count && (size_t)(end - next) >= 2 * lanes * FX_RANS_STEPS;
          done += lanes) {
-        for (size_t v = 0; v < vectors; v++)
-            row[v] = take_token(&states[v], slots, &next);
-        if (!tokens)
+        uint32_t at[FX_RANS_MAX_LANES];
+        EACH_VECTOR (size_t v = 0; v < vectors; v++)
+            store(at + v * WIDTH, _mm256_and_si256(states[v], splat(FX_RANS_SLOTS - 1)));
+        EACH_VECTOR (size_t v = 0; v < vectors; v++)
+            row[v] = take_token(&states[v], slots, at + v * WIDTH, &next);
+        if (tokens) {
+            EACH_VECTOR (size_t v = 0; v < vectors; v++)
+                store_bytes(tokens + done + v * WIDTH, row[v]);
+        } else {
             take_indices(states, row, vectors, indices + done, &next);
-        for (size_t v = 0; tokens && v < vectors; v++)
-            store_bytes(tokens + done + v * WIDTH, row[v]);
+        }
     }
     memcpy(coder->states, states, sizeof states);
     fx_take(words, (size_t)(next - words->data));
+    return done;
+}
+
+AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
+                              uint8_t *tokens, int32_t *indices, size_t count)
+{
+    size_t vectors = coder->lanes / WIDTH, done = 0;
+    if (vectors == MAX_VECTORS)
+        done = take_rows(coder, MAX_VECTORS, slots, words, tokens, indices, count);
+    else if (vectors)
+        done = take_rows(coder, vectors, slots, words, tokens, indices, count);
     fx_rans_decode_portable(coder, slots, words, tokens ? tokens + done : NULL,
                             tokens ? NULL : indices + done, count - done);
 }
