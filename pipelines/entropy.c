@@ -23,8 +23,7 @@ static unsigned floor_log2(uint64_t value)
 /* More lanes are faster, and each costs three bytes. */
 static size_t lanes_for(size_t count)
 {
-    return (size_t)1 << floor_log2(
-               FX_MIN(FX_MAX(count / 1024, (size_t)2), (size_t)FX_RANS_MAX_LANES));
+    return count < 4096 ? 2 : count < 32768 ? 8 : FX_RANS_MAX_LANES;
 }
 
 /* A count is known only to about its square root, so the table stores that root: the weight. */
@@ -33,30 +32,23 @@ typedef struct {
     uint16_t weight[FX_TOKEN_COUNT], frequency[FX_TOKEN_COUNT];
 } distribution;
 
-/* Shares out the slots by the squares of the weights. Returns false if there is no weight. */
+/* Gives each token a slot, and shares the rest by the squares of the weights. Returns false if
+ * there is no weight. */
 static bool share_slots(distribution *d)
 {
-    uint64_t total = 0, spare = FX_RANS_SLOTS;
-    unsigned heaviest = 0, given = 0;
+    uint64_t total = 0, spare = FX_RANS_SLOTS, so_far = 0, shared = 0;
     for (unsigned t = 0; t < d->used; t++) {
         total += (uint64_t)d->weight[t] * d->weight[t];
         spare -= d->weight[t] != 0;
-        heaviest = d->weight[t] > d->weight[heaviest] ? t : heaviest;
     }
-    if (total == 0)
-        return false;
-    for (unsigned t = 0; t < d->used; t++) {
-        d->frequency[t] =
-            (uint16_t)(d->weight[t] ? 1 + spare * d->weight[t] * d->weight[t] / total : 0);
-        given += d->frequency[t];
+    for (unsigned t = 0; total && t < d->used; t++) {
+        if (d->weight[t]) {
+            so_far += (uint64_t)d->weight[t] * d->weight[t];
+            d->frequency[t] = (uint16_t)(1 + spare * so_far / total - shared);
+            shared += d->frequency[t] - 1U;
+        }
     }
-    /* Rounding down leaves under one slot for each token. They go round, from the heaviest. */
-    for (unsigned t = heaviest; given < FX_RANS_SLOTS; t = (t + 1) % d->used) {
-        bool takes_one = 2 * d->weight[t] > d->weight[heaviest];
-        d->frequency[t] += takes_one;
-        given += takes_one;
-    }
-    return true;
+    return total != 0;
 }
 
 static distribution fit_distribution(const fx_token_counts *counts)

@@ -12,11 +12,10 @@ enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048, MAX_TRIALS = 16 };
 /* A float's bits are nearly its logarithm, which makes them an exact scale to search on. */
 #define OCTAVE ((double)(1 << 23))
 
-static float sample(const fx_quantized *q, size_t i, size_t samples)
+/* Jittered, so as not to follow a column of a matrix. */
+static float sample(const fx_quantized *q, size_t first, size_t stride)
 {
-    /* Jittered, so as not to follow a column of a matrix. */
-    size_t jitter = (uint64_t)fx_random_at(0, i) * (q->count / samples) >> 32;
-    return q->values[i * q->count / samples + jitter];
+    return q->values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)];
 }
 
 /* Indices are coded relative to this. It is zero unless nearly all values lie to one side of zero,
@@ -26,7 +25,7 @@ static float find_centre(const fx_quantized *q)
     float sorted[CENTRE_SAMPLES];
     size_t count = 0;
     for (size_t i = 0; i < CENTRE_SAMPLES; i++) {
-        float value = sample(q, i, CENTRE_SAMPLES);
+        float value = sample(q, i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES);
         if (!isfinite(value))
             continue;
         size_t at = count++;
@@ -45,14 +44,15 @@ static double find_spread(const fx_quantized *q, float centre)
 {
     uint64_t sum = 0, counted = 0;
     /* If the sample is all alike, only the whole chunk can show the few values that differ. */
-    for (size_t samples = FX_MIN(q->count, (size_t)SPREAD_SAMPLES);; samples = q->count) {
-        for (size_t i = 0; i < samples; i++) {
-            float distance = fabsf(sample(q, i, samples) - centre);
+    for (size_t stride = FX_MAX(q->count / SPREAD_SAMPLES, FX_MIN(q->count / 256 + 1, (size_t)8));;
+         stride = 1) {
+        for (size_t first = 0; first + stride <= q->count; first += stride) {
+            float distance = fabsf(sample(q, first, stride) - centre);
             bool counts = distance > 0 && distance <= FLT_MAX;
             sum += counts ? fx_float_bits(distance) : 0;
             counted += counts;
         }
-        if (counted || samples == q->count)
+        if (counted || stride == 1)
             return counted ? (double)sum / (double)counted : fx_float_bits(fabsf(centre));
     }
 }

@@ -56,22 +56,26 @@ bool fx_looks_repetitive(fx_span values, size_t width)
 {
     /* Runs of neighbours, and a comb with one tooth for each run's length: whatever the distance
      * between two copies, a tooth falls on the copy of some value in a run. */
-    enum { RUNS = 4, RUN = 251, SLOTS = 4096, ENOUGH = 3 };
+    enum { RUNS = 4, RUN = 251, LEAST_TEETH = 8, SLOTS = 4096, ENOUGH = 3 };
     size_t key_size = width == 4 ? 4 : 8;
     if (values.size < key_size)
         return false;
     size_t count = (values.size - key_size) / width + 1, repeats = 0;
-    size_t run_spacing = FX_MAX(count / RUNS / RUN, (size_t)1) * RUN;
-    uint32_t seen[SLOTS] = {0};
+    size_t teeth_between_runs = FX_MAX(count / RUNS / RUN, (size_t)LEAST_TEETH);
 
-    for (size_t i = 0; i < count && repeats < ENOUGH; i += i % run_spacing < RUN ? 1 : RUN) {
-        uint64_t hash = fx_load(values.data + i * width, key_size) * 0x9e3779b97f4a7c15U;
-        uint32_t *slot = &seen[hash >> 52], mark = (uint32_t)(hash >> 20) | 1;
-        repeats += *slot == mark;
-        if (i % run_spacing < RUN || !*slot)
-            *slot = mark;
+    uint32_t seen[SLOTS] = {0};
+    for (size_t i = 0, tooth = 0; i < count && repeats < ENOUGH; tooth++) {
+        bool in_run = tooth % teeth_between_runs == 0;
+        for (size_t at = i; at < (in_run ? FX_MIN(i + RUN, count) : i + 1); at++) {
+            const uint8_t *key = values.data + at * width;
+            uint64_t hash = fx_load_value(key, key_size) * 0x9e3779b97f4a7c15U;
+            uint32_t *slot = &seen[hash >> 52], mark = (uint32_t)(hash >> 20) | 1;
+            repeats += *slot == mark;
+            *slot = in_run || !*slot ? mark : *slot;
+        }
+        i += RUN;
     }
-    return repeats == ENOUGH;
+    return repeats >= ENOUGH;
 }
 
 /* True if a sample's bytes collide about as seldom as random ones would. */
@@ -89,7 +93,8 @@ static bool looks_like_noise(const uint8_t *plane, size_t count)
 typedef struct {
     fx_scratch *scratch;
     int level;
-    bool repetitive;
+    bool integers, repetitive;
+    bool settled; /* No other form need be tried. */
     bool out_of_memory;
 } encoder;
 
@@ -177,36 +182,50 @@ static uint64_t sign_bit(geometry g)
     return (uint64_t)1 << (8 * g.width - 1);
 }
 
-/* Pruning by multiplication leaves minus zeros too, so they get a mask of their own. */
-static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *out)
+/* Pruning by multiplication leaves minus zeros too, so they get a mask of their own. Returns how
+ * many values are not zero. Inlined, so that `g.width` can be a constant. */
+__attribute__((always_inline)) static inline size_t
+sift(const uint8_t *values, geometry g, uint8_t *present, uint8_t *minus_zeros, uint8_t *nonzero)
 {
-    size_t mask_size = (g.count + 7) / 8, kept = 0;
-    uint8_t *masks = take_memory(e, 2 * mask_size), *nonzero = take_memory(e, g.count * g.width);
-    if (!masks || !nonzero)
-        return false;
+    size_t kept = 0;
     for (size_t first = 0; first < g.count; first += 8) {
-        unsigned present = 0, minus_zero = 0;
-        for (size_t bit = 0; bit < 8 && first + bit < g.count; bit++) {
+        unsigned others = 0, minus = 0, count = (unsigned)FX_MIN(g.count - first, (size_t)8);
+        for (unsigned bit = 0; bit < count; bit++) {
             uint64_t value = fx_load_value(values + (first + bit) * g.width, g.width);
             bool is_kept = (value & ~sign_bit(g)) != 0;
             fx_store_value(nonzero + kept * g.width, value, g.width);
-            present |= (unsigned)is_kept << bit;
-            minus_zero |= (unsigned)(value == sign_bit(g)) << bit;
+            others = others >> 1 | (unsigned)is_kept << 7;
+            minus = minus >> 1 | (unsigned)(value == sign_bit(g)) << 7;
             kept += is_kept;
         }
-        masks[first / 8] = (uint8_t)present;
-        masks[mask_size + first / 8] = (uint8_t)minus_zero;
+        present[first / 8] = (uint8_t)(others >> (8 - count));
+        minus_zeros[first / 8] = (uint8_t)(minus >> (8 - count));
     }
+    return kept;
+}
+
+static bool put_sparse(encoder *e, const uint8_t *values, geometry g, fx_room *out)
+{
+    size_t mask_size = (g.count + 7) / 8;
+    uint8_t *masks = take_memory(e, 2 * mask_size), *nonzero = take_memory(e, g.count * g.width);
+    if (!masks || !nonzero)
+        return false;
+    size_t kept = g.width == 4 ? sift(values, (geometry){g.count, 4, g.rotate}, masks,
+                                      masks + mask_size, nonzero)
+                               : sift(values, g, masks, masks + mask_size, nonzero);
     if (kept > g.count - g.count / 16)
         return false;
 
     encoder rest = *e;
-    rest.repetitive = fx_looks_repetitive((fx_span){nonzero, kept * g.width}, g.width);
+    rest.repetitive =
+        e->integers || fx_looks_repetitive((fx_span){nonzero, kept * g.width}, g.width);
     g.count = kept;
     bool fits = put_plane(e, (fx_span){masks, mask_size}, out) &&
                 put_plane(e, (fx_span){masks + mask_size, mask_size}, out) &&
                 put_planes(&rest, nonzero, g, out);
     e->out_of_memory |= rest.out_of_memory;
+    /* If only the zeros repeat, no other form can do better, unless the masks are most of it. */
+    e->settled = fits && !rest.repetitive && kept > 256;
     return fits;
 }
 
@@ -227,7 +246,7 @@ static fx_status put_smallest(encoder *e, unsigned forms, const uint8_t *values,
 
     *form = FORM_STORED;
     for (unsigned next = FORM_SPARSE; next > FORM_STORED && best > 1; next--) {
-        if (!(forms >> next & 1) || e->out_of_memory)
+        if (!(forms >> next & 1) || e->settled || e->out_of_memory)
             continue;
         /* Until there is something to keep, code straight into the output. */
         fx_room trial = {*form == FORM_STORED ? body : take_memory(e, best), 0, best - 1};
@@ -251,9 +270,9 @@ fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room 
     geometry g = geometry_of(dtype, values.size);
     encoder e = {.scratch = scratch, .level = level};
     /* Integers seldom repeat whole, but their planes do: think of a counter. */
-    e.repetitive = fx_dtypes[dtype].kind == FX_KIND_SIGNED ||
-                   fx_dtypes[dtype].kind == FX_KIND_UNSIGNED ||
-                   fx_looks_repetitive(values, g.width);
+    e.integers =
+        fx_dtypes[dtype].kind == FX_KIND_SIGNED || fx_dtypes[dtype].kind == FX_KIND_UNSIGNED;
+    e.repetitive = e.integers || fx_looks_repetitive(values, g.width);
     unsigned forms = 1U << FORM_PLANES;
     if (e.repetitive)
         forms |= 1U << FORM_SPARSE;

@@ -116,42 +116,51 @@ static fx_status put_grid(const fx_quantized *q, fx_room *out, fx_scratch *scrat
     return FX_OK;
 }
 
+/* Sets `out->size` to zero if a grid is of no use. */
+static fx_status put_quantized(const fx_coding *coding, fx_span in, fx_room *out,
+                               bool *room_to_spare, fx_error *err)
+{
+    const fx_value *values = coding->step->values;
+    size_t depth = coding->scratch->depth;
+    fx_quantized q;
+    FX_TRY(prepare(coding, in, &q, err));
+    if (values[MAX_ERROR].given)
+        fx_fit_error(&q, values[MAX_ERROR].number);
+    else
+        *room_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
+    FX_TRY(put_grid(&q, out, coding->scratch, err));
+    coding->scratch->depth = depth;
+    return FX_OK;
+}
+
+/* Sparse or coarse values can be kept exact in the space that was asked for. */
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor))
         return put_exact(coding, in, out, err);
 
     const fx_value *values = coding->step->values;
-    fx_quantized q;
-    size_t depth = coding->scratch->depth, width = fx_dtype_size(coding->tensor->dtype);
-    bool has_room_to_spare = false;
-    FX_TRY(prepare(coding, in, &q, err));
-    if (values[MAX_ERROR].given)
-        fx_fit_error(&q, values[MAX_ERROR].number);
-    else
-        has_room_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
-    FX_TRY(put_grid(&q, out, coding->scratch, err));
-    coding->scratch->depth = depth;
-    if (out->size == 0)
-        return put_exact(coding, in, out, err);
-    if (!has_room_to_spare && out->size < in.size / 2 + in.size / 8 &&
-        !fx_looks_repetitive(in, width))
-        return FX_OK;
-
-    /* Sparse or coarse values can be kept exact in the space that was asked for. */
-    double allowed = (double)out->size;
-    if (!values[MAX_ERROR].given)
-        allowed =
-            fmax(allowed, values[BITS].number * (double)q.count / 8 - (double)coding->overhead);
+    size_t width = fx_dtype_size(coding->tensor->dtype), count = in.size / width;
+    double allowed = values[MAX_ERROR].given
+                         ? 0
+                         : values[BITS].number * (double)count / 8 - (double)coding->overhead;
     fx_room exact = {.data = fx_scratch_push(coding->scratch, out->capacity),
                      .capacity = out->capacity};
     if (!exact.data)
         return fx_out_of_memory(err);
-    FX_TRY(put_exact(coding, in, &exact, err));
-    if ((double)exact.size <= allowed) {
-        memcpy(out->data, exact.data, exact.size);
-        out->size = exact.size;
+    if (fx_looks_repetitive(in, width))
+        FX_TRY(put_exact(coding, in, &exact, err));
+
+    if (!exact.size || (double)exact.size > allowed) {
+        bool room_to_spare = false;
+        FX_TRY(put_quantized(coding, in, out, &room_to_spare, err));
+        if (!exact.size && (room_to_spare || !out->size || out->size >= in.size / 8 * 5))
+            FX_TRY(put_exact(coding, in, &exact, err));
+        if (out->size && (!exact.size || (double)exact.size > fmax(allowed, (double)out->size)))
+            return FX_OK;
     }
+    memcpy(out->data, exact.data, exact.size);
+    out->size = exact.size;
     return FX_OK;
 }
 
