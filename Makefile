@@ -3,10 +3,9 @@
 # fx-internals(7) lists the other targets. V=1 shows commands; SANITIZE=address,undefined checks.
 
 VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' core/fx.h)
+SONAME := libfx.so.$(firstword $(subst ., ,$(VERSION)))
+SOURCE_FOLDERS := cli core pipelines plans tests
 
-PREFIX ?= /usr/local
-BINDIR ?= $(PREFIX)/bin
-MANDIR ?= $(PREFIX)/share/man
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
 
@@ -56,8 +55,8 @@ CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 MAN_PAGES := $(patsubst %.md,$(BUILD)/%,$(wildcard man/*.md))
 
-.PHONY: all deps demo man install clean
-all: $(BUILD)/fx
+.PHONY: all deps demo man clean
+all: $(BUILD)/fx $(BUILD)/libfx.so
 
 deps:
 	@.ci/install-packages build test
@@ -73,6 +72,16 @@ clean:
 $(BUILD)/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
 	$(call say,LINK)
 	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+
+# Only what core/fx.h declares is visible, and only what that needs is linked.
+$(BUILD)/$(SONAME): $(filter $(BUILD)/pipelines/api/%,$(LIB_OBJECTS)) $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) -shared -Wl,-soname,$(SONAME) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/libfx.so: $(BUILD)/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+$(BUILD)/plans/workspace.o: $(wildcard plans/templates/workspace/* plans/templates/pipelines/*)
 
 $(BUILD)/libfx.a: $(LIB_OBJECTS)
 	$(call say,AR)
@@ -98,11 +107,7 @@ $(BUILD)/man/%: man/%.md
 	$(Q)lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
 		-M source='fx $(VERSION)' -M volume='fx manual' -M date=' ' -o $@ $<
 
-install: $(BUILD)/fx $(MAN_PAGES)
-	install -D -m 755 $(BUILD)/fx '$(DESTDIR)$(BINDIR)/fx'
-	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) \
-		'$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(notdir $(page))' &&) true
-
+include cli/install.mk
 include tests/tests.mk
 -include $(LIB_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)
 endif

@@ -11,6 +11,7 @@ typedef struct {
     const char *usage;        /* What follows the name. */
     const char *summary, *description, *examples;
     const cli_option *const *options; /* Ends with NULL. */
+    const char *choices;              /* Of its operands, to complete; separated by spaces. */
     size_t min_operands, max_operands;
     /* To fail after having said why, return a status with the message left empty. */
     fx_status (*run)(cli_session *session, fx_error *err);
@@ -18,7 +19,8 @@ typedef struct {
 
 extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_model_verify,
     cmd_model_diff, cmd_model_tune, cmd_model_aggregate, cmd_plan_validate, cmd_plan_print,
-    cmd_plan_hash, cmd_plan_freeze, cmd_plan_diff, cmd_key_generate;
+    cmd_plan_hash, cmd_plan_freeze, cmd_plan_diff, cmd_workspace_create, cmd_key_generate,
+    cmd_completion;
 
 /* Ends with NULL. */
 extern const cli_command *const cli_commands[];

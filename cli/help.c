@@ -58,7 +58,7 @@ void cli_help_overview(FILE *stream, const char *group)
     heading(stream, "Examples");
     fputs("  fx model save -i best -o model.pt\n"
           "  fx model save --help\n"
-          "\n'man fx' is the manual.\n",
+          "\nOpenFL's other commands are handed to its own fx. 'man fx' is the manual.\n",
           stream);
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/handover.h"
 #include "core/outfile.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };
@@ -74,9 +75,18 @@ static fx_status run(cli_session *session, char **argv, const cli_command **comm
 {
     /* The first two words name the command, which says how to read the rest. */
     cli_args *args = &session->args;
-    FX_TRY(cli_parse(args, argv, NULL, 2, &session->arena, err));
-    const char *group = args->operands.count > 0 ? args->operands.items[0] : NULL;
-    const char *verb = args->operands.count > 1 ? args->operands.items[1] : NULL;
+    const char *words[2] = {0};
+    for (size_t count = 1; count <= FX_COUNT(words); count++) {
+        FX_TRY(cli_parse(args, argv, NULL, count, &session->arena, err));
+        if (args->operands.count < count)
+            break;
+        words[count - 1] = args->operands.items[count - 1];
+        fx_label name =
+            fx_label_printf("'fx %s%s%s'", words[0], words[1] ? " " : "", words[1] ? words[1] : "");
+        if (cli_belongs_to_openfl(words[0], words[1]))
+            return cli_hand_over(session->argv, name.text, err);
+    }
+    const char *group = words[0], *verb = words[1];
     bool wants_help = cli_has(args, &opt_help);
     if (group && fx_streq(group, "help")) {
         FX_TRY(cli_parse(args, argv, NULL, 3, &session->arena, err));
@@ -115,7 +125,7 @@ int main(int argc, char **argv)
     cli_term_init();
     handle_signals();
 
-    cli_session session = {0};
+    cli_session session = {.argv = argv};
     const cli_command *command = NULL;
     fx_error err = {0};
     fx_status st = run(&session, argv + (argc > 0), &command, &err);

@@ -8,6 +8,7 @@
 #include "plans/build.h"
 
 typedef struct {
+    char **argv; /* With the program's name. */
     cli_args args;
     fx_arena arena;
     fx_context ctx;

@@ -59,7 +59,9 @@ static void drop_keys(fx_keyring *ring)
 
 fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
 {
-    fx_status st = ring->loaded ? FX_OK : load(ring, ctx, err);
+    if (ring->loaded)
+        return FX_OK;
+    fx_status st = load(ring, ctx, err);
     ring->loaded = st == FX_OK;
     if (st != FX_OK)
         drop_keys(ring);

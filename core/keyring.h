@@ -6,7 +6,8 @@
 #include "core/key.h"
 #include "core/limits.h"
 
-/* Set the sources, leave the rest zero, and release it when done. For one thread at a time. */
+/* Set the sources, leave the rest zero, and release it when done. For one thread at a time,
+ * until it is loaded. */
 typedef struct {
     /* The first of these to be set is used: `files`, FX_KEY_FILE, FX_KEY, `default_file`. */
     const char *const *files;

@@ -172,7 +172,8 @@ uint64_t fx_model_raw_size(const fx_model *model)
 static fx_status name_the_place(const fx_reader *reader, fx_status st, fx_error *err)
 {
     const fx_tensor *tensor = reader->tensor;
-    if (st == FX_OK || reader->model->class->is_derived)
+    /* A tensor that travels alone has no file. */
+    if (st == FX_OK || reader->model->class->is_derived || !reader->model->path[0])
         return st;
     /* Garbage from a file that is being rewritten is no sign of lasting damage. */
     if (st == FX_ERR_DATA && fx_input_check_unchanged(&reader->model->input, err) != FX_OK)

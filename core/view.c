@@ -9,8 +9,9 @@
 
 typedef struct {
     const fx_model *base;
+    const fx_tensor *first; /* Of the base's tensors that the view may show. */
     pthread_mutex_t lock;   /* Guards the changes. */
-    fx_difference *changes; /* By position in the base. */
+    fx_difference *changes; /* By distance from `first`. */
 } view_state;
 
 typedef struct {
@@ -21,7 +22,7 @@ typedef struct {
 static fx_difference *changes_of(const fx_model *view, const fx_tensor *tensor)
 {
     const view_state *state = view->state;
-    return &state->changes[(const fx_tensor *)tensor->detail - state->base->tensors];
+    return &state->changes[(const fx_tensor *)tensor->detail - state->first];
 }
 
 static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
@@ -75,26 +76,38 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
 static const fx_model_class view_class = {
     .reader_size = sizeof(view_reader), .open = open_reader, .is_derived = true};
 
-fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err)
+static fx_status view_range(fx_model **view, const fx_model *base, const fx_tensor *first,
+                            size_t count, fx_error *err)
 {
     FX_TRY(fx_model_new(view, base->path, err));
     fx_model *model = *view;
     view_state *state = FX_NEW(&model->arena, view_state, 1);
-    fx_difference *changes = FX_NEW(&model->arena, fx_difference, base->count);
-    model->tensors = FX_NEW(&model->arena, fx_tensor, base->count);
+    fx_difference *changes = FX_NEW(&model->arena, fx_difference, count);
+    model->tensors = FX_NEW(&model->arena, fx_tensor, count);
     if (!state || !changes || !model->tensors)
         return fx_out_of_memory(err);
 
-    *state = (view_state){base, PTHREAD_MUTEX_INITIALIZER, changes};
+    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, changes};
     model->class = &view_class;
     model->state = state;
     model->format = base->format;
     model->size = base->size;
     model->has_round = base->has_round;
     model->round = base->round;
-    for (size_t i = 0; i < base->count; i++)
-        fx_view_append(model, &base->tensors[i]);
+    for (size_t i = 0; i < count; i++)
+        fx_view_append(model, &first[i]);
     return FX_OK;
+}
+
+fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err)
+{
+    return view_range(view, base, base->tensors, base->count, err);
+}
+
+fx_status fx_view_of_tensor(fx_model **view, const fx_model *base, const fx_tensor *tensor,
+                            fx_error *err)
+{
+    return view_range(view, base, tensor, 1, err);
 }
 
 fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor)

@@ -9,6 +9,9 @@
 /* The base must outlive the view. */
 fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err);
 
+/* The same, with just one of its tensors. */
+fx_status fx_view_of_tensor(fx_model **view, const fx_model *base, const fx_tensor *tensor,
+                            fx_error *err);
 /* Adds a tensor of the base to a view whose `count` was lowered, and returns it there. */
 fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor);
 

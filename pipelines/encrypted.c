@@ -4,7 +4,7 @@
 
 #include "pipelines/recipients.h"
 
-enum { KEY_FILE };
+enum { KEY_FILE, RECIPIENTS, NARROW };
 enum {
     TAG_SIZE = crypto_aead_chacha20poly1305_ietf_ABYTES,
     NONCE_SIZE = crypto_aead_chacha20poly1305_ietf_NPUBBYTES,
@@ -13,6 +13,9 @@ enum {
 static const fx_setting settings[] = {
     [KEY_FILE] = {"key_file", FX_SETTING_TEXT, .help = "the file that holds the key",
                   .is_path = true},
+    [RECIPIENTS] = {"recipients", FX_SETTING_LIST,
+                    .help = "public keys, or their files, to encrypt for too", .is_path = true},
+    [NARROW] = FX_NARROW_SETTING,
 };
 
 typedef struct {
@@ -34,23 +37,45 @@ static void derive(secrets *s)
     fx_key_derive(s->commitment, s->file_key, "fx commitment");
 }
 
+static fx_status add_named(fx_keyring *ring, const fx_value *names, const fx_context *ctx,
+                           fx_error *err)
+{
+    for (size_t i = 0; i < names->text_count; i++)
+        FX_TRY(fx_keyring_add(ring, names->texts[i], ctx, err));
+    return FX_OK;
+}
+
+static fx_status no_key(fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "give one with --key-file, FX_KEY_FILE, FX_KEY or the plan's "
+                             "key_file; 'fx key generate -o FILE' makes one",
+                             "the pipeline 'encrypted' has no key");
+}
+
+fx_status fx_encrypted_gather_keys(fx_pipeline *pipeline, fx_keyring *keys, const fx_context *ctx,
+                                   fx_error *err)
+{
+    if (!fx_pipeline_encrypts(pipeline))
+        return fx_keyring_load(keys, ctx, err);
+    fx_value *values = pipeline->steps[pipeline->count - 1].values;
+    keys->default_file = values[KEY_FILE].given ? values[KEY_FILE].texts[0] : NULL;
+    FX_TRY(fx_keyring_load(keys, ctx, err));
+    FX_TRY(add_named(keys, &values[RECIPIENTS], ctx, err));
+    values[KEY_FILE] = values[RECIPIENTS] = (fx_value){0};
+    return keys->count ? FX_OK : no_key(err);
+}
+
 /* The keys that the step names or, if it names none, those that the user offered. */
 static fx_status wrap(const fx_step *step, const fx_codec_env *env, const secrets *s,
                       fx_keyring *named, fx_buf *header, fx_error *err)
 {
-    for (size_t setting = 0; setting < FX_COUNT(settings); setting++)
-        for (size_t i = 0; i < step->values[setting].text_count; i++)
-            FX_TRY(fx_keyring_add(named, step->values[setting].texts[i], env->ctx, err));
+    FX_TRY(add_named(named, &step->values[KEY_FILE], env->ctx, err));
+    FX_TRY(add_named(named, &step->values[RECIPIENTS], env->ctx, err));
     if (named->count)
         return fx_recipients_wrap(header, s->file_key, named, err);
-
     FX_TRY(fx_keyring_load(env->keys, env->ctx, err));
-    if (env->keys->count == 0)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "give one with --key-file, FX_KEY_FILE, FX_KEY or the plan's "
-                                 "key_file; 'fx key generate -o FILE' makes one",
-                                 "the pipeline 'encrypted' has no key");
-    return fx_recipients_wrap(header, s->file_key, env->keys, err);
+    return env->keys->count ? fx_recipients_wrap(header, s->file_key, env->keys, err) : no_key(err);
 }
 
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,

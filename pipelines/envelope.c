@@ -1,6 +1,7 @@
 /* Binds, seals and reads the envelope around a tensor's chunks. */
 #include "pipelines/envelope.h"
 
+#include <sodium.h>
 #include <xxhash.h>
 
 enum { MAGIC = 0x66786678, FIXED_HEAD_SIZE = 9, MAX_HEAD_SIZE = 1 << 16 };
@@ -14,23 +15,47 @@ bool fx_envelope_matches(const fx_record *record)
            record->metadata[1].ints[0] == MAGIC;
 }
 
-size_t fx_envelope_bind(fx_buf *binding, const fx_tensor *tensor, int32_t round, fx_place place,
-                        fx_span recipe)
+/* Not a mere checksum: under encryption, this is what makes the name authentic. */
+static void make_label(uint8_t label[static FX_ENVELOPE_LABEL_SIZE], const char *name,
+                       int32_t round)
 {
-    fx_buf_number(binding, tensor->dtype, 1);
-    fx_buf_number(binding, place.position, 4);
-    fx_buf_number(binding, place.total, 4);
-    fx_buf_append(binding, recipe.data, recipe.size);
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, NULL, 0, FX_ENVELOPE_LABEL_SIZE);
+    crypto_generichash_update(&state, (const uint8_t *)&round, sizeof round);
+    crypto_generichash_update(&state, (const uint8_t *)name, strlen(name));
+    crypto_generichash_final(&state, label, FX_ENVELOPE_LABEL_SIZE);
+}
 
-    if (place.total) {
-        fx_buf_puts(binding, tensor->name);
-        fx_buf_number(binding, strlen(tensor->name), 4);
-        fx_buf_number(binding, (uint32_t)round, 4);
-    }
+bool fx_envelope_label_holds(const fx_envelope *envelope, const fx_record *record)
+{
+    uint8_t label[FX_ENVELOPE_LABEL_SIZE];
+    make_label(label, record->name, record->round);
+    return fx_span_equal(envelope->label, (fx_span){label, sizeof label});
+}
+
+static void bind_shape(fx_buf *binding, const fx_tensor *tensor)
+{
     fx_buf_append(binding, tensor->shape, tensor->rank * sizeof *tensor->shape);
     fx_buf_number(binding, tensor->rank, 1);
     fx_buf_number(binding, FX_ENVELOPE_VERSION, 1);
-    return FIXED_HEAD_SIZE + recipe.size;
+}
+
+size_t fx_envelope_bind(fx_buf *binding, const fx_tensor *tensor, int32_t round, fx_place place,
+                        fx_span recipe)
+{
+    size_t start = binding->size;
+    fx_buf_number(binding, tensor->dtype, 1);
+    fx_buf_number(binding, place.position, 4);
+    fx_buf_number(binding, place.total, 4);
+    if (place.total) {
+        uint8_t label[FX_ENVELOPE_LABEL_SIZE];
+        make_label(label, tensor->name, round);
+        fx_buf_append(binding, label, sizeof label);
+    }
+    fx_buf_append(binding, recipe.data, recipe.size);
+    size_t head_size = binding->size - start;
+    bind_shape(binding, tensor);
+    return head_size;
 }
 
 uint64_t fx_envelope_checksum(fx_span stored)
@@ -38,10 +63,10 @@ uint64_t fx_envelope_checksum(fx_span stored)
     return XXH3_64bits(stored.data, stored.size);
 }
 
-uint64_t fx_envelope_seal(fx_span binding, fx_span table, uint64_t previous_seal)
+uint64_t fx_envelope_seal(fx_span binding, fx_span table_and_link)
 {
-    return XXH3_64bits_withSeed(table.data, table.size,
-                                XXH3_64bits_withSeed(binding.data, binding.size, previous_seal));
+    return XXH3_64bits_withSeed(table_and_link.data, table_and_link.size,
+                                fx_envelope_checksum(binding));
 }
 
 typedef struct {
@@ -49,7 +74,7 @@ typedef struct {
     const fx_record *record;
     fx_tensor *tensor;
     fx_arena *arena;
-    fx_buf tail, head, binding;
+    fx_buf tail, binding;
 } envelope_reader;
 
 static fx_status does_not_fit(fx_error *err)
@@ -61,7 +86,7 @@ static fx_status does_not_fit(fx_error *err)
 static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, fx_error *err)
 {
     uint64_t count = fx_tensor_chunks(r->tensor);
-    uint64_t tail_size = count * FX_ENVELOPE_ENTRY_SIZE + FX_ENVELOPE_SEAL_SIZE;
+    uint64_t tail_size = count * FX_ENVELOPE_ENTRY_SIZE + FX_ENVELOPE_END_SIZE;
     if (tail_size > r->record->size || r->tensor->count > FX_PROTO_MAX_MESSAGE)
         return does_not_fit(err);
     uint64_t left = r->record->size - tail_size;
@@ -81,12 +106,12 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
     if (left < FIXED_HEAD_SIZE || left > MAX_HEAD_SIZE)
         return does_not_fit(err);
     envelope->chunks = chunks;
-    envelope->seal = fx_load(r->tail.data + tail_size - FX_ENVELOPE_SEAL_SIZE, 8);
-    return fx_input_append(r->input, r->record->offset, left, &r->head, err);
+    envelope->link = fx_load(r->tail.data + tail_size - FX_ENVELOPE_END_SIZE, 8);
+    envelope->seal = fx_load(r->tail.data + tail_size - 8, 8);
+    return fx_input_append(r->input, r->record->offset, left, &r->binding, err);
 }
 
-static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, uint64_t previous_seal,
-                               fx_error *err)
+static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, fx_error *err)
 {
     int32_t version = r->record->metadata[1].ints[1];
     if (version > FX_ENVELOPE_VERSION)
@@ -95,29 +120,27 @@ static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, uint64
         return fx_reject(err, "its format version %d does not exist", version);
     FX_TRY(read_table_and_head(r, envelope, err));
 
-    fx_cursor head = fx_cursor_over(fx_buf_span(&r->head));
-    unsigned dtype = (unsigned)fx_take_number(&head, 1);
-    envelope->place.position = (uint32_t)fx_take_number(&head, 4);
-    envelope->place.total = (uint32_t)fx_take_number(&head, 4);
-    r->tensor->dtype = (fx_dtype)dtype;
-    fx_envelope_bind(&r->binding, r->tensor, r->record->round, envelope->place,
-                     (fx_span){head.data, head.left});
+    size_t head_size = r->binding.size;
+    bind_shape(&r->binding, r->tensor);
     FX_TRY(fx_buf_check(&r->binding, err));
-
     const uint8_t *kept = fx_arena_copy(r->arena, r->binding.data, r->binding.size);
     if (!kept)
         return fx_out_of_memory(err);
     envelope->binding = (fx_span){kept, r->binding.size};
-    envelope->recipe = (fx_span){kept + FIXED_HEAD_SIZE, head.left};
-    fx_span table = {r->tail.data, r->tail.size - FX_ENVELOPE_SEAL_SIZE};
-    envelope->seal_holds =
-        envelope->seal ==
-        fx_envelope_seal(envelope->binding, table, envelope->place.total ? previous_seal : 0);
-    if (!envelope->seal_holds)
-        return FX_OK; /* The caller knows the rest of the file, and can say more exactly why. */
+    if (envelope->seal !=
+        fx_envelope_seal(envelope->binding, (fx_span){r->tail.data, r->tail.size - 8}))
+        return fx_reject(err,
+                         "its seal is broken: its shape, header or table of chunks was changed");
 
+    fx_cursor head = fx_cursor_over((fx_span){kept, head_size});
+    unsigned dtype = (unsigned)fx_take_number(&head, 1);
+    envelope->place.position = (uint32_t)fx_take_number(&head, 4);
+    envelope->place.total = (uint32_t)fx_take_number(&head, 4);
+    envelope->label = fx_take(&head, envelope->place.total ? FX_ENVELOPE_LABEL_SIZE : 0);
+    envelope->recipe = fx_take(&head, head.left);
     if (dtype >= FX_DTYPE_COUNT)
         return fx_too_new(err, "dtype", dtype);
+    r->tensor->dtype = (fx_dtype)dtype;
     for (uint64_t i = 0; i < fx_tensor_chunks(r->tensor); i++)
         if (envelope->chunks[i].size > fx_chain_bound(fx_chunk_size(r->tensor, i)))
             return does_not_fit(err);
@@ -125,13 +148,11 @@ static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, uint64
 }
 
 fx_status fx_envelope_read(fx_envelope *envelope, const fx_input *input, const fx_record *record,
-                           fx_tensor *tensor, uint64_t previous_seal, fx_arena *arena,
-                           fx_error *err)
+                           fx_tensor *tensor, fx_arena *arena, fx_error *err)
 {
     envelope_reader r = {.input = input, .record = record, .tensor = tensor, .arena = arena};
-    fx_status st = read_envelope(&r, envelope, previous_seal, err);
+    fx_status st = read_envelope(&r, envelope, err);
     fx_buf_release(&r.tail);
-    fx_buf_release(&r.head);
     fx_buf_release(&r.binding);
     return st;
 }

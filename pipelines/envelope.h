@@ -1,4 +1,4 @@
-/* How a tensor that went through fx's own stages is stored: head, chunks, chunk table, seal.
+/* How a tensor that went through fx's own stages is stored: head, chunks, table, link and seal.
  * fx-pbuf(5) is the specification. */
 #ifndef FX_PIPELINES_ENVELOPE_H
 #define FX_PIPELINES_ENVELOPE_H
@@ -8,7 +8,8 @@
 enum {
     FX_ENVELOPE_VERSION = 1,
     FX_ENVELOPE_ENTRY_SIZE = 12, /* In the table: a chunk's size and checksum. */
-    FX_ENVELOPE_SEAL_SIZE = 8,
+    FX_ENVELOPE_END_SIZE = 16,   /* The link and the seal. */
+    FX_ENVELOPE_LABEL_SIZE = 16,
 };
 
 /* A tensor's place in a file that fx wrote. `total` is 0 for a tensor that travels alone. */
@@ -24,27 +25,26 @@ typedef struct {
 
 typedef struct {
     fx_place place;
-    fx_span recipe, binding;
+    fx_span label, recipe, binding;
     const fx_stored_chunk *chunks;
-    uint64_t seal;
-    bool seal_holds;
+    uint64_t link, seal; /* In a file, the link is the seal of the tensor before. */
 } fx_envelope;
 
 /* The metadata entry that follows the shape, and marks the tensor as fx's. */
 extern const fx_metadata fx_envelope_mark;
 bool fx_envelope_matches(const fx_record *record);
 
-/* The binding is the tensor's head, which is stored, and then all else that must not change:
- * its shape and, in a file, its round and name. Returns the size of the head. */
+/* The binding is the tensor's head, which is stored, and then its shape. In a file the head has a
+ * label: a hash of the name and round, which OpenFL does not tell a pipeline. So the tensor still
+ * decodes alone. Returns the size of the head. */
 size_t fx_envelope_bind(fx_buf *binding, const fx_tensor *tensor, int32_t round, fx_place place,
                         fx_span recipe);
 uint64_t fx_envelope_checksum(fx_span stored);
-/* Each seal covers the one before it, so a tensor cannot come from another file. */
-uint64_t fx_envelope_seal(fx_span binding, fx_span table, uint64_t previous_seal);
+uint64_t fx_envelope_seal(fx_span binding, fx_span table_and_link);
 
-/* Reads all but the chunks, and sets the tensor's dtype. Its shape must be set already. */
+/* Reads all but the chunks, checks the seal, and sets the tensor's dtype. Its shape must be set. */
 fx_status fx_envelope_read(fx_envelope *envelope, const fx_input *input, const fx_record *record,
-                           fx_tensor *tensor, uint64_t previous_seal, fx_arena *arena,
-                           fx_error *err);
+                           fx_tensor *tensor, fx_arena *arena, fx_error *err);
+bool fx_envelope_label_holds(const fx_envelope *envelope, const fx_record *record);
 
 #endif

@@ -69,7 +69,7 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     if (chunk->index == 0) {
         draft d;
         start_draft(&d, p, chunk->tensor);
-        coding.overhead += fx_proto_overhead(&d.record) + coded.head_size + FX_ENVELOPE_SEAL_SIZE;
+        coding.overhead += fx_proto_overhead(&d.record) + coded.head_size + FX_ENVELOPE_END_SIZE;
     }
     FX_TRY(fx_chain_forward(p->chain, coding, chunk->values, &out, err));
     coded.checksum = fx_envelope_checksum((fx_span){out.data, out.size});
@@ -98,9 +98,9 @@ static fx_status write_coded(packer *p, const fx_chunk *chunk, fx_error *err)
     if (!chunk->last)
         return FX_OK;
 
-    p->seal =
-        fx_envelope_seal(binding, fx_buf_span(&p->gathered), p->env->whole_file ? p->seal : 0);
-    fx_buf_number(&p->gathered, p->seal, FX_ENVELOPE_SEAL_SIZE);
+    fx_buf_number(&p->gathered, p->env->whole_file ? p->seal : 0, 8);
+    p->seal = fx_envelope_seal(binding, fx_buf_span(&p->gathered));
+    fx_buf_number(&p->gathered, p->seal, 8);
     FX_TRY(fx_buf_check(&p->gathered, err));
     FX_TRY(p->sink->write(p->sink, p->gathered.data, p->gathered.size, err));
     return p->sink->end(p->sink, err);
@@ -151,6 +151,11 @@ static fx_status write_whole(packer *p, const fx_chunk *chunk, fx_error *err)
     return st;
 }
 
+static fx_status name_tensor(const fx_tensor *tensor, fx_status st, fx_error *err)
+{
+    return tensor->name[0] ? fx_wrap(err, st, "tensor '%s'", tensor->name) : st;
+}
+
 static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     packer *p = user;
@@ -160,7 +165,7 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     fx_status st = (!layout           ? write_coded
                     : layout->forward ? write_whole
                                       : write_plain)(p, chunk, err);
-    return fx_wrap(err, st, "tensor '%s'", chunk->tensor->name);
+    return name_tensor(chunk->tensor, st, err);
 }
 
 static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline, fx_error *err)
@@ -182,7 +187,8 @@ static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline
 
 fx_dtype fx_packed_dtype(const fx_pipeline *pipeline, fx_dtype dtype)
 {
-    return pipeline->steps[0].stage->layout ? FX_F32 : dtype;
+    bool narrows = dtype == FX_F64 && fx_pipeline_has_flag(pipeline, "narrow");
+    return narrows || pipeline->steps[0].stage->layout ? FX_F32 : dtype;
 }
 
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
@@ -190,7 +196,7 @@ fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_c
 {
     for (size_t i = 0; i < model->count; i++) {
         fx_status st = check_fits(&model->tensors[i], pipeline, err);
-        FX_TRY(fx_wrap(err, st, "tensor '%s'", model->tensors[i].name));
+        FX_TRY(name_tensor(&model->tensors[i], st, err));
     }
 
     packer p = {.model = model, .pipeline = pipeline, .env = env, .sink = sink};

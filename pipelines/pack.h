@@ -4,7 +4,8 @@
 
 #include "pipelines/pipeline.h"
 
-/* OpenFL's pipelines hold float32 only; the model must have been cast to what this returns. */
+/* The model must have been cast to this: OpenFL's pipelines hold only float32, and fx's may narrow.
+ */
 fx_dtype fx_packed_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,

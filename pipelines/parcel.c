@@ -36,13 +36,12 @@ static fx_status end_record(fx_record_sink *sink, fx_error *err)
 }
 
 fx_status fx_parcel_pack(fx_parcel *parcel, const fx_model *model, const fx_pipeline *pipeline,
-                         fx_keyring *keys, const fx_context *ctx, fx_error *err)
+                         const fx_codec_env *env, fx_error *err)
 {
     fx_arena_release(&parcel->arena);
     parcel->data.size = 0;
     parcel->sink = (fx_record_sink){begin_record, write_data, end_record};
-    return fx_pack(model, pipeline, &(fx_codec_env){keys, ctx, .whole_file = false}, &parcel->sink,
-                   err);
+    return fx_pack(model, pipeline, env, &parcel->sink, err);
 }
 
 void fx_parcel_release(fx_parcel *parcel)
@@ -59,5 +58,5 @@ fx_status fx_parcel_open(fx_model **model, fx_record record, fx_span data,
     record.size = data.size;
     const fx_record *kept = fx_arena_copy(&(*model)->arena, &record, sizeof record);
     (*model)->input = fx_input_over(data);
-    return kept ? fx_unpack(*model, kept, 1, options, err) : fx_out_of_memory(err);
+    return kept ? fx_unpack(*model, kept, 1, true, options, err) : fx_out_of_memory(err);
 }

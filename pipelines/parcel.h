@@ -15,7 +15,7 @@ typedef struct {
 
 /* Runs a model of one tensor forward. */
 fx_status fx_parcel_pack(fx_parcel *parcel, const fx_model *model, const fx_pipeline *pipeline,
-                         fx_keyring *keys, const fx_context *ctx, fx_error *err);
+                         const fx_codec_env *env, fx_error *err);
 void fx_parcel_release(fx_parcel *parcel);
 
 /* A model that runs one record backward. It borrows `data`, and what `record` points to. */

@@ -57,7 +57,7 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     }
     FX_TRY(st);
 
-    st = fx_unpack(model, records, count, options, err);
+    st = fx_unpack(model, records, count, false, options, err);
     if (st == FX_ERR_DATA && model->count < count && holds_pickle(model, &records[model->count]))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,

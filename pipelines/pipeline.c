@@ -158,6 +158,16 @@ fx_value *fx_pipeline_value(fx_pipeline *pipeline, const char *setting_name)
     return NULL;
 }
 
+bool fx_pipeline_has_flag(const fx_pipeline *pipeline, const char *setting_name)
+{
+    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++)
+        for (size_t i = 0; i < step->stage->setting_count; i++)
+            if (fx_streq(step->stage->settings[i].name, setting_name) &&
+                step->values[i].number != 0)
+                return true;
+    return false;
+}
+
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline)
 {
     for (size_t i = 0; i < pipeline->count; i++)

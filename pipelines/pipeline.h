@@ -31,6 +31,10 @@ fx_value *fx_pipeline_value(fx_pipeline *pipeline, const char *setting_name);
 /* A SPEC is `quantize:bits=4+encrypted`. Its faults are FX_ERR_USAGE. */
 fx_status fx_pipeline_parse(fx_pipeline *pipeline, const char *spec, fx_arena *arena,
                             fx_error *err);
+/* The same from words that end with NULL: a stage's name, its settings as "name=value", and so on.
+ */
+fx_status fx_pipeline_parse_words(fx_pipeline *pipeline, const char *const *words, fx_arena *arena,
+                                  fx_error *err);
 /* The SPEC, with the numbers and flags that were given. */
 fx_label fx_pipeline_spec(const fx_pipeline *pipeline);
 /* The stages alone: "quantize+encrypted". */
@@ -38,6 +42,8 @@ fx_label fx_pipeline_name(const fx_pipeline *pipeline);
 /* A number or a flag, as it is written in a SPEC or in YAML. */
 fx_label fx_setting_label(const fx_setting *setting, double number);
 
+/* True if any stage has that setting on. */
+bool fx_pipeline_has_flag(const fx_pipeline *pipeline, const char *setting_name);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
 

@@ -8,7 +8,7 @@
 #include "pipelines/grid.h"
 #include "pipelines/lossless.h"
 
-enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE };
+enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
 enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };
 
 static const fx_setting settings[] = {
@@ -22,6 +22,7 @@ static const fx_setting settings[] = {
     [MIN_SIZE] = {"min_size", FX_SETTING_INTEGER, 0, 0x1p53, 1024,
                   "tensors with fewer values stay exact", .recorded = true},
     [EXCLUDE] = {"exclude", FX_SETTING_LIST, .help = "globs of tensor names that stay exact"},
+    [NARROW] = FX_NARROW_SETTING,
 };
 
 static fx_status check(const fx_step *step, fx_error *err)

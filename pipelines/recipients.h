@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_RECIPIENTS_H
 #define FX_PIPELINES_RECIPIENTS_H
 
-#include "pipelines/stage.h"
+#include "pipelines/pipeline.h"
 
 /* Appends a stanza for each of the keys. */
 fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
@@ -15,6 +15,10 @@ bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
 
 /* All of them, joined by commas. */
 fx_label fx_recipients_label(fx_cursor stanzas);
+/* Loads the keyring, with the keys that the pipeline names, which then names none. So they are read
+ * once, however many tensors follow. */
+fx_status fx_encrypted_gather_keys(fx_pipeline *pipeline, fx_keyring *keys, const fx_context *ctx,
+                                   fx_error *err);
 /* The stanzas within the header of the encrypted stage. */
 fx_cursor fx_encrypted_stanzas(fx_span header);
 

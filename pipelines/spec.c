@@ -59,6 +59,32 @@ fx_status fx_pipeline_parse(fx_pipeline *pipeline, const char *spec, fx_arena *a
     return st == FX_ERR_DATA ? FX_ERR_USAGE : st;
 }
 
+static fx_status parse_words(fx_pipeline *pipeline, const char *const *words, fx_arena *arena,
+                             fx_error *err)
+{
+    if (!*words)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "list them as 'stages'",
+                                 "the pipeline has no stages");
+    while (*words) {
+        fx_step *step;
+        FX_TRY(fx_pipeline_add(pipeline, *words++, &step, err));
+        for (; *words && strchr(*words, '='); words++) {
+            char *copy = fx_arena_strdup(arena, *words);
+            FX_TRY(copy ? parse_setting(step, copy, arena, err) : fx_out_of_memory(err));
+        }
+        FX_TRY(fx_step_check(step, err));
+    }
+    return FX_OK;
+}
+
+fx_status fx_pipeline_parse_words(fx_pipeline *pipeline, const char *const *words, fx_arena *arena,
+                                  fx_error *err)
+{
+    *pipeline = (fx_pipeline){0};
+    fx_status st = parse_words(pipeline, words, arena, err);
+    return st == FX_ERR_DATA ? FX_ERR_USAGE : st;
+}
+
 fx_label fx_setting_label(const fx_setting *setting, double number)
 {
     if (setting->type == FX_SETTING_BOOLEAN)

@@ -31,7 +31,14 @@ typedef struct {
     size_t text_count;
 } fx_value;
 
-enum { FX_MAX_SETTINGS = 6 };
+enum { FX_MAX_SETTINGS = 7 };
+
+/* Each of fx's stages has this. OpenFL averages in float64, which would double what is sent. */
+#define FX_NARROW_SETTING                                                      \
+    {                                                                          \
+        "narrow", FX_SETTING_BOOLEAN, 0, 1, 0,                                 \
+            "store float64 as float32, as OpenFL's pipelines do", false, false \
+    }
 
 typedef struct fx_stage fx_stage;
 

@@ -28,7 +28,8 @@ static fx_status round_trip(run *r, const fx_tensor *tensor, fx_difference *diff
     source->dtype = fx_packed_dtype(pipeline, tensor->dtype);
 
     double start = fx_seconds();
-    FX_TRY(fx_parcel_pack(&r->parcel, r->view, pipeline, NULL, &r->ctx, err));
+    FX_TRY(fx_parcel_pack(&r->parcel, r->view, pipeline,
+                          &(fx_codec_env){.ctx = &r->ctx, .whole_file = true}, err));
     double packed = fx_seconds();
     fx_model_free(r->decoded);
     FX_TRY(fx_parcel_open(&r->decoded, r->parcel.record, fx_buf_span(&r->parcel.data),

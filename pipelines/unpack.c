@@ -9,6 +9,7 @@ typedef struct {
     fx_model *model;
     fx_packing *packing;
     size_t total;
+    bool alone;
     const fx_packed_tensor *previous;
 } indexer;
 
@@ -31,20 +32,26 @@ static bool is_sealed(const fx_packed_tensor *packed)
     return packed->envelope.place.total != 0;
 }
 
-static fx_status check_place(const indexer *x, const fx_envelope *envelope, fx_error *err)
+static fx_status different_files(fx_error *err)
 {
-    fx_place place = envelope->place;
-    if (place.total && place.total != x->total)
+    return fx_reject(err, "it and the tensor before it come from different files");
+}
+
+static fx_status check_place(const indexer *x, const fx_packed_tensor *packed, fx_error *err)
+{
+    fx_place place = packed->envelope.place;
+    if (place.total != x->total)
         return fx_reject(err, "the file was written with %" PRIu32 " tensors and now has %zu: %s",
                          place.total, x->total,
                          place.total > x->total ? "it is cut short, or some were dropped"
                                                 : "some were added");
-    if (place.total && place.position != x->model->count)
+    if (place.position != x->model->count)
         return fx_reject(err, "it was written as tensor number %" PRIu64 " and is now number %zu",
                          (uint64_t)place.position + 1, x->model->count + 1);
-    if (!envelope->seal_holds)
-        return fx_reject(err, "its seal is broken: its name, shape, round or header was changed, "
-                              "or it and the tensor before it come from different files");
+    if (!fx_envelope_label_holds(&packed->envelope, packed->record))
+        return fx_reject(err, "its name or round is not the one that it was written with");
+    if (packed->envelope.link != (x->previous ? x->previous->envelope.seal : 0))
+        return different_files(err);
     return FX_OK;
 }
 
@@ -53,8 +60,9 @@ static fx_status recognise_envelope(indexer *x, fx_packed_tensor *packed, fx_ten
 {
     const fx_packed_tensor *previous = x->previous;
     FX_TRY(fx_envelope_read(&packed->envelope, &x->model->input, packed->record, tensor,
-                            previous ? previous->envelope.seal : 0, &x->model->arena, err));
-    FX_TRY(check_place(x, &packed->envelope, err));
+                            &x->model->arena, err));
+    if (is_sealed(packed) && !x->alone)
+        FX_TRY(check_place(x, packed, err));
     if (previous && previous->recipe &&
         fx_span_equal(previous->recipe->bytes, packed->envelope.recipe)) {
         packed->recipe = previous->recipe;
@@ -127,8 +135,8 @@ static fx_status add_record(indexer *x, fx_packed_tensor *packed, fx_error *err)
     const fx_packed_tensor *previous = x->previous;
     if (previous && (is_sealed(previous) || is_sealed(packed)) &&
         (is_sealed(previous) != is_sealed(packed) || previous->recipe != packed->recipe))
-        return fx_reject(err, "it and the tensor before it come from different files");
-    x->packing->sealed = is_sealed(packed);
+        return different_files(err);
+    x->packing->sealed = is_sealed(packed) && !x->alone;
     x->previous = packed;
     return fx_model_add(x->model, &tensor, err);
 }
@@ -176,7 +184,7 @@ static fx_status take_round(fx_model *model, const fx_record *records, size_t co
                     model->path, oldest->round, oldest->name, newest->round, newest->name);
 }
 
-fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count,
+fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, bool alone,
                     const fx_read_options *options, fx_error *err)
 {
     fx_packed_state *state = FX_NEW(&model->arena, fx_packed_state, 1);
@@ -186,12 +194,13 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count,
     model->class = &fx_packed_model;
     model->state = state;
 
-    indexer x = {.model = model, .packing = &state->packing, .total = count};
+    indexer x = {.model = model, .packing = &state->packing, .total = count, .alone = alone};
     for (size_t i = 0; i < count; i++) {
         packed[i].record = &records[i];
         fx_status st = add_record(&x, &packed[i], err);
-        FX_TRY(
-            fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, records[i].name, records[i].offset));
+        FX_TRY(alone ? st
+                     : fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, records[i].name,
+                               records[i].offset));
     }
     state->env = (fx_codec_env){options->keys, options->ctx, state->packing.sealed};
     FX_TRY(drop_repeats(model, options->ctx, err));

@@ -5,8 +5,9 @@
 #include "core/formats/format.h"
 #include "pipelines/chain.h"
 
-/* Makes `model`, whose input holds the records' data, decode them. The records must outlive it. */
-fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count,
+/* Makes `model`, whose input holds the records' data, decode them. The records must outlive it.
+ * A record that is `alone` has lost its name and its neighbours, and is not held to them. */
+fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, bool alone,
                     const fx_read_options *options, fx_error *err);
 
 /* What a model's tensors show of the pipeline that packed them. */

@@ -1,11 +1,12 @@
 /* The zstd stage. lossless.c does the work. */
 #include "pipelines/lossless.h"
 
-enum { LEVEL };
+enum { LEVEL, NARROW };
 
 static const fx_setting settings[] = {
     [LEVEL] = {"level", FX_SETTING_INTEGER, 1, 22, FX_LOSSLESS_DEFAULT_LEVEL,
                "zstd's effort on sparse, repeated and integer data", .recorded = true},
+    [NARROW] = FX_NARROW_SETTING,
 };
 
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)

@@ -3,14 +3,16 @@
 TOOLS ?= build/tools
 CORPUS ?=
 
-PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
+PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) \
+	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-interop test-openfl test-corpus test-cross bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross bench lint tidy format
 
-test: $(BUILD)/fx $(UNIT_TESTS)
+test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
 	@$(MAKE) test-cli
+	@$(MAKE) test-plugin
 
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
@@ -18,11 +20,22 @@ test-unit: $(UNIT_TESTS)
 test-cli: $(BUILD)/fx $(MAN_PAGES)
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/cli
 
-test-interop: $(BUILD)/fx $(TOOLS)/interop/ready
+# A sanitized library needs its runtime loaded first, and Python frees little at its exit.
+PRELOAD = $(if $(findstring address,$(SANITIZE)),LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
+	ASAN_OPTIONS=detect_leaks=0)
+
+test-plugin: all
+	$(Q)$(PYTEST_ENV) $(PRELOAD) $(PYTHON) $(PYTEST_FLAGS) tests/plugin
+
+test-install: all
+	@.ci/install-packages deb install
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/install
+
+test-interop: all $(TOOLS)/interop/ready
 	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
 
 # Needs a PYTHON that can import openfl and pytest.
-test-openfl: $(BUILD)/fx
+test-openfl: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/federation
 
 test-corpus: $(BUILD)/fx
@@ -63,7 +76,6 @@ $(TOOLS)/ruff/ready:
 	@.ci/conda-env $(abspath $(@D)) ruff
 	@touch $@
 
-SOURCE_FOLDERS := cli core pipelines plans tests
 C_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]')
 SHELL_FILES = $(wildcard .ci/* tests/*.sh tests/*/*.sh)
 RUFF ?= $(or $(shell command -v ruff),$(TOOLS)/ruff/bin/ruff)
@@ -75,6 +87,7 @@ lint: $(NEEDS_RUFF) $(BUILD)/generated/model.pb-c.c
 	shellcheck $(SHELL_FILES)
 	$(RUFF) check --no-cache $(SOURCE_FOLDERS)
 	$(RUFF) format --no-cache --check $(SOURCE_FOLDERS)
+	mypy --strict --cache-dir $(BUILD)/mypy --python-executable $(PYTHON) pipelines/python/fx_pipelines
 	@$(MAKE) --keep-going tidy
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))

@@ -9,20 +9,6 @@
 /* Protobuf's own limit on a message, and so on one tensor. */
 #define FX_PROTO_MAX_MESSAGE ((uint64_t)INT32_MAX)
 
-typedef struct {
-    int32_t key;
-    float value;
-} fx_pair;
-
-/* A MetadataProto. No pipeline uses bool_list, so only its length is kept. */
-typedef struct {
-    const int32_t *ints;
-    size_t int_count;
-    const fx_pair *pairs; /* In ascending order of key, each key once. */
-    size_t pair_count;
-    size_t bool_count;
-} fx_metadata;
-
 /* A NamedTensor, without its data. */
 typedef struct {
     const char *name;

@@ -44,7 +44,7 @@ def test_zstd_is_no_larger_than_the_zstd_library(name):
     packed = pack(tensors, "zstd")
     # Each chunk starts afresh, which shows only where next to nothing is left.
     peer = len(zstandard.compress(REGULAR[name].tobytes(), 3))
-    assert packed.stat().st_size <= 1.01 * peer + 100 * COUNT // CHUNK
+    assert packed.stat().st_size <= 1.01 * peer + 128 * COUNT // CHUNK
     assert_identical(load(packed), tensors)
 
 

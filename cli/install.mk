@@ -1,0 +1,64 @@
+# Installing and packaging. The top Makefile includes this.
+
+PROGRAM ?= fx
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+# Where PYTHON looks under PREFIX, or else where it would if it were installed there.
+PYTHONDIR ?= $(or $(shell $(PYTHON) -c 'import site, sys; lib = sys.argv[1] + "/lib/python"; \
+	print(([p for p in site.getsitepackages() if p.startswith(lib)] + \
+	[lib + "%d.%d/site-packages" % sys.version_info[:2]])[0])' '$(PREFIX)' 2>/dev/null),\
+	$(PREFIX)/lib/python3/dist-packages)
+
+MODULE_FILES := $(wildcard pipelines/python/fx_pipelines/*.py) pipelines/python/fx_pipelines/py.typed
+man_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
+bash_path = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(PROGRAM)
+zsh_path = $(DESTDIR)$(DATADIR)/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_$(PROGRAM)
+fish_path = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(PROGRAM).fish
+SHELLS := bash zsh fish
+REFRESH_LOADER = $(if $(DESTDIR),,if [ "$$(id -u)" = 0 ] && command -v ldconfig >/dev/null; then ldconfig; fi)
+
+.PHONY: install uninstall dist deb
+
+install: all $(MAN_PAGES)
+	install -D -m 755 $(BUILD)/fx '$(DESTDIR)$(BINDIR)/$(PROGRAM)'
+	install -D -m 644 $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)'
+	ln -sf libfx.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
+	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so'
+	install -D -m 644 core/fx.h '$(DESTDIR)$(INCLUDEDIR)/fx.h'
+	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+		-e 's|@VERSION@|$(VERSION)|' pipelines/api/fx.pc.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fx.pc'
+	install -D -m 644 -t '$(DESTDIR)$(PYTHONDIR)/fx_pipelines' $(MODULE_FILES)
+	$(Q)ln -sfr '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)' '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/$(SONAME)'
+	$(Q)$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) '$(call man_path,$(page))' &&) true
+	$(Q)$(if $(filter-out fx,$(PROGRAM)),ln -sf fx.1 '$(call man_path,$(PROGRAM).1)')
+	$(Q)$(foreach each,$(SHELLS),'$(DESTDIR)$(BINDIR)/$(PROGRAM)' completion $(each) | \
+		install -D -m 644 /dev/stdin '$($(each)_path)' &&) true
+	$(Q)$(REFRESH_LOADER)
+
+uninstall:
+	rm -f '$(DESTDIR)$(BINDIR)/$(PROGRAM)' '$(DESTDIR)$(INCLUDEDIR)/fx.h'
+	rm -f $(foreach name,libfx.so $(SONAME) libfx.so.$(VERSION) pkgconfig/fx.pc,'$(DESTDIR)$(LIBDIR)/$(name)')
+	rm -rf '$(DESTDIR)$(PYTHONDIR)/fx_pipelines'
+	$(Q)rm -f $(foreach page,$(MAN_PAGES) $(PROGRAM).1,'$(call man_path,$(page))')
+	$(Q)rm -f $(foreach each,$(SHELLS),'$($(each)_path)')
+	$(Q)$(REFRESH_LOADER)
+
+dist:
+	@mkdir -p $(BUILD)
+	$(Q)tar --create --gzip --file $(BUILD)/fx-$(VERSION).tar.gz --transform 's,^,fx-$(VERSION)/,' \
+		--sort=name --owner=0 --group=0 --numeric-owner --exclude=__pycache__ --exclude='*.egg-info' \
+		--exclude=pipelines/python/build $(SOURCE_FOLDERS) man Makefile README.md .ci .clang-format \
+		.clang-tidy .gitignore .ruff.toml
+	@echo $(BUILD)/fx-$(VERSION).tar.gz
+
+deb:
+	@.ci/install-packages deb
+	$(Q)rm -rf $(BUILD)/deb
+	$(Q)$(MAKE) -s install DESTDIR='$(abspath $(BUILD))/deb/debian/fx' PREFIX=/usr \
+		LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH) PYTHONDIR=/usr/lib/python3/dist-packages
+	$(Q).ci/build-deb $(BUILD)/deb $(VERSION) '$(HDF5_SONAME)'

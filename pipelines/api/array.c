@@ -1,0 +1,108 @@
+/* Between a caller's arrays and models. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/limits.h"
+#include "core/view.h"
+#include "core/walk.h"
+#include "pipelines/api/api.h"
+
+/* One allocation: the values, which malloc aligns, are a second. */
+typedef struct {
+    fx_array array;
+    uint64_t shape[FX_MAX_RANK];
+    char name[];
+} owned_array;
+
+static fx_status find_dtype(const char *name, fx_dtype *dtype, fx_error *err)
+{
+    if (name && fx_dtype_find(name, dtype))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             "give booleans, integers, floats or complex numbers",
+                             "fx has no dtype '%s'", name ? name : "");
+}
+
+fx_status fx_model_over_array(fx_model **model, const fx_array *array, fx_error *err)
+{
+    fx_tensor tensor = {
+        .name = array->name ? array->name : "", .rank = array->rank, .shape = array->shape};
+    FX_TRY(find_dtype(array->dtype, &tensor.dtype, err));
+    FX_TRY(fx_model_new(model, "", err));
+    FX_TRY(fx_model_add(*model, &tensor, err));
+    (*model)->input = fx_input_over((fx_span){array->data, array->size});
+
+    uint64_t needed = fx_tensor_size((*model)->tensors);
+    if (needed != array->size)
+        return fx_fail(err, FX_ERR_USAGE, "the array has %zu bytes, and %s %s takes %" PRIu64,
+                       array->size, array->dtype, fx_tensor_shape_label(&tensor).text, needed);
+    return FX_OK;
+}
+
+fx_array fx_array_describing(const fx_tensor *tensor)
+{
+    return (fx_array){tensor->name, fx_dtype_name(tensor->dtype), tensor->rank, tensor->shape,
+                      NULL,         fx_tensor_size(tensor)};
+}
+
+static fx_status allocate(fx_array **array, const fx_tensor *tensor, fx_error *err)
+{
+    size_t name_size = strlen(tensor->name) + 1;
+    owned_array *owned = malloc(sizeof *owned + name_size);
+    if (!owned)
+        return fx_out_of_memory(err);
+    *array = &owned->array;
+    owned->array = fx_array_describing(tensor);
+    owned->array.name = memcpy(owned->name, tensor->name, name_size);
+    owned->array.shape = memcpy(owned->shape, tensor->shape, tensor->rank * sizeof *tensor->shape);
+    owned->array.data = fx_allocate_large(FX_MAX(owned->array.size, (size_t)1));
+    return owned->array.data ? FX_OK : fx_out_of_memory(err);
+}
+
+static fx_status place_chunk(void *values, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+{
+    (void)scratch, (void)err;
+    size_t offset = chunk->index * FX_CHUNK_VALUES * fx_dtype_size(chunk->tensor->dtype);
+    memcpy((uint8_t *)values + offset, chunk->values.data, chunk->values.size);
+    return FX_OK;
+}
+
+fx_status fx_array_read(fx_array **array, const fx_model *model, const fx_tensor *tensor,
+                        fx_dtype dtype, const fx_context *ctx, fx_error *err)
+{
+    fx_model *view = NULL;
+    *array = NULL;
+    fx_status st = fx_view_of_tensor(&view, model, tensor, err);
+    if (st == FX_OK) {
+        view->tensors[0].dtype = dtype;
+        st = allocate(array, view->tensors, err);
+    }
+    if (st == FX_OK)
+        st = fx_walk(view, &(fx_visitor){.work = place_chunk, .user = (*array)->data}, ctx, err);
+    fx_model_free(view);
+    if (st != FX_OK) {
+        fx_array_free(*array);
+        *array = NULL;
+    }
+    return st;
+}
+
+fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_array **result, fx_error *err)
+{
+    fx_model *model = NULL;
+    fx_dtype wanted;
+    *result = NULL;
+    FX_TRY(find_dtype(dtype, &wanted, err));
+    fx_status st = fx_model_over_array(&model, array, err);
+    if (st == FX_OK)
+        st = fx_array_read(result, model, model->tensors, wanted, &(fx_context){0}, err);
+    fx_model_free(model);
+    return st;
+}
+
+void fx_array_free(fx_array *array)
+{
+    if (array)
+        free(array->data);
+    free(array);
+}

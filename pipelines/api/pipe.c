@@ -1,0 +1,144 @@
+/* A pipeline, for callers of the library. Once built it is only read, so threads can share it. */
+#include <stdlib.h>
+
+#include "core/view.h"
+#include "pipelines/api/api.h"
+#include "pipelines/pack.h"
+#include "pipelines/parcel.h"
+#include "pipelines/recipients.h"
+#include "pipelines/unpack.h"
+
+struct fx_pipe {
+    fx_caller caller;
+    fx_pipeline pipeline;
+};
+
+typedef struct {
+    fx_packed packed;
+    fx_parcel parcel;
+} owned_packed;
+
+static fx_status start(fx_pipe **pipe, const fx_options *options, fx_error *err)
+{
+    *pipe = calloc(1, sizeof **pipe);
+    return *pipe ? fx_caller_init(&(*pipe)->caller, options, err) : fx_out_of_memory(err);
+}
+
+/* Keys are read now, so that a missing one shows before any training does. */
+static fx_status finish(fx_pipe **pipe, fx_status st, fx_error *err)
+{
+    fx_pipe *self = *pipe;
+    if (st == FX_OK)
+        st = fx_encrypted_gather_keys(&self->pipeline, &self->caller.keys, &self->caller.ctx, err);
+    if (st != FX_OK) {
+        fx_pipe_free(self);
+        *pipe = NULL;
+    }
+    return st;
+}
+
+fx_status fx_pipe_new(fx_pipe **pipe, const char *spec, const fx_options *options, fx_error *err)
+{
+    fx_status st = start(pipe, options, err);
+    if (st == FX_OK)
+        st = fx_pipeline_parse(&(*pipe)->pipeline, spec, &(*pipe)->caller.arena, err);
+    return finish(pipe, st, err);
+}
+
+fx_status fx_pipe_from_words(fx_pipe **pipe, const char *const *words, const fx_options *options,
+                             fx_error *err)
+{
+    fx_status st = start(pipe, options, err);
+    if (st == FX_OK)
+        st = fx_pipeline_parse_words(&(*pipe)->pipeline, words, &(*pipe)->caller.arena, err);
+    return finish(pipe, st, err);
+}
+
+bool fx_pipe_is_lossy(const fx_pipe *pipe)
+{
+    return fx_pipeline_is_lossy(&pipe->pipeline);
+}
+
+/* A keyring that is loaded is never written to. */
+static fx_keyring *keys_of(const fx_pipe *pipe)
+{
+    return (fx_keyring *)&pipe->caller.keys;
+}
+
+fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
+                          fx_error *err)
+{
+    fx_model *model = NULL, *view = NULL;
+    owned_packed *owned = calloc(1, sizeof *owned);
+    *packed = NULL;
+    if (!owned)
+        return fx_out_of_memory(err);
+
+    fx_status st = fx_model_over_array(&model, array, err);
+    if (st == FX_OK)
+        st = fx_view_new(&view, model, err);
+    if (st == FX_OK) {
+        view->tensors[0].dtype = fx_packed_dtype(&pipe->pipeline, view->tensors[0].dtype);
+        st = fx_parcel_pack(&owned->parcel, view, &pipe->pipeline,
+                            &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false},
+                            err);
+    }
+    fx_model_free(view);
+    fx_model_free(model);
+
+    const fx_parcel *parcel = &owned->parcel;
+    owned->packed = (fx_packed){parcel->record.metadata, parcel->record.metadata_count,
+                                parcel->data.data, parcel->data.size};
+    if (st == FX_OK)
+        *packed = &owned->packed;
+    else
+        fx_packed_free(&owned->packed);
+    return st;
+}
+
+static fx_status check_order(const fx_packed *packed, fx_error *err)
+{
+    for (size_t i = 0; i < packed->metadata_count; i++)
+        for (size_t j = 1; j < packed->metadata[i].pair_count; j++)
+            if (packed->metadata[i].pairs[j - 1].key >= packed->metadata[i].pairs[j].key)
+                return fx_fail(err, FX_ERR_USAGE, "the keys of metadata entry %zu do not ascend",
+                               i);
+    return FX_OK;
+}
+
+fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_array **array,
+                           fx_error *err)
+{
+    fx_record record = {
+        .name = "", .metadata = packed->metadata, .metadata_count = packed->metadata_count};
+    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = keys_of(pipe)};
+    fx_model *model = NULL;
+    *array = NULL;
+    FX_TRY(check_order(packed, err));
+
+    fx_status st =
+        fx_parcel_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
+    if (st == FX_OK && fx_pipeline_encrypts(&pipe->pipeline) && !fx_packing_of(model)->encrypted)
+        st = fx_fail_with_hint(err, FX_ERR_DATA,
+                               "anyone could have written it; if it is from an init file that you "
+                               "trust, encrypt that with 'fx model pack -i init --force'",
+                               "the tensor is not encrypted, and the pipeline says that all are");
+    if (st == FX_OK)
+        st = fx_array_read(array, model, model->tensors, model->tensors->dtype, options.ctx, err);
+    fx_model_free(model);
+    return st;
+}
+
+void fx_packed_free(fx_packed *packed)
+{
+    if (packed)
+        fx_parcel_release(&((owned_packed *)packed)->parcel);
+    free(packed);
+}
+
+void fx_pipe_free(fx_pipe *pipe)
+{
+    if (pipe)
+        fx_caller_release(&pipe->caller);
+    free(pipe);
+}

@@ -1,0 +1,132 @@
+"""fx's compression pipelines for OpenFL, and a reader of model files. libfx does the work.
+
+Name a class in plan.yaml, as `fx_pipelines.ZstdPipeline`. fx-pipelines(7) lists the settings.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from ._convert import array_argument, packed_argument, take_array, take_packed
+from ._library import Error, InputError, call, lib, options
+
+__all__ = [
+    "ChainPipeline",
+    "EncryptedPipeline",
+    "Error",
+    "InputError",
+    "QuantizePipeline",
+    "ZstdPipeline",
+    "load",
+]
+__version__: str = lib.fx_version().decode()
+
+
+def _words(stage: str, settings: Mapping[str, object]) -> Iterator[str]:
+    """A stage as fx_pipe_from_words takes it. None stands for a setting's default."""
+    yield stage
+    for name, value in settings.items():
+        items = value if isinstance(value, (list, tuple)) else [value]
+        yield from (f"{name}={item}" for item in items if item is not None)
+
+
+class _Pipeline:
+    """What OpenFL expects of a compression pipeline. Threads may share one."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.__setstate__({"words": list(words)})
+        if any(word.startswith("exclude=") for word in self._words):
+            warnings.warn(
+                "'exclude' has no effect here: OpenFL gives no tensor's name", stacklevel=3
+            )
+
+    def __getstate__(self) -> dict[str, list[str]]:
+        return {"words": self._words}
+
+    def __setstate__(self, state: dict[str, list[str]]) -> None:
+        self._words = state["words"]
+        if any("\0" in word for word in self._words):
+            raise InputError("a setting holds a NUL character")
+        words = (ctypes.c_char_p * (len(self._words) + 1))(*map(os.fsencode, self._words))
+        self._pipe = ctypes.c_void_p()
+        call(lib.fx_pipe_from_words, ctypes.byref(self._pipe), words, ctypes.byref(options()))
+        weakref.finalize(self, lib.fx_pipe_free, self._pipe).atexit = False
+
+    def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
+        """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
+        return take_packed(lib.fx_pipe_forward, self._pipe, array_argument(data))
+
+    def backward(
+        self, data: bytes, transformer_metadata: Iterable[Any], **_: object
+    ) -> NDArray[Any]:
+        """Unpacks what any pipeline packed; but if this one encrypts, only what is encrypted."""
+        packed = packed_argument(data, transformer_metadata)
+        return take_array(lib.fx_pipe_backward, self._pipe, packed)
+
+    def is_lossy(self) -> bool:
+        return bool(lib.fx_pipe_is_lossy(self._pipe))
+
+
+class ZstdPipeline(_Pipeline):
+    """Lossless. Settings: level, narrow."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(_words("zstd", settings))
+
+
+class QuantizePipeline(_Pipeline):
+    """Lossy. Settings: bits or max_error, unbiased, seed, min_size, narrow."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(_words("quantize", settings))
+
+
+class EncryptedPipeline(_Pipeline):
+    """Authenticated encryption. Settings: key_file, recipients, narrow."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(_words("encrypted", settings))
+
+
+class ChainPipeline(_Pipeline):
+    """Several stages in turn, each a mapping with a `template` and perhaps `settings`."""
+
+    def __init__(self, stages: Iterable[Mapping[str, Any]] = ()) -> None:
+        words: list[str] = []
+        for stage in stages:
+            if not isinstance(stage, Mapping) or "template" not in stage:
+                raise InputError(f"a stage needs a 'template', and this has none: {stage!r}")
+            # As in a section of the plan, other keys count as settings.
+            settings = {key: stage[key] for key in stage if key not in ("template", "settings")}
+            words += _words(str(stage["template"]), {**(stage.get("settings") or {}), **settings})
+        super().__init__(words)
+
+
+def load(
+    path: str | os.PathLike[str], key_file: str | os.PathLike[str] | None = None
+) -> dict[str, NDArray[Any]]:
+    """Reads a model of any format and pipeline that fx reads, as a dict in the file's order."""
+    model = ctypes.c_void_p()
+    call(
+        lib.fx_checkpoint_open,
+        ctypes.byref(model),
+        os.fsencode(path),
+        ctypes.byref(options(key_file)),
+    )
+    try:
+        indices = map(ctypes.c_size_t, range(lib.fx_checkpoint_count(model)))
+        return {
+            lib.fx_checkpoint_describe(model, i).name.decode(): take_array(
+                lib.fx_checkpoint_read, model, i
+            )
+            for i in indices
+        }
+    finally:
+        lib.fx_checkpoint_free(model)

@@ -1,0 +1,89 @@
+"""Between NumPy's and OpenFL's objects and libfx's."""
+
+from __future__ import annotations
+
+import ctypes as c
+import operator
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._library import Array, InputError, Metadata, Packed, Pair, call, lib
+
+
+def _lend(structure: Any, memory: object) -> Any:
+    """Keeps `memory` alive for as long as the structure that points into it."""
+    structure.memory = memory
+    return c.byref(structure)
+
+
+def array_argument(data: ArrayLike) -> Any:
+    given = np.asarray(data)
+    values = np.require(given, given.dtype.newbyteorder("="), ["C", "ALIGNED"])
+    shape = (c.c_uint64 * given.ndim)(*given.shape)
+    name = values.dtype.name.encode()
+    return _lend(Array(None, name, given.ndim, shape, values.ctypes.data, values.nbytes), values)
+
+
+def take_array(function: Any, *arguments: object) -> NDArray[Any]:
+    """Calls a function that makes an fx_array, and wraps that without a copy."""
+    result = c.POINTER(Array)()
+    call(function, *arguments, c.byref(result))
+    array = result.contents
+    memory = (c.c_char * array.size).from_address(array.data)
+    weakref.finalize(memory, lib.fx_array_free, result).atexit = False
+    try:
+        dtype = np.dtype(array.dtype.decode())
+    except TypeError:  # NumPy lacks bfloat16 and the float8s, which a float32 holds exactly.
+        return take_array(lib.fx_array_cast, result, b"float32")
+    return np.frombuffer(memory, dtype).reshape(array.shape[: array.rank])
+
+
+def _int32(number: Any) -> int:
+    if not -(2**31) <= operator.index(number) < 2**31:
+        raise InputError(f"the metadata holds {number}, which is not an int32")
+    return int(number)
+
+
+def _metadata(entry: Any) -> Metadata:
+    def field(name: str) -> Any:
+        value = entry.get(name) if isinstance(entry, Mapping) else getattr(entry, name)
+        return () if value is None else value
+
+    ints = [_int32(number) for number in field("int_list")]
+    pairs = [Pair(_int32(key), value) for key, value in sorted(dict(field("int_to_float")).items())]
+    return Metadata(
+        (c.c_int32 * len(ints))(*ints),
+        len(ints),
+        (Pair * len(pairs))(*pairs),
+        len(pairs),
+        len(field("bool_list")),
+    )
+
+
+def packed_argument(data: bytes, metadata: Iterable[Any]) -> Any:
+    entries = [_metadata(entry) for entry in metadata]
+    stored = np.frombuffer(data, np.uint8)
+    table = (Metadata * len(entries))(*entries)
+    return _lend(Packed(table, len(entries), stored.ctypes.data, stored.size), stored)
+
+
+def take_packed(function: Any, *arguments: object) -> tuple[bytes, list[dict[str, Any]]]:
+    """Calls a function that makes an fx_packed, and copies that."""
+    result = c.POINTER(Packed)()
+    call(function, *arguments, c.byref(result))
+    try:
+        packed = result.contents
+        return c.string_at(packed.data, packed.size), [
+            {
+                "int_list": entry.ints[: entry.int_count],
+                "int_to_float": {pair.key: pair.value for pair in entry.pairs[: entry.pair_count]},
+                "bool_list": [],
+            }
+            for entry in packed.metadata[: packed.metadata_count]
+        ]
+    finally:
+        lib.fx_packed_free(result)

@@ -1,0 +1,3 @@
+# Plain float32.
+compression_pipeline:
+  template: openfl.pipelines.NoCompressionPipeline

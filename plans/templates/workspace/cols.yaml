@@ -1,0 +1,4 @@
+# The sites that may join.
+collaborators:
+  - site-a
+  - site-b

@@ -1,0 +1,36 @@
+# 'fx plan validate' checks this file, and 'fx plan print' shows it with OpenFL's defaults filled in.
+
+aggregator:
+  defaults: plan/defaults/aggregator.yaml
+  template: openfl.component.Aggregator
+  settings:
+    rounds_to_train: 10
+    init_state_path: save/init.pbuf
+    best_state_path: save/best.pbuf
+    last_state_path: save/last.pbuf
+
+# These defaults turn delta updates on, under the name that your release of OpenFL has for them.
+collaborator:
+  defaults: plan/defaults/collaborator.yaml
+  template: openfl.component.Collaborator
+  settings:
+    db_store_rounds: 2 # With 1, a site forgets the last model, and must fetch the next one whole.
+
+# Your own two classes, in src/.
+task_runner:
+  template: src.taskrunner.TaskRunner
+
+data_loader:
+  template: src.dataloader.DataLoader
+  settings:
+    batch_size: 32
+
+assigner:
+  defaults: plan/defaults/assigner.yaml
+
+tasks:
+  defaults: plan/defaults/tasks_torch.yaml
+
+network:
+  defaults: plan/defaults/network.yaml
+

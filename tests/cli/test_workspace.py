@@ -1,0 +1,88 @@
+"""`fx workspace create`, and handing over to OpenFL's fx."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import FX, fx, fx_json, new_key, refused, small_model, write_safetensors
+
+TEMPLATES = "none zstd quantize encrypted chain kc stc skc eden random-shift".split()
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_each_template_is_sound_and_runs_the_main_job(template):
+    source = write_safetensors("model.safetensors", small_model()).resolve()
+    steps = fx("workspace", "create", "--prefix", "a/study", "--template", template).stdout
+    os.chdir("a/study")
+    fx("plan", "validate", "--strict")
+    for release in ("1.7", "1.9"):
+        fx("plan", "validate", "--strict", "--openfl", release)
+    if key := re.search(r"fx key generate -o (\S+)", steps):
+        new_key(key[1])
+    fx("model", "pack", "-i", source)
+    fx("model", "save", "-i", "init", "-o", "model.pt", "--strict")
+    name = fx_json("model", "inspect", "init", "--json")["pipeline"]["name"]
+    assert name == template.replace("chain", "zstd+encrypted")
+
+
+def test_every_pipeline_has_a_template():
+    listed = fx("model", "pack", "-i", "x", "--pipeline", "?", status=2).stderr
+    assert set(listed.split("the pipelines are ")[1].strip().split(", ")) < set(TEMPLATES)
+
+
+def test_git_ignores_keys():
+    fx("workspace", "create", "--prefix", ".")
+    new_key("keys/model.key"), new_key("keys/other"), new_key("stray.key")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    added = subprocess.check_output(["git", "add", "--dry-run", "."], text=True)
+    assert "plan.yaml" in added and "key" not in added
+
+
+@pytest.mark.parametrize("name", ["plan/plan.yaml", "plan/data.yaml", ".gitignore"])
+def test_nothing_is_overwritten(name):
+    Path("plan").mkdir()
+    Path(name).write_text("mine")
+    refused("workspace", "create", "--prefix", ".", saying=[name, "already exists"])
+
+
+def test_unknown_template():
+    refused("workspace", "create", "--prefix", "x", "--template", "zsdt", saying="'zstd'", status=2)
+
+
+def install(folder, script=None):
+    Path(folder).mkdir()
+    if script:
+        Path(folder, "fx").write_text(f"#!/bin/sh\n{script}\n")
+        Path(folder, "fx").chmod(0o755)
+    else:
+        shutil.copy(FX, f"{folder}/fx")
+    return str(Path(folder).resolve())
+
+
+OPENFL_COMMANDS = [
+    "aggregator start -p plan/plan.yaml",
+    "-l DEBUG collaborator --help",
+    "pki",
+    "plan initialize --unknown-here",
+    "workspace certify",
+    "workspace create --prefix x --template torch_cnn_mnist",
+]
+
+
+@pytest.mark.parametrize("command", OPENFL_COMMANDS)
+def test_openfls_commands_are_handed_over(command):
+    ours = [str(Path(FX).parent), install("copy"), install("wrapper", f'"{FX}" "$@"')]
+    theirs = install("openfl", 'echo "OpenFL got $*"; exit 7')
+    result = fx(*command.split(), env={"PATH": ":".join([*ours, theirs])}, status=7)
+    assert result.stdout == f"OpenFL got {command}\n"
+    result = fx(*command.split(), env={"PATH": ":".join(ours)}, status=2)
+    assert "is OpenFL's" in result.stderr
+
+
+def test_a_slip_is_not_handed_over():
+    theirs = install("openfl", "exit 7")
+    assert "did you mean" in fx("model", "sve", env={"PATH": theirs}, status=2).stderr
