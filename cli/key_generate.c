@@ -1,11 +1,15 @@
 /* `fx key generate`. */
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 #include "core/path.h"
 
 static const cli_option opt_output = {"output", 'o', "FILE", "the key file to create",
                                       .required = true};
+
+static const cli_option opt_pair = {"pair",
+                                    .help = "make a private key, and its public half in FILE.pub"};
 
 static fx_status check_free(const char *path, fx_error *err)
 {
@@ -17,21 +21,47 @@ static fx_status check_free(const char *path, fx_error *err)
                              "'%s' already exists, and a key never replaces a file", path);
 }
 
+static fx_status save(const fx_key *key, const char *path, const char *public_path, fx_error *err)
+{
+    FX_TRY(fx_key_save(key, key->kind, path, err));
+    fx_status st = public_path ? fx_key_save(key, FX_KEY_PUBLIC, public_path, err) : FX_OK;
+    if (st != FX_OK)
+        unlink(path); /* Nothing can depend on it yet. */
+    return st;
+}
+
+static void print_summary(const fx_key *key, const char *path, const char *public_path)
+{
+    printf("Wrote the key %s to %s\nKeep a copy somewhere safe: what it encrypts cannot be "
+           "opened without it.\n",
+           fx_key_id_label(key->id).text, cli_safe(path));
+    if (public_path)
+        printf("Give others its public half, which is in %s:\n%s\n", cli_safe(public_path),
+               fx_key_public_line(key).text);
+}
+
 static fx_status run(cli_session *session, fx_error *err)
 {
+    bool pair = cli_has(&session->args, &opt_pair);
     const char *path = cli_value(&session->args, &opt_output);
+    const char *public_path = pair ? fx_arena_printf(&session->arena, "%s.pub", path) : NULL;
     const char *folder = fx_path_parent(&session->arena, path);
+    if (cli_has(&session->args, &opt_passphrase))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give it to 'fx model pack'",
+                                 "--passphrase encrypts a model, not a key");
+    if (!folder || (pair && !public_path))
+        return fx_out_of_memory(err);
     FX_TRY(check_free(path, err));
-    FX_TRY(folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err));
+    if (pair)
+        FX_TRY(check_free(public_path, err));
+    FX_TRY(fx_path_make_folder(folder, err));
 
     fx_key *key = NULL;
-    fx_status st = fx_key_generate(&key, FX_KEY_SHARED, err);
+    fx_status st = fx_key_generate(&key, pair ? FX_KEY_PRIVATE : FX_KEY_SHARED, err);
     if (st == FX_OK)
-        st = fx_key_save(key, key->kind, path, err);
+        st = save(key, path, public_path, err);
     if (st == FX_OK && !cli_is_quiet())
-        printf("Wrote the key %s to %s\nKeep a copy somewhere safe: what it encrypts cannot be "
-               "opened without it.\n",
-               fx_key_id_label(key->id).text, cli_safe(path));
+        print_summary(key, path, public_path);
     fx_key_free(key);
     return st;
 }
@@ -39,11 +69,12 @@ static fx_status run(cli_session *session, fx_error *err)
 const cli_command cmd_key_generate = {
     .group = "key",
     .verb = "generate",
-    .usage = "-o FILE",
+    .usage = "-o FILE [--pair]",
     .summary = "make a key for the encrypted pipeline",
     .description =
         "Writes a new random key that only you can read (mode 0600). It never replaces a file.",
-    .examples = "fx key generate -o keys/model.key\n",
-    .options = (const cli_option *const[]){&opt_output, NULL},
+    .examples = "fx key generate -o keys/model.key\n"
+                "fx key generate -o keys/site-a.key --pair\n",
+    .options = (const cli_option *const[]){&opt_output, &opt_pair, NULL},
     .run = run,
 };

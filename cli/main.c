@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/handover.h"
+#include "cli/passphrase.h"
 #include "core/outfile.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };
@@ -13,6 +14,7 @@ enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };
 static void die_cleanly(int number)
 {
     fx_outfile_abandon_all();
+    cli_restore_echo();
     raise(number); /* The handler was reset, so the parent sees the true cause. */
 }
 

@@ -181,9 +181,10 @@ const cli_command cmd_model_aggregate = {
                    "printed, to weigh this average by in another.",
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options = (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim,
-                                           &opt_plan, &opt_pipeline, &opt_round, &opt_format,
-                                           &opt_flat, &opt_select, &opt_force, &opt_json, NULL},
+    .options =
+        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_plan,
+                                    &opt_pipeline, &opt_recipient, &opt_round, &opt_format,
+                                    &opt_flat, &opt_select, &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

@@ -159,8 +159,8 @@ const cli_command cmd_model_save = {
     .examples = "fx model save -i save/best.pbuf -o model.pt\n"
                 "fx model save -i best -o model.safetensors --key-file keys/model.key\n",
     .options = (const cli_option *const[]){&opt_input, &opt_saved, &opt_plan, &opt_format,
-                                           &opt_flat, &opt_strict, &opt_force, EDITING_OPTIONS,
-                                           &opt_cols, &opt_data, &opt_shape, NULL},
+                                           &opt_flat, &opt_recipient, &opt_strict, &opt_force,
+                                           EDITING_OPTIONS, &opt_cols, &opt_data, &opt_shape, NULL},
     .run = save,
 };
 
@@ -176,7 +176,8 @@ const cli_command cmd_model_pack = {
     .examples = "fx model pack -i pretrained.safetensors\n"
                 "fx model pack -i best -o small.pbuf --pipeline quantize:bits=4\n"
                 "fx model pack -i best -o safe.pbuf --pipeline zstd+encrypted --key-file m.key\n",
-    .options = (const cli_option *const[]){&opt_input, &opt_packed, &opt_plan, &opt_pipeline,
-                                           &opt_round, &opt_force, EDITING_OPTIONS, NULL},
+    .options =
+        (const cli_option *const[]){&opt_input, &opt_packed, &opt_plan, &opt_pipeline,
+                                    &opt_recipient, &opt_round, &opt_force, EDITING_OPTIONS, NULL},
     .run = pack,
 };

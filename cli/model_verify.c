@@ -74,7 +74,7 @@ static void print_text(const verdict *v)
 
     if (packing && packing->sealed)
         cli_paragraph("  every value %s",
-                      packing->encrypted ? "is authentic" : "matches its checksum");
+                      packing->encrypted ? "passes authentication" : "matches its checksum");
     else if (packing && packing->recipe.bytes.size == 0)
         cli_paragraph("  every value decodes; OpenFL's layout has no checksum to hold it to");
     else

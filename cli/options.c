@@ -12,14 +12,16 @@ const cli_option opt_threads = {"threads", 0, "N",
                                 .help = "use N threads (default: the CPUs allowed)"};
 const cli_option opt_key_file = {"key-file", 0, "FILE",
                                  "the key of an encrypted model; may be repeated", .repeats = true};
+const cli_option opt_passphrase = {
+    "passphrase", .help = "encrypt with a passphrase: asked for, or FX_PASSPHRASE"};
 const cli_option opt_quiet = {"quiet", 'q', .help = "no progress and no summary of what was done"};
 const cli_option opt_log_level = {"log-level", 'l', "LEVEL", "debug, info, warning or error",
                                   .choices = "debug info warning error critical"};
 const cli_option opt_no_warnings = {"no-warnings", .help = "the same as --log-level error"};
 
-const cli_option *const cli_global_options[] = {
-    &opt_threads,     &opt_key_file, &opt_quiet,   &opt_log_level,
-    &opt_no_warnings, &opt_help,     &opt_version, NULL};
+const cli_option *const cli_global_options[] = {&opt_threads, &opt_key_file,  &opt_passphrase,
+                                                &opt_quiet,   &opt_log_level, &opt_no_warnings,
+                                                &opt_help,    &opt_version,   NULL};
 
 const cli_option opt_plan = {"plan-config", 'p', "PLAN",
                              "the plan (default: plan/plan.yaml, here or above)",

@@ -16,8 +16,8 @@ typedef struct {
     bool repeats, required;
 } cli_option;
 
-extern const cli_option opt_help, opt_version, opt_threads, opt_key_file, opt_quiet, opt_log_level,
-    opt_no_warnings;
+extern const cli_option opt_help, opt_version, opt_threads, opt_key_file, opt_passphrase, opt_quiet,
+    opt_log_level, opt_no_warnings;
 /* Those, ending with NULL: every command takes them. */
 extern const cli_option *const cli_global_options[];
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/encryption.h"
 #include "core/edit.h"
 #include "core/json.h"
 #include "core/path.h"
@@ -12,6 +13,9 @@ const cli_option opt_format = {
     "format", 0, "FORMAT",
     "pytorch, safetensors, npz, keras, xgboost or pbuf (default: by the extension)",
     .choices = "pytorch safetensors npz keras xgboost pbuf"};
+const cli_option opt_recipient = {"recipient", 0, "KEY",
+                                  "encrypt for this public key, or its file; may be repeated",
+                                  .repeats = true};
 const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
 
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err)
@@ -52,8 +56,8 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
     return output->path ? FX_OK : fx_out_of_memory(err);
 }
 
-static fx_status settle_pipeline(cli_session *session, bool encrypted_input, cli_output *output,
-                                 fx_error *err)
+static fx_status settle_pipeline(const cli_session *session, bool encrypted_input,
+                                 cli_output *output, fx_error *err)
 {
     if (!output->from_spec && session->planned.custom)
         return fx_fail_with_hint(err, FX_ERR_DATA,
@@ -65,22 +69,7 @@ static fx_status settle_pipeline(cli_session *session, bool encrypted_input, cli
             err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
             "the input is encrypted, and there is no plan to say what the output should be");
     fx_step *step;
-    if (output->pipeline.count == 0)
-        return fx_pipeline_add(&output->pipeline, "none", &step, err);
-
-    /* A key that the user offers overrides the plan's; unless it is there to open the input, which
-     * is how a model moves to the plan's new key. */
-    fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
-    if (key_file && !output->from_spec && !encrypted_input &&
-        fx_keyring_has_own_source(&session->keys))
-        *key_file = (fx_value){0};
-    if (key_file && output->from_spec) {
-        if (key_file->given && !session->keys.default_file)
-            session->keys.default_file = key_file->texts[0];
-        if (!key_file->given && !fx_keyring_has_own_source(&session->keys))
-            FX_TRY(cli_load_plan(session, err));
-    }
-    return FX_OK;
+    return output->pipeline.count ? FX_OK : fx_pipeline_add(&output->pipeline, "none", &step, err);
 }
 
 static fx_status may_replace(const cli_session *session, const char *path, bool *replace,
@@ -113,6 +102,7 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, bool encr
     if (options.flat && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
                        output->path, output->format->name);
+    FX_TRY(cli_settle_encryption(session, encrypted_input, output, err));
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, encrypted_input, output, err));
     FX_TRY(may_replace(session, output->path, &options.replace, err));

@@ -4,7 +4,7 @@
 
 #include "cli/session.h"
 
-extern const cli_option opt_format, opt_flat;
+extern const cli_option opt_format, opt_flat, opt_recipient;
 
 typedef struct {
     const char *path;

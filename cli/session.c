@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "cli/passphrase.h"
 #include "cli/progress.h"
 #include "core/kernels/kernels.h"
 #include "core/path.h"
@@ -35,6 +36,8 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
         session->ctx.progress = cli_progress;
     cli_list key_files = cli_values(args, &opt_key_file);
     session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};
+    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO))
+        session->keys.ask = cli_ask_passphrase;
     return FX_OK;
 }
 
@@ -153,9 +156,14 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
 {
     const fx_packing *packing = fx_packing_of(model);
-    if (!packing || !packing->encrypted || fx_keyring_has_own_source(&session->keys))
+    if (!packing || !packing->encrypted)
         return FX_OK;
-    return cli_load_plan(session, err);
+    if (!fx_keyring_has_own_source(&session->keys))
+        FX_TRY(cli_load_plan(session, err));
+    fx_reader *reader = NULL;
+    fx_status st = fx_reader_new(&reader, model, model->tensors, err);
+    fx_reader_free(reader);
+    return st;
 }
 
 fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err)

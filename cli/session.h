@@ -39,8 +39,8 @@ fx_status cli_open_model(cli_session *session, const char *name, fx_model **mode
 /* The same for --like, to which --select applies only if it is needed. */
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);
-/* If a model is encrypted and no key was given, turns to the plan's. Until then a broken plan is
- * no concern of a command that was not asked to follow it. */
+/* Unlocks a model if it is encrypted, with the plan's key if no other was given. Until then a
+ * broken plan is no concern of a command that was not asked to follow it. */
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
 /* Room for one more model that the session is to free. */
 fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err);

@@ -1,4 +1,4 @@
-/* Makes, reads and writes keys. fx-security(7) gives the file format. */
+/* Makes, reads and writes keys. fx-pbuf(5) gives the file format. */
 #include "core/key.h"
 
 #include <ctype.h>

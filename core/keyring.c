@@ -1,6 +1,7 @@
 /* Finds the user's keys. */
 #include "core/keyring.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 
 static const char *environment(const char *name)
@@ -68,8 +69,73 @@ fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err
     return st;
 }
 
+fx_status fx_passphrase_too_long(fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA, "use a key file instead",
+                             "the passphrase is longer than the limit of %d bytes",
+                             FX_MAX_PASSPHRASE);
+}
+
+/* Copies `given` or, if that is NULL, asks. */
+static fx_status obtain(const fx_keyring *ring, const char *given, const char *question,
+                        fx_passphrase **passphrase, fx_error *err)
+{
+    FX_TRY(fx_crypto_start(err));
+    fx_passphrase *fresh = sodium_malloc(sizeof *fresh);
+    fx_status st = FX_OK;
+    if (!fresh)
+        return fx_out_of_memory(err);
+    if (!given)
+        st = ring->ask(question, fresh, err);
+    else if (strlen(given) > FX_MAX_PASSPHRASE)
+        st = fx_passphrase_too_long(err);
+    else
+        memcpy(fresh->text, given, strlen(given) + 1);
+    if (st == FX_OK && !fresh->text[0])
+        st = fx_fail_with_hint(err, FX_ERR_DATA, "type one, or set FX_PASSPHRASE",
+                               "the passphrase is empty");
+    sodium_free(st == FX_OK ? *passphrase : fresh);
+    if (st == FX_OK)
+        *passphrase = fresh;
+    return st;
+}
+
+fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err)
+{
+    const char *given = environment("FX_PASSPHRASE");
+    if (!ring->passphrase && (given || (may_ask && ring->ask)))
+        FX_TRY(obtain(ring, given, "passphrase", &ring->passphrase, err));
+    *text = ring->passphrase ? ring->passphrase->text : NULL;
+    return FX_OK;
+}
+
+static fx_status confirm(const fx_keyring *ring, const char *text, fx_error *err)
+{
+    fx_passphrase *again = NULL;
+    FX_TRY(obtain(ring, NULL, "the same again", &again, err));
+    bool same = fx_streq(text, again->text);
+    sodium_free(again);
+    return same ? FX_OK
+                : fx_fail_with_hint(err, FX_ERR_DATA, "try again", "the two passphrases differ");
+}
+
+fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err)
+{
+    const char *given = environment("FX_NEW_PASSPHRASE");
+    given = given ? given : environment("FX_PASSPHRASE");
+    if (!given && !ring->ask)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "set FX_PASSPHRASE",
+                                 "there is no terminal on which to ask for a passphrase");
+    FX_TRY(obtain(ring, given, "new passphrase", &ring->new_passphrase, err));
+    *text = ring->new_passphrase->text;
+    return given ? FX_OK : confirm(ring, *text, err);
+}
+
 void fx_keyring_release(fx_keyring *ring)
 {
     drop_keys(ring);
+    sodium_free(ring->passphrase);
+    sodium_free(ring->new_passphrase);
+    ring->passphrase = ring->new_passphrase = NULL;
     ring->loaded = false;
 }

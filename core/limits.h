@@ -13,6 +13,9 @@
 #define FX_MAX_PLAN_SIZE (16 << 20) /* Bytes in plan.yaml, cols.yaml or data.yaml. */
 #define FX_MAX_PLAN_NODES 1000000   /* With aliases expanded. */
 #define FX_MAX_KEYS 64              /* Recipients of a file, or keys to open one with. */
+#define FX_MAX_PASSPHRASE 1023      /* Bytes. */
+#define FX_MAX_ARGON2_KIB (1 << 20) /* The work that a file can demand for its passphrase. */
+#define FX_MAX_ARGON2_PASSES 8
 #define FX_MAX_THREADS 256
 
 #endif

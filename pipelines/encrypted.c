@@ -66,16 +66,28 @@ fx_status fx_encrypted_gather_keys(fx_pipeline *pipeline, fx_keyring *keys, cons
     return keys->count ? FX_OK : no_key(err);
 }
 
-/* The keys that the step names or, if it names none, those that the user offered. */
 static fx_status wrap(const fx_step *step, const fx_codec_env *env, const secrets *s,
-                      fx_keyring *named, fx_buf *header, fx_error *err)
+                      fx_keyring *named, fx_buf *stanzas, fx_error *err)
 {
+    fx_keyring *offered = env->keys;
     FX_TRY(add_named(named, &step->values[KEY_FILE], env->ctx, err));
     FX_TRY(add_named(named, &step->values[RECIPIENTS], env->ctx, err));
-    if (named->count)
-        return fx_recipients_wrap(header, s->file_key, named, err);
-    FX_TRY(fx_keyring_load(env->keys, env->ctx, err));
-    return env->keys->count ? fx_recipients_wrap(header, s->file_key, env->keys, err) : no_key(err);
+    if (offered->encrypt_for_all || (!named->count && !offered->encrypt_for_passphrase)) {
+        FX_TRY(fx_keyring_load(offered, env->ctx, err));
+        FX_TRY(fx_recipients_wrap(stanzas, s->file_key, offered, err));
+    }
+    FX_TRY(fx_recipients_wrap(stanzas, s->file_key, named, err));
+    FX_TRY(fx_buf_check(stanzas, err));
+
+    const char *passphrase = NULL;
+    if (offered->encrypt_for_passphrase)
+        FX_TRY(fx_keyring_new_passphrase(offered, &passphrase, err));
+    else if (!stanzas->size && env->whole_file)
+        FX_TRY(fx_keyring_passphrase(offered, false, &passphrase, err));
+    if (passphrase)
+        FX_TRY(fx_recipients_wrap_passphrase(stanzas, s->file_key, passphrase, err));
+    FX_TRY(fx_buf_check(stanzas, err));
+    return stanzas->size ? FX_OK : no_key(err);
 }
 
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
@@ -88,7 +100,10 @@ static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *hea
     fx_buf_append(header, s->commitment, sizeof s->commitment);
 
     fx_keyring named = {0};
-    fx_status st = wrap(step, env, s, &named, header, err);
+    fx_buf stanzas = {0};
+    fx_status st = wrap(step, env, s, &named, &stanzas, err);
+    fx_buf_append(header, stanzas.data, stanzas.size);
+    fx_buf_release(&stanzas);
     fx_keyring_release(&named);
     return st;
 }

@@ -153,10 +153,10 @@ static bool search_step(fx_quantized *q, double bits, size_t overhead)
         last_step = step;
         last_excess = excess;
         step += fmax(-8 * OCTAVE, fmin((excess + tolerance / 2) / slope, 32 * OCTAVE));
-        if (too_fine && fits && (step <= too_fine || step >= fits || trial % 3 == 2))
+        if (too_fine > 0 && fits > 0 && (step <= too_fine || step >= fits || trial % 3 == 2))
             step = (too_fine + fits) / 2;
     }
-    if (fits && fits != last_step)
+    if (fits > 0 && fits != last_step)
         excess_at(&s, fits);
     return too_fine != 0;
 }

@@ -18,7 +18,7 @@ static const fx_setting settings[] = {
                    "instead of bits: the most that any value may move", .recorded = true},
     [UNBIASED] = {"unbiased", FX_SETTING_BOOLEAN, 0, 1, 0,
                   "dither, so that errors average out across sites", .recorded = true},
-    [SEED] = {"seed", FX_SETTING_INTEGER, 0, 0x1p53, 0, "of the dither"},
+    [SEED] = {"seed", FX_SETTING_INTEGER, 0, 0x1p53, 0, .help = "of the dither"},
     [MIN_SIZE] = {"min_size", FX_SETTING_INTEGER, 0, 0x1p53, 1024,
                   "tensors with fewer values stay exact", .recorded = true},
     [EXCLUDE] = {"exclude", FX_SETTING_LIST, .help = "globs of tensor names that stay exact"},

@@ -3,12 +3,18 @@
 
 #include <sodium.h>
 
-enum { KIND_SHARED = 1 };
+enum { KIND_SHARED = 1, KIND_PUBLIC, KIND_PASSPHRASE };
 enum {
     NONCE_SIZE = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES,
     SEALED_SIZE = FX_KEY_SIZE + crypto_aead_xchacha20poly1305_ietf_ABYTES,
     WRAPPED_SIZE = NONCE_SIZE + SEALED_SIZE,
+    BOXED_SIZE = FX_KEY_SIZE + crypto_box_SEALBYTES,
+    SALT_SIZE = crypto_pwhash_argon2id_SALTBYTES,
+    WORK_SIZE = SALT_SIZE + 4 + 4, /* With the passes and the kibibytes. */
 };
+
+/* RFC 9106's choice for when memory is scarce. */
+enum { ARGON2_PASSES = 3, ARGON2_KIB = 64 << 10 };
 
 typedef struct {
     unsigned kind;
@@ -24,7 +30,19 @@ static bool next_stanza(fx_cursor *stanzas, stanza *s)
 
 static bool has_key_id(const stanza *s)
 {
-    return s->kind == KIND_SHARED && s->body.size == FX_KEY_ID_SIZE + WRAPPED_SIZE;
+    return (s->kind == KIND_SHARED && s->body.size == FX_KEY_ID_SIZE + WRAPPED_SIZE) ||
+           (s->kind == KIND_PUBLIC && s->body.size == FX_KEY_ID_SIZE + BOXED_SIZE);
+}
+
+static bool has_passphrase(const stanza *s)
+{
+    return s->kind == KIND_PASSPHRASE && s->body.size == WORK_SIZE + WRAPPED_SIZE;
+}
+
+static bool is_for(const stanza *s, const fx_key *key)
+{
+    return has_key_id(s) && memcmp(s->body.data, key->id, FX_KEY_ID_SIZE) == 0 &&
+           (s->kind == KIND_SHARED) == (key->kind == FX_KEY_SHARED);
 }
 
 bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient)
@@ -32,7 +50,8 @@ bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient)
     stanza s;
     if (!next_stanza(stanzas, &s))
         return false;
-    *recipient = has_key_id(&s) ? fx_key_id_label(s.body.data) : fx_label_printf("unknown");
+    *recipient = has_key_id(&s) ? fx_key_id_label(s.body.data)
+                                : fx_label_printf(has_passphrase(&s) ? "passphrase" : "unknown");
     return true;
 }
 
@@ -78,20 +97,60 @@ static void put_stanza(fx_buf *stanzas, unsigned kind, const uint8_t *body, size
 static fx_status wrap_for_key(fx_buf *stanzas, const uint8_t *file_key, const fx_key *key,
                               fx_error *err)
 {
-    uint8_t body[FX_KEY_ID_SIZE + WRAPPED_SIZE];
-    if (key->kind != FX_KEY_SHARED)
-        return fx_reject(err, "only a shared key can encrypt");
-    memcpy(body, key->id, FX_KEY_ID_SIZE);
-    wrap_with_secret(body + FX_KEY_ID_SIZE, file_key, key->secret);
-    put_stanza(stanzas, KIND_SHARED, body, sizeof body);
+    uint8_t body[FX_KEY_ID_SIZE + BOXED_SIZE], *wrapped = mempcpy(body, key->id, FX_KEY_ID_SIZE);
+    if (key->kind == FX_KEY_SHARED) {
+        wrap_with_secret(wrapped, file_key, key->secret);
+        put_stanza(stanzas, KIND_SHARED, body, FX_KEY_ID_SIZE + WRAPPED_SIZE);
+        return FX_OK;
+    }
+    if (crypto_box_seal(wrapped, file_key, FX_KEY_SIZE, key->public_key) != 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "ask for one from 'fx key generate --pair'",
+                                 "the public key %s is a weak point, and would hide nothing",
+                                 fx_key_id_label(key->id).text);
+    put_stanza(stanzas, KIND_PUBLIC, body, sizeof body);
     return FX_OK;
 }
 
 fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
                              const fx_keyring *recipients, fx_error *err)
 {
-    for (size_t i = 0; i < recipients->count; i++)
-        FX_TRY(wrap_for_key(stanzas, file_key, recipients->keys[i], err));
+    for (size_t i = 0; i < recipients->count; i++) {
+        size_t count = 0;
+        bool is_new = true;
+        stanza s;
+        for (fx_cursor rest = fx_cursor_over(fx_buf_span(stanzas)); next_stanza(&rest, &s); count++)
+            is_new &= !is_for(&s, recipients->keys[i]);
+        if (is_new && count == FX_MAX_KEYS)
+            return fx_fail_with_hint(err, FX_ERR_DATA, "let some sites share a key",
+                                     "there are more recipients than the limit of %d", FX_MAX_KEYS);
+        if (is_new)
+            FX_TRY(wrap_for_key(stanzas, file_key, recipients->keys[i], err));
+    }
+    return FX_OK;
+}
+
+/* `work` is the start of a passphrase's stanza. */
+static fx_status stretch(uint8_t secret[static FX_KEY_SIZE], const char *passphrase,
+                         const uint8_t *work, fx_error *err)
+{
+    if (crypto_pwhash(secret, FX_KEY_SIZE, passphrase, strlen(passphrase), work,
+                      fx_load(work + SALT_SIZE, 4), fx_load(work + SALT_SIZE + 4, 4) << 10,
+                      crypto_pwhash_ALG_ARGON2ID13) != 0)
+        return fx_out_of_memory(err);
+    return FX_OK;
+}
+
+fx_status fx_recipients_wrap_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
+                                        const char *passphrase, fx_error *err)
+{
+    uint8_t body[WORK_SIZE + WRAPPED_SIZE], secret[FX_KEY_SIZE];
+    randombytes_buf(body, SALT_SIZE);
+    fx_store(body + SALT_SIZE, ARGON2_PASSES, 4);
+    fx_store(body + SALT_SIZE + 4, ARGON2_KIB, 4);
+    FX_TRY(stretch(secret, passphrase, body, err));
+    wrap_with_secret(body + WORK_SIZE, file_key, secret);
+    sodium_memzero(secret, sizeof secret);
+    put_stanza(stanzas, KIND_PASSPHRASE, body, sizeof body);
     return FX_OK;
 }
 
@@ -99,34 +158,83 @@ fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE
 static fx_status unwrap_with_key(const stanza *s, const fx_key *key, uint8_t *file_key,
                                  fx_error *err)
 {
-    if (unwrap_with_secret(s->body.data + FX_KEY_ID_SIZE, file_key, key->secret))
+    const uint8_t *wrapped = s->body.data + FX_KEY_ID_SIZE;
+    if (key->kind == FX_KEY_SHARED ? unwrap_with_secret(wrapped, file_key, key->secret)
+                                   : crypto_box_seal_open(file_key, wrapped, BOXED_SIZE,
+                                                          key->public_key, key->secret) == 0)
         return FX_OK;
     return fx_reject(err, "the key %s is the right one, but the file's header is damaged",
                      fx_key_id_label(key->id).text);
 }
 
-static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, fx_error *err)
+static fx_status check_work(const stanza *s, fx_error *err)
+{
+    unsigned passes = (unsigned)fx_load(s->body.data + SALT_SIZE, 4);
+    unsigned kibibytes = (unsigned)fx_load(s->body.data + SALT_SIZE + 4, 4);
+    if (passes < 1 || passes > FX_MAX_ARGON2_PASSES || kibibytes < 8 ||
+        kibibytes > FX_MAX_ARGON2_KIB)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "fx never writes such a file; ask where it came from",
+            "its passphrase demands %u passes over %u KiB; the limit is %d over %d", passes,
+            kibibytes, FX_MAX_ARGON2_PASSES, FX_MAX_ARGON2_KIB);
+    return FX_OK;
+}
+
+/* The stanza has passed its tensor's seal, so it is the passphrase that can be wrong. */
+static fx_status unwrap_with_passphrase(const stanza *s, const char *passphrase, uint8_t *file_key,
+                                        fx_error *err)
+{
+    uint8_t secret[FX_KEY_SIZE];
+    FX_TRY(stretch(secret, passphrase, s->body.data, err));
+    bool opened = unwrap_with_secret(s->body.data + WORK_SIZE, file_key, secret);
+    sodium_memzero(secret, sizeof secret);
+    return opened ? FX_OK
+                  : fx_fail_with_hint(err, FX_ERR_DATA, "try again, or check FX_PASSPHRASE",
+                                      "wrong passphrase");
+}
+
+static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, bool takes_passphrase,
+                             fx_error *err)
 {
     fx_label needed = fx_recipients_label(fx_cursor_over(stanzas));
-    static const char hint[] =
-        "give its key with --key-file, FX_KEY_FILE, FX_KEY or the plan's key_file";
+    const char *hint =
+        takes_passphrase
+            ? "set FX_PASSPHRASE, or run this on a terminal; or give a key with --key-file"
+            : "give its key with --key-file, FX_KEY_FILE, FX_KEY or the plan's key_file";
     if (keys->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, hint,
                                  "it is encrypted (for %s), and no key was given", needed.text);
-    return fx_fail_with_hint(
-        err, FX_ERR_DATA, hint, "wrong key: it is encrypted for %s, not for %s%s", needed.text,
-        fx_key_id_label(keys->keys[0]->id).text, keys->count > 1 ? " or the other keys given" : "");
+    fx_label given = fx_key_id_label(keys->keys[0]->id);
+    if (keys->keys[0]->kind == FX_KEY_PUBLIC)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "give the private key, whose name has no .pub",
+            "it is encrypted for %s, and the key given, %s, is public: it can only encrypt",
+            needed.text, given.text);
+    return fx_fail_with_hint(err, FX_ERR_DATA, hint,
+                             "wrong key: it is encrypted for %s, not for %s%s", needed.text,
+                             given.text, keys->count > 1 ? " or the other keys given" : "");
 }
 
 fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
                                const fx_codec_env *env, fx_error *err)
 {
-    const fx_keyring *keys = env->keys;
-    FX_TRY(fx_keyring_load(env->keys, env->ctx, err));
-    stanza s;
-    for (fx_cursor rest = fx_cursor_over(stanzas); next_stanza(&rest, &s);)
-        for (size_t i = 0; has_key_id(&s) && i < keys->count; i++)
-            if (memcmp(s.body.data, keys->keys[i]->id, FX_KEY_ID_SIZE) == 0)
+    fx_keyring *keys = env->keys;
+    FX_TRY(fx_keyring_load(keys, env->ctx, err));
+
+    stanza s, for_passphrase = {0};
+    for (fx_cursor rest = fx_cursor_over(stanzas); next_stanza(&rest, &s);) {
+        for (size_t i = 0; i < keys->count; i++)
+            if (keys->keys[i]->kind != FX_KEY_PUBLIC && is_for(&s, keys->keys[i]))
                 return unwrap_with_key(&s, keys->keys[i], file_key, err);
-    return no_key_fits(stanzas, keys, err);
+        /* One is tried for a whole file, and none for a tensor alone, so the work has a bound. */
+        if (has_passphrase(&s) && env->whole_file)
+            for_passphrase = s;
+    }
+    const char *passphrase = NULL;
+    if (for_passphrase.kind) {
+        FX_TRY(check_work(&for_passphrase, err));
+        FX_TRY(fx_keyring_passphrase(keys, true, &passphrase, err));
+    }
+    return passphrase ? unwrap_with_passphrase(&for_passphrase, passphrase, file_key, err)
+                      : no_key_fits(stanzas, keys, for_passphrase.kind != 0, err);
 }

@@ -4,13 +4,16 @@
 
 #include "pipelines/pipeline.h"
 
-/* Appends a stanza for each of the keys. */
+/* Appends a stanza for each of the keys that has none yet. */
 fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
                              const fx_keyring *recipients, fx_error *err);
+fx_status fx_recipients_wrap_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
+                                        const char *passphrase, fx_error *err);
 fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
                                const fx_codec_env *env, fx_error *err);
 
-/* Takes the next stanza and names its recipient: a key id. False after the last. */
+/* Takes the next stanza and names its recipient: a key id, or "passphrase". False after the last.
+ */
 bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
 
 /* All of them, joined by commas. */

@@ -203,7 +203,9 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
                                records[i].offset));
     }
     state->env = (fx_codec_env){options->keys, options->ctx, state->packing.sealed};
-    FX_TRY(drop_repeats(model, options->ctx, err));
+    /* fx repeats no name. A tensor that another hid would never be read, and so never checked. */
+    FX_TRY(state->packing.sealed ? fx_model_index_names(model, err)
+                                 : drop_repeats(model, options->ctx, err));
     return take_round(model, records, count, options->ctx, err);
 }
 

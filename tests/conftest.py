@@ -10,7 +10,15 @@ pytest.register_assert_rewrite("support")
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("FX_KEY", "FX_KEY_FILE", "FX_PASSPHRASE", "FX_CPU", "COLUMNS", "NO_COLOR"):
+    for name in (
+        "FX_KEY",
+        "FX_KEY_FILE",
+        "FX_PASSPHRASE",
+        "FX_NEW_PASSPHRASE",
+        "FX_CPU",
+        "COLUMNS",
+        "NO_COLOR",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     monkeypatch.setenv("FQDN", "localhost")  # Spares `fx plan hash` a look-up.

@@ -7,7 +7,7 @@ PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) 
 	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross test-faults fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -17,7 +17,7 @@ test: all $(UNIT_TESTS)
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
-test-cli: $(BUILD)/fx $(MAN_PAGES)
+test-cli: $(BUILD)/fx $(BUILD)/fuzz-replay $(MAN_PAGES)
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/cli
 
 # A sanitized library needs its runtime loaded first, and Python frees little at its exit.
@@ -59,6 +59,44 @@ test-cross:
 	$(Q)$(CC) $(KERNEL_FLAGS) -o $(BUILD)/cross/native
 	$(Q)$(OTHER_ARCH)-linux-gnu-gcc $(KERNEL_FLAGS) -o $(BUILD)/cross/other
 	$(Q)digest=$$($(BUILD)/cross/native) && qemu-$(OTHER_ARCH) -cpu max $(BUILD)/cross/other $$digest
+
+# It must not call into a sanitizer, which allocates while it starts.
+$(BUILD)/tests/faults/inject.o: FX_CFLAGS += -fno-sanitize=all -fno-builtin
+
+$(BUILD)/fx-faulty: $(BUILD)/tests/faults/inject.o $(CLI_OBJECTS) $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+
+test-faults: $(BUILD)/fx $(BUILD)/fx-faulty
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/faults
+
+FUZZ_TARGETS ?= proto envelope zstd quantize safetensors npy pickle plan spec key
+FUZZ_SECONDS ?= 600
+FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/replay.c,$(wildcard tests/fuzz/*.c)))
+FUZZ_DATA = -DFX_FUZZ_DATA='"$(abspath tests/data/v1)"'
+$(BUILD)/tests/fuzz/fuzz.o $(BUILD)/tests/fuzz/fuzz.tidy: FX_CPPFLAGS += $(FUZZ_DATA)
+
+$(BUILD)/fuzz-replay: $(FUZZ_OBJECTS) $(BUILD)/tests/fuzz/replay.o $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/fuzzer: $(FUZZ_OBJECTS) $(BUILD)/libfx.a
+	$(call say,LINK)
+	$(Q)$(CC) $(FX_LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+# Findings land in build/fuzz. Fix each, and keep its input in tests/data/fuzz/TARGET.
+fuzz: $(BUILD)/fx
+	@.ci/install-packages fuzz
+	@$(MAKE) CC=clang SANITIZE=address,undefined,fuzzer-no-link BUILD=build/fuzz build/fuzz/fuzzer
+	$(Q)$(PYTEST_ENV) PYTHONPATH=tests $(PYTHON) tests/fuzz/seeds.py build/fuzz/corpus
+	@$(MAKE) --keep-going fuzz-each
+
+fuzz-each: $(FUZZ_TARGETS:%=fuzz-one-%)
+fuzz-one-%:
+	$(Q)FX_FUZZ_TARGET=$* build/fuzz/fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=20000 \
+		-malloc_limit_mb=512 -artifact_prefix=build/fuzz/$*- build/fuzz/corpus/$* \
+		$(wildcard tests/data/fuzz/$*) >build/fuzz/$*.log 2>&1 || { tail -40 build/fuzz/$*.log; false; }
+	@echo "$*: $$(tail -1 build/fuzz/$*.log)"
 
 # fx-performance(7) gives the method. Peers are timed if BENCH_PYTHON can import them.
 BENCH_PYTHON ?= $(TOOLS)/interop/bin/python

@@ -1,0 +1,11 @@
+/* Whom a command's output is encrypted for. fx-key(1) gives the rules. */
+#ifndef FX_CLI_ENCRYPTION_H
+#define FX_CLI_ENCRYPTION_H
+
+#include "cli/output.h"
+
+/* Applies --recipient, --passphrase and the user's own key to the output's pipeline. */
+fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_output *output,
+                                fx_error *err);
+
+#endif

@@ -1,0 +1,158 @@
+"""Each allocation, write and read fails in turn, and signals come at each write. inject.c does it.
+
+Afterwards the old output is whole or the new one is, and no other file is left.
+"""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import CHUNK, FX, fx, gaussian, pack, write_safetensors
+
+FAULTY = FX + "-faulty"
+OLD = b"the old output"
+
+WRITING = [
+    "model pack -i in.safetensors -o out.pbuf --pipeline zstd",
+    "model pack -i in.pt -o out.pbuf --pipeline quantize:bits=4+encrypted --recipient key.pub",
+    "model pack -i in.npz -o out.pbuf --pipeline kc",
+    "model pack -i eden.pbuf -o out.pbuf --pipeline none",
+    "model save -i sealed.pbuf -o out.safetensors --key-file key",
+    "model save -i kc.pbuf -o out.pt --like in.npz --exclude steps",
+    "model save -i sealed.pbuf -o out.npz --key-file key --dtype float16",
+    "model aggregate in.npz kc.pbuf -o out.pbuf --method geometric-median --pipeline eden",
+]
+KERAS = "model save -i in.npz -o out.h5 --add-prefix layer/"
+READING = [
+    "model inspect sealed.pbuf --stats --histogram w --key-file key",
+    "model verify kc.pbuf --json --like in.npz",
+    "model diff in.npz in.safetensors",
+    "plan validate --format sarif -p study",
+    "plan print -p study",
+    "plan hash -p study",
+]
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    os.chdir(tmp_path_factory.mktemp("inputs"))
+    tensors = {"w": gaussian(CHUNK + 9), "b": np.zeros(900, "f4"), "steps": np.array(7, "f4")}
+    write_safetensors("in.safetensors", tensors)
+    for name in ("in.pt", "in.npz"):
+        fx("model", "save", "-i", "in.safetensors", "-o", name)
+    fx("key", "generate", "-o", "key", "--pair")
+    fx("workspace", "create", "--prefix", "study")
+    pack(tensors, "zstd+encrypted", "--key-file", "key", to="sealed.pbuf")
+    pack(tensors, "kc", to="kc.pbuf")
+    pack(tensors, "eden", to="eden.pbuf")
+    return Path.cwd()
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(inputs, tmp_path, own_folder):
+    shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
+
+
+def start(command, fault):
+    env = {**os.environ, "FAULT": fault}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([FAULTY, *command.split()], env=env, text=True, **pipes)
+
+
+def each_fault(command, calls, action, record, reset=lambda: None):
+    """Yields the status, stdout and stderr of a run for each call in turn."""
+    for number in itertools.count(1):
+        reset()
+        with start(command, f"{calls} {number} {action}") as process:
+            printed, said = process.communicate(timeout=60)
+        if "fault injected" not in said:
+            assert number > 1 and process.returncode == 0, said
+            record("faults", number - 1)
+            return
+        assert process.returncode <= 0 or "fx: error:" in said, (number, said)
+        yield process.returncode, printed, f"call {number}: {said}"
+
+
+def check_writing(command, calls, action, statuses, record):
+    output = Path(command.split(" -o ")[1].split()[0])
+    fx(*command.split())
+    right = output.rename("right" + output.suffix)
+    output.touch()
+    names = set(os.listdir())
+
+    def reset():
+        output.write_bytes(OLD)
+
+    for status, _, said in each_fault(command + " --force", calls, action, record, reset):
+        assert status in statuses, said
+        content = output.read_bytes()
+        if (content != OLD or status == 0) and content != right.read_bytes():
+            fx("model", "diff", output, right, "--key-file", "key")
+        for name in set(os.listdir()) - names:
+            assert status == -signal.SIGKILL and name.endswith(".tmp"), said
+            os.remove(name)
+
+
+@pytest.mark.parametrize("command", WRITING)
+@pytest.mark.parametrize("calls", ["alloc", "write", "read"])
+def test_failures_while_writing(command, calls, record_property):
+    check_writing(command, calls, "fail", (0, 3), record_property)
+
+
+def test_a_full_disk_under_hdf5(record_property):
+    check_writing(KERAS, "write", "fail", (0, 3), record_property)
+
+
+@pytest.mark.parametrize("command", [WRITING[0], WRITING[4], KERAS])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_signals_while_writing(command, number, record_property):
+    check_writing(command, "write", int(number), (-number,), record_property)
+
+
+@pytest.mark.parametrize("command", READING)
+def test_a_lack_of_memory_never_changes_an_answer(command, record_property):
+    right = fx(*command.split()).stdout
+    for status, printed, said in each_fault(command, "alloc", "fail", record_property):
+        assert status == 3 or (status, printed) == (0, right), said
+
+
+@pytest.mark.parametrize("calls", ["alloc", "write"])
+@pytest.mark.parametrize(
+    "command", ["key generate -o new/key --pair", "workspace create --prefix new -q"]
+)
+def test_several_files_come_together_or_not_at_all(command, calls, record_property):
+    def reset():
+        shutil.rmtree("new", ignore_errors=True)
+
+    for status, _, said in each_fault(command, calls, "fail", record_property, reset):
+        files = [path for path in Path("new").rglob("*") if path.is_file()]
+        assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 4)], said
+
+
+@pytest.mark.parametrize("name", ["in.safetensors", "in.pt", "in.npz", "kc.pbuf", "sealed.pbuf"])
+def test_an_input_that_shrinks(name, inputs, record_property):
+    def reset():
+        shutil.copy(inputs / name, name)
+
+    command = f"model save -i {name} -o out.safetensors --key-file key --threads 1"
+    for status, _, said in each_fault(command, "read", "shrink", record_property, reset):
+        assert status == 3 and "changed while" in said, said
+        assert sorted(os.listdir()) == sorted(os.listdir(inputs))
+
+
+@pytest.mark.parametrize(("option", "status", "winner"), [("--force", 0, "zstd"), ("", 1, "none")])
+def test_two_writers_of_one_output(option, status, winner):
+    command = f"model pack -i in.safetensors -o out.pbuf {option} --pipeline "
+    with start(command + "zstd", f"write 2 {int(signal.SIGSTOP)}") as first:
+        os.waitpid(first.pid, os.WUNTRACED)
+        fx(*(command + "none").split())
+        first.send_signal(signal.SIGCONT)
+        assert first.wait() == status
+    assert f"({winner}," in fx("model", "verify", "out.pbuf", "--like", "in.npz").stdout
+    assert not list(Path().glob(".*.tmp"))

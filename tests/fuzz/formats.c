@@ -1,0 +1,90 @@
+/* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
+#include <zlib.h>
+
+#include "pipelines/formats.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Without a format, it is recognised by content. */
+static void read_as(const fx_format *format, fx_span file)
+{
+    fx_model *model;
+    fx_error err = {0};
+    promise(fx_model_new(&model, "/absent/fuzzed", &err) == FX_OK);
+    model->input = fx_input_over(file);
+    model->size = file.size;
+    fx_status st = format ? format->read(model, fuzz_options(), &err)
+                          : fx_model_read_index(model, fuzz_options(), &err);
+    fuzz_read_model(model, st, &err);
+}
+
+void fuzz_proto(fx_span input)
+{
+    read_as(NULL, input);
+}
+
+void fuzz_safetensors(fx_span input)
+{
+    fx_buf file = {0};
+    const uint8_t *data = memchr(input.data, '\0', input.size);
+    fx_buf_number(&file, data ? (size_t)(data - input.data) : input.size, 8);
+    fx_buf_append(&file, input.data, input.size);
+    read_as(&fx_format_safetensors, fx_buf_span(&file));
+    read_as(NULL, input);
+    fx_buf_release(&file);
+}
+
+typedef struct {
+    const char *name;
+    fx_span content;
+} member;
+
+static void put_member_fields(fx_buf *to, member m)
+{
+    fx_buf_number(to, 20, 2);
+    fx_buf_fill(to, 0, 8);
+    fx_buf_number(to, crc32_z(0, m.content.data, m.content.size), 4);
+    fx_buf_number(to, m.content.size, 4);
+    fx_buf_number(to, m.content.size, 4);
+    fx_buf_number(to, strlen(m.name), 4);
+}
+
+static void read_zipped(const fx_format *format, const member *members, size_t count)
+{
+    fx_buf file = {0}, directory = {0};
+    for (const member *m = members; m < members + count; m++) {
+        fx_buf_append(&directory, "PK\1\2\24", 6);
+        put_member_fields(&directory, *m);
+        fx_buf_fill(&directory, 0, 10);
+        fx_buf_number(&directory, file.size, 4);
+        fx_buf_puts(&directory, m->name);
+
+        fx_buf_puts(&file, "PK\3\4");
+        put_member_fields(&file, *m);
+        fx_buf_puts(&file, m->name);
+        fx_buf_append(&file, m->content.data, m->content.size);
+    }
+    size_t start = file.size;
+    fx_buf_append(&file, directory.data, directory.size);
+    fx_buf_append(&file, "PK\5\6\0\0\0", 8);
+    fx_buf_number(&file, count << 16 | count, 4);
+    fx_buf_number(&file, start << 32 | directory.size, 8);
+    fx_buf_fill(&file, 0, 2);
+    read_as(format, fx_buf_span(&file));
+    fx_buf_release(&directory);
+    fx_buf_release(&file);
+}
+
+void fuzz_npy(fx_span input)
+{
+    read_zipped(&fx_format_npz, &(member){"w.npy", input}, 1);
+}
+
+void fuzz_pickle(fx_span input)
+{
+    static const uint8_t storage[96];
+    const member members[] = {{"m/data.pkl", input},
+                              {"m/data/0", {storage, sizeof storage}},
+                              {"m/data/1", {storage, sizeof storage / 2}},
+                              {"m/version", fx_span_of("3\n")}};
+    read_zipped(&fx_format_pytorch, members, FX_COUNT(members));
+}

@@ -1,0 +1,54 @@
+/* Runs the target that FX_FUZZ_TARGET names. */
+#include "tests/fuzz/fuzz.h"
+
+#include "core/walk.h"
+
+static const struct {
+    const char *name;
+    fuzz_target *run;
+} targets[] = {{"proto", fuzz_proto},
+               {"envelope", fuzz_envelope},
+               {"zstd", fuzz_zstd},
+               {"quantize", fuzz_quantize},
+               {"safetensors", fuzz_safetensors},
+               {"npy", fuzz_npy},
+               {"pickle", fuzz_pickle},
+               {"plan", fuzz_plan},
+               {"spec", fuzz_spec},
+               {"key", fuzz_key}};
+
+const fx_read_options *fuzz_options(void)
+{
+    static const char *const files[] = {FX_FUZZ_DATA "/shared.key", FX_FUZZ_DATA "/private.key"};
+    static fx_keyring keys = {.files = files, .file_count = FX_COUNT(files)};
+    static const fx_context ctx = {0};
+    static const fx_read_options options = {&ctx, &keys, NULL};
+    promise(fx_keyring_load(&keys, &ctx, &(fx_error){0}) == FX_OK);
+    return &options;
+}
+
+bool fuzz_accepts(fx_status st, const fx_error *err)
+{
+    promise(st == FX_OK || ((st == FX_ERR_DATA || st == FX_ERR_USAGE) && err->message[0]));
+    return st == FX_OK;
+}
+
+void fuzz_read_model(fx_model *model, fx_status st, fx_error *err)
+{
+    enum { MOST_VALUES = 1 << 19 };
+    if (fuzz_accepts(st, err) && fx_model_values(model) <= MOST_VALUES)
+        fuzz_accepts(fx_walk(model, &(fx_visitor){0}, fuzz_options()->ctx, err), err);
+    fx_model_free(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *name = getenv("FX_FUZZ_TARGET");
+    for (size_t i = 0; name && i < FX_COUNT(targets); i++) {
+        if (fx_streq(name, targets[i].name)) {
+            targets[i].run((fx_span){data, size});
+            return 0;
+        }
+    }
+    abort();
+}

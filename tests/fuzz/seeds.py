@@ -1,0 +1,115 @@
+"""Usage: seeds.py FOLDER. Makes a folder of first inputs for each target, from the fixtures."""
+
+import io
+import os
+import struct
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from support import DATA, ROOT, every_dtype, fx, gaussian, pack, proto, write_safetensors
+from support.decoder import DTYPE_CODES, Envelope
+
+KEYS = [
+    "--key-file",
+    DATA / "v1/shared.key",
+    "--key-file",
+    DATA / "v1/private.key",
+    "--no-warnings",
+]
+VALUES = [
+    gaussian(40),
+    gaussian(4200),
+    gaussian(300).astype("f2"),
+    gaussian(300).astype("f8"),
+    np.where(np.arange(900) % 9, np.float32(-0.0), gaussian(900)),
+    np.float32([np.nan, np.inf, 1e30, *gaussian(200)]),
+    np.arange(200),
+]
+
+
+def exported(tensors, name):
+    write_safetensors("source.safetensors", tensors)
+    fx("model", "save", "-i", "source.safetensors", "-o", name, "--force")
+    return Path(name).read_bytes()
+
+
+def member(archive, ending):
+    with zipfile.ZipFile(io.BytesIO(archive)) as opened:
+        return opened.read(next(name for name in opened.namelist() if name.endswith(ending)))
+
+
+def envelopes(spec):
+    for values in VALUES:
+        yield values, Envelope(proto.read(pack({"w": values}, spec, *KEYS)).tensors[0])
+
+
+def chunks(spec, kind=0):
+    for values, envelope in envelopes(spec):
+        start = struct.pack("<BBH", kind, DTYPE_CODES.index(values.dtype.str[1:]), values.size)
+        yield from (start + envelope.chunks[0], start + values.tobytes())
+
+
+def seeds():
+    pair = {"a.weight": gaussian(4, 6), "a.steps": np.arange(6)}
+    torch, npz = exported(pair, "x.pt"), exported(pair, "x.npz")
+    fixtures = [path.read_bytes() for path in DATA.rglob("*.pbuf")]
+    yield "proto", [torch, npz, b'{"learner": {"gradient_booster": {}}, "version": [2, 1, 0]}']
+    yield "proto", (content for content in fixtures if len(content) < 1 << 15)
+    for spec in ("none", "kc", "stc", "skc", "eden:dim_threshold=8", "random-shift", "zstd"):
+        yield "proto", [pack(pair, spec).read_bytes()]
+    for spec in ("zstd", "quantize:min_size=0", "encrypted", "quantize:bits=3+zstd+encrypted"):
+        yield (
+            "envelope",
+            (
+                struct.pack("<HH", v.size, len(e.head)) + e.head + e.chunks[0]
+                for v, e in envelopes(spec)
+            ),
+        )
+    yield "zstd", chunks("zstd")
+    for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
+        yield "quantize", chunks("quantize:min_size=0," + settings, kind)
+    for tensors in (pair, every_dtype(3)):
+        content = exported(tensors, "x.safetensors")
+        yield "safetensors", [content, content[8:]]
+    for array in (gaussian(2, 3), gaussian(2, 3, 4).T, np.arange(3, dtype=">i2"), np.array(True)):
+        np.save("x.npy", array)
+        yield "npy", [Path("x.npy").read_bytes()]
+    yield (
+        "pickle",
+        [member(torch, "data.pkl"), member(exported(every_dtype(3), "x.pt"), "data.pkl")],
+    )
+    plan = (ROOT / "plans/templates/workspace/plan.yaml").read_bytes()
+    yield "plan", (plan + path.read_bytes() for path in ROOT.glob("plans/templates/pipelines/*"))
+    yield "plan", [(DATA / "workspace/plan/plan.yaml").read_bytes()]
+    yield (
+        "plan",
+        [b"a: &x {b: [0x1f, 1:30, .inf, 2001-01-01, !!str 1]}\nc: {<<: *x, ? 'd' : \"\\u00e9\"}"],
+    )
+    yield (
+        "spec",
+        [b"quantize:max_error=1e+3,unbiased,exclude=*.b+zstd:level=9+encrypted:key_file=k"],
+    )
+    yield (
+        "spec",
+        [b"openfl.pipelines.KCPipeline:n_clusters=3", b"eden:n_bits=2,device=cpu", b"none+skc"],
+    )
+    yield (
+        "key",
+        [path.read_bytes() for path in DATA.glob("v1/*.key*")] + [b"ab" * 32, b"A" * 43 + b"="],
+    )
+
+
+def main(folder):
+    Path(folder, "work").mkdir(parents=True, exist_ok=True)
+    os.chdir(Path(folder, "work"))
+    for batch, (target, contents) in enumerate(seeds()):
+        Path("..", target).mkdir(exist_ok=True)
+        for number, content in enumerate(contents):
+            Path("..", target, f"seed-{batch}-{number}").write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

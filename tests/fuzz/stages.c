@@ -1,0 +1,128 @@
+/* Targets for fx's own stages. OpenFL's layouts have no checksum to pass, so `proto` covers them.
+ */
+#include "core/difference.h"
+#include "pipelines/envelope.h"
+#include "pipelines/parcel.h"
+#include "tests/fuzz/fuzz.h"
+
+static void *allocate(size_t size)
+{
+    void *memory = calloc(FX_MAX(size, (size_t)1), 1);
+    promise(memory);
+    return memory;
+}
+
+typedef struct {
+    fx_pipeline pipeline;
+    fx_chain *chain;
+    fx_tensor tensor;
+    fx_scratch scratch;
+    fx_error err;
+} bench;
+
+static void decode_anything(bench *b, fx_span stored)
+{
+    void *values = allocate(fx_tensor_size(&b->tensor));
+    fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
+    fuzz_accepts(fx_chain_backward(b->chain, coding, stored, values, &b->err), &b->err);
+    b->scratch.depth = 0;
+    free(values);
+}
+
+/* A negative `max_error` asks for the same bits. */
+static void round_trip(bench *b, fx_span bytes, double max_error)
+{
+    fx_dtype dtype = b->tensor.dtype;
+    b->tensor.count = FX_MIN(bytes.size / fx_dtype_size(dtype), FX_CHUNK_VALUES);
+    size_t size = fx_tensor_size(&b->tensor);
+    uint8_t *values = memcpy(allocate(size), bytes.data, size), *decoded = allocate(size);
+    fx_room room = {allocate(fx_chain_bound(size)), 0, fx_chain_bound(size)};
+    fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
+
+    promise(fx_chain_forward(b->chain, coding, (fx_span){values, size}, &room, &b->err) == FX_OK);
+    promise(fx_chain_backward(b->chain, coding, (fx_span){room.data, room.size}, decoded,
+                              &b->err) == FX_OK);
+    if (max_error < 0)
+        promise(memcmp(values, decoded, size) == 0);
+    else
+        promise(fx_difference_of(values, dtype, decoded, dtype, b->tensor.count).max_error <=
+                max_error);
+    free(values);
+    free(decoded);
+    free(room.data);
+}
+
+/* After a byte that is the caller's: a dtype, a count of two bytes, and then what is taken both as
+ * a stored chunk and as values. */
+static void fuzz_stage(const char *spec, double max_error, fx_span input)
+{
+    fx_cursor rest = fx_cursor_over(input);
+    fx_take(&rest, 1);
+    bench b = {
+        .tensor = {.name = "", .dtype = (fx_dtype)(fx_take_number(&rest, 1) % FX_DTYPE_COUNT)}};
+    b.tensor.count = fx_take_number(&rest, 2);
+    fx_arena arena = {0};
+    fx_buf recipe = {0};
+    promise(fx_pipeline_parse(&b.pipeline, spec, &arena, &b.err) == FX_OK);
+    promise(fx_chain_begin(&b.chain, &b.pipeline, &(fx_codec_env){0}, &recipe, &b.err) == FX_OK);
+
+    decode_anything(&b, (fx_span){rest.data, rest.left});
+    round_trip(&b, (fx_span){rest.data, rest.left}, max_error);
+    fx_chain_drop(b.chain);
+    fx_scratch_release(&b.scratch);
+    fx_buf_release(&recipe);
+    fx_arena_release(&arena);
+}
+
+void fuzz_zstd(fx_span input)
+{
+    fuzz_stage("zstd", -1, input);
+}
+
+void fuzz_quantize(fx_span input)
+{
+    /* Under `bits` any finite error is allowed: a value must not become infinite or NaN. */
+    static const struct {
+        const char *spec;
+        double max_error;
+    } kinds[] = {{"quantize:min_size=0,bits=1", 1e300},
+                 {"quantize:min_size=0,bits=12,unbiased", 1e300},
+                 {"quantize:min_size=0,max_error=0.01", 0.01},
+                 {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7}};
+    size_t kind = input.size ? input.data[0] % FX_COUNT(kinds) : 0;
+    fuzz_stage(kinds[kind].spec, kinds[kind].max_error, input);
+}
+
+/* Two bytes of count, two of the head's size, then a head and one chunk. This adds a right table
+ * and seal, as a forger would, and so reaches the recipe, the stanzas and the cipher. */
+void fuzz_envelope(fx_span input)
+{
+    fx_cursor rest = fx_cursor_over(input);
+    int32_t count = (int32_t)fx_take_number(&rest, 2);
+    fx_span head = fx_take(&rest, fx_take_number(&rest, 2)), chunk = fx_take(&rest, rest.left);
+
+    fx_buf binding = {0}, data = {0};
+    fx_buf_append(&binding, head.data, head.size);
+    fx_buf_number(&binding, (uint64_t)count, 8);
+    fx_buf_number(&binding, 1, 1);
+    fx_buf_number(&binding, FX_ENVELOPE_VERSION, 1);
+    fx_buf_append(&data, head.data, head.size);
+    fx_buf_append(&data, chunk.data, chunk.size);
+    size_t table = data.size;
+    fx_buf_number(&data, chunk.size, 4);
+    fx_buf_number(&data, fx_envelope_checksum(chunk), 8);
+    fx_buf_number(&data, 0, 8);
+    fx_buf_number(
+        &data,
+        fx_envelope_seal(fx_buf_span(&binding), (fx_span){data.data + table, data.size - table}),
+        8);
+
+    const fx_metadata metadata[] = {{.ints = &count, .int_count = 1}, fx_envelope_mark};
+    fx_record record = {.name = "", .metadata = metadata, .metadata_count = FX_COUNT(metadata)};
+    fx_model *model = NULL;
+    fx_error err = {0};
+    fx_status st = fx_parcel_open(&model, record, fx_buf_span(&data), fuzz_options(), &err);
+    fuzz_read_model(model, st, &err);
+    fx_buf_release(&binding);
+    fx_buf_release(&data);
+}

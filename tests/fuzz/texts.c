@@ -1,0 +1,51 @@
+/* Targets for what people write: plans, SPECs and keys. */
+#include "plans/build.h"
+#include "plans/check/validate.h"
+#include "plans/hash.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz_plan(fx_span input)
+{
+    fx_arena arena = {0};
+    fx_source source = {.path = "/absent/plan/plan.yaml"};
+    fx_plan plan = {.release = FX_1_7};
+    fx_report report = {0};
+    fx_plan_pipeline built;
+    fx_label hash;
+    fx_error err = {0};
+
+    if (fuzz_accepts(fx_source_decode(&source, input, &arena, &plan.failed_at, &err), &err)) {
+        promise(fx_validate_source(&report, &source, &err) == FX_OK);
+        if (fuzz_accepts(fx_plan_parse(&plan, &source, &err), &err)) {
+            fuzz_accepts(fx_plan_hash(&plan, &hash, &err), &err);
+            fuzz_accepts(fx_plan_build(&plan, &built, &(fx_context){0}, &err), &err);
+        }
+    }
+    fx_report_release(&report);
+    fx_plan_release(&plan);
+    fx_arena_release(&arena);
+}
+
+/* What parses must print as a SPEC that means the same. */
+void fuzz_spec(fx_span input)
+{
+    fx_arena arena = {0};
+    fx_pipeline pipeline, again;
+    fx_error err = {0};
+    const char *spec = fx_arena_copy(&arena, input.data, input.size);
+    promise(spec);
+    if (fuzz_accepts(fx_pipeline_parse(&pipeline, spec, &arena, &err), &err)) {
+        fx_label printed = fx_pipeline_spec(&pipeline);
+        promise(fx_pipeline_parse(&again, printed.text, &arena, &err) == FX_OK);
+        promise(fx_streq(printed.text, fx_pipeline_spec(&again).text));
+    }
+    fx_arena_release(&arena);
+}
+
+void fuzz_key(fx_span input)
+{
+    fx_key *key = NULL;
+    fx_error err = {0};
+    fuzz_accepts(fx_key_parse(&key, input, &err), &err);
+    fx_key_free(key);
+}
