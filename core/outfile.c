@@ -269,7 +269,7 @@ static fx_status sync_folder(const char *folder, fx_error *err)
         return FX_OK; /* A folder can allow writing and not reading. */
     fx_status st = FX_OK;
     if (fsync(fd) != 0 && errno != EINVAL)
-        st = fx_fail_errno(err, FX_ERR_IO, "it was written, but its folder could not be synced");
+        st = fx_fail_errno(err, FX_ERR_IO, "its folder could not be synced");
     close(fd);
     return st;
 }
@@ -295,7 +295,10 @@ fx_status fx_outfile_commit(fx_outfile *out, fx_error *err)
     }
     swap_in_progress(out->temporary, NULL);
     out->temporary = NULL;
-    return sync_folder(out->folder, err);
+    fx_status st = sync_folder(out->folder, err);
+    if (st != FX_OK && !out->options.replace)
+        unlink(out->target); /* A failure leaves no new file. One that was replaced stays, whole. */
+    return st;
 }
 
 void fx_outfile_free(fx_outfile *out)

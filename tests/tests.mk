@@ -7,7 +7,7 @@ PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) 
 	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross test-faults fuzz fuzz-each bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -69,6 +69,21 @@ $(BUILD)/fx-faulty: $(BUILD)/tests/faults/inject.o $(CLI_OBJECTS) $(BUILD)/libfx
 
 test-faults: $(BUILD)/fx $(BUILD)/fx-faulty
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/faults
+
+# Without address randomisation, which this sanitizer cannot bear on recent kernels.
+test-threads:
+	@$(MAKE) SANITIZE=thread build/thread/fx $(addprefix build/thread/tests/unit/test_,pool api)
+	$(Q)setarch -R build/thread/tests/unit/test_pool && setarch -R build/thread/tests/unit/test_api
+	$(Q)setarch -R $(MAKE) SANITIZE=thread test-threaded-commands
+
+test-threaded-commands:
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto -k 'threads or numpy' tests/cli
+
+coverage:
+	@.ci/install-packages coverage
+	@$(MAKE) BUILD=build/coverage CFLAGS='-O1 --coverage -fprofile-update=atomic' LDFLAGS=--coverage \
+		test test-faults
+	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
 FUZZ_TARGETS ?= proto envelope zstd quantize safetensors npy pickle plan spec key
 FUZZ_SECONDS ?= 600

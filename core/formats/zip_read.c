@@ -1,6 +1,7 @@
 /* libzip over an fx_input. */
 #include "core/formats/zip_read.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <zip.h>
@@ -56,7 +57,8 @@ static fx_status zip_failed(const archive *a, zip_error_t *error, const char *me
         *err = a->input_error;
         return a->input_status;
     }
-    if (zip_error_code_zip(error) == ZIP_ER_MEMORY)
+    /* libzip reports some failed allocations as damage. */
+    if (zip_error_code_zip(error) == ZIP_ER_MEMORY || errno == ENOMEM)
         return fx_out_of_memory(err);
     if (member)
         return fx_reject(err, "its zip member '%s' is damaged: %s", member,
@@ -83,6 +85,7 @@ fx_status fx_zip_open(fx_model *model, fx_error *err)
     model->class = &fx_zip_model;
     model->state = a;
 
+    errno = 0;
     zip_source_t *source = zip_source_function_create(serve_input, a, &a->error);
     a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &a->error) : NULL;
     if (!a->zip) {

@@ -13,8 +13,6 @@ aggregator:
 collaborator:
   defaults: plan/defaults/collaborator.yaml
   template: openfl.component.Collaborator
-  settings:
-    db_store_rounds: 2 # With 1, a site forgets the last model, and must fetch the next one whole.
 
 # Your own two classes, in src/.
 task_runner:

@@ -44,7 +44,8 @@ class Runner(PyTorchTaskRunner):
         torch.set_num_threads(1)
         super().__init__(device="cpu", loss_fn=loss, **settings)
         self.layers = network()
-        self.optimizer = torch.optim.Adam(self.parameters())
+        # One without state, which OpenFL would upload too, and never through a lossy pipeline.
+        self.optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
 
     def forward(self, images):
         return self.layers(images)
