@@ -26,7 +26,6 @@ extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_
 extern const cli_command *const cli_commands[];
 
 fx_label cli_command_name(const cli_command *command);
-bool cli_is_group(const char *group);
 /* `verb` may be NULL. Leaves `command` NULL for a group without its verb. */
 fx_status cli_find_command(const char *group, const char *verb, const cli_command **command,
                            fx_error *err);

@@ -14,7 +14,7 @@ fx_label cli_command_name(const cli_command *command)
                            command->verb ? command->verb : "");
 }
 
-bool cli_is_group(const char *group)
+static bool is_group(const char *group)
 {
     for (const cli_command *const *each = cli_commands; *each; each++)
         if ((*each)->verb && fx_streq((*each)->group, group))
@@ -24,7 +24,7 @@ bool cli_is_group(const char *group)
 
 static fx_status unknown_command(const char *group, const char *verb, fx_error *err)
 {
-    bool known_group = cli_is_group(group);
+    bool known_group = is_group(group);
     fx_suggestion nearest = {.word = known_group ? verb : group};
     fx_label meant = {""};
     for (const cli_command *const *each = cli_commands; *each; each++) {
@@ -56,5 +56,5 @@ fx_status cli_find_command(const char *group, const char *verb, const cli_comman
             return FX_OK;
     }
     *command = NULL;
-    return !verb && cli_is_group(group) ? FX_OK : unknown_command(group, verb, err);
+    return !verb && is_group(group) ? FX_OK : unknown_command(group, verb, err);
 }

@@ -15,24 +15,19 @@
 static cli_level least_level = CLI_INFO;
 static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
 
-static const char *setting(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
-
 void cli_term_init(void)
 {
-    const char *locale = setting("LC_ALL"), *term = setting("TERM");
-    locale = locale ? locale : setting("LC_CTYPE");
-    locale = locale ? locale : setting("LANG");
+    const char *locale = fx_environment("LC_ALL"), *term = fx_environment("TERM");
+    locale = locale ? locale : fx_environment("LC_CTYPE");
+    locale = locale ? locale : fx_environment("LANG");
     /* With no locale at all, as in many containers, a file or a log still takes UTF-8. */
     unicode =
         locale ? strcasestr(locale, "utf-8") || strcasestr(locale, "utf8") : !isatty(STDOUT_FILENO);
     /* For wcwidth, and so that a glob means the same for every user. */
     setlocale(LC_CTYPE, "C.UTF-8");
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
-        coloured[fd] = isatty(fd) && !setting("NO_COLOR") && !(term && fx_streq(term, "dumb"));
+        coloured[fd] =
+            isatty(fd) && !fx_environment("NO_COLOR") && !(term && fx_streq(term, "dumb"));
 }
 
 void cli_set_level(cli_level level, bool quiet)
@@ -55,8 +50,8 @@ size_t cli_columns(FILE *stream)
 {
     struct winsize window;
     double columns;
-    if (setting("COLUMNS") && fx_parse_number(setting("COLUMNS"), &columns) && columns >= 20 &&
-        columns <= 1e4)
+    if (fx_environment("COLUMNS") && fx_parse_number(fx_environment("COLUMNS"), &columns) &&
+        columns >= 20 && columns <= 1e4)
         return (size_t)columns;
     if (ioctl(fileno(stream), TIOCGWINSZ, &window) != 0)
         return 0;

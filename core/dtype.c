@@ -1,8 +1,6 @@
 /* The table of value types. */
 #include "core/dtype.h"
 
-#include <ctype.h>
-
 #include "core/text.h"
 
 const fx_dtype_info fx_dtypes[FX_DTYPE_COUNT] = {
@@ -30,10 +28,7 @@ const fx_dtype_info fx_dtypes[FX_DTYPE_COUNT] = {
 
 bool fx_dtype_find(const char *name, fx_dtype *dtype)
 {
-    fx_label lower = fx_label_printf("%s", name);
-    for (char *letter = lower.text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-
+    fx_label lower = fx_label_lower(name);
     for (int i = 0; i < FX_DTYPE_COUNT; i++) {
         if (fx_streq(lower.text, fx_dtypes[i].name) ||
             fx_word_in(lower.text, fx_dtypes[i].aliases)) {

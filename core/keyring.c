@@ -2,17 +2,10 @@
 #include "core/keyring.h"
 
 #include <sodium.h>
-#include <stdlib.h>
-
-static const char *environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[0] ? value : NULL;
-}
 
 bool fx_keyring_has_own_source(const fx_keyring *ring)
 {
-    return ring->file_count || environment("FX_KEY_FILE") || environment("FX_KEY");
+    return ring->file_count || fx_environment("FX_KEY_FILE") || fx_environment("FX_KEY");
 }
 
 static fx_status add_text(fx_keyring *ring, const char *text, const char *origin, fx_error *err)
@@ -38,7 +31,7 @@ fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context 
 
 static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
 {
-    const char *file = environment("FX_KEY_FILE"), *text = environment("FX_KEY");
+    const char *file = fx_environment("FX_KEY_FILE"), *text = fx_environment("FX_KEY");
     for (size_t i = 0; i < ring->file_count; i++)
         FX_TRY(fx_keyring_add(ring, ring->files[i], ctx, err));
     if (ring->file_count)
@@ -102,7 +95,7 @@ static fx_status obtain(const fx_keyring *ring, const char *given, const char *q
 
 fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err)
 {
-    const char *given = environment("FX_PASSPHRASE");
+    const char *given = fx_environment("FX_PASSPHRASE");
     if (!ring->passphrase && (given || (may_ask && ring->ask)))
         FX_TRY(obtain(ring, given, "passphrase", &ring->passphrase, err));
     *text = ring->passphrase ? ring->passphrase->text : NULL;
@@ -121,8 +114,8 @@ static fx_status confirm(const fx_keyring *ring, const char *text, fx_error *err
 
 fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err)
 {
-    const char *given = environment("FX_NEW_PASSPHRASE");
-    given = given ? given : environment("FX_PASSPHRASE");
+    const char *given = fx_environment("FX_NEW_PASSPHRASE");
+    given = given ? given : fx_environment("FX_PASSPHRASE");
     if (!given && !ring->ask)
         return fx_fail_with_hint(err, FX_ERR_DATA, "set FX_PASSPHRASE",
                                  "there is no terminal on which to ask for a passphrase");

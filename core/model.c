@@ -65,15 +65,15 @@ fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err)
     return FX_OK;
 }
 
-const fx_model_class fx_plain_model = {.reader_size = sizeof(fx_reader),
-                                       .open = fx_reader_open_plain};
+static const fx_model_class plain_model = {.reader_size = sizeof(fx_reader),
+                                           .open = fx_reader_open_plain};
 
 fx_status fx_model_new(fx_model **model, const char *path, fx_error *err)
 {
     *model = calloc(1, sizeof **model);
     if (!*model)
         return fx_out_of_memory(err);
-    (*model)->class = &fx_plain_model;
+    (*model)->class = &plain_model;
     (*model)->path = fx_arena_strdup(&(*model)->arena, path);
     return (*model)->path ? FX_OK : fx_out_of_memory(err);
 }

@@ -90,9 +90,7 @@ struct fx_model {
     fx_arena arena;
 };
 
-/* For files whose tensors lie at `offset` just as they do in memory. */
-extern const fx_model_class fx_plain_model;
-/* Its way of opening a reader, for files in which only some tensors are plain. */
+/* For a tensor that lies at `offset` just as it does in memory. A new model opens all that way. */
 fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err);
 
 fx_status fx_model_new(fx_model **model, const char *path, fx_error *err);

@@ -111,9 +111,9 @@ static fx_status open_device(fx_outfile *out, fx_error *err)
         out->fd = fd;
         return FX_OK;
     }
-    const char *spool_folder = getenv("TMPDIR");
+    const char *spool_folder = fx_environment("TMPDIR");
     out->device = fd;
-    out->folder = spool_folder && spool_folder[0] ? spool_folder : "/tmp";
+    out->folder = spool_folder ? spool_folder : "/tmp";
     return create_temporary(out, 0600, err);
 }
 

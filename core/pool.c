@@ -109,6 +109,7 @@ static unsigned spawn(pool *p, pthread_t *threads, unsigned wanted)
 
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGPIPE); /* It goes to the thread that wrote. */
     pthread_sigmask(SIG_BLOCK, &all, &before);
     unsigned count = 0;
     while (count < wanted && pthread_create(&threads[count], &attributes, worker, p) == 0)

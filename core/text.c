@@ -18,6 +18,20 @@ fx_label fx_label_printf(const char *fmt, ...)
     return label;
 }
 
+fx_label fx_label_lower(const char *text)
+{
+    fx_label lower = fx_label_printf("%s", text);
+    for (char *letter = lower.text; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return lower;
+}
+
+const char *fx_environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
 bool fx_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -13,6 +13,11 @@ typedef struct {
 
 fx_label fx_label_printf(const char *fmt, ...) FX_PRINTF(1, 2);
 
+fx_label fx_label_lower(const char *text);
+
+/* NULL if the variable is unset or empty. */
+const char *fx_environment(const char *name);
+
 static inline bool fx_streq(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;

@@ -141,18 +141,3 @@ fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_con
         fx_reader_free(w.readers[i]);
     return st;
 }
-
-fx_status fx_read_tensor(const fx_model *model, const fx_tensor *tensor, void *values,
-                         fx_error *err)
-{
-    fx_reader *reader = NULL;
-    fx_scratch scratch = {0};
-    size_t stride = FX_CHUNK_VALUES * fx_dtype_size(tensor->dtype);
-
-    fx_status st = fx_reader_new(&reader, model, tensor, err);
-    for (uint64_t i = 0; st == FX_OK && i < fx_tensor_chunks(tensor); i++)
-        st = fx_reader_read(reader, i, (uint8_t *)values + i * stride, &scratch, err);
-    fx_scratch_release(&scratch);
-    fx_reader_free(reader);
-    return st;
-}

@@ -28,8 +28,4 @@ typedef struct {
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
                   fx_error *err);
 
-/* Reads one whole tensor on the calling thread. */
-fx_status fx_read_tensor(const fx_model *model, const fx_tensor *tensor, void *values,
-                         fx_error *err);
-
 #endif

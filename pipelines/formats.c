@@ -1,13 +1,11 @@
 /* The table of formats. */
 #include "pipelines/formats.h"
 
-#include <ctype.h>
-
 #include "core/path.h"
 #include "core/view.h"
 
 /* Those that cannot be written come last. */
-const fx_format *const fx_formats[] = {
+static const fx_format *const formats[] = {
     &fx_format_pbuf,  &fx_format_pytorch, &fx_format_safetensors, &fx_format_npz,
     &fx_format_keras, &fx_format_xgboost, &fx_format_shards,      NULL,
 };
@@ -24,7 +22,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
 
     const fx_format *best = &fx_format_pbuf;
     int best_score = 0;
-    for (const fx_format *const *format = fx_formats; *format; format++) {
+    for (const fx_format *const *format = formats; *format; format++) {
         int score = (*format)->probe(head);
         if (score > best_score) {
             best = *format;
@@ -51,19 +49,11 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
     return fx_model_read_index(*model, options, err);
 }
 
-static fx_label lower_case(const char *text)
-{
-    fx_label lower = fx_label_printf("%s", text);
-    for (char *letter = lower.text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-    return lower;
-}
-
 static fx_status find_by_name(const char *name, const fx_format **format, fx_error *err)
 {
-    fx_label lower = lower_case(name), known = {""};
+    fx_label lower = fx_label_lower(name), known = {""};
     fx_suggestion nearest = {.word = name};
-    for (const fx_format *const *each = fx_formats; *each && (*each)->write; each++) {
+    for (const fx_format *const *each = formats; *each && (*each)->write; each++) {
         *format = *each;
         if (fx_streq(lower.text, (*each)->name) || fx_word_in(lower.text, (*each)->aliases))
             return FX_OK;
@@ -80,11 +70,11 @@ static fx_status find_by_name(const char *name, const fx_format **format, fx_err
 
 static fx_status find_by_extension(const char *path, const fx_format **format, fx_error *err)
 {
-    fx_label extension = lower_case(fx_path_extension(path)), known = {""};
+    fx_label extension = fx_label_lower(fx_path_extension(path)), known = {""};
     *format = NULL;
     if (!extension.text[0])
         return FX_OK;
-    for (const fx_format *const *each = fx_formats; *each && (*each)->write; each++) {
+    for (const fx_format *const *each = formats; *each && (*each)->write; each++) {
         const char *extensions = (*each)->extensions;
         if (fx_word_in(extension.text, extensions)) {
             *format = *each;

@@ -6,9 +6,6 @@
 
 extern const fx_format fx_format_pbuf;
 
-/* Ends with NULL. */
-extern const fx_format *const fx_formats[];
-
 /* The format is recognised by content. Free the model even after a failure. */
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err);

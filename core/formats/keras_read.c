@@ -5,6 +5,7 @@
 #ifdef FX_HDF5_LIBRARY
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -27,6 +28,10 @@ typedef struct {
     fx_reader reader;
     uint8_t *values;
 } whole_reader;
+
+/* Held for every call into HDF5. Not every build of it is safe for threads, and in one that is, a
+ * child would wait forever for a lock that another thread had at the fork. */
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static fx_status damaged(const char *what, fx_error *err)
 {
@@ -251,12 +256,10 @@ static void release_reader(fx_reader *reader)
 }
 
 /* A compressed or big-endian dataset, which Keras itself never writes, is read whole. */
-static fx_status open_reader(fx_reader *reader, fx_error *err)
+static fx_status read_whole(fx_reader *reader, fx_error *err)
 {
     const keras_file *keras = reader->model->state;
     const fx_tensor *tensor = reader->tensor;
-    if (!tensor->detail)
-        return fx_reader_open_plain(reader, err);
     FX_TRY(fx_hdf5_load(err));
     void *values = ((whole_reader *)reader)->values = fx_allocate_large(fx_tensor_size(tensor));
     reader->read = copy_chunk;
@@ -271,13 +274,25 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     return result < 0 ? damaged("its data", err) : FX_OK;
 }
 
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    if (!reader->tensor->detail)
+        return fx_reader_open_plain(reader, err);
+    pthread_mutex_lock(&library_lock);
+    fx_status st = read_whole(reader, err);
+    pthread_mutex_unlock(&library_lock);
+    return st;
+}
+
 static void close_file(void *state)
 {
     const keras_file *keras = state;
+    pthread_mutex_lock(&library_lock);
     fx_hdf5_close(keras->group_access);
     fx_hdf5_close(keras->dataset_access);
     if (keras->file > 0)
         fx_h5.H5Fclose(keras->file);
+    pthread_mutex_unlock(&library_lock);
 }
 
 /* Sends its status and error down the pipe, unless it dies first. */
@@ -290,6 +305,7 @@ static _Noreturn void rehearse_in_child(fx_model *model, int report)
     rlim_t seconds = 10 + model->size / (16 << 20);
     setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
     close(STDERR_FILENO);
+    pthread_mutex_unlock(&library_lock); /* Its copy: there is no other thread here. */
 
     fx_error err = {0};
     fx_status st = read_index(model, &err);
@@ -329,11 +345,17 @@ fx_status fx_keras_read(fx_model *model, const fx_read_options *options, fx_erro
     static const fx_model_class class = {
         .reader_size = sizeof(whole_reader), .open = open_reader, .release = close_file};
     (void)options;
-    FX_TRY(fx_hdf5_load(err));
     model->class = &class;
     model->state = FX_NEW(&model->arena, keras_file, 1);
-    FX_TRY(model->state ? rehearse(model, err) : fx_out_of_memory(err));
-    return read_index(model, err);
+
+    pthread_mutex_lock(&library_lock);
+    fx_status st = model->state ? fx_hdf5_load(err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = rehearse(model, err);
+    if (st == FX_OK)
+        st = read_index(model, err);
+    pthread_mutex_unlock(&library_lock);
+    return st;
 }
 
 #endif

@@ -18,9 +18,6 @@ typedef struct {
     uint64_t offset, size; /* Of data_bytes in the input. */
 } fx_record;
 
-/* Puts pairs in the order of fx_metadata; of equal keys the last stands, as in protobuf. */
-fx_status fx_pairs_sort(fx_pair *pairs, size_t *count, fx_error *err);
-
 /* Reads every record into the arena, touching no tensor's data. */
 fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
                         fx_error *err);

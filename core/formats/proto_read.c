@@ -153,7 +153,8 @@ static int compare_pairs(const void *left, const void *right)
     return a->position < b->position ? -1 : 1;
 }
 
-fx_status fx_pairs_sort(fx_pair *pairs, size_t *count, fx_error *err)
+/* Of equal keys the last stands, as in protobuf. */
+static fx_status sort_pairs(fx_pair *pairs, size_t *count, fx_error *err)
 {
     size_t total = *count, ascending = 1;
     while (ascending < total && pairs[ascending - 1].key < pairs[ascending].key)
@@ -190,7 +191,7 @@ static fx_status keep_metadata(fx_arena *arena, const Fx__Pb__MetadataProto *fro
         return fx_out_of_memory(err);
     for (size_t i = 0; i < to->pair_count; i++)
         pairs[i] = (fx_pair){from->int_to_float[i]->key, from->int_to_float[i]->value};
-    return fx_pairs_sort(pairs, &to->pair_count, err);
+    return sort_pairs(pairs, &to->pair_count, err);
 }
 
 /* protobuf-c gives no reason for a failure, so the allocator remembers its own. */

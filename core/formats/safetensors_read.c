@@ -136,18 +136,20 @@ static void read_round(fx_model *model, const json_t *metadata)
     }
 }
 
-static fx_status read_entries(fx_model *model, json_t *header, uint64_t data_start, fx_error *err)
+typedef struct {
+    fx_model *model;
+    uint64_t data_start;
+} header_reader;
+
+static fx_status read_entry(void *user, const char *name, const json_t *entry, fx_error *err)
 {
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        const char *name = json_object_iter_key(at);
-        fx_status st = FX_OK;
-        if (fx_streq(name, FX_SAFETENSORS_METADATA))
-            read_round(model, json_object_iter_value(at));
-        else
-            st = add_tensor(model, name, json_object_iter_value(at), data_start, err);
-        FX_TRY(fx_wrap(err, st, "tensor '%.200s'", name));
-    }
-    return check_coverage(model, data_start, err);
+    const header_reader *r = user;
+    fx_status st = FX_OK;
+    if (fx_streq(name, FX_SAFETENSORS_METADATA))
+        read_round(r->model, entry);
+    else
+        st = add_tensor(r->model, name, entry, r->data_start, err);
+    return fx_wrap(err, st, "tensor '%.200s'", name);
 }
 
 static fx_status read_header(const fx_input *input, fx_buf *text, fx_error *err)
@@ -163,17 +165,13 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
 {
     (void)options;
     fx_buf text = {0};
-    json_t *header = NULL;
     fx_status st = read_header(&model->input, &text, err);
+    header_reader r = {model, LENGTH_SIZE + text.size};
     if (st == FX_OK)
-        st = fx_json_parse(&header, fx_buf_span(&text), err);
-    st = fx_wrap(err, st, "its safetensors header");
-    if (st == FX_OK)
-        st = json_is_object(header) ? read_entries(model, header, LENGTH_SIZE + text.size, err)
-                                    : fx_reject(err, "its header is not a JSON object");
-    json_decref(header);
+        st = fx_json_each_member(fx_buf_span(&text), read_entry, &r, err);
     fx_buf_release(&text);
-    return st;
+    FX_TRY(fx_wrap(err, st, "its safetensors header"));
+    return check_coverage(model, r.data_start, err);
 }
 
 const fx_format fx_format_safetensors = {

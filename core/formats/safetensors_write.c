@@ -13,13 +13,12 @@ enum { WIDEST = 8 };
 static void lay_out(const fx_model *model, fx_model *by_width, uint64_t *offsets)
 {
     uint64_t end = 0;
-    size_t placed = 0;
+    by_width->count = 0;
     for (size_t width = WIDEST; width; width /= 2) {
         for (size_t i = 0; i < model->count; i++) {
             if (fx_dtype_size(model->tensors[i].dtype) != width)
                 continue;
-            by_width->tensors[placed] = model->tensors[i];
-            by_width->tensors[placed++].detail = &model->tensors[i];
+            fx_view_append(by_width, &model->tensors[i]);
             offsets[i] = end;
             end += fx_tensor_size(&model->tensors[i]);
         }

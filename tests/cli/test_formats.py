@@ -264,7 +264,7 @@ def entry(start, end, dtype="F32", shape=(1,)):
 @pytest.mark.parametrize(
     ("header", "words"),
     [
-        (f'{{"a":{entry(0, 4)},"a":{entry(4, 8)}}}', "duplicate"),
+        (f'{{"a":{entry(0, 4)},"a":{entry(4, 8)}}}', "two tensors are named"),
         (f'{{"a":{entry(4, 8)}}}', "gap"),
         (f'{{"a":{entry(0, 4)},"b":{entry(0, 4)}}}', "overlap"),
         (f'{{"a":{entry(0, 4)}}}', "4 stray bytes"),

@@ -193,6 +193,15 @@ def test_load():
     assert_identical(fx_pipelines.load(path), {"w": np.float32([1.5, -2])})
 
 
+@pytest.mark.parametrize("name", ["m.h5", "m.npz", "m.pbuf"])
+def test_threads_load_at_once(name):
+    tensors = {"layer/kernel": gaussian(90, 9)}
+    fx("model", "save", "-i", write_safetensors("m.safetensors", tensors), "-o", name)
+    with ThreadPoolExecutor(4) as pool:
+        for got in pool.map(fx_pipelines.load, [name] * 16):
+            assert_identical(got, tensors)
+
+
 def test_the_library_is_found_beside_the_module_or_asked_for():
     shutil.copytree(ROOT / "pipelines/python/fx_pipelines", "fx_pipelines")
 

@@ -87,6 +87,14 @@ uint64_t pack_with(const fx_model *model, const char *spec, const char *path)
     return size;
 }
 
+static fx_status keep_chunk(void *values, const fx_chunk *chunk, fx_error *err)
+{
+    (void)err;
+    size_t offset = chunk->index * FX_CHUNK_VALUES * fx_dtype_size(chunk->tensor->dtype);
+    memcpy((uint8_t *)values + offset, chunk->values.data, chunk->values.size);
+    return FX_OK;
+}
+
 void *round_trip(const char *spec, const void *values, fx_dtype dtype, size_t count, uint64_t *size)
 {
     fx_model *model = model_over(values, dtype, count);
@@ -101,7 +109,8 @@ void *round_trip(const char *spec, const void *values, fx_dtype dtype, size_t co
                             &test_error));
     require(model->count == 1 && model->tensors[0].dtype == dtype &&
             model->tensors[0].count == count);
-    assert_ok(fx_read_tensor(model, model->tensors, decoded, &test_error));
+    assert_ok(fx_walk(model, &(fx_visitor){.finish = keep_chunk, .user = decoded}, &context,
+                      &test_error));
     fx_model_free(model);
     fx_keyring_release(&keys);
     return decoded;
