@@ -31,30 +31,34 @@ static fx_status apply_flags(cli_session *session, cli_output *output, fx_error 
     FX_TRY(fx_stage_find_setting(step->stage, "recipients", &setting, err));
     for (size_t i = 0; i < recipients.count; i++)
         FX_TRY(fx_step_set(step, setting, recipients.items[i], &session->arena, err));
-    session->keys.encrypt_for_passphrase = cli_has(&session->args, &opt_passphrase);
     return FX_OK;
 }
 
-fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_output *output,
-                                fx_error *err)
+static bool names_keys(fx_pipeline *pipeline)
 {
-    const cli_args *args = &session->args;
-    fx_keyring *keys = &session->keys;
-    bool only_opens =
-        encrypted_input && (output->format != &fx_format_pbuf ||
-                            (output->from_spec && !fx_pipeline_encrypts(&output->pipeline)));
-    bool has_flags =
-        cli_has(args, &opt_recipient) || (cli_has(args, &opt_passphrase) && !only_opens);
-    if (has_flags)
-        FX_TRY(apply_flags(session, output, err));
+    return fx_pipeline_value(pipeline, "key_file")->given ||
+           fx_pipeline_value(pipeline, "recipients")->given;
+}
 
+/* For a SPEC that names no key, when the user gives none either. */
+static fx_status take_plans_keys(cli_session *session, fx_pipeline *pipeline, fx_error *err)
+{
+    static const char *const settings[] = {"key_file", "recipients"};
+    FX_TRY(cli_load_plan(session, err));
+    for (size_t i = 0; fx_pipeline_encrypts(&session->planned.pipeline) && i < FX_COUNT(settings);
+         i++)
+        *fx_pipeline_value(pipeline, settings[i]) =
+            *fx_pipeline_value(&session->planned.pipeline, settings[i]);
+    return FX_OK;
+}
+
+static fx_status choose_keys(cli_session *session, bool encrypted_input, cli_output *output,
+                             fx_error *err)
+{
+    fx_keyring *keys = &session->keys;
     fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
-    if (!key_file || output->format != &fx_format_pbuf)
+    if (output->from_spec && key_file->given)
         return FX_OK;
-    if (output->from_spec && key_file->given) {
-        keys->default_file = keys->default_file ? keys->default_file : key_file->texts[0];
-        return FX_OK;
-    }
     /* The user's key overrides the plan's; unless it is there to open the input, which is how a
      * model moves to the plan's new key. */
     if (!encrypted_input &&
@@ -62,6 +66,47 @@ fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_
         *key_file = (fx_value){0};
         keys->encrypt_for_all = true;
     }
-    bool needs_plans_key = output->from_spec && !has_flags && !fx_keyring_has_own_source(keys);
-    return needs_plans_key ? cli_load_plan(session, err) : FX_OK;
+    if (names_keys(&output->pipeline) || keys->encrypt_for_passphrase)
+        return FX_OK;
+    if (output->from_spec && !fx_keyring_has_own_source(keys))
+        FX_TRY(take_plans_keys(session, &output->pipeline, err));
+    if (!names_keys(&output->pipeline) && session->most_recipients > FX_MAX(keys->count, (size_t)1))
+        cli_log(CLI_WARNING,
+                "the input has %zu recipients, and '%s' is only for what opened it; "
+                "name the others with --recipient",
+                session->most_recipients, output->path);
+    return FX_OK;
+}
+
+static void warn_of_plain_proto(const cli_session *session, bool encrypted_input,
+                                const cli_output *output)
+{
+    if (encrypted_input && !output->from_spec && session->plan.root)
+        cli_log(CLI_WARNING, "the input is encrypted, and '%s' is not: '%s' names no encryption",
+                output->path, session->plan.source->path);
+    if (!encrypted_input && session->keys.file_count)
+        cli_log(CLI_WARNING,
+                "--key-file is given, but '%s' is not encrypted: its pipeline lacks "
+                "'encrypted'",
+                output->path);
+}
+
+fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_output *output,
+                                fx_error *err)
+{
+    fx_keyring *keys = &session->keys;
+    bool is_proto = output->format == &fx_format_pbuf,
+         encrypts = is_proto && fx_pipeline_encrypts(&output->pipeline);
+    bool only_opens = keys->passphrase && !encrypts && (!is_proto || output->from_spec);
+    keys->encrypt_for_passphrase =
+        (cli_has(&session->args, &opt_passphrase) && !only_opens) ||
+        (encrypts && keys->passphrase && fx_environment("FX_NEW_PASSPHRASE"));
+    if (keys->encrypt_for_passphrase || cli_has(&session->args, &opt_recipient))
+        FX_TRY(apply_flags(session, output, err));
+
+    if (is_proto && fx_pipeline_encrypts(&output->pipeline))
+        return choose_keys(session, encrypted_input, output, err);
+    if (is_proto)
+        warn_of_plain_proto(session, encrypted_input, output);
+    return FX_OK;
 }

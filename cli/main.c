@@ -96,6 +96,9 @@ static fx_status run(cli_session *session, char **argv, const cli_command **comm
         verb = args->operands.count > 2 ? args->operands.items[2] : NULL;
         wants_help = true;
     }
+    if (group && cli_belongs_to_openfl(group, verb))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "run it with --help",
+                                 "that command is OpenFL's");
     if (group)
         FX_TRY(cli_find_command(group, verb, command, err));
 

@@ -23,14 +23,13 @@ static bool is_identical(const fx_comparison *c)
 
 static void print_structural(const fx_match *m)
 {
-    const fx_tensor *tensor = m->a ? m->a : m->b;
-    cli_styled(stdout,
-               !m->b   ? CLI_RED
-               : !m->a ? CLI_GREEN
-                       : CLI_YELLOW,
-               "%-9s", change_names[m->change]);
+    const fx_tensor *tensor = m->change == FX_ADDED ? m->b : m->a;
+    cli_style style = m->change == FX_REMOVED ? CLI_RED
+                      : m->change == FX_ADDED ? CLI_GREEN
+                                              : CLI_YELLOW;
+    cli_styled(stdout, style, "%-9s", change_names[m->change]);
     printf("%s", cli_safe(tensor->name));
-    if (!m->a || !m->b)
+    if (style != CLI_YELLOW)
         printf(" %s\n", fx_tensor_shape_label(tensor).text);
     else if (m->change == FX_RENAMED)
         printf(" -> %s (probably)\n", cli_safe(m->b->name));
@@ -89,7 +88,8 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
 static void add_figures(cli_json *json, const fx_difference *d, bool compared)
 {
     cli_json_number(json, "max_error", compared ? d->max_error : NAN);
-    cli_json_number(json, "snr_db", fx_difference_snr(d));
+    /* Minus infinity would be null, which stands for identical. */
+    cli_json_number(json, "snr_db", fmax(fx_difference_snr(d), -FX_EXTREME_SNR));
     cli_json_number(json, "cosine", compared ? fx_difference_cosine(d) : NAN);
 }
 

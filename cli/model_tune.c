@@ -5,6 +5,7 @@
 #include "cli/json.h"
 #include "cli/table.h"
 #include "pipelines/tune.h"
+#include "pipelines/unpack.h"
 
 static const cli_option opt_min_snr = {
     "min-snr", 0, "DB", .help = "pick the smallest with at least this signal-to-noise ratio"};
@@ -59,7 +60,15 @@ static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_
     return FX_OK;
 }
 
-static void print_section(const fx_pipeline *pipeline)
+static bool has_float64(const fx_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (model->tensors[i].dtype == FX_F64)
+            return true;
+    return false;
+}
+
+static void print_section(const fx_pipeline *pipeline, const fx_model *model)
 {
     const fx_step *step = &pipeline->steps[0];
     const char *heading = "  settings:\n";
@@ -73,6 +82,12 @@ static void print_section(const fx_pipeline *pipeline)
             heading = "";
         }
     }
+    if (step->stage->codec && !has_float64(model))
+        printf("%s    narrow: true\n", heading);
+    if (fx_packing_of(model) && fx_packing_of(model)->encrypted)
+        cli_log(CLI_WARNING,
+                "'%s' is encrypted, and this section alone is not: chain it with 'encrypted'",
+                model->path);
 }
 
 static fx_status print_json(const fx_tuning *tuning, fx_error *err)
@@ -120,10 +135,10 @@ static fx_status run(cli_session *session, fx_error *err)
     if (tuning.best->worst_snr < tuning.min_snr - worst_tensor_margin)
         cli_log(CLI_WARNING,
                 "the pick meets the limit over all values, but its worst tensor has %.1f dB; a few "
-                "large values, such as counters, can outweigh the rest, so check the accuracy",
+                "large values can outweigh the rest, so check the accuracy",
                 tuning.best->worst_snr);
     if (!json)
-        print_section(&tuning.best->pipeline);
+        print_section(&tuning.best->pipeline, model);
     return FX_OK;
 }
 
@@ -134,7 +149,7 @@ const cli_command cmd_model_tune = {
     .summary = "measure the pipelines on a model, and pick one",
     .description = "Shows each pipeline's size, error and speed on this model, and prints the "
                    "section for plan.yaml. A large model is sampled, but the pick is measured on "
-                   "all of it. With no limit the pick is the smallest exact pipeline.",
+                   "all of it. With no limit the pick is the smallest lossless one.",
     .examples = "fx model tune best --min-snr 30\n"
                 "fx model tune model.pt --max-size 200KB\n",
     .options = (const cli_option *const[]){&opt_min_snr, &opt_max_size, &opt_json, &opt_plan,

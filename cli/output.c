@@ -24,6 +24,10 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
     output->from_spec = spec;
     if (spec) {
         fx_status st = fx_pipeline_parse(&output->pipeline, spec, &session->arena, err);
+        /* Its key may open the input too, unless a plan's is there for that. */
+        const fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
+        if (key_file && key_file->given)
+            session->keys.default_file = key_file->texts[0];
         return fx_wrap(err, st, "--pipeline");
     }
     FX_TRY(cli_load_plan(session, err));
@@ -72,9 +76,26 @@ static fx_status settle_pipeline(const cli_session *session, bool encrypted_inpu
     return output->pipeline.count ? FX_OK : fx_pipeline_add(&output->pipeline, "none", &step, err);
 }
 
+static bool holds_secret_key(const char *path)
+{
+    char start[sizeof FX_SECRET_PREFIX] = "";
+    fx_input input = {0};
+    fx_error ignored;
+    if (fx_path_is_file(path) && fx_input_open(&input, path, &ignored) == FX_OK)
+        fx_input_read(&input, 0, start, sizeof start - 1, &ignored);
+    fx_input_release(&input);
+    return fx_streq(start, FX_SECRET_PREFIX);
+}
+
 static fx_status may_replace(const cli_session *session, const char *path, bool *replace,
                              fx_error *err)
 {
+    if (fx_streq(path, "-"))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "write /dev/stdout for that, or ./- for a file",
+                                 "'-' does not mean standard output");
+    if (holds_secret_key(path))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "choose another name with -o",
+                                 "'%s' holds a key, and a model never replaces one", path);
     *replace = cli_has(&session->args, &opt_force);
     if (*replace || !fx_path_is_file(path))
         return FX_OK;

@@ -9,6 +9,7 @@
 #include "core/path.h"
 #include "core/pool.h"
 #include "core/view.h"
+#include "pipelines/recipients.h"
 #include "pipelines/unpack.h"
 
 static void warn(void *user, const char *message)
@@ -160,6 +161,13 @@ fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *er
         return FX_OK;
     if (!fx_keyring_has_own_source(&session->keys))
         FX_TRY(cli_load_plan(session, err));
+
+    size_t recipients = 0;
+    for (fx_cursor stanzas = fx_packing_stanzas(packing);
+         fx_recipients_next(&stanzas, &(fx_label){""});)
+        recipients++;
+    session->most_recipients = FX_MAX(session->most_recipients, recipients);
+
     fx_reader *reader = NULL;
     fx_status st = fx_reader_new(&reader, model, model->tensors, err);
     fx_reader_free(reader);

@@ -13,6 +13,7 @@ typedef struct {
     fx_arena arena;
     fx_context ctx;
     fx_keyring keys;
+    size_t most_recipients; /* Of any model that was unlocked. */
 
     bool plan_sought;
     fx_plan plan; /* Its root is NULL if there is none. */

@@ -29,6 +29,13 @@ fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_difference 
     return fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b}, ctx, err);
 }
 
+void fx_compare_tally(fx_difference *total, const fx_tensor *tensor, fx_difference part)
+{
+    if (fx_tensor_is_counter(tensor))
+        part.aa = part.bb = part.ab = 0;
+    fx_difference_add(total, &part);
+}
+
 typedef struct {
     const fx_model *a, *b;
     const fx_tensor **partner_of_a, **partner_of_b; /* By position. */
@@ -182,7 +189,7 @@ static void list_matches(fx_comparison *result, pairing *p, const fx_difference 
             p->partner_of_b[match.b - p->b->tensors] = NULL;
             match = (fx_match){.a = match.a, .change = FX_REMOVED};
         }
-        fx_difference_add(&result->total, &match.difference);
+        fx_compare_tally(&result->total, match.a, match.difference);
         result->matches[result->count++] = match;
     }
     for (size_t i = 0; i < p->b->count; i++)

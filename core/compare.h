@@ -34,6 +34,9 @@ typedef struct {
 fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
                      const fx_context *ctx, fx_error *err);
 
+/* Adds a tensor to a model's total. A counter is no signal: it would outweigh all the weights. */
+void fx_compare_tally(fx_difference *total, const fx_tensor *tensor, fx_difference part);
+
 /* For models whose tensors correspond by position. Adds to one entry of `each` for each tensor. */
 fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_difference *each,
                             const fx_context *ctx, fx_error *err);

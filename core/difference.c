@@ -84,7 +84,7 @@ double fx_difference_snr(const fx_difference *difference)
     if (!difference->unequal)
         return INFINITY;
     double snr = 10 * log10(difference->aa / fmax(difference->error_squares, DBL_TRUE_MIN));
-    return isnan(snr) ? -INFINITY : fmin(snr, DBL_MAX_10_EXP * 10);
+    return isnan(snr) ? -INFINITY : fmin(snr, FX_EXTREME_SNR);
 }
 
 double fx_difference_cosine(const fx_difference *difference)

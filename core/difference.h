@@ -13,6 +13,8 @@ fx_difference fx_difference_of(const void *a, fx_dtype a_type, const void *b, fx
                                size_t count);
 void fx_difference_add(fx_difference *total, const fx_difference *part);
 
+enum { FX_EXTREME_SNR = 3080 }; /* Of the greatest double. */
+
 /* In decibels, with the first side as the signal. Plus infinity only if the sides are equal. */
 double fx_difference_snr(const fx_difference *difference);
 /* NaN if just one side is all zeros. */

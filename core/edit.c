@@ -98,6 +98,12 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
                                    const fx_model *reference, const fx_tensor *wanted,
                                    fx_error *err)
 {
+    if (!found && model->count >= reference->count)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "'fx model diff' lists the differences; --strip-prefix and --like can mend names",
+            "'%s' lacks the tensor '%s', which '%s' has", model->path, wanted->name,
+            reference->path);
     if (!found)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "the file may be cut short; 'fx model diff' lists the differences",

@@ -18,8 +18,8 @@ static const char white_space[] = " \t\r\n";
 static const char generate_hint[] = "'fx key generate -o FILE' makes a key";
 
 static const char *const line_prefixes[] = {
-    [FX_KEY_SHARED] = "fx-secret-xchacha20poly1305:",
-    [FX_KEY_PRIVATE] = "fx-secret-x25519:",
+    [FX_KEY_SHARED] = FX_SECRET_PREFIX "xchacha20poly1305:",
+    [FX_KEY_PRIVATE] = FX_SECRET_PREFIX "x25519:",
     [FX_KEY_PUBLIC] = "fx-public-x25519:",
 };
 
@@ -126,7 +126,8 @@ static fx_status parse_line(fx_key *key, fx_span line, fx_error *err)
                                fx_take(&rest, rest.left));
     complete(key);
     if (!sound || memcmp(id, key->id, sizeof id) != 0)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "copy it again, whole, from its source",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "copy it again, whole and alone: a file holds one key",
                                  "the key is damaged: it does not match its id");
     return FX_OK;
 }
@@ -154,6 +155,7 @@ fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err)
         }
     }
     uint8_t *secret = (*key)->secret;
+    (*key)->bare = true;
     if (!decode_hex(secret, FX_KEY_SIZE, line) && !decode_base64(secret, line) &&
         !decode_raw(secret, text))
         return fx_fail_with_hint(err, FX_ERR_DATA, generate_hint,
@@ -180,12 +182,12 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
 {
     FX_TRY(fx_crypto_start(err));
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && fx_key_looks_secret(path))
-        return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",
-                                 "a key was given where the name of a key file belongs");
     if (fd < 0) {
         fx_status st = fx_fail_errno(err, FX_ERR_DATA, "cannot open the key file '%s'", path);
         fx_error_hint(err, "name the key with --key-file; for a new federation, %s", generate_hint);
+        if (fx_key_looks_secret(path))
+            return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",
+                                     "a key was given where the name of a key file belongs");
         return st;
     }
 
@@ -224,7 +226,7 @@ bool fx_key_looks_secret(const char *text)
 {
     uint8_t key[FX_KEY_SIZE];
     /* Without its padding, base64 could be an ordinary path. */
-    bool secret = fx_starts_with(text, "fx-secret-") ||
+    bool secret = fx_starts_with(text, FX_SECRET_PREFIX) ||
                   decode_hex(key, sizeof key, fx_span_of(text)) ||
                   (fx_ends_with(text, "=") && decode_base64(key, fx_span_of(text)));
     sodium_memzero(key, sizeof key);

@@ -4,6 +4,8 @@
 
 #include "core/text.h"
 
+#define FX_SECRET_PREFIX "fx-secret-"
+
 enum { FX_KEY_SIZE = 32, FX_KEY_ID_SIZE = 8 };
 
 typedef enum {
@@ -14,6 +16,7 @@ typedef enum {
 
 typedef struct {
     fx_key_kind kind;
+    bool bare;                  /* It was just 32 bytes, and is taken to be shared. */
     uint8_t id[FX_KEY_ID_SIZE]; /* Not secret. The halves of a pair share it. */
     uint8_t secret[FX_KEY_SIZE];
     uint8_t public_key[FX_KEY_SIZE];

@@ -29,6 +29,18 @@ fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context 
     return FX_OK;
 }
 
+fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const fx_context *ctx,
+                                   fx_error *err)
+{
+    FX_TRY(fx_keyring_add(ring, source, ctx, err));
+    if (ring->keys[ring->count - 1]->bare)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "give the whole line from 'fx key generate --pair'",
+            "the recipient '%s' is just 32 bytes, and does not say that it is a public key",
+            source);
+    return FX_OK;
+}
+
 static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
 {
     const char *file = fx_environment("FX_KEY_FILE"), *text = fx_environment("FX_KEY");

@@ -41,6 +41,10 @@ fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err
 /* Adds one key, from a file or from the line of a public key. */
 fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx,
                          fx_error *err);
+/* The same, but bare bytes are refused: if they were a public key, anyone could decrypt. */
+fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const fx_context *ctx,
+                                   fx_error *err);
+
 /* The passphrase that opens files: FX_PASSPHRASE, or with `may_ask` the user's answer; or NULL. */
 fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err);
 /* The one to encrypt with: FX_NEW_PASSPHRASE, FX_PASSPHRASE, or two answers that agree. */

@@ -47,6 +47,8 @@ static inline size_t fx_chunk_size(const fx_tensor *tensor, uint64_t chunk)
 /* Sets `count` from `rank` and `shape`, or refuses a shape that is past the limits. */
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
 fx_status fx_tensor_check_name(const char *name, fx_error *err);
+/* Batch norm's count of steps: an integer by nature, and not a weight. */
+bool fx_tensor_is_counter(const fx_tensor *tensor);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);
 /* "[3, 4]" */
 fx_label fx_tensor_shape_label(const fx_tensor *tensor);

@@ -27,7 +27,9 @@ static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch
 {
     (void)user, (void)scratch, (void)err;
     fx_statistics s = fx_statistics_of(chunk->values.data, chunk->tensor->dtype, chunk->count);
-    double energy = s.finite ? s.squares + s.mean * s.mean * (double)s.finite : 0;
+    double energy = s.finite && !fx_tensor_is_counter(chunk->tensor)
+                        ? s.squares + s.mean * s.mean * (double)s.finite
+                        : 0;
     fx_buf_append(&chunk->result, &energy, sizeof energy);
     return FX_OK;
 }

@@ -2,6 +2,7 @@
 #include "core/view.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <pthread.h>
 
 #include "core/cast.h"
@@ -126,8 +127,11 @@ void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
         if (change->unequal)
             fx_warn(ctx,
                     "tensor '%s': the cast from %s to %s changed %" PRIu64 " of %" PRIu64
-                    " value%s, by up to %.3g",
+                    " value%s, %s",
                     tensor->name, fx_dtype_name(original->dtype), fx_dtype_name(tensor->dtype),
-                    change->unequal, tensor->count, fx_plural(tensor->count), change->max_error);
+                    change->unequal, tensor->count, fx_plural(tensor->count),
+                    isinf(change->max_error)
+                        ? "and some are no longer finite"
+                        : fx_label_printf("by up to %.3g", change->max_error).text);
     }
 }

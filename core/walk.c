@@ -65,7 +65,7 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
     slot *s = memory;
     fx_chunk *chunk = &s->chunk;
     chunk->tensor = &w->models[0]->tensors[w->position];
-    chunk->peer = w->models[1] ? &w->models[1]->tensors[w->position] : NULL;
+    chunk->peer = w->side_count > 1 ? &w->models[1]->tensors[w->position] : NULL;
     chunk->position = w->position;
     chunk->index = w->index;
     chunk->last = w->index + 1 == fx_tensor_chunks(chunk->tensor);

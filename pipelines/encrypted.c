@@ -37,11 +37,11 @@ static void derive(secrets *s)
     fx_key_derive(s->commitment, s->file_key, "fx commitment");
 }
 
-static fx_status add_named(fx_keyring *ring, const fx_value *names, const fx_context *ctx,
-                           fx_error *err)
+static fx_status add_recipients(fx_keyring *ring, const fx_value *names, const fx_context *ctx,
+                                fx_error *err)
 {
     for (size_t i = 0; i < names->text_count; i++)
-        FX_TRY(fx_keyring_add(ring, names->texts[i], ctx, err));
+        FX_TRY(fx_keyring_add_recipient(ring, names->texts[i], ctx, err));
     return FX_OK;
 }
 
@@ -56,12 +56,16 @@ static fx_status no_key(fx_error *err)
 fx_status fx_encrypted_gather_keys(fx_pipeline *pipeline, fx_keyring *keys, const fx_context *ctx,
                                    fx_error *err)
 {
-    if (!fx_pipeline_encrypts(pipeline))
-        return fx_keyring_load(keys, ctx, err);
+    if (!fx_pipeline_encrypts(pipeline)) {
+        /* It needs no key; one that is at hand only lets it read an encrypted init file. */
+        fx_status st = fx_keyring_load(keys, ctx, err);
+        keys->loaded = true;
+        return st == FX_ERR_DATA ? FX_OK : st;
+    }
     fx_value *values = pipeline->steps[pipeline->count - 1].values;
     keys->default_file = values[KEY_FILE].given ? values[KEY_FILE].texts[0] : NULL;
     FX_TRY(fx_keyring_load(keys, ctx, err));
-    FX_TRY(add_named(keys, &values[RECIPIENTS], ctx, err));
+    FX_TRY(add_recipients(keys, &values[RECIPIENTS], ctx, err));
     values[KEY_FILE] = values[RECIPIENTS] = (fx_value){0};
     return keys->count ? FX_OK : no_key(err);
 }
@@ -70,8 +74,9 @@ static fx_status wrap(const fx_step *step, const fx_codec_env *env, const secret
                       fx_keyring *named, fx_buf *stanzas, fx_error *err)
 {
     fx_keyring *offered = env->keys;
-    FX_TRY(add_named(named, &step->values[KEY_FILE], env->ctx, err));
-    FX_TRY(add_named(named, &step->values[RECIPIENTS], env->ctx, err));
+    if (step->values[KEY_FILE].given)
+        FX_TRY(fx_keyring_add(named, step->values[KEY_FILE].texts[0], env->ctx, err));
+    FX_TRY(add_recipients(named, &step->values[RECIPIENTS], env->ctx, err));
     if (offered->encrypt_for_all || (!named->count && !offered->encrypt_for_passphrase)) {
         FX_TRY(fx_keyring_load(offered, env->ctx, err));
         FX_TRY(fx_recipients_wrap(stanzas, s->file_key, offered, err));

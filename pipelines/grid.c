@@ -139,7 +139,7 @@ static bool search_step(fx_quantized *q, double bits, size_t overhead)
     /* Right for Gaussian values. From there, a secant search: halving the step costs about a bit.
      */
     double step = spread + (3.02 - bits) * OCTAVE, slope = 1 / OCTAVE;
-    double too_fine = 0, fits = 0, last_step = 0, last_excess = 0;
+    double too_fine = 0, fits = 0, over = 0, under = 0, last_step = 0, last_excess = 0;
     for (int trial = 0; trial < MAX_TRIALS; trial++) {
         step = floor(fmax(finest, fmin(step, coarsest)));
         if (step == last_step)
@@ -148,6 +148,7 @@ static bool search_step(fx_quantized *q, double bits, size_t overhead)
         if (excess <= 0 && excess >= -tolerance)
             return true;
         *(excess > 0 ? &too_fine : &fits) = step;
+        *(excess > 0 ? &over : &under) = fabs(excess);
         if (trial)
             slope = fmax((last_excess - excess) / (step - last_step), slope / 8);
         last_step = step;
@@ -156,6 +157,10 @@ static bool search_step(fx_quantized *q, double bits, size_t overhead)
         if (too_fine > 0 && fits > 0 && (step <= too_fine || step >= fits || trial % 3 == 2))
             step = (too_fine + fits) / 2;
     }
+    /* Values of a few levels, such as signs, may take just over the size, or else all become zero.
+     */
+    if (too_fine > 0 && under > bits / 2 && over < under)
+        fits = too_fine;
     if (fits > 0 && fits != last_step)
         excess_at(&s, fits);
     return too_fine != 0;

@@ -179,7 +179,7 @@ static bool put_planes(encoder *e, const uint8_t *values, geometry g, fx_room *o
 
 static uint64_t sign_bit(geometry g)
 {
-    return (uint64_t)1 << (8 * g.width - 1);
+    return (uint64_t)1 << (8 * g.width - 1) % 64;
 }
 
 /* Pruning by multiplication leaves minus zeros too, so they get a mask of their own. Returns how

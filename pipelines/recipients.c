@@ -219,7 +219,10 @@ fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
                                const fx_codec_env *env, fx_error *err)
 {
     fx_keyring *keys = env->keys;
-    FX_TRY(fx_keyring_load(keys, env->ctx, err));
+    /* The plan's key may be missing on a machine where the passphrase is known. */
+    fx_status loaded = fx_keyring_load(keys, env->ctx, err);
+    if (loaded != FX_OK && (loaded != FX_ERR_DATA || fx_keyring_has_own_source(keys)))
+        return loaded;
 
     stanza s, for_passphrase = {0};
     for (fx_cursor rest = fx_cursor_over(stanzas); next_stanza(&rest, &s);) {
@@ -235,6 +238,7 @@ fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
         FX_TRY(check_work(&for_passphrase, err));
         FX_TRY(fx_keyring_passphrase(keys, true, &passphrase, err));
     }
-    return passphrase ? unwrap_with_passphrase(&for_passphrase, passphrase, file_key, err)
-                      : no_key_fits(stanzas, keys, for_passphrase.kind != 0, err);
+    if (passphrase)
+        return unwrap_with_passphrase(&for_passphrase, passphrase, file_key, err);
+    return loaded != FX_OK ? loaded : no_key_fits(stanzas, keys, for_passphrase.kind != 0, err);
 }

@@ -51,7 +51,7 @@ static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight we
     r->trial->worst_snr = fmin(r->trial->worst_snr, fx_difference_snr(&difference));
     difference.aa *= weight.squares;
     difference.error_squares *= weight.squares;
-    fx_difference_add(&r->total, &difference);
+    fx_compare_tally(&r->total, tensor, difference);
     r->size += (double)size * weight.size;
     r->bytes_done += (double)fx_tensor_size(tensor);
     return FX_OK;

@@ -40,6 +40,9 @@ static bool seeks_smallest(const fx_tuning *tuning)
 
 static bool within_limits(const fx_tuning *tuning, const fx_trial *trial)
 {
+    /* A lossy pipeline can be exact on what it packed before, and will not be on the next model. */
+    if (!isfinite(tuning->min_snr) && !isfinite(tuning->max_size))
+        return !fx_pipeline_is_lossy(&trial->pipeline);
     return trial->snr >= tuning->min_snr && (double)trial->size <= tuning->max_size;
 }
 

@@ -171,5 +171,13 @@ static fx_status stop_or_warn(void *ctx, fx_flaw kind, const fx_node *where, fx_
 fx_status fx_plan_build(fx_plan *plan, fx_plan_pipeline *built, const fx_context *ctx,
                         fx_error *err)
 {
+    fx_suggestion nearest = {.word = FX_PIPELINE_SECTION};
+    for (size_t i = 0; i < plan->root->count; i++)
+        fx_suggest(&nearest, plan->root->entries[i].key->text);
+    if (nearest.best && !fx_node_get(plan->root, FX_PIPELINE_SECTION))
+        fx_warn(ctx,
+                "'%s' has the section '%s', which is not '" FX_PIPELINE_SECTION
+                "', and so it names no pipeline",
+                plan->source->path, nearest.best);
     return fx_plan_build_with(plan, built, stop_or_warn, (void *)ctx, err);
 }

@@ -123,7 +123,7 @@ static bool put_names(writer *w, hid_t group, const char *name, const char *cons
     for (size_t i = 0; packed && i < count; i++)
         memcpy(packed + i * width, items[i], strlen(items[i]));
 
-    size_t most = ATTRIBUTE_LIMIT / width;
+    size_t most = FX_MAX(ATTRIBUTE_LIMIT / width, (size_t)1);
     if (!packed || count <= most)
         return packed && put_strings(group, name, packed, width, &(hsize_t){count});
     for (size_t first = 0; first < count; first += most)
@@ -213,6 +213,15 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
                : FX_OK;
 }
 
+/* Keras's own order never is: a kernel comes before its bias. */
+static bool is_alphabetical(const fx_model *model)
+{
+    for (size_t i = 1; i < model->count; i++)
+        if (strcmp(model->tensors[i - 1].name, model->tensors[i].name) > 0)
+            return false;
+    return true;
+}
+
 fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                          fx_error *err)
 {
@@ -221,6 +230,12 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
     w.weights = FX_NEW(&w.arena, weight, model->count);
     w.offsets = FX_NEW(&w.arena, uint64_t, model->count);
     fx_status st = w.weights && w.offsets ? arrange(&w, err) : fx_out_of_memory(err);
+    if (st == FX_OK && model->count && layer_size(&w, 0) < model->count && is_alphabetical(model))
+        fx_warn(
+            options->ctx,
+            "the tensors of '%s' are in alphabetical order, and Keras loads layers by position; "
+            "restore their order with --like MODEL.h5, or load with by_name=True",
+            model->path);
     if (st == FX_OK)
         st = fx_outfile_lend(out, lay_out, &w, err);
     if (st == FX_OK)

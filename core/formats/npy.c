@@ -43,7 +43,7 @@ static bool accept(fx_cursor *text, const char *token)
 
 static bool take_string(fx_cursor *text, fx_label *string)
 {
-    char quote = accept(text, "'") ? '\'' : accept(text, "\"") ? '"' : '\0';
+    int quote = accept(text, "'") ? '\'' : accept(text, "\"") ? '"' : '\0';
     const uint8_t *end = quote ? memchr(text->data, quote, text->left) : NULL;
     if (!end)
         return false;

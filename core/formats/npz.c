@@ -72,7 +72,7 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
         fx_status st = add_member(model, &entry, err);
         FX_TRY(fx_wrap(err, st, "array '%.200s'", entry.name));
     }
-    return FX_OK;
+    return fx_zip_check_names(model, err);
 }
 
 static fx_status begin_array(fx_zip_writer *zip, const fx_tensor *tensor, fx_error *err)

@@ -161,6 +161,15 @@ static bool holds_tensors(const fx_py *dict)
     return false;
 }
 
+/* If so, the tensors beside that part may be no more than a loss or a step. */
+static bool nests_tensors(const fx_py *dict)
+{
+    for (size_t i = 1; i < dict->count; i += 2)
+        if (holds_tensors(dict->items[i]))
+            return true;
+    return false;
+}
+
 /* A key may hold dots itself. */
 static fx_py *follow(fx_py *dict, const char *path)
 {
@@ -218,10 +227,10 @@ static fx_status find_state_dict(checkpoint *c, fx_py *root, fx_py **state)
             c->err, FX_ERR_DATA, module_hint,
             "it holds a whole pickled module or object (%s), not a state dict, and fx runs nothing",
             (*state)->text);
-    if (*state && holds_tensors(*state) && usual <= 1)
+    if (*state && holds_tensors(*state) && usual <= 1 && (select || usual || !nests_tensors(root)))
         return FX_OK;
 
-    fx_label candidates = {""};
+    fx_label candidates = fx_label_printf("%s", holds_tensors(root) ? "." : "");
     list_candidates(root, "", 0, &candidates);
     if (select)
         fx_error_set(c->err, "it has no state dict at '%s'", select);

@@ -150,9 +150,8 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
 static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
 {
     (void)options;
-    const char *dot = strrchr(tensor->name, '.');
-    bool counter = fx_streq(dot ? dot + 1 : tensor->name, "num_batches_tracked");
-    return counter && fx_dtype_is_float(tensor->dtype) ? FX_I64 : tensor->dtype;
+    return fx_tensor_is_counter(tensor) && fx_dtype_is_float(tensor->dtype) ? FX_I64
+                                                                            : tensor->dtype;
 }
 
 const fx_format fx_format_pytorch = {

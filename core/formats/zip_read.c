@@ -127,6 +127,37 @@ fx_status fx_zip_find(const fx_model *model, const char *name, fx_zip_entry *ent
     return index < 0 ? FX_OK : fx_zip_entry_at(model, (size_t)index, entry, err);
 }
 
+fx_status fx_zip_check_names(const fx_model *model, fx_error *err)
+{
+    enum {
+        FLAGS_AT = 6,
+        NAME_LENGTH_AT = 26,
+        EXTRA_LENGTH_AT = 28,
+        HEADER_SIZE = 30,
+        SIZES_FOLLOW = 8
+    };
+    zip_t *zip = ((const archive *)model->state)->zip;
+    uint8_t header[HEADER_SIZE];
+    char name[UINT16_MAX + 1];
+    for (uint64_t at = 0, left = fx_zip_count(model); left; left--) {
+        FX_TRY(fx_input_read(&model->input, at, header, sizeof header, err));
+        if (memcmp(header, "PK\3\4", 4) != 0)
+            break;
+        size_t length = fx_load(header + NAME_LENGTH_AT, 2);
+        FX_TRY(fx_input_read(&model->input, at + HEADER_SIZE, name, length, err));
+        name[length] = '\0';
+
+        zip_stat_t info;
+        if (zip_stat(zip, name, ZIP_FL_ENC_RAW, &info) != 0)
+            return fx_reject(err, "its zip member '%.200s' has another name in the directory",
+                             name);
+        if (header[FLAGS_AT] & SIZES_FOLLOW)
+            break; /* It was written to a stream, and the next header is not simply next. */
+        at += HEADER_SIZE + length + fx_load(header + EXTRA_LENGTH_AT, 2) + info.comp_size;
+    }
+    return FX_OK;
+}
+
 void fx_zip_member_release(fx_zip_member *member)
 {
     if (member->file)

@@ -18,6 +18,9 @@ fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *ent
 /* `entry->name` is NULL if there is no such member. */
 fx_status fx_zip_find(const fx_model *model, const char *name, fx_zip_entry *entry, fx_error *err);
 
+/* Holds the name in each member's own header to the directory: no CRC covers names. */
+fx_status fx_zip_check_names(const fx_model *model, fx_error *err);
+
 /* Starts as {model, entry}. Reading backward in a deflated member starts it over. */
 typedef struct {
     const fx_model *model;

@@ -122,7 +122,7 @@ float fx_eden_encode(float *values, size_t first, size_t length, uint32_t seed,
 void fx_eden_decode(float *values, size_t first, size_t length, uint32_t seed, float scale,
                     const fx_eden_planes *planes)
 {
-    float levels[MAX_LEVELS];
+    float levels[MAX_LEVELS] = {0};
     load_levels(levels, planes->bits);
     for (size_t i = 0; i < length; i += GROUP) {
         uint64_t indices = 0;

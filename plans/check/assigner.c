@@ -149,6 +149,10 @@ static void check_group_tasks(const assigner *a, const fx_node *group)
 {
     const fx_node *names = fx_node_get(group, "tasks");
     bool trained = false;
+    if (names->count == 0)
+        fx_found(a->c, FX_WARNING, FX_RULE_BAD_VALUE, names->at,
+                 "list the tasks, or remove the group",
+                 "the task group has no tasks, so its collaborators do nothing");
     for (size_t i = 0; i < names->count; i++) {
         const fx_node *name = names->entries[i].value, *task = fx_node_get(a->tasks, name->text);
         const fx_node *apply = fx_node_find(task, "kwargs.apply");

@@ -259,6 +259,19 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
                    c->release < FX_1_8 || !fx_streq(role, "straggler_handling_policy"));
 }
 
+/* The section that a built-in class belongs in, or NULL. */
+static const char *section_of_class(const char *template)
+{
+    if (!template || !strchr(template, '.'))
+        return NULL;
+    if (fx_stage_find(template) || fx_stage_is_chain(template))
+        return FX_PIPELINE_SECTION;
+    const fx_section *section = fx_sections;
+    while (section->name && !fx_class_find(section->name, template))
+        section++;
+    return section->name;
+}
+
 static void check_section(fx_check *c, const fx_entry *entry)
 {
     const char *name = entry->key->text;
@@ -279,6 +292,9 @@ static void check_section(fx_check *c, const fx_entry *entry)
         if (!fx_node_get(c->plan->root, section->name))
             fx_suggest(&nearest, section->name);
     if (!section->name) {
+        const char *meant = section_of_class(fx_node_text(fx_node_get(entry->value, "template")));
+        if (meant && !fx_node_get(c->plan->root, meant))
+            nearest.best = meant;
         if (nearest.best)
             fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SECTION, entry->key->at,
                      fx_check_suggest(c, &nearest, ""),

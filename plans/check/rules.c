@@ -21,7 +21,7 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                           "OpenFL looks for defaults in its installed package, never in the "
                           "workspace, and takes a file that it does not find for an empty one."},
     [FX_RULE_UNKNOWN_SECTION] =
-        {"unknown-section", "a section's name is nearly a known one",
+        {"unknown-section", "a section is misnamed",
          "OpenFL ignores sections that it does not know, so a misspelt compression_pipeline means "
          "no compression. Other extra sections are fine."},
     [FX_RULE_UNKNOWN_CLASS] =
@@ -124,6 +124,9 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "
                             "packed it. From 1.8 a leftover tensor.db resumes the old run."},
+    [FX_RULE_STATE_PATH] =
+        {"state-path", "two state files have one path",
+         "OpenFL writes best and last in place, so the model that was there is lost."},
     [FX_RULE_STATE_ROUND] =
         {"state-round", "a state file is already past rounds_to_train",
          "OpenFL resumes from the init file's round, and quits at once if no rounds are left."},

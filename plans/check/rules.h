@@ -44,6 +44,7 @@ typedef enum {
     FX_RULE_LOSSY_DELTAS,
     FX_RULE_STATE_FILE,
     FX_RULE_STATE_ROUND,
+    FX_RULE_STATE_PATH,
     FX_RULE_COUNT
 } fx_rule;
 

@@ -97,5 +97,12 @@ void fx_check_state(fx_check *c)
         const fx_node *setting = fx_plan_state_setting(c->plan, fx_state_names[i]);
         if (setting)
             check_file(c, setting, i == 0);
+        for (size_t j = 0; setting && j < i; j++) {
+            const fx_node *earlier = fx_plan_state_setting(c->plan, fx_state_names[j]);
+            if (earlier && fx_streq(earlier->text, setting->text))
+                fx_found(c, FX_WARNING, FX_RULE_STATE_PATH, setting->at, "give each its own file",
+                         "the %s model is written over the %s one", fx_state_names[i],
+                         fx_state_names[j]);
+        }
     }
 }

@@ -64,6 +64,10 @@ def test_large_integers_are_compared_exactly():
     assert diff({"n": np.array(2**60)}, {"n": np.array(2**60 + 1)}, status=1)["max_error"] == 1
 
 
+def test_the_worst_case_is_not_null():
+    assert diff({"w": np.zeros(3)}, {"w": np.ones(3)}, status=1)["snr_db"] == -3080
+
+
 def test_changes_of_structure():
     a = {"gone": gaussian(3), "grown": gaussian(4), "module.fc": gaussian(5), "old": gaussian(60)}
     b = {"come": -a["gone"], "grown": gaussian(2, 4), "fc": a["module.fc"], "new": a["old"] * 1.1}
@@ -114,14 +118,28 @@ def test_printed_section_is_a_plan():
     fx("model", "diff", source, "init", "--min-snr", 30)
 
 
-def test_without_a_limit_the_pick_is_exact():
-    source = write_safetensors("model.safetensors", small_model())
+def test_without_a_limit_the_pick_is_lossless():
+    source = pack({"w": gaussian(CHUNK)}, "kc")
     assert fx_json("model", "tune", source, "--json")["best"] == "zstd"
 
 
-def test_counter_that_drowns_the_weights_gets_a_warning():
+def test_large_values_that_drown_the_weights_get_a_warning():
     source = write_safetensors("model.safetensors", {**small_model(), "steps": np.array(9000)})
     assert "its worst tensor" in fx("model", "tune", source, "--min-snr", 30).stderr
+
+
+def test_batch_norms_counter_is_no_signal():
+    tensors = {**small_model(), "bn.num_batches_tracked": np.array(9000, "f4")}
+    source = write_safetensors("model.safetensors", tensors)
+    packed = pack(tensors, fx_json("model", "tune", source, "--min-snr", 30, "--json")["best"])
+    decoded = load(packed)
+    weights_snr = snr_db(
+        joined(small_model()), joined({name: decoded[name] for name in small_model()})
+    )
+    assert weights_snr >= 30
+    assert fx_json("model", "diff", source, packed, "--json", status=1)["snr_db"] == pytest.approx(
+        weights_snr
+    )
 
 
 def test_limits_that_cannot_be_met():

@@ -334,3 +334,18 @@ def test_output_model_takes_the_frameworks_format():
         "x.h5",
         saying="layer/weight",
     )
+
+
+def test_a_name_that_was_damaged_in_a_zip_directory():
+    np.savez("model.npz", first=np.ones(3), second=np.ones(3))
+    before, _, after = Path("model.npz").read_bytes().rpartition(b"second")
+    Path("model.npz").write_bytes(before + b"secone" + after)
+    refused("model", "verify", "model.npz", saying="'second.npy' has another name")
+
+
+def test_keras_output_in_alphabetical_order_gets_a_warning():
+    names = ["dec/bias", "dec/kernel", "enc/bias", "enc/kernel"]
+    for order, warns in ((names, True), (names[::-1], False)):
+        write_safetensors("m.safetensors", {name: np.ones(2, "f4") for name in order})
+        result = fx("model", "save", "-i", "m.safetensors", "-o", "m.h5", "--force")
+        assert ("alphabetical" in result.stderr) == warns

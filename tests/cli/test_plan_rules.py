@@ -34,6 +34,23 @@ def case(rule, severity, at, saying, *changes, release="1.7"):
 
 FUNCTIONS = "openfl.interface.aggregation_functions"
 MISTAKES = [
+    case(
+        "unknown-section",
+        "warning",
+        "packing",
+        "without 'compression_pipeline'",
+        "compression_pipeline",
+        "packing",
+    ),
+    case("state-path", "warning", "save/init", "written over", "save/best", "save/init"),
+    case(
+        "bad-value",
+        "warning",
+        "[]",
+        "no tasks",
+        "  task_groups:\n",
+        "  task_groups:\n      - {name: idle, percentage: 0.0, tasks: []}\n",
+    ),
     case("syntax", "error", "\tbatch", "tab", "    batch_size", "\tbatch_size"),
     case("syntax", "error", "\t64", "PyYAML refuses", "batch_size: 64", "batch_size:\t64"),
     case("syntax", "error", "use_tls true", "expected ':'", "use_tls: true", "use_tls true"),
@@ -143,7 +160,16 @@ MISTAKES = [
         "",
     ),
     case("missing-key", "error", "network", "agg_port", "agg_port: 50051", ""),
-    case("missing-key", "error", "aggregator", "'assigner' section", "assigner:", "extra:"),
+    case(
+        "missing-key",
+        "error",
+        "aggregator",
+        "'assigner' section",
+        "assigner:",
+        "extra:",
+        RANDOM,
+        "Mine",
+    ),
     case("missing-key", "error", "train:", "'function'", TRAIN, ""),
     case("missing-key", "error", "kwargs", "'apply'", "apply: global, ", ""),
     case("missing-key", "error", "name", "percentage", GROUP, ""),

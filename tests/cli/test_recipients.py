@@ -96,6 +96,41 @@ def test_a_request_to_encrypt_is_never_ignored():
     assert "zstd+encrypted" in fx(*PACK, "--recipient", "a.pub").stdout
 
 
+def test_a_passphrase_that_opened_nothing_is_a_request_to_encrypt():
+    fx(*PACK, "--recipient", "a.pub")
+    refused(*SAVE, "--key-file", "a", "--passphrase", saying="only a proto", status=2)
+
+
+def test_a_plain_proto_that_may_surprise_gets_a_warning():
+    assert "not encrypted" in fx(*PACK, "--key-file", "a").stderr
+    fx(*PACK, "--recipient", "a.pub", "--force")
+    write_plan("{template: zstd}")
+    assert "names no encryption" in fx("model", "pack", "-i", "out.pbuf", "--key-file", "a").stderr
+    Path("plan/plan.yaml").write_text("compression_pipline: {template: encrypted}")
+    assert "names no pipeline" in fx(*PACK, "--force").stderr
+
+
+def test_no_recipient_is_dropped_in_silence():
+    fx(*PACK, "--recipient", "a.pub", "--recipient", "b.pub")
+    again = ["model", "save", "-i", "out.pbuf", "-o", "again.pbuf", "--key-file", "a"]
+    assert "has 2 recipients" in fx(*again).stderr
+    write_plan("{template: encrypted, settings: {key_file: a, recipients: [c.pub]}}")
+    fx(*PACK, "--force", "--pipeline", "quantize+encrypted")
+    assert recipients() == ids("a", "c")
+
+
+def test_a_bare_public_key_is_not_taken_for_a_secret():
+    Path("bare").write_text(Path("a.pub").read_text().split(":")[2])
+    refused(*PACK, "--recipient", "bare", saying="just 32 bytes")
+
+
+def test_key_files():
+    refused(*PACK[:-1], "a", "--force", saying="holds a key")
+    refused(*PACK, "--recipient", "absent", saying="No such file")
+    fx(*PACK, "--recipient", "a.pub")
+    fx("model", "pack", "-i", "out.pbuf", "-o", "x.pbuf", "--pipeline", "encrypted:key_file=a")
+
+
 def test_a_weak_public_key():
     weak = f"fx-public-x25519:{derive(bytes(32), b'fx key id')[:8].hex()}:{'A' * 43}"
     refused(*PACK, "--recipient", weak, saying="weak point")
@@ -115,6 +150,9 @@ def test_a_passphrase_from_the_environment():
     assert_identical(load("plain.pbuf"), MODEL)
     fx(*again, "out.pbuf", "--force", env={**old, "FX_NEW_PASSPHRASE": "two"})
     fx(*SAVE, "--passphrase", env=new)
+    fx("model", "save", "-i", "out.pbuf", "-o", "three.pbuf", env={**new, "FX_NEW_PASSPHRASE": "3"})
+    write_plan("{template: encrypted, settings: {key_file: absent}}")
+    fx("model", "verify", "three.pbuf", env={"FX_PASSPHRASE": "3"})
 
 
 def test_a_passphrase_on_a_terminal_is_not_echoed():

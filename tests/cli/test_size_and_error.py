@@ -80,6 +80,13 @@ def test_quantize_stays_near_the_entropy(values, bits):
     assert bits_each(packed, values) <= -np.sum(shares * np.log2(shares)) + slack
 
 
+def test_signs_go_just_over_their_size_rather_than_become_zero():
+    values = np.sign(gaussian(CHUNK))
+    packed = pack({"w": values}, "quantize:bits=1")
+    assert bits_each(packed, values) < 1.03
+    np.testing.assert_allclose(load(packed)["w"], values, atol=0.01)
+
+
 def test_unbiased_errors_average_out():
     values = gaussian(20_000)
     decoded = [

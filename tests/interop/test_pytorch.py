@@ -216,3 +216,9 @@ def test_casts_round_as_pytorch_does(name):
 def test_the_counter_survives_a_narrow_dtype():
     got = through_fx({"bn.num_batches_tracked": torch.tensor(4099.0)}, "--dtype", "bf16")
     assert_same(got, {"bn.num_batches_tracked": torch.tensor(4099)})
+
+
+def test_a_loss_beside_the_model_is_not_taken_for_it():
+    torch.save({"net": {"w": torch.ones(5)}, "loss": torch.tensor(0.3)}, "net.pt")
+    refused("model", "save", "-i", "net.pt", saying="--select: ., net")
+    assert "1 tensor, 5 parameters" in fx("model", "save", "-i", "net.pt", "--select", "net").stdout
