@@ -60,8 +60,11 @@ def in_a_copy(inputs, tmp_path, own_folder):
 
 
 def start(command, fault):
-    env = {**os.environ, "FAULT": fault}
+    leaks = f"suppressions={Path(__file__).with_name('leaks.txt')}:print_suppressions=0"
+    env = {**os.environ, "FAULT": fault, "LSAN_OPTIONS": leaks}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    if fault.startswith("alloc") and os.environ.get("FX_SANITIZE"):
+        command += " --threads 1"  # ASan itself must allocate as a thread starts.
     return subprocess.Popen([FAULTY, *command.split()], env=env, text=True, **pipes)
 
 
