@@ -79,10 +79,11 @@ test-threads:
 test-threaded-commands:
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto -k 'threads or numpy' tests/cli
 
+# gcov adds symbols of its own to the library.
 coverage:
 	@.ci/install-packages coverage
 	@$(MAKE) BUILD=build/coverage CFLAGS='-O1 --coverage -fprofile-update=atomic' LDFLAGS=--coverage \
-		test test-faults
+		PYTEST_ARGS="-k 'not exports_its_header'" test test-faults
 	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
 FUZZ_TARGETS ?= proto envelope zstd quantize safetensors npy pickle plan spec key

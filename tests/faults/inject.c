@@ -19,11 +19,18 @@
 static const char *calls = "", *action = "";
 static atomic_long countdown;
 
+/* What runs after main, such as gcov, is not under test. */
+static void disarm(void)
+{
+    countdown = 0;
+}
+
 __attribute__((constructor)) static void read_fault(void)
 {
     const char *fault = getenv("FAULT"), *space = fault ? strchr(fault, ' ') : NULL;
     if (space) {
         char *end;
+        atexit(disarm);
         countdown = strtol(space, &end, 10);
         action = end + 1;
         calls = fault;
