@@ -52,8 +52,7 @@ static fx_status take_plans_keys(cli_session *session, fx_pipeline *pipeline, fx
     return FX_OK;
 }
 
-static fx_status choose_keys(cli_session *session, bool encrypted_input, cli_output *output,
-                             fx_error *err)
+static fx_status choose_keys(cli_session *session, cli_output *output, fx_error *err)
 {
     fx_keyring *keys = &session->keys;
     fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
@@ -61,7 +60,7 @@ static fx_status choose_keys(cli_session *session, bool encrypted_input, cli_out
         return FX_OK;
     /* The user's key overrides the plan's; unless it is there to open the input, which is how a
      * model moves to the plan's new key. */
-    if (!encrypted_input &&
+    if (!cli_has_encrypted_input(session) &&
         (key_file->given ? fx_keyring_has_own_source(keys) : keys->file_count > 0)) {
         *key_file = (fx_value){0};
         keys->encrypt_for_all = true;
@@ -78,21 +77,19 @@ static fx_status choose_keys(cli_session *session, bool encrypted_input, cli_out
     return FX_OK;
 }
 
-static void warn_of_plain_proto(const cli_session *session, bool encrypted_input,
-                                const cli_output *output)
+static void warn_of_plain_proto(const cli_session *session, const cli_output *output)
 {
-    if (encrypted_input && !output->from_spec && session->plan.root)
+    if (cli_has_encrypted_input(session) && !output->from_spec && session->plan.root)
         cli_log(CLI_WARNING, "the input is encrypted, and '%s' is not: '%s' names no encryption",
                 output->path, session->plan.source->path);
-    if (!encrypted_input && session->keys.file_count)
+    if (!cli_has_encrypted_input(session) && session->keys.file_count)
         cli_log(CLI_WARNING,
                 "--key-file is given, but '%s' is not encrypted: its pipeline lacks "
                 "'encrypted'",
                 output->path);
 }
 
-fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_output *output,
-                                fx_error *err)
+fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err)
 {
     fx_keyring *keys = &session->keys;
     bool is_proto = output->format == &fx_format_pbuf,
@@ -105,8 +102,8 @@ fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_
         FX_TRY(apply_flags(session, output, err));
 
     if (is_proto && fx_pipeline_encrypts(&output->pipeline))
-        return choose_keys(session, encrypted_input, output, err);
+        return choose_keys(session, output, err);
     if (is_proto)
-        warn_of_plain_proto(session, encrypted_input, output);
+        warn_of_plain_proto(session, output);
     return FX_OK;
 }

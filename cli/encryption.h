@@ -5,7 +5,6 @@
 #include "cli/output.h"
 
 /* Applies --recipient, --passphrase and the user's own key to the output's pipeline. */
-fx_status cli_settle_encryption(cli_session *session, bool encrypted_input, cli_output *output,
-                                fx_error *err);
+fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err);
 
 #endif

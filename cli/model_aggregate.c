@@ -6,7 +6,6 @@
 #include "cli/json.h"
 #include "cli/output.h"
 #include "core/aggregate.h"
-#include "pipelines/unpack.h"
 
 static const double default_trim = 0.2;
 
@@ -83,15 +82,13 @@ static void allow_many_files(void)
     }
 }
 
-static fx_status open_sites(cli_session *session, const fx_model **sites, bool *encrypted,
-                            fx_error *err)
+static fx_status open_sites(cli_session *session, const fx_model **sites, fx_error *err)
 {
     allow_many_files();
     for (size_t i = 0; i < session->args.operands.count; i++) {
         fx_model *site;
         FX_TRY(cli_open_model(session, session->args.operands.items[i], &site, err));
-        FX_TRY(cli_find_key(session, site, err));
-        *encrypted |= fx_packing_of(site) && fx_packing_of(site)->encrypted;
+        FX_TRY(cli_unlock(session, site, err));
         sites[i] = site;
     }
     return FX_OK;
@@ -159,15 +156,14 @@ static fx_status run(cli_session *session, fx_error *err)
                                  output.format->name);
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
-    bool encrypted = false;
     fx_model **slot;
-    FX_TRY(open_sites(session, sites, &encrypted, err));
+    FX_TRY(open_sites(session, sites, err));
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY(fx_aggregate_new(slot, &of, &session->ctx, err));
     fx_model *model = *slot;
     FX_TRY(cli_settle_format(session, model, &output, err));
     model->round = (int32_t)(round < 0 ? next_round(&of) : round);
-    FX_TRY(cli_write_model(session, model, encrypted, &output, err));
+    FX_TRY(cli_write_model(session, model, &output, err));
     return print_result(session, model, &output, total_weight, err);
 }
 

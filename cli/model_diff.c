@@ -125,7 +125,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_model *sides[2];
     for (size_t i = 0; i < FX_COUNT(sides); i++) {
         FX_TRY(cli_open_model(session, args->operands.items[i], &sides[i], err));
-        FX_TRY(cli_find_key(session, sides[i], err));
+        FX_TRY(cli_unlock(session, sides[i], err));
     }
     fx_comparison c;
     FX_TRY(fx_compare(&c, sides[0], sides[1], &session->arena, &session->ctx, err));

@@ -73,7 +73,7 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
 
     cli_inspection inspection = {.model = model};
     if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram))
-        FX_TRY(cli_find_key(session, model, err));
+        FX_TRY(cli_unlock(session, model, err));
     if (cli_has(args, &opt_histogram))
         FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
     if (cli_has(args, &opt_stats))

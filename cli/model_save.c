@@ -83,11 +83,10 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 static fx_status convert(cli_session *session, const fx_model *input, cli_output *output,
                          fx_error *err)
 {
-    const fx_packing *packing = fx_packing_of(input);
     double round = input->round;
     fx_model *model;
     FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
-    FX_TRY(cli_find_key(session, input, err));
+    FX_TRY(cli_unlock(session, input, err));
     FX_TRY(cli_view(session, input, &model, err));
     model->round = (int32_t)round;
     FX_TRY(edit(session, model, err));
@@ -95,7 +94,7 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     if (cli_has(&session->args, &opt_dtype))
         FX_TRY(cast_floats(cli_value(&session->args, &opt_dtype), output, model, err));
 
-    FX_TRY(cli_write_model(session, model, packing && packing->encrypted, output, err));
+    FX_TRY(cli_write_model(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
     cli_print_summary(session, model, output);
     return FX_OK;

@@ -124,7 +124,7 @@ static fx_status run(cli_session *session, fx_error *err)
 
     fx_model *model;
     FX_TRY(cli_open_model(session, args->operands.items[0], &model, err));
-    FX_TRY(cli_find_key(session, model, err));
+    FX_TRY(cli_unlock(session, model, err));
     FX_TRY(fx_tune(&tuning, model, &session->ctx, err));
 
     bool json = cli_has(args, &opt_json);

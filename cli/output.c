@@ -60,15 +60,14 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
     return output->path ? FX_OK : fx_out_of_memory(err);
 }
 
-static fx_status settle_pipeline(const cli_session *session, bool encrypted_input,
-                                 cli_output *output, fx_error *err)
+static fx_status settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
 {
     if (!output->from_spec && session->planned.custom)
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "choose one of fx's with 'fx model pack --pipeline'",
                                  "'%s' names the custom pipeline '%s', which fx cannot run",
                                  session->plan.source->path, session->planned.custom);
-    if (output->pipeline.count == 0 && encrypted_input)
+    if (output->pipeline.count == 0 && cli_has_encrypted_input(session))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
             "the input is encrypted, and there is no plan to say what the output should be");
@@ -113,8 +112,8 @@ static fx_status may_replace(const cli_session *session, const char *path, bool 
                              "'%s' already exists", path);
 }
 
-fx_status cli_write_model(cli_session *session, const fx_model *model, bool encrypted_input,
-                          cli_output *output, fx_error *err)
+fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
+                          fx_error *err)
 {
     fx_write_options options = {.ctx = &session->ctx,
                                 .flat = cli_has(&session->args, &opt_flat),
@@ -123,9 +122,9 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, bool encr
     if (options.flat && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
                        output->path, output->format->name);
-    FX_TRY(cli_settle_encryption(session, encrypted_input, output, err));
+    FX_TRY(cli_settle_encryption(session, output, err));
     if (output->format == &fx_format_pbuf)
-        FX_TRY(settle_pipeline(session, encrypted_input, output, err));
+        FX_TRY(settle_pipeline(session, output, err));
     FX_TRY(may_replace(session, output->path, &options.replace, err));
     return fx_model_save(model, output->path, output->format, &options, &output->size, err);
 }

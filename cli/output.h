@@ -23,9 +23,9 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
                             fx_error *err);
 
-/* `encrypted_input` says whether any of what is written came from an encrypted file. */
-fx_status cli_write_model(cli_session *session, const fx_model *model, bool encrypted_input,
-                          cli_output *output, fx_error *err);
+/* Every input must have been through cli_unlock. */
+fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
+                          fx_error *err);
 
 /* False under --quiet, and when the model itself went to stdout. */
 bool cli_wants_summary(const cli_output *output);

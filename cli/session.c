@@ -154,7 +154,7 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
                : st;
 }
 
-fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
+fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 {
     const fx_packing *packing = fx_packing_of(model);
     if (!packing || !packing->encrypted)

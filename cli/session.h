@@ -42,7 +42,12 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
                              fx_error *err);
 /* Unlocks a model if it is encrypted, with the plan's key if no other was given. Until then a
  * broken plan is no concern of a command that was not asked to follow it. */
-fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
+fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
+static inline bool cli_has_encrypted_input(const cli_session *session)
+{
+    return session->most_recipients > 0;
+}
+
 /* Room for one more model that the session is to free. */
 fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err);
 /* A view that the session frees. */

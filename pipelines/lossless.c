@@ -314,15 +314,19 @@ static fx_status take_plane(fx_cursor *stored, fx_room spare, const uint8_t **pl
     fx_cursor coded = fx_cursor_over(bytes);
 
     *plane = method == PLANE_STORED ? bytes.data : spare.data;
-    if (stored->overrun || method > PLANE_ENTROPY)
+    bool whole = false;
+    if (stored->overrun)
         return malformed(err);
-    if (method == PLANE_STORED)
-        spare.size = bytes.size;
-    else if (method == PLANE_ZSTD)
+    if (method == PLANE_STORED) {
+        whole = bytes.size == spare.capacity;
+    } else if (method == PLANE_ZSTD) {
         FX_TRY(decompress(bytes, &spare, scratch, err));
-    else if (fx_entropy_decode_bytes(&coded, spare.data, spare.capacity) && fx_cursor_done(&coded))
-        return FX_OK;
-    return method != PLANE_ENTROPY && spare.size == spare.capacity ? FX_OK : malformed(err);
+        whole = spare.size == spare.capacity;
+    } else if (method == PLANE_ENTROPY) {
+        whole =
+            fx_entropy_decode_bytes(&coded, spare.data, spare.capacity) && fx_cursor_done(&coded);
+    }
+    return whole ? FX_OK : malformed(err);
 }
 
 static fx_status take_planes(fx_cursor *stored, geometry g, uint8_t *values, fx_scratch *scratch,

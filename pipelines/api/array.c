@@ -7,7 +7,7 @@
 #include "core/walk.h"
 #include "pipelines/api/api.h"
 
-/* One allocation: the values, which malloc aligns, are a second. */
+/* The values are an allocation of their own, so that they are aligned. */
 typedef struct {
     fx_array array;
     uint64_t shape[FX_MAX_RANK];
