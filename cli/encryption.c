@@ -69,7 +69,10 @@ static fx_status choose_keys(cli_session *session, cli_output *output, fx_error 
         return FX_OK;
     if (output->from_spec && !fx_keyring_has_own_source(keys))
         FX_TRY(take_plans_keys(session, &output->pipeline, err));
-    if (!names_keys(&output->pipeline) && session->most_recipients > FX_MAX(keys->count, (size_t)1))
+    if (names_keys(&output->pipeline))
+        return FX_OK;
+    keys->encrypt_for_passphrase = keys->passphrase && fx_environment("FX_NEW_PASSPHRASE");
+    if (session->most_recipients > FX_MAX(keys->count, (size_t)1))
         cli_log(CLI_WARNING,
                 "the input has %zu recipients, and '%s' is only for what opened it; "
                 "name the others with --recipient",
@@ -95,9 +98,7 @@ fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_err
     bool is_proto = output->format == &fx_format_pbuf,
          encrypts = is_proto && fx_pipeline_encrypts(&output->pipeline);
     bool only_opens = keys->passphrase && !encrypts && (!is_proto || output->from_spec);
-    keys->encrypt_for_passphrase =
-        (cli_has(&session->args, &opt_passphrase) && !only_opens) ||
-        (encrypts && keys->passphrase && fx_environment("FX_NEW_PASSPHRASE"));
+    keys->encrypt_for_passphrase = cli_has(&session->args, &opt_passphrase) && !only_opens;
     if (keys->encrypt_for_passphrase || cli_has(&session->args, &opt_recipient))
         FX_TRY(apply_flags(session, output, err));
 

@@ -155,6 +155,13 @@ def test_a_passphrase_from_the_environment():
     fx("model", "verify", "three.pbuf", env={"FX_PASSPHRASE": "3"})
 
 
+def test_a_new_passphrase_in_the_environment_does_not_replace_the_plans_keys():
+    fx(*PACK, "--passphrase", env={"FX_PASSPHRASE": "old"})
+    write_plan("{template: encrypted, settings: {recipients: [a.pub, b.pub]}}")
+    fx("model", "pack", "-i", "out.pbuf", env={"FX_PASSPHRASE": "old", "FX_NEW_PASSPHRASE": "new"})
+    assert recipients("init") == ids("a", "b")
+
+
 def test_a_passphrase_on_a_terminal_is_not_echoed():
     typed = [("new passphrase: ", "sesame\n"), ("again: ", "sesam\n")]
     status, screen = fx_on_terminal(*PACK, "--passphrase", typed=typed)
