@@ -49,9 +49,10 @@ FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-
 FX_LDFLAGS := -pthread -Wl,--as-needed -Wl,-z,relro $(SANITIZERS) $(LDFLAGS)
 LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lzip -lmd -ldl -lm $(LDLIBS)
 
-LIB_SOURCES := $(wildcard core/*.c core/*/*.c pipelines/*.c pipelines/*/*.c plans/*.c plans/*/*.c)
+sources_in = $(sort $(shell find $(1) -name '*.c'))
+LIB_SOURCES := $(call sources_in,core pipelines plans)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o
-CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard cli/*.c))
+CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,cli))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 MAN_PAGES := $(patsubst %.md,$(BUILD)/%,$(wildcard man/*.md))
 

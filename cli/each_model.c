@@ -2,7 +2,7 @@
 #include "cli/each_model.h"
 
 #include "cli/command.h"
-#include "core/path.h"
+#include "core/base/path.h"
 
 fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_error *err)
 {

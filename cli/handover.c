@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 /* The next fx may be another copy of this one, or a script around it. So each tells the next how
  * far along PATH the search for this very command line has come. */

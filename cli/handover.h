@@ -2,7 +2,7 @@
 #ifndef FX_CLI_HANDOVER_H
 #define FX_CLI_HANDOVER_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 /* True for a command that only OpenFL has. `verb` may be NULL. */
 bool cli_belongs_to_openfl(const char *group, const char *verb);

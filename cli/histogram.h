@@ -2,7 +2,7 @@
 #ifndef FX_CLI_HISTOGRAM_H
 #define FX_CLI_HISTOGRAM_H
 
-#include "core/statistics.h"
+#include "core/measure/statistics.h"
 
 enum { CLI_SMALL_BINS = 11, CLI_LARGE_BINS = 21 }; /* Odd, so that a peak is not split. */
 

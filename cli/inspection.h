@@ -2,7 +2,7 @@
 #ifndef FX_CLI_INSPECTION_H
 #define FX_CLI_INSPECTION_H
 
-#include "core/statistics.h"
+#include "core/measure/statistics.h"
 
 typedef struct {
     const fx_model *model;

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_JSON_H
 #define FX_CLI_JSON_H
 
-#include "core/buf.h"
+#include "core/base/buf.h"
 
 /* Starts as {0}. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/command.h"
-#include "core/path.h"
+#include "core/base/path.h"
 
 static const cli_option opt_output = {"output", 'o', "FILE", "the key file to create",
                                       .required = true};

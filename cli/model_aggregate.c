@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "cli/output.h"
-#include "core/aggregate.h"
+#include "core/aggregate/aggregate.h"
 
 static const double default_trim = 0.2;
 

@@ -4,7 +4,7 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "cli/table.h"
-#include "core/compare.h"
+#include "core/measure/compare.h"
 
 static const cli_option opt_max_error = {"max-error", 0, "X",
                                          .help = "accept values that differ by at most X"};

@@ -3,7 +3,7 @@
 #include "cli/each_model.h"
 #include "cli/histogram.h"
 #include "cli/inspection.h"
-#include "core/view.h"
+#include "core/model/view.h"
 
 #define OPENFL_MESSAGE_LIMIT ((uint64_t)1 << 30)
 

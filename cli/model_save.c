@@ -1,9 +1,9 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
 #include "cli/command.h"
 #include "cli/output.h"
-#include "core/edit.h"
-#include "core/path.h"
-#include "core/view.h"
+#include "core/base/path.h"
+#include "core/model/rearrange.h"
+#include "core/model/view.h"
 #include "pipelines/unpack.h"
 
 #define DEFAULT_OUTPUT "output_model"

@@ -4,9 +4,9 @@
 #include "cli/command.h"
 #include "cli/each_model.h"
 #include "cli/json.h"
-#include "core/edit.h"
-#include "core/path.h"
-#include "core/statistics.h"
+#include "core/base/path.h"
+#include "core/measure/statistics.h"
+#include "core/model/rearrange.h"
 #include "pipelines/unpack.h"
 
 typedef struct {

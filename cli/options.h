@@ -2,8 +2,8 @@
 #ifndef FX_CLI_OPTIONS_H
 #define FX_CLI_OPTIONS_H
 
-#include "core/arena.h"
-#include "core/text.h"
+#include "core/base/arena.h"
+#include "core/base/text.h"
 
 /* An option is identified by its address. */
 typedef struct {

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "cli/encryption.h"
-#include "core/edit.h"
-#include "core/json.h"
-#include "core/path.h"
+#include "core/base/json.h"
+#include "core/base/path.h"
+#include "core/model/rearrange.h"
 
 const cli_option opt_format = {
     "format", 0, "FORMAT",

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_PASSPHRASE_H
 #define FX_CLI_PASSPHRASE_H
 
-#include "core/keyring.h"
+#include "core/keys/keyring.h"
 
 fx_passphrase_prompt cli_ask_passphrase;
 

@@ -1,7 +1,7 @@
 /* `fx plan freeze`. */
 #include "cli/command.h"
 #include "cli/plan.h"
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/dump.h"
 
 static fx_status require_init_file(cli_session *session, fx_error *err)

@@ -5,7 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/plan.h"
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/hash.h"
 
 /* What OpenFL puts for `agg_addr: auto`: $FQDN, or else the name that this host's address has. */

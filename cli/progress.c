@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "cli/term.h"
-#include "core/context.h"
+#include "core/base/context.h"
 
 static const double first_delay = 0.3, interval = 0.1;
 

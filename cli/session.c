@@ -5,10 +5,10 @@
 
 #include "cli/passphrase.h"
 #include "cli/progress.h"
+#include "core/base/path.h"
+#include "core/base/pool.h"
 #include "core/kernels/kernels.h"
-#include "core/path.h"
-#include "core/pool.h"
-#include "core/view.h"
+#include "core/model/view.h"
 #include "pipelines/recipients.h"
 #include "pipelines/unpack.h"
 

@@ -3,7 +3,7 @@
 #define FX_CLI_TABLE_H
 
 #include "cli/term.h"
-#include "core/arena.h"
+#include "core/base/arena.h"
 
 enum { CLI_MAX_COLUMNS = 16 };
 /* A column at least this spare goes before the first one is made short. */

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 typedef enum { CLI_DEBUG, CLI_INFO, CLI_WARNING, CLI_ERROR } cli_level;
 

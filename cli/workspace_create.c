@@ -1,7 +1,7 @@
 /* `fx workspace create`. */
 #include "cli/command.h"
 #include "cli/handover.h"
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/workspace.h"
 
 enum { DEFAULT_TEMPLATE = 1 }; /* zstd */

@@ -1,8 +1,8 @@
 /* The table of formats. */
 #include "pipelines/formats.h"
 
-#include "core/path.h"
-#include "core/view.h"
+#include "core/base/path.h"
+#include "core/model/view.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {

@@ -4,8 +4,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/cast.h"
-#include "core/difference.h"
+#include "core/measure/distance.h"
+#include "core/model/cast.h"
 
 enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048, MAX_TRIALS = 16 };
 

@@ -7,7 +7,7 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#include "core/cast.h"
+#include "core/model/cast.h"
 #include "pipelines/entropy.h"
 
 enum { FORM_STORED, FORM_WHOLE, FORM_PLANES, FORM_SPARSE };

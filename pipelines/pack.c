@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/formats/format.h"
-#include "core/walk.h"
+#include "core/model/walk.h"
 #include "pipelines/envelope.h"
 #include "pipelines/openfl/layout.h"
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <xxhash.h>
 
-#include "core/cast.h"
+#include "core/model/cast.h"
 #include "pipelines/grid.h"
 #include "pipelines/lossless.h"
 

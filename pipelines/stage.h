@@ -3,8 +3,8 @@
 #define FX_PIPELINES_STAGE_H
 
 #include "core/formats/proto.h"
-#include "core/keyring.h"
-#include "core/model.h"
+#include "core/keys/keyring.h"
+#include "core/model/model.h"
 
 typedef enum {
     FX_SETTING_INTEGER,

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "core/compare.h"
-#include "core/view.h"
-#include "core/walk.h"
+#include "core/measure/compare.h"
+#include "core/model/view.h"
+#include "core/model/walk.h"
 #include "pipelines/pack.h"
 #include "pipelines/parcel.h"
 

@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_TRIAL_H
 #define FX_PIPELINES_TRIAL_H
 
-#include "core/sample.h"
+#include "core/measure/sample.h"
 #include "pipelines/pipeline.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/path.h"
+#include "core/base/path.h"
 
 const char *const fx_state_names[3] = {"init", "best", "last"};
 

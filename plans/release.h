@@ -2,7 +2,7 @@
 #ifndef FX_PLANS_RELEASE_H
 #define FX_PLANS_RELEASE_H
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 /* The value is the minor version. */
 typedef enum { FX_1_5 = 5, FX_1_6, FX_1_7, FX_1_8, FX_1_9 } fx_release;

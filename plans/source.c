@@ -1,8 +1,8 @@
 /* Reads and decodes text files. */
 #include "plans/source.h"
 
-#include "core/input.h"
-#include "core/limits.h"
+#include "core/base/input.h"
+#include "core/base/limits.h"
 
 fx_mark fx_source_mark(const fx_source *source, size_t offset)
 {

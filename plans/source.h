@@ -2,8 +2,8 @@
 #ifndef FX_PLANS_SOURCE_H
 #define FX_PLANS_SOURCE_H
 
-#include "core/arena.h"
-#include "core/text.h"
+#include "core/base/arena.h"
+#include "core/base/text.h"
 
 typedef struct fx_source fx_source;
 

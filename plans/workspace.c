@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/outfile.h"
-#include "core/path.h"
+#include "core/base/outfile.h"
+#include "core/base/path.h"
 #include "plans/plan.h"
 
 /* Defines a string that holds a file. */

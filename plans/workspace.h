@@ -2,7 +2,7 @@
 #ifndef FX_PLANS_WORKSPACE_H
 #define FX_PLANS_WORKSPACE_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #define FX_TEMPLATE_NAMES "none zstd quantize encrypted chain kc stc skc eden random-shift"
 

@@ -4,7 +4,7 @@
 #include <search.h>
 #include <yaml.h>
 
-#include "core/limits.h"
+#include "core/base/limits.h"
 #include "plans/scalar.h"
 
 #define TAG_PREFIX "tag:yaml.org,2002:"

@@ -1,4 +1,4 @@
-/* Parses YAML into a tree, within the limits of core/limits.h. */
+/* Parses YAML into a tree, within the limits of core/base/limits.h. */
 #ifndef FX_PLANS_YAML_H
 #define FX_PLANS_YAML_H
 

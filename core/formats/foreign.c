@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 static const char unpack_first[] = "unpack it, and give fx the model inside";
 static const char list_formats[] = "'man fx-formats' lists what fx reads";

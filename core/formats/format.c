@@ -1,7 +1,7 @@
 /* What several formats share. */
 #include "core/formats/format.h"
 
-#include "core/walk.h"
+#include "core/model/walk.h"
 
 static fx_status write_chunk(void *out, const fx_chunk *chunk, fx_error *err)
 {

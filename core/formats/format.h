@@ -2,10 +2,10 @@
 #ifndef FX_CORE_FORMATS_FORMAT_H
 #define FX_CORE_FORMATS_FORMAT_H
 
-#include "core/context.h"
-#include "core/keyring.h"
-#include "core/model.h"
-#include "core/outfile.h"
+#include "core/base/context.h"
+#include "core/base/outfile.h"
+#include "core/keys/keyring.h"
+#include "core/model/model.h"
 
 typedef struct {
     const fx_context *ctx;

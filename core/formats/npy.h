@@ -2,8 +2,8 @@
 #ifndef FX_CORE_FORMATS_NPY_H
 #define FX_CORE_FORMATS_NPY_H
 
-#include "core/limits.h"
-#include "core/model.h"
+#include "core/base/limits.h"
+#include "core/model/model.h"
 
 enum { FX_NPY_MAX_HEADER = 10012 }; /* NumPy's own limit, and what comes before. */
 

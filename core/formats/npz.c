@@ -3,9 +3,9 @@
 
 #include "core/formats/format.h"
 #include "core/formats/npy.h"
-#include "core/formats/zip_read.h"
-#include "core/formats/zip_write.h"
-#include "core/walk.h"
+#include "core/formats/zip/read.h"
+#include "core/formats/zip/write.h"
+#include "core/model/walk.h"
 
 #define SUFFIX ".npy"
 

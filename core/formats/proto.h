@@ -2,9 +2,9 @@
 #ifndef FX_CORE_FORMATS_PROTO_H
 #define FX_CORE_FORMATS_PROTO_H
 
-#include "core/arena.h"
-#include "core/input.h"
-#include "core/outfile.h"
+#include "core/base/arena.h"
+#include "core/base/input.h"
+#include "core/base/outfile.h"
 
 /* Protobuf's own limit on a message, and so on one tensor. */
 #define FX_PROTO_MAX_MESSAGE ((uint64_t)INT32_MAX)

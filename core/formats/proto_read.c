@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/base/limits.h"
+#include "core/base/text.h"
 #include "core/formats/proto.h"
-#include "core/limits.h"
-#include "core/text.h"
 #include "model.pb-c.h"
 
 enum { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_GROUP, WIRE_GROUP_END, WIRE_FIXED32 };

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/base/json.h"
+#include "core/base/limits.h"
 #include "core/formats/safetensors.h"
-#include "core/json.h"
-#include "core/limits.h"
 
 enum { LENGTH_SIZE = 8 };
 

@@ -2,10 +2,10 @@
  * aligns every tensor for readers that map the file. */
 #include <inttypes.h>
 
+#include "core/base/json.h"
+#include "core/base/limits.h"
 #include "core/formats/safetensors.h"
-#include "core/json.h"
-#include "core/limits.h"
-#include "core/view.h"
+#include "core/model/view.h"
 
 enum { WIDEST = 8 };
 

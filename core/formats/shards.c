@@ -1,8 +1,8 @@
 /* A model in several safetensors files, read through model.safetensors.index.json. */
+#include "core/base/json.h"
+#include "core/base/limits.h"
+#include "core/base/path.h"
 #include "core/formats/safetensors.h"
-#include "core/json.h"
-#include "core/limits.h"
-#include "core/path.h"
 
 typedef struct {
     const char *name;

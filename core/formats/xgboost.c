@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "core/cast.h"
 #include "core/formats/format.h"
-#include "core/walk.h"
+#include "core/model/cast.h"
+#include "core/model/walk.h"
 
 #define TENSOR_NAME "local_tree"
 

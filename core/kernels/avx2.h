@@ -2,7 +2,7 @@
 #ifndef FX_CORE_KERNELS_AVX2_H
 #define FX_CORE_KERNELS_AVX2_H
 
-#include "core/kernels/version.h"
+#include "core/kernels/kernel_set.h"
 
 #ifdef __x86_64__
 

@@ -2,7 +2,7 @@
 #ifndef FX_CORE_KERNELS_NEON_H
 #define FX_CORE_KERNELS_NEON_H
 
-#include "core/kernels/version.h"
+#include "core/kernels/kernel_set.h"
 
 #ifdef __aarch64__
 

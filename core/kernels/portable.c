@@ -1,6 +1,6 @@
 /* The kernels in plain C: the definition that the vector versions are held to. */
 
-#include "core/kernels/version.h"
+#include "core/kernels/kernel_set.h"
 
 static void split_planes(uint8_t *planes, size_t stride, const uint8_t *values, size_t count,
                          size_t width, bool rotate)

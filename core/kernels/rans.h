@@ -3,7 +3,7 @@
 #ifndef FX_CORE_KERNELS_RANS_H
 #define FX_CORE_KERNELS_RANS_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 enum {
     FX_RANS_PRECISION = 12,

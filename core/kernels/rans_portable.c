@@ -1,6 +1,6 @@
 /* rANS in plain C, and the shuffles that the vector versions move words with. */
-#include "core/error.h"
-#include "core/kernels/version.h"
+#include "core/base/error.h"
+#include "core/kernels/kernel_set.h"
 
 fx_word_shuffles fx_rans_shuffles;
 

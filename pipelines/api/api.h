@@ -2,8 +2,8 @@
 #ifndef FX_PIPELINES_API_API_H
 #define FX_PIPELINES_API_API_H
 
-#include "core/keyring.h"
-#include "core/model.h"
+#include "core/keys/keyring.h"
+#include "core/model/model.h"
 
 /* A caller's fx_options, kept. Starts as {0}. */
 typedef struct {

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/limits.h"
-#include "core/view.h"
-#include "core/walk.h"
+#include "core/base/limits.h"
+#include "core/model/view.h"
+#include "core/model/walk.h"
 #include "pipelines/api/api.h"
 
 /* The values are an allocation of their own, so that they are aligned. */

@@ -1,7 +1,7 @@
 /* A pipeline, for callers of the library. Once built it is only read, so threads can share it. */
 #include <stdlib.h>
 
-#include "core/view.h"
+#include "core/model/view.h"
 #include "pipelines/api/api.h"
 #include "pipelines/pack.h"
 #include "pipelines/parcel.h"

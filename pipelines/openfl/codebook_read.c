@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/inflate.h"
+#include "core/base/inflate.h"
 #include "pipelines/openfl/codebook.h"
 
 bool fx_codebook_matches(const fx_record *record)

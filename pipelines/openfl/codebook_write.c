@@ -6,7 +6,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "pipelines/openfl/codebook.h"
 
 /* As floats, 256 keys from a multiple of 256 up here differ in one byte, which deflates best: level

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 #include "core/kernels/kernels.h"
 
 enum { ROTATIONS = 2, MAX_LEVELS = 1 << FX_EDEN_MAX_BITS, GROUP = 8 };

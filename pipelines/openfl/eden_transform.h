@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_OPENFL_EDEN_TRANSFORM_H
 #define FX_PIPELINES_OPENFL_EDEN_TRANSFORM_H
 
-#include "core/bytes.h"
+#include "core/base/bytes.h"
 
 enum { FX_EDEN_MAX_BITS = 8, FX_EDEN_SHORTEST_SLICE = 8 };
 

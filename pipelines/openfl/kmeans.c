@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "core/arena.h"
-#include "core/bytes.h"
+#include "core/base/arena.h"
+#include "core/base/bytes.h"
 
 enum { EXACT_LIMIT = 1 << 14, MAX_BINS = 1 << 18, MAX_TABLE = 1 << 22 };
 

@@ -1,7 +1,7 @@
 /* Rules for cols.yaml, which is YAML, and data.yaml, which is not. */
 #include <ctype.h>
 
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/check/check.h"
 
 /* NULL if the file is absent or unreadable, which is reported. */

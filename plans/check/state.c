@@ -1,5 +1,5 @@
 /* Rules for the state files that are present. Only their indexes are read, and no key is needed. */
-#include "core/path.h"
+#include "core/base/path.h"
 #include "pipelines/formats.h"
 #include "pipelines/unpack.h"
 #include "plans/check/check.h"

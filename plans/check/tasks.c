@@ -1,7 +1,7 @@
 /* Rules for each entry of the tasks section. */
 #include <ctype.h>
 
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/check/check.h"
 
 typedef struct {

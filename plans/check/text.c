@@ -1,5 +1,5 @@
 /* Rules that need no schema: the form of the file, and single values wherever they stand. */
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/check/check.h"
 
 enum { MAX_SECRETS = 100 };

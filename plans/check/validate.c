@@ -1,5 +1,5 @@
 /* Runs the rules: first to see which release fits, then in full. */
-#include "core/path.h"
+#include "core/base/path.h"
 #include "plans/check/check.h"
 
 /* In order: later groups use what earlier ones found. */

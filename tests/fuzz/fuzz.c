@@ -1,7 +1,7 @@
 /* Runs the target that FX_FUZZ_TARGET names. */
 #include "tests/fuzz/fuzz.h"
 
-#include "core/walk.h"
+#include "core/model/walk.h"
 
 static const struct {
     const char *name;

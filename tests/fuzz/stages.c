@@ -1,6 +1,6 @@
 /* Targets for fx's own stages. OpenFL's layouts have no checksum to pass, so `proto` covers them.
  */
-#include "core/difference.h"
+#include "core/measure/distance.h"
 #include "pipelines/envelope.h"
 #include "pipelines/parcel.h"
 #include "tests/fuzz/fuzz.h"

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 enum { SHORT = 140, LONGEST = 1 << 16, ROOM = LONGEST + 40 };
 

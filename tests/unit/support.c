@@ -5,7 +5,7 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "core/walk.h"
+#include "core/model/walk.h"
 
 fx_error test_error;
 

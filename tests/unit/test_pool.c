@@ -1,7 +1,7 @@
 /* The pool's promises: order, and the same error at any number of threads. */
 #include <sched.h>
 
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "tests/unit/support.h"
 
 enum { JOBS = 3000 };

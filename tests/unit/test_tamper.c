@@ -1,6 +1,6 @@
 /* Every bit of a small file is flipped, and the file is cut at every length. Each result must be
  * refused, or be the same model. tests/cli/test_tamper.py moves whole tensors and chunks. */
-#include "core/walk.h"
+#include "core/model/walk.h"
 #include "tests/unit/support.h"
 
 enum { COUNT = 300 };

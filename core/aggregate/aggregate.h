@@ -1,0 +1,24 @@
+/* One round of federated averaging, as a model that is computed while it is read. */
+#ifndef FX_CORE_AGGREGATE_AGGREGATE_H
+#define FX_CORE_AGGREGATE_AGGREGATE_H
+
+#include "core/base/context.h"
+#include "core/model/model.h"
+
+typedef enum { FX_WEIGHTED_AVERAGE, FX_MEDIAN, FX_GEOMETRIC_MEDIAN, FX_TRIMMED_MEAN } fx_method;
+
+/* All of this must outlive the aggregate. */
+typedef struct {
+    fx_method method;
+    const fx_model *const *sites; /* With their names indexed. The first gives the order. */
+    const double *weights;        /* None is negative, and their sum is positive and finite. */
+    size_t count;
+    size_t trimmed; /* FX_TRIMMED_MEAN: how many values to drop at each end. */
+} fx_aggregation;
+
+/* Checks that the sites agree in names and shapes. A geometric median reads them here, up to four
+ * times. `ctx->threads` is lowered if that many would hold too much of the sites at once. */
+fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregation, fx_context *ctx,
+                           fx_error *err);
+
+#endif

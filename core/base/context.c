@@ -1,0 +1,38 @@
+/* Hands warnings to the caller, and tells the time. */
+#include "core/base/context.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+
+void fx_warn(const fx_context *ctx, const char *fmt, ...)
+{
+    fx_error note;
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(note.message, sizeof note.message, fmt, args);
+    va_end(args);
+    if (ctx->warn)
+        ctx->warn(ctx->user, note.message);
+}
+
+fx_status fx_doubt(const fx_context *ctx, fx_error *err, const char *fmt, ...)
+{
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(err->message, sizeof err->message, fmt, args);
+    va_end(args);
+    if (ctx->strict) {
+        fx_error_hint(err, "without --strict, fx reads the file as it is");
+        return FX_ERR_DATA;
+    }
+    fx_warn(ctx, "%s", err->message);
+    return FX_OK;
+}
+
+double fx_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

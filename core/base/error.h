@@ -1,0 +1,50 @@
+/* Failing with a message. Each function returns the status, so that a failure is one statement. */
+#ifndef FX_CORE_BASE_ERROR_H
+#define FX_CORE_BASE_ERROR_H
+
+#include "core/fx.h"
+
+#define FX_PRINTF(format_index, first_index) \
+    __attribute__((format(printf, format_index, first_index)))
+#define FX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define FX_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define FX_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* Returns on failure. Only for functions that hold no resource at that point. */
+#define FX_TRY(call)                 \
+    do {                             \
+        fx_status fx_tried = (call); \
+        if (fx_tried != FX_OK)       \
+            return fx_tried;         \
+    } while (0)
+
+/* These are macros so that the compiler and the analyser see which status comes back. */
+#define fx_fail(err, st, ...) (fx_error_set(err, __VA_ARGS__), (fx_status)(st))
+#define fx_reject(err, ...) fx_fail(err, FX_ERR_DATA, __VA_ARGS__)
+#define fx_fail_with_hint(err, st, hint, ...) \
+    (fx_error_set(err, __VA_ARGS__), fx_error_hint(err, "%s", hint), (fx_status)(st))
+#define fx_out_of_memory(err)                                                        \
+    fx_fail_with_hint(err, FX_ERR_NOMEM, "free some memory, or use fewer --threads", \
+                      "out of memory")
+/* Appends the text of errno. Running out of memory is told apart from `st`. */
+#define fx_fail_errno(err, st, ...) \
+    (fx_error_set_errno(err, __VA_ARGS__) ? FX_ERR_NOMEM : (fx_status)(st))
+
+void fx_error_set(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
+void fx_error_hint(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
+void fx_error_prefix(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
+int fx_error_set_errno(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
+
+/* Prefixes the message, unless `st` is FX_OK. `st` is a variable: it is read twice. */
+#define fx_wrap(err, st, ...) \
+    ((st) != FX_OK ? fx_error_prefix(err, __VA_ARGS__) : (void)0, (fx_status)(st))
+
+/* Gives a rejection the next step for a damaged file, unless it has a better one. */
+static inline fx_status fx_blame_damage(fx_error *err, fx_status st)
+{
+    if (st == FX_ERR_DATA && !err->hint[0])
+        fx_error_hint(err, "the file is damaged or incomplete: copy it again from its source");
+    return st;
+}
+
+#endif

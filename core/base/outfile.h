@@ -1,0 +1,42 @@
+/* An output that appears whole or not at all: written beside its target, synced, then renamed.
+ * A symbolic link is followed, and a device or pipe is written to; neither is replaced. */
+#ifndef FX_CORE_BASE_OUTFILE_H
+#define FX_CORE_BASE_OUTFILE_H
+
+#include <sys/types.h>
+
+#include "core/base/buf.h"
+
+typedef struct fx_outfile fx_outfile;
+
+typedef struct {
+    bool replace; /* Else the commit fails if the file exists by then. */
+    bool seeks;   /* fx_outfile_patch will be called, so a pipe needs a spool file. */
+    mode_t mode;  /* Of a new file; 0 means 0666 less the umask. A replaced file keeps its own. */
+} fx_outfile_options;
+
+fx_status fx_outfile_new(fx_outfile **out, const char *path, fx_outfile_options options,
+                         fx_error *err);
+fx_status fx_outfile_write(fx_outfile *out, const void *data, size_t size, fx_error *err);
+/* Writes a buffer, after checking that it did not run out of memory, and empties it. */
+fx_status fx_outfile_drain(fx_outfile *out, fx_buf *buf, fx_error *err);
+/* Overwrites bytes that were already written. */
+fx_status fx_outfile_patch(fx_outfile *out, uint64_t offset, const void *data, size_t size,
+                           fx_error *err);
+/* Lets a library that wants a file's name write the start of an output that seeks. */
+fx_status fx_outfile_lend(fx_outfile *out,
+                          fx_status (*write)(const char *path, void *user, fx_error *err),
+                          void *user, fx_error *err);
+uint64_t fx_outfile_size(const fx_outfile *out);
+fx_status fx_outfile_commit(fx_outfile *out, fx_error *err);
+/* Discards the temporary file unless it was committed. */
+void fx_outfile_free(fx_outfile *out);
+
+/* All of the above, for a small file. */
+fx_status fx_write_file(const char *path, fx_outfile_options options, fx_span contents,
+                        fx_error *err);
+
+/* Removes the temporary files of outputs in progress. For a signal handler, before it dies. */
+void fx_outfile_abandon_all(void);
+
+#endif

@@ -1,0 +1,39 @@
+/* A stack of reusable buffers. */
+#include "core/base/scratch.h"
+
+#include <assert.h>
+
+#include "core/base/sanitize.h"
+
+void *fx_scratch_push(fx_scratch *scratch, size_t size)
+{
+    assert(scratch->depth < FX_COUNT(scratch->buffers));
+    fx_buf *buf = &scratch->buffers[scratch->depth++];
+    if (FX_ASAN || buf->failed || size > buf->capacity)
+        fx_buf_release(buf); /* Nothing in it is worth the copy that growing would make. */
+    return fx_buf_room(buf, size);
+}
+
+void *fx_scratch_tool(fx_scratch *scratch, const fx_tool *tool)
+{
+    size_t i = 0;
+    while (scratch->tools[i].object && scratch->tools[i].tool != tool) {
+        i++;
+        assert(i < FX_COUNT(scratch->tools));
+    }
+    if (!scratch->tools[i].object) {
+        scratch->tools[i].tool = tool;
+        scratch->tools[i].object = tool->make();
+    }
+    return scratch->tools[i].object;
+}
+
+void fx_scratch_release(fx_scratch *scratch)
+{
+    for (size_t i = 0; i < FX_COUNT(scratch->buffers); i++)
+        fx_buf_release(&scratch->buffers[i]);
+    for (size_t i = 0; i < FX_COUNT(scratch->tools); i++)
+        if (scratch->tools[i].object)
+            scratch->tools[i].tool->destroy(scratch->tools[i].object);
+    *scratch = (fx_scratch){0};
+}

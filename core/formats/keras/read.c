@@ -1,0 +1,361 @@
+/* Reads Keras's legacy .h5: `layer_names` lists groups, and each one's `weight_names` its datasets.
+ * HDF5 only locates the data; an ordinary dataset is then read like any other file's. */
+#include "core/formats/keras/hdf5.h"
+
+#ifdef FX_HDF5_LIBRARY
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "core/base/inflate.h"
+#include "core/base/limits.h"
+
+typedef struct {
+    hid_t file, group_access, dataset_access;
+} keras_file;
+
+typedef struct {
+    const char **items;
+    size_t count;
+} names;
+
+typedef struct {
+    fx_reader reader;
+    uint8_t *values;
+} whole_reader;
+
+/* Held for every call into HDF5. Not every build of it is safe for threads, and in one that is, a
+ * child would wait forever for a lock that another thread had at the fork. */
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static fx_status damaged(const char *what, fx_error *err)
+{
+    return fx_reject(err, "HDF5 cannot read %s", what);
+}
+
+/* A model must not be able to pull in other files. */
+static herr_t refuse_link(const char *file, const char *group, const char *other_file,
+                          const char *object, unsigned *flags, hid_t access, void *user)
+{
+    (void)file, (void)group, (void)other_file, (void)object, (void)flags, (void)access, (void)user;
+    return -1;
+}
+
+static fx_status read_strings(fx_model *model, hid_t attribute, hid_t type, size_t count,
+                              names *list, fx_error *err)
+{
+    bool variable = fx_h5.H5Tis_variable_str(type) > 0;
+    size_t width = variable ? sizeof(char *) : fx_h5.H5Tget_size(type);
+    if (fx_h5.H5Tget_class(type) != H5T_STRING || count > FX_MAX_TENSORS || width > FX_MAX_NAME ||
+        count * width > model->size)
+        return damaged("its list of names", err);
+    void *raw = fx_arena_alloc(&model->arena, count, width);
+    if (!raw)
+        return fx_out_of_memory(err);
+    if (fx_h5.H5Aread(attribute, type, raw) < 0)
+        return damaged("its list of names", err);
+
+    bool complete = true;
+    for (size_t i = 0; i < count; i++) {
+        char *text = variable ? ((char **)raw)[i] : (char *)raw + i * width;
+        const char *copy = fx_arena_copy(&model->arena, text,
+                                         !text      ? 0
+                                         : variable ? strlen(text)
+                                                    : width);
+        const char **items = fx_arena_grow(&model->arena, list->items, list->count, sizeof *items);
+        if (variable)
+            fx_h5.H5free_memory(text);
+        complete &= copy && items;
+        if (copy && items) {
+            list->items = items;
+            items[list->count++] = copy;
+        }
+    }
+    return complete ? FX_OK : fx_out_of_memory(err);
+}
+
+static fx_status read_attribute(fx_model *model, hid_t group, const char *name, names *list,
+                                fx_error *err)
+{
+    hid_t attribute = fx_h5.H5Aopen(group, name, H5P_DEFAULT);
+    hid_t type = fx_h5.H5Aget_type(attribute), space = fx_h5.H5Aget_space(attribute);
+    hssize_t count = fx_h5.H5Sget_simple_extent_npoints(space);
+    fx_status st = count ? read_strings(model, attribute, type, (size_t)count, list, err) : FX_OK;
+    fx_hdf5_close(space);
+    fx_hdf5_close(type);
+    fx_hdf5_close(attribute);
+    return st;
+}
+
+/* Keras splits a long list into name0, name1 and so on. */
+static fx_status read_names(fx_model *model, hid_t group, const char *name, names *list,
+                            fx_error *err)
+{
+    *list = (names){0};
+    if (fx_h5.H5Aexists(group, fx_label_printf("%s0", name).text) <= 0)
+        return read_attribute(model, group, name, list, err);
+    for (int piece = 0; fx_h5.H5Aexists(group, fx_label_printf("%s%d", name, piece).text) > 0;
+         piece++)
+        FX_TRY(read_attribute(model, group, fx_label_printf("%s%d", name, piece).text, list, err));
+    return FX_OK;
+}
+
+static bool find_dtype(hid_t type, fx_dtype *dtype)
+{
+    H5T_class_t class = fx_h5.H5Tget_class(type);
+    fx_kind kind = class == H5T_FLOAT                        ? FX_KIND_FLOAT
+                   : fx_h5.H5Tget_sign(type) == H5T_SGN_NONE ? FX_KIND_UNSIGNED
+                                                             : FX_KIND_SIGNED;
+    for (int i = 0; (class == H5T_FLOAT || class == H5T_INTEGER) && i < FX_DTYPE_COUNT; i++) {
+        *dtype = (fx_dtype)i;
+        if (fx_h5.types[i] && fx_dtypes[i].kind == kind &&
+            fx_dtypes[i].size == fx_h5.H5Tget_size(type))
+            return true;
+    }
+    return false;
+}
+
+typedef struct {
+    const char *path;
+    hid_t id, type, space, creation;
+} dataset;
+
+static fx_status add_dataset(fx_model *model, const char *name, const dataset *d, fx_error *err)
+{
+    hsize_t sizes[H5S_MAX_RANK];
+    uint64_t shape[H5S_MAX_RANK];
+    int rank = fx_h5.H5Sget_simple_extent_ndims(d->space);
+    if (rank < 0 || rank > H5S_MAX_RANK ||
+        fx_h5.H5Sget_simple_extent_dims(d->space, sizes, NULL) < 0)
+        return damaged("its dataset", err);
+    for (int i = 0; i < rank; i++)
+        shape[i] = sizes[i];
+    fx_tensor tensor = {.name = name,
+                        .rank = (size_t)rank,
+                        .shape = shape,
+                        .stored_size = fx_h5.H5Dget_storage_size(d->id)};
+    FX_TRY(fx_tensor_count_values(&tensor, err));
+    if (!find_dtype(d->type, &tensor.dtype))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "save the weights as float32",
+                                 "its dtype is not a plain number");
+    H5D_layout_t layout = fx_h5.H5Pget_layout(d->creation);
+    if (layout == H5D_VIRTUAL || fx_h5.H5Pget_external_count(d->creation) != 0)
+        return fx_reject(err, "its data is in another file");
+
+    haddr_t offset = fx_h5.H5Dget_offset(d->id);
+    uint64_t size = fx_tensor_size(&tensor);
+    bool fits = tensor.stored_size <= model->size &&
+                (layout == H5D_CHUNKED ? size / FX_DEFLATE_MAX_RATIO <= tensor.stored_size
+                                       : size == tensor.stored_size);
+    if (!fits || (size && layout == H5D_CONTIGUOUS && offset > model->size - size))
+        return fx_reject(err, "its data does not fit its shape %s",
+                         fx_tensor_shape_label(&tensor).text);
+    if (size && layout == H5D_CONTIGUOUS && fx_h5.H5Tequal(d->type, fx_h5.types[tensor.dtype]) > 0)
+        tensor.offset = offset;
+    else if (size)
+        tensor.detail = d->path;
+    return fx_model_add(model, &tensor, err);
+}
+
+/* OpenFL's name for a weight starts with its layer. Keras 3 may store less, or the model's too. */
+static const char *tensor_name(fx_model *model, const char *layer, const char *weight)
+{
+    size_t length = strlen(layer);
+    for (const char *at = weight; at; at = strchr(at, '/') ? strchr(at, '/') + 1 : NULL)
+        if (strncmp(at, layer, length) == 0 && at[length] == '/')
+            return at;
+    return fx_arena_printf(&model->arena, "%s/%s", layer, weight);
+}
+
+static fx_status read_weight(fx_model *model, const char *folder, const char *layer,
+                             const char *weight, fx_error *err)
+{
+    const keras_file *keras = model->state;
+    const char *name = tensor_name(model, layer, weight);
+    dataset d = {.path = fx_arena_printf(&model->arena, "%s/%s", folder, weight)};
+    if (!name || !d.path)
+        return fx_out_of_memory(err);
+    d.id = fx_h5.H5Dopen2(keras->file, d.path, keras->dataset_access);
+    d.type = fx_h5.H5Dget_type(d.id);
+    d.space = fx_h5.H5Dget_space(d.id);
+    d.creation = fx_h5.H5Dget_create_plist(d.id);
+    fx_status st = add_dataset(model, name, &d, err);
+    fx_hdf5_close(d.creation);
+    fx_hdf5_close(d.space);
+    fx_hdf5_close(d.type);
+    fx_hdf5_close(d.id);
+    return fx_wrap(err, st, "tensor '%s'", name);
+}
+
+static fx_status read_group(fx_model *model, const char *path, const char *attribute, names *list,
+                            fx_error *err)
+{
+    const keras_file *keras = model->state;
+    hid_t group = fx_h5.H5Gopen2(keras->file, path, keras->group_access);
+    fx_status st = read_names(model, group, attribute, list, err);
+    fx_hdf5_close(group);
+    return fx_wrap(err, st, "group '%s'", path);
+}
+
+static fx_status read_layer(fx_model *model, const char *root, const char *layer, fx_error *err)
+{
+    names weights;
+    const char *folder = fx_arena_printf(&model->arena, "%s%s", root, layer);
+    FX_TRY(folder ? read_group(model, folder, "weight_names", &weights, err)
+                  : fx_out_of_memory(err));
+    for (size_t i = 0; i < weights.count; i++)
+        FX_TRY(read_weight(model, folder, layer, weights.items[i], err));
+    return FX_OK;
+}
+
+static fx_status read_index(fx_model *model, fx_error *err)
+{
+    keras_file *keras = model->state;
+    keras->group_access = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_GROUP_ACCESS_ID_g);
+    keras->dataset_access = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_DATASET_ACCESS_ID_g);
+    keras->file = fx_h5.H5Fopen(model->path, H5F_ACC_RDONLY, fx_h5.file_access);
+    if (keras->file < 0 || fx_h5.H5Pset_elink_cb(keras->group_access, refuse_link, NULL) < 0 ||
+        fx_h5.H5Pset_elink_cb(keras->dataset_access, refuse_link, NULL) < 0)
+        return damaged("it: it is cut short, or its header is damaged", err);
+
+    const char *root =
+        fx_h5.H5Lexists(keras->file, "model_weights", H5P_DEFAULT) > 0 ? "/model_weights/" : "/";
+    if (!root[1] && fx_h5.H5Aexists(keras->file, "layer_names") == 0 &&
+        fx_h5.H5Aexists(keras->file, "layer_names0") == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA, FX_KERAS_CONVERSION,
+                                 "it is HDF5, but not Keras's legacy layout; a .weights.h5 has no "
+                                 "names without the architecture");
+    names layers;
+    FX_TRY(read_group(model, root, "layer_names", &layers, err));
+    for (size_t i = 0; i < layers.count; i++)
+        FX_TRY(read_layer(model, root, layers.items[i], err));
+    const char *own_weights = "top_level_model_weights";
+    if (fx_h5.H5Lexists(keras->file, fx_label_printf("%s%s", root, own_weights).text,
+                        keras->group_access) > 0)
+        return read_layer(model, root, own_weights, err);
+    return FX_OK;
+}
+
+static fx_status copy_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    (void)scratch, (void)err;
+    size_t start = chunk * FX_CHUNK_VALUES * fx_dtype_size(reader->tensor->dtype);
+    memcpy(values, ((whole_reader *)reader)->values + start, fx_chunk_size(reader->tensor, chunk));
+    return FX_OK;
+}
+
+static void release_reader(fx_reader *reader)
+{
+    free(((whole_reader *)reader)->values);
+}
+
+/* A compressed or big-endian dataset, which Keras itself never writes, is read whole. */
+static fx_status read_whole(fx_reader *reader, fx_error *err)
+{
+    const keras_file *keras = reader->model->state;
+    const fx_tensor *tensor = reader->tensor;
+    FX_TRY(fx_hdf5_load(err));
+    void *values = ((whole_reader *)reader)->values = fx_allocate_large(fx_tensor_size(tensor));
+    reader->read = copy_chunk;
+    reader->release = release_reader;
+    reader->sequential = true;
+    if (!values)
+        return fx_out_of_memory(err);
+    hid_t id = fx_h5.H5Dopen2(keras->file, tensor->detail, keras->dataset_access);
+    herr_t result =
+        fx_h5.H5Dread(id, fx_h5.types[tensor->dtype], H5S_ALL, H5S_ALL, H5P_DEFAULT, values);
+    fx_hdf5_close(id);
+    return result < 0 ? damaged("its data", err) : FX_OK;
+}
+
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    if (!reader->tensor->detail)
+        return fx_reader_open_plain(reader, err);
+    pthread_mutex_lock(&library_lock);
+    fx_status st = read_whole(reader, err);
+    pthread_mutex_unlock(&library_lock);
+    return st;
+}
+
+static void close_file(void *state)
+{
+    const keras_file *keras = state;
+    pthread_mutex_lock(&library_lock);
+    fx_hdf5_close(keras->group_access);
+    fx_hdf5_close(keras->dataset_access);
+    if (keras->file > 0)
+        fx_h5.H5Fclose(keras->file);
+    pthread_mutex_unlock(&library_lock);
+}
+
+/* Sends its status and error down the pipe, unless it dies first. */
+static _Noreturn void rehearse_in_child(fx_model *model, int report)
+{
+    static const int crashes[] = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGXCPU};
+    for (size_t i = 0; i < FX_COUNT(crashes); i++)
+        signal(crashes[i], SIG_DFL);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    rlim_t seconds = 10 + model->size / (16 << 20);
+    setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
+    close(STDERR_FILENO);
+    pthread_mutex_unlock(&library_lock); /* Its copy: there is no other thread here. */
+
+    fx_error err = {0};
+    fx_status st = read_index(model, &err);
+    for (size_t i = 0; st == FX_OK && i < model->count; i++) {
+        fx_reader *reader;
+        st = fx_reader_new(&reader, model, &model->tensors[i], &err);
+        fx_reader_free(reader);
+    }
+    if (st == FX_OK)
+        close_file(model->state);
+    _exit(write(report, &st, sizeof st) < 0 || write(report, &err, sizeof err) < 0);
+}
+
+/* libhdf5 trusts its input, and a damaged file can crash or hang it. So a child process reads the
+ * file first, and only a file that it got through is opened here. */
+static fx_status rehearse(fx_model *model, fx_error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot make a pipe");
+    pid_t child = fork();
+    if (child == 0)
+        rehearse_in_child(model, ends[1]);
+    fx_status st = child < 0 ? fx_fail_errno(err, FX_ERR_IO, "cannot start a process") : FX_OK;
+    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    if (child > 0 && (read(ends[0], &st, sizeof st) != sizeof st ||
+                      read(ends[0], err, sizeof *err) != sizeof *err))
+        st = damaged("it: its structure is damaged", err);
+    close(ends[0]);
+    close(ends[1]);
+    return st;
+}
+
+fx_status fx_keras_read(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    static const fx_model_class class = {
+        .reader_size = sizeof(whole_reader), .open = open_reader, .release = close_file};
+    (void)options;
+    model->class = &class;
+    model->state = FX_NEW(&model->arena, keras_file, 1);
+
+    pthread_mutex_lock(&library_lock);
+    fx_status st = model->state ? fx_hdf5_load(err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = rehearse(model, err);
+    if (st == FX_OK)
+        st = read_index(model, err);
+    pthread_mutex_unlock(&library_lock);
+    return st;
+}
+
+#endif

@@ -1,0 +1,13 @@
+/* What the reader and the writer of PyTorch checkpoints share. */
+#ifndef FX_CORE_FORMATS_TORCH_TORCH_H
+#define FX_CORE_FORMATS_TORCH_TORCH_H
+
+#include "core/formats/format.h"
+
+/* The storage class of each dtype. The newer ones have none, and use an untyped storage. */
+extern const char *const fx_torch_storages[FX_DTYPE_COUNT];
+
+int fx_torch_probe(fx_span head);
+fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
+
+#endif

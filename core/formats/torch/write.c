@@ -1,0 +1,167 @@
+/* Writes a PyTorch checkpoint that loads with weights_only=True, and with mmap=True. */
+#include "core/formats/zip/write.h"
+#include "core/base/limits.h"
+#include "core/formats/torch/pickle_opcodes.h"
+#include "core/formats/torch/torch.h"
+#include "core/model/walk.h"
+
+const char *const fx_torch_storages[FX_DTYPE_COUNT] = {
+    [FX_BOOL] = "BoolStorage",        [FX_U8] = "ByteStorage",
+    [FX_I8] = "CharStorage",          [FX_I16] = "ShortStorage",
+    [FX_I32] = "IntStorage",          [FX_I64] = "LongStorage",
+    [FX_F16] = "HalfStorage",         [FX_BF16] = "BFloat16Storage",
+    [FX_F32] = "FloatStorage",        [FX_F64] = "DoubleStorage",
+    [FX_C64] = "ComplexFloatStorage", [FX_C128] = "ComplexDoubleStorage",
+};
+
+static void put_opcode(fx_buf *pickle, unsigned opcode)
+{
+    fx_buf_number(pickle, opcode, 1);
+}
+
+static void put_int(fx_buf *pickle, uint64_t value)
+{
+    size_t width = value <= UINT8_MAX ? 1 : value <= INT32_MAX ? 4 : 8;
+    put_opcode(pickle, width == 1 ? PICKLE_BININT1 : width == 4 ? PICKLE_BININT : PICKLE_LONG1);
+    if (width == 8)
+        fx_buf_number(pickle, width, 1);
+    fx_buf_number(pickle, value, width);
+}
+
+static void put_string(fx_buf *pickle, const char *text)
+{
+    put_opcode(pickle, PICKLE_BINUNICODE);
+    fx_buf_number(pickle, strlen(text), 4);
+    fx_buf_puts(pickle, text);
+}
+
+static void put_global(fx_buf *pickle, const char *module, const char *name)
+{
+    fx_buf_printf(pickle, "%c%s\n%s\n", PICKLE_GLOBAL, module, name);
+}
+
+static void put_tuple(fx_buf *pickle, const uint64_t *items, size_t count)
+{
+    put_opcode(pickle, PICKLE_MARK);
+    for (size_t i = 0; i < count; i++)
+        put_int(pickle, items[i]);
+    put_opcode(pickle, PICKLE_TUPLE);
+}
+
+static void put_ordered_dict(fx_buf *pickle)
+{
+    put_global(pickle, "collections", "OrderedDict");
+    put_opcode(pickle, PICKLE_EMPTY_TUPLE);
+    put_opcode(pickle, PICKLE_REDUCE);
+}
+
+static void put_storage(fx_buf *pickle, const fx_tensor *tensor, size_t position)
+{
+    const char *typed = fx_torch_storages[tensor->dtype];
+    put_opcode(pickle, PICKLE_MARK);
+    put_string(pickle, "storage");
+    put_global(pickle, typed ? "torch" : "torch.storage", typed ? typed : "UntypedStorage");
+    put_string(pickle, fx_label_printf("%zu", position).text);
+    put_string(pickle, "cpu");
+    put_int(pickle, typed ? tensor->count : fx_tensor_size(tensor));
+    put_opcode(pickle, PICKLE_TUPLE);
+    put_opcode(pickle, PICKLE_BINPERSID);
+}
+
+static void put_tensor(fx_buf *pickle, const fx_tensor *tensor, size_t position)
+{
+    bool typed = fx_torch_storages[tensor->dtype];
+    uint64_t strides[FX_MAX_RANK], stride = 1;
+    for (size_t i = tensor->rank; i--; stride *= FX_MAX(tensor->shape[i], 1))
+        strides[i] = stride;
+
+    put_global(pickle, "torch._utils", typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
+    put_opcode(pickle, PICKLE_MARK);
+    put_storage(pickle, tensor, position);
+    put_int(pickle, 0); /* The offset in the storage. */
+    put_tuple(pickle, tensor->shape, tensor->rank);
+    put_tuple(pickle, strides, tensor->rank);
+    put_opcode(pickle, PICKLE_NEWFALSE); /* requires_grad */
+    put_ordered_dict(pickle);            /* Backward hooks. */
+    if (!typed)
+        put_global(pickle, "torch", fx_dtype_name(tensor->dtype));
+    put_opcode(pickle, PICKLE_TUPLE);
+    put_opcode(pickle, PICKLE_REDUCE);
+}
+
+static void put_checkpoint(fx_buf *pickle, const fx_model *model, bool flat)
+{
+    put_opcode(pickle, PICKLE_PROTO);
+    fx_buf_number(pickle, 2, 1);
+    if (!flat) {
+        put_opcode(pickle, PICKLE_EMPTY_DICT);
+        put_string(pickle, "model_state_dict");
+    }
+    put_ordered_dict(pickle);
+    for (size_t i = 0; i < model->count; i++) {
+        put_string(pickle, model->tensors[i].name);
+        put_tensor(pickle, &model->tensors[i], i);
+        put_opcode(pickle, PICKLE_SETITEM);
+    }
+    if (!flat) {
+        put_opcode(pickle, PICKLE_SETITEM);
+        put_string(pickle, "optimizer_state_dict");
+        put_opcode(pickle, PICKLE_EMPTY_DICT);
+        put_opcode(pickle, PICKLE_SETITEM);
+    }
+    put_opcode(pickle, PICKLE_STOP);
+}
+
+static fx_status write_chunk(void *zip, const fx_chunk *chunk, fx_error *err)
+{
+    if (chunk->index == 0)
+        FX_TRY(fx_zip_begin(zip, "archive/data/", fx_label_printf("%zu", chunk->position).text,
+                            fx_tensor_size(chunk->tensor), err));
+    FX_TRY(fx_zip_write(zip, chunk->values, err));
+    return chunk->last ? fx_zip_end(zip, err) : FX_OK;
+}
+
+/* There is no .format_version on purpose: with it, PyTorch assumes the offsets of its own writer.
+ */
+static fx_status write_members(fx_zip_writer *zip, const fx_model *model, const fx_buf *pickle,
+                               const fx_context *ctx, fx_error *err)
+{
+    FX_TRY(fx_buf_check(pickle, err));
+    FX_TRY(fx_zip_add(zip, "archive/data.pkl", fx_buf_span(pickle), err));
+    FX_TRY(fx_zip_add(zip, "archive/byteorder", fx_span_of("little"), err));
+    FX_TRY(fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = zip}, ctx, err));
+    FX_TRY(fx_zip_add(zip, "archive/version", fx_span_of("3\n"), err));
+    return fx_zip_finish(zip, err);
+}
+
+static fx_status write_model(const fx_model *model, fx_outfile *out,
+                             const fx_write_options *options, fx_error *err)
+{
+    fx_zip_writer zip = {.out = out};
+    fx_buf pickle = {0};
+    put_checkpoint(&pickle, model, options->flat);
+    fx_status st = write_members(&zip, model, &pickle, options->ctx, err);
+    fx_buf_release(&pickle);
+    fx_zip_writer_release(&zip);
+    return st;
+}
+
+/* OpenFL stores batch norm's counter as a float32, like everything else. */
+static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
+{
+    (void)options;
+    return fx_tensor_is_counter(tensor) && fx_dtype_is_float(tensor->dtype) ? FX_I64
+                                                                            : tensor->dtype;
+}
+
+const fx_format fx_format_pytorch = {
+    .name = "pytorch",
+    .aliases = "torch pt pth",
+    .extensions = ".pt .pth .bin .ckpt",
+    .probe = fx_torch_probe,
+    .read = fx_torch_read,
+    .stored_dtype = stored_dtype,
+    .write = write_model,
+    .seeks = true,
+    .python = "model.load_state_dict(torch.load(%s, weights_only=True)[\"model_state_dict\"])",
+};

@@ -1,0 +1,55 @@
+/* Reads a zip through libzip, and arrays that lie in its members: PyTorch's and NumPy's. */
+#ifndef FX_CORE_FORMATS_ZIP_READ_H
+#define FX_CORE_FORMATS_ZIP_READ_H
+
+#include "core/model/model.h"
+
+/* Makes the model, whose input is a zip, one whose tensors' details are fx_zip_array. */
+fx_status fx_zip_open(fx_model *model, fx_error *err);
+
+typedef struct {
+    const char *name;
+    uint64_t index, size, stored_size;
+    bool has_crc, seekable;
+} fx_zip_entry;
+
+size_t fx_zip_count(const fx_model *model);
+fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *entry, fx_error *err);
+/* `entry->name` is NULL if there is no such member. */
+fx_status fx_zip_find(const fx_model *model, const char *name, fx_zip_entry *entry, fx_error *err);
+
+/* Holds the name in each member's own header to the directory: no CRC covers names. */
+fx_status fx_zip_check_names(const fx_model *model, fx_error *err);
+
+/* Starts as {model, entry}. Reading backward in a deflated member starts it over. */
+typedef struct {
+    const fx_model *model;
+    fx_zip_entry entry;
+    struct zip_file *file;
+    bool has_jumped;
+    uint64_t position;
+} fx_zip_member;
+
+fx_status fx_zip_read(fx_zip_member *member, uint64_t offset, void *to, size_t size, fx_error *err);
+/* Checks the CRC, once for each member. It costs nothing more after reading the member in order. */
+fx_status fx_zip_verify(fx_zip_member *member, fx_error *err);
+void fx_zip_member_release(fx_zip_member *member);
+/* Appends a whole member, verified. The caller has checked its size. */
+fx_status fx_zip_load(const fx_model *model, const fx_zip_entry *entry, fx_buf *contents,
+                      fx_error *err);
+
+typedef struct {
+    fx_zip_entry entry;
+    uint64_t offset;         /* In bytes. */
+    const uint64_t *strides; /* In values; NULL for row-major order. */
+    bool big_endian;
+} fx_zip_array;
+
+/* Adds a tensor to the model, after checking that it lies within its member. Copies everything. */
+fx_status fx_zip_add_array(fx_model *model, fx_tensor tensor, fx_zip_array array, fx_error *err);
+
+/* For zip_read.c, which owns the rest of the class. */
+extern const fx_model_class fx_zip_model;
+void fx_zip_close(void *state);
+
+#endif

@@ -1,0 +1,45 @@
+/* What the versions of the kernels share. */
+#ifndef FX_CORE_KERNELS_KERNEL_SET_H
+#define FX_CORE_KERNELS_KERNEL_SET_H
+
+#include <math.h>
+
+#include "core/kernels/kernels.h"
+
+/* Every version defines every kernel, under these names. */
+#define FX_KERNEL_TABLE(version)                                                                   \
+    {                                                                                              \
+#version, split_planes, join_planes, quantize, dequantize, f16_to_f32, f32_to_f16,         \
+            bf16_to_f32, f32_to_bf16, f32_to_f64, f64_to_f32, hadamard, scale_with_signs, compare, \
+            moments, all_finite, add_scaled, order, fx_rans_encode_##version,                      \
+            fx_rans_decode_##version                                                               \
+    }
+
+fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;
+fx_rans_decoder fx_rans_decode_portable, fx_rans_decode_avx2, fx_rans_decode_neon;
+
+/* Byte shuffles of eight words, for each set of lanes. `deal` gives the first words to those lanes,
+ * and zero to the others. `collect` moves the words of those lanes to the end. */
+typedef struct {
+    uint16_t deal[256][8], collect[256][8];
+} fx_word_shuffles;
+extern fx_word_shuffles fx_rans_shuffles;
+
+enum { FX_F32_QUIET = 0x400000 }; /* The bit that makes a NaN quiet. */
+
+/* Adding zero drops the sign of a zero, which would depend on the order of the search. */
+static inline double fx_lanes_min(fx_lanes lanes)
+{
+    return fmin(fmin(lanes.of[0], lanes.of[1]), fmin(lanes.of[2], lanes.of[3])) + 0.0;
+}
+
+static inline double fx_lanes_max(fx_lanes lanes)
+{
+    return fmax(fmax(lanes.of[0], lanes.of[1]), fmax(lanes.of[2], lanes.of[3])) + 0.0;
+}
+
+/* The portable join, from value `first` on. */
+void fx_join_remaining_planes(uint8_t *values, const uint8_t *const *planes, size_t first,
+                              size_t count, size_t width, bool rotate);
+
+#endif

@@ -1,0 +1,146 @@
+/* Finds the user's keys. */
+#include "core/keys/keyring.h"
+
+#include <sodium.h>
+
+bool fx_keyring_has_own_source(const fx_keyring *ring)
+{
+    return ring->file_count || fx_environment("FX_KEY_FILE") || fx_environment("FX_KEY");
+}
+
+static fx_status add_text(fx_keyring *ring, const char *text, const char *origin, fx_error *err)
+{
+    fx_status st = fx_key_parse(&ring->keys[ring->count++], fx_span_of(text), err);
+    return fx_wrap(err, st, "%s", origin);
+}
+
+fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx, fx_error *err)
+{
+    if (ring->count == FX_MAX_KEYS)
+        return fx_reject(err, "more keys were given than the limit of %d", FX_MAX_KEYS);
+    if (fx_key_is_public_line(source))
+        return add_text(ring, source, source, err);
+
+    bool exposed = false;
+    FX_TRY(fx_key_load(&ring->keys[ring->count++], source, &exposed, err));
+    if (exposed)
+        fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private",
+                source);
+    return FX_OK;
+}
+
+fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const fx_context *ctx,
+                                   fx_error *err)
+{
+    FX_TRY(fx_keyring_add(ring, source, ctx, err));
+    if (ring->keys[ring->count - 1]->bare)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "give the whole line from 'fx key generate --pair'",
+            "the recipient '%s' is just 32 bytes, and does not say that it is a public key",
+            source);
+    return FX_OK;
+}
+
+static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
+{
+    const char *file = fx_environment("FX_KEY_FILE"), *text = fx_environment("FX_KEY");
+    for (size_t i = 0; i < ring->file_count; i++)
+        FX_TRY(fx_keyring_add(ring, ring->files[i], ctx, err));
+    if (ring->file_count)
+        return FX_OK;
+    if (file)
+        return fx_keyring_add(ring, file, ctx, err);
+    if (text)
+        return add_text(ring, text, "FX_KEY", err);
+    return ring->default_file ? fx_keyring_add(ring, ring->default_file, ctx, err) : FX_OK;
+}
+
+static void drop_keys(fx_keyring *ring)
+{
+    while (ring->count) {
+        fx_key_free(ring->keys[--ring->count]);
+        ring->keys[ring->count] = NULL;
+    }
+}
+
+fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
+{
+    if (ring->loaded)
+        return FX_OK;
+    fx_status st = load(ring, ctx, err);
+    ring->loaded = st == FX_OK;
+    if (st != FX_OK)
+        drop_keys(ring);
+    return st;
+}
+
+fx_status fx_passphrase_too_long(fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA, "use a key file instead",
+                             "the passphrase is longer than the limit of %d bytes",
+                             FX_MAX_PASSPHRASE);
+}
+
+/* Copies `given` or, if that is NULL, asks. */
+static fx_status obtain(const fx_keyring *ring, const char *given, const char *question,
+                        fx_passphrase **passphrase, fx_error *err)
+{
+    FX_TRY(fx_crypto_start(err));
+    fx_passphrase *fresh = sodium_malloc(sizeof *fresh);
+    fx_status st = FX_OK;
+    if (!fresh)
+        return fx_out_of_memory(err);
+    if (!given)
+        st = ring->ask(question, fresh, err);
+    else if (strlen(given) > FX_MAX_PASSPHRASE)
+        st = fx_passphrase_too_long(err);
+    else
+        memcpy(fresh->text, given, strlen(given) + 1);
+    if (st == FX_OK && !fresh->text[0])
+        st = fx_fail_with_hint(err, FX_ERR_DATA, "type one, or set FX_PASSPHRASE",
+                               "the passphrase is empty");
+    sodium_free(st == FX_OK ? *passphrase : fresh);
+    if (st == FX_OK)
+        *passphrase = fresh;
+    return st;
+}
+
+fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err)
+{
+    const char *given = fx_environment("FX_PASSPHRASE");
+    if (!ring->passphrase && (given || (may_ask && ring->ask)))
+        FX_TRY(obtain(ring, given, "passphrase", &ring->passphrase, err));
+    *text = ring->passphrase ? ring->passphrase->text : NULL;
+    return FX_OK;
+}
+
+static fx_status confirm(const fx_keyring *ring, const char *text, fx_error *err)
+{
+    fx_passphrase *again = NULL;
+    FX_TRY(obtain(ring, NULL, "the same again", &again, err));
+    bool same = fx_streq(text, again->text);
+    sodium_free(again);
+    return same ? FX_OK
+                : fx_fail_with_hint(err, FX_ERR_DATA, "try again", "the two passphrases differ");
+}
+
+fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err)
+{
+    const char *given = fx_environment("FX_NEW_PASSPHRASE");
+    given = given ? given : fx_environment("FX_PASSPHRASE");
+    if (!given && !ring->ask)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "set FX_PASSPHRASE",
+                                 "there is no terminal on which to ask for a passphrase");
+    FX_TRY(obtain(ring, given, "new passphrase", &ring->new_passphrase, err));
+    *text = ring->new_passphrase->text;
+    return given ? FX_OK : confirm(ring, *text, err);
+}
+
+void fx_keyring_release(fx_keyring *ring)
+{
+    drop_keys(ring);
+    sodium_free(ring->passphrase);
+    sodium_free(ring->new_passphrase);
+    ring->passphrase = ring->new_passphrase = NULL;
+    ring->loaded = false;
+}

@@ -1,0 +1,55 @@
+/* The keys that the user has offered. Nothing is read until a key is needed. */
+#ifndef FX_CORE_KEYS_KEYRING_H
+#define FX_CORE_KEYS_KEYRING_H
+
+#include "core/base/context.h"
+#include "core/base/limits.h"
+#include "core/keys/key.h"
+
+/* Kept in locked memory. */
+typedef struct {
+    char text[FX_MAX_PASSPHRASE + 1];
+} fx_passphrase;
+
+typedef fx_status fx_passphrase_prompt(const char *question, fx_passphrase *passphrase,
+                                       fx_error *err);
+
+/* Set the sources, leave the rest zero, and release it when done. For one thread at a time,
+ * until it is loaded. */
+typedef struct {
+    /* The first of these to be set is used: `files`, FX_KEY_FILE, FX_KEY, `default_file`. */
+    const char *const *files;
+    size_t file_count;
+    const char *default_file;
+    fx_passphrase_prompt *ask; /* Optional. Used if FX_PASSPHRASE is not set. */
+
+    /* A new file is for the keys that its pipeline names or, if there are none, for those above. */
+    bool encrypt_for_all; /* For those above in any case. */
+    bool encrypt_for_passphrase;
+
+    bool loaded;
+    size_t count;
+    fx_key *keys[FX_MAX_KEYS];
+    fx_passphrase *passphrase, *new_passphrase;
+} fx_keyring;
+
+/* True if a key was named by `files` or the environment. */
+bool fx_keyring_has_own_source(const fx_keyring *ring);
+
+/* Reads the keys, once. Having none is no error. */
+fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err);
+/* Adds one key, from a file or from the line of a public key. */
+fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx,
+                         fx_error *err);
+/* The same, but bare bytes are refused: if they were a public key, anyone could decrypt. */
+fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const fx_context *ctx,
+                                   fx_error *err);
+
+/* The passphrase that opens files: FX_PASSPHRASE, or with `may_ask` the user's answer; or NULL. */
+fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err);
+/* The one to encrypt with: FX_NEW_PASSPHRASE, FX_PASSPHRASE, or two answers that agree. */
+fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err);
+fx_status fx_passphrase_too_long(fx_error *err);
+void fx_keyring_release(fx_keyring *ring);
+
+#endif

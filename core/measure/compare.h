@@ -1,0 +1,44 @@
+/* Compares two models: which tensors correspond, and how far apart their values are. */
+#ifndef FX_CORE_MEASURE_COMPARE_H
+#define FX_CORE_MEASURE_COMPARE_H
+
+#include "core/base/context.h"
+#include "core/measure/distance.h"
+#include "core/model/model.h"
+
+/* From the gravest to the slightest. */
+typedef enum {
+    FX_REMOVED,
+    FX_ADDED,
+    FX_RESHAPED,
+    FX_RETYPED, /* Real on one side, and complex on the other. */
+    FX_RENAMED,
+    FX_CHANGED,
+    FX_IDENTICAL
+} fx_change;
+
+typedef struct {
+    const fx_tensor *a, *b; /* One is NULL for a tensor that was added or removed. */
+    fx_change change;
+    fx_difference difference; /* From FX_RENAMED on. */
+} fx_match;
+
+typedef struct {
+    fx_match *matches; /* The worst first. */
+    size_t count;
+    fx_difference total;
+    bool same_tensors; /* Nothing is graver than FX_CHANGED. */
+} fx_comparison;
+
+/* Both models have their names indexed. The matches live in the arena. */
+fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
+                     const fx_context *ctx, fx_error *err);
+
+/* Adds a tensor to a model's total. A counter is no signal: it would outweigh all the weights. */
+void fx_compare_tally(fx_difference *total, const fx_tensor *tensor, fx_difference part);
+
+/* For models whose tensors correspond by position. Adds to one entry of `each` for each tensor. */
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_difference *each,
+                            const fx_context *ctx, fx_error *err);
+
+#endif

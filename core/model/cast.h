@@ -1,0 +1,33 @@
+/* Converts values from one dtype to another. */
+#ifndef FX_CORE_MODEL_CAST_H
+#define FX_CORE_MODEL_CAST_H
+
+#include "core/model/dtype.h"
+
+/* How many values to widen at a time, so that they stay in the first-level cache. */
+enum { FX_BLOCK = 1024 };
+
+/* Complex numbers have no cast, and nothing is cast to the exponent-only float8. */
+bool fx_cast_exists(fx_dtype from, fx_dtype to);
+
+/* Rounds to nearest even. Returns false if `to_type` is an integer that cannot hold a value. */
+bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, size_t count);
+
+/* Value `index` of a real dtype. A long double holds every one exactly, 64-bit integers too. */
+long double fx_value_at(const void *values, fx_dtype dtype, size_t index);
+
+/* For arithmetic, a complex value counts as two real ones: returns their type, and how many. */
+fx_dtype fx_real_parts(fx_dtype dtype, size_t *count);
+
+/* Values of any dtype, taken as doubles a block at a time. */
+typedef struct {
+    const unsigned char *next;
+    fx_dtype dtype;
+    size_t left;
+} fx_blocks;
+
+fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count);
+/* Returns how many it stored; zero at the end. */
+size_t fx_blocks_next(fx_blocks *blocks, double block[static FX_BLOCK]);
+
+#endif

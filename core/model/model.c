@@ -1,0 +1,221 @@
+/* The index of a model, and the readers of its tensors. */
+#include "core/model/model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/base/limits.h"
+
+fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err)
+{
+    if (tensor->rank > FX_MAX_RANK)
+        return fx_reject(err, "it has %zu dimensions; the limit is %d", tensor->rank, FX_MAX_RANK);
+    /* The other dimensions of an empty tensor are bounded too: strides are made from them. */
+    uint64_t product = 1;
+    bool empty = false;
+    for (size_t i = 0; i < tensor->rank; i++) {
+        empty |= tensor->shape[i] == 0;
+        if (__builtin_mul_overflow(product, FX_MAX(tensor->shape[i], 1), &product) ||
+            product > FX_MAX_VALUES)
+            return fx_reject(err, "its shape %s is past the limit of 2^40 values",
+                             fx_tensor_shape_label(tensor).text);
+    }
+    tensor->count = empty ? 0 : product;
+    return FX_OK;
+}
+
+fx_status fx_tensor_check_name(const char *name, fx_error *err)
+{
+    if (strlen(name) > FX_MAX_NAME)
+        return fx_reject(err, "a name is longer than the limit of %d bytes", FX_MAX_NAME);
+    return fx_utf8_valid(fx_span_of(name)) ? FX_OK : fx_reject(err, "a name is not UTF-8");
+}
+
+bool fx_tensor_is_counter(const fx_tensor *tensor)
+{
+    const char *dot = strrchr(tensor->name, '.');
+    return fx_streq(dot ? dot + 1 : tensor->name, "num_batches_tracked");
+}
+
+bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b)
+{
+    return a->rank == b->rank &&
+           (a->rank == 0 || memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+}
+
+fx_label fx_tensor_shape_label(const fx_tensor *tensor)
+{
+    fx_label label = {"["};
+    size_t used = 1, shown = 0;
+    for (; shown < tensor->rank && used < sizeof label.text - 32; shown++)
+        used += (size_t)snprintf(label.text + used, sizeof label.text - used, "%s%" PRIu64,
+                                 shown ? ", " : "", tensor->shape[shown]);
+    snprintf(label.text + used, sizeof label.text - used, shown < tensor->rank ? ", ...]" : "]");
+    return label;
+}
+
+static fx_status read_plain(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    (void)scratch;
+    const fx_tensor *tensor = reader->tensor;
+    uint64_t offset = tensor->offset + chunk * FX_CHUNK_VALUES * fx_dtype_size(tensor->dtype);
+    return fx_input_read(&reader->model->input, offset, values, fx_chunk_size(tensor, chunk), err);
+}
+
+fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err)
+{
+    (void)err;
+    reader->read = read_plain;
+    return FX_OK;
+}
+
+static const fx_model_class plain_model = {.reader_size = sizeof(fx_reader),
+                                           .open = fx_reader_open_plain};
+
+fx_status fx_model_new(fx_model **model, const char *path, fx_error *err)
+{
+    *model = calloc(1, sizeof **model);
+    if (!*model)
+        return fx_out_of_memory(err);
+    (*model)->class = &plain_model;
+    (*model)->path = fx_arena_strdup(&(*model)->arena, path);
+    return (*model)->path ? FX_OK : fx_out_of_memory(err);
+}
+
+void fx_model_free(fx_model *model)
+{
+    if (!model)
+        return;
+    if (model->state && model->class->release)
+        model->class->release(model->state);
+    fx_input_release(&model->input);
+    fx_arena_release(&model->arena);
+    free(model);
+}
+
+fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err)
+{
+    fx_tensor copy = *tensor;
+    if (model->count == FX_MAX_TENSORS)
+        return fx_reject(err, "it has more than the limit of %d tensors", FX_MAX_TENSORS);
+    FX_TRY(fx_tensor_check_name(copy.name, err));
+    FX_TRY(fx_tensor_count_values(&copy, err));
+
+    fx_tensor *tensors = fx_arena_grow(&model->arena, model->tensors, model->count, sizeof copy);
+    copy.name = fx_arena_strdup(&model->arena, copy.name);
+    copy.shape = fx_arena_copy(&model->arena, copy.shape, copy.rank * sizeof *copy.shape);
+    if (!tensors || !copy.name || !copy.shape)
+        return fx_out_of_memory(err);
+    model->tensors = tensors;
+    model->tensors[model->count++] = copy;
+    return FX_OK;
+}
+
+/* Tensors of one name stay in the order of the file. */
+static int compare_names(const void *left, const void *right)
+{
+    const fx_tensor *a = *(const fx_tensor *const *)left, *b = *(const fx_tensor *const *)right;
+    int order = strcmp(a->name, b->name);
+    return order ? order : (a > b) - (a < b);
+}
+
+fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *err)
+{
+    model->by_name = FX_NEW(&model->arena, const fx_tensor *, model->count);
+    if (!model->by_name)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < model->count; i++)
+        model->by_name[i] = &model->tensors[i];
+    qsort(model->by_name, model->count, sizeof(const fx_tensor *), compare_names);
+
+    *repeated = NULL;
+    for (size_t i = 1; i < model->count && !*repeated; i++)
+        if (fx_streq(model->by_name[i - 1]->name, model->by_name[i]->name))
+            *repeated = model->by_name[i]->name;
+    return FX_OK;
+}
+
+fx_status fx_model_index_names(fx_model *model, fx_error *err)
+{
+    const char *repeated;
+    FX_TRY(fx_model_sort_names(model, &repeated, err));
+    if (repeated)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "each tensor needs a name of its own",
+                                 "two tensors are named '%s'", repeated);
+    return FX_OK;
+}
+
+static int compare_to_name(const void *name, const void *entry)
+{
+    return strcmp(name, (*(const fx_tensor *const *)entry)->name);
+}
+
+const fx_tensor *fx_model_find(const fx_model *model, const char *name)
+{
+    const fx_tensor **found =
+        bsearch(name, model->by_name, model->count, sizeof(const fx_tensor *), compare_to_name);
+    return found ? *found : NULL;
+}
+
+uint64_t fx_model_values(const fx_model *model)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < model->count; i++)
+        total += model->tensors[i].count;
+    return total;
+}
+
+uint64_t fx_model_raw_size(const fx_model *model)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < model->count; i++)
+        total += fx_tensor_size(&model->tensors[i]);
+    return total;
+}
+
+static fx_status name_the_place(const fx_reader *reader, fx_status st, fx_error *err)
+{
+    const fx_tensor *tensor = reader->tensor;
+    /* A tensor that travels alone has no file. */
+    if (st == FX_OK || reader->model->class->is_derived || !reader->model->path[0])
+        return st;
+    /* Garbage from a file that is being rewritten is no sign of lasting damage. */
+    if (st == FX_ERR_DATA && fx_input_check_unchanged(&reader->model->input, err) != FX_OK)
+        st = FX_ERR_IO;
+    fx_label at =
+        tensor->offset ? fx_label_printf(" at byte %" PRIu64, tensor->offset) : (fx_label){""};
+    fx_blame_damage(err, st);
+    return fx_wrap(err, st, "cannot read '%s': tensor '%s'%s", reader->model->path, tensor->name,
+                   at.text);
+}
+
+fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tensor *tensor,
+                        fx_error *err)
+{
+    *reader = calloc(1, model->class->reader_size);
+    if (!*reader)
+        return fx_out_of_memory(err);
+    (*reader)->model = model;
+    (*reader)->tensor = tensor;
+    return name_the_place(*reader, model->class->open(*reader, err), err);
+}
+
+fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                         fx_error *err)
+{
+    size_t depth = scratch->depth;
+    fx_status st = reader->read(reader, chunk, values, scratch, err);
+    scratch->depth = depth;
+    if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor))
+        st = fx_input_check_unchanged(&reader->model->input, err);
+    return name_the_place(reader, st, err);
+}
+
+void fx_reader_free(fx_reader *reader)
+{
+    if (reader && reader->release)
+        reader->release(reader);
+    free(reader);
+}

@@ -1,0 +1,119 @@
+/* A model is an index of tensors, and a way to read each of them a chunk at a time. Files of every
+ * format are models, and so are things computed from other models, such as casts. */
+#ifndef FX_CORE_MODEL_MODEL_H
+#define FX_CORE_MODEL_MODEL_H
+
+#include "core/base/arena.h"
+#include "core/base/input.h"
+#include "core/base/scratch.h"
+#include "core/base/text.h"
+#include "core/model/dtype.h"
+
+/* Counted in values, so that chunks line up across dtypes. This is part of the file format. */
+#define FX_CHUNK_VALUES ((size_t)1 << 17)
+
+typedef struct {
+    const char *name;
+    fx_dtype dtype;
+    size_t rank;
+    const uint64_t *shape;
+    uint64_t count;       /* Values. */
+    uint64_t offset;      /* Where its data begins in the file, or 0 if that is not known. */
+    uint64_t stored_size; /* Bytes that it takes there. */
+    const void *detail;   /* Whatever else its model needs in order to read it. */
+} fx_tensor;
+
+static inline uint64_t fx_tensor_size(const fx_tensor *tensor)
+{
+    return tensor->count * fx_dtype_size(tensor->dtype);
+}
+
+/* An empty tensor has one empty chunk, so that every tensor is visited. */
+static inline uint64_t fx_tensor_chunks(const fx_tensor *tensor)
+{
+    return tensor->count ? (tensor->count - 1) / FX_CHUNK_VALUES + 1 : 1;
+}
+
+static inline size_t fx_chunk_values(const fx_tensor *tensor, uint64_t chunk)
+{
+    return FX_MIN(tensor->count - chunk * FX_CHUNK_VALUES, FX_CHUNK_VALUES);
+}
+
+static inline size_t fx_chunk_size(const fx_tensor *tensor, uint64_t chunk)
+{
+    return fx_chunk_values(tensor, chunk) * fx_dtype_size(tensor->dtype);
+}
+
+/* Sets `count` from `rank` and `shape`, or refuses a shape that is past the limits. */
+fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
+fx_status fx_tensor_check_name(const char *name, fx_error *err);
+/* Batch norm's count of steps: an integer by nature, and not a weight. */
+bool fx_tensor_is_counter(const fx_tensor *tensor);
+bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);
+/* "[3, 4]" */
+fx_label fx_tensor_shape_label(const fx_tensor *tensor);
+
+typedef struct fx_model fx_model;
+typedef struct fx_reader fx_reader;
+
+/* One open tensor. An implementation embeds this as the first member of its own state. */
+struct fx_reader {
+    /* Stores the chunk's values: little-endian, row-major. */
+    fx_status (*read)(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                      fx_error *err);
+    void (*release)(fx_reader *reader); /* Optional. Frees what the state holds. */
+    /* If true, every chunk is read once, in order, and no two reads of the model overlap.
+     * If false, any chunks may be read at any time. */
+    bool sequential;
+    const fx_model *model; /* These two are set by fx_reader_new. */
+    const fx_tensor *tensor;
+};
+
+typedef struct {
+    size_t reader_size;
+    /* Fills a zeroed reader. Never called by two threads at once. */
+    fx_status (*open)(fx_reader *reader, fx_error *err);
+    void (*release)(void *state); /* Optional. */
+    bool is_derived;              /* Its errors come from other models, which name the place. */
+} fx_model_class;
+
+struct fx_model {
+    const fx_model_class *class;
+    void *state;
+    const char *path;
+    const char *format;
+    fx_input input;
+    uint64_t size; /* Bytes on disk. */
+    bool has_round;
+    int32_t round;
+    fx_tensor *tensors;
+    size_t count;
+    const fx_tensor **by_name; /* Set by fx_model_sort_names. */
+    fx_arena arena;
+};
+
+/* For a tensor that lies at `offset` just as it does in memory. A new model opens all that way. */
+fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err);
+
+fx_status fx_model_new(fx_model **model, const char *path, fx_error *err);
+void fx_model_free(fx_model *model);
+
+/* Appends a copy of `tensor`, its name and its shape, after checking them against the limits. */
+fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err);
+/* Prepares fx_model_find. `repeated` is set to a name that occurs twice, or to NULL. */
+fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *err);
+/* The same, but a repeated name is an error. */
+fx_status fx_model_index_names(fx_model *model, fx_error *err);
+const fx_tensor *fx_model_find(const fx_model *model, const char *name);
+uint64_t fx_model_values(const fx_model *model);
+/* The bytes that those take in memory. */
+uint64_t fx_model_raw_size(const fx_model *model);
+
+/* Errors from these name the file and the tensor. Free the reader even if opening it failed. */
+fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tensor *tensor,
+                        fx_error *err);
+fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                         fx_error *err);
+void fx_reader_free(fx_reader *reader);
+
+#endif

@@ -1,0 +1,157 @@
+/* Filters, renames and reorders the tensors of a view. */
+#include "core/model/rearrange.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+
+/* Marks each glob that matches in `used`. */
+static bool any_matches(fx_globs globs, const char *name, const char *stripped, bool *used)
+{
+    bool any = false;
+    for (size_t i = 0; i < globs.count; i++)
+        if (fnmatch(globs.globs[i], name, 0) == 0 || fnmatch(globs.globs[i], stripped, 0) == 0)
+            any = used[i] = true;
+    return any;
+}
+
+static void warn_of_unused(fx_globs globs, const bool *used, const fx_context *ctx)
+{
+    for (size_t i = 0; i < globs.count; i++)
+        if (!used[i])
+            fx_warn(ctx, "the glob '%s' matches no tensor", globs.globs[i]);
+}
+
+fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx_context *ctx,
+                         fx_error *err)
+{
+    const char *prefix = selection->strip_prefix ? selection->strip_prefix : "";
+    bool *included = FX_NEW(&view->arena, bool, selection->include.count);
+    bool *excluded = FX_NEW(&view->arena, bool, selection->exclude.count);
+    bool prefix_seen = !prefix[0];
+    if (!included || !excluded)
+        return fx_out_of_memory(err);
+
+    size_t kept = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        fx_tensor tensor = view->tensors[i];
+        const char *stripped =
+            tensor.name + (fx_starts_with(tensor.name, prefix) ? strlen(prefix) : 0);
+        bool wanted = any_matches(selection->include, tensor.name, stripped, included) ||
+                      !selection->include.count;
+        prefix_seen |= stripped != tensor.name;
+        if (any_matches(selection->exclude, tensor.name, stripped, excluded) || !wanted)
+            continue;
+        tensor.name = selection->add_prefix
+                          ? fx_arena_printf(&view->arena, "%s%s", selection->add_prefix, stripped)
+                          : stripped;
+        FX_TRY(tensor.name ? fx_tensor_check_name(tensor.name, err) : fx_out_of_memory(err));
+        view->tensors[kept++] = tensor;
+    }
+    if (view->count && !kept)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "'fx model inspect' lists the names; a glob must match a whole one",
+            "the globs leave no tensor of '%s'", view->path);
+    view->count = kept;
+    warn_of_unused(selection->include, included, ctx);
+    warn_of_unused(selection->exclude, excluded, ctx);
+    if (!prefix_seen)
+        fx_warn(ctx, "no tensor's name starts with '%s'", prefix);
+    return fx_model_index_names(view, err);
+}
+
+static fx_label positional_name(size_t position)
+{
+    return fx_label_printf("arr_%zu", position);
+}
+
+bool fx_model_is_positional(const fx_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (!fx_model_find(model, positional_name(i).text))
+            return false;
+    return model->count > 0;
+}
+
+fx_status fx_view_positional(fx_model *view, fx_error *err)
+{
+    for (size_t i = 0; i < view->count; i++) {
+        view->tensors[i].name = fx_arena_strdup(&view->arena, positional_name(i).text);
+        if (!view->tensors[i].name)
+            return fx_out_of_memory(err);
+    }
+    return fx_model_index_names(view, err);
+}
+
+static fx_status report_stranger(const fx_model *view, const fx_model *reference, fx_error *err)
+{
+    const fx_tensor *extra = view->tensors;
+    while (fx_model_find(reference, extra->name))
+        extra++;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        "'fx model diff' lists the differences; --strip-prefix and --exclude can mend them",
+        "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
+}
+
+/* `found` is the model's counterpart of the reference's tensor `wanted`, or NULL. */
+static fx_status check_counterpart(const fx_model *model, const fx_tensor *found,
+                                   const fx_model *reference, const fx_tensor *wanted,
+                                   fx_error *err)
+{
+    if (!found && model->count >= reference->count)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "'fx model diff' lists the differences; --strip-prefix and --like can mend names",
+            "'%s' lacks the tensor '%s', which '%s' has", model->path, wanted->name,
+            reference->path);
+    if (!found)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "the file may be cut short; 'fx model diff' lists the differences",
+            "'%s', which ends at byte %" PRIu64 ", lacks the tensor '%s', which '%s' has",
+            model->path, model->size, wanted->name, reference->path);
+    if (!fx_tensor_same_shape(found, wanted))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "check that the two are of one architecture",
+                                 "tensor '%s' has the shape %s in '%s', and %s in '%s'",
+                                 wanted->name, fx_tensor_shape_label(found).text, model->path,
+                                 fx_tensor_shape_label(wanted).text, reference->path);
+    return FX_OK;
+}
+
+fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, fx_error *err)
+{
+    for (size_t i = 0; i < reference->count; i++) {
+        const fx_tensor *wanted = &reference->tensors[i];
+        FX_TRY(
+            check_counterpart(model, fx_model_find(model, wanted->name), reference, wanted, err));
+    }
+    return model->count > reference->count ? report_stranger(model, reference, err) : FX_OK;
+}
+
+fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
+{
+    bool by_position = fx_model_is_positional(view) && !fx_model_is_positional(reference);
+    if (by_position && view->count != reference->count)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
+                                 "'%s' has %zu arrays, and '%s' has %zu tensors", view->path,
+                                 view->count, reference->path, reference->count);
+    fx_tensor *ordered = FX_NEW(&view->arena, fx_tensor, view->count);
+    size_t count = 0;
+    if (!ordered)
+        return fx_out_of_memory(err);
+
+    for (size_t i = 0; i < reference->count; i++) {
+        const fx_tensor *wanted = &reference->tensors[i];
+        const fx_tensor *found =
+            fx_model_find(view, by_position ? positional_name(i).text : wanted->name);
+        if (!found && allow_missing)
+            continue;
+        FX_TRY(check_counterpart(view, found, reference, wanted, err));
+        ordered[count] = *found;
+        ordered[count].name = wanted->name;
+        ordered[count++].dtype = wanted->dtype;
+    }
+    if (count < view->count)
+        return report_stranger(view, reference, err);
+    view->tensors = ordered;
+    return fx_model_index_names(view, err);
+}

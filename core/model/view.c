@@ -1,0 +1,137 @@
+/* Reads through to another model, casting on the way and keeping count of what that changes. */
+#include "core/model/view.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+
+#include "core/measure/distance.h"
+#include "core/model/cast.h"
+
+typedef struct {
+    const fx_model *base;
+    const fx_tensor *first; /* Of the base's tensors that the view may show. */
+    pthread_mutex_t lock;   /* Guards the changes. */
+    fx_difference *changes; /* By distance from `first`. */
+} view_state;
+
+typedef struct {
+    fx_reader reader;
+    fx_reader *source;
+} view_reader;
+
+static fx_difference *changes_of(const fx_model *view, const fx_tensor *tensor)
+{
+    const view_state *state = view->state;
+    return &state->changes[(const fx_tensor *)tensor->detail - state->first];
+}
+
+static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                              fx_error *err)
+{
+    fx_reader *source = ((view_reader *)reader)->source;
+    fx_dtype from = source->tensor->dtype, to = reader->tensor->dtype;
+    if (from == to)
+        return fx_reader_read(source, chunk, values, scratch, err);
+
+    size_t count = fx_chunk_values(source->tensor, chunk);
+    void *original = fx_scratch_push(scratch, fx_chunk_size(source->tensor, chunk));
+    if (!original)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_reader_read(source, chunk, original, scratch, err));
+    if (!fx_cast(values, to, original, from, count))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "a .safetensors output keeps it as it is stored",
+                                 "'%s': tensor '%s' has a value that %s cannot hold",
+                                 reader->model->path, source->tensor->name, fx_dtype_name(to));
+
+    view_state *state = reader->model->state;
+    fx_difference change = fx_difference_of(original, from, values, to, count);
+    pthread_mutex_lock(&state->lock);
+    fx_difference_add(changes_of(reader->model, reader->tensor), &change);
+    pthread_mutex_unlock(&state->lock);
+    return FX_OK;
+}
+
+static void release_reader(fx_reader *reader)
+{
+    fx_reader_free(((view_reader *)reader)->source);
+}
+
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    view_reader *self = (view_reader *)reader;
+    const view_state *state = reader->model->state;
+    const fx_tensor *original = reader->tensor->detail;
+    if (!fx_cast_exists(original->dtype, reader->tensor->dtype))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "use a format or a pipeline that keeps its dtype, such as zstd",
+            "'%s': tensor '%s' is %s, which cannot be cast to %s", reader->model->path,
+            original->name, fx_dtype_name(original->dtype), fx_dtype_name(reader->tensor->dtype));
+    reader->read = read_through;
+    reader->release = release_reader;
+    FX_TRY(fx_reader_new(&self->source, state->base, original, err));
+    reader->sequential = self->source->sequential;
+    return FX_OK;
+}
+
+static const fx_model_class view_class = {
+    .reader_size = sizeof(view_reader), .open = open_reader, .is_derived = true};
+
+static fx_status view_range(fx_model **view, const fx_model *base, const fx_tensor *first,
+                            size_t count, fx_error *err)
+{
+    FX_TRY(fx_model_new(view, base->path, err));
+    fx_model *model = *view;
+    view_state *state = FX_NEW(&model->arena, view_state, 1);
+    fx_difference *changes = FX_NEW(&model->arena, fx_difference, count);
+    model->tensors = FX_NEW(&model->arena, fx_tensor, count);
+    if (!state || !changes || !model->tensors)
+        return fx_out_of_memory(err);
+
+    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, changes};
+    model->class = &view_class;
+    model->state = state;
+    model->format = base->format;
+    model->size = base->size;
+    model->has_round = base->has_round;
+    model->round = base->round;
+    for (size_t i = 0; i < count; i++)
+        fx_view_append(model, &first[i]);
+    return FX_OK;
+}
+
+fx_status fx_view_new(fx_model **view, const fx_model *base, fx_error *err)
+{
+    return view_range(view, base, base->tensors, base->count, err);
+}
+
+fx_status fx_view_of_tensor(fx_model **view, const fx_model *base, const fx_tensor *tensor,
+                            fx_error *err)
+{
+    return view_range(view, base, tensor, 1, err);
+}
+
+fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor)
+{
+    fx_tensor *added = &view->tensors[view->count++];
+    *added = *tensor;
+    added->detail = tensor;
+    return added;
+}
+
+void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
+{
+    for (const fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
+        const fx_tensor *original = tensor->detail;
+        const fx_difference *change = changes_of(view, tensor);
+        if (change->unequal)
+            fx_warn(ctx,
+                    "tensor '%s': the cast from %s to %s changed %" PRIu64 " of %" PRIu64
+                    " value%s, %s",
+                    tensor->name, fx_dtype_name(original->dtype), fx_dtype_name(tensor->dtype),
+                    change->unequal, tensor->count, fx_plural(tensor->count),
+                    isinf(change->max_error)
+                        ? "and some are no longer finite"
+                        : fx_label_printf("by up to %.3g", change->max_error).text);
+    }
+}

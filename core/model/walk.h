@@ -1,0 +1,31 @@
+/* Visits every chunk of a model through the worker pool: the one loop behind all model commands. */
+#ifndef FX_CORE_MODEL_WALK_H
+#define FX_CORE_MODEL_WALK_H
+
+#include "core/base/context.h"
+#include "core/model/model.h"
+
+typedef struct {
+    const fx_tensor *tensor, *peer;
+    size_t position; /* Of the tensor in the model. */
+    uint64_t index;  /* Of the chunk in the tensor. */
+    bool last;
+    size_t count;
+    fx_span values, peer_values;
+    fx_buf result; /* Empty at first; carries whatever `work` makes to `finish`. */
+} fx_chunk;
+
+typedef struct {
+    /* Optional. Runs on many chunks at once. */
+    fx_status (*work)(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err);
+    /* Optional. Runs on one chunk at a time, in order. */
+    fx_status (*finish)(void *user, const fx_chunk *chunk, fx_error *err);
+    void *user;
+    /* Optional. A second model with tensors of the same shapes, read alongside. */
+    const fx_model *peer;
+} fx_visitor;
+
+fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
+                  fx_error *err);
+
+#endif
