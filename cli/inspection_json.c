@@ -2,8 +2,8 @@
 #include "cli/histogram.h"
 #include "cli/inspection.h"
 #include "cli/json.h"
-#include "pipelines/recipients.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
 
 static void add_settings(cli_json *json, const fx_pipeline *pipeline)
 {

@@ -2,8 +2,8 @@
 #include "cli/histogram.h"
 #include "cli/inspection.h"
 #include "cli/table.h"
-#include "pipelines/recipients.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
 #include "plans/plan.h"
 
 enum { FORMAT, PIPELINE, KEYS, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };

@@ -4,7 +4,7 @@
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
 
 #define DEFAULT_OUTPUT "output_model"
 

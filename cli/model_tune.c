@@ -4,8 +4,8 @@
 #include "cli/command.h"
 #include "cli/json.h"
 #include "cli/table.h"
-#include "pipelines/tune.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/tune/tune.h"
 
 static const cli_option opt_min_snr = {
     "min-snr", 0, "DB", .help = "pick the smallest with at least this signal-to-noise ratio"};

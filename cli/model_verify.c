@@ -7,7 +7,7 @@
 #include "core/base/path.h"
 #include "core/measure/statistics.h"
 #include "core/model/rearrange.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
 
 typedef struct {
     const fx_model *model, *reference;

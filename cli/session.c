@@ -9,8 +9,8 @@
 #include "core/base/pool.h"
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"
-#include "pipelines/recipients.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
 
 static void warn(void *user, const char *message)
 {

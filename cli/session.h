@@ -4,7 +4,7 @@
 
 #include "cli/options.h"
 #include "cli/term.h"
-#include "pipelines/formats.h"
+#include "pipelines/model_file.h"
 #include "plans/build.h"
 
 typedef struct {

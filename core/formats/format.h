@@ -1,4 +1,4 @@
-/* What a file format provides. pipelines/formats.c has the table of them. */
+/* What a file format provides. pipelines/model_file.c has the table of them. */
 #ifndef FX_CORE_FORMATS_FORMAT_H
 #define FX_CORE_FORMATS_FORMAT_H
 

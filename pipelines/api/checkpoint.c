@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "pipelines/api/api.h"
-#include "pipelines/formats.h"
+#include "pipelines/model_file.h"
 
 struct fx_checkpoint {
     fx_caller caller;

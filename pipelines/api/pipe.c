@@ -3,10 +3,10 @@
 
 #include "core/model/view.h"
 #include "pipelines/api/api.h"
-#include "pipelines/pack.h"
-#include "pipelines/parcel.h"
-#include "pipelines/recipients.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/lone_tensor.h"
+#include "pipelines/pbuf/pack.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
 
 struct fx_pipe {
     fx_caller caller;

@@ -1,7 +1,7 @@
 /* Rules for the state files that are present. Only their indexes are read, and no key is needed. */
 #include "core/base/path.h"
-#include "pipelines/formats.h"
-#include "pipelines/unpack.h"
+#include "pipelines/model_file.h"
+#include "pipelines/pbuf/unpack.h"
 #include "plans/check/check.h"
 
 static void check_packing(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)

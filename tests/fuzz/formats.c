@@ -1,7 +1,7 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
 #include <zlib.h>
 
-#include "pipelines/formats.h"
+#include "pipelines/model_file.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Without a format, it is recognised by content. */

@@ -1,8 +1,8 @@
 /* Targets for fx's own stages. OpenFL's layouts have no checksum to pass, so `proto` covers them.
  */
 #include "core/measure/distance.h"
-#include "pipelines/envelope.h"
-#include "pipelines/parcel.h"
+#include "pipelines/pbuf/envelope.h"
+#include "pipelines/pbuf/lone_tensor.h"
 #include "tests/fuzz/fuzz.h"
 
 static void *allocate(size_t size)

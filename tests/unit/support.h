@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "pipelines/formats.h"
+#include "pipelines/model_file.h"
 #include "pipelines/pipeline.h"
 
 /* For calls that need an error to fill. */

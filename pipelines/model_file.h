@@ -1,6 +1,6 @@
 /* Opens and saves models of any format. It is here, above core/, because protos need pipelines. */
-#ifndef FX_PIPELINES_FORMATS_H
-#define FX_PIPELINES_FORMATS_H
+#ifndef FX_PIPELINES_MODEL_FILE_H
+#define FX_PIPELINES_MODEL_FILE_H
 
 #include "core/formats/format.h"
 

@@ -1,5 +1,5 @@
 /* Binds, seals and reads the envelope around a tensor's chunks. */
-#include "pipelines/envelope.h"
+#include "pipelines/pbuf/envelope.h"
 
 #include <sodium.h>
 #include <xxhash.h>

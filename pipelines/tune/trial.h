@@ -1,6 +1,6 @@
 /* What a pipeline would do to a model, measured in memory, a tensor at a time. */
-#ifndef FX_PIPELINES_TRIAL_H
-#define FX_PIPELINES_TRIAL_H
+#ifndef FX_PIPELINES_TUNE_TRIAL_H
+#define FX_PIPELINES_TUNE_TRIAL_H
 
 #include "core/measure/sample.h"
 #include "pipelines/pipeline.h"

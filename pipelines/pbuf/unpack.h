@@ -1,6 +1,6 @@
 /* The backward pass: records as a model. Each tensor's pipeline is recognised from the record. */
-#ifndef FX_PIPELINES_UNPACK_H
-#define FX_PIPELINES_UNPACK_H
+#ifndef FX_PIPELINES_PBUF_UNPACK_H
+#define FX_PIPELINES_PBUF_UNPACK_H
 
 #include "core/formats/format.h"
 #include "pipelines/chain.h"

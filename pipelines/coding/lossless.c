@@ -2,13 +2,13 @@
  * so entropy coding is all that is tried on them. Data that repeats itself also goes through zstd:
  * by planes, whole, and without its zeros. The smallest form is kept. fx-pbuf(5) gives the layouts.
  */
-#include "pipelines/lossless.h"
+#include "pipelines/coding/lossless.h"
 
 #include <zstd.h>
 #include <zstd_errors.h>
 
 #include "core/model/cast.h"
-#include "pipelines/entropy.h"
+#include "pipelines/coding/entropy.h"
 
 enum { FORM_STORED, FORM_WHOLE, FORM_PLANES, FORM_SPARSE };
 enum { PLANE_STORED, PLANE_ZSTD, PLANE_ENTROPY, PLANE_METHOD_BITS = 2 };

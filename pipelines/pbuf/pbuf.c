@@ -1,8 +1,8 @@
 /* The .pbuf format: core's ModelProto, with a pipeline's backward and forward passes. */
 #include "core/formats/foreign.h"
-#include "pipelines/formats.h"
-#include "pipelines/pack.h"
-#include "pipelines/unpack.h"
+#include "pipelines/model_file.h"
+#include "pipelines/pbuf/pack.h"
+#include "pipelines/pbuf/unpack.h"
 
 /* Protobuf has no magic number, so this format takes whatever no other one claims. */
 static int probe(fx_span head)

@@ -1,5 +1,5 @@
 /* Stanzas: a kind, a length and a body. A reader passes over kinds that it does not know. */
-#include "pipelines/recipients.h"
+#include "pipelines/stages/recipients.h"
 
 #include <sodium.h>
 

@@ -2,7 +2,7 @@
  * Its header is a commitment to that key, then the key wrapped for each recipient. */
 #include <sodium.h>
 
-#include "pipelines/recipients.h"
+#include "pipelines/stages/recipients.h"
 
 enum { KEY_FILE, RECIPIENTS, NARROW };
 enum {

@@ -1,8 +1,8 @@
 /* Chooses a pipeline for a model. */
-#ifndef FX_PIPELINES_TUNE_H
-#define FX_PIPELINES_TUNE_H
+#ifndef FX_PIPELINES_TUNE_TUNE_H
+#define FX_PIPELINES_TUNE_TUNE_H
 
-#include "pipelines/trial.h"
+#include "pipelines/tune/trial.h"
 
 enum { FX_MAX_CANDIDATES = 48 };
 

@@ -1,7 +1,7 @@
 /* The entropy coder: a table of frequencies, then rANS. It codes bytes, or the quantizer's indices.
  * Under 200 tokens keep those near their entropy at any rate, outliers included. */
-#ifndef FX_PIPELINES_ENTROPY_H
-#define FX_PIPELINES_ENTROPY_H
+#ifndef FX_PIPELINES_CODING_ENTROPY_H
+#define FX_PIPELINES_CODING_ENTROPY_H
 
 #include "core/kernels/kernels.h"
 #include "pipelines/stage.h"

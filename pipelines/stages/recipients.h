@@ -1,6 +1,6 @@
 /* Wraps a file's key once for each recipient, and unwraps it with whichever key is at hand. */
-#ifndef FX_PIPELINES_RECIPIENTS_H
-#define FX_PIPELINES_RECIPIENTS_H
+#ifndef FX_PIPELINES_STAGES_RECIPIENTS_H
+#define FX_PIPELINES_STAGES_RECIPIENTS_H
 
 #include "pipelines/pipeline.h"
 

@@ -1,12 +1,12 @@
 /* Packs a model: chunk by chunk for fx's stages and `none`, a tensor at a time for OpenFL's. */
-#include "pipelines/pack.h"
+#include "pipelines/pbuf/pack.h"
 
 #include <stdlib.h>
 
 #include "core/formats/format.h"
 #include "core/model/walk.h"
-#include "pipelines/envelope.h"
 #include "pipelines/openfl/layout.h"
+#include "pipelines/pbuf/envelope.h"
 
 typedef struct {
     const fx_model *model;

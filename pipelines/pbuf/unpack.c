@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "pipelines/openfl/layout.h"
-#include "pipelines/packed_tensor.h"
-#include "pipelines/recipients.h"
+#include "pipelines/pbuf/packed_tensor.h"
+#include "pipelines/stages/recipients.h"
 
 typedef struct {
     fx_model *model;

@@ -1,7 +1,7 @@
 /* How a tensor that went through fx's own stages is stored: head, chunks, table, link and seal.
  * fx-pbuf(5) is the specification. */
-#ifndef FX_PIPELINES_ENVELOPE_H
-#define FX_PIPELINES_ENVELOPE_H
+#ifndef FX_PIPELINES_PBUF_ENVELOPE_H
+#define FX_PIPELINES_PBUF_ENVELOPE_H
 
 #include "pipelines/chain.h"
 

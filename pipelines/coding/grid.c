@@ -1,5 +1,5 @@
 /* Searches for the quantizer's step. */
-#include "pipelines/grid.h"
+#include "pipelines/coding/grid.h"
 
 #include <float.h>
 #include <math.h>

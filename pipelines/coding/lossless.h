@@ -1,6 +1,6 @@
 /* Lossless coding of one chunk: the zstd stage, and what quantize uses for whatever stays exact. */
-#ifndef FX_PIPELINES_LOSSLESS_H
-#define FX_PIPELINES_LOSSLESS_H
+#ifndef FX_PIPELINES_CODING_LOSSLESS_H
+#define FX_PIPELINES_CODING_LOSSLESS_H
 
 #include "pipelines/stage.h"
 

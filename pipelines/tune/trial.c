@@ -1,13 +1,13 @@
 /* Packs each tensor, unpacks it, and compares it with what it was. */
-#include "pipelines/trial.h"
+#include "pipelines/tune/trial.h"
 
 #include <math.h>
 
 #include "core/measure/compare.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
-#include "pipelines/pack.h"
-#include "pipelines/parcel.h"
+#include "pipelines/pbuf/lone_tensor.h"
+#include "pipelines/pbuf/pack.h"
 
 typedef struct {
     fx_trial *trial;

@@ -1,5 +1,5 @@
 /* The table of formats. */
-#include "pipelines/formats.h"
+#include "pipelines/model_file.h"
 
 #include "core/base/path.h"
 #include "core/model/view.h"

@@ -1,5 +1,5 @@
 /* Fits and stores the table that rANS codes by. fx-pbuf(5) gives the layout. */
-#include "pipelines/entropy.h"
+#include "pipelines/coding/entropy.h"
 
 #include <math.h>
 

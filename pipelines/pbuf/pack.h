@@ -1,6 +1,6 @@
 /* The forward pass: a model through a pipeline, into records. */
-#ifndef FX_PIPELINES_PACK_H
-#define FX_PIPELINES_PACK_H
+#ifndef FX_PIPELINES_PBUF_PACK_H
+#define FX_PIPELINES_PBUF_PACK_H
 
 #include "pipelines/pipeline.h"
 

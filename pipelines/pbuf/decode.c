@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "pipelines/openfl/layout.h"
-#include "pipelines/packed_tensor.h"
+#include "pipelines/pbuf/packed_tensor.h"
 
 typedef union {
     fx_layout_reader layout;

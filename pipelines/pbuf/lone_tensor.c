@@ -1,8 +1,8 @@
 /* A record sink that keeps what it is given. */
-#include "pipelines/parcel.h"
+#include "pipelines/pbuf/lone_tensor.h"
 
-#include "pipelines/pack.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/pack.h"
+#include "pipelines/pbuf/unpack.h"
 
 static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_error *err)
 {

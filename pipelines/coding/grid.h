@@ -1,9 +1,9 @@
 /* Fits a uniform grid to one chunk, for a size or for an error. Each chunk has its own grid, so
  * packing is a single pass. Only IEEE arithmetic is used: every machine picks the same grid. */
-#ifndef FX_PIPELINES_GRID_H
-#define FX_PIPELINES_GRID_H
+#ifndef FX_PIPELINES_CODING_GRID_H
+#define FX_PIPELINES_CODING_GRID_H
 
-#include "pipelines/entropy.h"
+#include "pipelines/coding/entropy.h"
 
 /* The bytes that a grid takes in a chunk, with the byte that announces it. */
 static inline size_t fx_grid_header_size(const fx_grid *grid)

@@ -1,9 +1,9 @@
 /* What unpack.c learns about each tensor, for unpack_read.c to decode it by. */
-#ifndef FX_PIPELINES_PACKED_TENSOR_H
-#define FX_PIPELINES_PACKED_TENSOR_H
+#ifndef FX_PIPELINES_PBUF_PACKED_TENSOR_H
+#define FX_PIPELINES_PBUF_PACKED_TENSOR_H
 
-#include "pipelines/envelope.h"
-#include "pipelines/unpack.h"
+#include "pipelines/pbuf/envelope.h"
+#include "pipelines/pbuf/unpack.h"
 
 /* A tensor's `detail`. */
 typedef struct {

@@ -5,8 +5,8 @@
 #include <xxhash.h>
 
 #include "core/model/cast.h"
-#include "pipelines/grid.h"
-#include "pipelines/lossless.h"
+#include "pipelines/coding/grid.h"
+#include "pipelines/coding/lossless.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
 enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };

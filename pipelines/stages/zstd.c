@@ -1,5 +1,5 @@
 /* The zstd stage. lossless.c does the work. */
-#include "pipelines/lossless.h"
+#include "pipelines/coding/lossless.h"
 
 enum { LEVEL, NARROW };
 

@@ -1,6 +1,6 @@
 /* Tries a fixed list of pipelines on a sample, fits the quantizer's bits to the limit, and then
  * holds the winner to the limit on the whole model. */
-#include "pipelines/tune.h"
+#include "pipelines/tune/tune.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* One packed tensor in memory, as it travels between sites. */
-#ifndef FX_PIPELINES_PARCEL_H
-#define FX_PIPELINES_PARCEL_H
+#ifndef FX_PIPELINES_PBUF_LONE_TENSOR_H
+#define FX_PIPELINES_PBUF_LONE_TENSOR_H
 
 #include "core/formats/format.h"
 #include "pipelines/pipeline.h"
