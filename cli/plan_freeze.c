@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/plan.h"
 #include "core/base/path.h"
-#include "plans/dump.h"
+#include "plans/yaml/dump.h"
 
 static fx_status require_init_file(cli_session *session, fx_error *err)
 {

@@ -1,7 +1,7 @@
 /* `fx plan print`. */
 #include "cli/command.h"
 #include "cli/plan.h"
-#include "plans/dump.h"
+#include "plans/yaml/dump.h"
 
 static const cli_option opt_get = {"get", 0, "KEY",
                                    .help = "print one value, such as network.settings.agg_port"};

@@ -4,7 +4,7 @@
 #include <sha2.h>
 #include <stdlib.h>
 
-#include "plans/dump.h"
+#include "plans/yaml/dump.h"
 
 enum { FIRST_AUTO_PORT = 49152, AUTO_PORTS = 11847 };
 

@@ -3,7 +3,7 @@
 #define FX_PLANS_PLAN_H
 
 #include "plans/release.h"
-#include "plans/yaml.h"
+#include "plans/yaml/read.h"
 
 #define FX_PLAN_PATH "plan/plan.yaml"
 

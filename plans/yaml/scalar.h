@@ -1,8 +1,8 @@
 /* YAML 1.1's types as PyYAML reads them: `on` is true, 010 is 8, 1:30 is 90, and 1e-3 is text. */
-#ifndef FX_PLANS_SCALAR_H
-#define FX_PLANS_SCALAR_H
+#ifndef FX_PLANS_YAML_SCALAR_H
+#define FX_PLANS_YAML_SCALAR_H
 
-#include "plans/node.h"
+#include "plans/yaml/node.h"
 
 /* The kind that `text` has when it is written without quotes. */
 fx_node_kind fx_scalar_kind(const char *text);

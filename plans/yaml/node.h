@@ -1,9 +1,9 @@
 /* A YAML tree with positions. It is what PyYAML's safe_load builds: an alias is the same node, and
  * merge keys are already merged. */
-#ifndef FX_PLANS_NODE_H
-#define FX_PLANS_NODE_H
+#ifndef FX_PLANS_YAML_NODE_H
+#define FX_PLANS_YAML_NODE_H
 
-#include "plans/source.h"
+#include "plans/yaml/source.h"
 
 typedef enum {
     FX_NODE_NULL,

@@ -1,5 +1,5 @@
 /* Looks into YAML trees, and changes them. */
-#include "plans/node.h"
+#include "plans/yaml/node.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,11 +1,11 @@
 /* Builds the tree from libyaml's events. */
-#include "plans/yaml.h"
+#include "plans/yaml/read.h"
 
 #include <search.h>
 #include <yaml.h>
 
 #include "core/base/limits.h"
-#include "plans/scalar.h"
+#include "plans/yaml/scalar.h"
 
 #define TAG_PREFIX "tag:yaml.org,2002:"
 

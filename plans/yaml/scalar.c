@@ -1,5 +1,5 @@
 /* Recognises and converts plain scalars. */
-#include "plans/scalar.h"
+#include "plans/yaml/scalar.h"
 
 #include <ctype.h>
 #include <math.h>

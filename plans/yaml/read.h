@@ -1,8 +1,8 @@
 /* Parses YAML into a tree, within the limits of core/base/limits.h. */
-#ifndef FX_PLANS_YAML_H
-#define FX_PLANS_YAML_H
+#ifndef FX_PLANS_YAML_READ_H
+#define FX_PLANS_YAML_READ_H
 
-#include "plans/node.h"
+#include "plans/yaml/node.h"
 
 typedef struct {
     fx_node *root;      /* A null node for an empty file. */

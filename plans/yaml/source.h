@@ -1,6 +1,6 @@
 /* A text file as people save it, made uniform: UTF-8, no byte order mark, lines ending in LF. */
-#ifndef FX_PLANS_SOURCE_H
-#define FX_PLANS_SOURCE_H
+#ifndef FX_PLANS_YAML_SOURCE_H
+#define FX_PLANS_YAML_SOURCE_H
 
 #include "core/base/arena.h"
 #include "core/base/text.h"

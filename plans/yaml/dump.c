@@ -1,8 +1,8 @@
 /* Block style, sorted keys, lines folded after column 80. libyaml's emitter folds and quotes in
  * other places than PyYAML's, so it cannot be used. */
-#include "plans/dump.h"
+#include "plans/yaml/dump.h"
 
-#include "plans/scalar.h"
+#include "plans/yaml/scalar.h"
 
 enum { WIDTH = 80, STEP = 2, LONGEST_SIMPLE_KEY = 127 };
 

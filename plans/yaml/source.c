@@ -1,5 +1,5 @@
 /* Reads and decodes text files. */
-#include "plans/source.h"
+#include "plans/yaml/source.h"
 
 #include "core/base/input.h"
 #include "core/base/limits.h"
