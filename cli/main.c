@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/handover.h"
-#include "cli/passphrase.h"
+#include "cli/term/passphrase.h"
 #include "core/base/outfile.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };

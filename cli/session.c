@@ -3,8 +3,8 @@
 
 #include <unistd.h>
 
-#include "cli/passphrase.h"
-#include "cli/progress.h"
+#include "cli/term/passphrase.h"
+#include "cli/term/progress.h"
 #include "core/base/path.h"
 #include "core/base/pool.h"
 #include "core/kernels/kernels.h"

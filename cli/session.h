@@ -3,7 +3,7 @@
 #define FX_CLI_SESSION_H
 
 #include "cli/options.h"
-#include "cli/term.h"
+#include "cli/term/term.h"
 #include "pipelines/model_file.h"
 #include "plans/build.h"
 

@@ -1,0 +1,187 @@
+/* `fx model aggregate`. */
+#include <math.h>
+#include <sys/resource.h>
+
+#include "cli/command.h"
+#include "cli/model/output.h"
+#include "cli/term/json.h"
+#include "core/aggregate/aggregate.h"
+
+static const double default_trim = 0.2;
+
+static const cli_option opt_output = {
+    "output", 'o', "OUT", "where to write; the extension names the format", .required = true};
+static const cli_option opt_weights = {
+    "weights", 'w', "W1,W2,...", .help = "each site's weight, such as its samples (default: 1)"};
+/* In the order of fx_method. */
+static const cli_option opt_method = {
+    "method", 0, "METHOD", "weighted-average (default), median, geometric-median or trimmed-mean",
+    .choices = "weighted-average median geometric-median trimmed-mean"};
+static const cli_option opt_trim = {
+    "trim", 0, "SHARE", .help = "trimmed-mean: the share of sites cut at each end (default: 0.2)"};
+static const cli_option opt_round = {
+    "round", 0, "N", .help = "the round number to store (default: the sites', plus one)"};
+
+static fx_status parse_weights(cli_session *session, double *weights, double *total, fx_error *err)
+{
+    const char *given = cli_value(&session->args, &opt_weights);
+    cli_list sites = session->args.operands;
+    char *rest = fx_arena_strdup(&session->arena, given ? given : "");
+    if (!rest)
+        return fx_out_of_memory(err);
+    size_t count = 1;
+    for (const char *comma = rest; (comma = strchr(comma, ',')); comma++)
+        count++;
+    if (given && count != sites.count)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give one weight for each, in their order",
+                                 "--weights has %zu weight%s, for %zu model%s", count,
+                                 fx_plural(count), sites.count, fx_plural(sites.count));
+    *total = 0;
+    for (size_t i = 0; i < sites.count; i++) {
+        const char *text = given ? strsep(&rest, ",") : "1";
+        if (!fx_parse_number(text + strspn(text, " "), &weights[i]) || weights[i] < 0)
+            return fx_fail_with_hint(err, FX_ERR_USAGE, "a weight is a number, and not negative",
+                                     "the weight of '%s' cannot be '%s'", sites.items[i], text);
+        *total += weights[i];
+    }
+    if (!isnormal(*total))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give each site's number of samples",
+                                 "the weights add up to %g", *total);
+    return FX_OK;
+}
+
+static fx_status parse_method(const cli_args *args, fx_aggregation *of, fx_error *err)
+{
+    size_t method = FX_WEIGHTED_AVERAGE;
+    double trim = default_trim;
+    FX_TRY(cli_choice(args, &opt_method, &method, err));
+    FX_TRY(cli_number(args, &opt_trim, -INFINITY, INFINITY, &trim, err));
+    if (cli_has(args, &opt_trim) && method != FX_TRIMMED_MEAN)
+        return fx_fail(err, FX_ERR_USAGE, "--trim is for --method trimmed-mean");
+    if (trim < 0 || trim >= 0.5)
+        return fx_fail(err, FX_ERR_USAGE, "--trim must be at least 0 and under 0.5, not %g", trim);
+
+    of->method = (fx_method)method;
+    of->trimmed = method == FX_TRIMMED_MEAN ? (size_t)(trim * (double)of->count) : 0;
+    if (method == FX_TRIMMED_MEAN && trim > 0 && of->trimmed == 0)
+        cli_log(CLI_WARNING,
+                "%g of %zu sites is less than one, so nothing is trimmed; raise --trim", trim,
+                of->count);
+    if (cli_has(args, &opt_weights) && (method == FX_MEDIAN || method == FX_TRIMMED_MEAN))
+        cli_log(CLI_WARNING, "this method counts every site alike: the weights only add up");
+    return FX_OK;
+}
+
+/* Every site's file stays open, and the usual soft limit is 1,024. */
+static void allow_many_files(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static fx_status open_sites(cli_session *session, const fx_model **sites, fx_error *err)
+{
+    allow_many_files();
+    for (size_t i = 0; i < session->args.operands.count; i++) {
+        fx_model *site;
+        FX_TRY(cli_open_model(session, session->args.operands.items[i], &site, err));
+        FX_TRY(cli_unlock(session, site, err));
+        sites[i] = site;
+    }
+    return FX_OK;
+}
+
+/* A file without a round counts as round 0. */
+static double next_round(const fx_aggregation *of)
+{
+    const fx_model *oldest = NULL, *newest = NULL;
+    for (size_t i = 0; i < of->count; i++) {
+        const fx_model *site = of->sites[i];
+        if (site->has_round && (!oldest || site->round < oldest->round))
+            oldest = site;
+        if (site->has_round && (!newest || site->round > newest->round))
+            newest = site;
+    }
+    if (oldest && newest && oldest->round != newest->round)
+        cli_log(CLI_WARNING, "the sites are at different rounds: %d in '%s', %d in '%s'",
+                oldest->round, oldest->path, newest->round, newest->path);
+    return fmin((newest ? newest->round : 0) + 1.0, INT32_MAX);
+}
+
+static fx_status print_result(const cli_session *session, const fx_model *model,
+                              const cli_output *output, double total_weight, fx_error *err)
+{
+    size_t sites = session->args.operands.count;
+    if (!cli_has(&session->args, &opt_json)) {
+        cli_print_summary(session, model, output);
+        if (cli_wants_summary(output))
+            printf("Total weight: %s, from %zu model%s\n", fx_format_number(total_weight).text,
+                   sites, fx_plural(sites));
+        return FX_OK;
+    }
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "path", output->path);
+    cli_json_count(&json, "size", output->size);
+    cli_json_integer(&json, "round", model->round);
+    cli_json_count(&json, "models", sites);
+    cli_json_number(&json, "total_weight", total_weight);
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    size_t count = args->operands.count;
+    const fx_model **sites = FX_NEW(&session->arena, const fx_model *, count);
+    double *weights = FX_NEW(&session->arena, double, count), total_weight, round = -1;
+    if (!sites || !weights)
+        return fx_out_of_memory(err);
+    fx_aggregation of = {.sites = sites, .weights = weights, .count = count};
+    FX_TRY(parse_weights(session, weights, &total_weight, err));
+    FX_TRY(parse_method(args, &of, err));
+    FX_TRY(cli_integer(args, &opt_round, 0, INT32_MAX, &round, err));
+
+    cli_output output = {.path = cli_value(args, &opt_output)};
+    FX_TRY(fx_format_for_output(output.path, cli_value(args, &opt_format), &output.format, err));
+    if (cli_has(args, &opt_pipeline) && !output.format)
+        output.format = &fx_format_pbuf;
+    if (cli_has(args, &opt_pipeline) && output.format != &fx_format_pbuf)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf",
+                                 "--pipeline is for a proto, and '%s' is %s", output.path,
+                                 output.format->name);
+    FX_TRY(cli_choose_pipeline(session, &output, err));
+
+    fx_model **slot;
+    FX_TRY(open_sites(session, sites, err));
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY(fx_aggregate_new(slot, &of, &session->ctx, err));
+    fx_model *model = *slot;
+    FX_TRY(cli_settle_format(session, model, &output, err));
+    model->round = (int32_t)(round < 0 ? next_round(&of) : round);
+    FX_TRY(cli_write_model(session, model, &output, err));
+    return print_result(session, model, &output, total_weight, err);
+}
+
+const cli_command cmd_model_aggregate = {
+    .group = "model",
+    .verb = "aggregate",
+    .usage = "MODEL... -o OUT [-w W1,W2,...] [--method METHOD]",
+    .summary = "average the models of several sites",
+    .description = "One round of federated averaging, from files of any format and pipeline. A "
+                   "proto gets the plan's pipeline and the next round number. The total weight is "
+                   "printed, to weigh this average by in another.",
+    .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
+                "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
+    .options =
+        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_plan,
+                                    &opt_pipeline, &opt_recipient, &opt_round, &opt_format,
+                                    &opt_flat, &opt_select, &opt_force, &opt_json, NULL},
+    .min_operands = 1,
+    .max_operands = CLI_ANY,
+    .run = run,
+};

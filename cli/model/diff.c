@@ -1,0 +1,162 @@
+/* `fx model diff`. */
+#include <math.h>
+
+#include "cli/command.h"
+#include "cli/term/json.h"
+#include "cli/term/table.h"
+#include "core/measure/compare.h"
+
+static const cli_option opt_max_error = {"max-error", 0, "X",
+                                         .help = "accept values that differ by at most X"};
+static const cli_option opt_min_snr = {
+    "min-snr", 0, "DB", .help = "accept a signal-to-noise ratio of at least DB, over all values"};
+
+static const char *const change_names[] = {
+    [FX_REMOVED] = "removed",    [FX_ADDED] = "added",     [FX_RESHAPED] = "reshaped",
+    [FX_RETYPED] = "retyped",    [FX_RENAMED] = "renamed", [FX_CHANGED] = "changed",
+    [FX_IDENTICAL] = "identical"};
+
+static bool is_identical(const fx_comparison *c)
+{
+    return c->same_tensors && !c->total.unequal;
+}
+
+static void print_structural(const fx_match *m)
+{
+    const fx_tensor *tensor = m->change == FX_ADDED ? m->b : m->a;
+    cli_style style = m->change == FX_REMOVED ? CLI_RED
+                      : m->change == FX_ADDED ? CLI_GREEN
+                                              : CLI_YELLOW;
+    cli_styled(stdout, style, "%-9s", change_names[m->change]);
+    printf("%s", cli_safe(tensor->name));
+    if (style != CLI_YELLOW)
+        printf(" %s\n", fx_tensor_shape_label(tensor).text);
+    else if (m->change == FX_RENAMED)
+        printf(" -> %s (probably)\n", cli_safe(m->b->name));
+    else if (m->change == FX_RESHAPED)
+        printf(" %s -> %s\n", fx_tensor_shape_label(m->a).text, fx_tensor_shape_label(m->b).text);
+    else
+        printf(" %s -> %s\n", fx_dtype_name(m->a->dtype), fx_dtype_name(m->b->dtype));
+}
+
+static fx_status print_values(const fx_comparison *c, fx_error *err)
+{
+    static const cli_column columns[] = {{"tensor", false, 0},
+                                         {"max error", true, 0},
+                                         {"SNR dB", true, 0},
+                                         {"cosine", true, 1},
+                                         {"values changed", true, CLI_EXTRA}};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
+        if (!m->difference.unequal)
+            continue;
+        double cosine = fx_difference_cosine(&m->difference);
+        cli_cell(&table, "%s", m->a->name);
+        cli_cell(&table, "%s", cli_figure(m->difference.max_error).text);
+        cli_cell(&table, "%.1f", fx_difference_snr(&m->difference));
+        cli_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
+        cli_cell(&table, "%.3g%%", 100 * (double)m->difference.unequal / (double)m->a->count);
+    }
+    return cli_table_print(&table, err);
+}
+
+static fx_status print_text(const fx_comparison *c, fx_error *err)
+{
+    size_t differing = 0;
+    for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
+        differing += m->change != FX_IDENTICAL;
+        if (m->change < FX_CHANGED)
+            print_structural(m);
+    }
+    if (!c->same_tensors)
+        putchar('\n');
+    if (c->total.unequal) {
+        FX_TRY(print_values(c, err));
+        putchar('\n');
+        cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
+                      cli_figure(c->total.max_error).text, fx_difference_snr(&c->total));
+    } else if (differing) {
+        cli_paragraph("%zu of %zu tensors differ; the values that can be compared are identical",
+                      differing, c->count);
+    } else if (!cli_is_quiet()) {
+        cli_paragraph("The values of all %zu tensor%s are identical.", c->count,
+                      fx_plural(c->count));
+    }
+    return FX_OK;
+}
+
+static void add_figures(cli_json *json, const fx_difference *d, bool compared)
+{
+    cli_json_number(json, "max_error", compared ? d->max_error : NAN);
+    /* Minus infinity would be null, which stands for identical. */
+    cli_json_number(json, "snr_db", fmax(fx_difference_snr(d), -FX_EXTREME_SNR));
+    cli_json_number(json, "cosine", compared ? fx_difference_cosine(d) : NAN);
+}
+
+static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_bool(&json, "identical", is_identical(c));
+    cli_json_bool(&json, "accepted", accepted);
+    add_figures(&json, &c->total, true);
+    cli_json_open(&json, "tensors", '[');
+    for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "name", (m->a ? m->a : m->b)->name);
+        cli_json_string(&json, "status", change_names[m->change]);
+        if (m->change == FX_RENAMED)
+            cli_json_string(&json, "new_name", m->b->name);
+        add_figures(&json, &m->difference, m->change >= FX_RENAMED);
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    double max_error = INFINITY, min_snr = -INFINITY;
+    FX_TRY(cli_number(args, &opt_max_error, 0, INFINITY, &max_error, err));
+    FX_TRY(cli_number(args, &opt_min_snr, -INFINITY, INFINITY, &min_snr, err));
+
+    fx_model *sides[2];
+    for (size_t i = 0; i < FX_COUNT(sides); i++) {
+        FX_TRY(cli_open_model(session, args->operands.items[i], &sides[i], err));
+        FX_TRY(cli_unlock(session, sides[i], err));
+    }
+    fx_comparison c;
+    FX_TRY(fx_compare(&c, sides[0], sides[1], &session->arena, &session->ctx, err));
+
+    bool has_limit = isfinite(max_error) || isfinite(min_snr);
+    bool accepted =
+        is_identical(&c) || (has_limit && c.same_tensors && c.total.max_error <= max_error &&
+                             fx_difference_snr(&c.total) >= min_snr);
+    if (cli_has(args, &opt_json)) {
+        FX_TRY(print_json(&c, accepted, err));
+    } else {
+        FX_TRY(print_text(&c, err));
+        if (has_limit && !is_identical(&c))
+            cli_paragraph("That is %s the limit.", accepted ? "within" : "not within");
+    }
+    return accepted ? FX_OK : cli_already_reported(err, FX_ERR_DATA);
+}
+
+const cli_command cmd_model_diff = {
+    .group = "model",
+    .verb = "diff",
+    .usage = "A B [--max-error X] [--min-snr DB] [--json]",
+    .summary = "compare two models, tensor by tensor",
+    .description = "Lists tensors that were added, removed, reshaped or probably renamed, and then "
+                   "how far the values of the rest moved, worst first. Exits with 0 if the values "
+                   "are identical, or within the limits given, and else with 1.",
+    .examples = "fx model diff init best\n"
+                "fx model diff model.pt small.pbuf --min-snr 20\n",
+    .options = (const cli_option *const[]){&opt_max_error, &opt_min_snr, &opt_json, &opt_plan,
+                                           &opt_select, NULL},
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = run,
+};

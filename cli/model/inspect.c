@@ -1,0 +1,139 @@
+/* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
+#include "cli/command.h"
+#include "cli/model/each_model.h"
+#include "cli/model/inspection.h"
+#include "cli/term/histogram.h"
+#include "core/model/view.h"
+
+#define OPENFL_MESSAGE_LIMIT ((uint64_t)1 << 30)
+
+static const cli_option opt_stats = {
+    "stats", .help = "read the values: min, max, mean, deviation, zeros, NaN, and a histogram"};
+static const cli_option opt_histogram = {"histogram", 0, "TENSOR",
+                                         .help = "draw a large histogram of one tensor"};
+
+static void warn_of_huge_tensors(const fx_model *model)
+{
+    for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        if (t->stored_size > OPENFL_MESSAGE_LIMIT)
+            cli_log(CLI_WARNING,
+                    "'%s': tensor '%s' takes %s, and OpenFL sends no message over 1 GiB",
+                    model->path, t->name, cli_size(t->stored_size).text);
+}
+
+/* Without `bins`, the model is read only once. */
+static fx_status measure(cli_session *session, fx_model *model, size_t bins,
+                         const fx_statistics **statistics, const uint64_t **counts, fx_error *err)
+{
+    fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
+    uint64_t *binned = FX_NEW(&model->arena, uint64_t, model->count * bins);
+    if (!each || !binned)
+        return fx_out_of_memory(err);
+    *statistics = each;
+    *counts = binned;
+    FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
+    return bins ? fx_model_histograms(model, each, bins, binned, &session->ctx, err) : FX_OK;
+}
+
+static fx_status no_such_tensor(const fx_model *model, const char *name, fx_error *err)
+{
+    fx_suggestion nearest = {.word = name};
+    for (size_t i = 0; i < model->count; i++)
+        fx_suggest(&nearest, model->tensors[i].name);
+    fx_error_set(err, "'%s' has no tensor '%s'", model->path, name);
+    if (nearest.best)
+        fx_error_hint(err, "did you mean '%s'?", nearest.best);
+    else
+        fx_error_hint(err, "without --histogram, this command lists the names");
+    return FX_ERR_DATA;
+}
+
+static fx_status measure_one(cli_session *session, const char *name, cli_inspection *inspection,
+                             fx_error *err)
+{
+    inspection->drawn = fx_model_find(inspection->model, name);
+    if (!inspection->drawn)
+        return no_such_tensor(inspection->model, name, err);
+    fx_model **view;
+    const fx_statistics *statistics;
+    FX_TRY(cli_model_slot(session, &view, err));
+    FX_TRY(fx_view_of_tensor(view, inspection->model, inspection->drawn, err));
+    FX_TRY(measure(session, *view, CLI_LARGE_BINS, &statistics, &inspection->large_bins, err));
+    inspection->drawn_statistics = *statistics;
+    return FX_OK;
+}
+
+static fx_status inspect(cli_session *session, const char *name, void *printed_any, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    bool json = cli_has(args, &opt_json);
+    fx_model *model;
+    FX_TRY(cli_open_model(session, name, &model, err));
+    warn_of_huge_tensors(model);
+
+    cli_inspection inspection = {.model = model};
+    if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram))
+        FX_TRY(cli_unlock(session, model, err));
+    if (cli_has(args, &opt_histogram))
+        FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
+    if (cli_has(args, &opt_stats))
+        FX_TRY(measure(session, model, json ? 0 : CLI_SMALL_BINS, &inspection.statistics,
+                       &inspection.small_bins, err));
+    if (json)
+        return cli_print_inspection_json(&inspection, err);
+    if (*(bool *)printed_any)
+        putchar('\n');
+    *(bool *)printed_any = true;
+    return cli_print_inspection(&inspection, err);
+}
+
+static fx_status inspect_workspace(cli_session *session, fx_error *err)
+{
+    const char *paths[FX_COUNT(fx_state_names)];
+    const fx_model *models[FX_COUNT(paths)] = {0};
+    fx_status worst = FX_OK;
+    bool any = false;
+    FX_TRY(cli_state_files(session, paths, err));
+    for (size_t i = 0; i < FX_COUNT(paths); i++) {
+        fx_model *model = NULL;
+        fx_status st = paths[i] ? cli_open_model(session, paths[i], &model, err) : FX_OK;
+        worst = FX_MAX(worst, st);
+        if (st != FX_OK) {
+            cli_report(err);
+        } else if (model) {
+            warn_of_huge_tensors(model);
+            models[i] = model;
+            any = true;
+        }
+    }
+    if (any)
+        FX_TRY(cli_print_side_by_side(models, err));
+    return cli_already_reported(err, worst);
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    if (args->operands.count == 0 && !cli_has(args, &opt_json) && !cli_has(args, &opt_stats) &&
+        !cli_has(args, &opt_histogram))
+        return inspect_workspace(session, err);
+    bool printed_any = false;
+    return cli_each_model(session, inspect, &printed_any, err);
+}
+
+const cli_command cmd_model_inspect = {
+    .group = "model",
+    .verb = "inspect",
+    .usage = "[MODEL...] [--stats] [--histogram TENSOR] [--json]",
+    .summary = "show what a model holds",
+    .description = "Shows a model's format, pipeline, round, size and tensors. That needs only the "
+                   "index, and no key. With no MODEL it shows the workspace's init, best and last "
+                   "side by side.",
+    .examples = "fx model inspect\n"
+                "fx model inspect best --stats\n"
+                "fx model inspect model.pt --histogram fc1.weight\n",
+    .options = (const cli_option *const[]){&opt_stats, &opt_histogram, &opt_json, &opt_plan,
+                                           &opt_select, NULL},
+    .max_operands = CLI_ANY,
+    .run = run,
+};

@@ -1,0 +1,21 @@
+/* What `fx model inspect` found out about a model, and the ways to print it. */
+#ifndef FX_CLI_MODEL_INSPECTION_H
+#define FX_CLI_MODEL_INSPECTION_H
+
+#include "core/measure/statistics.h"
+
+typedef struct {
+    const fx_model *model;
+    const fx_statistics *statistics; /* With --stats: an entry for each tensor. */
+    const uint64_t *small_bins;      /* Likewise, in a table: CLI_SMALL_BINS for each. */
+    const fx_tensor *drawn;          /* With --histogram; then the next two are set. */
+    fx_statistics drawn_statistics;
+    const uint64_t *large_bins;
+} cli_inspection;
+
+fx_status cli_print_inspection(const cli_inspection *inspection, fx_error *err);
+fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *err);
+/* A model for each of fx_state_names. Some may be NULL, but not all. */
+fx_status cli_print_side_by_side(const fx_model *const models[static 3], fx_error *err);
+
+#endif

@@ -1,0 +1,99 @@
+/* An inspection for scripts. fx-model(1) lists the keys. */
+#include "cli/model/inspection.h"
+#include "cli/term/histogram.h"
+#include "cli/term/json.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
+
+static void add_settings(cli_json *json, const fx_pipeline *pipeline)
+{
+    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
+        for (size_t i = 0; i < step->stage->setting_count; i++) {
+            const fx_setting *setting = &step->stage->settings[i];
+            if (step->values[i].given)
+                cli_json_literal(json, setting->name,
+                                 fx_setting_label(setting, step->values[i].number).text);
+        }
+    }
+}
+
+static void add_pipeline(cli_json *json, const fx_packing *packing)
+{
+    cli_json_open(json, "pipeline", '{');
+    cli_json_string(json, "name", fx_packing_name(packing).text);
+    cli_json_string(json, "spec", fx_packing_spec(packing).text);
+    cli_json_bool(json, "lossy", packing && packing->lossy);
+    cli_json_bool(json, "encrypted", packing && packing->encrypted);
+
+    cli_json_open(json, "settings", '{');
+    if (packing && !packing->mixed)
+        add_settings(json, &packing->recipe.pipeline);
+    cli_json_close(json, '}');
+
+    cli_json_open(json, "key_ids", '[');
+    fx_label id;
+    for (fx_cursor stanzas = fx_packing_stanzas(packing); fx_recipients_next(&stanzas, &id);)
+        cli_json_string(json, NULL, id.text);
+    cli_json_close(json, ']');
+    cli_json_close(json, '}');
+}
+
+static void add_integers(cli_json *json, const char *key, const uint64_t *numbers, size_t count)
+{
+    cli_json_open(json, key, '[');
+    for (size_t i = 0; i < count; i++)
+        cli_json_count(json, NULL, numbers[i]);
+    cli_json_close(json, ']');
+}
+
+static void add_statistics(cli_json *json, const fx_statistics *s)
+{
+    cli_json_number(json, "min", s->min);
+    cli_json_number(json, "max", s->max);
+    cli_json_number(json, "mean", s->mean);
+    cli_json_number(json, "std", fx_statistics_deviation(s));
+    cli_json_count(json, "zeros", s->zeros);
+    cli_json_count(json, "nonfinite", s->nans + s->infinities);
+    cli_json_count(json, "nan", s->nans);
+    cli_json_count(json, "inf", s->infinities);
+}
+
+static void add_tensor(cli_json *json, const cli_inspection *inspection, size_t position)
+{
+    const fx_tensor *tensor = &inspection->model->tensors[position];
+    cli_json_open(json, NULL, '{');
+    cli_json_string(json, "name", tensor->name);
+    add_integers(json, "shape", tensor->shape, tensor->rank);
+    cli_json_string(json, "dtype", fx_dtype_name(tensor->dtype));
+    cli_json_count(json, "bytes", tensor->stored_size);
+    if (inspection->statistics)
+        add_statistics(json, &inspection->statistics[position]);
+    else if (tensor == inspection->drawn)
+        add_statistics(json, &inspection->drawn_statistics);
+    if (tensor == inspection->drawn)
+        add_integers(json, "histogram", inspection->large_bins, CLI_LARGE_BINS);
+    cli_json_close(json, '}');
+}
+
+fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *err)
+{
+    const fx_model *model = inspection->model;
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "path", model->path);
+    cli_json_string(&json, "format", model->format);
+    cli_json_count(&json, "size", model->size);
+    cli_json_count(&json, "raw_size", fx_model_raw_size(model));
+    if (model->has_round)
+        cli_json_integer(&json, "round", model->round);
+    else
+        cli_json_literal(&json, "round", "null");
+    cli_json_count(&json, "parameters", fx_model_values(model));
+    add_pipeline(&json, fx_packing_of(model));
+    cli_json_open(&json, "tensors", '[');
+    for (size_t i = 0; i < model->count; i++)
+        add_tensor(&json, inspection, i);
+    cli_json_close(&json, ']');
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}

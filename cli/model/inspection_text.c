@@ -1,0 +1,208 @@
+/* An inspection for people: the summary, and the table of tensors. */
+#include "cli/model/inspection.h"
+#include "cli/term/histogram.h"
+#include "cli/term/table.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/recipients.h"
+#include "plans/plan.h"
+
+enum { FORMAT, PIPELINE, KEYS, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };
+
+static const char *const fact_names[FACT_COUNT] = {"format", "pipeline", "keys",
+                                                   "round",  "tensors",  "parameters",
+                                                   "size",   "ratio",    "bits a value"};
+
+/* A fact that does not apply is empty. */
+typedef struct {
+    fx_label facts[FACT_COUNT];
+} summary;
+
+static summary summarise(const fx_model *model)
+{
+    const fx_packing *packing = fx_packing_of(model);
+    uint64_t values = fx_model_values(model);
+    summary s = {{[FORMAT] = fx_label_printf("%s", model->format),
+                  [TENSORS] = cli_count(model->count),
+                  [PARAMETERS] = cli_count(values),
+                  [SIZE] = cli_size(model->size)}};
+    if (packing) {
+        s.facts[PIPELINE] = fx_packing_spec(packing);
+        s.facts[KEYS] = fx_recipients_label(fx_packing_stanzas(packing));
+    }
+    if (model->has_round)
+        s.facts[ROUND] = fx_label_printf("%d", model->round);
+    if (values) {
+        s.facts[RATIO] =
+            fx_label_printf("%.2f", (double)fx_model_raw_size(model) / (double)model->size);
+        s.facts[BITS] = fx_label_printf("%.2f", 8 * (double)model->size / (double)values);
+    }
+    return s;
+}
+
+static void print_summary(const fx_model *model)
+{
+    enum { INDENT = 14 };
+    const fx_packing *packing = fx_packing_of(model);
+    summary s = summarise(model);
+    if (packing)
+        s.facts[PIPELINE] = fx_label_printf("%s (%s)", s.facts[PIPELINE].text,
+                                            packing->lossy ? "lossy" : "lossless");
+    cli_styled(stdout, CLI_BOLD, "%s", cli_safe(model->path));
+    putchar('\n');
+    for (size_t i = 0; i < FACT_COUNT; i++) {
+        if (s.facts[i].text[0]) {
+            printf("%-*s", INDENT, fact_names[i]);
+            cli_wrapped(stdout, s.facts[i].text, INDENT, INDENT, cli_columns(stdout));
+        }
+    }
+    putchar('\n');
+}
+
+static void add_index_cells(cli_table *table, const fx_tensor *tensor)
+{
+    cli_cell(table, "%s", tensor->name);
+    cli_cell(table, "%s", fx_dtype_name(tensor->dtype));
+    cli_cell(table, "%s", fx_tensor_shape_label(tensor).text);
+}
+
+static fx_status print_index(const fx_model *model, fx_error *err)
+{
+    static const cli_column columns[] = {{"tensor", false, 0}, {"dtype", false, 2},
+                                         {"shape", false, 0},  {"values", true, CLI_EXTRA + 1},
+                                         {"stored", true, 3},  {"bits", true, CLI_EXTRA}};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
+        add_index_cells(&table, t);
+        cli_cell(&table, "%s", cli_count(t->count).text);
+        cli_cell(&table, "%s", cli_size(t->stored_size).text);
+        if (t->count)
+            cli_cell(&table, "%.2f", 8 * (double)t->stored_size / (double)t->count);
+        else
+            cli_cell(&table, "-");
+    }
+    return cli_table_print(&table, err);
+}
+
+static fx_status print_statistics(const cli_inspection *inspection, fx_error *err)
+{
+    const fx_model *model = inspection->model;
+    fx_statistics all = {0};
+    for (size_t i = 0; i < model->count; i++)
+        fx_statistics_add(&all, &inspection->statistics[i]);
+
+    /* A column of zeros is the first to give way: the last line says as much. */
+    const cli_column columns[] = {{"tensor", false, 0},
+                                  {"dtype", false, CLI_EXTRA + 1},
+                                  {"shape", false, CLI_EXTRA},
+                                  {"min", true, 2},
+                                  {"max", true, 2},
+                                  {"mean", true, 1},
+                                  {"std", true, 0},
+                                  {"zeros", true, 3},
+                                  {"NaN", true, all.nans ? 0 : CLI_EXTRA + 2},
+                                  {"inf", true, all.infinities ? 0 : CLI_EXTRA + 2},
+                                  {"histogram", false, 4}};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    for (size_t i = 0; i < model->count; i++) {
+        const fx_statistics *s = &inspection->statistics[i];
+        const fx_label cells[] = {cli_figure(s->min),
+                                  cli_figure(s->max),
+                                  cli_figure(s->mean),
+                                  cli_figure(fx_statistics_deviation(s)),
+                                  cli_count(s->zeros),
+                                  cli_count(s->nans),
+                                  cli_count(s->infinities),
+                                  cli_small_histogram(inspection->small_bins + i * CLI_SMALL_BINS)};
+        add_index_cells(&table, &model->tensors[i]);
+        for (size_t cell = 0; cell < FX_COUNT(cells); cell++)
+            cli_cell(&table, "%s", cells[cell].text);
+    }
+    FX_TRY(cli_table_print(&table, err));
+    putchar('\n');
+    cli_paragraph("In all: %s zero, %s NaN, %s infinite", cli_count(all.zeros).text,
+                  cli_count(all.nans).text, cli_count(all.infinities).text);
+    return FX_OK;
+}
+
+fx_status cli_print_inspection(const cli_inspection *inspection, fx_error *err)
+{
+    if (inspection->statistics || !inspection->drawn) {
+        print_summary(inspection->model);
+        FX_TRY(inspection->statistics ? print_statistics(inspection, err)
+                                      : print_index(inspection->model, err));
+    }
+    if (inspection->statistics && inspection->drawn)
+        putchar('\n');
+    if (inspection->drawn)
+        cli_print_histogram(inspection->drawn, &inspection->drawn_statistics,
+                            inspection->large_bins);
+    return FX_OK;
+}
+
+enum { STATES = FX_COUNT(fx_state_names) };
+
+static fx_status print_summaries(const fx_model *const *models, fx_error *err)
+{
+    cli_column columns[1 + STATES] = {{.title = ""}};
+    summary summaries[STATES] = {0};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    cli_cell(&table, "file");
+    for (size_t m = 0; m < STATES; m++) {
+        columns[1 + m].title = fx_state_names[m];
+        cli_cell(&table, "%s", models[m] ? models[m]->path : "-");
+        if (models[m])
+            summaries[m] = summarise(models[m]);
+    }
+    for (size_t i = 0; i < FACT_COUNT; i++) {
+        bool applies = false;
+        for (size_t m = 0; m < STATES; m++)
+            applies |= summaries[m].facts[i].text[0] != '\0';
+        if (!applies)
+            continue;
+        cli_cell(&table, "%s", fact_names[i]);
+        for (size_t m = 0; m < STATES; m++)
+            cli_cell(&table, "%s", summaries[m].facts[i].text);
+    }
+    return cli_table_print(&table, err);
+}
+
+static bool is_listed(const fx_model *const *models, size_t count, const char *name)
+{
+    for (size_t m = 0; m < count; m++)
+        if (models[m] && fx_model_find(models[m], name))
+            return true;
+    return false;
+}
+
+static void add_stored_sizes(cli_table *table, const fx_model *const *models,
+                             const fx_tensor *tensor)
+{
+    for (size_t m = 0; m < STATES; m++) {
+        const fx_tensor *own = models[m] ? fx_model_find(models[m], tensor->name) : NULL;
+        if (own && !fx_tensor_same_shape(own, tensor))
+            cli_cell(table, "%s", fx_tensor_shape_label(own).text);
+        else
+            cli_cell(table, "%s", own ? cli_size(own->stored_size).text : "-");
+    }
+}
+
+fx_status cli_print_side_by_side(const fx_model *const models[static 3], fx_error *err)
+{
+    FX_TRY(print_summaries(models, err));
+    putchar('\n');
+
+    cli_column columns[3 + STATES] = {
+        {"tensor", false, 0}, {"dtype", false, CLI_EXTRA}, {"shape", false, 1}};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    for (size_t m = 0; m < STATES; m++) {
+        columns[3 + m] = (cli_column){fx_state_names[m], true, 0};
+        for (size_t i = 0; models[m] && i < models[m]->count; i++) {
+            const fx_tensor *tensor = &models[m]->tensors[i];
+            if (!is_listed(models, m, tensor->name)) {
+                add_index_cells(&table, tensor);
+                add_stored_sizes(&table, models, tensor);
+            }
+        }
+    }
+    return cli_table_print(&table, err);
+}

@@ -1,0 +1,171 @@
+/* Writes a command's model. */
+#include "cli/model/output.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/model/encryption.h"
+#include "core/base/json.h"
+#include "core/base/path.h"
+#include "core/model/rearrange.h"
+
+const cli_option opt_format = {
+    "format", 0, "FORMAT",
+    "pytorch, safetensors, npz, keras, xgboost or pbuf (default: by the extension)",
+    .choices = "pytorch safetensors npz keras xgboost pbuf"};
+const cli_option opt_recipient = {"recipient", 0, "KEY",
+                                  "encrypt for this public key, or its file; may be repeated",
+                                  .repeats = true};
+const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
+
+fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err)
+{
+    const char *spec = cli_value(&session->args, &opt_pipeline);
+    output->from_spec = spec;
+    if (spec) {
+        fx_status st = fx_pipeline_parse(&output->pipeline, spec, &session->arena, err);
+        /* Its key may open the input too, unless a plan's is there for that. */
+        const fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
+        if (key_file && key_file->given)
+            session->keys.default_file = key_file->texts[0];
+        return fx_wrap(err, st, "--pipeline");
+    }
+    FX_TRY(cli_load_plan(session, err));
+    output->pipeline = session->planned.pipeline;
+    return FX_OK;
+}
+
+static const fx_format *framework_format(const fx_plan *plan, const fx_model *model)
+{
+    const char *runner = fx_node_text(fx_node_find(plan->root, "task_runner.template"));
+    bool has_layers = model->count > 0;
+    for (size_t i = 0; i < model->count; i++)
+        has_layers &= strchr(model->tensors[i].name, '/') != NULL;
+    if (model->count == 1 && fx_is_xgboost_tensor(model->tensors))
+        return &fx_format_xgboost;
+    if (fx_model_is_positional(model) || fx_node_get(plan->root, "connector"))
+        return &fx_format_npz;
+    return has_layers && !(runner && strcasestr(runner, "torch")) ? &fx_format_keras
+                                                                  : &fx_format_pytorch;
+}
+
+fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
+                            fx_error *err)
+{
+    if (output->format)
+        return FX_OK;
+    output->format = framework_format(&session->plan, model);
+    if (output->format == &fx_format_keras && !fx_starts_with(output->path, "/dev/"))
+        output->path = fx_arena_printf(&session->arena, "%s.h5", output->path); /* Keras insists. */
+    return output->path ? FX_OK : fx_out_of_memory(err);
+}
+
+static fx_status settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
+{
+    if (!output->from_spec && session->planned.custom)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "choose one of fx's with 'fx model pack --pipeline'",
+                                 "'%s' names the custom pipeline '%s', which fx cannot run",
+                                 session->plan.source->path, session->planned.custom);
+    if (output->pipeline.count == 0 && cli_has_encrypted_input(session))
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
+            "the input is encrypted, and there is no plan to say what the output should be");
+    fx_step *step;
+    return output->pipeline.count ? FX_OK : fx_pipeline_add(&output->pipeline, "none", &step, err);
+}
+
+static bool holds_secret_key(const char *path)
+{
+    char start[sizeof FX_SECRET_PREFIX] = "";
+    fx_input input = {0};
+    fx_error ignored;
+    if (fx_path_is_file(path) && fx_input_open(&input, path, &ignored) == FX_OK)
+        fx_input_read(&input, 0, start, sizeof start - 1, &ignored);
+    fx_input_release(&input);
+    return fx_streq(start, FX_SECRET_PREFIX);
+}
+
+static fx_status may_replace(const cli_session *session, const char *path, bool *replace,
+                             fx_error *err)
+{
+    if (fx_streq(path, "-"))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "write /dev/stdout for that, or ./- for a file",
+                                 "'-' does not mean standard output");
+    if (holds_secret_key(path))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "choose another name with -o",
+                                 "'%s' holds a key, and a model never replaces one", path);
+    *replace = cli_has(&session->args, &opt_force);
+    if (*replace || !fx_path_is_file(path))
+        return FX_OK;
+    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
+        char answer[16];
+        fprintf(stderr, "fx: replace '%s'? [y/N] ", cli_safe(path));
+        fflush(stderr);
+        *replace =
+            fgets(answer, sizeof answer, stdin) && fx_word_in(answer, "y\n Y\n yes\n Yes\n YES\n");
+    }
+    if (*replace)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "give --force to replace it, or choose another name with -o",
+                             "'%s' already exists", path);
+}
+
+fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
+                          fx_error *err)
+{
+    fx_write_options options = {.ctx = &session->ctx,
+                                .flat = cli_has(&session->args, &opt_flat),
+                                .pipeline = &output->pipeline,
+                                .keys = &session->keys};
+    if (options.flat && output->format != &fx_format_pytorch)
+        return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
+                       output->path, output->format->name);
+    FX_TRY(cli_settle_encryption(session, output, err));
+    if (output->format == &fx_format_pbuf)
+        FX_TRY(settle_pipeline(session, output, err));
+    FX_TRY(may_replace(session, output->path, &options.replace, err));
+    return fx_model_save(model, output->path, output->format, &options, &output->size, err);
+}
+
+bool cli_wants_summary(const cli_output *output)
+{
+    struct stat written, standard;
+    return !cli_is_quiet() &&
+           !(stat(output->path, &written) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+             written.st_dev == standard.st_dev && written.st_ino == standard.st_ino);
+}
+
+static void print_load_line(const cli_session *session, const cli_output *output)
+{
+    const char *line = output->format->python;
+    if (!line)
+        return;
+    if (cli_has(&session->args, &opt_flat))
+        line = "model.load_state_dict(torch.load(%s, weights_only=True))";
+    /* A JSON string is a Python string too. */
+    fx_buf path = {0};
+    fx_json_string(&path, output->path);
+    const char *place = strstr(line, "%s");
+    printf("Load it in Python with:\n  %.*s%s%s\n", (int)(place - line), line,
+           cli_safe(fx_buf_text(&path)), place + 2);
+    fx_buf_release(&path);
+}
+
+void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output)
+{
+    bool packed = output->format == &fx_format_pbuf;
+    uint64_t values = fx_model_values(model);
+    if (!cli_wants_summary(output))
+        return;
+    cli_styled(stdout, CLI_GREEN, "%s", packed ? "Packed" : "Saved");
+    printf(" %s (%s, %s): %s tensor%s, %s parameter%s", cli_safe(output->path),
+           packed ? fx_pipeline_spec(&output->pipeline).text : output->format->name,
+           cli_size(output->size).text, cli_count(model->count).text, fx_plural(model->count),
+           cli_count(values).text, fx_plural(values));
+    if (packed || model->has_round)
+        printf(", round %d", model->round);
+    putchar('\n');
+    print_load_line(session, output);
+}

@@ -1,0 +1,35 @@
+/* Writing a model for a command: its pipeline and key, leave to replace a file, and the summary. */
+#ifndef FX_CLI_MODEL_OUTPUT_H
+#define FX_CLI_MODEL_OUTPUT_H
+
+#include "cli/session.h"
+
+extern const cli_option opt_format, opt_flat, opt_recipient;
+
+typedef struct {
+    const char *path;
+    const fx_format *format;
+    fx_pipeline pipeline; /* For a proto. */
+    bool from_spec;
+    uint64_t size; /* Once written. */
+} cli_output;
+
+/* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it
+ * before opening any input, so that a bad one is refused first. */
+fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err);
+
+/* If neither --format nor an extension chose the format, takes the one of the framework that the
+ * tensors' names and the plan show. */
+fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
+                            fx_error *err);
+
+/* Every input must have been through cli_unlock. */
+fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
+                          fx_error *err);
+
+/* False under --quiet, and when the model itself went to stdout. */
+bool cli_wants_summary(const cli_output *output);
+/* What was written and, for another program's format, the line of Python that loads it. */
+void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output);
+
+#endif

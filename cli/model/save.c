@@ -1,0 +1,182 @@
+/* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
+#include "cli/command.h"
+#include "cli/model/output.h"
+#include "core/base/path.h"
+#include "core/model/rearrange.h"
+#include "core/model/view.h"
+#include "pipelines/pbuf/unpack.h"
+
+#define DEFAULT_OUTPUT "output_model"
+
+static const cli_option opt_input = {"input", 'i', "MODEL",
+                                     "the model: a file, or best, last or init", .required = true};
+static const cli_option opt_saved = {"output", 'o', "OUT",
+                                     .help = "where to write (default: " DEFAULT_OUTPUT ")"};
+static const cli_option opt_packed = {
+    "output", 'o', "OUT", .help = "where to write (default: the plan's init_state_path)"};
+static const cli_option opt_round = {
+    "round", 0, "N", .help = "the round number to store (default: the input's, or 0)"};
+static const cli_option opt_cols = {
+    "cols-config", 'c', "FILE", "accepted as in OpenFL, and not needed", .aliases = "cols_config"};
+static const cli_option opt_data = {"data-config", 'd', "FILE", "likewise",
+                                    .aliases = "data_config"};
+static const cli_option opt_shape = {
+    "input-shape", 'f', "SHAPE", "likewise", .aliases = "input_shape", .repeats = true};
+
+static const cli_option opt_restore = {
+    "like", 0, "REF",
+    .help = "take the dtypes and order of this model, and check names and shapes against it"};
+static const cli_option opt_dtype = {"dtype", 0, "TYPE", "cast floats, rounding to nearest even",
+                                     .choices = "float16 bfloat16 float32 float64"};
+static const cli_option opt_include = {"include", 0, "GLOB",
+                                       "keep only these tensors; may be repeated", .repeats = true};
+static const cli_option opt_exclude = {"exclude", 0, "GLOB",
+                                       "leave these tensors out; may be repeated", .repeats = true};
+static const cli_option opt_strip_prefix = {
+    "strip-prefix", 0, "TEXT", .help = "drop this from the start of names, such as module."};
+static const cli_option opt_add_prefix = {"add-prefix", 0, "TEXT",
+                                          .help = "put this before every name"};
+static const cli_option opt_positional = {
+    "positional", .help = "name the tensors arr_0, arr_1, ..., as Flower does"};
+
+#define EDITING_OPTIONS                                                                   \
+    &opt_select, &opt_restore, &opt_dtype, &opt_include, &opt_exclude, &opt_strip_prefix, \
+        &opt_add_prefix, &opt_positional
+
+static fx_status cast_floats(const char *name, const cli_output *output, fx_model *model,
+                             fx_error *err)
+{
+    fx_dtype dtype;
+    if (!fx_dtype_find(name, &dtype) || !fx_dtype_is_float(dtype) || dtype == FX_F8_E8M0)
+        return fx_fail(err, FX_ERR_USAGE, "--dtype cannot be '%s'; it is one of: %s, or a float8",
+                       name, opt_dtype.choices);
+    for (fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
+        /* What is to become an integer, such as batch norm's counter, must not be narrowed first.
+         */
+        fx_dtype stored = output->format == &fx_format_pytorch
+                              ? output->format->stored_dtype(tensor, NULL)
+                              : tensor->dtype;
+        if (fx_dtype_is_float(stored))
+            tensor->dtype = dtype;
+    }
+    return FX_OK;
+}
+
+static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    cli_list include = cli_values(args, &opt_include), exclude = cli_values(args, &opt_exclude);
+    fx_selection selection = {{include.items, include.count},
+                              {exclude.items, exclude.count},
+                              cli_value(args, &opt_strip_prefix),
+                              cli_value(args, &opt_add_prefix)};
+    size_t count = model->count;
+    FX_TRY(fx_view_select(model, &selection, &session->ctx, err));
+    if (cli_has(args, &opt_restore)) {
+        fx_model *reference;
+        FX_TRY(cli_open_reference(session, cli_value(args, &opt_restore), &reference, err));
+        FX_TRY(fx_view_like(model, reference, model->count < count, err));
+    }
+    return cli_has(args, &opt_positional) ? fx_view_positional(model, err) : FX_OK;
+}
+
+static fx_status convert(cli_session *session, const fx_model *input, cli_output *output,
+                         fx_error *err)
+{
+    double round = input->round;
+    fx_model *model;
+    FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
+    FX_TRY(cli_unlock(session, input, err));
+    FX_TRY(cli_view(session, input, &model, err));
+    model->round = (int32_t)round;
+    FX_TRY(edit(session, model, err));
+    FX_TRY(cli_settle_format(session, model, output, err));
+    if (cli_has(&session->args, &opt_dtype))
+        FX_TRY(cast_floats(cli_value(&session->args, &opt_dtype), output, model, err));
+
+    FX_TRY(cli_write_model(session, model, output, err));
+    fx_view_report_casts(model, &session->ctx);
+    cli_print_summary(session, model, output);
+    return FX_OK;
+}
+
+static fx_status save(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    cli_output output = {.path = cli_has(args, &opt_saved) ? cli_value(args, &opt_saved)
+                                                           : DEFAULT_OUTPUT};
+    FX_TRY(fx_format_for_output(output.path, cli_value(args, &opt_format), &output.format, err));
+    FX_TRY(cli_choose_pipeline(session, &output, err));
+
+    fx_model *input;
+    FX_TRY(cli_open_model(session, cli_value(args, &opt_input), &input, err));
+    FX_TRY(cli_check_against_plan(session, input, err));
+    const fx_packing *packing = fx_packing_of(input);
+    if (!session->plan.root && packing && !packing->mixed)
+        output.pipeline = packing->recipe.pipeline;
+    return convert(session, input, &output, err);
+}
+
+static fx_status default_pack_path(cli_session *session, const char **path, fx_error *err)
+{
+    fx_status st = cli_state_path(session, "init", path, err);
+    if (st == FX_ERR_DATA && !session->plan.root && !cli_has(&session->args, &opt_plan))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give -o OUT.pbuf",
+                                 "no output is named, and there is no plan to name one");
+    FX_TRY(st);
+    const char *folder = fx_path_parent(&session->arena, *path);
+    return folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err);
+}
+
+static fx_status pack(cli_session *session, fx_error *err)
+{
+    cli_output output = {.path = cli_value(&session->args, &opt_packed), .format = &fx_format_pbuf};
+    const fx_format *by_name = NULL;
+    if (output.path && fx_format_for_output(output.path, NULL, &by_name, err) == FX_OK && by_name &&
+        by_name != output.format)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf, or use 'fx model save'",
+                                 "pack writes a proto, and '%s' is named like %s", output.path,
+                                 by_name->name);
+    FX_TRY(cli_choose_pipeline(session, &output, err));
+
+    fx_model *input;
+    FX_TRY(cli_open_model(session, cli_value(&session->args, &opt_input), &input, err));
+    if (!output.path)
+        FX_TRY(default_pack_path(session, &output.path, err));
+    return convert(session, input, &output, err);
+}
+
+const cli_command cmd_model_save = {
+    .group = "model",
+    .verb = "save",
+    .usage = "-i MODEL [-o OUT] [OPTION...]",
+    .summary = "unpack a model into a format to train with",
+    .description =
+        "Runs the backward pass of the pipeline that packed MODEL, and writes the result in "
+        "the format that OUT's extension names. The plan describes the input: if the file "
+        "shows another pipeline, fx follows the file and warns.",
+    .examples = "fx model save -i save/best.pbuf -o model.pt\n"
+                "fx model save -i best -o model.safetensors --key-file keys/model.key\n",
+    .options = (const cli_option *const[]){&opt_input, &opt_saved, &opt_plan, &opt_format,
+                                           &opt_flat, &opt_recipient, &opt_strict, &opt_force,
+                                           EDITING_OPTIONS, &opt_cols, &opt_data, &opt_shape, NULL},
+    .run = save,
+};
+
+const cli_command cmd_model_pack = {
+    .group = "model",
+    .verb = "pack",
+    .usage = "-i MODEL [-o OUT.pbuf] [-p PLAN | --pipeline SPEC] [OPTION...]",
+    .summary = "pack a model into a proto, through a pipeline",
+    .description =
+        "Runs a pipeline's forward pass on MODEL, which may have any format or pipeline. The "
+        "plan describes the output. A SPEC is stages joined by '+', each with its settings "
+        "after a ':' and joined by ','.",
+    .examples = "fx model pack -i pretrained.safetensors\n"
+                "fx model pack -i best -o small.pbuf --pipeline quantize:bits=4\n"
+                "fx model pack -i best -o safe.pbuf --pipeline zstd+encrypted --key-file m.key\n",
+    .options =
+        (const cli_option *const[]){&opt_input, &opt_packed, &opt_plan, &opt_pipeline,
+                                    &opt_recipient, &opt_round, &opt_force, EDITING_OPTIONS, NULL},
+    .run = pack,
+};

@@ -1,0 +1,160 @@
+/* `fx model tune`. */
+#include <math.h>
+
+#include "cli/command.h"
+#include "cli/term/json.h"
+#include "cli/term/table.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/tune/tune.h"
+
+static const cli_option opt_min_snr = {
+    "min-snr", 0, "DB", .help = "pick the smallest with at least this signal-to-noise ratio"};
+static const cli_option opt_max_size = {
+    "max-size", 0, "SIZE", .help = "pick the most exact that fits: bytes, or 200K, 5MB, 1.5GiB"};
+
+static const double worst_tensor_margin = 10; /* Decibels. */
+
+static void log_trial(const fx_trial *trial, const fx_error *refusal)
+{
+    fx_label spec = fx_pipeline_spec(&trial->pipeline);
+    if (refusal)
+        cli_log(CLI_DEBUG, "tried %s: %s", spec.text, refusal->message);
+    else
+        cli_log(CLI_DEBUG, "tried %s on %s: %s, %.2f dB", spec.text,
+                trial->estimated ? "a sample" : "the whole model", cli_size(trial->size).text,
+                trial->snr);
+}
+
+static fx_label decibels(double snr)
+{
+    return snr == INFINITY ? fx_label_printf("exact") : fx_label_printf("%.1f", snr);
+}
+
+static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_error *err)
+{
+    static const cli_column columns[] = {
+        {"pipeline", false, 0},        {"", false, 0},         {"size", true, 0},
+        {"bits", true, CLI_EXTRA + 1}, {"SNR dB", true, 0},    {"worst", true, CLI_EXTRA},
+        {"max error", true, 1},        {"pack MB/s", true, 2}, {"unpack", true, 3}};
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    bool any_estimated = false;
+    for (const fx_trial *t = tuning->candidates; t < tuning->candidates + tuning->count; t++) {
+        any_estimated |= t->estimated;
+        cli_cell(&table, "%s", fx_pipeline_spec(&t->pipeline).text);
+        cli_cell(&table, "%s",
+                 t == tuning->best                   ? "<"
+                 : fx_tuning_is_efficient(tuning, t) ? "*"
+                                                     : "");
+        cli_cell(&table, "%s%s", t->estimated ? "~" : "", cli_size(t->size).text);
+        cli_cell(&table, "%.1f", 8 * (double)t->size / fmax((double)fx_model_values(model), 1));
+        cli_cell(&table, "%s", decibels(t->snr).text);
+        cli_cell(&table, "%s", decibels(t->worst_snr).text);
+        cli_cell(&table, "%s", cli_figure(t->max_error).text);
+        cli_cell(&table, "%.0f", t->pack_speed / 1e6);
+        cli_cell(&table, "%.0f", t->unpack_speed / 1e6);
+    }
+    FX_TRY(cli_table_print(&table, err));
+    putchar('\n');
+    cli_paragraph("%s* nothing is both smaller and more exact%s",
+                  tuning->best ? "< the pick; " : "", any_estimated ? "; ~ from a sample" : "");
+    return FX_OK;
+}
+
+static bool has_float64(const fx_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (model->tensors[i].dtype == FX_F64)
+            return true;
+    return false;
+}
+
+static void print_section(const fx_pipeline *pipeline, const fx_model *model)
+{
+    const fx_step *step = &pipeline->steps[0];
+    const char *heading = "  settings:\n";
+    printf("\nFor plan.yaml:\n\n" FX_PIPELINE_SECTION ":\n  template: %s\n",
+           fx_stage_template(step->stage).text);
+    for (size_t i = 0; i < step->stage->setting_count; i++) {
+        const fx_setting *setting = &step->stage->settings[i];
+        if (step->values[i].given) {
+            printf("%s    %s: %s\n", heading, setting->name,
+                   fx_setting_label(setting, step->values[i].number).text);
+            heading = "";
+        }
+    }
+    if (step->stage->codec && !has_float64(model))
+        printf("%s    narrow: true\n", heading);
+    if (fx_packing_of(model) && fx_packing_of(model)->encrypted)
+        cli_log(CLI_WARNING,
+                "'%s' is encrypted, and this section alone is not: chain it with 'encrypted'",
+                model->path);
+}
+
+static fx_status print_json(const fx_tuning *tuning, fx_error *err)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_open(&json, "candidates", '[');
+    for (const fx_trial *t = tuning->candidates; t < tuning->candidates + tuning->count; t++) {
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "pipeline", fx_pipeline_spec(&t->pipeline).text);
+        cli_json_count(&json, "size", t->size);
+        cli_json_number(&json, "snr_db", t->snr);
+        cli_json_number(&json, "worst_snr_db", t->worst_snr);
+        cli_json_number(&json, "max_error", t->max_error);
+        cli_json_number(&json, "pack_speed", round(t->pack_speed));
+        cli_json_number(&json, "unpack_speed", round(t->unpack_speed));
+        cli_json_bool(&json, "estimated", t->estimated);
+        cli_json_bool(&json, "efficient", fx_tuning_is_efficient(tuning, t));
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
+    cli_json_string(&json, "best",
+                    tuning->best ? fx_pipeline_spec(&tuning->best->pipeline).text : NULL);
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    fx_tuning tuning = {.min_snr = -INFINITY, .max_size = INFINITY, .on_trial = log_trial};
+    FX_TRY(cli_number(args, &opt_min_snr, -INFINITY, INFINITY, &tuning.min_snr, err));
+    FX_TRY(cli_bytes(args, &opt_max_size, &tuning.max_size, err));
+
+    fx_model *model;
+    FX_TRY(cli_open_model(session, args->operands.items[0], &model, err));
+    FX_TRY(cli_unlock(session, model, err));
+    FX_TRY(fx_tune(&tuning, model, &session->ctx, err));
+
+    bool json = cli_has(args, &opt_json);
+    FX_TRY(json ? print_json(&tuning, err) : print_table(&tuning, model, err));
+    if (!tuning.best)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "loosen --max-size or --min-snr",
+                                 "no pipeline packs '%s' within the limit", model->path);
+    if (tuning.best->worst_snr < tuning.min_snr - worst_tensor_margin)
+        cli_log(CLI_WARNING,
+                "the pick meets the limit over all values, but its worst tensor has %.1f dB; a few "
+                "large values can outweigh the rest, so check the accuracy",
+                tuning.best->worst_snr);
+    if (!json)
+        print_section(&tuning.best->pipeline, model);
+    return FX_OK;
+}
+
+const cli_command cmd_model_tune = {
+    .group = "model",
+    .verb = "tune",
+    .usage = "MODEL [--min-snr DB] [--max-size SIZE] [--json]",
+    .summary = "measure the pipelines on a model, and pick one",
+    .description = "Shows each pipeline's size, error and speed on this model, and prints the "
+                   "section for plan.yaml. A large model is sampled, but the pick is measured on "
+                   "all of it. With no limit the pick is the smallest lossless one.",
+    .examples = "fx model tune best --min-snr 30\n"
+                "fx model tune model.pt --max-size 200KB\n",
+    .options = (const cli_option *const[]){&opt_min_snr, &opt_max_size, &opt_json, &opt_plan,
+                                           &opt_select, NULL},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,147 @@
+/* `fx model verify`. */
+#include <inttypes.h>
+
+#include "cli/command.h"
+#include "cli/model/each_model.h"
+#include "cli/term/json.h"
+#include "core/base/path.h"
+#include "core/measure/statistics.h"
+#include "core/model/rearrange.h"
+#include "pipelines/pbuf/unpack.h"
+
+typedef struct {
+    const fx_model *model, *reference;
+    fx_statistics *statistics; /* Set once every value has been read. */
+} verdict;
+
+/* A damaged init file is no reason to call another file damaged. */
+static fx_status find_reference(cli_session *session, fx_model **reference, fx_error *err)
+{
+    const char *path = cli_value(&session->args, &opt_like);
+    if (path)
+        return cli_open_reference(session, path, reference, err);
+    if (!session->plan.root || !fx_plan_state_setting(&session->plan, "init"))
+        return FX_OK;
+    FX_TRY(cli_state_path(session, "init", &path, err));
+    fx_status st = fx_path_exists(path) ? cli_open_reference(session, path, reference, err) : FX_OK;
+    if (st != FX_ERR_DATA)
+        return st;
+    *reference = NULL;
+    cli_log(CLI_WARNING, "names and shapes are not checked: %s", err->message);
+    return FX_OK;
+}
+
+static fx_status report_not_finite(cli_session *session, const verdict *v, fx_error *err)
+{
+    for (size_t i = 0; i < v->model->count; i++) {
+        const fx_statistics *s = &v->statistics[i];
+        if (s->nans || s->infinities)
+            FX_TRY(fx_doubt(&session->ctx, err,
+                            "'%s': tensor '%s' has values that are not finite: %" PRIu64
+                            " NaN, %" PRIu64 " infinite",
+                            v->model->path, v->model->tensors[i].name, s->nans, s->infinities));
+    }
+    return FX_OK;
+}
+
+static fx_status check(cli_session *session, const char *name, verdict *v, fx_error *err)
+{
+    fx_model *model;
+    FX_TRY(cli_open_model(session, name, &model, err));
+    v->model = model;
+    FX_TRY(cli_check_against_plan(session, model, err));
+    if (v->reference && fx_streq(v->reference->path, model->path))
+        v->reference = NULL;
+    if (v->reference)
+        FX_TRY(fx_model_check_like(model, v->reference, err));
+
+    fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
+    if (!each)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
+    v->statistics = each;
+    return report_not_finite(session, v, err);
+}
+
+static void print_text(const verdict *v)
+{
+    const fx_model *model = v->model;
+    const fx_packing *packing = fx_packing_of(model);
+    printf("%s: ", cli_safe(model->path));
+    cli_styled(stdout, CLI_GREEN, "ok");
+    printf(" (%s, %s tensor%s)\n", packing ? fx_packing_spec(packing).text : model->format,
+           cli_count(model->count).text, fx_plural(model->count));
+
+    if (packing && packing->sealed)
+        cli_paragraph("  every value %s",
+                      packing->encrypted ? "passes authentication" : "matches its checksum");
+    else if (packing && packing->recipe.bytes.size == 0)
+        cli_paragraph("  every value decodes; OpenFL's layout has no checksum to hold it to");
+    else
+        cli_paragraph("  every value decodes");
+    if (v->reference)
+        cli_paragraph("  names and shapes match %s", v->reference->path);
+    else if (packing && !packing->sealed)
+        cli_paragraph("  a cut between tensors would not show: compare with --like");
+}
+
+static fx_status print_json(const char *name, const verdict *v, const fx_error *problem)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "path", v->model ? v->model->path : name);
+    cli_json_bool(&json, "ok", !problem);
+    cli_json_string(&json, "error", problem ? problem->message : NULL);
+    cli_json_string(&json, "like", v->reference ? v->reference->path : NULL);
+    cli_json_open(&json, "nonfinite", '[');
+    for (size_t i = 0; v->model && v->statistics && i < v->model->count; i++) {
+        const fx_statistics *s = &v->statistics[i];
+        if (!s->nans && !s->infinities)
+            continue;
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "name", v->model->tensors[i].name);
+        cli_json_count(&json, "nan", s->nans);
+        cli_json_count(&json, "inf", s->infinities);
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, &(fx_error){0});
+}
+
+static fx_status verify(cli_session *session, const char *name, void *reference, fx_error *err)
+{
+    verdict v = {.reference = reference};
+    fx_status st = check(session, name, &v, err);
+    if (!cli_has(&session->args, &opt_json)) {
+        if (st == FX_OK && !cli_is_quiet())
+            print_text(&v);
+    } else if (print_json(name, &v, st == FX_OK ? NULL : err) != FX_OK) {
+        return fx_out_of_memory(err);
+    }
+    return st;
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    fx_model *reference = NULL;
+    FX_TRY(cli_load_plan(session, err));
+    FX_TRY(find_reference(session, &reference, err));
+    return cli_each_model(session, verify, reference, err);
+}
+
+const cli_command cmd_model_verify = {
+    .group = "model",
+    .verb = "verify",
+    .usage = "[MODEL...] [-p PLAN] [--like REF] [--json]",
+    .summary = "check that a model is whole",
+    .description = "Decodes every value and writes nothing. Checks the pipeline against the plan, "
+                   "and names and shapes against REF or the workspace's init file. With no MODEL "
+                   "it checks init, best and last. Exits with 0 only if all are whole.",
+    .examples = "fx model verify\n"
+                "fx model verify copy.pbuf --like save/init.pbuf\n",
+    .options = (const cli_option *const[]){&opt_plan, &opt_like, &opt_strict, &opt_json,
+                                           &opt_select, NULL},
+    .max_operands = CLI_ANY,
+    .run = run,
+};

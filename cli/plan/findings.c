@@ -1,0 +1,218 @@
+/* The same findings as text, JSON, GitHub annotations and SARIF. */
+#include "cli/plan/findings.h"
+
+#include <ctype.h>
+
+#include "cli/term/json.h"
+#include "cli/term/term.h"
+
+static const char *const severities[] = {
+    [FX_NOTE] = "note", [FX_WARNING] = "warning", [FX_ERROR] = "error"};
+
+/* The safe text of up to `count` characters. */
+static const char *take_characters(fx_cursor *line, size_t count)
+{
+    char text[1024];
+    const uint8_t *start = line->data;
+    for (; count && line->left; count--)
+        fx_utf8_take(line);
+    snprintf(text, sizeof text, "%.*s", (int)(line->data - start), (const char *)start);
+    return cli_safe(text);
+}
+
+static void print_excerpt(const fx_finding *finding, cli_style style)
+{
+    enum { CONTEXT = 70, LONGEST_MARK = 100 };
+    fx_cursor line = fx_cursor_over(finding->line);
+    size_t column = finding->at.column - 1, skipped = column > CONTEXT ? column - CONTEXT : 0;
+    take_characters(&line, skipped);
+    const char *before = take_characters(&line, column - skipped);
+    const char *marked = take_characters(&line, FX_MIN(finding->at.length, LONGEST_MARK));
+    const char *after = take_characters(&line, CONTEXT);
+
+    fx_label number = fx_label_printf("%u", finding->at.line);
+    cli_styled(stdout, CLI_DIM, "  %s | ", number.text);
+    printf("%s%s%s%s%s\n", skipped ? "..." : "", before, marked, after, line.left ? "..." : "");
+    cli_styled(stdout, CLI_DIM, "  %*s | ", (int)strlen(number.text), "");
+    printf("%*s", (int)cli_width(before) + (skipped ? 3 : 0), "");
+    for (size_t i = 0; i < FX_MAX(cli_width(marked), 1); i++)
+        cli_styled(stdout, style, "^");
+    putchar('\n');
+}
+
+static void print_finding(const fx_finding *finding)
+{
+    static const cli_style styles[] = {
+        [FX_NOTE] = CLI_CYAN, [FX_WARNING] = CLI_YELLOW, [FX_ERROR] = CLI_RED};
+    cli_styled(stdout, CLI_BOLD, "%s:%u:%u: ", cli_safe(finding->at.source->path), finding->at.line,
+               finding->at.column);
+    cli_styled(stdout, styles[finding->severity], "%s:", severities[finding->severity]);
+    printf(" %s ", cli_safe(finding->message));
+    cli_styled(stdout, CLI_DIM, "[%s]", fx_rules[finding->rule].name);
+    putchar('\n');
+    if (finding->line.data)
+        print_excerpt(finding, styles[finding->severity]);
+    if (finding->help[0]) {
+        cli_styled(stdout, CLI_CYAN, "  help:");
+        printf(" %s\n", cli_safe(finding->help));
+    }
+}
+
+static fx_status print_text(const fx_report *reports, size_t count, fx_error *err)
+{
+    (void)err;
+    for (const fx_report *report = reports; report < reports + count; report++) {
+        size_t totals[FX_COUNT(severities)] = {0};
+        for (size_t i = 0; i < report->count; i++) {
+            print_finding(&report->findings[i]);
+            totals[report->findings[i].severity]++;
+        }
+        if (cli_is_quiet())
+            continue;
+        printf("%s: ", cli_safe(report->path));
+        if (totals[FX_ERROR] + totals[FX_WARNING])
+            printf("%zu error%s, %zu warning%s", totals[FX_ERROR], fx_plural(totals[FX_ERROR]),
+                   totals[FX_WARNING], fx_plural(totals[FX_WARNING]));
+        else
+            cli_styled(stdout, CLI_GREEN, "no problems");
+        if (report->release)
+            printf(" for OpenFL 1.%d%s", report->release,
+                   report->inferred ? " (inferred; see --openfl)" : "");
+        putchar('\n');
+    }
+    return FX_OK;
+}
+
+static fx_status print_json(const fx_report *reports, size_t count, fx_error *err)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_open(&json, "findings", '[');
+    for (const fx_report *report = reports; report < reports + count; report++) {
+        for (size_t i = 0; i < report->count; i++) {
+            const fx_finding *finding = &report->findings[i];
+            cli_json_open(&json, NULL, '{');
+            cli_json_string(&json, "file", finding->at.source->path);
+            cli_json_integer(&json, "line", finding->at.line);
+            cli_json_integer(&json, "column", finding->at.column);
+            cli_json_string(&json, "severity", severities[finding->severity]);
+            cli_json_string(&json, "rule", fx_rules[finding->rule].name);
+            cli_json_string(&json, "message", finding->message);
+            cli_json_string(&json, "help", finding->help);
+            cli_json_close(&json, '}');
+        }
+    }
+    cli_json_close(&json, ']');
+    cli_json_open(&json, "plans", '[');
+    for (const fx_report *report = reports; report < reports + count; report++) {
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "file", report->path);
+        cli_json_string(&json, "openfl",
+                        report->release ? fx_label_printf("1.%d", report->release).text : NULL);
+        cli_json_bool(&json, "inferred", report->inferred);
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}
+
+/* cli_safe has already taken the newlines, which would start another workflow command. */
+static void print_escaped(const char *text, const char *special)
+{
+    for (const char *at = cli_safe(text); *at; at++)
+        printf(strchr(special, *at) ? "%%%02X" : "%c", *at);
+}
+
+static fx_status print_github(const fx_report *reports, size_t count, fx_error *err)
+{
+    (void)err;
+    for (const fx_report *report = reports; report < reports + count; report++) {
+        for (size_t i = 0; i < report->count; i++) {
+            const fx_finding *finding = &report->findings[i];
+            printf("::%s file=",
+                   finding->severity == FX_NOTE ? "notice" : severities[finding->severity]);
+            print_escaped(finding->at.source->path, "%:,");
+            printf(",line=%u,col=%u,title=%s::", finding->at.line, finding->at.column,
+                   fx_rules[finding->rule].name);
+            print_escaped(finding->message, "%");
+            fputs(finding->help[0] ? "%0Ahelp: " : "", stdout);
+            print_escaped(finding->help, "%");
+            putchar('\n');
+        }
+        if (report->inferred)
+            cli_log(CLI_INFO, "checked '%s' for OpenFL 1.%d, its best fit", report->path,
+                    report->release);
+    }
+    return FX_OK;
+}
+
+static void sarif_text(cli_json *json, const char *key, const char *text)
+{
+    cli_json_open(json, key, '{');
+    cli_json_string(json, "text", text);
+    cli_json_close(json, '}');
+}
+
+static void sarif_result(cli_json *json, const fx_finding *finding)
+{
+    fx_buf message = {0}, uri = {0};
+    fx_buf_printf(&message, "%s%s%s", finding->message, finding->help[0] ? "; " : "",
+                  finding->help);
+    for (const char *at = finding->at.source->path; *at; at++)
+        fx_buf_printf(&uri, isalnum((unsigned char)*at) || strchr("/.-_~", *at) ? "%c" : "%%%02X",
+                      (unsigned char)*at);
+
+    cli_json_open(json, NULL, '{');
+    cli_json_string(json, "ruleId", fx_rules[finding->rule].name);
+    cli_json_string(json, "level", severities[finding->severity]);
+    sarif_text(json, "message", fx_buf_text(&message));
+    cli_json_open(json, "locations", '[');
+    cli_json_open(json, NULL, '{');
+    cli_json_open(json, "physicalLocation", '{');
+    cli_json_open(json, "artifactLocation", '{');
+    cli_json_string(json, "uri", fx_buf_text(&uri));
+    cli_json_close(json, '}');
+    cli_json_open(json, "region", '{');
+    cli_json_integer(json, "startLine", finding->at.line);
+    cli_json_integer(json, "startColumn", finding->at.column);
+    for (const char *bracket = "}}}]}"; *bracket; bracket++)
+        cli_json_close(json, *bracket);
+    json->text.failed |= message.failed || uri.failed;
+    fx_buf_release(&message);
+    fx_buf_release(&uri);
+}
+
+static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *err)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "version", "2.1.0");
+    cli_json_open(&json, "runs", '[');
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "columnKind", "unicodeCodePoints");
+    cli_json_open(&json, "tool", '{');
+    cli_json_open(&json, "driver", '{');
+    cli_json_string(&json, "name", "fx");
+    cli_json_string(&json, "version", FX_VERSION);
+    cli_json_open(&json, "rules", '[');
+    for (const fx_rule_info *rule = fx_rules; rule < fx_rules + FX_RULE_COUNT; rule++) {
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "id", rule->name);
+        sarif_text(&json, "shortDescription", rule->summary);
+        sarif_text(&json, "fullDescription", rule->explanation);
+        cli_json_close(&json, '}');
+    }
+    for (const char *bracket = "]}}"; *bracket; bracket++)
+        cli_json_close(&json, *bracket);
+    cli_json_open(&json, "results", '[');
+    for (const fx_report *report = reports; report < reports + count; report++)
+        for (size_t i = 0; i < report->count; i++)
+            sarif_result(&json, &report->findings[i]);
+    for (const char *bracket = "]}]}"; *bracket; bracket++)
+        cli_json_close(&json, *bracket);
+    return cli_json_print(&json, err);
+}
+
+cli_findings_printer *const cli_findings_printers[4] = {print_text, print_json, print_github,
+                                                        print_sarif};

@@ -1,0 +1,84 @@
+/* Loads plans for the plan commands. */
+#include "cli/plan/plan.h"
+
+#include "plans/check/validate.h"
+#include "plans/hash.h"
+
+const cli_option opt_openfl = {"openfl", 0, "VERSION",
+                               "OpenFL's release, 1.5 to 1.9 (default: the best fit)",
+                               .choices = "1.5 1.6 1.7 1.8 1.9"};
+
+fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err)
+{
+    const char *text = cli_value(&session->args, &opt_openfl);
+    *release = 0;
+    if (!text)
+        return FX_OK;
+    const char *version = text + (text[0] == 'v');
+    if (!fx_starts_with(version, "1.") || version[2] < '0' + FX_OLDEST_RELEASE ||
+        version[2] > '0' + FX_LATEST_RELEASE || !strchr(".", version[3]))
+        return fx_fail(err, FX_ERR_USAGE, "--openfl cannot be '%s'; fx knows %s", text,
+                       opt_openfl.choices);
+    *release = (fx_release)(version[2] - '0');
+    return FX_OK;
+}
+
+fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err)
+{
+    *path = cli_value(&session->args, &opt_plan);
+    if (!*path)
+        FX_TRY(fx_plan_locate(path, &session->arena, err));
+    if (!*path)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "run this in a workspace, or name a plan",
+                                 "there is no " FX_PLAN_PATH " here or above");
+    return FX_OK;
+}
+
+fx_status cli_merge_plan(cli_session *session, const char *path, fx_plan *plan, fx_error *err)
+{
+    fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
+    path = fx_plan_file(&plan->arena, path);
+    if (!source || !path)
+        return fx_out_of_memory(err);
+    if (!plan->release)
+        FX_TRY(cli_release(session, &plan->release, err));
+
+    bool inferred = !plan->release;
+    fx_status st = fx_source_read(source, path, &plan->arena, &plan->failed_at, err);
+    if (st == FX_OK && inferred)
+        st = fx_infer_release(source, &plan->release, err);
+    if (st == FX_OK)
+        st = fx_plan_parse(plan, source, err);
+    if (st == FX_OK && inferred && strstr(source->text, "defaults"))
+        cli_log(CLI_INFO, "using the defaults of OpenFL 1.%d, the plan's best fit; see --openfl",
+                plan->release);
+    return fx_fail_at(err, st, plan->failed_at);
+}
+
+fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
+{
+    const char *path;
+    session->plan.shipped_defaults_only = true;
+    FX_TRY(cli_plan_path(session, &path, err));
+    FX_TRY(cli_merge_plan(session, path, &session->plan, err));
+    if (session->plan.local_defaults.count)
+        cli_log(CLI_INFO, "like OpenFL, this ignores the defaults files in the workspace");
+    return fx_plan_hash(&session->plan, hash, err);
+}
+
+void cli_json_node(cli_json *json, const char *key, const fx_node *node)
+{
+    if (node->kind == FX_NODE_FLOAT) {
+        cli_json_number(json, key, node->number);
+    } else if (node->kind < FX_NODE_FLOAT) {
+        cli_json_literal(json, key, node->text);
+    } else if (fx_node_is_scalar(node)) {
+        cli_json_string(json, key, node->text);
+    } else {
+        cli_json_open(json, key, node->kind == FX_NODE_MAP ? '{' : '[');
+        for (size_t i = 0; i < node->count; i++)
+            cli_json_node(json, node->entries[i].key ? node->entries[i].key->text : NULL,
+                          node->entries[i].value);
+        cli_json_close(json, node->kind == FX_NODE_MAP ? '}' : ']');
+    }
+}

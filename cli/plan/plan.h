@@ -1,0 +1,21 @@
+/* What the plan commands share. */
+#ifndef FX_CLI_PLAN_PLAN_H
+#define FX_CLI_PLAN_PLAN_H
+
+#include "cli/session.h"
+#include "cli/term/json.h"
+
+extern const cli_option opt_openfl;
+
+/* Zero if --openfl was not given. */
+fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err);
+/* The plan that -p names, or that of the current workspace. */
+fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err);
+/* Merges a plan for its `release`; if that is zero, for --openfl or else for the best fit. */
+fx_status cli_merge_plan(cli_session *session, const char *path, fx_plan *plan, fx_error *err);
+/* The session's plan, merged as OpenFL would merge it, and its hash. */
+fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err);
+
+void cli_json_node(cli_json *json, const char *key, const fx_node *node);
+
+#endif

@@ -1,0 +1,120 @@
+/* `fx plan validate`. */
+#include "cli/command.h"
+#include "cli/plan/findings.h"
+#include "cli/plan/plan.h"
+
+static const cli_option opt_fail_on_warning = {"strict", .help = "exit with 1 on a warning too"};
+static const cli_option opt_format = {"format", 0, "FORMAT", "text, json, github or sarif",
+                                      .choices = CLI_FINDING_FORMATS};
+static const cli_option opt_ignore = {
+    "ignore", 0, "RULE", "silence a rule; may be repeated, or a list", .repeats = true};
+static const cli_option opt_explain = {"explain", 0, "RULE",
+                                       .help = "explain a rule, or 'all' of them"};
+
+static fx_status find_rule(const char *name, size_t *rule, fx_error *err)
+{
+    fx_suggestion nearest = {.word = name};
+    for (*rule = 0; *rule < FX_RULE_COUNT; ++*rule) {
+        if (fx_streq(name, fx_rules[*rule].name))
+            return FX_OK;
+        fx_suggest(&nearest, fx_rules[*rule].name);
+    }
+    fx_error_set(err, "unknown rule '%s'", name);
+    if (nearest.best)
+        fx_error_hint(err, "did you mean '%s'?", nearest.best);
+    else
+        fx_error_hint(err, "'fx plan validate --explain all' lists them");
+    return FX_ERR_USAGE;
+}
+
+static fx_status explain(const char *name, fx_error *err)
+{
+    size_t first = 0, last = FX_RULE_COUNT - 1;
+    if (!fx_streq(name, "all")) {
+        FX_TRY(find_rule(name, &first, err));
+        last = first;
+    }
+    for (size_t rule = first; rule <= last; rule++) {
+        cli_styled(stdout, CLI_BOLD, "%s%s", rule > first ? "\n" : "", fx_rules[rule].name);
+        printf(": %s\n  ", fx_rules[rule].summary);
+        cli_wrapped(stdout, fx_rules[rule].explanation, 2, 2, 80);
+    }
+    return FX_OK;
+}
+
+static fx_status read_ignored(const cli_args *args, bool *ignored, fx_error *err)
+{
+    cli_list lists = cli_values(args, &opt_ignore);
+    for (size_t i = 0, rule; i < lists.count; i++) {
+        for (const char *rest = lists.items[i]; *(rest += strspn(rest, ", "));
+             rest += strcspn(rest, ", ")) {
+            FX_TRY(find_rule(fx_label_printf("%.*s", (int)strcspn(rest, ", "), rest).text, &rule,
+                             err));
+            ignored[rule] = true;
+        }
+    }
+    return FX_OK;
+}
+
+static bool fails(const fx_report *report, fx_severity least)
+{
+    for (size_t i = 0; i < report->count; i++)
+        if (report->findings[i].severity >= least)
+            return true;
+    return false;
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    if (cli_has(args, &opt_explain))
+        return explain(cli_value(args, &opt_explain), err);
+
+    fx_report blank = {0};
+    size_t format = cli_has(args, &opt_json);
+    const char *current;
+    cli_list plans = args->operands;
+    FX_TRY(cli_release(session, &blank.release, err));
+    FX_TRY(read_ignored(args, blank.ignored, err));
+    FX_TRY(cli_choice(args, &opt_format, &format, err));
+    if (plans.count && cli_has(args, &opt_plan))
+        return fx_fail(err, FX_ERR_USAGE, "name the plans either with -p or as arguments");
+    if (plans.count == 0) {
+        FX_TRY(cli_plan_path(session, &current, err));
+        plans = (cli_list){&current, 1};
+    }
+
+    fx_report *reports = FX_NEW(&session->arena, fx_report, plans.count);
+    fx_status st = reports ? FX_OK : fx_out_of_memory(err);
+    size_t count = 0;
+    bool failed = false;
+    for (; st == FX_OK && count < plans.count; count++) {
+        reports[count] = blank;
+        st = fx_validate(&reports[count], plans.items[count], err);
+        failed |=
+            fails(&reports[count], cli_has(args, &opt_fail_on_warning) ? FX_WARNING : FX_ERROR);
+    }
+    if (st == FX_OK)
+        st = cli_findings_printers[format](reports, count, err);
+    while (count)
+        fx_report_release(&reports[--count]);
+    return st == FX_OK && failed ? cli_already_reported(err, FX_ERR_DATA) : st;
+}
+
+const cli_command cmd_plan_validate = {
+    .group = "plan",
+    .verb = "validate",
+    .usage = "[PLAN...] [OPTION...]",
+    .summary = "report every problem in a plan",
+    .description = "Checks each PLAN, a file or a workspace, with its defaults, cols.yaml, "
+                   "data.yaml and state files. "
+                   "An error means that OpenFL or fx will fail or hang; a warning, that it runs "
+                   "but probably not as meant. "
+                   "The comment '# fx: ignore[RULE]' silences a rule on its line.",
+    .examples = "fx plan validate\nfx plan validate --openfl 1.7 --strict --format github "
+                "workspaces/*/\nfx plan validate --explain stored-rounds\n",
+    .options = (const cli_option *const[]){&opt_plan, &opt_openfl, &opt_fail_on_warning,
+                                           &opt_format, &opt_json, &opt_ignore, &opt_explain, NULL},
+    .max_operands = CLI_ANY,
+    .run = run,
+};

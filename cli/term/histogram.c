@@ -1,0 +1,81 @@
+/* Bars of block characters, or of ASCII. A bin that is not empty always shows. */
+#include "cli/term/histogram.h"
+
+#include <math.h>
+
+#include "cli/term/term.h"
+
+enum { LEVELS = 8 };
+
+static uint64_t tallest(const uint64_t *counts, size_t bins)
+{
+    uint64_t most = 1;
+    for (size_t i = 0; i < bins; i++)
+        most = FX_MAX(most, counts[i]);
+    return most;
+}
+
+static size_t scaled(uint64_t count, uint64_t most, size_t steps)
+{
+    return (size_t)ceil((double)count / (double)most * (double)steps);
+}
+
+fx_label cli_small_histogram(const uint64_t counts[static CLI_SMALL_BINS])
+{
+    static const char *const rising[2][LEVELS + 1] = {
+        {" ", "_", ".", ":", "-", "=", "+", "*", "#"},
+        {" ", "\u2581", "\u2582", "\u2583", "\u2584", "\u2585", "\u2586", "\u2587", "\u2588"}};
+    uint64_t most = tallest(counts, CLI_SMALL_BINS);
+    size_t bins = CLI_SMALL_BINS;
+    while (bins && !counts[bins - 1])
+        bins--;
+    fx_label line = {""};
+    for (size_t i = 0; i < bins; i++)
+        line = fx_label_printf("%s%s", line.text,
+                               rising[cli_unicode()][scaled(counts[i], most, LEVELS)]);
+    return line;
+}
+
+static void print_bar(size_t eighths)
+{
+    static const char *const widening[LEVELS + 1] = {
+        "", "\u258f", "\u258e", "\u258d", "\u258c", "\u258b", "\u258a", "\u2589", "\u2588"};
+    for (size_t part; (part = FX_MIN(eighths, (size_t)LEVELS)); eighths -= part)
+        fputs(cli_unicode() ? widening[part] : "#", stdout);
+}
+
+static void print_bins(const fx_statistics *s, const uint64_t *counts)
+{
+    size_t bins = s->max > s->min ? CLI_LARGE_BINS : 1;
+    uint64_t most = tallest(counts, bins);
+    int count_width = (int)FX_MAX(strlen(cli_count(most).text), strlen("values"));
+    size_t columns = cli_columns(stdout) ? FX_MIN(cli_columns(stdout), (size_t)100) : 80;
+    size_t used = 15 + (size_t)count_width, room = FX_MAX(columns, used + 2) - used;
+
+    cli_styled(stdout, CLI_BOLD, "%11s  %*s", "from", count_width, "values");
+    putchar('\n');
+    for (size_t i = 0; i < bins; i++) {
+        double share = (double)i / (double)bins;
+        printf("%11.4g  %*s%s", s->min * (1 - share) + s->max * share, count_width,
+               cli_count(counts[i]).text, counts[i] ? "  " : "");
+        print_bar(scaled(counts[i], most, room * LEVELS));
+        putchar('\n');
+    }
+}
+
+void cli_print_histogram(const fx_tensor *tensor, const fx_statistics *statistics,
+                         const uint64_t counts[static CLI_LARGE_BINS])
+{
+    cli_styled(stdout, CLI_BOLD, "%s", cli_safe(tensor->name));
+    printf(": %s %s\n", fx_dtype_name(tensor->dtype), fx_tensor_shape_label(tensor).text);
+    cli_paragraph("min %s, max %s, mean %s, std %s; %s zero, %s NaN, %s infinite",
+                  cli_figure(statistics->min).text, cli_figure(statistics->max).text,
+                  cli_figure(statistics->mean).text,
+                  cli_figure(fx_statistics_deviation(statistics)).text,
+                  cli_count(statistics->zeros).text, cli_count(statistics->nans).text,
+                  cli_count(statistics->infinities).text);
+    if (statistics->finite) {
+        putchar('\n');
+        print_bins(statistics, counts);
+    }
+}

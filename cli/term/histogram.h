@@ -1,0 +1,13 @@
+/* Draws histograms: a small one for a table's cell, and a large one. */
+#ifndef FX_CLI_TERM_HISTOGRAM_H
+#define FX_CLI_TERM_HISTOGRAM_H
+
+#include "core/measure/statistics.h"
+
+enum { CLI_SMALL_BINS = 11, CLI_LARGE_BINS = 21 }; /* Odd, so that a peak is not split. */
+
+fx_label cli_small_histogram(const uint64_t counts[static CLI_SMALL_BINS]);
+void cli_print_histogram(const fx_tensor *tensor, const fx_statistics *statistics,
+                         const uint64_t counts[static CLI_LARGE_BINS]);
+
+#endif

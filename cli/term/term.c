@@ -1,0 +1,190 @@
+/* Terminal output. */
+#include "cli/term/term.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include "cli/term/progress.h"
+
+static cli_level least_level = CLI_INFO;
+static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
+
+void cli_term_init(void)
+{
+    const char *locale = fx_environment("LC_ALL"), *term = fx_environment("TERM");
+    locale = locale ? locale : fx_environment("LC_CTYPE");
+    locale = locale ? locale : fx_environment("LANG");
+    /* With no locale at all, as in many containers, a file or a log still takes UTF-8. */
+    unicode =
+        locale ? strcasestr(locale, "utf-8") || strcasestr(locale, "utf8") : !isatty(STDOUT_FILENO);
+    /* For wcwidth, and so that a glob means the same for every user. */
+    setlocale(LC_CTYPE, "C.UTF-8");
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        coloured[fd] =
+            isatty(fd) && !fx_environment("NO_COLOR") && !(term && fx_streq(term, "dumb"));
+}
+
+void cli_set_level(cli_level level, bool quiet)
+{
+    least_level = level;
+    is_quiet = quiet;
+}
+
+bool cli_is_quiet(void)
+{
+    return is_quiet;
+}
+
+bool cli_unicode(void)
+{
+    return unicode;
+}
+
+size_t cli_columns(FILE *stream)
+{
+    struct winsize window;
+    double columns;
+    if (fx_environment("COLUMNS") && fx_parse_number(fx_environment("COLUMNS"), &columns) &&
+        columns >= 20 && columns <= 1e4)
+        return (size_t)columns;
+    if (ioctl(fileno(stream), TIOCGWINSZ, &window) != 0)
+        return 0;
+    return window.ws_col ? FX_MAX(window.ws_col, 20) : 80;
+}
+
+size_t cli_width(const char *text)
+{
+    size_t width = 0;
+    for (fx_cursor rest = fx_cursor_over(fx_span_of(text)); rest.left;) {
+        int cells = wcwidth((wchar_t)fx_utf8_take(&rest));
+        width += cells < 0 ? 1 : (size_t)cells;
+    }
+    return width;
+}
+
+const char *cli_safe(const char *text)
+{
+    enum { LONGEST_ESCAPE = sizeof "\\U0010ffff" };
+    static char results[8][8192];
+    static size_t turn;
+    char *result = results[turn++ % FX_COUNT(results)], *to = result;
+    const char *full = result + sizeof results[0] - LONGEST_ESCAPE - sizeof "...";
+
+    fx_cursor rest = fx_cursor_over(fx_span_of(text));
+    while (rest.left && to < full) {
+        const uint8_t *from = rest.data;
+        uint32_t point = fx_utf8_take(&rest);
+        if (point == '\n' || point == '\t')
+            to += snprintf(to, LONGEST_ESCAPE, point == '\n' ? "\\n" : "\\t");
+        else if (point == FX_NOT_UTF8 || (point < 0x80 && fx_is_control(point)))
+            to += snprintf(to, LONGEST_ESCAPE, "\\x%02x", *from);
+        else if (fx_is_control(point) || (point >= 0x80 && !unicode))
+            to += snprintf(to, LONGEST_ESCAPE, point > 0xffff ? "\\U%08x" : "\\u%04x", point);
+        else
+            to = mempcpy(to, from, (size_t)(rest.data - from));
+    }
+    snprintf(to, sizeof "...", "%s", rest.left ? "..." : "");
+    return result;
+}
+
+void cli_styled(FILE *stream, cli_style style, const char *fmt, ...)
+{
+    static const char *const codes[] = {
+        [CLI_BOLD] = "1",      [CLI_DIM] = "2",    [CLI_RED] = "1;31",
+        [CLI_YELLOW] = "1;33", [CLI_GREEN] = "32", [CLI_CYAN] = "36"};
+    bool colour = style != CLI_PLAIN && coloured[fileno(stream)];
+    if (colour)
+        fprintf(stream, "\033[%sm", codes[style]);
+    va_list args;
+    va_start(args, fmt);
+    vfprintf(stream, fmt, args);
+    va_end(args);
+    if (colour)
+        fputs("\033[0m", stream);
+}
+
+void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_t columns)
+{
+    for (bool first = true; *text; first = false) {
+        size_t length = strcspn(text, " ");
+        if (!first && columns && at + 1 + length > columns) {
+            fprintf(stream, "\n%*s", (int)indent, "");
+            at = indent;
+        } else if (!first) {
+            at += (size_t)fprintf(stream, " ");
+        }
+        at += fwrite(text, 1, length, stream);
+        text += length + (text[length] == ' ');
+    }
+    fputc('\n', stream);
+}
+
+void cli_paragraph(const char *fmt, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof text, fmt, args);
+    va_end(args);
+    cli_wrapped(stdout, cli_safe(text), 0, strspn(text, " "), cli_columns(stdout));
+}
+
+void cli_log(cli_level level, const char *fmt, ...)
+{
+    static const char *const names[] = {"debug", "note", "warning", "error"};
+    static const cli_style styles[] = {CLI_DIM, CLI_CYAN, CLI_YELLOW, CLI_RED};
+    if (level < least_level)
+        return;
+    fx_error line;
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(line.message, sizeof line.message, fmt, args);
+    va_end(args);
+
+    cli_progress_clear();
+    fflush(stdout); /* Keeps the order when both go to one log. */
+    fputs("fx: ", stderr);
+    cli_styled(stderr, styles[level], "%s:", names[level]);
+    fprintf(stderr, " %s\n", cli_safe(line.message));
+}
+
+void cli_report(const fx_error *err)
+{
+    cli_log(CLI_ERROR, "%s", err->message);
+    if (err->hint[0]) {
+        cli_styled(stderr, CLI_CYAN, "  help:");
+        fprintf(stderr, " %s\n", cli_safe(err->hint));
+    }
+}
+
+fx_label cli_size(uint64_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    if (bytes < 1024)
+        return fx_label_printf("%" PRIu64 " B", bytes);
+    double size = (double)bytes / 1024;
+    size_t unit = 0;
+    for (; size >= 1023.5; unit++)
+        size /= 1024;
+    return fx_label_printf("%.*f %s", size < 9.995 ? 2 : size < 99.95, size, units[unit]);
+}
+
+fx_label cli_count(uint64_t count)
+{
+    if (count < 1000)
+        return fx_label_printf("%" PRIu64, count);
+    return fx_label_printf("%s,%03u", cli_count(count / 1000).text, (unsigned)(count % 1000));
+}
+
+fx_label cli_figure(double value)
+{
+    if (isnan(value))
+        return fx_label_printf("-");
+    return fx_label_printf(fabs(value) >= 999.5 && fabs(value) < 1e7 ? "%.0f" : "%.3g", value);
+}

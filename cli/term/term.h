@@ -1,0 +1,46 @@
+/* Talking to a person: messages, colour, sizes, and text that is safe to show. */
+#ifndef FX_CLI_TERM_TERM_H
+#define FX_CLI_TERM_TERM_H
+
+#include <stdio.h>
+
+#include "core/base/text.h"
+
+typedef enum { CLI_DEBUG, CLI_INFO, CLI_WARNING, CLI_ERROR } cli_level;
+
+typedef enum { CLI_PLAIN, CLI_BOLD, CLI_DIM, CLI_RED, CLI_YELLOW, CLI_GREEN, CLI_CYAN } cli_style;
+
+void cli_term_init(void);
+void cli_set_level(cli_level level, bool quiet);
+/* True if a command is not to say what it did. */
+bool cli_is_quiet(void);
+
+/* False if the terminal cannot be trusted with anything but ASCII. */
+bool cli_unicode(void);
+/* The columns that output should fit, or 0 if it goes to no terminal. */
+size_t cli_columns(FILE *stream);
+/* The columns that safe text takes. */
+size_t cli_width(const char *text);
+
+/* `text` with control characters, and whatever the terminal cannot show, spelled as escapes.
+ * The result lasts for the next seven calls. Everything that came from a user goes through it. */
+const char *cli_safe(const char *text);
+
+void cli_styled(FILE *stream, cli_style style, const char *fmt, ...) FX_PRINTF(3, 4);
+/* Prints words from column `at`, wrapping to `indent` within `columns`, and ends the line. */
+void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_t columns);
+
+/* Text on stdout, made safe and wrapped to its own indentation. */
+void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
+
+/* A line on stderr, made safe. */
+void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
+void cli_report(const fx_error *err);
+
+/* "1.21 MiB" and "316,298". */
+fx_label cli_size(uint64_t bytes);
+fx_label cli_count(uint64_t count);
+/* Three significant digits; "-" for NaN. */
+fx_label cli_figure(double value);
+
+#endif
