@@ -51,7 +51,7 @@ void cli_session_release(cli_session *session)
     fx_arena_release(&session->arena);
 }
 
-fx_status cli_read_plan(cli_session *session, fx_error *err)
+fx_status cli_read_plan_if_any(cli_session *session, fx_error *err)
 {
     const char *path = cli_value(&session->args, &opt_plan);
     if (session->plan.root)
@@ -68,11 +68,11 @@ fx_status cli_read_plan(cli_session *session, fx_error *err)
     return st;
 }
 
-fx_status cli_load_plan(cli_session *session, fx_error *err)
+fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err)
 {
     if (session->plan_sought)
         return FX_OK;
-    FX_TRY(cli_read_plan(session, err));
+    FX_TRY(cli_read_plan_if_any(session, err));
     if (session->plan.root)
         FX_TRY(fx_plan_build(&session->plan, &session->planned, &session->ctx, err));
     const fx_value *key_file = fx_pipeline_value(&session->planned.pipeline, "key_file");
@@ -85,7 +85,7 @@ fx_status cli_load_plan(cli_session *session, fx_error *err)
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err)
 {
-    FX_TRY(cli_read_plan(session, err));
+    FX_TRY(cli_read_plan_if_any(session, err));
     if (!session->plan.root)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "name a file, or run this in a workspace",
@@ -160,7 +160,7 @@ fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
     if (!packing || !packing->encrypted)
         return FX_OK;
     if (!fx_keyring_has_own_source(&session->keys))
-        FX_TRY(cli_load_plan(session, err));
+        FX_TRY(cli_build_plan_pipeline(session, err));
 
     size_t recipients = 0;
     for (fx_cursor stanzas = fx_packing_stanzas(packing);
@@ -189,15 +189,16 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     if (!packing)
         return FX_OK;
     if (planned->custom)
-        return fx_doubt(&session->ctx, err,
-                        "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the "
-                        "layout of '%s', "
-                        "and decoding that does not undo anything else the class did",
-                        plan_path, planned->custom, model->path, fx_packing_name(packing).text);
+        return fx_warn_or_reject(
+            &session->ctx, err,
+            "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the "
+            "layout of '%s', "
+            "and decoding that does not undo anything else the class did",
+            plan_path, planned->custom, model->path, fx_packing_name(packing).text);
     if (fx_packed_by(model, &planned->pipeline))
         return FX_OK;
-    return fx_doubt(&session->ctx, err,
-                    "'%s' names the pipeline '%s', but '%s' was packed with '%s'", plan_path,
-                    fx_pipeline_name(&planned->pipeline).text, model->path,
-                    fx_packing_name(packing).text);
+    return fx_warn_or_reject(&session->ctx, err,
+                             "'%s' names the pipeline '%s', but '%s' was packed with '%s'",
+                             plan_path, fx_pipeline_name(&planned->pipeline).text, model->path,
+                             fx_packing_name(packing).text);
 }

@@ -28,9 +28,9 @@ fx_status cli_session_start(cli_session *session, fx_error *err);
 void cli_session_release(cli_session *session);
 
 /* Reads the plan, once. Having no plan is an error only with -p. */
-fx_status cli_read_plan(cli_session *session, fx_error *err);
+fx_status cli_read_plan_if_any(cli_session *session, fx_error *err);
 /* The same, and builds its pipeline. */
-fx_status cli_load_plan(cli_session *session, fx_error *err);
+fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err);
 /* The plan's file for "init", "best" or "last". */
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err);

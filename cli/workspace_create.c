@@ -53,7 +53,7 @@ static fx_status run(cli_session *session, fx_error *err)
     const char *path = fx_path_join(&session->arena, folder, FX_PLAN_PATH);
     session->plan.release = FX_LATEST_RELEASE;
     FX_TRY(path ? fx_plan_load(&session->plan, path, err) : fx_out_of_memory(err));
-    FX_TRY(cli_load_plan(session, err));
+    FX_TRY(cli_build_plan_pipeline(session, err));
     print_next_steps(folder, &session->planned.pipeline);
     return FX_OK;
 }

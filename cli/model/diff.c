@@ -48,14 +48,14 @@ static fx_status print_values(const fx_comparison *c, fx_error *err)
                                          {"values changed", true, CLI_EXTRA}};
     cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
-        if (!m->difference.unequal)
+        if (!m->distance.unequal)
             continue;
-        double cosine = fx_difference_cosine(&m->difference);
+        double cosine = fx_distance_cosine(&m->distance);
         cli_cell(&table, "%s", m->a->name);
-        cli_cell(&table, "%s", cli_figure(m->difference.max_error).text);
-        cli_cell(&table, "%.1f", fx_difference_snr(&m->difference));
+        cli_cell(&table, "%s", cli_figure(m->distance.max_error).text);
+        cli_cell(&table, "%.1f", fx_distance_snr(&m->distance));
         cli_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
-        cli_cell(&table, "%.3g%%", 100 * (double)m->difference.unequal / (double)m->a->count);
+        cli_cell(&table, "%.3g%%", 100 * (double)m->distance.unequal / (double)m->a->count);
     }
     return cli_table_print(&table, err);
 }
@@ -74,7 +74,7 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
         FX_TRY(print_values(c, err));
         putchar('\n');
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
-                      cli_figure(c->total.max_error).text, fx_difference_snr(&c->total));
+                      cli_figure(c->total.max_error).text, fx_distance_snr(&c->total));
     } else if (differing) {
         cli_paragraph("%zu of %zu tensors differ; the values that can be compared are identical",
                       differing, c->count);
@@ -85,12 +85,12 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
     return FX_OK;
 }
 
-static void add_figures(cli_json *json, const fx_difference *d, bool compared)
+static void add_figures(cli_json *json, const fx_distance *d, bool compared)
 {
     cli_json_number(json, "max_error", compared ? d->max_error : NAN);
     /* Minus infinity would be null, which stands for identical. */
-    cli_json_number(json, "snr_db", fmax(fx_difference_snr(d), -FX_EXTREME_SNR));
-    cli_json_number(json, "cosine", compared ? fx_difference_cosine(d) : NAN);
+    cli_json_number(json, "snr_db", fmax(fx_distance_snr(d), -FX_EXTREME_SNR));
+    cli_json_number(json, "cosine", compared ? fx_distance_cosine(d) : NAN);
 }
 
 static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err)
@@ -107,7 +107,7 @@ static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err
         cli_json_string(&json, "status", change_names[m->change]);
         if (m->change == FX_RENAMED)
             cli_json_string(&json, "new_name", m->b->name);
-        add_figures(&json, &m->difference, m->change >= FX_RENAMED);
+        add_figures(&json, &m->distance, m->change >= FX_RENAMED);
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
@@ -133,7 +133,7 @@ static fx_status run(cli_session *session, fx_error *err)
     bool has_limit = isfinite(max_error) || isfinite(min_snr);
     bool accepted =
         is_identical(&c) || (has_limit && c.same_tensors && c.total.max_error <= max_error &&
-                             fx_difference_snr(&c.total) >= min_snr);
+                             fx_distance_snr(&c.total) >= min_snr);
     if (cli_has(args, &opt_json)) {
         FX_TRY(print_json(&c, accepted, err));
     } else {

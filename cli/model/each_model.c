@@ -6,7 +6,7 @@
 
 fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_error *err)
 {
-    FX_TRY(cli_read_plan(session, err));
+    FX_TRY(cli_read_plan_if_any(session, err));
     if (!session->plan.root)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file, or run this in a workspace",
                                  "no model is named, and there is no " FX_PLAN_PATH

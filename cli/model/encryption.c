@@ -44,7 +44,7 @@ static bool names_keys(fx_pipeline *pipeline)
 static fx_status take_plans_keys(cli_session *session, fx_pipeline *pipeline, fx_error *err)
 {
     static const char *const settings[] = {"key_file", "recipients"};
-    FX_TRY(cli_load_plan(session, err));
+    FX_TRY(cli_build_plan_pipeline(session, err));
     for (size_t i = 0; fx_pipeline_encrypts(&session->planned.pipeline) && i < FX_COUNT(settings);
          i++)
         *fx_pipeline_value(pipeline, settings[i]) =

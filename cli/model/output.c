@@ -30,7 +30,7 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
             session->keys.default_file = key_file->texts[0];
         return fx_wrap(err, st, "--pipeline");
     }
-    FX_TRY(cli_load_plan(session, err));
+    FX_TRY(cli_build_plan_pipeline(session, err));
     output->pipeline = session->planned.pipeline;
     return FX_OK;
 }

@@ -36,10 +36,11 @@ static fx_status report_not_finite(cli_session *session, const verdict *v, fx_er
     for (size_t i = 0; i < v->model->count; i++) {
         const fx_statistics *s = &v->statistics[i];
         if (s->nans || s->infinities)
-            FX_TRY(fx_doubt(&session->ctx, err,
-                            "'%s': tensor '%s' has values that are not finite: %" PRIu64
-                            " NaN, %" PRIu64 " infinite",
-                            v->model->path, v->model->tensors[i].name, s->nans, s->infinities));
+            FX_TRY(fx_warn_or_reject(&session->ctx, err,
+                                     "'%s': tensor '%s' has values that are not finite: %" PRIu64
+                                     " NaN, %" PRIu64 " infinite",
+                                     v->model->path, v->model->tensors[i].name, s->nans,
+                                     s->infinities));
     }
     return FX_OK;
 }
@@ -125,7 +126,7 @@ static fx_status verify(cli_session *session, const char *name, void *reference,
 static fx_status run(cli_session *session, fx_error *err)
 {
     fx_model *reference = NULL;
-    FX_TRY(cli_load_plan(session, err));
+    FX_TRY(cli_build_plan_pipeline(session, err));
     FX_TRY(find_reference(session, &reference, err));
     return cli_each_model(session, verify, reference, err);
 }

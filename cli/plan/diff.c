@@ -70,9 +70,9 @@ static void compare(differ *d, const fx_node *a, const fx_node *b)
 static fx_status diff(cli_session *session, fx_plan *other, differ *d, fx_error *err)
 {
     fx_plan *plan = &session->plan;
-    FX_TRY(cli_merge_plan(session, session->args.operands.items[0], plan, err));
+    FX_TRY(cli_merge_plan_defaults(session, session->args.operands.items[0], plan, err));
     other->release = plan->release;
-    FX_TRY(cli_merge_plan(session, session->args.operands.items[1], other, err));
+    FX_TRY(cli_merge_plan_defaults(session, session->args.operands.items[1], other, err));
     compare(d, plan->root, other->root);
     FX_TRY(fx_buf_check(&d->path, err));
 

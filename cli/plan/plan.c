@@ -34,7 +34,8 @@ fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err)
     return FX_OK;
 }
 
-fx_status cli_merge_plan(cli_session *session, const char *path, fx_plan *plan, fx_error *err)
+fx_status cli_merge_plan_defaults(cli_session *session, const char *path, fx_plan *plan,
+                                  fx_error *err)
 {
     fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
     path = fx_plan_file(&plan->arena, path);
@@ -60,7 +61,7 @@ fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
     const char *path;
     session->plan.shipped_defaults_only = true;
     FX_TRY(cli_plan_path(session, &path, err));
-    FX_TRY(cli_merge_plan(session, path, &session->plan, err));
+    FX_TRY(cli_merge_plan_defaults(session, path, &session->plan, err));
     if (session->plan.local_defaults.count)
         cli_log(CLI_INFO, "like OpenFL, this ignores the defaults files in the workspace");
     return fx_plan_hash(&session->plan, hash, err);

@@ -12,7 +12,8 @@ fx_status cli_release(const cli_session *session, fx_release *release, fx_error 
 /* The plan that -p names, or that of the current workspace. */
 fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err);
 /* Merges a plan for its `release`; if that is zero, for --openfl or else for the best fit. */
-fx_status cli_merge_plan(cli_session *session, const char *path, fx_plan *plan, fx_error *err);
+fx_status cli_merge_plan_defaults(cli_session *session, const char *path, fx_plan *plan,
+                                  fx_error *err);
 /* The session's plan, merged as OpenFL would merge it, and its hash. */
 fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err);
 

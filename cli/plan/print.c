@@ -28,7 +28,7 @@ static fx_status run(cli_session *session, fx_error *err)
 {
     const char *path, *key = cli_value(&session->args, &opt_get);
     FX_TRY(cli_plan_path(session, &path, err));
-    FX_TRY(cli_merge_plan(session, path, &session->plan, err));
+    FX_TRY(cli_merge_plan_defaults(session, path, &session->plan, err));
     fx_node *node = key ? fx_node_find(session->plan.root, key) : session->plan.root;
     if (!node)
         return key ? no_such_key(&session->plan, key, err) : FX_OK;

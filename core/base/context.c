@@ -16,7 +16,7 @@ void fx_warn(const fx_context *ctx, const char *fmt, ...)
         ctx->warn(ctx->user, note.message);
 }
 
-fx_status fx_doubt(const fx_context *ctx, fx_error *err, const char *fmt, ...)
+fx_status fx_warn_or_reject(const fx_context *ctx, fx_error *err, const char *fmt, ...)
 {
     va_list args;
     va_start(args, fmt);

@@ -19,7 +19,8 @@ typedef struct {
 void fx_warn(const fx_context *ctx, const char *fmt, ...) FX_PRINTF(2, 3);
 
 /* A warning about an input that can still be read; under `strict`, a rejection. */
-fx_status fx_doubt(const fx_context *ctx, fx_error *err, const char *fmt, ...) FX_PRINTF(3, 4);
+fx_status fx_warn_or_reject(const fx_context *ctx, fx_error *err, const char *fmt, ...)
+    FX_PRINTF(3, 4);
 
 /* A monotonic clock. */
 double fx_seconds(void);

@@ -107,7 +107,7 @@ static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *o
         stored += set->shards[i].model->count;
     if (stored == model->count)
         return FX_OK;
-    return fx_doubt(
+    return fx_warn_or_reject(
         options->ctx, err,
         "the shards of '%s' hold %zu tensors that it does not list, and they are left out",
         model->path, stored - model->count);

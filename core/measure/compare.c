@@ -9,9 +9,8 @@
 static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
-    fx_difference part =
-        fx_difference_of(chunk->values.data, chunk->tensor->dtype, chunk->peer_values.data,
-                         chunk->peer->dtype, chunk->count);
+    fx_distance part = fx_distance_of(chunk->values.data, chunk->tensor->dtype,
+                                      chunk->peer_values.data, chunk->peer->dtype, chunk->count);
     fx_buf_append(&chunk->result, &part, sizeof part);
     return FX_OK;
 }
@@ -19,21 +18,21 @@ static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch,
 static fx_status merge_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     (void)err;
-    fx_difference_add((fx_difference *)user + chunk->position, (const void *)chunk->result.data);
+    fx_distance_add((fx_distance *)user + chunk->position, (const void *)chunk->result.data);
     return FX_OK;
 }
 
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_difference *each,
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_distance *each,
                             const fx_context *ctx, fx_error *err)
 {
     return fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b}, ctx, err);
 }
 
-void fx_compare_tally(fx_difference *total, const fx_tensor *tensor, fx_difference part)
+void fx_compare_tally(fx_distance *total, const fx_tensor *tensor, fx_distance part)
 {
     if (fx_tensor_is_counter(tensor))
         part.aa = part.bb = part.ab = 0;
-    fx_difference_add(total, &part);
+    fx_distance_add(total, &part);
 }
 
 typedef struct {
@@ -133,7 +132,7 @@ static fx_status pair_tensors(pairing *p, fx_error *err)
 }
 
 /* Fills one entry for each pair that can be compared, in the order of A. */
-static fx_status read_pairs(const pairing *p, fx_difference *each, const fx_context *ctx,
+static fx_status read_pairs(const pairing *p, fx_distance *each, const fx_context *ctx,
                             fx_error *err)
 {
     fx_model *a = NULL, *b = NULL;
@@ -159,15 +158,15 @@ static fx_change judge(const fx_match *match)
 {
     const char *a = match->a->name, *b = match->b->name;
     if (fx_streq(a, b))
-        return match->difference.unequal ? FX_CHANGED : FX_IDENTICAL;
-    bool alike = !match->difference.unequal || fx_difference_cosine(&match->difference) > 0.9;
+        return match->distance.unequal ? FX_CHANGED : FX_IDENTICAL;
+    bool alike = !match->distance.unequal || fx_distance_cosine(&match->distance) > 0.9;
     return alike || fx_ends_with(a, b) || fx_ends_with(b, a) ? FX_RENAMED : FX_REMOVED;
 }
 
 static int worst_first(const void *left, const void *right)
 {
     const fx_match *x = left, *y = right;
-    double x_snr = fx_difference_snr(&x->difference), y_snr = fx_difference_snr(&y->difference);
+    double x_snr = fx_distance_snr(&x->distance), y_snr = fx_distance_snr(&y->distance);
     if (x->change != y->change)
         return x->change < y->change ? -1 : 1;
     if (x_snr != y_snr)
@@ -175,12 +174,12 @@ static int worst_first(const void *left, const void *right)
     return (x->a ? x->a < y->a : x->b < y->b) ? -1 : 1;
 }
 
-static void list_matches(fx_comparison *result, pairing *p, const fx_difference *next)
+static void list_matches(fx_comparison *result, pairing *p, const fx_distance *next)
 {
     for (size_t i = 0; i < p->a->count; i++) {
         fx_match match = {.a = &p->a->tensors[i], .b = p->partner_of_a[i], .change = FX_REMOVED};
         if (match.b && comparable(match.a, match.b)) {
-            match.difference = *next++;
+            match.distance = *next++;
             match.change = judge(&match);
         } else if (match.b) {
             match.change = fx_tensor_same_shape(match.a, match.b) ? FX_RETYPED : FX_RESHAPED;
@@ -189,7 +188,7 @@ static void list_matches(fx_comparison *result, pairing *p, const fx_difference 
             p->partner_of_b[match.b - p->b->tensors] = NULL;
             match = (fx_match){.a = match.a, .change = FX_REMOVED};
         }
-        fx_compare_tally(&result->total, match.a, match.difference);
+        fx_compare_tally(&result->total, match.a, match.distance);
         result->matches[result->count++] = match;
     }
     for (size_t i = 0; i < p->b->count; i++)
@@ -202,13 +201,13 @@ fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b
                      const fx_context *ctx, fx_error *err)
 {
     pairing p = {.a = a, .b = b, .arena = arena};
-    fx_difference *differences = FX_NEW(arena, fx_difference, a->count);
+    fx_distance *distances = FX_NEW(arena, fx_distance, a->count);
     *result = (fx_comparison){.matches = FX_NEW(arena, fx_match, a->count + b->count)};
-    if (!differences || !result->matches)
+    if (!distances || !result->matches)
         return fx_out_of_memory(err);
     FX_TRY(pair_tensors(&p, err));
-    FX_TRY(read_pairs(&p, differences, ctx, err));
-    list_matches(result, &p, differences);
+    FX_TRY(read_pairs(&p, distances, ctx, err));
+    list_matches(result, &p, distances);
     qsort(result->matches, result->count, sizeof *result->matches, worst_first);
     result->same_tensors = result->count == 0 || result->matches[0].change >= FX_CHANGED;
     return FX_OK;

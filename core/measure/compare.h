@@ -20,13 +20,13 @@ typedef enum {
 typedef struct {
     const fx_tensor *a, *b; /* One is NULL for a tensor that was added or removed. */
     fx_change change;
-    fx_difference difference; /* From FX_RENAMED on. */
+    fx_distance distance; /* From FX_RENAMED on. */
 } fx_match;
 
 typedef struct {
     fx_match *matches; /* The worst first. */
     size_t count;
-    fx_difference total;
+    fx_distance total;
     bool same_tensors; /* Nothing is graver than FX_CHANGED. */
 } fx_comparison;
 
@@ -35,10 +35,10 @@ fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b
                      const fx_context *ctx, fx_error *err);
 
 /* Adds a tensor to a model's total. A counter is no signal: it would outweigh all the weights. */
-void fx_compare_tally(fx_difference *total, const fx_tensor *tensor, fx_difference part);
+void fx_compare_tally(fx_distance *total, const fx_tensor *tensor, fx_distance part);
 
 /* For models whose tensors correspond by position. Adds to one entry of `each` for each tensor. */
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_difference *each,
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_distance *each,
                             const fx_context *ctx, fx_error *err);
 
 #endif

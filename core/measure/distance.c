@@ -7,7 +7,7 @@
 #include "core/base/error.h"
 #include "core/model/cast.h"
 
-void fx_difference_add(fx_difference *total, const fx_difference *part)
+void fx_distance_add(fx_distance *total, const fx_distance *part)
 {
     total->aa += part->aa;
     total->bb += part->bb;
@@ -18,13 +18,13 @@ void fx_difference_add(fx_difference *total, const fx_difference *part)
 }
 
 /* For what the kernel cannot take: values that are not finite, or not exact in a double. */
-static fx_difference compare_exactly(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                     size_t count)
+static fx_distance compare_exactly(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
+                                   size_t count)
 {
-    fx_difference total = {0};
+    fx_distance total = {0};
     for (size_t i = 0; i < count; i++) {
         long double x = fx_value_at(a, a_type, i), y = fx_value_at(b, b_type, i);
-        fx_difference one = {.unequal = x != y && !(isnan(x) && isnan(y))};
+        fx_distance one = {.unequal = x != y && !(isnan(x) && isnan(y))};
         if (isfinite(x) && isfinite(y)) {
             one.aa = (double)(x * x);
             one.bb = (double)(y * y);
@@ -34,7 +34,7 @@ static fx_difference compare_exactly(const void *a, fx_dtype a_type, const void 
             one.max_error = INFINITY;
         }
         one.error_squares = one.max_error * one.max_error;
-        fx_difference_add(&total, &one);
+        fx_distance_add(&total, &one);
     }
     return total;
 }
@@ -44,8 +44,8 @@ static bool fits_a_double(fx_dtype dtype)
     return dtype != FX_I64 && dtype != FX_U64;
 }
 
-static fx_difference compare_block(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                   size_t count)
+static fx_distance compare_block(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
+                                 size_t count)
 {
     if (fits_a_double(a_type) && fits_a_double(b_type)) {
         double x[FX_BLOCK], y[FX_BLOCK];
@@ -54,43 +54,42 @@ static fx_difference compare_block(const void *a, fx_dtype a_type, const void *b
         size_t padded = count;
         for (; padded % FX_LANES; padded++)
             x[padded] = y[padded] = 0;
-        fx_difference sums = fx_kernel()->compare(x, y, padded);
+        fx_distance sums = fx_kernel()->compare(x, y, padded);
         if (isfinite(sums.error_squares))
             return sums;
     }
     return compare_exactly(a, a_type, b, b_type, count);
 }
 
-fx_difference fx_difference_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                               size_t count)
+fx_distance fx_distance_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
+                           size_t count)
 {
     size_t b_count = count;
     a_type = fx_real_parts(a_type, &count);
     b_type = fx_real_parts(b_type, &b_count);
 
-    fx_difference total = {0};
+    fx_distance total = {0};
     for (size_t done = 0; done < count; done += FX_BLOCK) {
-        fx_difference part =
-            compare_block((const uint8_t *)a + done * fx_dtype_size(a_type), a_type,
-                          (const uint8_t *)b + done * fx_dtype_size(b_type), b_type,
-                          FX_MIN(count - done, (size_t)FX_BLOCK));
-        fx_difference_add(&total, &part);
+        fx_distance part = compare_block((const uint8_t *)a + done * fx_dtype_size(a_type), a_type,
+                                         (const uint8_t *)b + done * fx_dtype_size(b_type), b_type,
+                                         FX_MIN(count - done, (size_t)FX_BLOCK));
+        fx_distance_add(&total, &part);
     }
     return total;
 }
 
-double fx_difference_snr(const fx_difference *difference)
+double fx_distance_snr(const fx_distance *distance)
 {
-    if (!difference->unequal)
+    if (!distance->unequal)
         return INFINITY;
-    double snr = 10 * log10(difference->aa / fmax(difference->error_squares, DBL_TRUE_MIN));
+    double snr = 10 * log10(distance->aa / fmax(distance->error_squares, DBL_TRUE_MIN));
     return isnan(snr) ? -INFINITY : fmin(snr, FX_EXTREME_SNR);
 }
 
-double fx_difference_cosine(const fx_difference *difference)
+double fx_distance_cosine(const fx_distance *distance)
 {
-    double lengths = sqrt(difference->aa) * sqrt(difference->bb);
-    if (!difference->unequal)
+    double lengths = sqrt(distance->aa) * sqrt(distance->bb);
+    if (!distance->unequal)
         return 1;
-    return lengths > 0 && isfinite(lengths) ? fmax(-1, fmin(difference->ab / lengths, 1)) : NAN;
+    return lengths > 0 && isfinite(lengths) ? fmax(-1, fmin(distance->ab / lengths, 1)) : NAN;
 }

@@ -6,18 +6,18 @@
 #include "core/model/dtype.h"
 
 /* Starts as {0}. A value that is finite on one side only makes the errors infinite. */
-typedef fx_pair_sums fx_difference;
+typedef fx_pair_sums fx_distance;
 
 /* Both sides are real, or both complex. */
-fx_difference fx_difference_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                               size_t count);
-void fx_difference_add(fx_difference *total, const fx_difference *part);
+fx_distance fx_distance_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
+                           size_t count);
+void fx_distance_add(fx_distance *total, const fx_distance *part);
 
 enum { FX_EXTREME_SNR = 3080 }; /* Of the greatest double. */
 
 /* In decibels, with the first side as the signal. Plus infinity only if the sides are equal. */
-double fx_difference_snr(const fx_difference *difference);
+double fx_distance_snr(const fx_distance *distance);
 /* NaN if just one side is all zeros. */
-double fx_difference_cosine(const fx_difference *difference);
+double fx_distance_cosine(const fx_distance *distance);
 
 #endif

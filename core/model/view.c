@@ -12,7 +12,7 @@ typedef struct {
     const fx_model *base;
     const fx_tensor *first; /* Of the base's tensors that the view may show. */
     pthread_mutex_t lock;   /* Guards the changes. */
-    fx_difference *changes; /* By distance from `first`. */
+    fx_distance *changes;   /* By distance from `first`. */
 } view_state;
 
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     fx_reader *source;
 } view_reader;
 
-static fx_difference *changes_of(const fx_model *view, const fx_tensor *tensor)
+static fx_distance *changes_of(const fx_model *view, const fx_tensor *tensor)
 {
     const view_state *state = view->state;
     return &state->changes[(const fx_tensor *)tensor->detail - state->first];
@@ -45,9 +45,9 @@ static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, f
                                  reader->model->path, source->tensor->name, fx_dtype_name(to));
 
     view_state *state = reader->model->state;
-    fx_difference change = fx_difference_of(original, from, values, to, count);
+    fx_distance change = fx_distance_of(original, from, values, to, count);
     pthread_mutex_lock(&state->lock);
-    fx_difference_add(changes_of(reader->model, reader->tensor), &change);
+    fx_distance_add(changes_of(reader->model, reader->tensor), &change);
     pthread_mutex_unlock(&state->lock);
     return FX_OK;
 }
@@ -83,7 +83,7 @@ static fx_status view_range(fx_model **view, const fx_model *base, const fx_tens
     FX_TRY(fx_model_new(view, base->path, err));
     fx_model *model = *view;
     view_state *state = FX_NEW(&model->arena, view_state, 1);
-    fx_difference *changes = FX_NEW(&model->arena, fx_difference, count);
+    fx_distance *changes = FX_NEW(&model->arena, fx_distance, count);
     model->tensors = FX_NEW(&model->arena, fx_tensor, count);
     if (!state || !changes || !model->tensors)
         return fx_out_of_memory(err);
@@ -123,7 +123,7 @@ void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
 {
     for (const fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
         const fx_tensor *original = tensor->detail;
-        const fx_difference *change = changes_of(view, tensor);
+        const fx_distance *change = changes_of(view, tensor);
         if (change->unequal)
             fx_warn(ctx,
                     "tensor '%s': the cast from %s to %s changed %" PRIu64 " of %" PRIu64

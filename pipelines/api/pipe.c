@@ -15,7 +15,7 @@ struct fx_pipe {
 
 typedef struct {
     fx_packed packed;
-    fx_parcel parcel;
+    fx_lone_tensor lone;
 } owned_packed;
 
 static fx_status start(fx_pipe **pipe, const fx_options *options, fx_error *err)
@@ -79,16 +79,16 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
         st = fx_view_new(&view, model, err);
     if (st == FX_OK) {
         view->tensors[0].dtype = fx_packed_dtype(&pipe->pipeline, view->tensors[0].dtype);
-        st = fx_parcel_pack(&owned->parcel, view, &pipe->pipeline,
-                            &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false},
-                            err);
+        st = fx_lone_tensor_pack(
+            &owned->lone, view, &pipe->pipeline,
+            &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false}, err);
     }
     fx_model_free(view);
     fx_model_free(model);
 
-    const fx_parcel *parcel = &owned->parcel;
-    owned->packed = (fx_packed){parcel->record.metadata, parcel->record.metadata_count,
-                                parcel->data.data, parcel->data.size};
+    const fx_lone_tensor *lone = &owned->lone;
+    owned->packed = (fx_packed){lone->record.metadata, lone->record.metadata_count, lone->data.data,
+                                lone->data.size};
     if (st == FX_OK)
         *packed = &owned->packed;
     else
@@ -117,7 +117,7 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
     FX_TRY(check_order(packed, err));
 
     fx_status st =
-        fx_parcel_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
+        fx_lone_tensor_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
     if (st == FX_OK && fx_pipeline_encrypts(&pipe->pipeline) && !fx_packing_of(model)->encrypted)
         st = fx_fail_with_hint(err, FX_ERR_DATA,
                                "anyone could have written it; if it is from an init file that you "
@@ -132,7 +132,7 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
 void fx_packed_free(fx_packed *packed)
 {
     if (packed)
-        fx_parcel_release(&((owned_packed *)packed)->parcel);
+        fx_lone_tensor_release(&((owned_packed *)packed)->lone);
     free(packed);
 }
 

@@ -194,7 +194,7 @@ static void escape_violations(fx_quantized *q, size_t first, size_t count, doubl
     double restored[FX_BLOCK];
     const uint8_t *original = q->stored + first * fx_dtype_size(q->dtype);
     fx_grid_restore(&q->grid, q->indices + first, first, count, q->dtype, restored);
-    if (fx_difference_of(original, q->dtype, restored, q->dtype, count).max_error < max_error)
+    if (fx_distance_of(original, q->dtype, restored, q->dtype, count).max_error < max_error)
         return;
     for (size_t i = 0; i < count; i++) {
         long double error = fx_value_at(original, q->dtype, i) - fx_value_at(restored, q->dtype, i);

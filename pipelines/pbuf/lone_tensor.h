@@ -11,15 +11,15 @@ typedef struct {
     fx_record record; /* As the packer gave it: its size may be FX_SIZE_UNKNOWN. */
     fx_buf data;
     fx_arena arena;
-} fx_parcel;
+} fx_lone_tensor;
 
 /* Runs a model of one tensor forward. */
-fx_status fx_parcel_pack(fx_parcel *parcel, const fx_model *model, const fx_pipeline *pipeline,
-                         const fx_codec_env *env, fx_error *err);
-void fx_parcel_release(fx_parcel *parcel);
+fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
+                              const fx_pipeline *pipeline, const fx_codec_env *env, fx_error *err);
+void fx_lone_tensor_release(fx_lone_tensor *lone);
 
 /* A model that runs one record backward. It borrows `data`, and what `record` points to. */
-fx_status fx_parcel_open(fx_model **model, fx_record record, fx_span data,
-                         const fx_read_options *options, fx_error *err);
+fx_status fx_lone_tensor_open(fx_model **model, fx_record record, fx_span data,
+                              const fx_read_options *options, fx_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* What unpack.c learns about each tensor, for unpack_read.c to decode it by. */
+/* What unpack.c learns about each tensor, for decode.c to decode it by. */
 #ifndef FX_PIPELINES_PBUF_PACKED_TENSOR_H
 #define FX_PIPELINES_PBUF_PACKED_TENSOR_H
 

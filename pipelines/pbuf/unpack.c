@@ -156,8 +156,9 @@ static fx_status drop_repeats(fx_model *model, const fx_context *ctx, fx_error *
             model->tensors[model->by_name[end] - model->tensors].detail = NULL;
         }
         if (end - i > 1)
-            FX_TRY(fx_doubt(ctx, err, "'%s' repeats the name '%s' %zu times; only the last counts",
-                            model->path, first->name, end - i));
+            FX_TRY(fx_warn_or_reject(ctx, err,
+                                     "'%s' repeats the name '%s' %zu times; only the last counts",
+                                     model->path, first->name, end - i));
     }
     size_t kept = 0;
     for (size_t i = 0; i < model->count; i++)
@@ -179,9 +180,9 @@ static fx_status take_round(fx_model *model, const fx_record *records, size_t co
     model->round = count ? newest->round : 0;
     if (oldest == newest)
         return FX_OK;
-    return fx_doubt(ctx, err,
-                    "'%s' has mixed round numbers, which OpenFL refuses: %d in '%s', %d in '%s'",
-                    model->path, oldest->round, oldest->name, newest->round, newest->name);
+    return fx_warn_or_reject(
+        ctx, err, "'%s' has mixed round numbers, which OpenFL refuses: %d in '%s', %d in '%s'",
+        model->path, oldest->round, oldest->name, newest->round, newest->name);
 }
 
 fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, bool alone,

@@ -13,14 +13,13 @@ typedef struct {
     fx_trial *trial;
     fx_context ctx;
     fx_model *view; /* Of one tensor at a time. */
-    fx_parcel parcel;
+    fx_lone_tensor lone;
     fx_model *decoded;
     double size, bytes_done, pack_seconds, unpack_seconds;
-    fx_difference total;
+    fx_distance total;
 } run;
 
-static fx_status round_trip(run *r, const fx_tensor *tensor, fx_difference *difference,
-                            fx_error *err)
+static fx_status round_trip(run *r, const fx_tensor *tensor, fx_distance *distance, fx_error *err)
 {
     const fx_pipeline *pipeline = &r->trial->pipeline;
     r->view->count = 0;
@@ -28,30 +27,30 @@ static fx_status round_trip(run *r, const fx_tensor *tensor, fx_difference *diff
     source->dtype = fx_packed_dtype(pipeline, tensor->dtype);
 
     double start = fx_seconds();
-    FX_TRY(fx_parcel_pack(&r->parcel, r->view, pipeline,
-                          &(fx_codec_env){.ctx = &r->ctx, .whole_file = true}, err));
+    FX_TRY(fx_lone_tensor_pack(&r->lone, r->view, pipeline,
+                               &(fx_codec_env){.ctx = &r->ctx, .whole_file = true}, err));
     double packed = fx_seconds();
     fx_model_free(r->decoded);
-    FX_TRY(fx_parcel_open(&r->decoded, r->parcel.record, fx_buf_span(&r->parcel.data),
-                          &(fx_read_options){.ctx = &r->ctx}, err));
+    FX_TRY(fx_lone_tensor_open(&r->decoded, r->lone.record, fx_buf_span(&r->lone.data),
+                               &(fx_read_options){.ctx = &r->ctx}, err));
     FX_TRY(fx_walk(r->decoded, &(fx_visitor){0}, &r->ctx, err));
     r->pack_seconds += packed - start;
     r->unpack_seconds += fx_seconds() - packed;
 
     source->dtype = tensor->dtype;
-    return fx_compare_values(r->view, r->decoded, difference, &r->ctx, err);
+    return fx_compare_values(r->view, r->decoded, distance, &r->ctx, err);
 }
 
 static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight weight, fx_error *err)
 {
-    fx_difference difference = {0};
+    fx_distance distance = {0};
     uint64_t size;
-    FX_TRY(round_trip(r, tensor, &difference, err));
-    FX_TRY(fx_proto_record_size(&r->parcel.record, r->parcel.data.size, &size, err));
-    r->trial->worst_snr = fmin(r->trial->worst_snr, fx_difference_snr(&difference));
-    difference.aa *= weight.squares;
-    difference.error_squares *= weight.squares;
-    fx_compare_tally(&r->total, tensor, difference);
+    FX_TRY(round_trip(r, tensor, &distance, err));
+    FX_TRY(fx_proto_record_size(&r->lone.record, r->lone.data.size, &size, err));
+    r->trial->worst_snr = fmin(r->trial->worst_snr, fx_distance_snr(&distance));
+    distance.aa *= weight.squares;
+    distance.error_squares *= weight.squares;
+    fx_compare_tally(&r->total, tensor, distance);
     r->size += (double)size * weight.size;
     r->bytes_done += (double)fx_tensor_size(tensor);
     return FX_OK;
@@ -70,13 +69,13 @@ fx_status fx_trial_run(fx_trial *trial, const fx_model *model, const fx_sample_w
             ctx->progress(ctx->user, i + 1, model->count);
     }
     trial->size = (uint64_t)r.size;
-    trial->snr = fx_difference_snr(&r.total);
+    trial->snr = fx_distance_snr(&r.total);
     trial->max_error = r.total.max_error;
     trial->pack_speed = r.bytes_done / fmax(r.pack_seconds, 1e-9);
     trial->unpack_speed = r.bytes_done / fmax(r.unpack_seconds, 1e-9);
     trial->estimated = weights != NULL;
     fx_model_free(r.decoded);
     fx_model_free(r.view);
-    fx_parcel_release(&r.parcel);
+    fx_lone_tensor_release(&r.lone);
     return st;
 }

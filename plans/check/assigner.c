@@ -29,8 +29,8 @@ static bool check_group_shape(const assigner *a, const fx_node *group)
     for (size_t i = 0; i < FX_COUNT(needed); i++) {
         const fx_node *value = fx_node_get(group, needed[i]);
         if (!value)
-            fx_found(a->c, FX_ERROR, FX_RULE_MISSING_KEY, group->at, "add it to the group",
-                     "the task group has no '%s'", needed[i]);
+            fx_add_finding(a->c, FX_ERROR, FX_RULE_MISSING_KEY, group->at, "add it to the group",
+                           "the task group has no '%s'", needed[i]);
         bool is_share = fx_streq(needed[i], percentage.name);
         if (value && is_share)
             fx_check_value(a->c, &percentage, value);
@@ -52,14 +52,14 @@ static void find_selected(assigner *a, const fx_node *name)
             a->selected = group_at(a, i);
     }
     if (matches != 1)
-        fx_found(a->c, FX_ERROR, FX_RULE_SELECTED_GROUP, name->at,
-                 matches ? "give each group a name of its own"
-                         : fx_check_suggest(a->c, &nearest, "name one of 'task_groups'"),
-                 "selected_task_group '%s' matches %zu task groups", name->text, matches);
+        fx_add_finding(a->c, FX_ERROR, FX_RULE_SELECTED_GROUP, name->at,
+                       matches ? "give each group a name of its own"
+                               : fx_check_suggest(a->c, &nearest, "name one of 'task_groups'"),
+                       "selected_task_group '%s' matches %zu task groups", name->text, matches);
     else if (a->selected && !fx_node_get(a->selected, "percentage"))
-        fx_found(a->c, FX_ERROR, FX_RULE_SELECTED_GROUP, name->at,
-                 "add 'percentage: 1.0' to the group",
-                 "the selected group '%s' needs a percentage, under any assigner", name->text);
+        fx_add_finding(
+            a->c, FX_ERROR, FX_RULE_SELECTED_GROUP, name->at, "add 'percentage: 1.0' to the group",
+            "the selected group '%s' needs a percentage, under any assigner", name->text);
 }
 
 static double share_of(const fx_node *group)
@@ -77,15 +77,15 @@ static void check_percentages(const assigner *a)
     }
     fx_mark at = a->groups->count ? fx_node_get(group_at(a, 0), "percentage")->at : a->groups->at;
     if (!(fabs(1 - sum) < 0.01))
-        fx_found(a->c, FX_ERROR, FX_RULE_PERCENTAGES, at,
-                 "each percentage is a fraction, such as 0.5",
-                 "the percentages of the task groups add up to %g, not to 1", sum);
+        fx_add_finding(a->c, FX_ERROR, FX_RULE_PERCENTAGES, at,
+                       "each percentage is a fraction, such as 0.5",
+                       "the percentages of the task groups add up to %g, not to 1", sum);
     else if (placed != sites)
-        fx_found(a->c, FX_ERROR, FX_RULE_PERCENTAGES, at,
-                 "choose shares that give whole numbers, or use StaticGroupedAssigner",
-                 "the percentages, rounded down, place %g of the %g collaborators, so the "
-                 "aggregator fails to start",
-                 placed, sites);
+        fx_add_finding(a->c, FX_ERROR, FX_RULE_PERCENTAGES, at,
+                       "choose shares that give whole numbers, or use StaticGroupedAssigner",
+                       "the percentages, rounded down, place %g of the %g collaborators, so the "
+                       "aggregator fails to start",
+                       placed, sites);
 }
 
 static size_t count_in(const fx_node *list, const fx_node *wanted)
@@ -113,17 +113,17 @@ static void check_members(const assigner *a)
         for (size_t j = 0; j < members->count; j++) {
             const fx_node *name = members->entries[j].value;
             if (count_in_groups(a, name) > 1)
-                fx_found(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, name->at, help,
-                         "'%s' is in the task groups more than once", name->text);
+                fx_add_finding(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, name->at, help,
+                               "'%s' is in the task groups more than once", name->text);
             else if (roster && !count_in(roster, name))
-                fx_found(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, name->at, help,
-                         "'%s' is not in cols.yaml", name->text);
+                fx_add_finding(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, name->at, help,
+                               "'%s' is not in cols.yaml", name->text);
         }
     }
     for (size_t i = 0; roster && i < roster->count; i++)
         if (!count_in_groups(a, roster->entries[i].value))
-            fx_found(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, a->groups->at, help,
-                     "'%s' is in no task group", roster->entries[i].value->text);
+            fx_add_finding(a->c, FX_ERROR, FX_RULE_GROUP_MEMBERS, a->groups->at, help,
+                           "'%s' is in no task group", roster->entries[i].value->text);
 }
 
 static bool is_staffed(const assigner *a, const fx_node *group)
@@ -140,9 +140,10 @@ static void check_task_name(const assigner *a, const fx_node *name)
          fx_node_is(a->tasks, FX_NODE_MAP) && i < a->tasks->count && i < MOST_TO_COMPARE; i++)
         if (!fx_streq(a->tasks->entries[i].key->text, "settings"))
             fx_suggest(&nearest, a->tasks->entries[i].key->text);
-    fx_found(a->c, FX_ERROR, FX_RULE_UNDEFINED_TASK, name->at,
-             fx_check_suggest(a->c, &nearest, "define it under 'tasks'"),
-             "the task '%s' is not in 'tasks', so each site fails when it is given it", name->text);
+    fx_add_finding(a->c, FX_ERROR, FX_RULE_UNDEFINED_TASK, name->at,
+                   fx_check_suggest(a->c, &nearest, "define it under 'tasks'"),
+                   "the task '%s' is not in 'tasks', so each site fails when it is given it",
+                   name->text);
 }
 
 static void check_group_tasks(const assigner *a, const fx_node *group)
@@ -150,18 +151,19 @@ static void check_group_tasks(const assigner *a, const fx_node *group)
     const fx_node *names = fx_node_get(group, "tasks");
     bool trained = false;
     if (names->count == 0)
-        fx_found(a->c, FX_WARNING, FX_RULE_BAD_VALUE, names->at,
-                 "list the tasks, or remove the group",
-                 "the task group has no tasks, so its collaborators do nothing");
+        fx_add_finding(a->c, FX_WARNING, FX_RULE_BAD_VALUE, names->at,
+                       "list the tasks, or remove the group",
+                       "the task group has no tasks, so its collaborators do nothing");
     for (size_t i = 0; i < names->count; i++) {
         const fx_node *name = names->entries[i].value, *task = fx_node_get(a->tasks, name->text);
         const fx_node *apply = fx_node_find(task, "kwargs.apply");
         if (!task || fx_streq(name->text, "settings"))
             check_task_name(a, name);
         if (apply && fx_streq(apply->text, "local") && !trained)
-            fx_found(a->c, FX_ERROR, FX_RULE_TASK_ORDER, name->at,
-                     "put a training task before it in this group",
-                     "'%s' validates the locally trained model before any training", name->text);
+            fx_add_finding(a->c, FX_ERROR, FX_RULE_TASK_ORDER, name->at,
+                           "put a training task before it in this group",
+                           "'%s' validates the locally trained model before any training",
+                           name->text);
         trained |= !apply || strstr(name->text, "train");
 
         bool staffed = a->selected;
@@ -169,10 +171,10 @@ static void check_group_tasks(const assigner *a, const fx_node *group)
             staffed |= is_staffed(a, group_at(a, g)) &&
                        count_in(fx_node_get(group_at(a, g), "tasks"), name);
         if (!staffed)
-            fx_found(a->c, FX_ERROR, FX_RULE_IDLE_TASK, name->at,
-                     "add it to a group that has collaborators, or remove it",
-                     "no collaborator gets the task '%s', so the first round cannot end",
-                     name->text);
+            fx_add_finding(a->c, FX_ERROR, FX_RULE_IDLE_TASK, name->at,
+                           "add it to a group that has collaborators, or remove it",
+                           "no collaborator gets the task '%s', so the first round cannot end",
+                           name->text);
     }
 }
 

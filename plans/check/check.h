@@ -27,8 +27,8 @@ typedef struct {
     fx_node secrets; /* A list of the nodes whose lines must not be shown. */
 } fx_check;
 
-void fx_found(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
-              const char *fmt, ...) FX_PRINTF(6, 7);
+void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
+                    const char *fmt, ...) FX_PRINTF(6, 7);
 /* Text that lasts as long as the report. */
 const char *fx_check_text(fx_check *c, const char *fmt, ...) FX_PRINTF(2, 3);
 /* "did you mean ...?" if there is a suggestion, and else `otherwise`. */
@@ -67,7 +67,7 @@ void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mar
                       const fx_error *problem);
 
 /* The groups of rules, a file each. */
-void fx_check_text_of_plan(fx_check *c);
+void fx_check_form_and_values(fx_check *c);
 void fx_check_sections(fx_check *c);
 void fx_check_roster(fx_check *c);
 void fx_check_assigner(fx_check *c);

@@ -41,9 +41,9 @@ static void check_choice(fx_check *c, const fx_schema_key *key, const fx_node *v
             return;
         fx_suggest(&nearest, choice);
     }
-    fx_found(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
-             fx_check_suggest(c, &nearest, "choose one of those"),
-             "'%s' cannot be '%s'; it is one of: %s", key->name, value->text, key->choices);
+    fx_add_finding(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
+                   fx_check_suggest(c, &nearest, "choose one of those"),
+                   "'%s' cannot be '%s'; it is one of: %s", key->name, value->text, key->choices);
 }
 
 static void check_number(fx_check *c, const fx_schema_key *key, const fx_node *value)
@@ -57,17 +57,19 @@ static void check_number(fx_check *c, const fx_schema_key *key, const fx_node *v
     if (fx_check_float_as_text(c, value, FX_ERROR))
         return;
     if (!(key->type == FX_KEY_NUMBER ? fx_node_is_number(value) : value->kind == FX_NODE_INT))
-        fx_found(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at, "write it in digits, without quotes",
-                 "'%s' must be %s, and it is %s", key->name,
-                 key->type == FX_KEY_NUMBER ? "a number"
-                 : key->type == FX_KEY_PORT ? "a whole number or auto"
-                                            : "a whole number",
-                 fx_node_kind_name(value));
+        fx_add_finding(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at,
+                       "write it in digits, without quotes", "'%s' must be %s, and it is %s",
+                       key->name,
+                       key->type == FX_KEY_NUMBER ? "a number"
+                       : key->type == FX_KEY_PORT ? "a whole number or auto"
+                                                  : "a whole number",
+                       fx_node_kind_name(value));
     else if (key->max > 0 && !(number >= key->min && number <= key->max))
-        fx_found(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
-                 isinf(key->max) ? fx_check_text(c, "it must be at least %g", key->min)
-                                 : fx_check_text(c, "it must be from %g to %g", key->min, key->max),
-                 "'%s' cannot be %s", key->name, value->text);
+        fx_add_finding(c, FX_ERROR, FX_RULE_BAD_VALUE, value->at,
+                       isinf(key->max)
+                           ? fx_check_text(c, "it must be at least %g", key->min)
+                           : fx_check_text(c, "it must be from %g to %g", key->min, key->max),
+                       "'%s' cannot be %s", key->name, value->text);
 }
 
 void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
@@ -86,9 +88,10 @@ void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
                !(value->kind == FX_NODE_INT && fx_word_in(value->text, "0 1"))) {
         bool truth =
             value->number != 0 || value->count || (value->kind == FX_NODE_TEXT && value->size);
-        fx_found(c, FX_WARNING, FX_RULE_WRONG_TYPE, value->at,
-                 "write true or false, without quotes", "'%s' is %s, which OpenFL takes for %s",
-                 key->name, fx_node_kind_name(value), truth ? "true" : "false");
+        fx_add_finding(c, FX_WARNING, FX_RULE_WRONG_TYPE, value->at,
+                       "write true or false, without quotes",
+                       "'%s' is %s, which OpenFL takes for %s", key->name, fx_node_kind_name(value),
+                       truth ? "true" : "false");
     }
 }
 
@@ -103,17 +106,17 @@ static void report_other_release(fx_check *c, const fx_node *name, fx_releases r
     if (other_name && strstr(other_name, "_client_auth"))
         help = fx_check_text(c, "%s, with the opposite value", help);
     if (unsure)
-        fx_found(c, FX_WARNING, other_name ? FX_RULE_RENAMED : FX_RULE_WRONG_RELEASE, name->at,
-                 help, "OpenFL 1.%d may not have '%s'; if not, it %s", c->release, name->text,
-                 consequence);
+        fx_add_finding(c, FX_WARNING, other_name ? FX_RULE_RENAMED : FX_RULE_WRONG_RELEASE,
+                       name->at, help, "OpenFL 1.%d may not have '%s'; if not, it %s", c->release,
+                       name->text, consequence);
     else if (other_name)
-        fx_found(c, severity, FX_RULE_RENAMED, name->at, help,
-                 "'%s' is '%s' in OpenFL 1.%d, which %s", name->text, other_name, c->release,
-                 consequence);
+        fx_add_finding(c, severity, FX_RULE_RENAMED, name->at, help,
+                       "'%s' is '%s' in OpenFL 1.%d, which %s", name->text, other_name, c->release,
+                       consequence);
     else
-        fx_found(c, severity, FX_RULE_WRONG_RELEASE, name->at, help,
-                 "'%s' %s OpenFL 1.%d, which %s", name->text,
-                 removed ? "is gone from" : "is not yet in", c->release, consequence);
+        fx_add_finding(c, severity, FX_RULE_WRONG_RELEASE, name->at, help,
+                       "'%s' %s OpenFL 1.%d, which %s", name->text,
+                       removed ? "is gone from" : "is not yet in", c->release, consequence);
 }
 
 typedef struct {
@@ -151,10 +154,10 @@ static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *ent
         report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
                              elsewhere->unsure == c->release, severity, consequence);
     else if (!elsewhere && (!rules->open || nearest.best))
-        fx_found(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
-                 fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
-                 "%s has no setting '%s'; OpenFL 1.%d %s", rules->owner, entry->key->text,
-                 c->release, consequence);
+        fx_add_finding(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                       fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
+                       "%s has no setting '%s'; OpenFL 1.%d %s", rules->owner, entry->key->text,
+                       c->release, consequence);
 }
 
 static bool is_section_key(const fx_entry *entry)
@@ -174,18 +177,18 @@ static void check_settings(fx_check *c, const key_rules *rules, const fx_entry *
         if (!is_section_key(entry) && passes_others)
             check_entry(c, rules, entry, true);
         else if (!is_section_key(entry))
-            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
-                     "settings go under 'settings'", "OpenFL silently ignores '%s' here",
-                     entry->key->text);
+            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                           "settings go under 'settings'", "OpenFL silently ignores '%s' here",
+                           entry->key->text);
     }
     for (const fx_schema_key *key = rules->keys; key->name; key++)
         if (key->required && fx_releases_have(key->releases, rules->release) &&
             fx_releases_have(key->required_in, rules->release) &&
             !fx_node_get(settings, key->name) &&
             !(passes_others && fx_node_get(section, key->name)))
-            fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
-                     "add it under 'settings'", "%s needs the setting '%s'", rules->owner,
-                     key->name);
+            fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
+                           "add it under 'settings'", "%s needs the setting '%s'", rules->owner,
+                           key->name);
 }
 
 static void report_unknown_class(fx_check *c, const char *role, const fx_node *template)
@@ -199,8 +202,8 @@ static void report_unknown_class(fx_check *c, const char *role, const fx_node *t
         if (nearest.best == class->name && !fx_is_inherited(template))
             help = fx_check_text(c, "did you mean '%s'?", fx_class_template(class).text);
     }
-    fx_found(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at, help,
-             "OpenFL 1.%d cannot import '%s' as its %s", c->release, template->text, role);
+    fx_add_finding(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at, help,
+                   "OpenFL 1.%d cannot import '%s' as its %s", c->release, template->text, role);
 }
 
 static void check_workflow_class(fx_check *c, const fx_node *template)
@@ -221,9 +224,10 @@ static void check_custom(fx_check *c, const fx_node *section)
         fx_suggestion nearest = {.word = section->entries[i].key->text};
         fx_suggest(&nearest, "settings");
         if (nearest.best && !is_section_key(&section->entries[i]))
-            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, section->entries[i].key->at,
-                     fx_check_suggest(c, &nearest, ""),
-                     "the class gets '%s' as one setting, and not what is under it", nearest.word);
+            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, section->entries[i].key->at,
+                           fx_check_suggest(c, &nearest, ""),
+                           "the class gets '%s' as one setting, and not what is under it",
+                           nearest.word);
     }
 }
 
@@ -231,8 +235,8 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
 {
     const fx_node *template = fx_node_get(component->value, "template");
     if (!template)
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
-                 "name its class with 'template'", "'%s' has no template", role);
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, component->key->at,
+                       "name its class with 'template'", "'%s' has no template", role);
     if (!template || !fx_check_kind(c, template, FX_NODE_TEXT, "template"))
         return;
 
@@ -242,8 +246,8 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
     else if (!class && (fx_starts_with(template->text, "openfl.") || !strchr(template->text, '.')))
         report_unknown_class(c, role, template);
     else if (class && class->abstract && c->mode != FX_MODE_INTERACTIVE)
-        fx_found(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at, "use one of its subclasses",
-                 "'%s' is abstract", template->text);
+        fx_add_finding(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at,
+                       "use one of its subclasses", "'%s' is abstract", template->text);
     else if (class && !fx_releases_have(class->releases, c->release))
         report_other_release(c, template, class->releases, class->other_name,
                              class->unsure == c->release, FX_ERROR, "fails to import it");
@@ -276,10 +280,11 @@ static void check_section(fx_check *c, const fx_entry *entry)
 {
     const char *name = entry->key->text;
     if (entry->key->kind != FX_NODE_TEXT || entry->value->kind != FX_NODE_MAP) {
-        fx_found(c, FX_ERROR, FX_RULE_WRONG_TYPE, entry->key->at,
-                 "OpenFL fails on any other top-level entry: check the indentation, or remove it",
-                 "a section must be a name and a mapping, and '%s' holds %s", name,
-                 fx_node_is_null(entry->value) ? "nothing" : fx_node_kind_name(entry->value));
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_WRONG_TYPE, entry->key->at,
+            "OpenFL fails on any other top-level entry: check the indentation, or remove it",
+            "a section must be a name and a mapping, and '%s' holds %s", name,
+            fx_node_is_null(entry->value) ? "nothing" : fx_node_kind_name(entry->value));
         return;
     }
     const fx_node *defaults = fx_node_get(entry->value, "defaults");
@@ -296,10 +301,10 @@ static void check_section(fx_check *c, const fx_entry *entry)
         if (meant && !fx_node_get(c->plan->root, meant))
             nearest.best = meant;
         if (nearest.best)
-            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SECTION, entry->key->at,
-                     fx_check_suggest(c, &nearest, ""),
-                     "OpenFL ignores the section '%s', and so runs without '%s'", name,
-                     nearest.best);
+            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SECTION, entry->key->at,
+                           fx_check_suggest(c, &nearest, ""),
+                           "OpenFL ignores the section '%s', and so runs without '%s'", name,
+                           nearest.best);
         return;
     }
     if (!fx_streq(name, FX_PIPELINE_SECTION))
@@ -331,17 +336,17 @@ static void check_presence(fx_check *c)
     bool has_tasks = c->mode == FX_MODE_TASK_RUNNER || c->mode == FX_MODE_CONNECTOR;
     for (size_t i = 0; i < FX_COUNT(needed); i++)
         if ((needed[i].always || has_tasks) && !fx_node_get(c->plan->root, needed[i].name))
-            fx_found(c, needed[i].severity, FX_RULE_MISSING_KEY,
-                     (fx_mark){c->plan->source, 1, 1, 0},
-                     "add it; 'fx workspace create' writes a whole plan to compare with",
-                     "the plan has no '%s' section", needed[i].name);
+            fx_add_finding(c, needed[i].severity, FX_RULE_MISSING_KEY,
+                           (fx_mark){c->plan->source, 1, 1, 0},
+                           "add it; 'fx workspace create' writes a whole plan to compare with",
+                           "the plan has no '%s' section", needed[i].name);
 
     const fx_entry *aggregator = fx_node_entry(c->plan->root, "aggregator");
     if (aggregator && aggregator->value->kind == FX_NODE_MAP &&
         !fx_plan_setting(c->plan, "aggregator", "rounds_to_train"))
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, aggregator->key->at,
-                 "add it under 'settings': it has no default",
-                 "the aggregator needs the setting 'rounds_to_train'");
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, aggregator->key->at,
+                       "add it under 'settings': it has no default",
+                       "the aggregator needs the setting 'rounds_to_train'");
 }
 
 static void check_defaults(fx_check *c)
@@ -352,18 +357,19 @@ static void check_defaults(fx_check *c)
         for (const fx_defaults_file *file = fx_defaults_files; file->path; file++)
             if (fx_releases_have(file->releases, c->release))
                 fx_suggest(&nearest, file->path);
-        fx_found(c, FX_WARNING, FX_RULE_DEFAULTS, name->at,
-                 fx_check_suggest(c, &nearest, "write the values into the plan"),
-                 "OpenFL 1.%d ships no '%s', and silently takes it for empty", c->release,
-                 name->text);
+        fx_add_finding(c, FX_WARNING, FX_RULE_DEFAULTS, name->at,
+                       fx_check_suggest(c, &nearest, "write the values into the plan"),
+                       "OpenFL 1.%d ships no '%s', and silently takes it for empty", c->release,
+                       name->text);
     }
     for (size_t i = 0; i < c->plan->local_defaults.count; i++) {
         const fx_node *name = c->plan->local_defaults.entries[i].value;
         if (name->text[0] != '/')
-            fx_found(c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
-                     "if you changed the file, write the change into the plan",
-                     "checked with the workspace's '%s'; OpenFL reads only its installed copy",
-                     name->text);
+            fx_add_finding(
+                c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
+                "if you changed the file, write the change into the plan",
+                "checked with the workspace's '%s'; OpenFL reads only its installed copy",
+                name->text);
     }
 }
 

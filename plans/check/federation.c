@@ -41,10 +41,10 @@ static void check_tls(fx_check *c)
         const fx_node *value = fx_plan_setting(c->plan, "network", switches[i].key);
         if (switches[i].is_old == old_names && value && value->kind <= FX_NODE_INT &&
             (value->number != 0) == switches[i].unsafe_value)
-            fx_found(c, FX_WARNING, FX_RULE_TLS_OFF, value->at,
-                     fx_check_text(c, "set '%s: %s' outside local tests", switches[i].key,
-                                   switches[i].unsafe_value ? "false" : "true"),
-                     "%s", switches[i].effect);
+            fx_add_finding(c, FX_WARNING, FX_RULE_TLS_OFF, value->at,
+                           fx_check_text(c, "set '%s: %s' outside local tests", switches[i].key,
+                                         switches[i].unsafe_value ? "false" : "true"),
+                           "%s", switches[i].effect);
     }
 }
 
@@ -59,16 +59,18 @@ static void check_stored_rounds(fx_check *c)
         !fx_check_class_of(c, "aggregator") || (setting && !fx_node_is_number(setting)))
         return;
     if (setting && stored == 0)
-        fx_found(c, FX_ERROR, FX_RULE_STORED_ROUNDS, setting->at, help,
-                 "with db_store_rounds 0 the aggregator drops each new model, and the sites retry "
-                 "for ever");
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_STORED_ROUNDS, setting->at, help,
+            "with db_store_rounds 0 the aggregator drops each new model, and the sites retry "
+            "for ever");
     else if (deltas && stored == 1 && (site_stored >= 2 || site_stored < 0))
-        fx_found(c, FX_ERROR, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
-                 "delta updates need the previous model, which db_store_rounds 1 drops: the sites "
-                 "retry for ever in round 1");
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
+            "delta updates need the previous model, which db_store_rounds 1 drops: the sites "
+            "retry for ever in round 1");
     else if (deltas && stored == 1)
-        fx_found(c, FX_WARNING, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
-                 "delta updates may need the previous model, which db_store_rounds 1 drops");
+        fx_add_finding(c, FX_WARNING, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
+                       "delta updates may need the previous model, which db_store_rounds 1 drops");
 }
 
 /* The node that shows the plan to be for XGBoost, or NULL. */
@@ -94,18 +96,20 @@ static void check_xgboost(fx_check *c)
     if (!sign)
         return;
     if (!deltas || deltas->number != 0)
-        fx_found(c, FX_ERROR, FX_RULE_XGBOOST, (deltas ? deltas : sign)->at,
-                 "set the aggregator's use_delta_updates to false",
-                 "XGBoost's model changes shape, so the aggregator's delta updates fail at the end "
-                 "of round 0");
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_XGBOOST, (deltas ? deltas : sign)->at,
+            "set the aggregator's use_delta_updates to false",
+            "XGBoost's model changes shape, so the aggregator's delta updates fail at the end "
+            "of round 0");
     if (site_deltas)
-        fx_found(c, FX_WARNING, FX_RULE_XGBOOST, site_deltas->at, "turn them off",
-                 "XGBoost's model changes shape, so the collaborator cannot use delta updates");
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_XGBOOST, site_deltas->at, "turn them off",
+            "XGBoost's model changes shape, so the collaborator cannot use delta updates");
     if (fx_pipeline_is_lossy(&c->pipeline.pipeline))
-        fx_found(c, FX_ERROR, FX_RULE_XGBOOST,
-                 fx_node_find(c->plan->root, FX_PIPELINE_SECTION ".template")->at,
-                 "use a lossless pipeline",
-                 "XGBoost's model is text, which a lossy pipeline destroys");
+        fx_add_finding(c, FX_ERROR, FX_RULE_XGBOOST,
+                       fx_node_find(c->plan->root, FX_PIPELINE_SECTION ".template")->at,
+                       "use a lossless pipeline",
+                       "XGBoost's model is text, which a lossy pipeline destroys");
 }
 
 static void check_stragglers(fx_check *c)
@@ -116,7 +120,7 @@ static void check_stragglers(fx_check *c)
     if (template && c->release >= FX_1_8 &&
         fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
         !fx_check_class_is(c, POLICY, "WaitForAllPolicy"))
-        fx_found(
+        fx_add_finding(
             c, c->release == FX_1_8 ? FX_WARNING : FX_ERROR, FX_RULE_SECURE_AGGREGATION,
             template->at, "remove the section, or use WaitForAllPolicy",
             "secure_aggregation needs every collaborator, so OpenFL refuses this straggler policy");
@@ -124,13 +128,13 @@ static void check_stragglers(fx_check *c)
     if (!fx_check_class_is(c, POLICY, "PercentagePolicy PercentageBasedStragglerHandling"))
         return;
     if (fx_node_is_number(share) && share->number > 1)
-        fx_found(c, FX_ERROR, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
-                 "percent_collaborators_needed is %s, so no round ever ends", share->text);
+        fx_add_finding(c, FX_ERROR, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
+                       "percent_collaborators_needed is %s, so no round ever ends", share->text);
     if (fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
-        fx_found(c, FX_ERROR, FX_RULE_STRAGGLERS, minimum->at,
-                 "lower it, or add sites to cols.yaml",
-                 "minimum_reporting is %s and cols.yaml lists %zu, so no round ever ends",
-                 minimum->text, c->roster->count);
+        fx_add_finding(c, FX_ERROR, FX_RULE_STRAGGLERS, minimum->at,
+                       "lower it, or add sites to cols.yaml",
+                       "minimum_reporting is %s and cols.yaml lists %zu, so no round ever ends",
+                       minimum->text, c->roster->count);
 }
 
 void fx_check_federation(fx_check *c)

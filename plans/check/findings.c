@@ -33,8 +33,8 @@ bool fx_is_inherited(const fx_node *node)
     return node->at.source->included_at.source;
 }
 
-void fx_found(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
-              const char *fmt, ...)
+void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
+                    const char *fmt, ...)
 {
     fx_report *report = c->report;
     va_list args;
@@ -65,11 +65,11 @@ void fx_found(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const
 bool fx_check_kind(fx_check *c, const fx_node *value, fx_node_kind kind, const char *name)
 {
     if (value->kind != kind)
-        fx_found(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at,
-                 kind == FX_NODE_TEXT ? "put it in quotes if it is meant as text"
-                                      : "check the indentation of the lines below it",
-                 "'%s' must be %s, and it is %s", name, fx_node_kind_name(&(fx_node){.kind = kind}),
-                 fx_node_kind_name(value));
+        fx_add_finding(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at,
+                       kind == FX_NODE_TEXT ? "put it in quotes if it is meant as text"
+                                            : "check the indentation of the lines below it",
+                       "'%s' must be %s, and it is %s", name,
+                       fx_node_kind_name(&(fx_node){.kind = kind}), fx_node_kind_name(value));
     return value->kind == kind;
 }
 
@@ -79,9 +79,9 @@ void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mar
     if (st == FX_ERR_NOMEM)
         c->out_of_memory = true;
     else
-        fx_found(c, FX_ERROR, at.source ? FX_RULE_SYNTAX : FX_RULE_UNREADABLE,
-                 at.source ? at : (fx_mark){source, 1, 1, 0}, problem->hint, "%s",
-                 problem->message);
+        fx_add_finding(c, FX_ERROR, at.source ? FX_RULE_SYNTAX : FX_RULE_UNREADABLE,
+                       at.source ? at : (fx_mark){source, 1, 1, 0}, problem->hint, "%s",
+                       problem->message);
 }
 
 bool fx_holds_secret(const fx_check *c, fx_mark at)

@@ -7,16 +7,16 @@ enum { MAX_SECRETS = 100 };
 void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
 {
     if (source->was_utf16)
-        fx_found(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 0}, "save it as UTF-8",
-                 "the file is UTF-16, which OpenFL cannot read");
+        fx_add_finding(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 0},
+                       "save it as UTF-8", "the file is UTF-16, which OpenFL cannot read");
     if (yaml->stray_tab.source)
-        fx_found(c, FX_ERROR, FX_RULE_SYNTAX, yaml->stray_tab, "use spaces",
-                 "a tab character, which PyYAML refuses outside quotes and comments");
+        fx_add_finding(c, FX_ERROR, FX_RULE_SYNTAX, yaml->stray_tab, "use spaces",
+                       "a tab character, which PyYAML refuses outside quotes and comments");
     for (size_t i = 0; i < yaml->duplicates.count; i++) {
         const fx_entry *pair = &yaml->duplicates.entries[i];
-        fx_found(c, FX_WARNING, FX_RULE_DUPLICATE_KEY, pair->value->at, "remove one of them",
-                 "'%s' is given again, and replaces the one on line %u", pair->key->text,
-                 pair->key->at.line);
+        fx_add_finding(c, FX_WARNING, FX_RULE_DUPLICATE_KEY, pair->value->at, "remove one of them",
+                       "'%s' is given again, and replaces the one on line %u", pair->key->text,
+                       pair->key->at.line);
     }
 }
 
@@ -28,10 +28,11 @@ bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity sever
         return false;
     fx_label right = fx_format_double(number);
     int mantissa = (int)strcspn(right.text, "e");
-    fx_found(c, severity, FX_RULE_FLOAT_AS_TEXT, value->at,
-             fx_check_text(c, "write %.*s%s%s, or put it in quotes if it is text", mantissa,
-                           right.text, strchr(right.text, '.') ? "" : ".0", right.text + mantissa),
-             "YAML reads %s as text, not as a number", value->text);
+    fx_add_finding(c, severity, FX_RULE_FLOAT_AS_TEXT, value->at,
+                   fx_check_text(c, "write %.*s%s%s, or put it in quotes if it is text", mantissa,
+                                 right.text, strchr(right.text, '.') ? "" : ".0",
+                                 right.text + mantissa),
+                   "YAML reads %s as text, not as a number", value->text);
     return true;
 }
 
@@ -43,17 +44,17 @@ static void check_template(fx_check *c, const fx_node *template)
     fx_suggest(&nearest, "openfl");
     fx_suggest(&nearest, "fx_pipelines");
     if (dot && nearest.best && nearest.distance < 2 && !fx_streq(nearest.best, package.text))
-        fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_CLASS, template->at,
-                 fx_check_suggest(c, &nearest, ""),
-                 "'%s' is probably not a package that can be imported", package.text);
+        fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_CLASS, template->at,
+                       fx_check_suggest(c, &nearest, ""),
+                       "'%s' is probably not a package that can be imported", package.text);
 
     if (!dot || !fx_streq(package.text, "src") || !fx_path_is_folder(fx_check_path(c, "src")))
         return;
     const char *module = fx_module_path(c, text);
     if (!fx_path_is_folder(module) && !fx_path_is_file(fx_check_text(c, "%s.py", module)))
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_SOURCE, template->at,
-                 "correct the module's name, or add the file",
-                 "'%s' cannot be imported: there is no %s.py", text, module);
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_SOURCE, template->at,
+                       "correct the module's name, or add the file",
+                       "'%s' cannot be imported: there is no %s.py", text, module);
 }
 
 const char *fx_module_path(fx_check *c, const char *template)
@@ -86,9 +87,9 @@ static void check_values(fx_check *c, const char *key, fx_node *node, bool in_pi
         return;
     if (is_secret(key, node, in_pipeline) && c->secrets.count < MAX_SECRETS) {
         c->out_of_memory |= !fx_node_append(&c->plan->arena, &c->secrets, NULL, node);
-        fx_found(c, FX_ERROR, FX_RULE_KEY_IN_PLAN, node->at,
-                 "treat it as leaked: make a new key, and name its file with 'key_file'",
-                 "a secret key is written in the plan");
+        fx_add_finding(c, FX_ERROR, FX_RULE_KEY_IN_PLAN, node->at,
+                       "treat it as leaked: make a new key, and name its file with 'key_file'",
+                       "a secret key is written in the plan");
     } else if (node->kind == FX_NODE_TEXT && fx_streq(key, "template")) {
         check_template(c, node);
     } else if (!in_pipeline) { /* fx's own classes convert text. */
@@ -99,7 +100,7 @@ static void check_values(fx_check *c, const char *key, fx_node *node, bool in_pi
         check_values(c, entry->key ? entry->key->text : key, entry->value, in_pipeline);
 }
 
-void fx_check_text_of_plan(fx_check *c)
+void fx_check_form_and_values(fx_check *c)
 {
     const fx_node *root = c->plan->root;
     fx_check_form(c, c->plan->source, &c->plan->yaml);

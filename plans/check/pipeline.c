@@ -15,8 +15,8 @@ static fx_status report_flaw(void *user, fx_flaw flaw, const fx_node *where, fx_
     fx_check *c = user;
     bool ignored = flaw == FX_FLAW_IGNORED_SETTING;
     if (!fx_holds_secret(c, where->at))
-        fx_found(c, ignored ? FX_WARNING : FX_ERROR, rules[flaw], where->at, problem->hint, "%s%s",
-                 problem->message, ignored ? "; OpenFL silently ignores it" : "");
+        fx_add_finding(c, ignored ? FX_WARNING : FX_ERROR, rules[flaw], where->at, problem->hint,
+                       "%s%s", problem->message, ignored ? "; OpenFL silently ignores it" : "");
     return FX_OK;
 }
 
@@ -24,32 +24,35 @@ static void check_importable(fx_check *c, const fx_node *template)
 {
     const fx_stage *stage = fx_stage_find(template->text);
     if (!strchr(template->text, '.') && (stage || fx_stage_is_chain(template->text)))
-        fx_found(c, FX_WARNING, FX_RULE_SHORT_NAME, template->at,
-                 fx_check_text(c, "write '%s'",
-                               stage ? fx_stage_template(stage).text : FX_CHAIN_TEMPLATE),
-                 "fx knows the short name '%s', but OpenFL cannot import it", template->text);
+        fx_add_finding(c, FX_WARNING, FX_RULE_SHORT_NAME, template->at,
+                       fx_check_text(c, "write '%s'",
+                                     stage ? fx_stage_template(stage).text : FX_CHAIN_TEMPLATE),
+                       "fx knows the short name '%s', but OpenFL cannot import it", template->text);
 }
 
 static void check_lossy(fx_check *c, const fx_node *template)
 {
     if (fx_pipeline_encrypts(&c->pipeline.pipeline))
-        fx_found(c, FX_WARNING, FX_RULE_LOSSY_ENCRYPTION, template->at,
-                 "chain zstd with encrypted, or rely on TLS for those tensors",
-                 "under a lossy chain, OpenFL sends the first model and all exact uploads without "
-                 "this encryption");
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_LOSSY_ENCRYPTION, template->at,
+            "chain zstd with encrypted, or rely on TLS for those tensors",
+            "under a lossy chain, OpenFL sends the first model and all exact uploads without "
+            "this encryption");
 
     const fx_node *whole = fx_check_setting(c, "aggregator", "use_delta_updates");
     if (!fx_check_site_deltas(c))
-        fx_found(c, FX_WARNING, FX_RULE_LOSSY_DELTAS, template->at,
-                 fx_check_text(c, "set the collaborator's %sdelta_updates to true",
-                               c->release >= FX_1_8 ? "use_" : ""),
-                 "the pipeline is lossy and the collaborator's delta updates are off, so uploads "
-                 "are not compressed");
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_LOSSY_DELTAS, template->at,
+            fx_check_text(c, "set the collaborator's %sdelta_updates to true",
+                          c->release >= FX_1_8 ? "use_" : ""),
+            "the pipeline is lossy and the collaborator's delta updates are off, so uploads "
+            "are not compressed");
     if (fx_node_is(whole, FX_NODE_BOOL) && whole->number == 0)
-        fx_found(c, FX_WARNING, FX_RULE_LOSSY_DELTAS, whole->at,
-                 "turn them on, or use a lossless pipeline",
-                 "the pipeline is lossy and the aggregator's delta updates are off, so the whole "
-                 "model is quantized each round");
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_LOSSY_DELTAS, whole->at,
+            "turn them on, or use a lossless pipeline",
+            "the pipeline is lossy and the aggregator's delta updates are off, so the whole "
+            "model is quantized each round");
 }
 
 void fx_check_pipeline(fx_check *c)

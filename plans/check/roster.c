@@ -16,8 +16,8 @@ static const fx_source *read_beside_plan(fx_check *c, const char *name)
         return NULL;
     }
     if (!fx_path_exists(path)) {
-        fx_found(c, FX_NOTE, FX_RULE_ABSENT_FILE, (fx_mark){c->plan->source, 1, 1, 0}, "",
-                 "there is no %s to check", path);
+        fx_add_finding(c, FX_NOTE, FX_RULE_ABSENT_FILE, (fx_mark){c->plan->source, 1, 1, 0}, "",
+                       "there is no %s to check", path);
         return NULL;
     }
     fx_error problem;
@@ -50,14 +50,15 @@ static const fx_node *read_list(fx_check *c, const fx_source *source)
     fx_check_form(c, source, &yaml);
     const fx_entry *entry = fx_node_entry(yaml.root, "collaborators");
     if (!entry)
-        fx_found(c, yaml.root->kind == FX_NODE_MAP && !yaml.root->count ? FX_NOTE : FX_ERROR,
-                 FX_RULE_ROSTER, yaml.root->at, layout,
-                 "there is no 'collaborators' list, so OpenFL %s",
-                 yaml.root->kind == FX_NODE_MAP ? "lets no site join" : "fails to parse the plan");
+        fx_add_finding(
+            c, yaml.root->kind == FX_NODE_MAP && !yaml.root->count ? FX_NOTE : FX_ERROR,
+            FX_RULE_ROSTER, yaml.root->at, layout, "there is no 'collaborators' list, so OpenFL %s",
+            yaml.root->kind == FX_NODE_MAP ? "lets no site join" : "fails to parse the plan");
     else if (fx_node_is_null(entry->value) ||
              (entry->value->kind == FX_NODE_LIST && entry->value->count == 0))
-        fx_found(c, FX_NOTE, FX_RULE_ROSTER, entry->key->at,
-                 "add the sites before the aggregator starts", "no collaborator is listed yet");
+        fx_add_finding(c, FX_NOTE, FX_RULE_ROSTER, entry->key->at,
+                       "add the sites before the aggregator starts",
+                       "no collaborator is listed yet");
     else if (fx_check_kind(c, entry->value, FX_NODE_LIST, "collaborators"))
         return entry->value;
     return NULL;
@@ -72,14 +73,14 @@ static void check_cols(fx_check *c, fx_node *names)
     for (size_t i = 0; i < c->roster->count; i++) {
         fx_node *name = c->roster->entries[i].value;
         if (name->kind != FX_NODE_TEXT)
-            fx_found(c, FX_ERROR, FX_RULE_ROSTER, name->at, "put the name in quotes",
-                     "this name is %s, so it never equals the name that a site gives",
-                     fx_node_kind_name(name));
+            fx_add_finding(c, FX_ERROR, FX_RULE_ROSTER, name->at, "put the name in quotes",
+                           "this name is %s, so it never equals the name that a site gives",
+                           fx_node_kind_name(name));
         else if (strpbrk(name->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
-            fx_found(c, FX_WARNING, FX_RULE_ROSTER, name->at,
-                     "use lower case here and in data.yaml",
-                     "'%s' has upper case, and the certificate that OpenFL makes for it will not",
-                     name->text);
+            fx_add_finding(
+                c, FX_WARNING, FX_RULE_ROSTER, name->at, "use lower case here and in data.yaml",
+                "'%s' has upper case, and the certificate that OpenFL makes for it will not",
+                name->text);
         fx_node *as_text = fx_node_new_text(&c->plan->arena, name->text, name->at);
         c->out_of_memory |=
             !as_text || (name->size && !fx_node_append(&c->plan->arena, names, as_text, name));
@@ -92,18 +93,19 @@ static void check_data_line(fx_check *c, fx_node *names, const char *line, size_
 {
     const char *comma = memchr(line, ',', length);
     if (!comma) {
-        fx_found(c, FX_ERROR, FX_RULE_DATA_LINE, at,
-                 line[strspn(line, " \t")] == '#' ? "a comment must start in the first column"
-                                                  : "data.yaml is not YAML: write 'name,path'",
-                 "the line has no comma, so OpenFL fails to parse the plan");
+        fx_add_finding(c, FX_ERROR, FX_RULE_DATA_LINE, at,
+                       line[strspn(line, " \t")] == '#'
+                           ? "a comment must start in the first column"
+                           : "data.yaml is not YAML: write 'name,path'",
+                       "the line has no comma, so OpenFL fails to parse the plan");
         return;
     }
     at.length = (uint32_t)FX_MAX(comma - line, 1);
     const char *name = fx_check_text(c, "%.*s", (int)(comma - line), line);
     if (isblank((unsigned char)line[0]) || (comma > line && isblank((unsigned char)comma[-1])) ||
         (comma + 1 < line + length && isblank((unsigned char)comma[1])))
-        fx_found(c, FX_WARNING, FX_RULE_DATA_LINE, at, "remove the spaces",
-                 "OpenFL keeps the spaces as part of the name or the path");
+        fx_add_finding(c, FX_WARNING, FX_RULE_DATA_LINE, at, "remove the spaces",
+                       "OpenFL keeps the spaces as part of the name or the path");
     fx_node *node = fx_node_new_text(&c->plan->arena, name, at);
     c->out_of_memory |= !node || !fx_node_append(&c->plan->arena, names, node, node);
 }
@@ -115,9 +117,10 @@ static void check_data(fx_check *c, fx_node *names)
         return;
     const char *line = source->text;
     if (source->had_bom && !(line[0] == '#' && memchr(line, ',', strcspn(line, "\n"))))
-        fx_found(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 1},
-                 "save it as UTF-8 without a BOM",
-                 "OpenFL takes the byte order mark for part of the first line, and fails on it");
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 1},
+            "save it as UTF-8 without a BOM",
+            "OpenFL takes the byte order mark for part of the first line, and fails on it");
     for (uint32_t number = 1; *line; number++) {
         size_t end = strcspn(line, "\n"), length = end;
         while (length && isspace((unsigned char)line[length - 1]))
@@ -136,11 +139,11 @@ static void report_missing(fx_check *c, const fx_node *name, const fx_node *othe
     fx_suggestion nearest = {.word = name->text};
     for (size_t i = 0; i < others->count && i < MOST_TO_COMPARE; i++)
         fx_suggest(&nearest, others->entries[i].key->text);
-    fx_found(c, FX_WARNING, FX_RULE_NAME_MISMATCH, name->at,
-             nearest.best
-                 ? fx_check_text(c, "%s; the nearest name there is '%s'", help, nearest.best)
-                 : help,
-             "'%s' %s", name->text, problem);
+    fx_add_finding(c, FX_WARNING, FX_RULE_NAME_MISMATCH, name->at,
+                   nearest.best
+                       ? fx_check_text(c, "%s; the nearest name there is '%s'", help, nearest.best)
+                       : help,
+                   "'%s' %s", name->text, problem);
 }
 
 static void compare_names(fx_check *c, const fx_node *cols, const fx_node *data)

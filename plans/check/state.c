@@ -16,12 +16,12 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
                     (first->codec || first == &fx_stage_none) &&
                     fx_pipeline_encrypts(planned) == packing->encrypted;
     fx_severity severity = !is_init ? FX_WARNING : readable ? FX_NOTE : FX_ERROR;
-    fx_found(c, severity, FX_RULE_STATE_FILE, setting->at,
-             fx_check_text(c, "'fx model pack -i %s -o %s --force' packs it as the plan says",
-                           model->path, model->path),
-             "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
-             packing ? fx_packing_name(packing).text : model->format,
-             fx_pipeline_name(planned).text);
+    fx_add_finding(c, severity, FX_RULE_STATE_FILE, setting->at,
+                   fx_check_text(c, "'fx model pack -i %s -o %s --force' packs it as the plan says",
+                                 model->path, model->path),
+                   "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
+                   packing ? fx_packing_name(packing).text : model->format,
+                   fx_pipeline_name(planned).text);
 }
 
 static void check_round(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)
@@ -30,14 +30,15 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
     if (!fx_node_is_number(rounds) || fx_check_is_evaluation(c) ||
         model->round < rounds->number + !is_init)
         return;
-    fx_found(c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
-             is_init ? "raise rounds_to_train, or start afresh with 'fx model pack -i init --round "
-                       "0 --force'"
-                     : "move it away if you want to keep it",
-             "'%s' is at round %d and rounds_to_train is %s, so %s", model->path, model->round,
-             rounds->text,
-             is_init ? "the aggregator quits at once"
-                     : "it is from a longer run, which this one will overwrite");
+    fx_add_finding(
+        c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
+        is_init ? "raise rounds_to_train, or start afresh with 'fx model pack -i init --round "
+                  "0 --force'"
+                : "move it away if you want to keep it",
+        "'%s' is at round %d and rounds_to_train is %s, so %s", model->path, model->round,
+        rounds->text,
+        is_init ? "the aggregator quits at once"
+                : "it is from a longer run, which this one will overwrite");
 }
 
 static void check_file(fx_check *c, const fx_node *setting, bool is_init)
@@ -45,9 +46,9 @@ static void check_file(fx_check *c, const fx_node *setting, bool is_init)
     const char *path = fx_check_path(c, setting->text);
     if (!fx_path_exists(path)) {
         if (is_init)
-            fx_found(c, FX_NOTE, FX_RULE_ABSENT_FILE,
-                     (fx_mark){setting->at.source, setting->at.line, setting->at.column, 0}, "",
-                     "there is no %s to check; the aggregator needs it to start", path);
+            fx_add_finding(c, FX_NOTE, FX_RULE_ABSENT_FILE,
+                           (fx_mark){setting->at.source, setting->at.line, setting->at.column, 0},
+                           "", "there is no %s to check; the aggregator needs it to start", path);
         return;
     }
     fx_model *model = NULL;
@@ -60,11 +61,11 @@ static void check_file(fx_check *c, const fx_node *setting, bool is_init)
         check_round(c, setting, model, is_init);
     } else {
         /* A checkout in CI often has only the pointer. */
-        fx_found(c,
-                 strstr(problem.message, "Git LFS") ? FX_NOTE
-                 : is_init                          ? FX_ERROR
-                                                    : FX_WARNING,
-                 FX_RULE_STATE_FILE, setting->at, problem.hint, "%s", problem.message);
+        fx_add_finding(c,
+                       strstr(problem.message, "Git LFS") ? FX_NOTE
+                       : is_init                          ? FX_ERROR
+                                                          : FX_WARNING,
+                       FX_RULE_STATE_FILE, setting->at, problem.hint, "%s", problem.message);
     }
     fx_model_free(model);
 }
@@ -86,10 +87,10 @@ void fx_check_state(fx_check *c)
     const char *path = fx_check_path(c, fx_node_text(database) ? database->text : "tensor.db");
     if (c->release >= FX_1_8 && fx_check_number(c, "aggregator", "persist_checkpoint", 1) != 0 &&
         fx_path_is_file(path))
-        fx_found(c, FX_WARNING, FX_RULE_STATE_FILE,
-                 database ? database->at : (fx_mark){c->plan->source, 1, 1, 0},
-                 "delete it to start afresh",
-                 "'%s' is left from an earlier run, which the aggregator will resume", path);
+        fx_add_finding(c, FX_WARNING, FX_RULE_STATE_FILE,
+                       database ? database->at : (fx_mark){c->plan->source, 1, 1, 0},
+                       "delete it to start afresh",
+                       "'%s' is left from an earlier run, which the aggregator will resume", path);
 
     if (c->mode != FX_MODE_TASK_RUNNER || c->pipeline.custom || is_analytics(c))
         return;
@@ -100,9 +101,9 @@ void fx_check_state(fx_check *c)
         for (size_t j = 0; setting && j < i; j++) {
             const fx_node *earlier = fx_plan_state_setting(c->plan, fx_state_names[j]);
             if (earlier && fx_streq(earlier->text, setting->text))
-                fx_found(c, FX_WARNING, FX_RULE_STATE_PATH, setting->at, "give each its own file",
-                         "the %s model is written over the %s one", fx_state_names[i],
-                         fx_state_names[j]);
+                fx_add_finding(c, FX_WARNING, FX_RULE_STATE_PATH, setting->at,
+                               "give each its own file", "the %s model is written over the %s one",
+                               fx_state_names[i], fx_state_names[j]);
         }
     }
 }

@@ -43,10 +43,10 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
         bool built_in = fx_check_class_is(c, "task_runner", f->runner);
         if (built_in || (strstr(source, fx_label_printf("(%s):", f->runner).text) &&
                          !strstr(source, fx_label_printf("def %s(", wrong).text)))
-            fx_found(c, built_in ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
-                     fx_check_text(c, "use '%s'", right),
-                     "%s's '%s' is '%s' in OpenFL 1.%d, which fails at the first task", f->runner,
-                     wrong, right, c->release);
+            fx_add_finding(c, built_in ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
+                           fx_check_text(c, "use '%s'", right),
+                           "%s's '%s' is '%s' in OpenFL 1.%d, which fails at the first task",
+                           f->runner, wrong, right, c->release);
     }
     /* A runner may define any function, so by itself an old name only hints at the release. */
     if (!fx_is_inherited(function))
@@ -83,24 +83,24 @@ static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *functi
         if (apply)
             fx_check_value(c, &apply_key, apply);
         else
-            fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
-                     "add 'apply: global' or 'apply: local'",
-                     "a validation task needs the kwarg 'apply'");
+            fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
+                           "add 'apply: global' or 'apply: local'",
+                           "a validation task needs the kwarg 'apply'");
     }
     if (!metrics && fx_check_class_is(c, "task_runner", "KerasTaskRunner"))
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
-                 "list them, as in 'metrics: [accuracy]'",
-                 "a Keras task needs the kwarg 'metrics'");
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, kwargs->key->at,
+                       "list them, as in 'metrics: [accuracy]'",
+                       "a Keras task needs the kwarg 'metrics'");
 
     if (!apply || !fx_streq(apply->text, "global") || fx_check_is_evaluation(c))
         return;
     for (size_t i = 0; metrics && i < FX_MAX(metrics->count, 1); i++) {
         const fx_node *metric = metrics->count ? metrics->entries[i].value : metrics;
         if (is_loss(metric->text))
-            fx_found(c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
-                     "report only metrics that rise as the model improves, or use the last model",
-                     "OpenFL saves the best model when '%s' rises, and lower is better",
-                     metric->text);
+            fx_add_finding(
+                c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
+                "report only metrics that rise as the model improves, or use the last model",
+                "OpenFL saves the best model when '%s' rises, and lower is better", metric->text);
     }
 }
 
@@ -110,10 +110,10 @@ static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry 
         return;
     if (type->value->kind != FX_NODE_MAP) {
         /* Metrics are always averaged, so only a task that trains ever calls it. */
-        fx_found(c, fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR,
-                 FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
-                 "'aggregation_type' must be a mapping, and it is %s",
-                 fx_node_kind_name(type->value));
+        fx_add_finding(c, fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR,
+                       FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
+                       "'aggregation_type' must be a mapping, and it is %s",
+                       fx_node_kind_name(type->value));
         return;
     }
     fx_check_component(c, FX_AGGREGATION_ROLE, type);
@@ -122,14 +122,15 @@ static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry 
         fx_node_text(template) ? fx_class_find(FX_AGGREGATION_ROLE, template->text) : NULL;
     if (class && strstr(class->name, "Adaptive") && !fx_node_find(type->value, "settings.params") &&
         !fx_node_find(type->value, "settings.model_interface"))
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, template->at,
-                 "subclass it in the workspace, and pass the model's parameters there",
-                 "%s needs 'params' or 'model_interface', which are Python objects", class->name);
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, template->at,
+                       "subclass it in the workspace, and pass the model's parameters there",
+                       "%s needs 'params' or 'model_interface', which are Python objects",
+                       class->name);
     if (fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
         !(class && fx_word_in(class->name, "WeightedAverage SecureWeightedAverage")))
-        fx_found(c, FX_WARNING, FX_RULE_SECURE_AGGREGATION, type->key->at,
-                 "remove it, or turn secure_aggregation off",
-                 "secure aggregation silently replaces this aggregation_type");
+        fx_add_finding(c, FX_WARNING, FX_RULE_SECURE_AGGREGATION, type->key->at,
+                       "remove it, or turn secure_aggregation off",
+                       "secure aggregation silently replaces this aggregation_type");
 }
 
 static void check_task(fx_check *c, const fx_entry *task, const char *source)
@@ -138,10 +139,10 @@ static void check_task(fx_check *c, const fx_entry *task, const char *source)
     const fx_entry *function = fx_node_entry(task->value, "function"),
                    *kwargs = fx_node_entry(task->value, "kwargs");
     if (!function || !kwargs)
-        fx_found(c, FX_ERROR, FX_RULE_MISSING_KEY, task->key->at,
-                 "a task in the plan replaces the default one whole; it needs 'function' and "
-                 "'kwargs', if only 'kwargs: {}'",
-                 "the task '%s' has no '%s'", name, function ? "kwargs" : "function");
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, task->key->at,
+                       "a task in the plan replaces the default one whole; it needs 'function' and "
+                       "'kwargs', if only 'kwargs: {}'",
+                       "the task '%s' has no '%s'", name, function ? "kwargs" : "function");
     if (function && fx_check_kind(c, function->value, FX_NODE_TEXT, "function"))
         check_function(c, function->value, source);
     if (kwargs && fx_check_kind(c, kwargs->value, FX_NODE_MAP, "kwargs") && function)
@@ -154,16 +155,17 @@ static void check_task(fx_check *c, const fx_entry *task, const char *source)
         if (fx_streq(nearest.word, FX_AGGREGATION_ROLE))
             check_aggregation(c, task, entry);
         else if (nearest.best)
-            fx_found(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
-                     fx_check_suggest(c, &nearest, ""),
-                     "OpenFL silently ignores '%s', and takes the weighted average", nearest.word);
+            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                           fx_check_suggest(c, &nearest, ""),
+                           "OpenFL silently ignores '%s', and takes the weighted average",
+                           nearest.word);
     }
     if (c->mode == FX_MODE_TASK_RUNNER && !strstr(name, "train") && !strstr(name, "valid") &&
         function && !fx_streq(function->value->text, "analytics") &&
         fx_check_class_of(c, "collaborator"))
-        fx_found(c, FX_WARNING, FX_RULE_TASK_WEIGHT, task->key->at,
-                 "put 'train' or 'valid' in its name",
-                 "for the task '%s' no site reports its data size, so all weigh the same", name);
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_TASK_WEIGHT, task->key->at, "put 'train' or 'valid' in its name",
+            "for the task '%s' no site reports its data size, so all weigh the same", name);
 }
 
 void fx_check_tasks(fx_check *c)

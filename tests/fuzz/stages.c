@@ -45,7 +45,7 @@ static void round_trip(bench *b, fx_span bytes, double max_error)
     if (max_error < 0)
         promise(memcmp(values, decoded, size) == 0);
     else
-        promise(fx_difference_of(values, dtype, decoded, dtype, b->tensor.count).max_error <=
+        promise(fx_distance_of(values, dtype, decoded, dtype, b->tensor.count).max_error <=
                 max_error);
     free(values);
     free(decoded);
@@ -121,7 +121,7 @@ void fuzz_envelope(fx_span input)
     fx_record record = {.name = "", .metadata = metadata, .metadata_count = FX_COUNT(metadata)};
     fx_model *model = NULL;
     fx_error err = {0};
-    fx_status st = fx_parcel_open(&model, record, fx_buf_span(&data), fuzz_options(), &err);
+    fx_status st = fx_lone_tensor_open(&model, record, fx_buf_span(&data), fuzz_options(), &err);
     fuzz_read_model(model, st, &err);
     fx_buf_release(&binding);
     fx_buf_release(&data);

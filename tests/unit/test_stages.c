@@ -101,8 +101,8 @@ static void quantize_leaves_what_is_not_a_wide_float_exact(void **state)
 }
 
 /* Returns the difference, after checking what must stay exact. */
-static fx_difference quantized(const char *spec, pattern kind, fx_dtype dtype, size_t count,
-                               uint64_t *size)
+static fx_distance quantized(const char *spec, pattern kind, fx_dtype dtype, size_t count,
+                             uint64_t *size)
 {
     size_t width = fx_dtype_size(dtype);
     uint8_t *values = make_values(kind, dtype, count),
@@ -115,10 +115,10 @@ static fx_difference quantized(const char *spec, pattern kind, fx_dtype dtype, s
         else
             require(isfinite(after) && (before != 0 || after == 0 || !keeps_zero));
     }
-    fx_difference difference = fx_difference_of(values, dtype, decoded, dtype, count);
+    fx_distance distance = fx_distance_of(values, dtype, decoded, dtype, count);
     free(values);
     free(decoded);
-    return difference;
+    return distance;
 }
 
 static void quantize_keeps_its_max_error(void **state)
@@ -168,13 +168,13 @@ static void quantize_is_near_the_best_uniform_quantizer(void **state)
     size_t count = 2 * FX_CHUNK_VALUES + 1;
     for (size_t i = 0; i < FX_COUNT(targets); i++) {
         uint64_t size;
-        fx_difference d = quantized(fx_label_printf("quantize:bits=%g", targets[i].bits).text,
-                                    GAUSSIAN, FX_F32, count, &size);
+        fx_distance d = quantized(fx_label_printf("quantize:bits=%g", targets[i].bits).text,
+                                  GAUSSIAN, FX_F32, count, &size);
         assert_true(fabs(8.0 * (double)size / (double)count / targets[i].bits - 1) < 0.02);
         assert_true(10 * log10(d.aa / d.error_squares) >= targets[i].snr_db);
     }
     /* Values around 1 cost no more than the same values around 0. */
-    fx_difference offset = quantized("quantize:bits=4", OFFSET, FX_F32, count, NULL);
+    fx_distance offset = quantized("quantize:bits=4", OFFSET, FX_F32, count, NULL);
     assert_true(10 * log10((double)count / 2500 / offset.error_squares) >= 22.2);
 }
 

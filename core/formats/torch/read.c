@@ -149,8 +149,9 @@ static fx_status add_entry(checkpoint *c, const fx_py *key, const fx_py *value)
                                  "its pickle would call %s for '%.200s'; that is not on fx's "
                                  "allow-list, and fx runs nothing",
                                  value->text, name);
-    return fx_doubt(c->options->ctx, c->err, "'%s': '%.200s' is not a tensor, and is left out",
-                    c->model->path, name);
+    return fx_warn_or_reject(c->options->ctx, c->err,
+                             "'%s': '%.200s' is not a tensor, and is left out", c->model->path,
+                             name);
 }
 
 static bool holds_tensors(const fx_py *dict)
@@ -293,10 +294,11 @@ static fx_status read_checkpoint(checkpoint *c, fx_buf *code)
 
     for (size_t i = 0; i < pickle.globals.count; i++)
         if (!is_allowed(pickle.globals.items[i]->text))
-            return fx_doubt(c->options->ctx, c->err,
-                            "'%s' also names %s, which is not on fx's allow-list; fx ran nothing, "
-                            "and took only the tensors",
-                            c->model->path, pickle.globals.items[i]->text);
+            return fx_warn_or_reject(
+                c->options->ctx, c->err,
+                "'%s' also names %s, which is not on fx's allow-list; fx ran nothing, "
+                "and took only the tensors",
+                c->model->path, pickle.globals.items[i]->text);
     return FX_OK;
 }
 

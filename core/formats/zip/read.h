@@ -48,7 +48,7 @@ typedef struct {
 /* Adds a tensor to the model, after checking that it lies within its member. Copies everything. */
 fx_status fx_zip_add_array(fx_model *model, fx_tensor tensor, fx_zip_array array, fx_error *err);
 
-/* For zip_read.c, which owns the rest of the class. */
+/* For read.c, which owns the rest of the class. */
 extern const fx_model_class fx_zip_model;
 void fx_zip_close(void *state);
 
