@@ -26,6 +26,17 @@ fx_label fx_label_lower(const char *text)
     return lower;
 }
 
+void fx_line_add(fx_line *line, const char *separator, const char *fmt, ...)
+{
+    size_t used = strlen(line->text);
+    snprintf(line->text + used, sizeof line->text - used, "%s", used ? separator : "");
+    used = strlen(line->text);
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(line->text + used, sizeof line->text - used, fmt, args);
+    va_end(args);
+}
+
 const char *fx_environment(const char *name)
 {
     const char *value = getenv(name);

@@ -15,6 +15,14 @@ fx_label fx_label_printf(const char *fmt, ...) FX_PRINTF(1, 2);
 
 fx_label fx_label_lower(const char *text);
 
+/* Likewise, for what grows with a table: a list of its names, or a SPEC. Starts as {""}. */
+typedef struct {
+    char text[2048];
+} fx_line;
+
+/* Appends to the line, after `separator` unless the line is empty. */
+void fx_line_add(fx_line *line, const char *separator, const char *fmt, ...) FX_PRINTF(3, 4);
+
 /* NULL if the variable is unset or empty. */
 const char *fx_environment(const char *name);
 

@@ -32,12 +32,6 @@ fx_status fx_tensor_check_name(const char *name, fx_error *err)
     return fx_utf8_valid(fx_span_of(name)) ? FX_OK : fx_reject(err, "a name is not UTF-8");
 }
 
-bool fx_tensor_is_counter(const fx_tensor *tensor)
-{
-    const char *dot = strrchr(tensor->name, '.');
-    return fx_streq(dot ? dot + 1 : tensor->name, "num_batches_tracked");
-}
-
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b)
 {
     return a->rank == b->rank &&

@@ -12,6 +12,9 @@
 /* Counted in values, so that chunks line up across dtypes. This is part of the file format. */
 #define FX_CHUNK_VALUES ((size_t)1 << 17)
 
+/* The tensor in which OpenFL carries the text of an XGBoost model. */
+#define FX_OPAQUE_NAME "local_tree"
+
 typedef struct {
     const char *name;
     fx_dtype dtype;
@@ -49,6 +52,8 @@ fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
 fx_status fx_tensor_check_name(const char *name, fx_error *err);
 /* Batch norm's count of steps: an integer by nature, and not a weight. */
 bool fx_tensor_is_counter(const fx_tensor *tensor);
+/* True if the tensor carries a model's text, a byte to a value: it has no rounding or average. */
+bool fx_tensor_is_opaque(const fx_tensor *tensor);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);
 /* "[3, 4]" */
 fx_label fx_tensor_shape_label(const fx_tensor *tensor);
