@@ -5,18 +5,23 @@
 #include "cli/command.h"
 #include "cli/model/output.h"
 #include "cli/term/json.h"
-#include "core/aggregate/aggregate.h"
+#include "core/aggregate/method.h"
 
 static const double default_trim = 0.2;
+
+#define ALONE(name, method) name
+#define AS_DEFAULT(name, method) name " (default)"
+#define AFTER_SPACE(name, method) " " name
+#define AFTER_COMMA(name, method) ", " name
+#define AFTER_OR(name, method) " or " name
 
 static const cli_option opt_output = {
     "output", 'o', "OUT", "where to write; the extension names the format", .required = true};
 static const cli_option opt_weights = {
     "weights", 'w', "W1,W2,...", .help = "each site's weight, such as its samples (default: 1)"};
-/* In the order of fx_method. */
-static const cli_option opt_method = {
-    "method", 0, "METHOD", "weighted-average (default), median, geometric-median or trimmed-mean",
-    .choices = "weighted-average median geometric-median trimmed-mean"};
+static const cli_option opt_method = {"method", 0, "METHOD",
+                                      FX_METHODS(AS_DEFAULT, AFTER_COMMA, AFTER_OR),
+                                      .choices = FX_METHODS(ALONE, AFTER_SPACE, AFTER_SPACE)};
 static const cli_option opt_trim = {
     "trim", 0, "SHARE", .help = "trimmed-mean: the share of sites cut at each end (default: 0.2)"};
 static const cli_option opt_round = {
@@ -50,24 +55,34 @@ static fx_status parse_weights(cli_session *session, double *weights, double *to
     return FX_OK;
 }
 
+static fx_status refuse_trim(fx_error *err)
+{
+    fx_label takers = {""};
+    for (const fx_named_method *row = fx_methods; row->name; row++)
+        if (row->method->takes_trim)
+            takers =
+                fx_label_printf("%s%s%s", takers.text, takers.text[0] ? " or " : "", row->name);
+    return fx_fail(err, FX_ERR_USAGE, "--trim is for --method %s", takers.text);
+}
+
 static fx_status parse_method(const cli_args *args, fx_aggregation *of, fx_error *err)
 {
-    size_t method = FX_WEIGHTED_AVERAGE;
+    size_t row = 0;
     double trim = default_trim;
-    FX_TRY(cli_choice(args, &opt_method, &method, err));
+    FX_TRY(cli_choice(args, &opt_method, &row, err));
+    of->method = fx_methods[row].method;
     FX_TRY(cli_number(args, &opt_trim, -INFINITY, INFINITY, &trim, err));
-    if (cli_has(args, &opt_trim) && method != FX_TRIMMED_MEAN)
-        return fx_fail(err, FX_ERR_USAGE, "--trim is for --method trimmed-mean");
+    if (cli_has(args, &opt_trim) && !of->method->takes_trim)
+        return refuse_trim(err);
     if (trim < 0 || trim >= 0.5)
         return fx_fail(err, FX_ERR_USAGE, "--trim must be at least 0 and under 0.5, not %g", trim);
 
-    of->method = (fx_method)method;
-    of->trimmed = method == FX_TRIMMED_MEAN ? (size_t)(trim * (double)of->count) : 0;
-    if (method == FX_TRIMMED_MEAN && trim > 0 && of->trimmed == 0)
+    of->trimmed = of->method->takes_trim ? (size_t)(trim * (double)of->count) : 0;
+    if (of->method->takes_trim && trim > 0 && of->trimmed == 0)
         cli_log(CLI_WARNING,
                 "%g of %zu sites is less than one, so nothing is trimmed; raise --trim", trim,
                 of->count);
-    if (cli_has(args, &opt_weights) && (method == FX_MEDIAN || method == FX_TRIMMED_MEAN))
+    if (cli_has(args, &opt_weights) && !of->method->uses_weights)
         cli_log(CLI_WARNING, "this method counts every site alike: the weights only add up");
     return FX_OK;
 }

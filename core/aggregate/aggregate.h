@@ -5,19 +5,19 @@
 #include "core/base/context.h"
 #include "core/model/model.h"
 
-typedef enum { FX_WEIGHTED_AVERAGE, FX_MEDIAN, FX_GEOMETRIC_MEDIAN, FX_TRIMMED_MEAN } fx_method;
+typedef struct fx_method fx_method;
 
 /* All of this must outlive the aggregate. */
 typedef struct {
-    fx_method method;
+    const fx_method *method;
     const fx_model *const *sites; /* With their names indexed. The first gives the order. */
     const double *weights;        /* None is negative, and their sum is positive and finite. */
     size_t count;
-    size_t trimmed; /* FX_TRIMMED_MEAN: how many values to drop at each end. */
+    size_t trimmed; /* For a method that takes it: how many values to drop at each end. */
 } fx_aggregation;
 
-/* Checks that the sites agree in names and shapes. A geometric median reads them here, up to four
- * times. `ctx->threads` is lowered if that many would hold too much of the sites at once. */
+/* Checks that the sites agree in names and shapes. A method may read them here, to
+ * prepare. `ctx->threads` is lowered if that many would hold too much of the sites at once. */
 fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregation, fx_context *ctx,
                            fx_error *err);
 

@@ -121,3 +121,14 @@ def test_a_bad_site_is_named(method, change, saying):
 def test_bad_weights(weights, saying):
     paths = write_sites([small_model()] * 2)
     refused("model", "aggregate", *paths, "-o", "x.pbuf", "-w", weights, saying=saying, status=2)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_says_which_options_it_has_no_use_for(method):
+    command = "model", "aggregate", *write_sites([small_model()] * 2), "--method", method
+    warnings = fx(*command, "-w", "1,2", "-o", "x.npz").stderr
+    assert ("every site alike" in warnings) == (method in ("median", "trimmed-mean"))
+    assert ("nothing is trimmed" in warnings) == (method == "trimmed-mean")
+    if method != "trimmed-mean":
+        saying = "--trim is for --method trimmed-mean"
+        refused(*command, "--trim", 0.1, "-o", "y.npz", saying=saying, status=2)

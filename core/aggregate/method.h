@@ -1,0 +1,43 @@
+/* Methods of aggregation. Each is one file, and one row in FX_METHODS. */
+#ifndef FX_CORE_AGGREGATE_METHOD_H
+#define FX_CORE_AGGREGATE_METHOD_H
+
+#include "core/aggregate/sites.h"
+
+/* Fills `result` with `sites->count` values. It runs on many chunks at once. */
+typedef fx_status fx_combine_fn(const fx_sites *sites, double *result, fx_error *err);
+
+struct fx_method {
+    bool uses_weights; /* If false, every site counts alike. */
+    bool takes_trim;
+    bool holds_all_sites; /* It needs a chunk of each at once, which limits the threads. */
+    /* Optional. Runs once, before any chunk is combined. */
+    fx_status (*prepare)(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
+                         fx_error *err);
+    fx_combine_fn *combine;
+};
+
+/* The first is the default. The three kinds of row let a list be punctuated at compile time. */
+#define FX_METHODS(FIRST, NEXT, LAST)                     \
+    FIRST("weighted-average", fx_method_weighted_average) \
+    NEXT("median", fx_method_median)                      \
+    NEXT("geometric-median", fx_method_geometric_median)  \
+    LAST("trimmed-mean", fx_method_trimmed_mean)
+
+#define FX_DECLARE_METHOD(name, method) extern const fx_method method;
+FX_METHODS(FX_DECLARE_METHOD, FX_DECLARE_METHOD, FX_DECLARE_METHOD)
+
+typedef struct {
+    const char *name;
+    const fx_method *method;
+} fx_named_method;
+
+/* The same rows, ending with an empty one. */
+extern const fx_named_method fx_methods[];
+
+/* One pass over the sites, with `look` in place of the method. Its `result` is only working room.
+ * Nothing else may read the aggregate meanwhile. */
+fx_status fx_aggregate_survey(fx_model *aggregate, fx_combine_fn *look, const fx_context *ctx,
+                              fx_error *err);
+
+#endif
