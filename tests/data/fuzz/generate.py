@@ -1,0 +1,118 @@
+"""Usage: generate.py FOLDER. Writes inputs that each fuzz target must refuse, a folder for each.
+
+The targets in tests/fuzz say how they cut up an input, and fx-pbuf(5) has the layouts.
+"""
+
+import json
+import struct
+import sys
+from pathlib import Path
+
+FLOAT32, ZSTD = 11, 1
+
+
+def field(number, content):
+    """A protobuf field of under 128 bytes."""
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+def tensor(shape, data, name=b"w"):
+    """`shape` is in varints."""
+    return field(1, field(1, name) + field(6, field(2, shape)) + field(7, data))
+
+
+def envelope(dtype=FLOAT32, stage=ZSTD, version=1, header_size=0, chunk=bytes(5)):
+    head = struct.pack("<BIIBBBH", dtype, 0, 0, stage, version, 0, header_size)
+    return struct.pack("<HH", 1, len(head)) + head + chunk
+
+
+def stored(form, content):
+    """A chunk of four float32 values."""
+    return struct.pack("<BBHB", 0, FLOAT32, 4, form) + content
+
+
+def safetensors(dtype="F32", shape=(1,), offsets=(0, 4)):
+    entry = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+    return json.dumps({"w": entry}).encode() + bytes(4)
+
+
+def npy(descr="<f4", shape=(1,)):
+    header = repr({"descr": descr, "fortran_order": False, "shape": shape}).encode() + b"\n"
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(4)
+
+
+INPUTS = {
+    "proto": {
+        "cut-short": tensor(b"\1", bytes(4))[:-1],
+        "too-few-values": tensor(b"\2", bytes(4)),
+        "shape-overflows": tensor(b"\xff\xff\xff\xff\7" * 3, bytes(4)),
+    },
+    "envelope": {
+        "unknown-dtype": envelope(dtype=255),
+        "unknown-stage": envelope(stage=255),
+        "later-stage-version": envelope(version=255),
+        "header-past-the-end": envelope(header_size=0xFFFF),
+        "empty-chunk": envelope(chunk=b""),
+    },
+    "zstd": {
+        "unknown-form": stored(255, bytes(16)),
+        "raw-too-short": stored(0, bytes(15)),
+        "frame-cut-short": stored(1, b"\x28\xb5\x2f\xfd"),
+        "plane-past-the-end": stored(2, b"\xfc\xff\xff"),
+    },
+    "quantize": {
+        "unknown-form": stored(255, bytes(16)),
+        "step-is-nan": stored(1, struct.pack("<f", float("nan")) + b"\0\0\x80" + bytes(12)),
+        "no-table": stored(1, struct.pack("<f", 1) + b"\0\0\x80"),
+        "token-too-great": stored(1, struct.pack("<f", 1) + b"\0\0\x80" + b"\xff" * 48),
+    },
+    "safetensors": {
+        "unknown-dtype": safetensors(dtype="F33"),
+        "offsets-reversed": safetensors(offsets=(4, 0)),
+        "data-past-the-end": safetensors(shape=(2,), offsets=(0, 8)),
+        "shape-overflows": safetensors(shape=(1 << 40, 1 << 40)),
+    },
+    "npy": {
+        "header-cut-short": npy()[:20],
+        "objects": npy(descr="|O"),
+        "negative-dimension": npy(shape=(-1,)),
+        "too-few-values": npy(shape=(2,)),
+    },
+    "pickle": {
+        "empty-stack": b"\x80\2R.",
+        "no-mark": b"\x80\2}u.",
+        "absent-memo": b"\x80\2h\7.",
+        "string-past-the-end": b"\x80\2X\xff\xff\xff\xffw.",
+        "holds-itself": b"\x80\2}q\0X\1\0\0\0wh\0s.",
+    },
+    "plan": {
+        "not-utf8": b"a: \xff\n",
+        "absent-anchor": b"a: *b\n",
+        "holds-itself": b"a: &a [*a]\n",
+        "unclosed": b"a: " + b"[" * 300,
+        "unknown-pipeline": b"compression_pipeline: {template: absent}\n",
+    },
+    "spec": {
+        "empty-stage": b"zstd++encrypted",
+        "no-value": b"zstd:level=",
+        "number-overflows": b"quantize:max_error=1e999",
+        "wrong-order": b"encrypted+quantize",
+    },
+    "key": {
+        "no-id": b"fx-secret-x25519:",
+        "unknown-kind": b"fx-secret-absent:" + b"0" * 16 + b":" + b"A" * 43,
+        "wrong-id": b"fx-secret-xchacha20poly1305:" + b"0" * 16 + b":" + b"A" * 43,
+        "odd-hex": b"a" * 63,
+    },
+}
+
+
+def main(folder):
+    for target, inputs in INPUTS.items():
+        (folder / target).mkdir(parents=True, exist_ok=True)
+        for name, content in inputs.items():
+            (folder / target / f"bad-{name}").write_bytes(content)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
