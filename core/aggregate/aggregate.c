@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/aggregate/method.h"
-#include "core/formats/format.h"
 #include "core/model/cast.h"
 #include "core/model/rearrange.h"
 #include "core/model/walk.h"
@@ -101,7 +100,7 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
                             size_t *held, fx_error *err)
 {
     size_t size = 0;
-    if (fx_is_xgboost_tensor(&tensor))
+    if (fx_tensor_is_opaque(&tensor))
         return fx_fail_with_hint(err, FX_ERR_DATA, "OpenFL joins trees with its FedBaggingXGBoost",
                                  "'%s' holds the text of an XGBoost model, which has no average",
                                  of->sites[0]->path);
