@@ -1,7 +1,7 @@
 """Usage: generate.py FOLDER. Makes fixtures like those beside it, with OpenFL 1.7 and PyTorch.
 
-Run it with PYTHONPATH=tests. The files have the same tensors, shapes and layouts as the committed
-ones, but other values and bytes.
+Run it with PYTHONPATH=tests. NumPy 2.3 works; under 2.5, OpenFL's EDEN fails. The files have the
+same tensors, shapes and layouts as the committed ones, but other values and bytes.
 """
 
 import gzip
