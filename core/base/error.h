@@ -18,6 +18,10 @@
             return fx_tried;         \
     } while (0)
 
+/* How a message names an option, as in "name the key with " FX_OPTION("key_file"). A caller of the
+ * library reads these words, and the command line shows its flag in their place. */
+#define FX_OPTION(name) "the " name " option"
+
 /* These are macros so that the compiler and the analyser see which status comes back. */
 #define fx_fail(err, st, ...) (fx_error_set(err, __VA_ARGS__), (fx_status)(st))
 #define fx_reject(err, ...) fx_fail(err, FX_ERR_DATA, __VA_ARGS__)
