@@ -10,7 +10,7 @@
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/recipients.h"
+#include "pipelines/stages/encrypted.h"
 
 static void warn(void *user, const char *message)
 {
@@ -47,6 +47,7 @@ void cli_session_release(cli_session *session)
     cli_progress_clear();
     cli_close_models(session, 0);
     fx_keyring_release(&session->keys);
+    fx_keyring_release(&session->audience);
     fx_plan_release(&session->plan);
     fx_arena_release(&session->arena);
 }
@@ -163,7 +164,7 @@ fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
         FX_TRY(cli_build_plan_pipeline(session, err));
 
     size_t recipients = 0;
-    for (fx_cursor stanzas = fx_packing_stanzas(packing);
+    for (fx_cursor stanzas = fx_encrypted_stanzas(packing);
          fx_recipients_next(&stanzas, &(fx_label){""});)
         recipients++;
     session->most_recipients = FX_MAX(session->most_recipients, recipients);

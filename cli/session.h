@@ -12,7 +12,8 @@ typedef struct {
     cli_args args;
     fx_arena arena;
     fx_context ctx;
-    fx_keyring keys;
+    fx_keyring keys;        /* What the user offers. */
+    fx_keyring audience;    /* Whom the output is for. */
     size_t most_recipients; /* Of any model that was unlocked. */
 
     bool plan_sought;

@@ -1,4 +1,4 @@
-/* Runs codecs in sequence, and records which they were. fx-pbuf(5) gives the recipe's layout. */
+/* Runs codecs in sequence. */
 #include "pipelines/chain.h"
 
 #include <stdatomic.h>
@@ -7,81 +7,24 @@
 struct fx_chain {
     atomic_size_t holders;
     const fx_pipeline *pipeline;
+    unsigned versions[FX_MAX_STEPS];
     void *states[FX_MAX_STEPS];
 };
 
-fx_status fx_too_new(fx_error *err, const char *what, unsigned number)
+static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, fx_buf *recipe,
+                            fx_error *err)
 {
-    return fx_fail_with_hint(err, FX_ERR_DATA, "upgrade fx",
-                             "it needs %s %u, which is newer than fx " FX_VERSION "; upgrade fx",
-                             what, number);
-}
-
-static fx_status malformed_recipe(fx_error *err)
-{
-    return fx_reject(err, "its list of stages is malformed");
-}
-
-static fx_status parse_step(fx_recipe *recipe, fx_cursor *rest, fx_error *err)
-{
-    unsigned id = (unsigned)fx_take_number(rest, 1), version = (unsigned)fx_take_number(rest, 1);
-    const fx_stage *const *stage = fx_stages;
-    while (*stage && !((*stage)->codec && (*stage)->codec->id == id))
-        stage++;
-    if (rest->overrun || id == 0 || version == 0)
-        return malformed_recipe(err);
-    if (!*stage)
-        return fx_too_new(err, "stage", id);
-    if (version > (*stage)->codec->version)
-        return fx_too_new(err, fx_label_printf("'%s' version", (*stage)->name).text, version);
-
-    fx_step *step;
-    FX_TRY(fx_pipeline_add(&recipe->pipeline, (*stage)->name, &step, err));
-    for (uint64_t settings = fx_take_number(rest, 1); settings; settings--) {
-        size_t index = fx_take_number(rest, 1);
-        double number = fx_double_from_bits(fx_take_number(rest, 8));
-        /* Settings only inform: decoding needs none, so one that is new to us is passed over. */
-        if (index < (*stage)->setting_count && (*stage)->settings[index].recorded)
-            FX_TRY(fx_step_set_number(step, &(*stage)->settings[index], number, err));
-    }
-    recipe->headers[recipe->pipeline.count - 1] = fx_take(rest, fx_take_number(rest, 2));
-    return fx_step_check(step, err);
-}
-
-fx_status fx_recipe_parse(fx_recipe *recipe, fx_span bytes, fx_error *err)
-{
-    *recipe = (fx_recipe){.bytes = bytes};
-    fx_cursor rest = fx_cursor_over(bytes);
-    do
-        FX_TRY(parse_step(recipe, &rest, err));
-    while (rest.left);
-    return rest.overrun ? malformed_recipe(err) : FX_OK;
-}
-
-static fx_status begin_step(const fx_step *step, const fx_codec_env *env, fx_buf *recipe,
-                            void **state, fx_error *err)
-{
-    const fx_stage *stage = step->stage;
-    size_t recorded = 0;
-    for (size_t i = 0; i < stage->setting_count; i++)
-        recorded += stage->settings[i].recorded && step->values[i].given;
-    fx_buf_number(recipe, stage->codec->id, 1);
-    fx_buf_number(recipe, stage->codec->version, 1);
-    fx_buf_number(recipe, recorded, 1);
-    for (size_t i = 0; i < stage->setting_count; i++) {
-        if (stage->settings[i].recorded && step->values[i].given) {
-            fx_buf_number(recipe, i, 1);
-            fx_buf_number(recipe, fx_double_bits(step->values[i].number), 8);
-        }
-    }
-
-    fx_buf_number(recipe, 0, 2);
-    size_t header_start = recipe->size;
-    if (stage->codec->begin)
-        FX_TRY(stage->codec->begin(step, env, recipe, state, err));
-    FX_TRY(fx_buf_check(recipe, err));
-    fx_store(recipe->data + header_start - 2, recipe->size - header_start, 2);
-    return FX_OK;
+    const fx_step *step = &chain->pipeline->steps[i];
+    const fx_codec *codec = step->stage->codec;
+    fx_buf header = {0};
+    fx_status st = codec->begin ? codec->begin(step, env, &header, &chain->states[i], err) : FX_OK;
+    chain->versions[i] = codec->version_for ? codec->version_for(step, chain->states[i]) : 1;
+    if (st == FX_OK)
+        st = fx_buf_check(&header, err);
+    if (st == FX_OK)
+        st = fx_recipe_append(recipe, step, chain->versions[i], fx_buf_span(&header), err);
+    fx_buf_release(&header);
+    return st;
 }
 
 static fx_status allocate(fx_chain **chain, const fx_pipeline *pipeline, fx_error *err)
@@ -99,7 +42,7 @@ fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx
 {
     FX_TRY(allocate(chain, pipeline, err));
     for (size_t i = 0; i < pipeline->count; i++)
-        FX_TRY(begin_step(&pipeline->steps[i], env, recipe, &(*chain)->states[i], err));
+        FX_TRY(begin_step(*chain, i, env, recipe, err));
     return FX_OK;
 }
 
@@ -109,8 +52,10 @@ fx_status fx_chain_resume(fx_chain **chain, const fx_recipe *recipe, const fx_co
     FX_TRY(allocate(chain, &recipe->pipeline, err));
     for (size_t i = 0; i < recipe->pipeline.count; i++) {
         const fx_codec *codec = recipe->pipeline.steps[i].stage->codec;
+        (*chain)->versions[i] = recipe->versions[i];
         if (codec->resume)
-            FX_TRY(codec->resume(recipe->headers[i], env, &(*chain)->states[i], err));
+            FX_TRY(codec->resume(recipe->headers[i], recipe->versions[i], env, &(*chain)->states[i],
+                                 err));
     }
     return FX_OK;
 }
@@ -144,6 +89,7 @@ static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_codi
         return fx_out_of_memory(err);
 
     coding.step = &chain->pipeline->steps[i];
+    coding.version = chain->versions[i];
     coding.state = chain->states[i];
     coding.has_values = i == 0;
     const fx_codec *codec = coding.step->stage->codec;

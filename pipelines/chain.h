@@ -2,16 +2,7 @@
 #ifndef FX_PIPELINES_CHAIN_H
 #define FX_PIPELINES_CHAIN_H
 
-#include "pipelines/pipeline.h"
-
-/* A pipeline as a file records it. The spans point into the bytes that it was parsed from. */
-typedef struct {
-    fx_pipeline pipeline;
-    fx_span headers[FX_MAX_STEPS]; /* Each stage's own. */
-    fx_span bytes;
-} fx_recipe;
-
-fx_status fx_recipe_parse(fx_recipe *recipe, fx_span bytes, fx_error *err);
+#include "pipelines/recipe.h"
 
 typedef struct fx_chain fx_chain;
 
@@ -32,13 +23,10 @@ static inline size_t fx_chain_bound(size_t size)
     return size + (size_t)FX_MAX_STEPS * FX_CODEC_GROWTH;
 }
 
-/* The caller fills in `coding`, but for `step`, `state` and `has_values`. */
+/* The caller fills in `coding`, but for `step`, `version`, `state` and `has_values`. */
 fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span values, fx_room *out,
                            fx_error *err);
 fx_status fx_chain_backward(const fx_chain *chain, fx_coding coding, fx_span stored, void *values,
                             fx_error *err);
-
-/* The refusal of something that a later release wrote. */
-fx_status fx_too_new(fx_error *err, const char *what, unsigned number);
 
 #endif

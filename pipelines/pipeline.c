@@ -1,14 +1,12 @@
 /* Builds pipelines and checks their settings. */
 #include "pipelines/pipeline.h"
 
-#include <assert.h>
 #include <math.h>
 #include <strings.h>
 
 fx_step fx_step_of(const fx_stage *stage)
 {
     fx_step step = {.stage = stage};
-    assert(stage->setting_count <= FX_MAX_SETTINGS);
     for (size_t i = 0; i < stage->setting_count; i++)
         step.values[i].number = stage->settings[i].fallback;
     return step;
@@ -16,9 +14,10 @@ fx_step fx_step_of(const fx_stage *stage)
 
 static fx_status unknown_stage(const char *name, fx_error *err)
 {
-    fx_label nearest = fx_stage_suggest(name), known = {""};
+    fx_label nearest = fx_stage_suggest(name);
+    fx_line known = {""};
     for (const fx_stage *const *stage = fx_stages; *stage; stage++)
-        known = fx_label_printf("%s%s%s", known.text, known.text[0] ? ", " : "", (*stage)->name);
+        fx_line_add(&known, ", ", "%s", (*stage)->name);
     fx_error_set(err, "unknown pipeline '%.200s'", name);
     if (fx_stage_is_chain(name))
         fx_error_hint(err, "list the stages of one chain, without nesting another in it");
@@ -60,7 +59,9 @@ fx_status fx_pipeline_add(fx_pipeline *pipeline, const char *name, fx_step **ste
         pipeline->count = 0;
     if (pipeline->count)
         FX_TRY(check_order(pipeline->steps[pipeline->count - 1].stage, stage, err));
-    assert(pipeline->count < FX_MAX_STEPS);
+    if (pipeline->count == FX_MAX_STEPS)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "leave one out",
+                                 "the chain has more than the limit of %d stages", FX_MAX_STEPS);
     *step = &pipeline->steps[pipeline->count++];
     **step = fx_step_of(stage);
     return FX_OK;
@@ -70,13 +71,13 @@ fx_status fx_stage_find_setting(const fx_stage *stage, const char *name, const f
                                 fx_error *err)
 {
     fx_suggestion nearest = {.word = name};
-    fx_label known = {""};
+    fx_line known = {""};
     for (size_t i = 0; i < stage->setting_count; i++) {
         *setting = &stage->settings[i];
         if (fx_streq(name, (*setting)->name))
             return FX_OK;
         fx_suggest(&nearest, (*setting)->name);
-        known = fx_label_printf("%s%s%s", known.text, i ? ", " : "", (*setting)->name);
+        fx_line_add(&known, ", ", "%s", (*setting)->name);
     }
     fx_error_set(err, "the pipeline '%s' has no setting '%.200s'", stage->name, name);
     if (nearest.best)
@@ -149,23 +150,31 @@ fx_status fx_step_check(const fx_step *step, fx_error *err)
     return step->stage->check ? step->stage->check(step, err) : FX_OK;
 }
 
-fx_value *fx_pipeline_value(fx_pipeline *pipeline, const char *setting_name)
+const fx_value *fx_step_value(const fx_step *step, const char *setting_name)
 {
-    for (fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++)
-        for (size_t i = 0; i < step->stage->setting_count; i++)
-            if (fx_streq(step->stage->settings[i].name, setting_name))
-                return &step->values[i];
+    for (size_t i = 0; i < step->stage->setting_count; i++)
+        if (fx_streq(step->stage->settings[i].name, setting_name))
+            return &step->values[i];
     return NULL;
 }
 
-bool fx_pipeline_has_flag(const fx_pipeline *pipeline, const char *setting_name)
+const fx_value *fx_pipeline_value(const fx_pipeline *pipeline, const char *setting_name)
 {
-    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++)
-        for (size_t i = 0; i < step->stage->setting_count; i++)
-            if (fx_streq(step->stage->settings[i].name, setting_name) &&
-                step->values[i].number != 0)
-                return true;
-    return false;
+    const fx_value *value = NULL;
+    for (size_t i = 0; !value && i < pipeline->count; i++)
+        value = fx_step_value(&pipeline->steps[i], setting_name);
+    return value;
+}
+
+fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype)
+{
+    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
+        if (step->stage->layout)
+            dtype = FX_F32;
+        else if (step->stage->stored_dtype)
+            dtype = step->stage->stored_dtype(step, dtype);
+    }
+    return dtype;
 }
 
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline)

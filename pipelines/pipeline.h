@@ -4,7 +4,7 @@
 
 #include "pipelines/stage.h"
 
-enum { FX_MAX_STEPS = 3 };
+enum { FX_MAX_STEPS = 4 };
 
 /* Starts as {0}. It is a plain value: the texts of its settings live in the caller's arena. */
 typedef struct fx_pipeline {
@@ -26,7 +26,8 @@ fx_step fx_step_of(const fx_stage *stage);
 fx_status fx_stage_find_setting(const fx_stage *stage, const char *name, const fx_setting **setting,
                                 fx_error *err);
 /* NULL unless one of the pipeline's stages has a setting of that name. */
-fx_value *fx_pipeline_value(fx_pipeline *pipeline, const char *setting_name);
+const fx_value *fx_pipeline_value(const fx_pipeline *pipeline, const char *setting_name);
+const fx_value *fx_step_value(const fx_step *step, const char *setting_name);
 
 /* A SPEC is `quantize:bits=4+encrypted`. Its faults are FX_ERR_USAGE. */
 fx_status fx_pipeline_parse(fx_pipeline *pipeline, const char *spec, fx_arena *arena,
@@ -36,14 +37,15 @@ fx_status fx_pipeline_parse(fx_pipeline *pipeline, const char *spec, fx_arena *a
 fx_status fx_pipeline_parse_words(fx_pipeline *pipeline, const char *const *words, fx_arena *arena,
                                   fx_error *err);
 /* The SPEC, with the numbers and flags that were given. */
-fx_label fx_pipeline_spec(const fx_pipeline *pipeline);
+fx_line fx_pipeline_spec(const fx_pipeline *pipeline);
 /* The stages alone: "quantize+encrypted". */
-fx_label fx_pipeline_name(const fx_pipeline *pipeline);
+fx_line fx_pipeline_name(const fx_pipeline *pipeline);
 /* A number or a flag, as it is written in a SPEC or in YAML. */
 fx_label fx_setting_label(const fx_setting *setting, double number);
 
-/* True if any stage has that setting on. */
-bool fx_pipeline_has_flag(const fx_pipeline *pipeline, const char *setting_name);
+/* What a tensor must be cast to first: OpenFL's layouts hold only float32, and a stage may narrow.
+ */
+fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
 

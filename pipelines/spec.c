@@ -92,30 +92,30 @@ fx_label fx_setting_label(const fx_setting *setting, double number)
     return fx_format_number(number);
 }
 
-static fx_label describe(const fx_pipeline *pipeline, bool with_settings)
+static fx_line describe(const fx_pipeline *pipeline, bool with_settings)
 {
-    fx_label spec = {""};
+    fx_line spec = {""};
     for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
-        spec = fx_label_printf("%s%s%s", spec.text, spec.text[0] ? "+" : "", step->stage->name);
-        char separator = ':';
+        fx_line_add(&spec, "+", "%s", step->stage->name);
+        const char *separator = ":";
         for (size_t i = 0; with_settings && i < step->stage->setting_count; i++) {
             const fx_setting *setting = &step->stage->settings[i];
             if (!step->values[i].given || step->values[i].texts)
                 continue;
-            spec = fx_label_printf("%s%c%s=%s", spec.text, separator, setting->name,
-                                   fx_setting_label(setting, step->values[i].number).text);
-            separator = ',';
+            fx_line_add(&spec, separator, "%s=%s", setting->name,
+                        fx_setting_label(setting, step->values[i].number).text);
+            separator = ",";
         }
     }
     return spec;
 }
 
-fx_label fx_pipeline_spec(const fx_pipeline *pipeline)
+fx_line fx_pipeline_spec(const fx_pipeline *pipeline)
 {
     return describe(pipeline, true);
 }
 
-fx_label fx_pipeline_name(const fx_pipeline *pipeline)
+fx_line fx_pipeline_name(const fx_pipeline *pipeline)
 {
     return describe(pipeline, false);
 }

@@ -31,14 +31,16 @@ typedef struct {
     size_t text_count;
 } fx_value;
 
-enum { FX_MAX_SETTINGS = 7 };
+enum { FX_MAX_SETTINGS = 12 };
 
-/* Each of fx's stages has this. OpenFL averages in float64, which would double what is sent. */
-#define FX_NARROW_SETTING                                                      \
-    {                                                                          \
-        "narrow", FX_SETTING_BOOLEAN, 0, 1, 0,                                 \
-            "store float64 as float32, as OpenFL's pipelines do", false, false \
-    }
+/* Gives a stage its table of settings. One that is too long does not compile. */
+#define FX_SETTINGS(table)                                                                    \
+    .settings = (table),                                                                      \
+    .setting_count = FX_COUNT(table) + 0 * sizeof(struct {                                    \
+                                           _Static_assert(FX_COUNT(table) <= FX_MAX_SETTINGS, \
+                                                          "raise FX_MAX_SETTINGS");           \
+                                           int unused;                                        \
+                                       })
 
 typedef struct fx_stage fx_stage;
 
@@ -60,7 +62,8 @@ typedef struct {
 
 typedef struct {
     const fx_step *step;
-    const void *state; /* From `begin` or `resume`. */
+    unsigned version, format_version; /* Of the stage and of the file, as they are stored. */
+    void *state;                      /* From `begin` or `resume`. */
     const fx_tensor *tensor;
     uint32_t position; /* Of the tensor in its file. */
     uint64_t index;    /* Of the chunk in the tensor. */
@@ -74,20 +77,25 @@ typedef struct {
 typedef fx_status fx_codec_fn(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err);
 
 typedef struct {
-    fx_keyring *keys;
+    fx_keyring *keys; /* To read: the keys to try. To write: those to encrypt for. */
     const fx_context *ctx;
-    bool whole_file; /* False for a tensor that travels alone. */
+    bool whole_file;       /* False for a tensor that travels alone. */
+    const fx_model *model; /* To write: all that will pass through the stage. */
 } fx_codec_env;
 
 typedef struct {
-    uint8_t id, version; /* As stored in files. A changed encoding takes a new version. */
-    int order;           /* A chain must ascend. */
+    uint8_t id;             /* As stored in files. */
+    uint8_t newest_version; /* A changed encoding takes a new version; all stay readable. */
+    /* Optional, and else 1. After `begin`: the lowest version that can hold the result. */
+    unsigned (*version_for)(const fx_step *step, const void *state);
+    int order; /* A chain must ascend. */
     const char *order_reason;
     size_t overhead; /* Bytes that it usually adds to a chunk from an earlier stage. */
     /* Optional, all three. `begin` prepares for writing and appends what `resume` will need. */
     fx_status (*begin)(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
                        fx_error *err);
-    fx_status (*resume)(fx_span header, const fx_codec_env *env, void **state, fx_error *err);
+    fx_status (*resume)(fx_span header, unsigned version, const fx_codec_env *env, void **state,
+                        fx_error *err);
     void (*end)(void *state);
     fx_codec_fn *forward, *backward;
 } fx_codec;
@@ -102,12 +110,14 @@ struct fx_stage {
     const fx_setting *settings;
     size_t setting_count;
     fx_status (*check)(const fx_step *step, fx_error *err); /* Optional: settings that clash. */
-    const fx_codec *codec;                                  /* One of these two is set. */
+    /* Optional: the dtype that a tensor must be cast to first. */
+    fx_dtype (*stored_dtype)(const fx_step *step, fx_dtype dtype);
+    const fx_codec *codec; /* One of these two is set. */
     const struct fx_layout *layout;
 };
 
-extern const fx_stage fx_stage_none, fx_stage_zstd, fx_stage_quantize, fx_stage_encrypted,
-    fx_stage_kc, fx_stage_stc, fx_stage_skc, fx_stage_eden, fx_stage_random_shift;
+/* Those that other code refers to. A stage needs no line here. */
+extern const fx_stage fx_stage_none, fx_stage_quantize, fx_stage_stc, fx_stage_random_shift;
 
 /* Ends with NULL. */
 extern const fx_stage *const fx_stages[];

@@ -4,7 +4,9 @@
 
 #include "cli/model/output.h"
 
-/* Applies --recipient, --passphrase and the user's own key to the output's pipeline. */
+/* Makes the output's pipeline encrypt if --recipient or --passphrase asks for that. */
 fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err);
+/* After that: fills in the session's `audience`, if the output is encrypted. */
+fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_error *err);
 
 #endif

@@ -3,7 +3,7 @@
 #include "cli/term/histogram.h"
 #include "cli/term/json.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/recipients.h"
+#include "pipelines/stages/encrypted.h"
 
 static void add_settings(cli_json *json, const fx_pipeline *pipeline)
 {
@@ -32,7 +32,7 @@ static void add_pipeline(cli_json *json, const fx_packing *packing)
 
     cli_json_open(json, "key_ids", '[');
     fx_label id;
-    for (fx_cursor stanzas = fx_packing_stanzas(packing); fx_recipients_next(&stanzas, &id);)
+    for (fx_cursor stanzas = fx_encrypted_stanzas(packing); fx_recipients_next(&stanzas, &id);)
         cli_json_string(json, NULL, id.text);
     cli_json_close(json, ']');
     cli_json_close(json, '}');

@@ -3,7 +3,7 @@
 #include "cli/term/histogram.h"
 #include "cli/term/table.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/recipients.h"
+#include "pipelines/stages/encrypted.h"
 #include "plans/plan.h"
 
 enum { FORMAT, PIPELINE, KEYS, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };
@@ -14,27 +14,29 @@ static const char *const fact_names[FACT_COUNT] = {"format", "pipeline", "keys",
 
 /* A fact that does not apply is empty. */
 typedef struct {
-    fx_label facts[FACT_COUNT];
+    fx_line facts[FACT_COUNT];
 } summary;
+
+#define ADD_FACT(s, fact, ...) fx_line_add(&(s).facts[fact], " ", __VA_ARGS__)
 
 static summary summarise(const fx_model *model)
 {
     const fx_packing *packing = fx_packing_of(model);
     uint64_t values = fx_model_values(model);
-    summary s = {{[FORMAT] = fx_label_printf("%s", model->format),
-                  [TENSORS] = cli_count(model->count),
-                  [PARAMETERS] = cli_count(values),
-                  [SIZE] = cli_size(model->size)}};
+    summary s = {0};
+    ADD_FACT(s, FORMAT, "%s", model->format);
+    ADD_FACT(s, TENSORS, "%s", cli_count(model->count).text);
+    ADD_FACT(s, PARAMETERS, "%s", cli_count(values).text);
+    ADD_FACT(s, SIZE, "%s", cli_size(model->size).text);
     if (packing) {
-        s.facts[PIPELINE] = fx_packing_spec(packing);
-        s.facts[KEYS] = fx_recipients_label(fx_packing_stanzas(packing));
+        ADD_FACT(s, PIPELINE, "%s", fx_packing_spec(packing).text);
+        ADD_FACT(s, KEYS, "%s", fx_recipients_label(fx_encrypted_stanzas(packing)).text);
     }
     if (model->has_round)
-        s.facts[ROUND] = fx_label_printf("%d", model->round);
+        ADD_FACT(s, ROUND, "%d", model->round);
     if (values) {
-        s.facts[RATIO] =
-            fx_label_printf("%.2f", (double)fx_model_raw_size(model) / (double)model->size);
-        s.facts[BITS] = fx_label_printf("%.2f", 8 * (double)model->size / (double)values);
+        ADD_FACT(s, RATIO, "%.2f", (double)fx_model_raw_size(model) / (double)model->size);
+        ADD_FACT(s, BITS, "%.2f", 8 * (double)model->size / (double)values);
     }
     return s;
 }
@@ -45,8 +47,7 @@ static void print_summary(const fx_model *model)
     const fx_packing *packing = fx_packing_of(model);
     summary s = summarise(model);
     if (packing)
-        s.facts[PIPELINE] = fx_label_printf("%s (%s)", s.facts[PIPELINE].text,
-                                            packing->lossy ? "lossy" : "lossless");
+        ADD_FACT(s, PIPELINE, "(%s)", packing->lossy ? "lossy" : "lossless");
     cli_styled(stdout, CLI_BOLD, "%s", cli_safe(model->path));
     putchar('\n');
     for (size_t i = 0; i < FACT_COUNT; i++) {

@@ -8,6 +8,7 @@
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
+#include "pipelines/pbuf/pack.h"
 
 const cli_option opt_format = {
     "format", 0, "FORMAT",
@@ -41,7 +42,7 @@ static const fx_format *framework_format(const fx_plan *plan, const fx_model *mo
     bool has_layers = model->count > 0;
     for (size_t i = 0; i < model->count; i++)
         has_layers &= strchr(model->tensors[i].name, '/') != NULL;
-    if (model->count == 1 && fx_is_xgboost_tensor(model->tensors))
+    if (model->count == 1 && fx_tensor_is_opaque(model->tensors))
         return &fx_format_xgboost;
     if (fx_model_is_positional(model) || fx_node_get(plan->root, "connector"))
         return &fx_format_npz;
@@ -117,8 +118,8 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, cli_outpu
 {
     fx_write_options options = {.ctx = &session->ctx,
                                 .flat = cli_has(&session->args, &opt_flat),
-                                .pipeline = &output->pipeline,
-                                .keys = &session->keys};
+                                .particulars =
+                                    &(fx_pack_options){&output->pipeline, &session->audience}};
     if (options.flat && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
                        output->path, output->format->name);
@@ -126,6 +127,7 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, cli_outpu
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, output, err));
     FX_TRY(may_replace(session, output->path, &options.replace, err));
+    FX_TRY(cli_find_audience(session, output, err));
     return fx_model_save(model, output->path, output->format, &options, &output->size, err);
 }
 

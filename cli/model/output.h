@@ -10,7 +10,7 @@ typedef struct {
     const char *path;
     const fx_format *format;
     fx_pipeline pipeline; /* For a proto. */
-    bool from_spec;
+    bool from_spec, wants_passphrase;
     uint64_t size; /* Once written. */
 } cli_output;
 

@@ -16,7 +16,7 @@ static const double worst_tensor_margin = 10; /* Decibels. */
 
 static void log_trial(const fx_trial *trial, const fx_error *refusal)
 {
-    fx_label spec = fx_pipeline_spec(&trial->pipeline);
+    fx_line spec = fx_pipeline_spec(&trial->pipeline);
     if (refusal)
         cli_log(CLI_DEBUG, "tried %s: %s", spec.text, refusal->message);
     else

@@ -1,4 +1,4 @@
-/* What a file format provides. pipelines/model_file.c has the table of them. */
+/* What a file format provides. */
 #ifndef FX_CORE_FORMATS_FORMAT_H
 #define FX_CORE_FORMATS_FORMAT_H
 
@@ -16,9 +16,8 @@ typedef struct {
 typedef struct {
     const fx_context *ctx;
     bool replace;
-    bool flat;                          /* PyTorch: the bare state dict. */
-    const struct fx_pipeline *pipeline; /* Protos. */
-    fx_keyring *keys;
+    bool flat;               /* PyTorch: the bare state dict. */
+    const void *particulars; /* For a format that is defined above core/. */
 } fx_write_options;
 
 enum { FX_PROBE_SIZE = 1024 };
@@ -43,9 +42,6 @@ extern const fx_format fx_format_safetensors, fx_format_shards, fx_format_pytorc
 
 #define FX_KERAS_CONVERSION \
     "load it in Keras, and save the legacy format with model.save(\"NEW.h5\")"
-
-/* True for the tensor in which OpenFL carries the text of an XGBoost model. */
-bool fx_is_xgboost_tensor(const fx_tensor *tensor);
 
 /* For probes: true if the file starts as a JSON object, and has `text` near its start. */
 bool fx_json_mentions(fx_span head, const char *text);

@@ -7,13 +7,6 @@
 #include "core/model/cast.h"
 #include "core/model/walk.h"
 
-#define TENSOR_NAME "local_tree"
-
-bool fx_is_xgboost_tensor(const fx_tensor *tensor)
-{
-    return fx_streq(tensor->name, TENSOR_NAME) && tensor->rank == 1;
-}
-
 /* Follows strings and brackets, which is enough to see a cut or a garbled text. A JSON library
  * would hold it all in memory, and refuse the NaN that XGBoost writes. */
 typedef struct {
@@ -76,7 +69,7 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     (void)options;
     model->class = &class;
     return fx_model_add(model,
-                        &(fx_tensor){.name = TENSOR_NAME,
+                        &(fx_tensor){.name = FX_OPAQUE_NAME,
                                      .dtype = FX_F32,
                                      .rank = 1,
                                      .shape = &model->size,
@@ -99,7 +92,7 @@ static fx_status to_text(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_er
             return fx_fail_with_hint(
                 err, FX_ERR_DATA,
                 "a lossy pipeline destroys the text: look for a copy packed without one",
-                "'" TENSOR_NAME "' holds %Lg, which is not a byte of text", value);
+                "'" FX_OPAQUE_NAME "' holds %Lg, which is not a byte of text", value);
         fx_buf_number(&chunk->result, (uint8_t)value, 1);
     }
     return FX_OK;
@@ -110,17 +103,17 @@ static fx_status write_text(void *user, const fx_chunk *chunk, fx_error *err)
     text_writer *writer = user;
     fx_status st = fx_blame_damage(
         err, follow_outline(&writer->seen, fx_buf_span(&chunk->result), chunk->last, err));
-    FX_TRY(fx_wrap(err, st, "tensor '" TENSOR_NAME "'"));
+    FX_TRY(fx_wrap(err, st, "tensor '" FX_OPAQUE_NAME "'"));
     return fx_outfile_write(writer->out, chunk->result.data, chunk->result.size, err);
 }
 
 static fx_status write_model(const fx_model *model, fx_outfile *out,
                              const fx_write_options *options, fx_error *err)
 {
-    if (model->count != 1 || !fx_is_xgboost_tensor(model->tensors) ||
+    if (model->count != 1 || !fx_tensor_is_opaque(model->tensors) ||
         !fx_cast_exists(model->tensors->dtype, FX_U8))
         return fx_fail_with_hint(err, FX_ERR_DATA, "write another format, such as .safetensors",
-                                 "an XGBoost model is one tensor named '" TENSOR_NAME
+                                 "an XGBoost model is one tensor named '" FX_OPAQUE_NAME
                                  "', and '%s' is not that",
                                  model->path);
     if (model->tensors->count == 0)

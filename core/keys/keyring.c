@@ -8,37 +8,79 @@ bool fx_keyring_has_own_source(const fx_keyring *ring)
     return ring->file_count || fx_environment("FX_KEY_FILE") || fx_environment("FX_KEY");
 }
 
-static fx_status add_text(fx_keyring *ring, const char *text, const char *origin, fx_error *err)
+/* Frees the key, unless the ring keeps it. */
+static fx_status keep(fx_keyring *ring, fx_key *key, fx_status st, fx_error *err)
 {
-    fx_status st = fx_key_parse(&ring->keys[ring->count++], fx_span_of(text), err);
+    size_t at = 0;
+    while (st == FX_OK && at < ring->count &&
+           memcmp(ring->keys[at]->id, key->id, sizeof key->id) != 0)
+        at++;
+    if (st == FX_OK && at == FX_MAX_KEYS)
+        st = fx_fail_with_hint(err, FX_ERR_DATA, "let some sites share a key",
+                               "more keys were given than the limit of %d", FX_MAX_KEYS);
+    /* The halves of a pair share an id, and the private one can do all that the other can. */
+    if (st == FX_OK && (at == ring->count || ring->keys[at]->kind == FX_KEY_PUBLIC)) {
+        fx_key *replaced = ring->keys[at];
+        ring->keys[at] = key;
+        ring->count += at == ring->count;
+        key = replaced;
+    }
+    fx_key_free(key);
+    return st;
+}
+
+fx_status fx_keyring_add_copy(fx_keyring *ring, const fx_key *key, fx_error *err)
+{
+    fx_key *copy = sodium_malloc(sizeof *copy);
+    if (!copy)
+        return fx_out_of_memory(err);
+    *copy = *key;
+    return keep(ring, copy, FX_OK, err);
+}
+
+static fx_status parse_key(fx_key **key, const char *text, const char *origin, fx_error *err)
+{
+    fx_status st = fx_key_parse(key, fx_span_of(text), err);
     return fx_wrap(err, st, "%s", origin);
 }
 
-fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx, fx_error *err)
+static fx_status add_text(fx_keyring *ring, const char *text, const char *origin, fx_error *err)
 {
-    if (ring->count == FX_MAX_KEYS)
-        return fx_reject(err, "more keys were given than the limit of %d", FX_MAX_KEYS);
-    if (fx_key_is_public_line(source))
-        return add_text(ring, source, source, err);
+    fx_key *key = NULL;
+    fx_status st = parse_key(&key, text, origin, err);
+    return keep(ring, key, st, err);
+}
 
+static fx_status read_key(fx_key **key, const char *source, const fx_context *ctx, fx_error *err)
+{
+    if (fx_key_is_public_line(source))
+        return parse_key(key, source, source, err);
     bool exposed = false;
-    FX_TRY(fx_key_load(&ring->keys[ring->count++], source, &exposed, err));
+    FX_TRY(fx_key_load(key, source, &exposed, err));
     if (exposed)
         fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private",
                 source);
     return FX_OK;
 }
 
+fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx, fx_error *err)
+{
+    fx_key *key = NULL;
+    fx_status st = read_key(&key, source, ctx, err);
+    return keep(ring, key, st, err);
+}
+
 fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const fx_context *ctx,
                                    fx_error *err)
 {
-    FX_TRY(fx_keyring_add(ring, source, ctx, err));
-    if (ring->keys[ring->count - 1]->bare)
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA, "give the whole line from 'fx key generate --pair'",
+    fx_key *key = NULL;
+    fx_status st = read_key(&key, source, ctx, err);
+    if (st == FX_OK && key->bare)
+        st = fx_fail_with_hint(
+            err, FX_ERR_DATA, "give the whole line of a key pair's .pub file",
             "the recipient '%s' is just 32 bytes, and does not say that it is a public key",
             source);
-    return FX_OK;
+    return keep(ring, key, st, err);
 }
 
 static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
@@ -124,23 +166,28 @@ static fx_status confirm(const fx_keyring *ring, const char *text, fx_error *err
                 : fx_fail_with_hint(err, FX_ERR_DATA, "try again", "the two passphrases differ");
 }
 
-fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err)
+fx_status fx_keyring_new_passphrase(fx_keyring *ring, fx_error *err)
 {
     const char *given = fx_environment("FX_NEW_PASSPHRASE");
     given = given ? given : fx_environment("FX_PASSPHRASE");
     if (!given && !ring->ask)
         return fx_fail_with_hint(err, FX_ERR_DATA, "set FX_PASSPHRASE",
                                  "there is no terminal on which to ask for a passphrase");
-    FX_TRY(obtain(ring, given, "new passphrase", &ring->new_passphrase, err));
-    *text = ring->new_passphrase->text;
-    return given ? FX_OK : confirm(ring, *text, err);
+    FX_TRY(obtain(ring, given, "new passphrase", &ring->passphrase, err));
+    return given ? FX_OK : confirm(ring, ring->passphrase->text, err);
+}
+
+fx_status fx_keyring_copy_passphrase(fx_keyring *ring, fx_keyring *from, fx_error *err)
+{
+    const char *text;
+    FX_TRY(fx_keyring_passphrase(from, false, &text, err));
+    return text ? obtain(ring, text, NULL, &ring->passphrase, err) : FX_OK;
 }
 
 void fx_keyring_release(fx_keyring *ring)
 {
     drop_keys(ring);
     sodium_free(ring->passphrase);
-    sodium_free(ring->new_passphrase);
-    ring->passphrase = ring->new_passphrase = NULL;
+    ring->passphrase = NULL;
     ring->loaded = false;
 }

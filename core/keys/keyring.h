@@ -23,14 +23,10 @@ typedef struct {
     const char *default_file;
     fx_passphrase_prompt *ask; /* Optional. Used if FX_PASSPHRASE is not set. */
 
-    /* A new file is for the keys that its pipeline names or, if there are none, for those above. */
-    bool encrypt_for_all; /* For those above in any case. */
-    bool encrypt_for_passphrase;
-
     bool loaded;
     size_t count;
     fx_key *keys[FX_MAX_KEYS];
-    fx_passphrase *passphrase, *new_passphrase;
+    fx_passphrase *passphrase;
 } fx_keyring;
 
 /* True if a key was named by `files` or the environment. */
@@ -38,6 +34,8 @@ bool fx_keyring_has_own_source(const fx_keyring *ring);
 
 /* Reads the keys, once. Having none is no error. */
 fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err);
+/* A key that the ring has already is not added again. */
+fx_status fx_keyring_add_copy(fx_keyring *ring, const fx_key *key, fx_error *err);
 /* Adds one key, from a file or from the line of a public key. */
 fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx,
                          fx_error *err);
@@ -47,8 +45,10 @@ fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const f
 
 /* The passphrase that opens files: FX_PASSPHRASE, or with `may_ask` the user's answer; or NULL. */
 fx_status fx_keyring_passphrase(fx_keyring *ring, bool may_ask, const char **text, fx_error *err);
-/* The one to encrypt with: FX_NEW_PASSPHRASE, FX_PASSPHRASE, or two answers that agree. */
-fx_status fx_keyring_new_passphrase(fx_keyring *ring, const char **text, fx_error *err);
+/* Sets one to encrypt with: FX_NEW_PASSPHRASE, FX_PASSPHRASE, or two answers that agree. */
+fx_status fx_keyring_new_passphrase(fx_keyring *ring, fx_error *err);
+/* Takes the passphrase that `from` has at hand, if any, without asking. */
+fx_status fx_keyring_copy_passphrase(fx_keyring *ring, fx_keyring *from, fx_error *err);
 fx_status fx_passphrase_too_long(fx_error *err);
 void fx_keyring_release(fx_keyring *ring);
 

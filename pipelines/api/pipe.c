@@ -6,7 +6,7 @@
 #include "pipelines/pbuf/lone_tensor.h"
 #include "pipelines/pbuf/pack.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/recipients.h"
+#include "pipelines/stages/audience.h"
 
 struct fx_pipe {
     fx_caller caller;
@@ -24,12 +24,29 @@ static fx_status start(fx_pipe **pipe, const fx_options *options, fx_error *err)
     return *pipe ? fx_caller_init(&(*pipe)->caller, options, err) : fx_out_of_memory(err);
 }
 
+/* Leaves the caller's keyring with all that the pipe encrypts for and decrypts with. */
+static fx_status gather_keys(fx_pipe *pipe, fx_error *err)
+{
+    fx_keyring *keys = &pipe->caller.keys, audience;
+    if (!fx_pipeline_encrypts(&pipe->pipeline)) {
+        /* It needs no key; one that is at hand only lets it read an encrypted init file. */
+        fx_status st = fx_keyring_load(keys, &pipe->caller.ctx, err);
+        keys->loaded = true;
+        return st == FX_ERR_DATA ? FX_OK : st;
+    }
+    fx_audience_request request = {.pipeline = &pipe->pipeline, .offered = keys, .is_party = true};
+    fx_status st = fx_audience_decide(&audience, &request, &pipe->caller.ctx, err);
+    fx_keyring_release(keys);
+    *keys = audience;
+    return st;
+}
+
 /* Keys are read now, so that a missing one shows before any training does. */
 static fx_status finish(fx_pipe **pipe, fx_status st, fx_error *err)
 {
     fx_pipe *self = *pipe;
     if (st == FX_OK)
-        st = fx_encrypted_gather_keys(&self->pipeline, &self->caller.keys, &self->caller.ctx, err);
+        st = gather_keys(self, err);
     if (st != FX_OK) {
         fx_pipe_free(self);
         *pipe = NULL;
@@ -78,7 +95,7 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
     if (st == FX_OK)
         st = fx_view_new(&view, model, err);
     if (st == FX_OK) {
-        view->tensors[0].dtype = fx_packed_dtype(&pipe->pipeline, view->tensors[0].dtype);
+        view->tensors[0].dtype = fx_pipeline_stored_dtype(&pipe->pipeline, view->tensors[0].dtype);
         st = fx_lone_tensor_pack(
             &owned->lone, view, &pipe->pipeline,
             &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false}, err);

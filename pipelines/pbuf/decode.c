@@ -26,7 +26,8 @@ static fx_status decode_chunk(fx_reader *reader, uint64_t chunk, void *values, f
     fx_span stored = {bytes, where->size};
     if (fx_envelope_checksum(stored) != where->checksum)
         return fx_reject(err, "its data is damaged: the checksum does not match");
-    fx_coding coding = {.tensor = reader->tensor,
+    fx_coding coding = {.format_version = envelope->version,
+                        .tensor = reader->tensor,
                         .position = envelope->place.position,
                         .index = chunk,
                         .binding = envelope->binding,

@@ -4,7 +4,7 @@
 #include <sodium.h>
 #include <xxhash.h>
 
-enum { MAGIC = 0x66786678, FIXED_HEAD_SIZE = 9, MAX_HEAD_SIZE = 1 << 16 };
+enum { MAGIC = 0x66786678, FIXED_HEAD_SIZE = 9 };
 
 const fx_metadata fx_envelope_mark = {.ints = (const int32_t[]){MAGIC, FX_ENVELOPE_VERSION},
                                       .int_count = 2};
@@ -33,11 +33,11 @@ bool fx_envelope_label_holds(const fx_envelope *envelope, const fx_record *recor
     return fx_span_equal(envelope->label, (fx_span){label, sizeof label});
 }
 
-static void bind_shape(fx_buf *binding, const fx_tensor *tensor)
+static void bind_shape(fx_buf *binding, const fx_tensor *tensor, unsigned version)
 {
     fx_buf_append(binding, tensor->shape, tensor->rank * sizeof *tensor->shape);
     fx_buf_number(binding, tensor->rank, 1);
-    fx_buf_number(binding, FX_ENVELOPE_VERSION, 1);
+    fx_buf_number(binding, version, 1);
 }
 
 size_t fx_envelope_bind(fx_buf *binding, const fx_tensor *tensor, int32_t round, fx_place place,
@@ -54,7 +54,7 @@ size_t fx_envelope_bind(fx_buf *binding, const fx_tensor *tensor, int32_t round,
     }
     fx_buf_append(binding, recipe.data, recipe.size);
     size_t head_size = binding->size - start;
-    bind_shape(binding, tensor);
+    bind_shape(binding, tensor, FX_ENVELOPE_VERSION);
     return head_size;
 }
 
@@ -103,7 +103,7 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
         left -= size;
         chunks[i] = (fx_stored_chunk){r->record->offset + left, size, fx_load(entry + 4, 8)};
     }
-    if (left < FIXED_HEAD_SIZE || left > MAX_HEAD_SIZE)
+    if (left < FIXED_HEAD_SIZE || left > FX_ENVELOPE_MAX_HEAD)
         return does_not_fit(err);
     envelope->chunks = chunks;
     envelope->link = fx_load(r->tail.data + tail_size - FX_ENVELOPE_END_SIZE, 8);
@@ -114,14 +114,15 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
 static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, fx_error *err)
 {
     int32_t version = r->record->metadata[1].ints[1];
-    if (version > FX_ENVELOPE_VERSION)
+    if (version > FX_NEWEST_FORMAT)
         return fx_too_new(err, "format version", (unsigned)version);
     if (version < 1)
         return fx_reject(err, "its format version %d does not exist", version);
+    envelope->version = (unsigned)version;
     FX_TRY(read_table_and_head(r, envelope, err));
 
     size_t head_size = r->binding.size;
-    bind_shape(&r->binding, r->tensor);
+    bind_shape(&r->binding, r->tensor, envelope->version);
     FX_TRY(fx_buf_check(&r->binding, err));
     const uint8_t *kept = fx_arena_copy(r->arena, r->binding.data, r->binding.size);
     if (!kept)

@@ -6,10 +6,12 @@
 #include "pipelines/chain.h"
 
 enum {
-    FX_ENVELOPE_VERSION = 1,
+    FX_ENVELOPE_VERSION = 1, /* The format version that this layout belongs to. */
+    FX_NEWEST_FORMAT = 1,
     FX_ENVELOPE_ENTRY_SIZE = 12, /* In the table: a chunk's size and checksum. */
     FX_ENVELOPE_END_SIZE = 16,   /* The link and the seal. */
     FX_ENVELOPE_LABEL_SIZE = 16,
+    FX_ENVELOPE_MAX_HEAD = 1 << 16,
 };
 
 /* A tensor's place in a file that fx wrote. `total` is 0 for a tensor that travels alone. */
@@ -24,6 +26,7 @@ typedef struct {
 } fx_stored_chunk;
 
 typedef struct {
+    unsigned version;
     fx_place place;
     fx_span label, recipe, binding;
     const fx_stored_chunk *chunks;

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "core/formats/format.h"
 #include "core/model/walk.h"
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/envelope.h"
@@ -46,21 +45,24 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
 {
     const packer *p = user;
     fx_buf *result = &chunk->result;
-    fx_place place = {0};
-    if (p->env->whole_file)
-        place = (fx_place){(uint32_t)chunk->position, (uint32_t)p->model->count};
+    fx_place place = {(uint32_t)chunk->position,
+                      p->env->whole_file ? (uint32_t)p->model->count : 0};
 
     coded_chunk coded;
     fx_buf_fill(result, 0, sizeof coded);
     coded.head_size =
         fx_envelope_bind(result, chunk->tensor, p->model->round, place, fx_buf_span(&p->recipe));
+    if (coded.head_size > FX_ENVELOPE_MAX_HEAD)
+        return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
+                         FX_ENVELOPE_MAX_HEAD);
     coded.binding_size = result->size - sizeof coded;
     fx_room out = {.capacity = fx_chain_bound(chunk->values.size)};
     out.data = fx_buf_room(result, out.capacity);
     if (!out.data)
         return fx_out_of_memory(err);
 
-    fx_coding coding = {.tensor = chunk->tensor,
+    fx_coding coding = {.format_version = FX_ENVELOPE_VERSION,
+                        .tensor = chunk->tensor,
                         .position = place.position,
                         .index = chunk->index,
                         .binding = {result->data + sizeof coded, coded.binding_size},
@@ -170,10 +172,10 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 
 static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline, fx_error *err)
 {
-    if (fx_is_xgboost_tensor(tensor) && fx_pipeline_is_lossy(pipeline))
+    if (fx_tensor_is_opaque(tensor) && fx_pipeline_is_lossy(pipeline))
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "use 'none', 'zstd' or 'encrypted'",
-            "it is the text of an XGBoost model, which the lossy pipeline '%s' would destroy",
+            "it holds a model's text, not weights, which the lossy pipeline '%s' would destroy",
             fx_pipeline_name(pipeline).text);
     if (fx_tensor_size(tensor) > FX_PROTO_MAX_MESSAGE)
         return fx_proto_too_large(err);
@@ -185,12 +187,6 @@ static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline
     return FX_OK;
 }
 
-fx_dtype fx_packed_dtype(const fx_pipeline *pipeline, fx_dtype dtype)
-{
-    bool narrows = dtype == FX_F64 && fx_pipeline_has_flag(pipeline, "narrow");
-    return narrows || pipeline->steps[0].stage->layout ? FX_F32 : dtype;
-}
-
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
                   fx_record_sink *sink, fx_error *err)
 {
@@ -199,12 +195,14 @@ fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_c
         FX_TRY(name_tensor(&model->tensors[i], st, err));
     }
 
+    fx_codec_env with_model = *env;
+    with_model.model = model;
     packer p = {.model = model, .pipeline = pipeline, .env = env, .sink = sink};
     fx_visitor visitor = {.finish = write_chunk, .user = &p};
     fx_status st = FX_OK;
     if (pipeline->steps[0].stage->codec) {
         visitor.work = encode_chunk;
-        st = fx_chain_begin(&p.chain, pipeline, env, &p.recipe, err);
+        st = fx_chain_begin(&p.chain, pipeline, &with_model, &p.recipe, err);
     }
     if (st == FX_OK)
         st = fx_walk(model, &visitor, env->ctx, err);

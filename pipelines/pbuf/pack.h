@@ -4,10 +4,13 @@
 
 #include "pipelines/pipeline.h"
 
-/* The model must have been cast to this: OpenFL's pipelines hold only float32, and fx's may narrow.
- */
-fx_dtype fx_packed_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
+/* The `particulars` of fx_write_options for a proto. */
+typedef struct {
+    const fx_pipeline *pipeline;
+    fx_keyring *audience; /* If it encrypts: from fx_audience_decide. */
+} fx_pack_options;
 
+/* The model must have been cast as fx_pipeline_stored_dtype says. */
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
                   fx_record_sink *sink, fx_error *err);
 

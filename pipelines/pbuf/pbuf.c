@@ -69,7 +69,8 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
 
 static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
 {
-    return fx_packed_dtype(options->pipeline, tensor->dtype);
+    const fx_pack_options *packing = options->particulars;
+    return fx_pipeline_stored_dtype(packing->pipeline, tensor->dtype);
 }
 
 static fx_status write_model(const fx_model *model, fx_outfile *out,
@@ -78,9 +79,10 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     if (model->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input",
                                  "the model has no tensors, and its proto would be an empty file");
+    const fx_pack_options *packing = options->particulars;
     fx_proto_writer writer = fx_proto_writer_for(out);
-    fx_codec_env env = {options->keys, options->ctx, .whole_file = true};
-    FX_TRY(fx_pack(model, options->pipeline, &env, &writer.sink, err));
+    fx_codec_env env = {packing->audience, options->ctx, .whole_file = true};
+    FX_TRY(fx_pack(model, packing->pipeline, &env, &writer.sink, err));
     if (fx_outfile_size(out) > FX_PROTO_MAX_MESSAGE)
         fx_warn(options->ctx, "the proto is over 2 GiB: fx reads it, but Python's protobuf, and so "
                               "OpenFL, will not");

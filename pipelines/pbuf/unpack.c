@@ -3,7 +3,6 @@
 
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/packed_tensor.h"
-#include "pipelines/stages/recipients.h"
 
 typedef struct {
     fx_model *model;
@@ -203,7 +202,7 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
                      : fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, records[i].name,
                                records[i].offset));
     }
-    state->env = (fx_codec_env){options->keys, options->ctx, state->packing.sealed};
+    state->env = (fx_codec_env){options->keys, options->ctx, .whole_file = state->packing.sealed};
     /* fx repeats no name. A tensor that another hid would never be read, and so never checked. */
     FX_TRY(state->packing.sealed ? fx_model_index_names(model, err)
                                  : drop_repeats(model, options->ctx, err));
@@ -215,24 +214,17 @@ const fx_packing *fx_packing_of(const fx_model *model)
     return model->class == &fx_packed_model ? &((fx_packed_state *)model->state)->packing : NULL;
 }
 
-fx_label fx_packing_name(const fx_packing *packing)
+fx_line fx_packing_name(const fx_packing *packing)
 {
-    if (!packing || packing->mixed)
-        return fx_label_printf(packing ? "mixed" : "none");
-    return fx_pipeline_name(&packing->recipe.pipeline);
+    if (!packing)
+        return (fx_line){"none"};
+    return packing->mixed ? (fx_line){"mixed"} : fx_pipeline_name(&packing->recipe.pipeline);
 }
 
-fx_label fx_packing_spec(const fx_packing *packing)
+fx_line fx_packing_spec(const fx_packing *packing)
 {
     return packing && !packing->mixed ? fx_pipeline_spec(&packing->recipe.pipeline)
                                       : fx_packing_name(packing);
-}
-
-fx_cursor fx_packing_stanzas(const fx_packing *packing)
-{
-    if (!packing || !packing->encrypted)
-        return (fx_cursor){0};
-    return fx_encrypted_stanzas(packing->recipe.headers[packing->recipe.pipeline.count - 1]);
 }
 
 static bool could_write(const fx_pipeline *pipeline, const fx_tensor *tensor)

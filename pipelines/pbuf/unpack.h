@@ -22,12 +22,10 @@ typedef struct {
 /* NULL for a model that is not a proto. */
 const fx_packing *fx_packing_of(const fx_model *model);
 /* The stages' names, "mixed", or "none" for NULL. */
-fx_label fx_packing_name(const fx_packing *packing);
+fx_line fx_packing_name(const fx_packing *packing);
 
 /* The same, with their settings. */
-fx_label fx_packing_spec(const fx_packing *packing);
-/* The wrapped keys of an encrypted model, for recipients.h; else nothing. */
-fx_cursor fx_packing_stanzas(const fx_packing *packing);
+fx_line fx_packing_spec(const fx_packing *packing);
 /* True if `pipeline` could have written every tensor of a proto. */
 bool fx_packed_by(const fx_model *model, const fx_pipeline *pipeline);
 

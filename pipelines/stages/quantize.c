@@ -7,6 +7,7 @@
 #include "core/model/cast.h"
 #include "pipelines/coding/grid.h"
 #include "pipelines/coding/lossless.h"
+#include "pipelines/stages/narrow.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
 enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };
@@ -201,11 +202,11 @@ const fx_stage fx_stage_quantize = {
     .class_name = "QuantizePipeline",
     .summary = "lossy: a uniform step, then entropy coding",
     .lossy = true,
-    .settings = settings,
-    .setting_count = FX_COUNT(settings),
+    FX_SETTINGS(settings),
+    .stored_dtype = fx_narrowed_dtype,
     .check = check,
     .codec = &(const fx_codec){.id = 2,
-                               .version = 1,
+                               .newest_version = 1,
                                .order = 1,
                                .order_reason = "it needs the values themselves",
                                .forward = forward,

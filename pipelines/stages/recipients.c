@@ -104,28 +104,11 @@ static fx_status wrap_for_key(fx_buf *stanzas, const uint8_t *file_key, const fx
         return FX_OK;
     }
     if (crypto_box_seal(wrapped, file_key, FX_KEY_SIZE, key->public_key) != 0)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "ask for one from 'fx key generate --pair'",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "ask its owner for the public half of a new key pair",
                                  "the public key %s is a weak point, and would hide nothing",
                                  fx_key_id_label(key->id).text);
     put_stanza(stanzas, KIND_PUBLIC, body, sizeof body);
-    return FX_OK;
-}
-
-fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
-                             const fx_keyring *recipients, fx_error *err)
-{
-    for (size_t i = 0; i < recipients->count; i++) {
-        size_t count = 0;
-        bool is_new = true;
-        stanza s;
-        for (fx_cursor rest = fx_cursor_over(fx_buf_span(stanzas)); next_stanza(&rest, &s); count++)
-            is_new &= !is_for(&s, recipients->keys[i]);
-        if (is_new && count == FX_MAX_KEYS)
-            return fx_fail_with_hint(err, FX_ERR_DATA, "let some sites share a key",
-                                     "there are more recipients than the limit of %d", FX_MAX_KEYS);
-        if (is_new)
-            FX_TRY(wrap_for_key(stanzas, file_key, recipients->keys[i], err));
-    }
     return FX_OK;
 }
 
@@ -140,8 +123,8 @@ static fx_status stretch(uint8_t secret[static FX_KEY_SIZE], const char *passphr
     return FX_OK;
 }
 
-fx_status fx_recipients_wrap_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
-                                        const char *passphrase, fx_error *err)
+static fx_status wrap_for_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
+                                     const char *passphrase, fx_error *err)
 {
     uint8_t body[WORK_SIZE + WRAPPED_SIZE], secret[FX_KEY_SIZE];
     randombytes_buf(body, SALT_SIZE);
@@ -151,6 +134,16 @@ fx_status fx_recipients_wrap_passphrase(fx_buf *stanzas, const uint8_t file_key[
     wrap_with_secret(body + WORK_SIZE, file_key, secret);
     sodium_memzero(secret, sizeof secret);
     put_stanza(stanzas, KIND_PASSPHRASE, body, sizeof body);
+    return FX_OK;
+}
+
+fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
+                             const fx_keyring *audience, fx_error *err)
+{
+    for (size_t i = 0; i < audience->count; i++)
+        FX_TRY(wrap_for_key(stanzas, file_key, audience->keys[i], err));
+    if (audience->passphrase)
+        FX_TRY(wrap_for_passphrase(stanzas, file_key, audience->passphrase->text, err));
     return FX_OK;
 }
 
@@ -199,8 +192,10 @@ static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, bool takes
     fx_label needed = fx_recipients_label(fx_cursor_over(stanzas));
     const char *hint =
         takes_passphrase
-            ? "set FX_PASSPHRASE, or run this on a terminal; or give a key with --key-file"
-            : "give its key with --key-file, FX_KEY_FILE, FX_KEY or the plan's key_file";
+            ? "set FX_PASSPHRASE, or run this on a terminal; or give a key with " FX_OPTION(
+                  "key_file")
+            : "give its key with " FX_OPTION(
+                  "key_file") ", FX_KEY_FILE, FX_KEY or the plan's key_file";
     if (keys->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, hint,
                                  "it is encrypted (for %s), and no key was given", needed.text);

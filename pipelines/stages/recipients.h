@@ -4,11 +4,9 @@
 
 #include "pipelines/pipeline.h"
 
-/* Appends a stanza for each of the keys that has none yet. */
+/* Appends a stanza for each key of the audience, and one for its passphrase. */
 fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
-                             const fx_keyring *recipients, fx_error *err);
-fx_status fx_recipients_wrap_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
-                                        const char *passphrase, fx_error *err);
+                             const fx_keyring *audience, fx_error *err);
 fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
                                const fx_codec_env *env, fx_error *err);
 
@@ -18,11 +16,5 @@ bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
 
 /* All of them, joined by commas. */
 fx_label fx_recipients_label(fx_cursor stanzas);
-/* Loads the keyring, with the keys that the pipeline names, which then names none. So they are read
- * once, however many tensors follow. */
-fx_status fx_encrypted_gather_keys(fx_pipeline *pipeline, fx_keyring *keys, const fx_context *ctx,
-                                   fx_error *err);
-/* The stanzas within the header of the encrypted stage. */
-fx_cursor fx_encrypted_stanzas(fx_span header);
 
 #endif

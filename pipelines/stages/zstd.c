@@ -1,5 +1,6 @@
 /* The zstd stage. lossless.c does the work. */
 #include "pipelines/coding/lossless.h"
+#include "pipelines/stages/narrow.h"
 
 enum { LEVEL, NARROW };
 
@@ -28,10 +29,10 @@ const fx_stage fx_stage_zstd = {
     .name = "zstd",
     .class_name = "ZstdPipeline",
     .summary = "lossless: byte planes and zstd",
-    .settings = settings,
-    .setting_count = FX_COUNT(settings),
+    FX_SETTINGS(settings),
+    .stored_dtype = fx_narrowed_dtype,
     .codec = &(const fx_codec){.id = 1,
-                               .version = 1,
+                               .newest_version = 1,
                                .order = 2,
                                .order_reason = "encrypted data does not compress",
                                .overhead = 1,

@@ -24,7 +24,7 @@ static fx_status round_trip(run *r, const fx_tensor *tensor, fx_distance *distan
     const fx_pipeline *pipeline = &r->trial->pipeline;
     r->view->count = 0;
     fx_tensor *source = fx_view_append(r->view, tensor);
-    source->dtype = fx_packed_dtype(pipeline, tensor->dtype);
+    source->dtype = fx_pipeline_stored_dtype(pipeline, tensor->dtype);
 
     double start = fx_seconds();
     FX_TRY(fx_lone_tensor_pack(&r->lone, r->view, pipeline,

@@ -35,7 +35,7 @@ void fuzz_spec(fx_span input)
     const char *spec = fx_arena_copy(&arena, input.data, input.size);
     promise(spec);
     if (fuzz_accepts(fx_pipeline_parse(&pipeline, spec, &arena, &err), &err)) {
-        fx_label printed = fx_pipeline_spec(&pipeline);
+        fx_line printed = fx_pipeline_spec(&pipeline);
         promise(fx_pipeline_parse(&again, printed.text, &arena, &err) == FX_OK);
         promise(fx_streq(printed.text, fx_pipeline_spec(&again).text));
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/model/walk.h"
+#include "pipelines/pbuf/pack.h"
 
 fx_error test_error;
 
@@ -72,18 +73,25 @@ fx_model *model_over(const void *values, fx_dtype dtype, size_t count)
     return model;
 }
 
-uint64_t pack_with(const fx_model *model, const char *spec, const char *path)
+fx_status try_pack(const fx_model *model, const char *spec, const char *path, uint64_t *size)
 {
     fx_arena arena = {0};
     fx_pipeline pipeline;
     fx_keyring keys = {.files = key_files, .file_count = 1};
     fx_write_options options = {
-        .ctx = &context, .replace = true, .pipeline = &pipeline, .keys = &keys};
-    uint64_t size;
+        .ctx = &context, .replace = true, .particulars = &(fx_pack_options){&pipeline, &keys}};
+    assert_ok(fx_keyring_load(&keys, &context, &test_error));
     assert_ok(fx_pipeline_parse(&pipeline, spec, &arena, &test_error));
-    assert_ok(fx_model_save(model, path, &fx_format_pbuf, &options, &size, &test_error));
+    fx_status st = fx_model_save(model, path, &fx_format_pbuf, &options, size, &test_error);
     fx_keyring_release(&keys);
     fx_arena_release(&arena);
+    return st;
+}
+
+uint64_t pack_with(const fx_model *model, const char *spec, const char *path)
+{
+    uint64_t size;
+    assert_ok(try_pack(model, spec, path, &size));
     return size;
 }
 

@@ -40,6 +40,8 @@ int leave_scratch_folder(void **state);
 fx_model *model_over(const void *values, fx_dtype dtype, size_t count);
 /* Packs a model into `path`, with "test.key" if it needs a key, and returns the size. */
 uint64_t pack_with(const fx_model *model, const char *spec, const char *path);
+/* The same, but it may fail. */
+fx_status try_pack(const fx_model *model, const char *spec, const char *path, uint64_t *size);
 /* Through a file and back. Returns the values, for the caller to free; `size` may be NULL. */
 void *round_trip(const char *spec, const void *values, fx_dtype dtype, size_t count,
                  uint64_t *size);
