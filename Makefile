@@ -82,7 +82,7 @@ $(BUILD)/$(SONAME): $(filter $(BUILD)/pipelines/api/%,$(LIB_OBJECTS)) $(BUILD)/l
 $(BUILD)/libfx.so: $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
-$(BUILD)/plans/workspace.o: $(wildcard plans/templates/workspace/* plans/templates/pipelines/*)
+$(BUILD)/plans/workspace.o: $(wildcard plans/templates/workspace/*)
 
 $(BUILD)/libfx.a: $(LIB_OBJECTS)
 	$(call say,AR)

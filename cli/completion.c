@@ -81,7 +81,7 @@ static void bash_value(const cli_command *command, const cli_option *option)
     printf("        --%s", option->name);
     if (option->letter)
         printf(" | -%c", option->letter);
-    printf(") words='%s' ;;\n", option->choices ? option->choices : "");
+    printf(") words='%s' ;;\n", cli_option_choices(option).text);
 }
 
 static void bash_name(const cli_command *command, const cli_option *option)
@@ -120,9 +120,9 @@ static void zsh_option(const cli_command *command, const cli_option *option)
         printf("        %s{-%c,--%s}'[", repeats, option->letter, option->name);
     else
         printf("        %s--%s'[", repeats, option->name);
-    print_quoted(option->help, "[]:\\");
-    if (option->choices)
-        printf("]:%s:(%s)' \\\n", option->value, option->choices);
+    print_quoted(cli_option_help(option).text, "[]:\\");
+    if (cli_option_choices(option).text[0])
+        printf("]:%s:(%s)' \\\n", option->value, cli_option_choices(option).text);
     else if (option->value)
         printf("]:%s:_files' \\\n", option->value);
     else
@@ -172,11 +172,11 @@ static void fish_option(const cli_command *command, const cli_option *option)
     printf(" -l %s", option->name);
     if (option->letter)
         printf(" -s %c", option->letter);
-    if (option->choices)
-        printf(" -x -a '%s'", option->choices);
+    if (cli_option_choices(option).text[0])
+        printf(" -x -a '%s'", cli_option_choices(option).text);
     else if (option->value)
         fputs(" -r", stdout);
-    fish_describe(option->help);
+    fish_describe(cli_option_help(option).text);
 }
 
 static void print_fish(void)

@@ -26,7 +26,7 @@ static void print_options(FILE *stream, const char *title, const cli_option *con
                    fx_label_printf("%-3s --%s %s", letter.text, option->name,
                                    option->value ? option->value : "")
                        .text,
-                   option->help);
+                   cli_option_help(option).text);
     }
 }
 

@@ -6,6 +6,13 @@
 #include <math.h>
 #include <strings.h>
 
+#include "pipelines/stage.h"
+
+static const char *stage_name(size_t index)
+{
+    return fx_stages[index] ? fx_stages[index]->name : NULL;
+}
+
 const cli_option opt_help = {"help", 'h', .help = "show this help"};
 const cli_option opt_version = {"version", 'v', .help = "show the version"};
 const cli_option opt_threads = {"threads", 0, "N",
@@ -26,9 +33,9 @@ const cli_option *const cli_global_options[] = {&opt_threads, &opt_key_file,  &o
 const cli_option opt_plan = {"plan-config", 'p', "PLAN",
                              "the plan (default: plan/plan.yaml, here or above)",
                              .aliases = "plan_config plan"};
-const cli_option opt_pipeline = {
-    "pipeline", 0, "SPEC", "use this pipeline, not the plan's: quantize:bits=4+encrypted",
-    .choices = "none zstd quantize encrypted kc stc skc eden random-shift"};
+const cli_option opt_pipeline = {"pipeline", 0, "SPEC",
+                                 "use this pipeline, not the plan's: quantize:bits=4+encrypted",
+                                 .choice_at = stage_name};
 const cli_option opt_force = {"force", .help = "replace the output if it exists"};
 const cli_option opt_select = {"select", 0, "PATH",
                                .help = "where the state dict is in a PyTorch checkpoint"};
@@ -36,6 +43,35 @@ const cli_option opt_like = {"like", 0, "REF", .help = "a model whose names and 
 const cli_option opt_json = {"json", .help = "print JSON"};
 const cli_option opt_strict = {"strict",
                                .help = "fail on a doubt about the input, rather than warn"};
+
+fx_line cli_option_help(const cli_option *option)
+{
+    fx_line help = {""}, list = {""};
+    const char *gap = option->choice_at ? strstr(option->help, "%s") : NULL;
+    if (!gap) {
+        fx_line_add(&help, "", "%s", option->help);
+        return help;
+    }
+    for (size_t i = 0; option->choice_at(i); i++) {
+        const char *choice = option->choice_at(i);
+        bool is_default = option->default_choice && fx_streq(choice, option->default_choice);
+        fx_line_add(&list, option->choice_at(i + 1) ? ", " : " or ", "%s%s", choice,
+                    is_default ? " (default)" : "");
+    }
+    fx_line_add(&help, "", "%.*s%s%s", (int)(gap - option->help), option->help, list.text,
+                gap + strlen("%s"));
+    return help;
+}
+
+fx_line cli_option_choices(const cli_option *option)
+{
+    fx_line choices = {""};
+    if (option->choices)
+        fx_line_add(&choices, " ", "%s", option->choices);
+    for (size_t i = 0; option->choice_at && option->choice_at(i); i++)
+        fx_line_add(&choices, " ", "%s", option->choice_at(i));
+    return choices;
+}
 
 typedef struct {
     cli_args *args;
@@ -213,7 +249,7 @@ fx_status cli_choice(const cli_args *args, const cli_option *option, size_t *ind
     if (!text)
         return FX_OK;
     fx_suggestion nearest = {.word = text};
-    fx_label choices = fx_label_printf("%s", option->choices);
+    fx_line choices = cli_option_choices(option);
     *index = 0;
     for (char *rest = choices.text; rest; ++*index) {
         const char *choice = strsep(&rest, " ");
@@ -225,6 +261,6 @@ fx_status cli_choice(const cli_args *args, const cli_option *option, size_t *ind
     if (nearest.best)
         fx_error_hint(err, "did you mean '%s'?", nearest.best);
     else
-        fx_error_hint(err, "it is one of: %s", option->choices);
+        fx_error_hint(err, "it is one of: %s", cli_option_choices(option).text);
     return FX_ERR_USAGE;
 }

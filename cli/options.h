@@ -13,8 +13,16 @@ typedef struct {
     const char *help;
     const char *aliases; /* Other long names, separated by spaces. */
     const char *choices; /* The values to complete, separated by spaces. */
+    /* In place of `choices`, for the names in a table: NULL after the last. The help lists them
+     * where it has "%s", and marks `default_choice`. */
+    const char *(*choice_at)(size_t index);
+    const char *default_choice;
     bool repeats, required;
 } cli_option;
+
+fx_line cli_option_help(const cli_option *option);
+/* Separated by spaces; empty if the option has none. */
+fx_line cli_option_choices(const cli_option *option);
 
 extern const cli_option opt_help, opt_version, opt_threads, opt_key_file, opt_passphrase, opt_quiet,
     opt_log_level, opt_no_warnings;

@@ -15,7 +15,7 @@
 static void warn(void *user, const char *message)
 {
     (void)user;
-    cli_log(CLI_WARNING, "%s", message);
+    cli_log(CLI_WARNING, "%s", cli_with_flags(message).text);
 }
 
 fx_status cli_session_start(cli_session *session, fx_error *err)

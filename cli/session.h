@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 #include "cli/term/term.h"
+#include "cli/wording.h"
 #include "pipelines/model_file.h"
 #include "plans/build.h"
 

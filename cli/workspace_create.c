@@ -1,17 +1,16 @@
 /* `fx workspace create`. */
 #include "cli/command.h"
 #include "cli/handover.h"
-#include "core/base/path.h"
 #include "plans/workspace.h"
-
-enum { DEFAULT_TEMPLATE = 1 }; /* zstd */
 
 static const cli_option opt_prefix = {"prefix", 0, "DIR", "the folder to create it in",
                                       .required = true};
-static const cli_option opt_template = {"template", 0, "NAME",
-                                        "the pipeline: none, zstd (default), quantize, encrypted, "
-                                        "chain, kc, stc, skc, eden or random-shift",
-                                        .choices = FX_TEMPLATE_NAMES};
+static const cli_option opt_template = {"template",
+                                        0,
+                                        "NAME",
+                                        "the pipeline: %s",
+                                        .choice_at = fx_template_name,
+                                        .default_choice = "zstd"};
 
 static void print_step(int *number, const char *what, const char *how)
 {
@@ -39,22 +38,20 @@ static fx_status run(cli_session *session, fx_error *err)
 {
     const char *folder = cli_value(&session->args, &opt_prefix),
                *name = cli_value(&session->args, &opt_template);
-    size_t template = DEFAULT_TEMPLATE;
+    size_t template = 0;
     /* OpenFL's templates are named like torch_cnn_mnist or keras/mnist. */
     if (name && strpbrk(name, "_/"))
         return cli_hand_over(session->argv, fx_label_printf("the template '%s'", name).text, err);
     FX_TRY(cli_choice(&session->args, &opt_template, &template, err));
     if (!folder[0])
         return fx_fail(err, FX_ERR_USAGE, "--prefix is empty");
-    FX_TRY(fx_workspace_create(folder, template, err));
-    if (cli_is_quiet())
-        return FX_OK;
 
-    const char *path = fx_path_join(&session->arena, folder, FX_PLAN_PATH);
-    session->plan.release = FX_LATEST_RELEASE;
-    FX_TRY(path ? fx_plan_load(&session->plan, path, err) : fx_out_of_memory(err));
-    FX_TRY(cli_build_plan_pipeline(session, err));
-    print_next_steps(folder, &session->planned.pipeline);
+    fx_pipeline pipeline;
+    name = name ? fx_template_name(template) : opt_template.default_choice;
+    FX_TRY(fx_template_pipeline(&pipeline, name, &session->arena, err));
+    FX_TRY(fx_workspace_create(folder, &pipeline, err));
+    if (!cli_is_quiet())
+        print_next_steps(folder, &pipeline);
     return FX_OK;
 }
 

@@ -49,6 +49,14 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
     return fx_model_read_index(*model, options, err);
 }
 
+const char *fx_format_name(size_t index)
+{
+    for (const fx_format *const *each = formats; *each && (*each)->write; each++)
+        if (*each != &fx_format_pbuf && index-- == 0)
+            return (*each)->name;
+    return index == 0 ? fx_format_pbuf.name : NULL;
+}
+
 static fx_status find_by_name(const char *name, const fx_format **format, fx_error *err)
 {
     fx_label lower = fx_label_lower(name), known = {""};
@@ -83,29 +91,16 @@ static fx_status find_by_extension(const char *path, const fx_format **format, f
         known = fx_label_printf("%s%.*s, ", known.text, (int)strcspn(extensions, " "), extensions);
     }
     fx_error_set(err, "'%s' has the unknown extension '%s'", path, fx_path_extension(path));
-    fx_error_hint(err, "end the name in %sor give --format", known.text);
+    fx_error_hint(err, "end the name in %sor give " FX_OPTION("format"), known.text);
     return FX_ERR_USAGE;
-}
-
-static fx_status check_name(const char *path, fx_error *err)
-{
-    if (fx_ends_with(path, ".keras") || fx_ends_with(path, ".weights.h5"))
-        return fx_fail_with_hint(err, FX_ERR_USAGE,
-                                 "write model.h5; in Python, build the model, call "
-                                 "model.load_weights(\"model.h5\"), and save it as you like",
-                                 "'%s' would need the model's architecture: Keras files weights "
-                                 "there by layer class, and a model file has only their names",
-                                 path);
-    if (fx_ends_with(path, ".index.json"))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "write one .safetensors file",
-                                 "fx reads shards, and does not write them");
-    return FX_OK;
 }
 
 fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
                                fx_error *err)
 {
-    FX_TRY(check_name(path, err));
+    for (const fx_format *const *each = formats; *each; each++)
+        if ((*each)->check_output_name)
+            FX_TRY((*each)->check_output_name(path, err));
     return name ? find_by_name(name, format, err) : find_by_extension(path, format, err);
 }
 

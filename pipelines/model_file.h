@@ -12,6 +12,9 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
 /* The same for a model whose input is set already. */
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
 
+/* The formats that can be written, with protos last, and then NULL. */
+const char *fx_format_name(size_t index);
+
 /* By `name` if that is not NULL, and else by the extension. Without either, `format` is NULL. */
 fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
                                fx_error *err);

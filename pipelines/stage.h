@@ -105,6 +105,7 @@ struct fx_stage {
     const char *class_name; /* In Python. */
     const char *module;     /* For OpenFL's: the module under openfl.pipelines that defines it. */
     const char *summary;
+    const char *workspace_settings; /* Optional: those of a new workspace, as in a SPEC. */
     bool lossy; /* If false, backward restores every bit of what the stage can store. */
     bool encrypts;
     const fx_setting *settings;

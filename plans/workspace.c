@@ -7,6 +7,7 @@
 #include "core/base/outfile.h"
 #include "core/base/path.h"
 #include "plans/plan.h"
+#include "plans/section.h"
 
 /* Defines a string that holds a file. */
 #define EMBED(name, path)                                                            \
@@ -19,21 +20,31 @@ EMBED(plan, "workspace/plan.yaml");
 EMBED(cols, "workspace/cols.yaml");
 EMBED(data, "workspace/data.yaml");
 EMBED(gitignore, "workspace/gitignore");
-EMBED(none, "pipelines/none.yaml");
-EMBED(zstd, "pipelines/zstd.yaml");
-EMBED(quantize, "pipelines/quantize.yaml");
-EMBED(encrypted, "pipelines/encrypted.yaml");
-EMBED(chain, "pipelines/chain.yaml");
-EMBED(kc, "pipelines/kc.yaml");
-EMBED(stc, "pipelines/stc.yaml");
-EMBED(skc, "pipelines/skc.yaml");
-EMBED(eden, "pipelines/eden.yaml");
-EMBED(random_shift, "pipelines/random-shift.yaml");
 
-/* In the order of FX_TEMPLATE_NAMES. */
-static const char *const sections[] = {
-    fx_text_none, fx_text_zstd, fx_text_quantize, fx_text_encrypted, fx_text_chain,
-    fx_text_kc,   fx_text_stc,  fx_text_skc,      fx_text_eden,      fx_text_random_shift};
+/* The one template that is not a single stage. */
+static const char chain_name[] = "chain",
+                  chain_spec[] = "zstd:narrow=true+encrypted:key_file=keys/model.key";
+
+const char *fx_template_name(size_t index)
+{
+    for (const fx_stage *const *stage = fx_stages; *stage; stage++) {
+        if (index-- == 0)
+            return (*stage)->name;
+        if (fx_streq((*stage)->name, "encrypted") && index-- == 0)
+            return chain_name;
+    }
+    return NULL;
+}
+
+fx_status fx_template_pipeline(fx_pipeline *pipeline, const char *name, fx_arena *arena,
+                               fx_error *err)
+{
+    const fx_stage *stage = fx_stage_find(name);
+    const char *spec = fx_streq(name, chain_name) ? chain_spec : name;
+    if (stage && stage->workspace_settings)
+        spec = fx_arena_printf(arena, "%s:%s", name, stage->workspace_settings);
+    return spec ? fx_pipeline_parse(pipeline, spec, arena, err) : fx_out_of_memory(err);
+}
 
 typedef struct {
     const char *path, *text;
@@ -47,7 +58,8 @@ static fx_status place_file(file *f, const char *folder, fx_arena *arena, fx_err
         return fx_out_of_memory(err);
     if (lstat(f->path, &info) == 0)
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "choose another --prefix, or move that file away",
+            err, FX_ERR_DATA,
+            "choose another folder with " FX_OPTION("prefix") ", or move that file away",
             "'%s' already exists, and a new workspace replaces nothing", f->path);
     return FX_OK;
 }
@@ -58,8 +70,12 @@ static fx_status make_folder(const char *folder, const char *name, fx_arena *are
     return path ? fx_path_make_folder(path, err) : fx_out_of_memory(err);
 }
 
-static fx_status create(const char *folder, const char *section, fx_arena *arena, fx_error *err)
+static fx_status create(const char *folder, const fx_pipeline *pipeline, fx_arena *arena,
+                        fx_error *err)
 {
+    const char *section = fx_pipeline_section(pipeline, arena);
+    if (!section)
+        return fx_out_of_memory(err);
     file files[] = {{FX_PLAN_PATH, fx_arena_printf(arena, "%s%s", fx_text_plan, section)},
                     {"plan/cols.yaml", fx_text_cols},
                     {"plan/data.yaml", fx_text_data},
@@ -81,10 +97,10 @@ static fx_status create(const char *folder, const char *section, fx_arena *arena
     return FX_OK;
 }
 
-fx_status fx_workspace_create(const char *folder, size_t template, fx_error *err)
+fx_status fx_workspace_create(const char *folder, const fx_pipeline *pipeline, fx_error *err)
 {
     fx_arena arena = {0};
-    fx_status st = create(folder, sections[template], &arena, err);
+    fx_status st = create(folder, pipeline, &arena, err);
     fx_arena_release(&arena);
     return st;
 }

@@ -2,11 +2,14 @@
 #ifndef FX_PLANS_WORKSPACE_H
 #define FX_PLANS_WORKSPACE_H
 
-#include "core/base/error.h"
+#include "pipelines/pipeline.h"
 
-#define FX_TEMPLATE_NAMES "none zstd quantize encrypted chain kc stc skc eden random-shift"
+/* A template is a stage with its `workspace_settings`, or "chain". NULL after the last. */
+const char *fx_template_name(size_t index);
+fx_status fx_template_pipeline(fx_pipeline *pipeline, const char *name, fx_arena *arena,
+                               fx_error *err);
 
-/* `template` is a position in those names. Writes all the files or none, and never replaces one. */
-fx_status fx_workspace_create(const char *folder, size_t template, fx_error *err);
+/* Writes all the files or none, and never replaces one. */
+fx_status fx_workspace_create(const char *folder, const fx_pipeline *pipeline, fx_error *err);
 
 #endif

@@ -10,10 +10,8 @@
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/pack.h"
 
-const cli_option opt_format = {
-    "format", 0, "FORMAT",
-    "pytorch, safetensors, npz, keras, xgboost or pbuf (default: by the extension)",
-    .choices = "pytorch safetensors npz keras xgboost pbuf"};
+const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
+                               .choice_at = fx_format_name};
 const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   "encrypt for this public key, or its file; may be repeated",
                                   .repeats = true};

@@ -6,6 +6,7 @@
 #include "cli/term/table.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/tune/tune.h"
+#include "plans/section.h"
 
 static const cli_option opt_min_snr = {
     "min-snr", 0, "DB", .help = "pick the smallest with at least this signal-to-noise ratio"};
@@ -68,26 +69,24 @@ static bool has_float64(const fx_model *model)
     return false;
 }
 
-static void print_section(const fx_pipeline *pipeline, const fx_model *model)
+static fx_status print_section(fx_pipeline pipeline, const fx_model *model, fx_arena *arena,
+                               fx_error *err)
 {
-    const fx_step *step = &pipeline->steps[0];
-    const char *heading = "  settings:\n";
-    printf("\nFor plan.yaml:\n\n" FX_PIPELINE_SECTION ":\n  template: %s\n",
-           fx_stage_template(step->stage).text);
-    for (size_t i = 0; i < step->stage->setting_count; i++) {
-        const fx_setting *setting = &step->stage->settings[i];
-        if (step->values[i].given) {
-            printf("%s    %s: %s\n", heading, setting->name,
-                   fx_setting_label(setting, step->values[i].number).text);
-            heading = "";
-        }
+    fx_step *step = &pipeline.steps[0];
+    if (fx_step_value(step, "narrow") && !has_float64(model)) {
+        const fx_setting *narrow;
+        FX_TRY(fx_stage_find_setting(step->stage, "narrow", &narrow, err));
+        FX_TRY(fx_step_set_number(step, narrow, true, err));
     }
-    if (step->stage->codec && !has_float64(model))
-        printf("%s    narrow: true\n", heading);
+    const char *section = fx_pipeline_section(&pipeline, arena);
+    if (!section)
+        return fx_out_of_memory(err);
+    printf("\nFor plan.yaml:\n\n%s", section);
     if (fx_packing_of(model) && fx_packing_of(model)->encrypted)
         cli_log(CLI_WARNING,
                 "'%s' is encrypted, and this section alone is not: chain it with 'encrypted'",
                 model->path);
+    return FX_OK;
 }
 
 static fx_status print_json(const fx_tuning *tuning, fx_error *err)
@@ -137,9 +136,7 @@ static fx_status run(cli_session *session, fx_error *err)
                 "the pick meets the limit over all values, but its worst tensor has %.1f dB; a few "
                 "large values can outweigh the rest, so check the accuracy",
                 tuning.best->worst_snr);
-    if (!json)
-        print_section(&tuning.best->pipeline, model);
-    return FX_OK;
+    return json ? FX_OK : print_section(tuning.best->pipeline, model, &session->arena, err);
 }
 
 const cli_command cmd_model_tune = {

@@ -5,6 +5,7 @@
 
 #include "cli/term/json.h"
 #include "cli/term/term.h"
+#include "cli/wording.h"
 
 static const char *const severities[] = {
     [FX_NOTE] = "note", [FX_WARNING] = "warning", [FX_ERROR] = "error"};
@@ -54,7 +55,7 @@ static void print_finding(const fx_finding *finding)
         print_excerpt(finding, styles[finding->severity]);
     if (finding->help[0]) {
         cli_styled(stdout, CLI_CYAN, "  help:");
-        printf(" %s\n", cli_safe(finding->help));
+        printf(" %s\n", cli_safe(cli_with_flags(finding->help).text));
     }
 }
 
@@ -98,7 +99,7 @@ static fx_status print_json(const fx_report *reports, size_t count, fx_error *er
             cli_json_string(&json, "severity", severities[finding->severity]);
             cli_json_string(&json, "rule", fx_rules[finding->rule].name);
             cli_json_string(&json, "message", finding->message);
-            cli_json_string(&json, "help", finding->help);
+            cli_json_string(&json, "help", cli_with_flags(finding->help).text);
             cli_json_close(&json, '}');
         }
     }
@@ -137,7 +138,7 @@ static fx_status print_github(const fx_report *reports, size_t count, fx_error *
                    fx_rules[finding->rule].name);
             print_escaped(finding->message, "%");
             fputs(finding->help[0] ? "%0Ahelp: " : "", stdout);
-            print_escaped(finding->help, "%");
+            print_escaped(cli_with_flags(finding->help).text, "%");
             putchar('\n');
         }
         if (report->inferred)
@@ -158,7 +159,7 @@ static void sarif_result(cli_json *json, const fx_finding *finding)
 {
     fx_buf message = {0}, uri = {0};
     fx_buf_printf(&message, "%s%s%s", finding->message, finding->help[0] ? "; " : "",
-                  finding->help);
+                  cli_with_flags(finding->help).text);
     for (const char *at = finding->at.source->path; *at; at++)
         fx_buf_printf(&uri, isalnum((unsigned char)*at) || strchr("/.-_~", *at) ? "%c" : "%%%02X",
                       (unsigned char)*at);
@@ -200,7 +201,7 @@ static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *e
         cli_json_open(&json, NULL, '{');
         cli_json_string(&json, "id", rule->name);
         sarif_text(&json, "shortDescription", rule->summary);
-        sarif_text(&json, "fullDescription", rule->explanation);
+        sarif_text(&json, "fullDescription", cli_with_flags(rule->explanation).text);
         cli_json_close(&json, '}');
     }
     for (const char *bracket = "]}}"; *bracket; bracket++)

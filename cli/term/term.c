@@ -154,12 +154,12 @@ void cli_log(cli_level level, const char *fmt, ...)
     fprintf(stderr, " %s\n", cli_safe(line.message));
 }
 
-void cli_report(const fx_error *err)
+void cli_print_failure(const char *message, const char *hint)
 {
-    cli_log(CLI_ERROR, "%s", err->message);
-    if (err->hint[0]) {
+    cli_log(CLI_ERROR, "%s", message);
+    if (hint[0]) {
         cli_styled(stderr, CLI_CYAN, "  help:");
-        fprintf(stderr, " %s\n", cli_safe(err->hint));
+        fprintf(stderr, " %s\n", cli_safe(hint));
     }
 }
 

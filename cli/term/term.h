@@ -35,7 +35,7 @@ void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
 
 /* A line on stderr, made safe. */
 void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
-void cli_report(const fx_error *err);
+void cli_print_failure(const char *message, const char *hint);
 
 /* "1.21 MiB" and "316,298". */
 fx_label cli_size(uint64_t bytes);

@@ -28,8 +28,8 @@
 #define fx_reject(err, ...) fx_fail(err, FX_ERR_DATA, __VA_ARGS__)
 #define fx_fail_with_hint(err, st, hint, ...) \
     (fx_error_set(err, __VA_ARGS__), fx_error_hint(err, "%s", hint), (fx_status)(st))
-#define fx_out_of_memory(err)                                                        \
-    fx_fail_with_hint(err, FX_ERR_NOMEM, "free some memory, or use fewer --threads", \
+#define fx_out_of_memory(err)                                                                \
+    fx_fail_with_hint(err, FX_ERR_NOMEM, "free some memory, or lower " FX_OPTION("threads"), \
                       "out of memory")
 /* Appends the text of errno. Running out of memory is told apart from `st`. */
 #define fx_fail_errno(err, st, ...) \

@@ -29,6 +29,9 @@ typedef struct {
     int (*probe)(fx_span head);
     /* Fills in the index of a model whose input is open. */
     fx_status (*read)(fx_model *model, const fx_read_options *options, fx_error *err);
+    /* Optional. Refuses a name that promises a kind of this format that fx cannot write. It is
+     * asked about every output, whichever format that is to have. */
+    fx_status (*check_output_name)(const char *path, fx_error *err);
     /* Optional. The dtype that `write` wants a tensor cast to. */
     fx_dtype (*stored_dtype)(const fx_tensor *tensor, const fx_write_options *options);
     fx_status (*write)(const fx_model *model, fx_outfile *out, const fx_write_options *options,

@@ -137,5 +137,19 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
 }
 
 /* Only ever an input: safetensors' own row comes first for the name. */
+static fx_status check_output_name(const char *path, fx_error *err)
+{
+    if (!fx_ends_with(path, ".index.json"))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "write one .safetensors file",
+                             "fx reads shards, and does not write them");
+}
+
 const fx_format fx_format_shards = {
-    .name = "safetensors", .aliases = "", .extensions = "", .probe = probe, .read = read_model};
+    .name = "safetensors",
+    .aliases = "",
+    .extensions = "",
+    .probe = probe,
+    .read = read_model,
+    .check_output_name = check_output_name,
+};

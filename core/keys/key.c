@@ -184,7 +184,8 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         fx_status st = fx_fail_errno(err, FX_ERR_DATA, "cannot open the key file '%s'", path);
-        fx_error_hint(err, "name the key with --key-file; for a new federation, %s", generate_hint);
+        fx_error_hint(err, "name the key with " FX_OPTION("key_file") "; for a new federation, %s",
+                      generate_hint);
         if (fx_key_looks_secret(path))
             return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",
                                      "a key was given where the name of a key file belongs");

@@ -87,10 +87,11 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
     const fx_tensor *extra = view->tensors;
     while (fx_model_find(reference, extra->name))
         extra++;
-    return fx_fail_with_hint(
-        err, FX_ERR_DATA,
-        "'fx model diff' lists the differences; --strip-prefix and --exclude can mend them",
-        "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "'fx model diff' lists the differences; " FX_OPTION(
+                                 "strip_prefix") " and " FX_OPTION("exclude") " can mend them",
+                             "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name,
+                             reference->path);
 }
 
 /* `found` is the model's counterpart of the reference's tensor `wanted`, or NULL. */
@@ -99,11 +100,11 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
                                    fx_error *err)
 {
     if (!found && model->count >= reference->count)
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA,
-            "'fx model diff' lists the differences; --strip-prefix and --like can mend names",
-            "'%s' lacks the tensor '%s', which '%s' has", model->path, wanted->name,
-            reference->path);
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "'fx model diff' lists the differences; " FX_OPTION(
+                                     "strip_prefix") " and " FX_OPTION("like") " can mend names",
+                                 "'%s' lacks the tensor '%s', which '%s' has", model->path,
+                                 wanted->name, reference->path);
     if (!found)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "the file may be cut short; 'fx model diff' lists the differences",

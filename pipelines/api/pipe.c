@@ -136,10 +136,11 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
     fx_status st =
         fx_lone_tensor_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
     if (st == FX_OK && fx_pipeline_encrypts(&pipe->pipeline) && !fx_packing_of(model)->encrypted)
-        st = fx_fail_with_hint(err, FX_ERR_DATA,
-                               "anyone could have written it; if it is from an init file that you "
-                               "trust, encrypt that with 'fx model pack -i init --force'",
-                               "the tensor is not encrypted, and the pipeline says that all are");
+        st = fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "anyone could have written it; if it is from an init file that you "
+            "trust, encrypt that with 'fx model pack -i init' and " FX_OPTION("force"),
+            "the tensor is not encrypted, and the pipeline says that all are");
     if (st == FX_OK)
         st = fx_array_read(array, model, model->tensors, model->tensors->dtype, options.ctx, err);
     fx_model_free(model);

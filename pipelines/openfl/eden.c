@@ -182,6 +182,7 @@ const fx_stage fx_stage_eden = {
     .class_name = "EdenPipeline",
     .module = "eden_pipeline",
     .summary = "OpenFL's random rotation and fixed quantizer",
+    .workspace_settings = "n_bits=8",
     .lossy = true,
     FX_SETTINGS(settings),
     .layout = &(const fx_layout){.entries = 1,

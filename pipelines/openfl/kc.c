@@ -24,6 +24,7 @@ const fx_stage fx_stage_kc = {
     .class_name = "KCPipeline",
     .module = "kc_pipeline",
     .summary = "OpenFL's k-means codebook",
+    .workspace_settings = "n_clusters=6",
     .lossy = true,
     FX_SETTINGS(settings),
     .layout = &(const fx_layout){.entries = 2,

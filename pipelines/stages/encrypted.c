@@ -159,6 +159,7 @@ const fx_stage fx_stage_encrypted = {
     .name = "encrypted",
     .class_name = "EncryptedPipeline",
     .summary = "authenticated encryption",
+    .workspace_settings = "key_file=keys/model.key,narrow=true",
     .encrypts = true,
     FX_SETTINGS(settings),
     .stored_dtype = fx_narrowed_dtype,

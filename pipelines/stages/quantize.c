@@ -201,6 +201,7 @@ const fx_stage fx_stage_quantize = {
     .name = "quantize",
     .class_name = "QuantizePipeline",
     .summary = "lossy: a uniform step, then entropy coding",
+    .workspace_settings = "bits=8,narrow=true",
     .lossy = true,
     FX_SETTINGS(settings),
     .stored_dtype = fx_narrowed_dtype,

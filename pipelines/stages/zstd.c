@@ -29,6 +29,7 @@ const fx_stage fx_stage_zstd = {
     .name = "zstd",
     .class_name = "ZstdPipeline",
     .summary = "lossless: byte planes and zstd",
+    .workspace_settings = "narrow=true",
     FX_SETTINGS(settings),
     .stored_dtype = fx_narrowed_dtype,
     .codec = &(const fx_codec){.id = 1,

@@ -101,8 +101,9 @@ static void report_other_release(fx_check *c, const fx_node *name, fx_releases r
                                  const char *consequence)
 {
     bool removed = c->release >= releases.first;
-    const char *help = other_name ? fx_check_text(c, "use '%s'", other_name)
-                                  : "remove it, or give the sites' release with --openfl";
+    const char *help = other_name
+                           ? fx_check_text(c, "use '%s'", other_name)
+                           : "remove it, or give the sites' release with " FX_OPTION("openfl");
     if (other_name && strstr(other_name, "_client_auth"))
         help = fx_check_text(c, "%s, with the opposite value", help);
     if (unsure)

@@ -1,6 +1,8 @@
 /* What each rule finds, and why it matters. */
 #include "plans/check/rules.h"
 
+#include "core/base/error.h"
+
 const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_UNREADABLE] = {"unreadable", "a file cannot be read",
                             "The plan is missing, is not a file, or is larger than 16 MiB."},
@@ -46,7 +48,7 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                          "1.7 it ignores tls and disable_client_auth."},
     [FX_RULE_WRONG_RELEASE] = {"wrong-release",
                                "something was removed from this release, or is not yet in it",
-                               "Give the release that the sites run with --openfl."},
+                               "Give the release that the sites run with " FX_OPTION("openfl") "."},
     [FX_RULE_FLOAT_AS_TEXT] =
         {"float-as-text", "a number is read as text",
          "YAML 1.1 needs a dot and a signed exponent: 1e-3 is text, and 1.0e-3 is a number."},

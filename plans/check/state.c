@@ -16,12 +16,13 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
                     (first->codec || first == &fx_stage_none) &&
                     fx_pipeline_encrypts(planned) == packing->encrypted;
     fx_severity severity = !is_init ? FX_WARNING : readable ? FX_NOTE : FX_ERROR;
-    fx_add_finding(c, severity, FX_RULE_STATE_FILE, setting->at,
-                   fx_check_text(c, "'fx model pack -i %s -o %s --force' packs it as the plan says",
-                                 model->path, model->path),
-                   "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
-                   packing ? fx_packing_name(packing).text : model->format,
-                   fx_pipeline_name(planned).text);
+    fx_add_finding(
+        c, severity, FX_RULE_STATE_FILE, setting->at,
+        fx_check_text(
+            c, "'fx model pack -i %s -o %s' with " FX_OPTION("force") " packs it as the plan says",
+            model->path, model->path),
+        "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
+        packing ? fx_packing_name(packing).text : model->format, fx_pipeline_name(planned).text);
 }
 
 static void check_round(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)
@@ -32,8 +33,8 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
         return;
     fx_add_finding(
         c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
-        is_init ? "raise rounds_to_train, or start afresh with 'fx model pack -i init --round "
-                  "0 --force'"
+        is_init ? "raise rounds_to_train, or start afresh with 'fx model pack -i init', " FX_OPTION(
+                      "round") " 0 and " FX_OPTION("force")
                 : "move it away if you want to keep it",
         "'%s' is at round %d and rounds_to_train is %s, so %s", model->path, model->round,
         rounds->text,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import DATA, ROOT, every_dtype, fx, gaussian, pack, proto, write_safetensors
+from support import DATA, every_dtype, fx, gaussian, pack, proto, write_safetensors
 from support.decoder import DTYPE_CODES, Envelope
 
 KEYS = [
@@ -81,8 +81,9 @@ def seeds():
         "pickle",
         [member(torch, "data.pkl"), member(exported(every_dtype(3), "x.pt"), "data.pkl")],
     )
-    plan = (ROOT / "plans/templates/workspace/plan.yaml").read_bytes()
-    yield "plan", (plan + path.read_bytes() for path in ROOT.glob("plans/templates/pipelines/*"))
+    for name in ("none", "zstd", "quantize", "encrypted", "chain", "kc", "stc", "skc", "eden"):
+        fx("workspace", "create", "--prefix", name, "--template", name)
+        yield "plan", [Path(name, "plan/plan.yaml").read_bytes()]
     yield "plan", [(DATA / "workspace/plan/plan.yaml").read_bytes()]
     yield (
         "plan",

@@ -94,12 +94,25 @@ static int probe(fx_span head)
     return fx_span_starts_with(head, "\x89HDF\r\n\x1a\n") ? 100 : 0;
 }
 
+static fx_status check_output_name(const char *path, fx_error *err)
+{
+    if (!fx_ends_with(path, ".keras") && !fx_ends_with(path, ".weights.h5"))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             "write model.h5; in Python, build the model, call "
+                             "model.load_weights(\"model.h5\"), and save it as you like",
+                             "'%s' would need the model's architecture: Keras files weights "
+                             "there by layer class, and a model file has only their names",
+                             path);
+}
+
 const fx_format fx_format_keras = {
     .name = "keras",
     .aliases = "h5 hdf5",
     .extensions = ".h5 .hdf5",
     .probe = probe,
     .read = fx_keras_read,
+    .check_output_name = check_output_name,
     .write = fx_keras_write,
     .seeks = true,
     .python = "model.load_weights(%s)",

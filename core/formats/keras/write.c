@@ -234,7 +234,7 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
         fx_warn(
             options->ctx,
             "the tensors of '%s' are in alphabetical order, and Keras loads layers by position; "
-            "restore their order with --like MODEL.h5, or load with by_name=True",
+            "restore their order with " FX_OPTION("like") " MODEL.h5, or load with by_name=True",
             model->path);
     if (st == FX_OK)
         st = fx_outfile_lend(out, lay_out, &w, err);

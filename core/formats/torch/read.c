@@ -239,7 +239,7 @@ static fx_status find_state_dict(checkpoint *c, fx_py *root, fx_py **state)
         fx_error_set(c->err, candidates.text[0] ? "it is not clear which of its parts is the model"
                                                 : "it holds no state dict");
     if (candidates.text[0])
-        fx_error_hint(c->err, "choose with --select: %s", candidates.text);
+        fx_error_hint(c->err, "choose with " FX_OPTION("select") ": %s", candidates.text);
     else
         fx_error_hint(c->err,
                       "fx reads a dict of tensors, as from torch.save(model.state_dict(), NEW)");

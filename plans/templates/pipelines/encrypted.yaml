@@ -1,6 +1,0 @@
-# Authenticated encryption. Every site needs a copy of the key.
-compression_pipeline:
-  template: fx_pipelines.EncryptedPipeline
-  settings:
-    key_file: keys/model.key
-    narrow: true # OpenFL averages in float64; send float32, as its own pipelines do.

@@ -1,3 +1,0 @@
-# Plain float32.
-compression_pipeline:
-  template: openfl.pipelines.NoCompressionPipeline
