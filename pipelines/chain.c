@@ -93,9 +93,9 @@ static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_codi
     coding.state = chain->states[i];
     coding.has_values = i == 0;
     const fx_codec *codec = coding.step->stage->codec;
-    size_t depth = coding.scratch->depth;
+    fx_scratch_level mark = fx_scratch_mark(coding.scratch);
     FX_TRY((forward ? codec->forward : codec->backward)(&coding, *data, &out, err));
-    coding.scratch->depth = depth;
+    fx_scratch_rewind(coding.scratch, mark);
     *data = (fx_span){out.data, out.size};
     return FX_OK;
 }

@@ -38,7 +38,7 @@ static void run_phase(pool *p, fx_job_fn *phase, uint64_t job, fx_scratch *scrat
 {
     size_t slot = job % p->slot_count;
     outcome *result = &p->outcomes[slot];
-    scratch->depth = 0;
+    fx_scratch_rewind_all(scratch);
     if (phase && result->status == FX_OK)
         result->status = phase(p->jobs->user, job, p->slots + slot * p->jobs->slot_size, scratch,
                                &result->error);

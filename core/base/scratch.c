@@ -28,6 +28,22 @@ void *fx_scratch_tool(fx_scratch *scratch, const fx_tool *tool)
     return scratch->tools[i].object;
 }
 
+fx_scratch_level fx_scratch_mark(const fx_scratch *scratch)
+{
+    return (fx_scratch_level){scratch->depth};
+}
+
+void fx_scratch_rewind(fx_scratch *scratch, fx_scratch_level mark)
+{
+    assert(mark.depth <= scratch->depth);
+    scratch->depth = mark.depth;
+}
+
+void fx_scratch_rewind_all(fx_scratch *scratch)
+{
+    scratch->depth = 0;
+}
+
 void fx_scratch_release(fx_scratch *scratch)
 {
     for (size_t i = 0; i < FX_COUNT(scratch->buffers); i++)

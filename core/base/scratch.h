@@ -10,9 +10,9 @@ typedef struct {
     void (*destroy)(void *object);
 } fx_tool;
 
-/* Starts as {0}. Buffers form a stack: to give some back, restore `depth` to what it was. */
+/* Starts as {0}. Buffers form a stack: to give some back, rewind to an earlier mark. */
 typedef struct {
-    size_t depth;
+    size_t depth; /* Private, as are the rest. */
     fx_buf buffers[24];
     struct {
         const fx_tool *tool;
@@ -24,6 +24,17 @@ typedef struct {
 void *fx_scratch_push(fx_scratch *scratch, size_t size);
 void *fx_scratch_tool(fx_scratch *scratch, const fx_tool *tool);
 
+/* A height of the stack. */
+typedef struct {
+    size_t depth;
+} fx_scratch_level;
+
+fx_scratch_level fx_scratch_mark(const fx_scratch *scratch);
+/* Give back the buffers pushed since the mark, or all of them. Their memory is kept for reuse. */
+void fx_scratch_rewind(fx_scratch *scratch, fx_scratch_level mark);
+void fx_scratch_rewind_all(fx_scratch *scratch);
+
+/* Frees the buffers and the tools. */
 void fx_scratch_release(fx_scratch *scratch);
 
 #endif

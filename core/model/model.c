@@ -199,9 +199,9 @@ fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tens
 fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                          fx_error *err)
 {
-    size_t depth = scratch->depth;
+    fx_scratch_level mark = fx_scratch_mark(scratch);
     fx_status st = reader->read(reader, chunk, values, scratch, err);
-    scratch->depth = depth;
+    fx_scratch_rewind(scratch, mark);
     if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor))
         st = fx_input_check_unchanged(&reader->model->input, err);
     return name_the_place(reader, st, err);

@@ -132,6 +132,7 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
                             fx_scratch *scratch, fx_error *err)
 {
     size_t room = FX_RANS_SLACK + 2 * symbols->count * (symbols->indices ? FX_RANS_STEPS : 1);
+    fx_scratch_level mark = fx_scratch_mark(scratch);
     uint8_t *words = fx_scratch_push(scratch, room), table[MAX_TABLE_SIZE];
     if (!words)
         return fx_out_of_memory(err);
@@ -154,7 +155,7 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
         append(out, coder.states, states_size);
         append(out, first, words_size);
     }
-    scratch->depth--;
+    fx_scratch_rewind(scratch, mark);
     return FX_OK;
 }
 

@@ -108,10 +108,11 @@ static void *take_memory(encoder *e, size_t size)
 static size_t compress(encoder *e, fx_span in, uint8_t *to, size_t limit)
 {
     /* zstd wants some spare room, and would store a block as it is for lack of it. */
-    size_t depth = e->scratch->depth, bound = ZSTD_compressBound(in.size);
+    size_t bound = ZSTD_compressBound(in.size);
+    fx_scratch_level mark = fx_scratch_mark(e->scratch);
     ZSTD_CCtx *context = fx_scratch_tool(e->scratch, &compressor);
     uint8_t *frame = limit >= bound ? to : take_memory(e, bound);
-    e->scratch->depth = depth;
+    fx_scratch_rewind(e->scratch, mark);
     e->out_of_memory |= !context;
     if (e->out_of_memory)
         return DOES_NOT_FIT;
@@ -242,7 +243,8 @@ static fx_status put_smallest(encoder *e, unsigned forms, const uint8_t *values,
     static bool (*const put[])(encoder *, const uint8_t *, geometry, fx_room *) = {
         [FORM_WHOLE] = put_whole, [FORM_PLANES] = put_planes, [FORM_SPARSE] = put_sparse};
     uint8_t *form = out->data + out->size, *body = form + 1;
-    size_t best = g.count * g.width, depth = e->scratch->depth;
+    size_t best = g.count * g.width;
+    fx_scratch_level mark = fx_scratch_mark(e->scratch);
 
     *form = FORM_STORED;
     for (unsigned next = FORM_SPARSE; next > FORM_STORED && best > 1; next--) {
@@ -256,7 +258,7 @@ static fx_status put_smallest(encoder *e, unsigned forms, const uint8_t *values,
             best = trial.size;
             *form = (uint8_t)next;
         }
-        e->scratch->depth = depth;
+        fx_scratch_rewind(e->scratch, mark);
     }
     if (*form == FORM_STORED && best)
         memcpy(body, values, best);

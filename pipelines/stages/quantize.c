@@ -123,7 +123,7 @@ static fx_status put_quantized(const fx_coding *coding, fx_span in, fx_room *out
                                bool *room_to_spare, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    size_t depth = coding->scratch->depth;
+    fx_scratch_level mark = fx_scratch_mark(coding->scratch);
     fx_quantized q;
     FX_TRY(prepare(coding, in, &q, err));
     if (values[MAX_ERROR].given)
@@ -131,7 +131,7 @@ static fx_status put_quantized(const fx_coding *coding, fx_span in, fx_room *out
     else
         *room_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
     FX_TRY(put_grid(&q, out, coding->scratch, err));
-    coding->scratch->depth = depth;
+    fx_scratch_rewind(coding->scratch, mark);
     return FX_OK;
 }
 

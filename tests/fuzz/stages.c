@@ -25,7 +25,7 @@ static void decode_anything(bench *b, fx_span stored)
     void *values = allocate(fx_tensor_size(&b->tensor));
     fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
     fuzz_accepts(fx_chain_backward(b->chain, coding, stored, values, &b->err), &b->err);
-    b->scratch.depth = 0;
+    fx_scratch_rewind_all(&b->scratch);
     free(values);
 }
 
