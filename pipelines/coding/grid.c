@@ -1,4 +1,4 @@
-/* Searches for the quantizer's step. */
+/* Fits the quantizer's grid to a size or to an error. */
 #include "pipelines/coding/grid.h"
 
 #include <float.h>
@@ -6,11 +6,18 @@
 
 #include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "pipelines/coding/step_search.h"
 
-enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048, MAX_TRIALS = 16 };
+enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048 };
 
-/* A float's bits are nearly its logarithm, which makes them an exact scale to search on. */
-#define OCTAVE ((double)(1 << 23))
+/* Gaussian values take this many bits when the step equals their spread. */
+static const double gaussian_bits_at_spread = 3.02;
+/* With a step any further below the spread, or below the centre, indices would pass their limit. */
+static const double finest_below_spread = 18 * FX_OCTAVE, finest_below_centre = 20 * FX_OCTAVE;
+/* A tiny tensor would spend everything on overhead. Past either of these it goes over its size. */
+static const double max_overhead_share = 0.5, max_overhead_bits = 2;
+/* From this many bits a value, a shorter step for decoding gains next to nothing. */
+static const double fine_grid_bits = 4;
 
 /* Jittered, so as not to follow a column of a matrix. */
 static float sample(const fx_quantized *q, size_t first, size_t stride)
@@ -83,37 +90,47 @@ typedef struct {
     float centre;
     double bits, overhead_bits;
     size_t not_finite; /* SIZE_MAX until it is needed. */
-} size_search;
+} size_target;
+
+static size_t count_not_finite(size_target *target)
+{
+    if (target->not_finite == SIZE_MAX) {
+        const fx_quantized *q = target->q;
+        target->not_finite = 0;
+        for (size_t i = 0; i < q->count; i++)
+            target->not_finite += isfinite(q->values[i]) ? 0 : 1;
+    }
+    return target->not_finite;
+}
+
+static double escape_bits(const fx_symbols *symbols, fx_dtype dtype)
+{
+    return 8.0 * (double)fx_dtype_size(dtype) * symbols->counts.of[FX_TOKEN_ESCAPE];
+}
 
 /* Quantizes at a step, and returns by how many bits a value the result is too large. */
-static double excess_at(size_search *s, double step_bits)
+static double excess_at(void *coder, float step)
 {
-    fx_quantized *q = s->q;
-    quantize_at(q, fx_float_from_bits((uint32_t)step_bits), s->centre);
+    size_target *target = coder;
+    fx_quantized *q = target->q;
+    quantize_at(q, step, target->centre);
     fx_count_tokens(&q->symbols);
 
     /* NaN and infinities are not quantized, so the other values do not pay for them. */
     fx_symbols charged = q->symbols;
-    size_t count = q->count;
-    if (charged.counts.of[FX_TOKEN_ESCAPE]) {
-        if (s->not_finite == SIZE_MAX) {
-            s->not_finite = 0;
-            for (size_t i = 0; i < q->count; i++)
-                s->not_finite += isfinite(q->values[i]) ? 0 : 1;
-        }
-        charged.counts.of[FX_TOKEN_ESCAPE] -= (uint32_t)s->not_finite;
-        count = FX_MAX(count - s->not_finite, (size_t)1);
-    }
+    size_t exempt = charged.counts.of[FX_TOKEN_ESCAPE] ? count_not_finite(target) : 0;
+    charged.counts.of[FX_TOKEN_ESCAPE] -= (uint32_t)exempt;
+    double count = (double)FX_MAX(q->count - exempt, (size_t)1);
+
     fx_entropy_cost cost = fx_entropy_estimate(&charged);
-    double escapes = 8.0 * (double)fx_dtype_size(q->dtype) * charged.counts.of[FX_TOKEN_ESCAPE];
-    /* A tiny tensor would spend everything on overhead. It goes over its size instead. */
-    double overhead =
-        fmin((cost.overhead + s->overhead_bits) / (double)count, fmin(s->bits / 2, 2));
-    return (cost.payload + escapes) / (double)count + overhead - s->bits;
+    double payload = (cost.payload + escape_bits(&charged, q->dtype)) / count;
+    double overhead = (cost.overhead + target->overhead_bits) / count;
+    double most_overhead = fmin(max_overhead_share * target->bits, max_overhead_bits);
+    return payload + fmin(overhead, most_overhead) - target->bits;
 }
 
 /* In a wide cell most values lie on the side nearer zero, so decoding with a shorter step is
- * closer. This least-squares step gains 1.2 dB at one bit, and next to nothing from four. */
+ * closer. This least-squares step gains 1.2 dB at one bit. */
 static void shorten_step(fx_quantized *q)
 {
     double along = 0, squares = 0;
@@ -127,49 +144,34 @@ static void shorten_step(fx_quantized *q)
         q->grid.step = clamp_step(q, fmin(along / squares, q->grid.step));
 }
 
-static bool search_step(fx_quantized *q, double bits, size_t overhead)
+static fx_step_search search_for(size_target *target)
 {
-    size_search s = {q, find_centre(q), bits,
-                     8.0 * (double)(overhead + fx_grid_header_size(&q->grid)), SIZE_MAX};
-    double spread = find_spread(q, s.centre), tolerance = fmin(bits / 200, 0.02);
-    double finest = fmax(spread - 18 * OCTAVE, fx_float_bits(fabsf(s.centre)) - 20 * OCTAVE);
-    double coarsest = fx_float_bits(clamp_step(q, INFINITY));
-    finest = fmin(fmax(finest, fx_float_bits(clamp_step(q, 0))), coarsest);
-
-    /* Right for Gaussian values. From there, a secant search: halving the step costs about a bit.
-     */
-    double step = spread + (3.02 - bits) * OCTAVE, slope = 1 / OCTAVE;
-    double too_fine = 0, fits = 0, over = 0, under = 0, last_step = 0, last_excess = 0;
-    for (int trial = 0; trial < MAX_TRIALS; trial++) {
-        step = floor(fmax(finest, fmin(step, coarsest)));
-        if (step == last_step)
-            break;
-        double excess = excess_at(&s, step);
-        if (excess <= 0 && excess >= -tolerance)
-            return true;
-        *(excess > 0 ? &too_fine : &fits) = step;
-        *(excess > 0 ? &over : &under) = fabs(excess);
-        if (trial)
-            slope = fmax((last_excess - excess) / (step - last_step), slope / 8);
-        last_step = step;
-        last_excess = excess;
-        step += fmax(-8 * OCTAVE, fmin((excess + tolerance / 2) / slope, 32 * OCTAVE));
-        if (too_fine > 0 && fits > 0 && (step <= too_fine || step >= fits || trial % 3 == 2))
-            step = (too_fine + fits) / 2;
-    }
-    /* Values of a few levels, such as signs, may take just over the size, or else all become zero.
-     */
-    if (too_fine > 0 && under > bits / 2 && over < under)
-        fits = too_fine;
-    if (fits > 0 && fits != last_step)
-        excess_at(&s, fits);
-    return too_fine != 0;
+    const fx_quantized *q = target->q;
+    double spread = find_spread(q, target->centre), centre = fx_float_bits(fabsf(target->centre));
+    double least = fx_float_bits(clamp_step(q, 0)), most = fx_float_bits(clamp_step(q, INFINITY));
+    double finest_useful = fmax(spread - finest_below_spread, centre - finest_below_centre);
+    return (fx_step_search){
+        .excess_at = excess_at,
+        .coder = target,
+        .bits = target->bits,
+        .guess = spread + (gaussian_bits_at_spread - target->bits) * FX_OCTAVE,
+        .finest = fmin(fmax(finest_useful, least), most),
+        .coarsest = most,
+    };
 }
 
 bool fx_fit_size(fx_quantized *q, double bits, size_t overhead)
 {
-    bool reached = search_step(q, bits, overhead);
-    if (bits < 4 && !q->grid.dithered && q->grid.centre == 0)
+    size_target target = {
+        .q = q,
+        .centre = find_centre(q),
+        .bits = bits,
+        .overhead_bits = 8.0 * (double)(overhead + fx_grid_header_size(&q->grid)),
+        .not_finite = SIZE_MAX,
+    };
+    fx_step_search search = search_for(&target);
+    bool reached = fx_step_search_run(&search);
+    if (bits < fine_grid_bits && !q->grid.dithered && q->grid.centre == 0)
         shorten_step(q);
     return reached;
 }
@@ -212,8 +214,7 @@ static double bound_at(fx_quantized *q, double step, float centre, double max_er
     for (size_t first = 0; first < q->count; first += FX_BLOCK)
         escape_violations(q, first, FX_MIN(q->count - first, (size_t)FX_BLOCK), max_error);
     fx_count_tokens(&q->symbols);
-    return fx_entropy_estimate(&q->symbols).payload +
-           8.0 * (double)fx_dtype_size(q->dtype) * q->symbols.counts.of[FX_TOKEN_ESCAPE];
+    return fx_entropy_estimate(&q->symbols).payload + escape_bits(&q->symbols, q->dtype);
 }
 
 void fx_fit_error(fx_quantized *q, double max_error)

@@ -9,6 +9,7 @@
 
 #include "core/model/cast.h"
 #include "pipelines/coding/entropy.h"
+#include "pipelines/coding/repetition.h"
 
 enum { FORM_STORED, FORM_WHOLE, FORM_PLANES, FORM_SPARSE };
 enum { PLANE_STORED, PLANE_ZSTD, PLANE_ENTROPY, PLANE_METHOD_BITS = 2 };
@@ -50,32 +51,6 @@ static geometry geometry_of(fx_dtype dtype, size_t size)
     size_t count = size / fx_dtype_size(dtype);
     dtype = fx_real_parts(dtype, &count);
     return (geometry){count, fx_dtype_size(dtype), dtype == FX_F32 || dtype == FX_BF16};
-}
-
-bool fx_looks_repetitive(fx_span values, size_t width)
-{
-    /* Runs of neighbours, and a comb with one tooth for each run's length: whatever the distance
-     * between two copies, a tooth falls on the copy of some value in a run. */
-    enum { RUNS = 4, RUN = 251, LEAST_TEETH = 8, SLOTS = 4096, ENOUGH = 3 };
-    size_t key_size = width == 4 ? 4 : 8;
-    if (values.size < key_size)
-        return false;
-    size_t count = (values.size - key_size) / width + 1, repeats = 0;
-    size_t teeth_between_runs = FX_MAX(count / RUNS / RUN, (size_t)LEAST_TEETH);
-
-    uint32_t seen[SLOTS] = {0};
-    for (size_t i = 0, tooth = 0; i < count && repeats < ENOUGH; tooth++) {
-        bool in_run = tooth % teeth_between_runs == 0;
-        for (size_t at = i; at < (in_run ? FX_MIN(i + RUN, count) : i + 1); at++) {
-            const uint8_t *key = values.data + at * width;
-            uint64_t hash = fx_load_value(key, key_size) * 0x9e3779b97f4a7c15U;
-            uint32_t *slot = &seen[hash >> 52], mark = (uint32_t)(hash >> 20) | 1;
-            repeats += *slot == mark;
-            *slot = in_run || !*slot ? mark : *slot;
-        }
-        i += RUN;
-    }
-    return repeats >= ENOUGH;
 }
 
 /* True if a sample's bytes collide about as seldom as random ones would. */

@@ -19,7 +19,4 @@ fx_status fx_lossless_encode_bytes(fx_span bytes, int level, fx_room *out, fx_sc
 fx_status fx_lossless_decode_bytes(fx_span stored, fx_room *out, fx_scratch *scratch,
                                    fx_error *err);
 
-/* From a small sample: do values or runs of them recur? In trained weights they do not. */
-bool fx_looks_repetitive(fx_span values, size_t width);
-
 #endif

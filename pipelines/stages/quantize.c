@@ -7,6 +7,7 @@
 #include "core/model/cast.h"
 #include "pipelines/coding/grid.h"
 #include "pipelines/coding/lossless.h"
+#include "pipelines/coding/repetition.h"
 #include "pipelines/stages/narrow.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
@@ -91,16 +92,21 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     return q->values && q->indices && q->tokens ? FX_OK : fx_out_of_memory(err);
 }
 
-/* Sets `out->size` to zero if the result would be no smaller than the values. */
-static fx_status put_grid(const fx_quantized *q, fx_room *out, fx_scratch *scratch, fx_error *err)
+typedef struct {
+    bool fits;          /* It is smaller than the values, and was written. */
+    bool bits_to_spare; /* Even the finest grid takes less than was asked for. */
+} grid_outcome;
+
+/* Writes the grid's form only if it `fits` in less than the values take. */
+static fx_status put_grid(const fx_quantized *q, fx_room *out, bool *fits, fx_scratch *scratch,
+                          fx_error *err)
 {
     size_t width = fx_dtype_size(q->dtype), escapes = q->symbols.counts.of[FX_TOKEN_ESCAPE];
     fx_room room = {out->data, fx_grid_header_size(&q->grid), (q->count - escapes) * width};
-    bool fits = room.size < room.capacity;
-    out->size = 0;
-    if (fits)
-        FX_TRY(fx_entropy_encode(&q->symbols, &room, &fits, scratch, err));
-    if (!fits)
+    *fits = room.size < room.capacity;
+    if (*fits)
+        FX_TRY(fx_entropy_encode(&q->symbols, &room, fits, scratch, err));
+    if (!*fits)
         return FX_OK;
 
     out->data[0] = q->grid.dithered ? FORM_DITHERED : FORM_GRID;
@@ -118,9 +124,8 @@ static fx_status put_grid(const fx_quantized *q, fx_room *out, fx_scratch *scrat
     return FX_OK;
 }
 
-/* Sets `out->size` to zero if a grid is of no use. */
-static fx_status put_quantized(const fx_coding *coding, fx_span in, fx_room *out,
-                               bool *room_to_spare, fx_error *err)
+static fx_status try_grid(const fx_coding *coding, fx_span in, fx_room *out, grid_outcome *grid,
+                          fx_error *err)
 {
     const fx_value *values = coding->step->values;
     fx_scratch_level mark = fx_scratch_mark(coding->scratch);
@@ -129,41 +134,67 @@ static fx_status put_quantized(const fx_coding *coding, fx_span in, fx_room *out
     if (values[MAX_ERROR].given)
         fx_fit_error(&q, values[MAX_ERROR].number);
     else
-        *room_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
-    FX_TRY(put_grid(&q, out, coding->scratch, err));
+        grid->bits_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
+    FX_TRY(put_grid(&q, out, &grid->fits, coding->scratch, err));
     fx_scratch_rewind(coding->scratch, mark);
     return FX_OK;
 }
 
-/* Sparse or coarse values can be kept exact in the space that was asked for. */
+/* The bytes that `bits` allows this chunk. An error bound allows no size in particular. */
+static double allowed_size(const fx_coding *coding, fx_span in)
+{
+    const fx_value *values = coding->step->values;
+    if (values[MAX_ERROR].given)
+        return 0;
+    size_t count = in.size / fx_dtype_size(coding->tensor->dtype);
+    return values[BITS].number * (double)count / 8 - (double)coding->overhead;
+}
+
+/* Lossless coding of values that do not repeat rarely gets below so many eighths of their size. */
+enum { LOSSLESS_FLOOR_EIGHTHS = 5 };
+
+static bool exact_may_win(grid_outcome grid, size_t grid_size, size_t plain_size)
+{
+    size_t lossless_floor = plain_size / 8 * LOSSLESS_FLOOR_EIGHTHS;
+    return !grid.fits || grid.bits_to_spare || grid_size >= lossless_floor;
+}
+
+static fx_status keep(const fx_room *form, fx_room *out)
+{
+    memcpy(out->data, form->data, form->size);
+    out->size = form->size;
+    return FX_OK;
+}
+
+/* Values stay exact if that takes no more than is allowed, or no more than a grid does. */
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor))
         return put_exact(coding, in, out, err);
 
-    const fx_value *values = coding->step->values;
-    size_t width = fx_dtype_size(coding->tensor->dtype), count = in.size / width;
-    double allowed = values[MAX_ERROR].given
-                         ? 0
-                         : values[BITS].number * (double)count / 8 - (double)coding->overhead;
+    double allowed = allowed_size(coding, in);
     fx_room exact = {.data = fx_scratch_push(coding->scratch, out->capacity),
                      .capacity = out->capacity};
     if (!exact.data)
         return fx_out_of_memory(err);
-    if (fx_looks_repetitive(in, width))
-        FX_TRY(put_exact(coding, in, &exact, err));
 
-    if (!exact.size || (double)exact.size > allowed) {
-        bool room_to_spare = false;
-        FX_TRY(put_quantized(coding, in, out, &room_to_spare, err));
-        if (!exact.size && (room_to_spare || !out->size || out->size >= in.size / 8 * 5))
-            FX_TRY(put_exact(coding, in, &exact, err));
-        if (out->size && (!exact.size || (double)exact.size > fmax(allowed, (double)out->size)))
-            return FX_OK;
+    /* Sparse or coarse values often fit as they are, which saves the search for a grid. */
+    bool repetitive = fx_looks_repetitive(in, fx_dtype_size(coding->tensor->dtype));
+    if (repetitive) {
+        FX_TRY(put_exact(coding, in, &exact, err));
+        if ((double)exact.size <= allowed)
+            return keep(&exact, out);
     }
-    memcpy(out->data, exact.data, exact.size);
-    out->size = exact.size;
-    return FX_OK;
+
+    grid_outcome grid = {0};
+    FX_TRY(try_grid(coding, in, out, &grid, err));
+    if (!repetitive) {
+        if (!exact_may_win(grid, out->size, in.size))
+            return FX_OK;
+        FX_TRY(put_exact(coding, in, &exact, err));
+    }
+    bool exact_wins = !grid.fits || (double)exact.size <= allowed || exact.size <= out->size;
+    return exact_wins ? keep(&exact, out) : FX_OK;
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
