@@ -4,14 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/path.h"
+#include "core/base/rename.h"
+#include "core/base/temporary.h"
 #include "core/base/text.h"
 
 enum {
@@ -24,46 +23,20 @@ enum {
 struct fx_outfile {
     fx_outfile_options options;
     fx_arena arena;
-    const char *target, *folder;
-    const char *temporary; /* NULL once renamed, and when writing straight to a device. */
+    const char *path;            /* As the caller gave it. */
+    const char *target, *folder; /* With links followed. */
+    const char *temporary;       /* NULL once renamed, and when writing straight to a device. */
     int fd;
     int device; /* Where a spool file goes at the commit, or -1. */
+    bool finished;
     uint64_t flushed, written_back;
     size_t buffered;
     uint8_t buffer[BUFFER_SIZE];
 };
 
-static _Atomic(const char *) in_progress[16];
-
-static void swap_in_progress(const char *from, const char *to)
-{
-    for (size_t i = 0; i < FX_COUNT(in_progress); i++) {
-        const char *expected = from;
-        if (atomic_compare_exchange_strong(&in_progress[i], &expected, to))
-            return;
-    }
-}
-
 void fx_outfile_abandon_all(void)
 {
-    for (size_t i = 0; i < FX_COUNT(in_progress); i++) {
-        const char *path = atomic_load(&in_progress[i]);
-        if (path)
-            unlink(path);
-    }
-}
-
-/* With signals held, so that no handler runs between creating the file and noting it. */
-static int create_and_note(const char *path, mode_t mode)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd >= 0)
-        swap_in_progress(NULL, path);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return fd;
+    fx_temporary_remove_all();
 }
 
 static fx_status create_temporary(fx_outfile *out, mode_t mode, fx_error *err)
@@ -73,7 +46,7 @@ static fx_status create_temporary(fx_outfile *out, mode_t mode, fx_error *err)
                                            fx_path_base(out->target), (int)getpid(), attempt);
         if (!path)
             return fx_out_of_memory(err);
-        out->fd = create_and_note(path, mode);
+        out->fd = fx_temporary_create(path, mode);
         if (out->fd >= 0) {
             out->temporary = path;
             return FX_OK;
@@ -121,7 +94,7 @@ static fx_status open_output(fx_outfile *out, const char *path, fx_error *err)
 {
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    out->target = fx_arena_strdup(&out->arena, path);
+    out->path = out->target = fx_arena_strdup(&out->arena, path);
     if (!out->target)
         return fx_out_of_memory(err);
     if (!path[0] || fx_ends_with(path, "/") || (exists && S_ISDIR(old.st_mode)))
@@ -130,7 +103,7 @@ static fx_status open_output(fx_outfile *out, const char *path, fx_error *err)
         return open_device(out, err);
 
     FX_TRY(follow_links(out, err));
-    if (!exists)
+    if (!exists || out->options.force_mode)
         return create_temporary(out, out->options.mode ? out->options.mode : 0666, err);
     FX_TRY(create_temporary(out, 0600, err));
     /* Only root may keep the owner. If the group cannot be kept either, its rights must not pass
@@ -250,55 +223,91 @@ static fx_status copy_spool(fx_outfile *out, fx_error *err)
     }
 }
 
-static int rename_without_replacing(const char *from, const char *to)
+static bool will_be_renamed(const fx_outfile *out)
 {
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
-        return 0;
-    if (errno != EINVAL && errno != ENOSYS)
-        return -1;
-    /* NFS has no such rename, and FAT has no links. */
-    if (link(from, to) == 0)
-        return unlink(from);
-    return errno == EEXIST ? -1 : rename(from, to);
+    return out->temporary && out->device < 0;
 }
 
-static fx_status sync_folder(const char *folder, fx_error *err)
+fx_status fx_outfile_finish(fx_outfile *out, fx_error *err)
 {
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0)
-        return FX_OK; /* A folder can allow writing and not reading. */
-    fx_status st = FX_OK;
-    if (fsync(fd) != 0 && errno != EINVAL)
-        st = fx_fail_errno(err, FX_ERR_IO, "its folder could not be synced");
-    close(fd);
+    if (out->finished)
+        return FX_OK;
+    FX_TRY(flush(out, err));
+    if (will_be_renamed(out)) {
+        if (fsync(out->fd) != 0)
+            return fx_fail_errno(err, FX_ERR_IO, "sync failed");
+        int closed = close(out->fd);
+        out->fd = -1;
+        if (closed != 0)
+            return fx_fail_errno(err, FX_ERR_IO, "close failed");
+    }
+    out->finished = true;
+    return FX_OK;
+}
+
+/* `renames` is zeroed room for `count`. On failure, `failed` is the index of the output at fault.
+ */
+static fx_status commit(fx_outfile *const *outs, fx_rename *renames, size_t count, size_t *failed,
+                        fx_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        *failed = i;
+        FX_TRY(fx_outfile_finish(outs[i], err));
+    }
+    for (size_t i = 0; i < count; i++) {
+        fx_outfile *out = outs[i];
+        *failed = i;
+        if (out->device >= 0)
+            FX_TRY(copy_spool(out, err));
+        if (will_be_renamed(out))
+            renames[i] = (fx_rename){.from = out->temporary,
+                                     .to = out->target,
+                                     .folder = out->folder,
+                                     .replace = out->options.replace};
+    }
+    fx_status st = fx_rename_all(renames, count, failed, err);
+    for (size_t i = 0; i < count; i++) {
+        if (renames[i].moved) {
+            fx_temporary_forget(outs[i]->temporary);
+            outs[i]->temporary = NULL;
+        }
+    }
     return st;
 }
 
 fx_status fx_outfile_commit(fx_outfile *out, fx_error *err)
 {
-    FX_TRY(flush(out, err));
-    if (out->device >= 0)
-        return copy_spool(out, err);
-    if (!out->temporary)
-        return FX_OK;
+    size_t failed;
+    return commit(&out, &(fx_rename){0}, 1, &failed, err);
+}
 
-    if (fsync(out->fd) != 0)
-        return fx_fail_errno(err, FX_ERR_IO, "sync failed");
-    int closed = close(out->fd);
-    out->fd = -1;
-    if (closed != 0)
-        return fx_fail_errno(err, FX_ERR_IO, "close failed");
-    if ((out->options.replace ? rename : rename_without_replacing)(out->temporary, out->target)) {
-        if (errno == EEXIST)
-            return fx_fail_with_hint(err, FX_ERR_DATA, "choose another name", "it already exists");
-        return fx_fail_errno(err, FX_ERR_IO, "rename failed");
-    }
-    swap_in_progress(out->temporary, NULL);
-    out->temporary = NULL;
-    fx_status st = sync_folder(out->folder, err);
-    if (st != FX_OK && !out->options.replace)
-        unlink(out->target); /* A failure leaves no new file. One that was replaced stays, whole. */
-    return st;
+static bool have_one_target(const fx_outfile *a, const fx_outfile *b)
+{
+    struct stat first, second;
+    return will_be_renamed(a) && will_be_renamed(b) &&
+           fx_streq(fx_path_base(a->target), fx_path_base(b->target)) &&
+           stat(a->folder, &first) == 0 && stat(b->folder, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+fx_status fx_outfile_commit_all(fx_outfile *const *outs, size_t count, fx_error *err)
+{
+    if (count == 0)
+        return FX_OK;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (have_one_target(outs[j], outs[i]))
+                return fx_fail_with_hint(err, FX_ERR_USAGE, "give each output its own name",
+                                         "'%s' and '%s' are the same file", outs[j]->path,
+                                         outs[i]->path);
+
+    fx_rename *renames = calloc(count, sizeof *renames);
+    if (!renames)
+        return fx_out_of_memory(err);
+    size_t failed = 0;
+    fx_status st = commit(outs, renames, count, &failed, err);
+    free(renames);
+    return fx_wrap(err, st, "cannot write '%s'", outs[failed]->path);
 }
 
 void fx_outfile_free(fx_outfile *out)
@@ -311,7 +320,7 @@ void fx_outfile_free(fx_outfile *out)
         close(out->device);
     if (out->temporary) {
         unlink(out->temporary);
-        swap_in_progress(out->temporary, NULL);
+        fx_temporary_forget(out->temporary);
     }
     fx_arena_release(&out->arena);
     explicit_bzero(out->buffer, FX_MIN(out->flushed + out->buffered, (uint64_t)BUFFER_SIZE));

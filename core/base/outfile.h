@@ -13,6 +13,7 @@ typedef struct {
     bool replace; /* Else the commit fails if the file exists by then. */
     bool seeks;   /* fx_outfile_patch will be called, so a pipe needs a spool file. */
     mode_t mode;  /* Of a new file; 0 means 0666 less the umask. A replaced file keeps its own. */
+    bool force_mode; /* For secrets: nothing is kept of a replaced file's mode and owner. */
 } fx_outfile_options;
 
 fx_status fx_outfile_new(fx_outfile **out, const char *path, fx_outfile_options options,
@@ -28,7 +29,20 @@ fx_status fx_outfile_lend(fx_outfile *out,
                           fx_status (*write)(const char *path, void *user, fx_error *err),
                           void *user, fx_error *err);
 uint64_t fx_outfile_size(const fx_outfile *out);
+/* Ends the writing early: syncs the file and closes it, so that outputs that wait for one commit
+ * do not use up descriptors. A commit does this itself if need be. */
+fx_status fx_outfile_finish(fx_outfile *out, fx_error *err);
+/* After a commit, failed or not, an output can only be freed. */
 fx_status fx_outfile_commit(fx_outfile *out, fx_error *err);
+/* Commits all or none, and unlike the functions above names the file in an error. All are synced,
+ * then renamed in the order given with signals held. If one fails, new files are removed and
+ * replaced ones put back. A device or pipe gets its bytes before the first rename, for good.
+ *
+ * SIGKILL between two renames leaves the earlier targets new and the later ones old, each whole,
+ * so an index belongs last. Beside them stay the outputs not yet renamed, as .NAME.PID-N.tmp, and
+ * the replaced files, as .NAME.PID-N.tmp.N.old. Where hard links are not allowed, one target may
+ * then exist under those two names only. A power cut can leave any mix of old and new. */
+fx_status fx_outfile_commit_all(fx_outfile *const *outs, size_t count, fx_error *err);
 /* Discards the temporary file unless it was committed. */
 void fx_outfile_free(fx_outfile *out);
 
