@@ -18,10 +18,16 @@ int main(int argc, char **argv)
                 verdict.length);
         return 1;
     }
+    bool compared_with_itself = table == &fx_kernels_portable;
+    if (compared_with_itself)
+        fputs("NOT TESTED: this CPU runs no vector kernels, only portable C\n", stderr);
+    /* Portable C still gives a digest, but the emulated CPU is there for its vector kernels. */
     if (argc < 2)
         return puts(digest) < 0;
+    if (compared_with_itself)
+        return 1;
     bool same = strcmp(digest, argv[1]) == 0;
     printf("%s: as portable C, and %s the other architecture\n", table->name,
            same ? "as" : "NOT as");
-    return !same || table == &fx_kernels_portable;
+    return !same;
 }

@@ -5,6 +5,11 @@
 static void vector_kernels_match_portable_c(void **state)
 {
     (void)state;
+    if (fx_kernels_fastest() == &fx_kernels_portable) {
+        print_message("NOT TESTED: this CPU runs no vector kernels, so there is nothing to compare "
+                      "with portable C\n");
+        skip();
+    }
     kernel_verdict verdict = check_kernels(fx_kernels_fastest());
     if (verdict.failed)
         fail_msg("%s differs at length %zu", verdict.failed, verdict.length);
