@@ -33,7 +33,8 @@ typedef struct {
     char hint[512];     /* What to do next; may be empty. */
 } fx_error;
 
-/* Any field may be zero, and so may a pointer to the whole. */
+/* Any field may be zero, and so may a pointer to the whole. Later releases add fields at the end,
+ * so start from an initializer, which zeroes those that it does not name. */
 typedef struct {
     unsigned threads;     /* For each call. Zero means the CPUs allowed. */
     const char *key_file; /* Comes before FX_KEY_FILE, FX_KEY and a pipeline's own key_file. */
@@ -113,6 +114,21 @@ FX_API fx_array fx_checkpoint_describe(const fx_checkpoint *checkpoint, size_t i
 FX_API fx_status fx_checkpoint_read(fx_checkpoint *checkpoint, size_t index, fx_array **array,
                                     fx_error *err);
 FX_API void fx_checkpoint_free(fx_checkpoint *checkpoint);
+
+/* A call of a function that takes fx_options also tells the library how large this header's struct
+ * is, through the macros below. Only bindings for other languages need to name these three. */
+FX_API fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
+                                   const fx_options *options, fx_error *err);
+FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
+                                          const char *const *words, const fx_options *options,
+                                          fx_error *err);
+FX_API fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,
+                                          const char *path, const fx_options *options,
+                                          fx_error *err);
+
+#define fx_pipe_new(...) fx_pipe_new_sized(sizeof(fx_options), __VA_ARGS__)
+#define fx_pipe_from_words(...) fx_pipe_from_words_sized(sizeof(fx_options), __VA_ARGS__)
+#define fx_checkpoint_open(...) fx_checkpoint_open_sized(sizeof(fx_options), __VA_ARGS__)
 
 #ifdef __cplusplus
 }

@@ -130,7 +130,7 @@ $(TOOLS)/ruff/ready:
 	@.ci/conda-env $(abspath $(@D)) ruff
 	@touch $@
 
-C_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.[ch]')
+C_FILES = $(filter-out tests/data/%,$(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
 SHELL_FILES = $(wildcard .ci/* tests/*.sh tests/*/*.sh)
 RUFF ?= $(or $(shell command -v ruff),$(TOOLS)/ruff/bin/ruff)
 NEEDS_RUFF = $(if $(filter $(TOOLS)/%,$(RUFF)),$(TOOLS)/ruff/ready)

@@ -12,7 +12,11 @@ typedef struct {
     fx_arena arena;
 } fx_caller;
 
-fx_status fx_caller_init(fx_caller *caller, const fx_options *options, fx_error *err);
+#define FX_RELEASE1_OPTIONS_SIZE (offsetof(fx_options, user) + sizeof(void *))
+
+/* Reads `options_size` bytes of the options, and takes any field past them as zero. */
+fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t options_size,
+                         fx_error *err);
 void fx_caller_release(fx_caller *caller);
 
 /* A model of one tensor, which borrows the array's values. Free it even after a failure. */

@@ -7,9 +7,27 @@ const char *fx_version(void)
     return FX_VERSION;
 }
 
-fx_status fx_caller_init(fx_caller *caller, const fx_options *options, fx_error *err)
+/* The caller's header may be older or newer than ours. */
+static fx_status copy_options(fx_options *copy, const fx_options *options, size_t size,
+                              fx_error *err)
 {
-    fx_options given = options ? *options : (fx_options){0};
+    if (size < FX_RELEASE1_OPTIONS_SIZE)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "pass sizeof(fx_options)",
+                                 "no release has options of %zu bytes", size);
+    for (size_t i = sizeof *copy; i < size; i++)
+        if (((const uint8_t *)options)[i] != 0)
+            return fx_fail_with_hint(err, FX_ERR_USAGE, "install a later libfx",
+                                     "an option is set that libfx %s does not have", FX_VERSION);
+    memcpy(copy, options, FX_MIN(size, sizeof *copy));
+    return FX_OK;
+}
+
+fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t options_size,
+                         fx_error *err)
+{
+    fx_options given = {0};
+    if (options)
+        FX_TRY(copy_options(&given, options, options_size, err));
     caller->ctx = (fx_context){.threads = given.threads ? given.threads : fx_cpu_count(),
                                .warn = given.warn,
                                .user = given.user};

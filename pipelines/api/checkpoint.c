@@ -11,15 +11,15 @@ struct fx_checkpoint {
     pthread_mutex_t reading; /* Some formats allow one read at a time. Each read is parallel. */
 };
 
-fx_status fx_checkpoint_open(fx_checkpoint **checkpoint, const char *path,
-                             const fx_options *options, fx_error *err)
+fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,
+                                   const char *path, const fx_options *options, fx_error *err)
 {
     fx_checkpoint *self = *checkpoint = malloc(sizeof *self);
     if (!self)
         return fx_out_of_memory(err);
     *self = (fx_checkpoint){.reading = PTHREAD_MUTEX_INITIALIZER};
     fx_read_options reading = {.ctx = &self->caller.ctx, .keys = &self->caller.keys};
-    fx_status st = fx_caller_init(&self->caller, options, err);
+    fx_status st = fx_caller_init(&self->caller, options, options_size, err);
     if (st == FX_OK)
         st = fx_model_open(&self->model, path, &reading, err);
     if (st != FX_OK) {

@@ -18,10 +18,12 @@ typedef struct {
     fx_lone_tensor lone;
 } owned_packed;
 
-static fx_status start(fx_pipe **pipe, const fx_options *options, fx_error *err)
+static fx_status start(fx_pipe **pipe, const fx_options *options, size_t options_size,
+                       fx_error *err)
 {
     *pipe = calloc(1, sizeof **pipe);
-    return *pipe ? fx_caller_init(&(*pipe)->caller, options, err) : fx_out_of_memory(err);
+    return *pipe ? fx_caller_init(&(*pipe)->caller, options, options_size, err)
+                 : fx_out_of_memory(err);
 }
 
 /* Leaves the caller's keyring with all that the pipe encrypts for and decrypts with. */
@@ -54,18 +56,19 @@ static fx_status finish(fx_pipe **pipe, fx_status st, fx_error *err)
     return st;
 }
 
-fx_status fx_pipe_new(fx_pipe **pipe, const char *spec, const fx_options *options, fx_error *err)
+fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
+                            const fx_options *options, fx_error *err)
 {
-    fx_status st = start(pipe, options, err);
+    fx_status st = start(pipe, options, options_size, err);
     if (st == FX_OK)
         st = fx_pipeline_parse(&(*pipe)->pipeline, spec, &(*pipe)->caller.arena, err);
     return finish(pipe, st, err);
 }
 
-fx_status fx_pipe_from_words(fx_pipe **pipe, const char *const *words, const fx_options *options,
-                             fx_error *err)
+fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe, const char *const *words,
+                                   const fx_options *options, fx_error *err)
 {
-    fx_status st = start(pipe, options, err);
+    fx_status st = start(pipe, options, options_size, err);
     if (st == FX_OK)
         st = fx_pipeline_parse_words(&(*pipe)->pipeline, words, &(*pipe)->caller.arena, err);
     return finish(pipe, st, err);

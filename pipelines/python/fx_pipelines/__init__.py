@@ -15,7 +15,7 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from ._convert import array_argument, packed_argument, take_array, take_packed
-from ._library import Error, InputError, call, lib, options
+from ._library import OPTIONS_SIZE, Error, InputError, call, lib, options
 
 __all__ = [
     "ChainPipeline",
@@ -56,7 +56,13 @@ class _Pipeline:
             raise InputError("a setting holds a NUL character")
         words = (ctypes.c_char_p * (len(self._words) + 1))(*map(os.fsencode, self._words))
         self._pipe = ctypes.c_void_p()
-        call(lib.fx_pipe_from_words, ctypes.byref(self._pipe), words, ctypes.byref(options()))
+        call(
+            lib.fx_pipe_from_words_sized,
+            OPTIONS_SIZE,
+            ctypes.byref(self._pipe),
+            words,
+            ctypes.byref(options()),
+        )
         weakref.finalize(self, lib.fx_pipe_free, self._pipe).atexit = False
 
     def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
@@ -115,7 +121,8 @@ def load(
     """Reads a model of any format and pipeline that fx reads, as a dict in the file's order."""
     model = ctypes.c_void_p()
     call(
-        lib.fx_checkpoint_open,
+        lib.fx_checkpoint_open_sized,
+        OPTIONS_SIZE,
         ctypes.byref(model),
         os.fsencode(path),
         ctypes.byref(options(key_file)),

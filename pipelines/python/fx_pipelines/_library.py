@@ -39,6 +39,9 @@ class Options(c.Structure):
     ]
 
 
+OPTIONS_SIZE = c.c_size_t(c.sizeof(Options))  # The library may know more fields, or fewer.
+
+
 class Array(c.Structure):
     _fields_ = [
         ("name", c.c_char_p),
@@ -79,12 +82,18 @@ def _open_library() -> c.CDLL:
     found = [str(folder / SONAME) for folder in folders if (folder / SONAME).exists()]
     path = os.environ.get("FX_LIBRARY") or (found[0] if found else SONAME)
     try:
-        return c.CDLL(path)
+        library = c.CDLL(path)
     except OSError as problem:
         raise ImportError(
             f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
             f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
         ) from None
+    if not hasattr(library, "fx_pipe_new_sized"):
+        raise ImportError(
+            f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
+            f"FX_LIBRARY to the path of a later {SONAME}."
+        )
+    return library
 
 
 lib = _open_library()
