@@ -57,6 +57,11 @@ bool fx_check_is_evaluation(const fx_check *c);
 const char *fx_module_path(fx_check *c, const char *template);
 /* Checks a template and its settings. `role` is a section's name, or FX_AGGREGATION_ROLE. */
 void fx_check_component(fx_check *c, const char *role, const fx_entry *component);
+void fx_check_network(fx_check *c, const fx_entry *section);
+/* A name that other releases have. `consequence` says what this one does with it. */
+void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
+                             const char *other_name, bool unsure, fx_severity severity,
+                             const char *consequence);
 void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value);
 /* True if the float-as-text rule applies, which it then reports. */
 bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity severity);

@@ -1,35 +1,10 @@
-/* Holds each section, class and setting to the schema. */
+/* Holds a component's class and its settings to the schema. */
 #include <math.h>
 #include <strings.h>
 
 #include "plans/check/check.h"
 
 #define WORKFLOW_PREFIX "openfl.experimental."
-
-const fx_node *fx_check_setting(const fx_check *c, const char *section, const char *key)
-{
-    const fx_node *outer = fx_node_get(fx_node_get(c->plan->root, section), key);
-    return outer && !fx_streq(section, "network") ? outer : fx_plan_setting(c->plan, section, key);
-}
-
-double fx_check_number(const fx_check *c, const char *section, const char *key, double fallback)
-{
-    const fx_node *value = fx_check_setting(c, section, key);
-    return fx_node_is_number(value) || fx_node_is(value, FX_NODE_BOOL) ? value->number : fallback;
-}
-
-const fx_class *fx_check_class_of(const fx_check *c, const char *section)
-{
-    const char *template =
-        fx_node_text(fx_node_get(fx_node_get(c->plan->root, section), "template"));
-    return template ? fx_class_find(section, template) : NULL;
-}
-
-bool fx_check_class_is(const fx_check *c, const char *section, const char *names)
-{
-    const fx_class *class = fx_check_class_of(c, section);
-    return class && fx_word_in(class->name, names);
-}
 
 static void check_choice(fx_check *c, const fx_schema_key *key, const fx_node *value)
 {
@@ -95,10 +70,9 @@ void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
     }
 }
 
-/* A name that other releases have. `consequence` says what this one does with it. */
-static void report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
-                                 const char *other_name, bool unsure, fx_severity severity,
-                                 const char *consequence)
+void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
+                             const char *other_name, bool unsure, fx_severity severity,
+                             const char *consequence)
 {
     bool removed = c->release >= releases.first;
     const char *help = other_name
@@ -152,8 +126,8 @@ static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *ent
         fx_suggest(&nearest, "defaults");
     }
     if (elsewhere && !(elsewhere->unsure == c->release && fx_is_inherited(entry->key)))
-        report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
-                             elsewhere->unsure == c->release, severity, consequence);
+        fx_report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
+                                elsewhere->unsure == c->release, severity, consequence);
     else if (!elsewhere && (!rules->open || nearest.best))
         fx_add_finding(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
                        fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
@@ -212,10 +186,10 @@ static void check_workflow_class(fx_check *c, const fx_node *template)
     const char *rest = template->text + strlen(WORKFLOW_PREFIX);
     bool is_new = fx_starts_with(rest, "workflow.");
     if (is_new != (c->release >= FX_1_7))
-        report_other_release(c, template, (fx_releases){0},
-                             fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
-                                           rest + (is_new ? strlen("workflow.") : 0)),
-                             false, FX_ERROR, "fails to import it");
+        fx_report_other_release(c, template, (fx_releases){0},
+                                fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
+                                              rest + (is_new ? strlen("workflow.") : 0)),
+                                false, FX_ERROR, "fails to import it");
 }
 
 /* A class of the workspace's own takes any setting, but not a misspelt "settings". */
@@ -250,8 +224,8 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
         fx_add_finding(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at,
                        "use one of its subclasses", "'%s' is abstract", template->text);
     else if (class && !fx_releases_have(class->releases, c->release))
-        report_other_release(c, template, class->releases, class->other_name,
-                             class->unsure == c->release, FX_ERROR, "fails to import it");
+        fx_report_other_release(c, template, class->releases, class->other_name,
+                                class->unsure == c->release, FX_ERROR, "fails to import it");
 
     if (!class || !class->keys) {
         check_custom(c, component->value);
@@ -264,120 +238,10 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
                    c->release < FX_1_8 || !fx_streq(role, "straggler_handling_policy"));
 }
 
-/* The section that a built-in class belongs in, or NULL. */
-static const char *section_of_class(const char *template)
+void fx_check_network(fx_check *c, const fx_entry *section)
 {
-    if (!template || !strchr(template, '.'))
-        return NULL;
-    if (fx_stage_find(template) || fx_stage_is_chain(template))
-        return FX_PIPELINE_SECTION;
-    const fx_section *section = fx_sections;
-    while (section->name && !fx_class_find(section->name, template))
-        section++;
-    return section->name;
-}
-
-static void check_section(fx_check *c, const fx_entry *entry)
-{
-    const char *name = entry->key->text;
-    if (entry->key->kind != FX_NODE_TEXT || entry->value->kind != FX_NODE_MAP) {
-        fx_add_finding(
-            c, FX_ERROR, FX_RULE_WRONG_TYPE, entry->key->at,
-            "OpenFL fails on any other top-level entry: check the indentation, or remove it",
-            "a section must be a name and a mapping, and '%s' holds %s", name,
-            fx_node_is_null(entry->value) ? "nothing" : fx_node_kind_name(entry->value));
-        return;
-    }
-    const fx_node *defaults = fx_node_get(entry->value, "defaults");
-    if (defaults)
-        fx_check_kind(c, defaults, FX_NODE_TEXT, "defaults");
-
-    fx_suggestion nearest = {.word = name};
-    const fx_section *section = fx_sections;
-    for (; section->name && !fx_streq(section->name, name); section++)
-        if (!fx_node_get(c->plan->root, section->name))
-            fx_suggest(&nearest, section->name);
-    if (!section->name) {
-        const char *meant = section_of_class(fx_node_text(fx_node_get(entry->value, "template")));
-        if (meant && !fx_node_get(c->plan->root, meant))
-            nearest.best = meant;
-        if (nearest.best)
-            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SECTION, entry->key->at,
-                           fx_check_suggest(c, &nearest, ""),
-                           "OpenFL ignores the section '%s', and so runs without '%s'", name,
-                           nearest.best);
-        return;
-    }
-    if (!fx_streq(name, FX_PIPELINE_SECTION))
-        fx_check_kind(c, fx_node_get(entry->value, "settings"), FX_NODE_MAP, "settings");
-    if (!fx_releases_have(section->releases, c->release))
-        report_other_release(c, entry->key, section->releases, NULL, false, FX_ERROR,
-                             "cannot run such a plan");
-    else if (section->has_template)
-        fx_check_component(c, name, entry);
-    else if (fx_streq(name, "network")) /* The workflow API kept the old names. */
-        check_settings(c,
-                       &(key_rules){.owner = "the network",
-                                    .keys = fx_network_keys,
-                                    .release = c->mode == FX_MODE_WORKFLOW ? FX_1_6 : c->release},
-                       entry, false);
-}
-
-static void check_presence(fx_check *c)
-{
-    static const struct {
-        const char *name;
-        bool always;
-        fx_severity severity;
-    } needed[] = {{"aggregator", true, FX_ERROR},
-                  {"network", true, FX_ERROR},
-                  {"assigner", false, FX_ERROR},
-                  {"task_runner", false, FX_WARNING},
-                  {"data_loader", false, FX_WARNING}};
-    bool has_tasks = c->mode == FX_MODE_TASK_RUNNER || c->mode == FX_MODE_CONNECTOR;
-    for (size_t i = 0; i < FX_COUNT(needed); i++)
-        if ((needed[i].always || has_tasks) && !fx_node_get(c->plan->root, needed[i].name))
-            fx_add_finding(c, needed[i].severity, FX_RULE_MISSING_KEY,
-                           (fx_mark){c->plan->source, 1, 1, 0},
-                           "add it; 'fx workspace create' writes a whole plan to compare with",
-                           "the plan has no '%s' section", needed[i].name);
-
-    const fx_entry *aggregator = fx_node_entry(c->plan->root, "aggregator");
-    if (aggregator && aggregator->value->kind == FX_NODE_MAP &&
-        !fx_plan_setting(c->plan, "aggregator", "rounds_to_train"))
-        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_KEY, aggregator->key->at,
-                       "add it under 'settings': it has no default",
-                       "the aggregator needs the setting 'rounds_to_train'");
-}
-
-static void check_defaults(fx_check *c)
-{
-    for (size_t i = 0; i < c->plan->missing_defaults.count; i++) {
-        const fx_node *name = c->plan->missing_defaults.entries[i].value;
-        fx_suggestion nearest = {.word = name->text};
-        for (const fx_defaults_file *file = fx_defaults_files; file->path; file++)
-            if (fx_releases_have(file->releases, c->release))
-                fx_suggest(&nearest, file->path);
-        fx_add_finding(c, FX_WARNING, FX_RULE_DEFAULTS, name->at,
-                       fx_check_suggest(c, &nearest, "write the values into the plan"),
-                       "OpenFL 1.%d ships no '%s', and silently takes it for empty", c->release,
-                       name->text);
-    }
-    for (size_t i = 0; i < c->plan->local_defaults.count; i++) {
-        const fx_node *name = c->plan->local_defaults.entries[i].value;
-        if (name->text[0] != '/')
-            fx_add_finding(
-                c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
-                "if you changed the file, write the change into the plan",
-                "checked with the workspace's '%s'; OpenFL reads only its installed copy",
-                name->text);
-    }
-}
-
-void fx_check_sections(fx_check *c)
-{
-    check_defaults(c);
-    check_presence(c);
-    for (size_t i = 0; i < c->plan->root->count; i++)
-        check_section(c, &c->plan->root->entries[i]);
+    /* The workflow API kept the old names. */
+    fx_release release = c->mode == FX_MODE_WORKFLOW ? FX_1_6 : c->release;
+    key_rules rules = {.owner = "the network", .keys = fx_network_keys, .release = release};
+    check_settings(c, &rules, section, false);
 }
