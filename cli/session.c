@@ -44,7 +44,7 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
 
 void cli_session_release(cli_session *session)
 {
-    cli_progress_clear();
+    cli_status_clear();
     cli_close_models(session, 0);
     fx_keyring_release(&session->keys);
     fx_keyring_release(&session->audience);

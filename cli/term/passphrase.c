@@ -7,7 +7,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cli/term/progress.h"
+#include "cli/term/term.h"
 
 static struct termios with_echo;
 static atomic_bool echo_is_off;
@@ -43,7 +43,7 @@ fx_status cli_ask_passphrase(const char *question, fx_passphrase *passphrase, fx
     if (tcsetattr(STDIN_FILENO, TCSAFLUSH, &silent) != 0)
         return fx_fail_errno(err, FX_ERR_IO, "cannot hide the passphrase");
 
-    cli_progress_clear();
+    cli_status_clear();
     fprintf(stderr, "fx: %s: ", question);
     fflush(stderr);
     fx_status st = read_line(passphrase, err);

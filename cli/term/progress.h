@@ -4,8 +4,7 @@
 
 #include <stdint.h>
 
-/* The shape of fx_context's `progress`. */
+/* The shape of fx_context's `progress`, and so called by one thread at a time. */
 void cli_progress(void *user, uint64_t done, uint64_t total);
-void cli_progress_clear(void);
 
 #endif

@@ -4,16 +4,19 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 #include <wchar.h>
 
-#include "cli/term/progress.h"
-
 static cli_level least_level = CLI_INFO;
 static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
+
+/* A warning from one thread may clear the status line while another draws it. */
+static pthread_mutex_t status_lock = PTHREAD_MUTEX_INITIALIZER;
+static int status_columns;
 
 void cli_term_init(void)
 {
@@ -135,6 +138,26 @@ void cli_paragraph(const char *fmt, ...)
     cli_wrapped(stdout, cli_safe(text), 0, strspn(text, " "), cli_columns(stdout));
 }
 
+void cli_status_show(const char *text)
+{
+    pthread_mutex_lock(&status_lock);
+    fprintf(stderr, "\r%s", text);
+    fflush(stderr);
+    status_columns = (int)cli_width(text);
+    pthread_mutex_unlock(&status_lock);
+}
+
+void cli_status_clear(void)
+{
+    pthread_mutex_lock(&status_lock);
+    if (status_columns) {
+        fprintf(stderr, "\r%*s\r", status_columns, "");
+        fflush(stderr);
+    }
+    status_columns = 0;
+    pthread_mutex_unlock(&status_lock);
+}
+
 void cli_log(cli_level level, const char *fmt, ...)
 {
     static const char *const names[] = {"debug", "note", "warning", "error"};
@@ -147,7 +170,7 @@ void cli_log(cli_level level, const char *fmt, ...)
     vsnprintf(line.message, sizeof line.message, fmt, args);
     va_end(args);
 
-    cli_progress_clear();
+    cli_status_clear();
     fflush(stdout); /* Keeps the order when both go to one log. */
     fputs("fx: ", stderr);
     cli_styled(stderr, styles[level], "%s:", names[level]);

@@ -33,6 +33,10 @@ void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_
 /* Text on stdout, made safe and wrapped to its own indentation. */
 void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
 
+/* An unfinished line on stderr. The next one is drawn over it, and a message clears it. */
+void cli_status_show(const char *text);
+void cli_status_clear(void);
+
 /* A line on stderr, made safe. */
 void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
 void cli_print_failure(const char *message, const char *hint);
