@@ -10,6 +10,9 @@ typedef enum { FX_1_5 = 5, FX_1_6, FX_1_7, FX_1_8, FX_1_9 } fx_release;
 #define FX_OLDEST_RELEASE FX_1_5
 #define FX_LATEST_RELEASE FX_1_9
 
+/* Takes "1.7", "v1.7" or "1.10.2". The release may be one that fx does not know. */
+bool fx_release_parse(const char *text, fx_release *release);
+
 /* Both ends are included, and zero leaves an end open. */
 typedef struct {
     fx_release first, last;

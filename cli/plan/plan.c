@@ -14,12 +14,13 @@ fx_status cli_release(const cli_session *session, fx_release *release, fx_error 
     *release = 0;
     if (!text)
         return FX_OK;
-    const char *version = text + (text[0] == 'v');
-    if (!fx_starts_with(version, "1.") || version[2] < '0' + FX_OLDEST_RELEASE ||
-        version[2] > '0' + FX_LATEST_RELEASE || !strchr(".", version[3]))
+    if (!fx_release_parse(text, release) || *release < FX_OLDEST_RELEASE)
         return fx_fail(err, FX_ERR_USAGE, "--openfl cannot be '%s'; fx knows %s", text,
                        opt_openfl.choices);
-    *release = (fx_release)(version[2] - '0');
+    if (*release > FX_LATEST_RELEASE)
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "update fx, or give the latest release that it knows",
+            "OpenFL 1.%d is newer than this fx, which knows %s", *release, opt_openfl.choices);
     return FX_OK;
 }
 
