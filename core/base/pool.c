@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "core/base/cpus.h"
 #include "core/base/limits.h"
 
 enum { SLOTS_PER_THREAD = 2, STACK_SIZE = 1 << 20 };
@@ -154,10 +155,20 @@ fx_status fx_pool_run(const fx_jobs *jobs, unsigned threads, fx_error *err)
     return st;
 }
 
+static unsigned allowance;
+
+static void find_allowance(void)
+{
+    allowance = fx_cpu_allowance("");
+}
+
 unsigned fx_cpu_count(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT; /* The library asks at every call. */
+    pthread_once(&once, find_allowance);
+
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return 1;
-    return (unsigned)FX_MIN(CPU_COUNT(&allowed), FX_MAX_THREADS);
+        return allowance; /* The machine has more CPUs than a set can hold. */
+    return FX_MIN((unsigned)CPU_COUNT(&allowed), allowance);
 }
