@@ -37,9 +37,15 @@ FX_CPPFLAGS := -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
 # HDF5 is optional (HDF5=no), and is loaded by its soname when a Keras file is met.
 HDF5 ?= $(shell pkg-config --exists hdf5 2>/dev/null && echo yes)
 ifeq ($(HDF5),yes)
-HDF5_FOLDERS := $(patsubst -L%,%,$(shell pkg-config --keep-system-libs --libs-only-L hdf5))
-HDF5_SONAME := $(shell objdump -p $(firstword $(wildcard $(HDF5_FOLDERS:=/libhdf5.so))) | \
-	sed -n 's/ *SONAME *//p')
+# pkg-config leaves out the system's own folders, so the compiler is asked to search those.
+HDF5_FOLDERS := $(patsubst -L%,%,$(shell pkg-config --libs-only-L hdf5))
+HDF5_FILE := $(firstword $(wildcard $(HDF5_FOLDERS:=/libhdf5.so) \
+	$(shell $(CC) -print-file-name=libhdf5.so 2>/dev/null)))
+HDF5_SONAME := $(if $(HDF5_FILE),$(shell objdump -p $(HDF5_FILE) | sed -n 's/ *SONAME *//p'))
+ifeq ($(HDF5_SONAME)$(filter deps clean,$(MAKECMDGOALS)),)
+$(error cannot find libhdf5.so or read its soname: install libhdf5-dev and binutils, \
+	or build without Keras files by adding HDF5=no)
+endif
 FX_CPPFLAGS += $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I hdf5)) \
 	-DFX_HDF5_LIBRARY='"$(HDF5_SONAME)"'
 endif

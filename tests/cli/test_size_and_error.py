@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-import zstandard
 
-from support import CHUNK, assert_identical, dtype_named, gaussian, load, pack, snr_db
+from support import CHUNK, assert_identical, dtype_named, gaussian, load, pack, snr_db, zstd
 
 COUNT = 8 * CHUNK
 RANDOM = np.random.default_rng(5)
@@ -43,7 +42,7 @@ def test_zstd_is_no_larger_than_the_zstd_library(name):
     tensors = {"w": REGULAR[name]}
     packed = pack(tensors, "zstd")
     # Each chunk starts afresh, which shows only where next to nothing is left.
-    peer = len(zstandard.compress(REGULAR[name].tobytes(), 3))
+    peer = len(zstd.compress(REGULAR[name].tobytes(), 3))
     assert packed.stat().st_size <= 1.01 * peer + 128 * COUNT // CHUNK
     assert_identical(load(packed), tensors)
 

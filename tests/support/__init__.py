@@ -1,6 +1,7 @@
 """Runs fx, and reads and writes models without it."""
 
 import contextlib
+import fcntl
 import json
 import os
 import pty
@@ -59,7 +60,7 @@ def fx_on_terminal(*args, typed=(), columns=80, env=None):
     """Returns the exit status and the screen. `typed` holds pairs of a prompt and its answer."""
     pid, master = pty.fork()
     if pid == 0:
-        termios.tcsetwinsize(0, (24, columns))
+        fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
         os.execve(FX, [FX, *map(str, args)], {**os.environ, "TERM": "xterm", **(env or {})})
     screen, typed, seen = b"", list(typed), 0
     with contextlib.suppress(OSError):

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import xxhash
-import zstandard
 from nacl import bindings as sodium
 from nacl import pwhash
 
-from support import dtype_named, proto
+from support import dtype_named, proto, zstd
 
 MARK = [0x66786678, 1]
 CHUNK = 131072
@@ -132,7 +131,7 @@ def read_plane(reader, count):
     stored = reader.take(head >> 2)
     if head % 4 == 2:
         return entropy_decode(Reader(stored), count, False)[0].astype("u1")
-    return np.frombuffer(zstandard.decompress(stored) if head % 4 else stored, "u1")
+    return np.frombuffer(zstd.decompress(stored) if head % 4 else stored, "u1")
 
 
 def read_planes(reader, count, width, rotated):
@@ -147,7 +146,7 @@ def lossless_decode(stored, dtype=None, count=0):
     reader = Reader(stored)
     form = reader.number(1)
     if form < 2:
-        return zstandard.decompress(reader.rest()) if form else reader.rest()
+        return zstd.decompress(reader.rest()) if form else reader.rest()
     parts = 2 if dtype.kind == "c" else 1
     count, width = count * parts, dtype.itemsize // parts
     rotated = is_bfloat16(dtype) or (dtype.kind in "fc" and width == 4)
