@@ -1,8 +1,14 @@
 """Every test runs in an empty folder of its own, with no key in the environment."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
+
+# Not pytest's own `pythonpath` setting: Ubuntu 22.04 has pytest 6, which ignores it.
+TESTS = Path(__file__).resolve().parent
+sys.path[:0] = [str(TESTS), str(TESTS.parent / "pipelines/python")]
 
 pytest.register_assert_rewrite("support")
 

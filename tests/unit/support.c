@@ -1,8 +1,9 @@
 /* Seeded data, scratch folders and round trips. */
 #include "tests/unit/support.h"
 
-#include <dirent.h>
+#include <ftw.h>
 #include <math.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "core/model/walk.h"
@@ -52,15 +53,17 @@ int enter_scratch_folder(void **state)
     return 0;
 }
 
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place)
+{
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
 int leave_scratch_folder(void **state)
 {
+    enum { OPEN_FOLDERS = 8 };
     (void)state;
-    DIR *listing = opendir(".");
-    require(listing);
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        unlink(entry->d_name);
-    closedir(listing);
-    return rmdir(folder);
+    return nftw(folder, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
 }
 
 fx_model *model_over(const void *values, fx_dtype dtype, size_t count)
