@@ -70,6 +70,9 @@ typedef struct {
     bool has_values;   /* False after another stage, whose output is just bytes. */
     fx_span binding;   /* What the chunk belongs to, for a stage that authenticates. */
     size_t overhead;   /* Bytes that will be stored for this chunk besides this stage's output. */
+    /* Optional, forward: set to the decibels by which a lossy stage fell far short of its setting.
+     */
+    double *shortfall;
     fx_scratch *scratch;
 } fx_coding;
 

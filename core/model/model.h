@@ -52,6 +52,8 @@ fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
 fx_status fx_tensor_check_name(const char *name, fx_error *err);
 /* Batch norm's count of steps: an integer by nature, and not a weight. */
 bool fx_tensor_is_counter(const fx_tensor *tensor);
+/* What a normalisation layer measures rather than learns. */
+bool fx_tensor_is_statistic(const fx_tensor *tensor);
 /* True if the tensor carries a model's text, a byte to a value: it has no rounding or average. */
 bool fx_tensor_is_opaque(const fx_tensor *tensor);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);

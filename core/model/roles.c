@@ -11,3 +11,18 @@ bool fx_tensor_is_opaque(const fx_tensor *tensor)
 {
     return fx_streq(tensor->name, FX_OPAQUE_NAME) && tensor->rank == 1;
 }
+
+/* The last word of a name, after PyTorch's dot or Keras's slash, and without Keras 2's ":0". */
+static fx_label last_word(const char *name)
+{
+    const char *word = name + strlen(name);
+    while (word > name && !strchr("./", word[-1]))
+        word--;
+    return fx_label_printf("%.*s", (int)strcspn(word, ":"), word);
+}
+
+bool fx_tensor_is_statistic(const fx_tensor *tensor)
+{
+    return fx_word_in(last_word(tensor->name).text,
+                      "running_mean running_var moving_mean moving_variance num_batches_tracked");
+}

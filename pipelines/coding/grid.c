@@ -19,10 +19,22 @@ static const double max_overhead_share = 0.5, max_overhead_bits = 2;
 /* From this many bits a value, a shorter step for decoding gains next to nothing. */
 static const double fine_grid_bits = 4;
 
+/* Heavy tails cost a typical value a bit or two. Beyond this it is worth a warning. */
+static const double far_worse_bits = 3, decibels_per_bit = 6.02;
+/* With more than this left over at the finest step, it is the float that falls short. */
+static const double most_unspent_bits = 0.5;
+
 /* Jittered, so as not to follow a column of a matrix. */
 static float sample(const fx_quantized *q, size_t first, size_t stride)
 {
     return q->values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)];
+}
+
+static void insert_sorted(float *sorted, size_t count, float value)
+{
+    for (; count && sorted[count - 1] > value; count--)
+        sorted[count] = sorted[count - 1];
+    sorted[count] = value;
 }
 
 /* Indices are coded relative to this. It is zero unless nearly all values lie to one side of zero,
@@ -31,14 +43,14 @@ static float find_centre(const fx_quantized *q)
 {
     float sorted[CENTRE_SAMPLES];
     size_t count = 0;
-    for (size_t i = 0; i < CENTRE_SAMPLES; i++) {
+    /* Values that will escape are no guide, and may be most of them: then the next one serves. */
+    for (size_t i = 0, at = 0; i < CENTRE_SAMPLES && at < q->count; i++) {
         float value = sample(q, i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES);
-        if (!isfinite(value))
-            continue;
-        size_t at = count++;
-        for (; at && sorted[at - 1] > value; at--)
-            sorted[at] = sorted[at - 1];
-        sorted[at] = value;
+        for (at = FX_MAX(at, i * q->count / CENTRE_SAMPLES); !isfinite(value) && at < q->count;
+             at++)
+            value = q->values[at];
+        if (isfinite(value))
+            insert_sorted(sorted, count++, value);
     }
     if (count == 0)
         return 0;
@@ -160,7 +172,28 @@ static fx_step_search search_for(size_target *target)
     };
 }
 
-bool fx_fit_size(fx_quantized *q, double bits, size_t overhead)
+/* Judges by the median distance from the centre: a sum of squares would see only the large values.
+ */
+static double find_shortfall(const fx_quantized *q, const size_target *target)
+{
+    float sorted[CENTRE_SAMPLES];
+    size_t count = 0;
+    for (size_t i = 0; i < CENTRE_SAMPLES; i++) {
+        float value = sample(q, i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES);
+        if (isfinite(value) && value != target->centre)
+            insert_sorted(sorted, count++, fabsf(value - target->centre));
+    }
+    if (count < CENTRE_SAMPLES / 4)
+        return 0;
+    double octaves_below =
+        ((double)fx_float_bits(sorted[count / 2]) - fx_float_bits(q->grid.step)) / FX_OCTAVE;
+    double delivered = fmax(octaves_below + gaussian_bits_at_spread, 0);
+    double overhead = fmin(target->overhead_bits / (double)q->count, max_overhead_bits);
+    double missing = target->bits - overhead - delivered;
+    return missing > far_worse_bits ? decibels_per_bit * missing : 0;
+}
+
+fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
 {
     size_target target = {
         .q = q,
@@ -170,10 +203,13 @@ bool fx_fit_size(fx_quantized *q, double bits, size_t overhead)
         .not_finite = SIZE_MAX,
     };
     fx_step_search search = search_for(&target);
-    bool reached = fx_step_search_run(&search);
+    fx_fit fit = {.bits_to_spare = !fx_step_search_run(&search)};
+    fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
+                     excess_at(&target, q->grid.step) < -most_unspent_bits;
+    fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
     if (bits < fine_grid_bits && !q->grid.dithered && q->grid.centre == 0)
         shorten_step(q);
-    return reached;
+    return fit;
 }
 
 void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,

@@ -24,9 +24,14 @@ typedef struct {
     fx_symbols symbols; /* Over `indices` and `tokens`. */
 } fx_quantized;
 
-/* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. Returns false
- * if even the finest grid of all takes less. */
-bool fx_fit_size(fx_quantized *q, double bits, size_t overhead);
+typedef struct {
+    bool bits_to_spare; /* Even the finest grid of all takes less. */
+    bool too_narrow;    /* The values differ by less than a float around them can show. */
+    double shortfall;   /* Decibels, if a typical value comes out far worse than `bits` suggests. */
+} fx_fit;
+
+/* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */
+fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead);
 /* A grid on which no value moves by more than `max_error`; any that would, escapes. */
 void fx_fit_error(fx_quantized *q, double max_error);
 

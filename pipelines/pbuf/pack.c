@@ -16,6 +16,7 @@ typedef struct {
     fx_buf recipe;
     fx_buf gathered; /* For the tensor being written: its chunk table, or all its values. */
     uint64_t seal;
+    const fx_tensor *warned_of;
 } packer;
 
 /* A record with the shape as its first metadata entry, and room for the rest. */
@@ -39,6 +40,7 @@ static void start_draft(draft *d, const packer *p, const fx_tensor *tensor)
 typedef struct {
     size_t head_size, binding_size;
     uint64_t checksum;
+    double shortfall;
 } coded_chunk;
 
 static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
@@ -48,7 +50,7 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     fx_place place = {(uint32_t)chunk->position,
                       p->env->whole_file ? (uint32_t)p->model->count : 0};
 
-    coded_chunk coded;
+    coded_chunk coded = {0};
     fx_buf_fill(result, 0, sizeof coded);
     coded.head_size =
         fx_envelope_bind(result, chunk->tensor, p->model->round, place, fx_buf_span(&p->recipe));
@@ -67,6 +69,7 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
                         .index = chunk->index,
                         .binding = {result->data + sizeof coded, coded.binding_size},
                         .overhead = FX_ENVELOPE_ENTRY_SIZE,
+                        .shortfall = &coded.shortfall,
                         .scratch = scratch};
     if (chunk->index == 0) {
         draft d;
@@ -80,6 +83,17 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     return FX_OK;
 }
 
+static void warn_of_shortfall(packer *p, const fx_tensor *tensor, double shortfall)
+{
+    if (shortfall == 0 || p->warned_of == tensor)
+        return;
+    p->warned_of = tensor;
+    fx_warn(p->env->ctx,
+            "tensor '%s' %s comes out about %.0f dB worse than its setting promises, since most of "
+            "its values are far smaller than the rest; exclude it, or give it more bits",
+            tensor->name, fx_tensor_shape_label(tensor).text, shortfall);
+}
+
 static fx_status write_coded(packer *p, const fx_chunk *chunk, fx_error *err)
 {
     coded_chunk coded;
@@ -87,6 +101,7 @@ static fx_status write_coded(packer *p, const fx_chunk *chunk, fx_error *err)
     memcpy(&coded, result.data, sizeof coded);
     fx_take(&result, sizeof coded);
     fx_span binding = fx_take(&result, coded.binding_size);
+    warn_of_shortfall(p, chunk->tensor, coded.shortfall);
 
     if (chunk->index == 0) {
         draft d;

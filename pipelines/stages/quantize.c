@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "core/model/cast.h"
+#include "pipelines/coding/delicate.h"
 #include "pipelines/coding/grid.h"
 #include "pipelines/coding/lossless.h"
 #include "pipelines/coding/repetition.h"
@@ -45,7 +46,7 @@ static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
     for (size_t i = 0; i < step->values[EXCLUDE].text_count; i++)
         if (fnmatch(step->values[EXCLUDE].texts[i], tensor->name, 0) == 0)
             return true;
-    return !can_quantize(tensor->dtype) || tensor->count == 0 ||
+    return !can_quantize(tensor->dtype) || tensor->count == 0 || fx_tensor_is_statistic(tensor) ||
            (double)tensor->count < step->values[MIN_SIZE].number;
 }
 
@@ -73,13 +74,22 @@ static const float *as_floats(const fx_quantized *q, fx_scratch *scratch)
     return values;
 }
 
+/* Makes them NaN among the floats, so that they escape and do not count toward the size. */
+static bool set_extremes_aside(fx_quantized *q, float threshold, fx_scratch *scratch)
+{
+    float *values = fx_scratch_push(scratch, q->count * sizeof *values);
+    for (size_t i = 0; values && i < q->count; i++)
+        values[i] = fabsf(q->values[i]) < threshold ? q->values[i] : NAN;
+    q->values = values;
+    return values;
+}
+
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    q->dtype = coding->tensor->dtype;
-    q->stored = in.data;
-    q->count = in.size / fx_dtype_size(q->dtype);
-    q->values = as_floats(q, coding->scratch);
+    float threshold = fx_extreme_threshold(q->values, q->count);
+    if (isfinite(threshold) && !set_extremes_aside(q, threshold, coding->scratch))
+        return fx_out_of_memory(err);
     q->indices = fx_scratch_push(coding->scratch, q->count * sizeof *q->indices);
     q->tokens = fx_scratch_push(coding->scratch, q->count * sizeof *q->tokens);
     q->symbols = (fx_symbols){.tokens = q->tokens, .indices = q->indices, .count = q->count};
@@ -89,12 +99,12 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    return q->values && q->indices && q->tokens ? FX_OK : fx_out_of_memory(err);
+    return q->indices && q->tokens ? FX_OK : fx_out_of_memory(err);
 }
 
 typedef struct {
-    bool fits;          /* It is smaller than the values, and was written. */
-    bool bits_to_spare; /* Even the finest grid takes less than was asked for. */
+    bool fits; /* It is smaller than the values, and was written. */
+    fx_fit fit;
 } grid_outcome;
 
 /* Writes the grid's form only if it `fits` in less than the values take. */
@@ -124,18 +134,18 @@ static fx_status put_grid(const fx_quantized *q, fx_room *out, bool *fits, fx_sc
     return FX_OK;
 }
 
-static fx_status try_grid(const fx_coding *coding, fx_span in, fx_room *out, grid_outcome *grid,
-                          fx_error *err)
+static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized q, fx_room *out,
+                          grid_outcome *grid, fx_error *err)
 {
     const fx_value *values = coding->step->values;
     fx_scratch_level mark = fx_scratch_mark(coding->scratch);
-    fx_quantized q;
     FX_TRY(prepare(coding, in, &q, err));
     if (values[MAX_ERROR].given)
         fx_fit_error(&q, values[MAX_ERROR].number);
     else
-        grid->bits_to_spare = !fx_fit_size(&q, values[BITS].number, coding->overhead);
-    FX_TRY(put_grid(&q, out, &grid->fits, coding->scratch, err));
+        grid->fit = fx_fit_size(&q, values[BITS].number, coding->overhead);
+    if (!grid->fit.too_narrow)
+        FX_TRY(put_grid(&q, out, &grid->fits, coding->scratch, err));
     fx_scratch_rewind(coding->scratch, mark);
     return FX_OK;
 }
@@ -156,7 +166,7 @@ enum { LOSSLESS_FLOOR_EIGHTHS = 5 };
 static bool exact_may_win(grid_outcome grid, size_t grid_size, size_t plain_size)
 {
     size_t lossless_floor = plain_size / 8 * LOSSLESS_FLOOR_EIGHTHS;
-    return !grid.fits || grid.bits_to_spare || grid_size >= lossless_floor;
+    return !grid.fits || grid.fit.bits_to_spare || grid_size >= lossless_floor;
 }
 
 static fx_status keep(const fx_room *form, fx_room *out)
@@ -166,12 +176,31 @@ static fx_status keep(const fx_room *form, fx_room *out)
     return FX_OK;
 }
 
-/* Values stay exact if that takes no more than is allowed, or no more than a grid does. */
-static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
-{
-    if (stays_exact(coding->step, coding->tensor))
-        return put_exact(coding, in, out, err);
+/* This many keep a value within 0.4% of itself. Sign and exponent take about the other four. */
+enum { LEAST_MANTISSA_BITS = 7, EXPONENT_BITS = 4 };
 
+static fx_status put_relative(const fx_coding *coding, fx_span in, const fx_quantized *q,
+                              fx_room *out, fx_error *err)
+{
+    const fx_value *values = coding->step->values;
+    bool has_mask = isfinite(fx_extreme_threshold(q->values, q->count));
+    FX_TRY(put_exact(coding, in, out, err));
+    bool is_small_already = 8 * out->size <= (LEAST_MANTISSA_BITS + EXPONENT_BITS) * q->count;
+    if (values[MAX_ERROR].given || has_mask || is_small_already)
+        return FX_OK;
+
+    uint8_t *rounded = fx_scratch_push(coding->scratch, in.size);
+    if (!rounded)
+        return fx_out_of_memory(err);
+    fx_round_mantissas(rounded, in, q->dtype,
+                       (unsigned)fmax(values[BITS].number - EXPONENT_BITS, LEAST_MANTISSA_BITS));
+    return put_exact(coding, (fx_span){rounded, in.size}, out, err);
+}
+
+/* Values stay exact if that takes no more than is allowed, or no more than a grid does. */
+static fx_status put_smallest(const fx_coding *coding, fx_span in, const fx_quantized *q,
+                              fx_room *out, fx_error *err)
+{
     double allowed = allowed_size(coding, in);
     fx_room exact = {.data = fx_scratch_push(coding->scratch, out->capacity),
                      .capacity = out->capacity};
@@ -187,14 +216,29 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     }
 
     grid_outcome grid = {0};
-    FX_TRY(try_grid(coding, in, out, &grid, err));
-    if (!repetitive) {
-        if (!exact_may_win(grid, out->size, in.size))
-            return FX_OK;
+    FX_TRY(try_grid(coding, in, *q, out, &grid, err));
+    bool tries_exact = repetitive || exact_may_win(grid, out->size, in.size);
+    if (tries_exact && !repetitive)
         FX_TRY(put_exact(coding, in, &exact, err));
-    }
-    bool exact_wins = !grid.fits || (double)exact.size <= allowed || exact.size <= out->size;
-    return exact_wins ? keep(&exact, out) : FX_OK;
+    if (tries_exact && (!grid.fits || (double)exact.size <= allowed || exact.size <= out->size))
+        return keep(&exact, out);
+    if (coding->shortfall)
+        *coding->shortfall = grid.fit.shortfall;
+    return FX_OK;
+}
+
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    if (stays_exact(coding->step, coding->tensor))
+        return put_exact(coding, in, out, err);
+    fx_dtype dtype = coding->tensor->dtype;
+    fx_quantized q = {.dtype = dtype, .stored = in.data, .count = in.size / fx_dtype_size(dtype)};
+    q.values = as_floats(&q, coding->scratch);
+    if (!q.values)
+        return fx_out_of_memory(err);
+    if (fx_needs_relative_precision(q.values, q.count))
+        return put_relative(coding, in, &q, out, err);
+    return put_smallest(coding, in, &q, out, err);
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)

@@ -1,0 +1,129 @@
+/* Looks at a chunk's signs and exponents. */
+#include "pipelines/coding/delicate.h"
+
+#include <math.h>
+
+#include "core/base/error.h"
+#include "core/kernels/kernels.h"
+
+/* Within a narrower span, a step that suits the spread is small beside every value. */
+static const float least_span = 2;
+
+bool fx_needs_relative_precision(const float *values, size_t count)
+{
+    float least = INFINITY, greatest = -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        if (!isfinite(values[i]))
+            continue;
+        least = values[i] < least ? values[i] : least;
+        greatest = values[i] > greatest ? values[i] : greatest;
+        if (least < 0 && greatest > 0)
+            return false;
+    }
+    float nearest = fminf(fabsf(least), fabsf(greatest)),
+          farthest = fmaxf(fabsf(least), fabsf(greatest));
+    return farthest > least_span * nearest;
+}
+
+static unsigned mantissa_bits(fx_dtype dtype)
+{
+    return dtype == FX_F64 ? 52 : dtype == FX_F32 ? 23 : dtype == FX_F16 ? 10 : 7;
+}
+
+void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsigned kept_bits)
+{
+    size_t width = fx_dtype_size(dtype);
+    unsigned mantissa = mantissa_bits(dtype);
+    uint64_t unit = (uint64_t)1 << (mantissa - FX_MIN(kept_bits, mantissa));
+    uint64_t exponents = ((uint64_t)1 << (8 * width - 1 - mantissa)) - 1;
+    for (size_t at = 0; at < values.size; at += width) {
+        uint64_t bits = fx_load_value(values.data + at, width),
+                 exponent = bits >> mantissa & exponents;
+        /* Subnormals have no bits to spare, and the last octave could round to infinity. */
+        bool may_round = exponent > 0 && exponent < exponents - 1;
+        fx_store_value(rounded + at, may_round ? (bits + unit / 2) & -unit : bits, width);
+    }
+}
+
+enum {
+    OCTAVES = 256, /* A float's exponents: the first is zero's, and the last is not finite. */
+    NOT_FINITE = OCTAVES - 1,
+    LEAST_GAP = 3,    /* Empty octaves. Trained values have tails, but leave no such hole. */
+    MASK_OCTAVES = 4, /* Masks use a level or two, which sums and rounding may split. */
+    FEW_IN = 256,     /* So few outliers are cheap to keep, however they are spread. */
+    SAMPLES = 2048,
+};
+
+typedef struct {
+    uint32_t counts[OCTAVES];
+    size_t total;
+} census;
+
+static unsigned octave_of(float value)
+{
+    return fx_float_bits(value) >> 23 & NOT_FINITE;
+}
+
+/* Jittered, so as not to follow a column of a matrix. */
+static census take_census(const float *values, size_t count, size_t stride)
+{
+    census c = {.total = count / stride};
+    for (size_t first = 0; first + stride <= count; first += stride)
+        c.counts[octave_of(values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)])]++;
+    return c;
+}
+
+/* Returns the lowest octave of the values above the lowest gap that sets them apart, or 0. Weights
+ * above a layer of dead ones are many and of many sizes, and so are not extreme. */
+static unsigned lowest_extreme_octave(const census *c)
+{
+    unsigned found = 0, above = 0, octaves = 0;
+    size_t values = 0;
+    for (unsigned octave = NOT_FINITE - 1; octave > 0; octave--) {
+        if (!c->counts[octave])
+            continue;
+        bool stand_apart = octaves <= MASK_OCTAVES || values <= c->total / FEW_IN;
+        if (above > octave + LEAST_GAP && stand_apart)
+            found = above;
+        above = octave;
+        octaves++;
+        values += c->counts[octave];
+    }
+    return found;
+}
+
+/* In whole blocks, which the compiler turns into vectors. */
+static bool any_reaches(const float *values, size_t count, unsigned octave)
+{
+    enum { BLOCK = 64 };
+    int32_t least = (int32_t)(octave << 23), reached = 0;
+    size_t done = 0;
+    for (; done + BLOCK <= count; done += BLOCK)
+        for (size_t i = 0; i < BLOCK; i++)
+            reached |= (int32_t)(fx_float_bits(values[done + i]) & INT32_MAX) >= least;
+    for (; done < count; done++)
+        reached |= octave_of(values[done]) >= octave;
+    return reached;
+}
+
+/* A mask may hide all but a few values, or be a few values itself: a sample can miss either. */
+static bool sample_rules_out_extremes(const float *values, size_t count)
+{
+    census sample = take_census(values, count, FX_MAX(count / SAMPLES, FX_MIN(count, (size_t)16)));
+    unsigned highest = 0, octaves = 0;
+    for (unsigned octave = 1; octave < NOT_FINITE; octave++) {
+        highest = sample.counts[octave] ? octave : highest;
+        octaves += sample.counts[octave] != 0;
+    }
+    return octaves > MASK_OCTAVES && !lowest_extreme_octave(&sample) &&
+           !any_reaches(values, count, FX_MIN(highest + LEAST_GAP, (unsigned)NOT_FINITE));
+}
+
+float fx_extreme_threshold(const float *values, size_t count)
+{
+    if (sample_rules_out_extremes(values, count))
+        return INFINITY;
+    census all = take_census(values, count, 1);
+    unsigned octave = lowest_extreme_octave(&all);
+    return octave ? fx_float_from_bits(octave << 23) : INFINITY;
+}

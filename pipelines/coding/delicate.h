@@ -1,0 +1,19 @@
+/* Values that one uniform step would ruin. They are told by the values alone, since a tensor in a
+ * federation, or arr_7, has no name to go by. NaN and infinities are passed over. */
+#ifndef FX_PIPELINES_CODING_DELICATE_H
+#define FX_PIPELINES_CODING_DELICATE_H
+
+#include "core/base/bytes.h"
+#include "core/model/dtype.h"
+
+/* True if all have one sign, and some are much nearer zero than others. Variances and second
+ * moments are like this, and a model divides by them. Trained weights never are. */
+bool fx_needs_relative_precision(const float *values, size_t count);
+
+/* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite. */
+void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsigned kept_bits);
+
+/* The magnitude from which values stand apart from the rest, as a mask's do; else infinity. */
+float fx_extreme_threshold(const float *values, size_t count);
+
+#endif
