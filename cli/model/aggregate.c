@@ -6,6 +6,7 @@
 #include "cli/model/output.h"
 #include "cli/term/json.h"
 #include "core/aggregate/method.h"
+#include "pipelines/pbuf/unpack.h"
 
 static const double default_trim = 0.2;
 
@@ -126,6 +127,32 @@ static double next_round(const fx_aggregation *of)
     return fmin((newest ? newest->round : 0) + 1.0, INT32_MAX);
 }
 
+static bool is_plain_float32(const fx_model *site)
+{
+    const fx_packing *packing = fx_packing_of(site);
+    if (packing && (packing->mixed || packing->recipe.pipeline.steps[0].stage != &fx_stage_none))
+        return false;
+    for (size_t i = 0; i < site->count; i++)
+        if (site->tensors[i].dtype != FX_F32 && !fx_tensor_is_counter(&site->tensors[i]))
+            return false;
+    return true;
+}
+
+/* The default is what stock OpenFL reads, which may be far from what the sites sent. */
+static void warn_of_default_pipeline(const fx_aggregation *of, const cli_output *output)
+{
+    for (size_t i = 0; i < of->count; i++) {
+        if (is_plain_float32(of->sites[i]))
+            continue;
+        cli_log(CLI_WARNING,
+                "there is no plan, so '%s' has the pipeline 'none': unlike '%s' it is plain "
+                "float32, with no compression or checksum; --pipeline zstd keeps the dtypes and "
+                "adds both",
+                output->path, of->sites[i]->path);
+        return;
+    }
+}
+
 static fx_status print_result(const cli_session *session, const fx_model *model,
                               const cli_output *output, double total_weight, fx_error *err)
 {
@@ -169,6 +196,7 @@ static fx_status run(cli_session *session, fx_error *err)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf",
                                  "--pipeline is for a proto, and '%s' is %s", output.path,
                                  output.format->name);
+    FX_TRY(cli_check_room_for_json(session, &output, err));
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
     fx_model **slot;
@@ -179,6 +207,9 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(cli_settle_format(session, model, &output, err));
     model->round = (int32_t)(round < 0 ? next_round(&of) : round);
     FX_TRY(cli_write_model(session, model, &output, err));
+    if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
+        output.pipeline.steps[0].stage == &fx_stage_none)
+        warn_of_default_pipeline(&of, &output);
     return print_result(session, model, &output, total_weight, err);
 }
 

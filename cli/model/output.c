@@ -9,6 +9,7 @@
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/pack.h"
+#include "plans/holdout.h"
 
 const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
                                .choice_at = fx_format_name};
@@ -54,7 +55,9 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
     if (output->format)
         return FX_OK;
     output->format = framework_format(&session->plan, model);
-    if (output->format == &fx_format_keras && !fx_starts_with(output->path, "/dev/"))
+    bool is_stream =
+        fx_starts_with(output->path, "/dev/") || fx_outfile_descriptor(output->path) >= 0;
+    if (output->format == &fx_format_keras && !is_stream)
         output->path = fx_arena_printf(&session->arena, "%s.h5", output->path); /* Keras insists. */
     return output->path ? FX_OK : fx_out_of_memory(err);
 }
@@ -95,7 +98,7 @@ static fx_status may_replace(const cli_session *session, const char *path, bool 
         return fx_fail_with_hint(err, FX_ERR_DATA, "choose another name with -o",
                                  "'%s' holds a key, and a model never replaces one", path);
     *replace = cli_has(&session->args, &opt_force);
-    if (*replace || !fx_path_is_file(path))
+    if (*replace || !fx_path_is_file(path) || fx_outfile_descriptor(path) >= 0)
         return FX_OK;
     if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
         char answer[16];
@@ -109,6 +112,51 @@ static fx_status may_replace(const cli_session *session, const char *path, bool 
     return fx_fail_with_hint(err, FX_ERR_DATA,
                              "give --force to replace it, or choose another name with -o",
                              "'%s' already exists", path);
+}
+
+static bool leads_to(const char *path, const struct stat *file)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && info.st_dev == file->st_dev && info.st_ino == file->st_ino;
+}
+
+fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
+                                  fx_error *err)
+{
+    /* A terminal or /dev/null keeps no model to spoil. */
+    struct stat standard;
+    if (!cli_has(&session->args, &opt_json) || fstat(STDOUT_FILENO, &standard) != 0 ||
+        S_ISCHR(standard.st_mode) || !leads_to(output->path, &standard))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "leave out --json, or name another file with -o",
+                             "--json and the model '%s' would both go to standard output",
+                             output->path);
+}
+
+static void warn_of_misleading_name(const cli_output *output)
+{
+    const fx_format *by_name;
+    fx_error ignored;
+    if (fx_format_for_output(output->path, NULL, &by_name, &ignored) == FX_OK && by_name &&
+        by_name != output->format)
+        cli_log(CLI_WARNING,
+                "'%s' is named like %s but holds %s, so a program that goes by the name will not "
+                "load it; end the name in %.*s",
+                output->path, by_name->name, output->format->name,
+                (int)strcspn(output->format->extensions, " "), output->format->extensions);
+}
+
+/* `model` still has the dtypes that the sites have, even if the pipeline stores only float32. */
+static void warn_of_untrainable_init(cli_session *session, const fx_model *model,
+                                     const cli_output *output)
+{
+    const char *init;
+    struct stat written;
+    fx_error problem;
+    if (output->format == &fx_format_pbuf && stat(output->path, &written) == 0 &&
+        cli_state_path(session, "init", &init, &problem) == FX_OK && leads_to(init, &written) &&
+        fx_find_holdouts(&session->plan, model, init, &problem) != FX_HOLDOUT_NONE)
+        cli_log(CLI_WARNING, "%s; %s", problem.message, cli_with_flags(problem.hint).text);
 }
 
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
@@ -126,15 +174,17 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, cli_outpu
         FX_TRY(settle_pipeline(session, output, err));
     FX_TRY(may_replace(session, output->path, &options.replace, err));
     FX_TRY(cli_find_audience(session, output, err));
-    return fx_model_save(model, output->path, output->format, &options, &output->size, err);
+    FX_TRY(fx_model_save(model, output->path, output->format, &options, &output->size, err));
+    warn_of_misleading_name(output);
+    warn_of_untrainable_init(session, model, output);
+    return FX_OK;
 }
 
 bool cli_wants_summary(const cli_output *output)
 {
-    struct stat written, standard;
+    struct stat standard;
     return !cli_is_quiet() &&
-           !(stat(output->path, &written) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
-             written.st_dev == standard.st_dev && written.st_ino == standard.st_ino);
+           !(fstat(STDOUT_FILENO, &standard) == 0 && leads_to(output->path, &standard));
 }
 
 static void print_load_line(const cli_session *session, const cli_output *output)

@@ -23,6 +23,10 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
                             fx_error *err);
 
+/* Refuses --json if it would end up inside the model. */
+fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
+                                  fx_error *err);
+
 /* Every input must have been through cli_unlock. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -57,30 +58,61 @@ static fx_status create_temporary(fx_outfile *out, mode_t mode, fx_error *err)
     return fx_fail_errno(err, FX_ERR_IO, "cannot create a file in '%s'", out->folder);
 }
 
-/* Unlike realpath, this also follows a link to a file that does not exist yet. */
-static fx_status follow_links(fx_outfile *out, fx_error *err)
+static bool lists_own_descriptors(const char *folder)
 {
+    char real[PATH_MAX], own[PATH_MAX];
+    return realpath(folder, real) &&
+           ((realpath("/proc/self/fd", own) && fx_streq(real, own)) ||
+            (realpath("/proc/thread-self/fd", own) && fx_streq(real, own)));
+}
+
+typedef struct {
+    const char *target, *folder;
+    int descriptor; /* Or -1. */
+} destination;
+
+/* Unlike realpath, this also follows a link to a file that does not exist yet, and stops at a
+ * descriptor: the file behind one has a position and flags that its name does not. */
+static fx_status follow_links(const char *path, fx_arena *arena, destination *to, fx_error *err)
+{
+    *to = (destination){.target = path, .descriptor = -1};
     for (int links = 0; links < MAX_LINKS; links++) {
-        out->folder = out->target ? fx_path_parent(&out->arena, out->target) : NULL;
-        if (!out->folder)
+        to->folder = to->target ? fx_path_parent(arena, to->target) : NULL;
+        if (!to->folder)
             return fx_out_of_memory(err);
+        const char *name = fx_path_base(to->target);
+        if (name[0] && !name[strspn(name, "0123456789")] && lists_own_descriptors(to->folder)) {
+            long number = strtol(name, NULL, 10);
+            to->descriptor = (int)FX_MIN(number, (long)INT_MAX);
+            return FX_OK;
+        }
         char next[PATH_MAX];
-        ssize_t length = readlink(out->target, next, sizeof next - 1);
+        ssize_t length = readlink(to->target, next, sizeof next - 1);
         if (length < 0)
             return FX_OK;
         next[length] = '\0';
-        out->target = fx_path_join(&out->arena, out->folder, next);
+        to->target = fx_path_join(arena, to->folder, next);
     }
     errno = ELOOP;
     return fx_fail_errno(err, FX_ERR_IO, "cannot follow the link");
 }
 
-static fx_status open_device(fx_outfile *out, fx_error *err)
+int fx_outfile_descriptor(const char *path)
 {
-    int fd = open(out->target, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    fx_arena arena = {0};
+    destination to;
+    fx_error ignored;
+    fx_status st = follow_links(path, &arena, &to, &ignored);
+    fx_arena_release(&arena);
+    return st == FX_OK ? to.descriptor : -1;
+}
+
+/* `fd` is the result of the call that was to open the device. */
+static fx_status adopt_device(fx_outfile *out, int fd, bool spooled, fx_error *err)
+{
     if (fd < 0)
         return fx_fail_errno(err, FX_ERR_IO, "cannot open it");
-    if (!out->options.seeks) {
+    if (!spooled) {
         out->fd = fd;
         return FX_OK;
     }
@@ -88,6 +120,19 @@ static fx_status open_device(fx_outfile *out, fx_error *err)
     out->device = fd;
     out->folder = spool_folder ? spool_folder : "/tmp";
     return create_temporary(out, 0600, err);
+}
+
+static fx_status open_descriptor(fx_outfile *out, int descriptor, fx_error *err)
+{
+    /* One that closes on exec was not inherited: it is a file of our own, such as an input. */
+    struct stat info;
+    if (fstat(descriptor, &info) != 0 || fcntl(descriptor, F_GETFD) & FD_CLOEXEC ||
+        (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY)
+        return fx_fail_with_hint(err, FX_ERR_IO, "redirect it in the shell, or name a file",
+                                 "descriptor %d is not open for writing", descriptor);
+    /* A file gets nothing until the output is whole. */
+    bool spooled = out->options.seeks || S_ISREG(info.st_mode);
+    return adopt_device(out, fcntl(descriptor, F_DUPFD_CLOEXEC, 0), spooled, err);
 }
 
 static fx_status open_output(fx_outfile *out, const char *path, fx_error *err)
@@ -99,10 +144,17 @@ static fx_status open_output(fx_outfile *out, const char *path, fx_error *err)
         return fx_out_of_memory(err);
     if (!path[0] || fx_ends_with(path, "/") || (exists && S_ISDIR(old.st_mode)))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file", "it is a folder");
-    if (exists && !S_ISREG(old.st_mode))
-        return open_device(out, err);
 
-    FX_TRY(follow_links(out, err));
+    destination to;
+    FX_TRY(follow_links(out->path, &out->arena, &to, err));
+    if (to.descriptor >= 0)
+        return open_descriptor(out, to.descriptor, err);
+    if (exists && !S_ISREG(old.st_mode))
+        return adopt_device(out, open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY), out->options.seeks,
+                            err);
+
+    out->target = to.target;
+    out->folder = to.folder;
     if (!exists || out->options.force_mode)
         return create_temporary(out, out->options.mode ? out->options.mode : 0666, err);
     FX_TRY(create_temporary(out, 0600, err));
@@ -133,7 +185,9 @@ static fx_status write_all(int fd, off_t offset, const uint8_t *data, size_t siz
     for (size_t done = 0; done < size;) {
         ssize_t wrote = offset < 0 ? write(fd, data + done, size - done)
                                    : pwrite(fd, data + done, size - done, offset + (off_t)done);
-        if (wrote < 0 && errno != EINTR)
+        if (wrote < 0 && errno == EAGAIN) /* An inherited pipe may be set not to block. */
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (wrote < 0 && errno != EINTR)
             return fx_fail_errno(err, FX_ERR_IO, "write failed");
         done += (size_t)FX_MAX(wrote, 0);
     }

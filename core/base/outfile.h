@@ -1,5 +1,6 @@
 /* An output that appears whole or not at all: written beside its target, synced, then renamed.
- * A symbolic link is followed, and a device or pipe is written to; neither is replaced. */
+ * A symbolic link is followed, and a device or pipe is written to; neither is replaced. So is
+ * a descriptor that the process inherited, at its position and whatever it leads to. */
 #ifndef FX_CORE_BASE_OUTFILE_H
 #define FX_CORE_BASE_OUTFILE_H
 
@@ -15,6 +16,9 @@ typedef struct {
     mode_t mode;  /* Of a new file; 0 means 0666 less the umask. A replaced file keeps its own. */
     bool force_mode; /* For secrets: nothing is kept of a replaced file's mode and owner. */
 } fx_outfile_options;
+
+/* The N of a path that is, or links to, /proc/self/fd/N, as /dev/stdout does; else -1. */
+int fx_outfile_descriptor(const char *path);
 
 fx_status fx_outfile_new(fx_outfile **out, const char *path, fx_outfile_options options,
                          fx_error *err);

@@ -132,4 +132,10 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_STATE_ROUND] =
         {"state-round", "a state file is already past rounds_to_train",
          "OpenFL resumes from the init file's round, and quits at once if no rounds are left."},
+    [FX_RULE_UNSENT_TENSOR] =
+        {"unsent-tensor", "the init file holds a tensor that sites never send",
+         "Sites send only floats and integers, less those in holdout_tensor_names. The aggregator "
+         "saves a model only when it has every tensor of the init file, so all rounds run and "
+         "nothing trained is saved. OpenFL's own pipelines store a bool as float32, so under "
+         "'none' fx notes a tensor of zeros and ones, and under the lossy ones it cannot tell."},
 };

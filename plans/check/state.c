@@ -1,8 +1,11 @@
-/* Rules for the state files that are present. Only their indexes are read, and no key is needed. */
+/* Rules for the state files that are present. No key is needed. */
+#include <stdlib.h>
+
 #include "core/base/path.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/unpack.h"
 #include "plans/check/check.h"
+#include "plans/holdout.h"
 
 static void check_packing(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)
 {
@@ -42,6 +45,59 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
                 : "it is from a longer run, which this one will overwrite");
 }
 
+/* Judges a float32 tensor by its first chunk, for which `values` is room. Zeros alone or ones
+ * alone are how biases and scales begin. */
+static bool looks_like_bools(const fx_model *model, const fx_tensor *tensor, float *values)
+{
+    fx_reader *reader = NULL;
+    fx_scratch scratch = {0};
+    fx_error ignored;
+    bool read = fx_reader_new(&reader, model, tensor, &ignored) == FX_OK &&
+                fx_reader_read(reader, 0, values, &scratch, &ignored) == FX_OK;
+    fx_reader_free(reader);
+    fx_scratch_release(&scratch);
+
+    size_t count = read ? fx_chunk_values(tensor, 0) : 0, zeros = 0, ones = 0;
+    for (size_t i = 0; i < count && zeros + ones == i; i++) {
+        zeros += values[i] == 0;
+        ones += values[i] == 1;
+    }
+    return zeros > 0 && ones > 0 && zeros + ones == count;
+}
+
+/* The pipeline 'none' stores a bool as float32, and only the values are left to show it. */
+static void check_former_bools(fx_check *c, const fx_node *setting, const fx_model *model)
+{
+    const fx_packing *packing = fx_packing_of(model);
+    if (!packing || packing->mixed || packing->recipe.pipeline.steps[0].stage != &fx_stage_none)
+        return;
+    float *values = malloc(FX_CHUNK_VALUES * sizeof *values);
+    c->out_of_memory |= !values;
+    for (size_t i = 0; values && i < model->count; i++) {
+        const fx_tensor *tensor = &model->tensors[i];
+        if (tensor->dtype != FX_F32 || !looks_like_bools(model, tensor, values))
+            continue;
+        fx_add_finding(c, FX_NOTE, FX_RULE_UNSENT_TENSOR, setting->at,
+                       "if so, pack it again with " FX_OPTION("exclude") " for each bool tensor",
+                       "'%s' in '%s' looks like a mask; if it is bool at the sites, they never "
+                       "send it, and OpenFL will never save a trained model",
+                       tensor->name, model->path);
+        break;
+    }
+    free(values);
+}
+
+static void check_holdouts(fx_check *c, const fx_node *setting, const fx_model *model)
+{
+    fx_error problem;
+    fx_holdout why = fx_find_holdouts(c->plan, model, model->path, &problem);
+    if (why == FX_HOLDOUT_NONE)
+        check_former_bools(c, setting, model);
+    else
+        fx_add_finding(c, why == FX_HOLDOUT_BY_DTYPE ? FX_ERROR : FX_WARNING, FX_RULE_UNSENT_TENSOR,
+                       setting->at, problem.hint, "%s", problem.message);
+}
+
 static void check_file(fx_check *c, const fx_node *setting, bool is_init)
 {
     const char *path = fx_check_path(c, setting->text);
@@ -60,6 +116,8 @@ static void check_file(fx_check *c, const fx_node *setting, bool is_init)
     if (st == FX_OK) {
         check_packing(c, setting, model, is_init);
         check_round(c, setting, model, is_init);
+        if (is_init && !fx_check_is_evaluation(c))
+            check_holdouts(c, setting, model);
     } else {
         /* A checkout in CI often has only the pointer. */
         fx_add_finding(c,

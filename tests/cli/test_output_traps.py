@@ -1,0 +1,109 @@
+"""Outputs that would look fine and be of no use: in a descriptor, misnamed, or untrainable."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import DATA, FX, fx, gaussian, load, pack, refused, write_safetensors
+from support.plans import edit
+
+TENSORS = {"layer/w": gaussian(50_000)}
+MASK = np.tri(4, dtype=bool)
+SAVE = ["model", "save", "-i", "in.safetensors", "-o"]
+AGGREGATE = ["model", "aggregate", "in.safetensors", "in.safetensors", "-o"]
+SPELLINGS = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "/proc/thread-self/fd/1", "link"]
+
+
+@pytest.fixture(autouse=True)
+def source(own_folder):
+    write_safetensors("in.safetensors", TENSORS)
+    os.symlink("/dev/stdout", "link")
+
+
+@pytest.mark.parametrize("path", SPELLINGS)
+@pytest.mark.parametrize("name", ["pbuf", "safetensors", "npz", "keras"])
+@pytest.mark.parametrize(
+    ("mode", "kept", "options"), [("wb", b"", []), ("ab", b"old", ["--force"])]
+)
+def test_standard_output_as_a_file(path, name, mode, kept, options):
+    fx(*SAVE, "plain", "--format", name)
+    Path("out").write_bytes(b"old")
+    with open("out", mode) as out:
+        fx(*SAVE, path, "--format", name, *options, stdout=out)
+    assert Path("out").read_bytes() == kept + Path("plain").read_bytes()
+
+
+def test_another_descriptor_that_does_not_block():
+    fx(*SAVE, "plain.h5")
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with subprocess.Popen([FX, *SAVE, f"/proc/self/fd/{writer}"], pass_fds=[writer]):
+        os.close(writer)
+        with open(reader, "rb") as pipe:
+            assert pipe.read() == Path("plain.h5").read_bytes()
+
+
+@pytest.mark.parametrize("number", [0, 3, 99])
+def test_a_descriptor_that_is_not_for_writing(number):
+    with open("in.safetensors", "rb") as model:
+        result = fx(*SAVE, f"/dev/fd/{number}", "--force", stdin=model, status=3)
+    assert "not open for writing" in result.stderr
+
+
+@pytest.mark.parametrize("path", SPELLINGS)
+def test_json_never_joins_the_model(path):
+    result = fx(*AGGREGATE, path, "--json", status=2)
+    assert result.stdout == "" and "--json" in result.stderr
+
+
+def test_a_name_that_belies_the_format():
+    os.unlink("link")
+    assert "named like pytorch" in fx(*SAVE, "x.pt", "--format", "npz").stderr
+    assert list(np.load("x.pt")) == list(TENSORS)
+    assert fx(*SAVE, "x.npz", "--format", "npz").stderr == ""
+    refused(*SAVE, "x.pt", "--format", "npz", saying="already exists")
+
+
+def test_aggregate_says_what_the_default_pipeline_loses():
+    site = pack({"w": gaussian(100).astype(np.float16)}, "zstd")
+    assert "--pipeline zstd" in fx("model", "aggregate", site, site, "-o", "a.pbuf").stderr
+    assert load("a.pbuf")["w"].dtype == np.float32
+    assert fx("model", "aggregate", site, "-o", "b.pbuf", "--pipeline", "none").stderr == ""
+    assert fx(*AGGREGATE, "c.pbuf").stderr == ""
+
+
+def pack_init(extra, *options):
+    write_safetensors("in.safetensors", {**TENSORS, "extra": extra})
+    return fx("model", "pack", "-i", "in.safetensors", "--force", *options).stderr
+
+
+def unsent():
+    report = json.loads(fx("plan", "validate", "--format", "json", status=None).stdout)
+    return [f["severity"] for f in report["findings"] if f["rule"] == "unsent-tensor"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "spec", "severity"),
+    [(MASK, "zstd", "error"), (np.ones(3, np.complex64), "zstd", "error"), (MASK, "none", "note")],
+)
+def test_an_init_file_that_cannot_be_trained(extra, spec, severity):
+    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+    said = pack_init(extra, "--pipeline", spec)
+    assert f"'extra' ({extra.dtype})" in said and "--exclude" in said
+    assert unsent() == [severity]
+    assert pack_init(extra, "--pipeline", spec, "-o", "other.pbuf") == ""
+    assert pack_init(extra, "--pipeline", spec, "--exclude", "extra") == ""
+    assert unsent() == []
+
+
+def test_a_tensor_that_the_plan_holds_out():
+    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+    assert pack_init(np.arange(3), "--pipeline", "zstd") == ""
+    edit("lr: 0.001", "tensor_dict_split_fn_kwargs: {holdout_tensor_names: [extra]}")
+    assert unsent() == ["warning"]
+    assert "held out by the plan" in pack_init(np.arange(3), "--pipeline", "zstd")
