@@ -113,6 +113,7 @@ fx_status fx_model_save(const fx_model *model, const char *path, const fx_format
     fx_status st = fx_view_new(&stored, model, err);
     if (st != FX_OK)
         goto done;
+    fx_view_refuse_overflow(stored);
     for (size_t i = 0; format->stored_dtype && i < stored->count; i++)
         stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
 

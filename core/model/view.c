@@ -13,6 +13,7 @@ typedef struct {
     const fx_tensor *first; /* Of the base's tensors that the view may show. */
     pthread_mutex_t lock;   /* Guards the changes. */
     fx_distance *changes;   /* By distance from `first`. */
+    bool refuses_overflow;
 } view_state;
 
 typedef struct {
@@ -46,6 +47,11 @@ static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, f
 
     view_state *state = reader->model->state;
     fx_distance change = fx_distance_of(original, from, values, to, count);
+    if (state->refuses_overflow && isinf(change.max_error))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "'zstd' without 'narrow', or a .safetensors output, keeps its dtype",
+            "tensor '%s' %s has a finite value that would become infinite as %s",
+            source->tensor->name, fx_tensor_shape_label(source->tensor).text, fx_dtype_name(to));
     pthread_mutex_lock(&state->lock);
     fx_distance_add(changes_of(reader->model, reader->tensor), &change);
     pthread_mutex_unlock(&state->lock);
@@ -88,7 +94,7 @@ static fx_status view_range(fx_model **view, const fx_model *base, const fx_tens
     if (!state || !changes || !model->tensors)
         return fx_out_of_memory(err);
 
-    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, changes};
+    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, changes, false};
     model->class = &view_class;
     model->state = state;
     model->format = base->format;
@@ -117,6 +123,11 @@ fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor)
     *added = *tensor;
     added->detail = tensor;
     return added;
+}
+
+void fx_view_refuse_overflow(fx_model *view)
+{
+    ((view_state *)view->state)->refuses_overflow = true;
 }
 
 void fx_view_report_casts(const fx_model *view, const fx_context *ctx)

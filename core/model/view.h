@@ -15,6 +15,8 @@ fx_status fx_view_of_tensor(fx_model **view, const fx_model *base, const fx_tens
 /* Adds a tensor of the base to a view whose `count` was lowered, and returns it there. */
 fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor);
 
+/* For casts that nobody asked for: a read fails if a finite value would become infinite. */
+void fx_view_refuse_overflow(fx_model *view);
 /* After reading: one warning for each tensor in which a cast changed a value. */
 void fx_view_report_casts(const fx_model *view, const fx_context *ctx);
 

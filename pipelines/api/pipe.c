@@ -1,4 +1,5 @@
 /* A pipeline, for callers of the library. Once built it is only read, so threads can share it. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/model/view.h"
@@ -85,6 +86,36 @@ static fx_keyring *keys_of(const fx_pipe *pipe)
     return (fx_keyring *)&pipe->caller.keys;
 }
 
+/* True if rounding to float32 moves a value by a good part of the range of them all. */
+static bool narrowing_blurs(const fx_array *array)
+{
+    enum { FEWEST_STEPS = 16 }; /* Of the rounding error, within the range. */
+    double least = INFINITY, greatest = -INFINITY, error = 0;
+    for (size_t at = 0; at < array->size; at += sizeof(double)) {
+        double value;
+        memcpy(&value, (const uint8_t *)array->data + at, sizeof value);
+        if (!isfinite(value))
+            continue;
+        least = FX_MIN(least, value);
+        greatest = FX_MAX(greatest, value);
+        error = FX_MAX(error, fabs(value - (float)value));
+    }
+    return greatest > least && FEWEST_STEPS * error > greatest - least;
+}
+
+/* A federation narrows every average in every round, so mere rounding is not worth a warning. */
+static void report_cast(const fx_array *array, const fx_model *view, const fx_context *ctx)
+{
+    const fx_tensor *stored = view->tensors, *given = stored->detail;
+    if (given->dtype != FX_F64)
+        fx_view_report_casts(view, ctx);
+    else if (stored->dtype == FX_F32 && narrowing_blurs(array))
+        fx_warn(ctx,
+                "tensor '%s' %s: the cast from float64 to float32 erases the differences between "
+                "its values; fx's pipelines keep them unless 'narrow' is set",
+                given->name, fx_tensor_shape_label(given).text);
+}
+
 fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                           fx_error *err)
 {
@@ -99,10 +130,13 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
         st = fx_view_new(&view, model, err);
     if (st == FX_OK) {
         view->tensors[0].dtype = fx_pipeline_stored_dtype(&pipe->pipeline, view->tensors[0].dtype);
+        fx_view_refuse_overflow(view);
         st = fx_lone_tensor_pack(
             &owned->lone, view, &pipe->pipeline,
             &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false}, err);
     }
+    if (st == FX_OK)
+        report_cast(array, view, &pipe->caller.ctx);
     fx_model_free(view);
     fx_model_free(model);
 

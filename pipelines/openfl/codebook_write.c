@@ -133,5 +133,7 @@ fx_status fx_codebook_write(const fx_centroids *centroids, float *values, size_t
     FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
     fx_buf_number(e.out, e.crc, 4);
     fx_buf_number(e.out, count * sizeof *values, 4);
+    for (size_t i = 0; out->wants_decoded && i < count; i++)
+        values[i] = centroids->values[(int32_t)values[i] - e.first_key];
     return FX_OK;
 }

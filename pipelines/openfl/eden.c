@@ -1,5 +1,6 @@
 /* EdenPipeline: the layout. Its map holds the seed, the count, and a scale and a length for each
  * slice. A small tensor is stored plain, and is then read as `none`. */
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -137,6 +138,23 @@ static uint64_t plain_up_to(const fx_step *step)
     return (uint64_t)step->values[DIM_THRESHOLD].number;
 }
 
+/* A rotation keeps the norm, so no value decodes to more than all the levels together. */
+static bool may_overflow(float scale, size_t length)
+{
+    double greatest_level = fx_eden_centroids[FX_COUNT(fx_eden_centroids) - 1];
+    return !(scale * greatest_level * sqrt((double)length) < FLT_MAX);
+}
+
+static fx_status refuse_overflow(const float *decoded, size_t count, fx_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(decoded[i]))
+            return fx_fail_with_hint(err, FX_ERR_DATA, "'quantize' and 'zstd' keep such values",
+                                     "its values are so large that 'eden' would turn some into "
+                                     "infinities");
+    return FX_OK;
+}
+
 static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *values,
                          fx_layout_output *out, const fx_context *ctx, fx_error *err)
 {
@@ -171,9 +189,15 @@ static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *va
     *map++ = (fx_pair){KEY_COUNT, (float)count};
     for (size_t i = 0, first = 0; i < s.count; first += s.length[i++]) {
         int32_t key = (int32_t)(KEY_FIRST_SLICE + 2 * i);
-        *map++ = (fx_pair){key, fx_eden_encode(values + first, first, s.length[i], seed, &planes)};
+        float scale = fx_eden_encode(values + first, first, s.length[i], seed, &planes);
+        *map++ = (fx_pair){key, scale};
         *map++ = (fx_pair){key + 1, (float)s.length[i]};
+        if (out->wants_decoded || may_overflow(scale, s.length[i])) {
+            fx_eden_decode(values + first, first, s.length[i], seed, scale, &planes);
+            FX_TRY(refuse_overflow(values + first, s.used[i], err));
+        }
     }
+    out->promised_db = fx_layout_db_at(planes.bits);
     return FX_OK;
 }
 

@@ -1,4 +1,6 @@
 /* KCPipeline: each value becomes the nearest of a few centroids. */
+#include <math.h>
+
 #include "pipelines/openfl/codebook.h"
 
 enum { N_CLUSTERS, P_SPARSITY };
@@ -16,6 +18,7 @@ static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *va
     FX_TRY(fx_layout_require_finite(step, values, tensor->count, err));
     FX_TRY(
         fx_kmeans(values, tensor->count, (size_t)step->values[N_CLUSTERS].number, &centroids, err));
+    out->promised_db = fx_layout_db_at(log2(step->values[N_CLUSTERS].number));
     return fx_codebook_write(&centroids, values, tensor->count, &out->metadata[0], out, ctx, err);
 }
 

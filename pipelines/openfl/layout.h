@@ -15,13 +15,21 @@ typedef struct {
 typedef struct {
     fx_metadata *metadata; /* The first entry has the shape already. */
     fx_buf data;
-    fx_arena arena; /* For what the metadata points to. */
+    fx_arena arena;     /* For what the metadata points to. */
+    bool wants_decoded; /* Asks `forward` to leave the values as a reader will get them. */
+    double promised_db; /* Optional, from `forward`: the SNR that its setting gives weights. */
 } fx_layout_output;
 
 /* How many floats `forward` may use in place: the values, and then room for padding. */
 static inline size_t fx_layout_room(size_t count)
 {
     return count + count / 10 + 16;
+}
+
+/* About what the best fixed quantizer makes of normal values. */
+static inline double fx_layout_db_at(double bits)
+{
+    return 6 * bits - 4;
 }
 
 typedef struct fx_layout {

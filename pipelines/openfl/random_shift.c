@@ -69,6 +69,8 @@ static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *va
     out->metadata[0].pairs = shifts;
     out->metadata[0].pair_count = tensor->count;
     fx_buf_append(&out->data, values, fx_tensor_size(tensor));
+    for (size_t i = 0; out->wants_decoded && i < tensor->count; i++)
+        values[i] -= shifts[i].value;
     return FX_OK;
 }
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/model/walk.h"
-#include "pipelines/openfl/layout.h"
+#include "pipelines/openfl/guard.h"
 #include "pipelines/pbuf/envelope.h"
 
 typedef struct {
@@ -142,8 +142,8 @@ static fx_status write_laid_out(packer *p, const fx_chunk *chunk, fx_layout_outp
     draft d;
     start_draft(&d, p, chunk->tensor);
     output->metadata = d.metadata;
-    FX_TRY(step->stage->layout->forward(step, chunk->tensor, (float *)(void *)p->gathered.data,
-                                        output, p->env->ctx, err));
+    FX_TRY(fx_layout_forward(step, chunk->tensor, (float *)(void *)p->gathered.data, output,
+                             p->env->ctx, err));
     FX_TRY(fx_buf_check(&output->data, err));
     d.record.metadata_count = step->stage->layout->entries;
     d.record.size = output->data.size;

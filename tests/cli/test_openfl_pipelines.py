@@ -174,3 +174,75 @@ def test_a_setting_that_openfl_ignores_is_ignored_with_a_warning():
     result = fx("model", "pack", "-i", write_safetensors("in.safetensors", small_model()))
     assert "did you mean 'n_clusters'?" in result.stderr
     assert len(np.unique(load("init")["fc.weight"])) == 6
+
+
+def masked(level, every=4):
+    values = gaussian(4096)
+    values[::every] = level
+    return values
+
+
+def packing(tensors, spec):
+    source = write_safetensors("in.safetensors", tensors)
+    return "model", "pack", "-i", source, "-o", "x.pbuf", "--pipeline", spec
+
+
+FLOAT32_MIN = np.finfo("f4").min
+VARIANCE = np.geomspace(1e-9, 10, 2048, dtype="f4")
+LOSSY = ["eden", "kc", "stc", "skc", "random-shift"]
+
+
+@pytest.mark.parametrize("bits", [1, 4, 8])
+def test_eden_refuses_what_would_decode_to_infinities(bits):
+    command = packing({"mask": masked(FLOAT32_MIN)}, f"eden:n_bits={bits}")
+    refused(*command, saying=["tensor 'mask'", "infinities"])
+
+
+def test_eden_takes_huge_values_that_do_decode():
+    values = gaussian(4096) * np.float32(1e38)
+    assert snr_db(values, load(pack({"w": values}, "eden"))["w"]) > 40
+
+
+@pytest.mark.parametrize("spec", LOSSY[1:])
+def test_the_greatest_values_stay_finite(spec):
+    tensors = {"mask": masked(FLOAT32_MIN), "both": np.float32([1, -1] * 50) * FLOAT32_MIN}
+    assert all(np.isfinite(values).all() for values in load(pack(tensors, spec)).values())
+
+
+@pytest.mark.parametrize(
+    ("spec", "values", "saying"),
+    [
+        ("eden", masked(-1e4), "drown the rest"),
+        ("eden", masked(-100, every=4096), "drown the rest"),
+        ("kc:n_clusters=2", masked(-1e4), "drown the rest"),
+        ("kc:n_clusters=256", masked(FLOAT32_MIN), "drown the rest"),
+        ("stc", masked(-1e9), "drown the rest"),
+        ("skc", masked(-1e9), "drown the rest"),
+        ("eden", np.triu(np.full((64, 64), -1e9, "f4"), 1), "turn positive"),
+        ("eden", gaussian(4096) + np.float32(1000), "large offset"),
+        ("kc", VARIANCE, "double or halve"),
+        *((spec, VARIANCE, "negative or zero") for spec in LOSSY if spec != "kc"),
+    ],
+)
+def test_a_ruined_tensor_is_named(spec, values, saying):
+    (warning,) = fx(*packing({"w": gaussian(4096), "x": values}, spec)).stderr.splitlines()
+    assert "tensor 'x'" in warning and saying in warning
+
+
+@pytest.mark.parametrize("spec", [*LOSSY, "eden:n_bits=1", "kc:n_clusters=256"])
+def test_weights_get_no_warning(spec):
+    tensors = {f"n{size}": gaussian(size, seed=size) for size in (1, 3, 10, 32, 128, 5000)}
+    tensors["tails"] = np.random.default_rng(0).standard_t(3, 50000).astype("f4")
+    tensors["zeros"] = np.zeros(200, "f4")
+    assert fx(*packing(tensors, spec)).stderr == ""
+
+
+@pytest.mark.parametrize("spec", ["eden", "kc", "random-shift"])
+def test_a_norms_scale_that_survives_gets_no_warning(spec):
+    assert fx(*packing({"gamma": gaussian(512) + 1, "ones": np.ones(512, "f4")}, spec)).stderr == ""
+
+
+@pytest.mark.parametrize("spec", ["none", "random-shift", "zstd:narrow=true"])
+def test_a_cast_that_packing_implies_may_not_overflow(spec):
+    refused(*packing({"w": np.array([1, 1e300])}, spec), saying=["tensor 'w'", "become infinite"])
+    assert load(pack({"w": np.array([1, -np.inf])}, spec))["w"][1] == -np.inf
