@@ -18,7 +18,8 @@ static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, 
     const fx_codec *codec = step->stage->codec;
     fx_buf header = {0};
     fx_status st = codec->begin ? codec->begin(step, env, &header, &chain->states[i], err) : FX_OK;
-    chain->versions[i] = codec->version_for ? codec->version_for(step, chain->states[i]) : 1;
+    if (!chain->versions[i])
+        chain->versions[i] = codec->version_for ? codec->version_for(step, chain->states[i]) : 1;
     if (st == FX_OK)
         st = fx_buf_check(&header, err);
     if (st == FX_OK)
@@ -40,7 +41,14 @@ static fx_status allocate(fx_chain **chain, const fx_pipeline *pipeline, fx_erro
 fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx_codec_env *env,
                          fx_buf *recipe, fx_error *err)
 {
+    return fx_chain_begin_carrying(chain, pipeline, 0, env, recipe, err);
+}
+
+fx_status fx_chain_begin_carrying(fx_chain **chain, const fx_pipeline *pipeline, unsigned version,
+                                  const fx_codec_env *env, fx_buf *recipe, fx_error *err)
+{
     FX_TRY(allocate(chain, pipeline, err));
+    (*chain)->versions[0] = version;
     for (size_t i = 0; i < pipeline->count; i++)
         FX_TRY(begin_step(*chain, i, env, recipe, err));
     return FX_OK;
@@ -112,12 +120,33 @@ fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span valu
     return FX_OK;
 }
 
+fx_status fx_chain_forward_rest(const fx_chain *chain, fx_coding coding, fx_span data, fx_room *out,
+                                fx_error *err)
+{
+    /* Each later stage needs room to grow, and a file can claim more than a stage ever stores. */
+    if (data.size > fx_chunk_size(coding.tensor, coding.index) + FX_CODEC_GROWTH)
+        return fx_reject(err, "a chunk of it is larger than its values can become");
+    for (size_t i = 1; i < chain->pipeline->count; i++)
+        FX_TRY(run_step(chain, i, true, coding, &data, NULL, err));
+    memcpy(out->data, data.data, data.size);
+    out->size = data.size;
+    return FX_OK;
+}
+
+fx_status fx_chain_backward_rest(const fx_chain *chain, fx_coding coding, fx_span *data,
+                                 fx_error *err)
+{
+    for (size_t i = chain->pipeline->count; i-- > 1;)
+        FX_TRY(run_step(chain, i, false, coding, data, NULL, err));
+    return FX_OK;
+}
+
 fx_status fx_chain_backward(const fx_chain *chain, fx_coding coding, fx_span stored, void *values,
                             fx_error *err)
 {
     fx_room out = {.data = values, .capacity = fx_chunk_size(coding.tensor, coding.index)};
-    for (size_t i = chain->pipeline->count; i--;)
-        FX_TRY(run_step(chain, i, false, coding, &stored, i == 0 ? &out : NULL, err));
+    FX_TRY(fx_chain_backward_rest(chain, coding, &stored, err));
+    FX_TRY(run_step(chain, 0, false, coding, &stored, &out, err));
     if (stored.size != out.capacity)
         return fx_reject(err, "it decodes to %zu bytes, where its shape needs %zu", stored.size,
                          out.capacity);

@@ -10,6 +10,9 @@ typedef struct fx_chain fx_chain;
  * the caller drops even after a failure. */
 fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx_codec_env *env,
                          fx_buf *recipe, fx_error *err);
+/* The same, if the first stage's output is carried over from that `version` of it, or 0 if not. */
+fx_status fx_chain_begin_carrying(fx_chain **chain, const fx_pipeline *pipeline, unsigned version,
+                                  const fx_codec_env *env, fx_buf *recipe, fx_error *err);
 /* For reading. */
 fx_status fx_chain_resume(fx_chain **chain, const fx_recipe *recipe, const fx_codec_env *env,
                           fx_error *err);
@@ -28,5 +31,11 @@ fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span valu
                            fx_error *err);
 fx_status fx_chain_backward(const fx_chain *chain, fx_coding coding, fx_span stored, void *values,
                             fx_error *err);
+
+/* The same without the first stage. Backward replaces `data` with what that stage stored. */
+fx_status fx_chain_forward_rest(const fx_chain *chain, fx_coding coding, fx_span data, fx_room *out,
+                                fx_error *err);
+fx_status fx_chain_backward_rest(const fx_chain *chain, fx_coding coding, fx_span *data,
+                                 fx_error *err);
 
 #endif

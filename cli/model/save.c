@@ -4,6 +4,7 @@
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
+#include "pipelines/pbuf/carry.h"
 #include "pipelines/pbuf/unpack.h"
 
 #define DEFAULT_OUTPUT "output_model"
@@ -94,6 +95,11 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     if (cli_has(&session->args, &opt_dtype))
         FX_TRY(cast_floats(cli_value(&session->args, &opt_dtype), output, model, err));
 
+    /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
+    bool plan_binds = session->plan.root && !output->from_spec && output->pipeline.count &&
+                      output->pipeline.steps[0].stage->layout;
+    if (!plan_binds)
+        fx_carry_settings(&output->pipeline, model);
     FX_TRY(cli_write_model(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
     cli_print_summary(session, model, output);

@@ -64,6 +64,16 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
     return report_not_finite(session, v, err);
 }
 
+/* What nothing in a proto vouches for. A reference model vouches for its list of tensors. */
+static const char *const *unchecked(const verdict *v)
+{
+    static const char *const all[] = {"names", "completeness", "round", "origin", NULL};
+    const fx_packing *packing = v->statistics ? fx_packing_of(v->model) : NULL;
+    if (!packing || packing->sealed)
+        return &all[FX_COUNT(all) - 1];
+    return v->reference ? &all[2] : all;
+}
+
 static void print_text(const verdict *v)
 {
     const fx_model *model = v->model;
@@ -76,10 +86,16 @@ static void print_text(const verdict *v)
     if (packing && packing->sealed)
         cli_paragraph("  every value %s",
                       packing->encrypted ? "passes authentication" : "matches its checksum");
+    else if (packing && packing->travelled && !packing->mixed)
+        cli_paragraph("  each tensor, taken alone, %s",
+                      packing->encrypted ? "passes authentication" : "matches its checksum");
     else if (packing && packing->recipe.bytes.size == 0)
         cli_paragraph("  every value decodes; OpenFL's layout has no checksum to hold it to");
     else
         cli_paragraph("  every value decodes");
+    if (packing && packing->travelled)
+        cli_paragraph("  not checked: that the tensors belong together. Each was packed alone, so "
+                      "one from another round or model, or under another's name, would not show");
     if (v->reference)
         cli_paragraph("  names and shapes match %s", v->reference->path);
     else if (packing && !packing->sealed)
@@ -94,6 +110,10 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
     cli_json_bool(&json, "ok", !problem);
     cli_json_string(&json, "error", problem ? problem->message : NULL);
     cli_json_string(&json, "like", v->reference ? v->reference->path : NULL);
+    cli_json_open(&json, "unchecked", '[');
+    for (const char *const *what = unchecked(v); *what; what++)
+        cli_json_string(&json, NULL, *what);
+    cli_json_close(&json, ']');
     cli_json_open(&json, "nonfinite", '[');
     for (size_t i = 0; v->model && v->statistics && i < v->model->count; i++) {
         const fx_statistics *s = &v->statistics[i];

@@ -130,6 +130,25 @@ void fx_view_refuse_overflow(fx_model *view)
     ((view_state *)view->state)->refuses_overflow = true;
 }
 
+bool fx_view_trace(const fx_model **model, const fx_tensor **tensor)
+{
+    bool is_cast = false;
+    while ((*model)->class == &view_class) {
+        const fx_tensor *original = (*tensor)->detail;
+        is_cast |= original->dtype != (*tensor)->dtype;
+        *tensor = original;
+        *model = ((const view_state *)(*model)->state)->base;
+    }
+    return is_cast;
+}
+
+fx_reader *fx_view_source(fx_reader *reader)
+{
+    while (reader->model->class == &view_class)
+        reader = ((view_reader *)reader)->source;
+    return reader;
+}
+
 void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
 {
     for (const fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {

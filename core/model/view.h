@@ -17,6 +17,12 @@ fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor);
 
 /* For casts that nobody asked for: a read fails if a finite value would become infinite. */
 void fx_view_refuse_overflow(fx_model *view);
+
+/* Moves a model and a tensor of it down through any views. Returns true if one of them casts it. */
+bool fx_view_trace(const fx_model **model, const fx_tensor **tensor);
+/* The reader beneath any views. */
+fx_reader *fx_view_source(fx_reader *reader);
+
 /* After reading: one warning for each tensor in which a cast changed a value. */
 void fx_view_report_casts(const fx_model *view, const fx_context *ctx);
 

@@ -76,6 +76,7 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
 
     for (size_t i = 0; i < w->side_count; i++)
         FX_TRY(start_side(w, i, chunk, &s->sides[i], scratch, err));
+    chunk->reader = s->sides[0].reader;
     chunk->values = fx_buf_span(&s->sides[0].values);
     chunk->peer_values = fx_buf_span(&s->sides[1].values);
     return FX_OK;

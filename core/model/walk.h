@@ -12,7 +12,8 @@ typedef struct {
     bool last;
     size_t count;
     fx_span values, peer_values;
-    fx_buf result; /* Empty at first; carries whatever `work` makes to `finish`. */
+    fx_reader *reader; /* During `work`: the tensor's, or NULL if that is sequential. */
+    fx_buf result;     /* Empty at first; carries whatever `work` makes to `finish`. */
 } fx_chunk;
 
 typedef struct {

@@ -12,8 +12,8 @@ typedef union {
     } coded;
 } packed_reader;
 
-static fx_status decode_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                              fx_error *err)
+static fx_status fetch_chunk(fx_reader *reader, uint64_t chunk, fx_span *stored, fx_coding *coding,
+                             fx_scratch *scratch, fx_error *err)
 {
     const fx_envelope *envelope = &((const fx_packed_tensor *)reader->tensor->detail)->envelope;
     const fx_stored_chunk *where = &envelope->chunks[chunk];
@@ -23,15 +23,32 @@ static fx_status decode_chunk(fx_reader *reader, uint64_t chunk, void *values, f
         return fx_out_of_memory(err);
     FX_TRY(fx_input_read(&reader->model->input, where->offset, bytes, where->size, err));
 
-    fx_span stored = {bytes, where->size};
-    if (fx_envelope_checksum(stored) != where->checksum)
+    *stored = (fx_span){bytes, where->size};
+    if (fx_envelope_checksum(*stored) != where->checksum)
         return fx_reject(err, "its data is damaged: the checksum does not match");
-    fx_coding coding = {.format_version = envelope->version,
-                        .tensor = reader->tensor,
-                        .position = envelope->place.position,
-                        .index = chunk,
-                        .binding = envelope->binding,
-                        .scratch = scratch};
+    *coding = (fx_coding){.format_version = envelope->version,
+                          .tensor = reader->tensor,
+                          .position = envelope->place.position,
+                          .index = chunk,
+                          .binding = envelope->binding,
+                          .scratch = scratch};
+    return FX_OK;
+}
+
+fx_status fx_packed_read_first_stage(fx_reader *reader, uint64_t chunk, fx_span *stored,
+                                     fx_scratch *scratch, fx_error *err)
+{
+    fx_coding coding;
+    FX_TRY(fetch_chunk(reader, chunk, stored, &coding, scratch, err));
+    return fx_chain_backward_rest(((packed_reader *)reader)->coded.chain, coding, stored, err);
+}
+
+static fx_status decode_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                              fx_error *err)
+{
+    fx_span stored;
+    fx_coding coding;
+    FX_TRY(fetch_chunk(reader, chunk, &stored, &coding, scratch, err));
     return fx_chain_backward(((packed_reader *)reader)->coded.chain, coding, stored, values, err);
 }
 

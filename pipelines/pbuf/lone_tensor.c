@@ -42,7 +42,7 @@ fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
     fx_arena_release(&lone->arena);
     lone->data.size = 0;
     lone->sink = (fx_record_sink){begin_record, write_data, end_record};
-    return fx_pack(model, pipeline, env, &lone->sink, err);
+    return fx_pack(model, pipeline, env, &(fx_carry){0}, &lone->sink, err);
 }
 
 void fx_lone_tensor_release(fx_lone_tensor *lone)

@@ -12,6 +12,7 @@ typedef struct {
     const fx_pipeline *pipeline;
     const fx_codec_env *env;
     fx_record_sink *sink;
+    fx_carry *carry;
     fx_chain *chain;
     fx_buf recipe;
     fx_buf gathered; /* For the tensor being written: its chunk table, or all its values. */
@@ -76,7 +77,7 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
         start_draft(&d, p, chunk->tensor);
         coding.overhead += fx_proto_overhead(&d.record) + coded.head_size + FX_ENVELOPE_END_SIZE;
     }
-    FX_TRY(fx_chain_forward(p->chain, coding, chunk->values, &out, err));
+    FX_TRY(fx_carry_chunk(p->carry, p->chain, coding, chunk, &out, err));
     coded.checksum = fx_envelope_checksum((fx_span){out.data, out.size});
     memcpy(result->data, &coded, sizeof coded);
     result->size += out.size;
@@ -161,6 +162,12 @@ static fx_status write_whole(packer *p, const fx_chunk *chunk, fx_error *err)
     if (!chunk->last)
         return FX_OK;
 
+    bool carried;
+    FX_TRY(fx_carry_record(p->carry, chunk->tensor, (float *)(void *)p->gathered.data, p->sink,
+                           &carried, err));
+    if (carried)
+        return FX_OK;
+
     fx_layout_output output = {0};
     fx_status st = write_laid_out(p, chunk, &output, err);
     fx_buf_release(&output.data);
@@ -203,7 +210,7 @@ static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline
 }
 
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
-                  fx_record_sink *sink, fx_error *err)
+                  fx_carry *carry, fx_record_sink *sink, fx_error *err)
 {
     for (size_t i = 0; i < model->count; i++) {
         fx_status st = check_fits(&model->tensors[i], pipeline, err);
@@ -212,12 +219,13 @@ fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_c
 
     fx_codec_env with_model = *env;
     with_model.model = model;
-    packer p = {.model = model, .pipeline = pipeline, .env = env, .sink = sink};
+    packer p = {.model = model, .pipeline = pipeline, .env = env, .sink = sink, .carry = carry};
     fx_visitor visitor = {.finish = write_chunk, .user = &p};
     fx_status st = FX_OK;
     if (pipeline->steps[0].stage->codec) {
         visitor.work = encode_chunk;
-        st = fx_chain_begin(&p.chain, pipeline, &with_model, &p.recipe, err);
+        st = fx_chain_begin_carrying(&p.chain, pipeline, carry->version, &with_model, &p.recipe,
+                                     err);
     }
     if (st == FX_OK)
         st = fx_walk(model, &visitor, env->ctx, err);

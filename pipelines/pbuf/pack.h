@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_PBUF_PACK_H
 #define FX_PIPELINES_PBUF_PACK_H
 
-#include "pipelines/pipeline.h"
+#include "pipelines/pbuf/carry.h"
 
 /* The `particulars` of fx_write_options for a proto. */
 typedef struct {
@@ -12,6 +12,6 @@ typedef struct {
 
 /* The model must have been cast as fx_pipeline_stored_dtype says. */
 fx_status fx_pack(const fx_model *model, const fx_pipeline *pipeline, const fx_codec_env *env,
-                  fx_record_sink *sink, fx_error *err);
+                  fx_carry *carry, fx_record_sink *sink, fx_error *err);
 
 #endif

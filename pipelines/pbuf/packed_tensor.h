@@ -23,4 +23,8 @@ typedef struct {
 
 extern const fx_model_class fx_packed_model;
 
+/* For a tensor in an envelope: what its first stage stored for a chunk, checked and decrypted. */
+fx_status fx_packed_read_first_stage(fx_reader *reader, uint64_t chunk, fx_span *stored,
+                                     fx_scratch *scratch, fx_error *err);
+
 #endif

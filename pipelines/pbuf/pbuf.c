@@ -82,7 +82,9 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     const fx_pack_options *packing = options->particulars;
     fx_proto_writer writer = fx_proto_writer_for(out);
     fx_codec_env env = {packing->audience, options->ctx, .whole_file = true};
-    FX_TRY(fx_pack(model, packing->pipeline, &env, &writer.sink, err));
+    fx_carry carry = fx_carry_for(model, packing->pipeline);
+    FX_TRY(fx_pack(model, packing->pipeline, &env, &carry, &writer.sink, err));
+    fx_carry_report(&carry, options->ctx);
     if (fx_outfile_size(out) > FX_PROTO_MAX_MESSAGE)
         fx_warn(options->ctx, "the proto is over 2 GiB: fx reads it, but Python's protobuf, and so "
                               "OpenFL, will not");

@@ -122,6 +122,7 @@ static fx_status add_record(indexer *x, fx_packed_tensor *packed, fx_error *err)
     if (fx_envelope_matches(record)) {
         FX_TRY(recognise_envelope(x, packed, &tensor, err));
         summarise(x->packing, packed->recipe);
+        x->packing->travelled |= !is_sealed(packed);
     } else {
         fx_recipe seen = {.pipeline.count = 1};
         FX_TRY(fx_layout_recognise(record, &tensor, &seen.pipeline.steps[0], err));

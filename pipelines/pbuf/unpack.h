@@ -17,6 +17,7 @@ typedef struct {
     bool lossy;     /* Any of them. */
     bool encrypted; /* All of them. */
     bool sealed;    /* fx wrote the file with its own stages, so every change to it shows. */
+    bool travelled; /* Some tensor went through fx's stages alone, as in a federation's file. */
 } fx_packing;
 
 /* NULL for a model that is not a proto. */

@@ -1,0 +1,225 @@
+/* Decides, tensor by tensor, whether a lossy stage's stored bytes can be kept, and keeps them. */
+#include "pipelines/pbuf/carry.h"
+
+#include <math.h>
+
+#include "core/model/view.h"
+#include "pipelines/openfl/codebook.h"
+#include "pipelines/pbuf/packed_tensor.h"
+
+typedef struct {
+    const fx_model *file;
+    const fx_packed_tensor *packed; /* NULL unless a lossy stage stored the tensor. */
+    bool is_cast;
+} origin;
+
+static origin origin_of(const fx_model *model, const fx_tensor *tensor)
+{
+    origin from = {.file = model};
+    from.is_cast = fx_view_trace(&from.file, &tensor);
+    if (!fx_packing_of(from.file))
+        return from;
+    const fx_packed_tensor *packed = tensor->detail;
+    if ((packed->stage ? packed->stage : packed->recipe->pipeline.steps[0].stage)->lossy)
+        from.packed = packed;
+    return from;
+}
+
+static bool records_a_setting(const fx_step *step)
+{
+    for (size_t i = 0; i < step->stage->setting_count; i++)
+        if (step->stage->settings[i].recorded && step->values[i].given)
+            return true;
+    return false;
+}
+
+/* EDEN does not store its threshold, but the tensors that it left plain show it. */
+static void keep_plain_tensors(fx_step *step, const fx_model *file)
+{
+    const fx_value *threshold = fx_step_value(step, "dim_threshold");
+    if (!threshold || threshold->given)
+        return;
+    double least = 0;
+    for (const fx_tensor *each = file->tensors; each < file->tensors + file->count; each++)
+        if (!origin_of(file, each).packed)
+            least = fmax(least, (double)each->count + 1);
+    step->values[threshold - step->values].number = least;
+}
+
+void fx_carry_settings(fx_pipeline *pipeline, const fx_model *model)
+{
+    if (!model->count || !pipeline->count)
+        return;
+    const fx_model *file = origin_of(model, model->tensors).file;
+    const fx_packing *packing = fx_packing_of(file);
+    if (!packing || packing->mixed || !packing->lossy)
+        return;
+    fx_step *step = &pipeline->steps[0];
+    const fx_step *before = &packing->recipe.pipeline.steps[0];
+    if (step->stage != before->stage)
+        return;
+    keep_plain_tensors(step, file);
+    if (records_a_setting(step))
+        return;
+    for (size_t i = 0; i < step->stage->setting_count; i++)
+        if (step->stage->settings[i].recorded)
+            step->values[i] = before->values[i];
+}
+
+static bool same_codec(const fx_step *step, origin from)
+{
+    if (!from.packed || !from.packed->recipe)
+        return false;
+    const fx_step *before = &from.packed->recipe->pipeline.steps[0];
+    if (step->stage != before->stage)
+        return false;
+    for (size_t i = 0; i < step->stage->setting_count; i++)
+        if (step->stage->settings[i].recorded && step->values[i].number != before->values[i].number)
+            return false;
+    return true;
+}
+
+static bool codec_stays(const fx_carry *carry, origin from)
+{
+    return same_codec(carry->step, from) && from.packed->recipe->versions[0] == carry->version;
+}
+
+fx_carry fx_carry_for(const fx_model *model, const fx_pipeline *pipeline)
+{
+    const fx_step *step = &pipeline->steps[0];
+    if (!step->stage->lossy)
+        return (fx_carry){0};
+    fx_carry carry = {.model = model, .step = step};
+    for (size_t i = 0; step->stage->codec && i < model->count; i++) {
+        origin from = origin_of(model, &model->tensors[i]);
+        if (!carry.version && same_codec(step, from))
+            carry.version = from.packed->recipe->versions[0];
+        if (from.packed && (from.is_cast || !codec_stays(&carry, from)) &&
+            fx_dtype_is_float(model->tensors[i].dtype))
+            carry.redone = from.file;
+    }
+    return carry;
+}
+
+/* A file does not say why quantize kept a chunk exact: the tensor may have been excluded. */
+static bool is_exact(const fx_step *step, fx_span stored)
+{
+    enum { EXACT_FORM = 0 };
+    return step->stage == &fx_stage_quantize && stored.size && stored.data[0] == EXACT_FORM;
+}
+
+static fx_status encode_exactly(const fx_carry *carry, fx_coding coding, fx_span values,
+                                fx_span *stored, fx_error *err)
+{
+    fx_step step = *carry->step;
+    step.values[fx_step_value(&step, "min_size") - step.values].number = INFINITY;
+    coding.step = &step;
+    coding.version = carry->version;
+    coding.has_values = true;
+    fx_room room = {.capacity = fx_chain_bound(values.size)};
+    room.data = fx_scratch_push(coding.scratch, room.capacity);
+    if (!room.data)
+        return fx_out_of_memory(err);
+    FX_TRY(step.stage->codec->forward(&coding, values, &room, err));
+    *stored = (fx_span){room.data, room.size};
+    return FX_OK;
+}
+
+fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,
+                         const fx_chunk *chunk, fx_room *out, fx_error *err)
+{
+    origin from = carry->version ? origin_of(carry->model, chunk->tensor) : (origin){0};
+    if (!codec_stays(carry, from))
+        return fx_chain_forward(chain, coding, chunk->values, out, err);
+
+    fx_span stored;
+    FX_TRY(fx_packed_read_first_stage(fx_view_source(chunk->reader), chunk->index, &stored,
+                                      coding.scratch, err));
+    if (from.is_cast && !is_exact(carry->step, stored))
+        return fx_chain_forward(chain, coding, chunk->values, out, err);
+    if (from.is_cast)
+        FX_TRY(encode_exactly(carry, coding, chunk->values, &stored, err));
+    return fx_chain_forward_rest(chain, coding, stored, out, err);
+}
+
+/* No file stores p_sparsity. What was dropped is zero, or under SKC the centroid nearest to it. */
+static bool is_sparse_enough(const fx_step *step, const float *values, size_t count)
+{
+    const fx_value *share = fx_step_value(step, "p_sparsity");
+    bool is_stc = step->stage == &fx_stage_stc;
+    if (!(is_stc || step->stage->layout->includes == &fx_stage_stc) || !share->given)
+        return true;
+    float dropped = is_stc ? 0 : INFINITY;
+    for (size_t i = 0; i < count; i++)
+        if (fabsf(values[i]) < fabsf(dropped))
+            dropped = values[i];
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        kept += values[i] != dropped;
+    return (double)kept <= ceil((double)count * share->number);
+}
+
+static bool layout_stays(const fx_step *step, const fx_packed_tensor *packed,
+                         const fx_tensor *tensor)
+{
+    fx_step shown;
+    if (!packed->stage ||
+        (packed->stage != step->stage && packed->stage != step->stage->layout->includes) ||
+        fx_layout_recognise(packed->record, tensor, &shown, &(fx_error){0}) != FX_OK)
+        return false;
+    /* A codebook may have fewer entries than were asked for. EDEN's reader needs just its bits. */
+    bool has_codebook = step->stage->layout->open == fx_codebook_open;
+    for (size_t i = 0; i < shown.stage->setting_count; i++) {
+        double asked = step->values[i].number, found = shown.values[i].number;
+        if (shown.values[i].given && (has_codebook ? found > asked : found != asked))
+            return false;
+    }
+    return true;
+}
+
+static fx_status copy_data(const fx_input *input, const fx_record *record, fx_record_sink *sink,
+                           fx_error *err)
+{
+    uint8_t piece[1 << 15];
+    for (uint64_t done = 0; done < record->size; done += sizeof piece) {
+        size_t size = FX_MIN(record->size - done, sizeof piece);
+        FX_TRY(fx_input_read(input, record->offset + done, piece, size, err));
+        FX_TRY(sink->write(sink, piece, size, err));
+    }
+    return fx_input_check_unchanged(input, err);
+}
+
+fx_status fx_carry_record(fx_carry *carry, const fx_tensor *tensor, const float *values,
+                          fx_record_sink *sink, bool *carried, fx_error *err)
+{
+    const fx_step *step = carry->step;
+    origin from = step ? origin_of(carry->model, tensor) : (origin){0};
+    *carried = false;
+    if (!from.packed)
+        return FX_OK;
+    const fx_layout *layout = step->stage->layout;
+    if (layout->includes_up_to && tensor->count < layout->includes_up_to(step))
+        return FX_OK; /* It is stored plain, which changes no value. */
+    *carried = !from.is_cast && layout_stays(step, from.packed, tensor) &&
+               is_sparse_enough(step, values, tensor->count);
+    if (!*carried) {
+        carry->redone = from.file;
+        return FX_OK;
+    }
+    fx_record record = *from.packed->record;
+    record.name = tensor->name;
+    record.round = carry->model->round;
+    FX_TRY(sink->begin(sink, &record, err));
+    FX_TRY(copy_data(&from.file->input, from.packed->record, sink, err));
+    return sink->end(sink, err);
+}
+
+void fx_carry_report(const fx_carry *carry, const fx_context *ctx)
+{
+    if (carry->redone)
+        fx_warn(ctx,
+                "'%s' is lossy already (%s), and a second lossy pass through '%s' adds to its "
+                "error; pack the original model instead, if you have it",
+                carry->redone->path, fx_packing_spec(fx_packing_of(carry->redone)).text,
+                carry->step->stage->name);
+}

@@ -1,0 +1,32 @@
+/* Packing what is packed already. A second lossy pass would change the values again, so wherever
+ * the lossy stage stays the same, the bytes that it stored are carried over. */
+#ifndef FX_PIPELINES_PBUF_CARRY_H
+#define FX_PIPELINES_PBUF_CARRY_H
+
+#include "core/model/walk.h"
+#include "pipelines/chain.h"
+
+/* If the pipeline starts with the lossy stage that packed `model`, or the model that it is a view
+ * of, takes from there the settings that the pipeline leaves open. */
+void fx_carry_settings(fx_pipeline *pipeline, const fx_model *model);
+
+typedef struct {
+    const fx_model *model;
+    const fx_step *step;    /* The first of the new pipeline. */
+    unsigned version;       /* Of the codec whose bytes are carried, or 0 if there is none. */
+    const fx_model *redone; /* A lossy file whose values went through a second lossy pass. */
+} fx_carry;
+
+/* One that is {0} carries nothing. */
+fx_carry fx_carry_for(const fx_model *model, const fx_pipeline *pipeline);
+
+/* fx_chain_forward, but with the first stage's old output where that can be kept. */
+fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,
+                         const fx_chunk *chunk, fx_room *out, fx_error *err);
+/* For OpenFL's layouts: writes the tensor's old record, if `values` show that it can be kept. */
+fx_status fx_carry_record(fx_carry *carry, const fx_tensor *tensor, const float *values,
+                          fx_record_sink *sink, bool *carried, fx_error *err);
+/* After packing: warns if there was a second lossy pass. */
+void fx_carry_report(const fx_carry *carry, const fx_context *ctx);
+
+#endif
