@@ -128,14 +128,14 @@ void cli_close_models(cli_session *session, size_t keep)
 }
 
 static fx_status open_model(cli_session *session, const char *name, const char *select,
-                            fx_model **model, fx_error *err)
+                            bool partial, fx_model **model, fx_error *err)
 {
     if (fx_word_in(name, "init best last") && !fx_path_is_file(name))
         FX_TRY(cli_state_path(session, name, &name, err));
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(
-        fx_model_open(slot, name, &(fx_read_options){&session->ctx, &session->keys, select}, err));
+    FX_TRY(fx_model_open(slot, name,
+                         &(fx_read_options){&session->ctx, &session->keys, select, partial}, err));
     *model = *slot;
     cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
     return FX_OK;
@@ -143,16 +143,23 @@ static fx_status open_model(cli_session *session, const char *name, const char *
 
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
-    return open_model(session, name, cli_value(&session->args, &opt_select), model, err);
+    return open_model(session, name, cli_value(&session->args, &opt_select), false, model, err);
+}
+
+fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
+    return open_model(session, name, cli_value(&session->args, &opt_select), true, model, err);
 }
 
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err)
 {
-    fx_status st = open_model(session, name, NULL, model, err);
-    return st == FX_ERR_DATA && cli_has(&session->args, &opt_select)
-               ? cli_open_model(session, name, model, err)
-               : st;
+    fx_status st = open_model(session, name, NULL, true, model, err);
+    if (st == FX_ERR_DATA && cli_has(&session->args, &opt_select))
+        st = cli_open_partial(session, name, model, err);
+    if (st == FX_OK)
+        fx_model_warn_of_omissions(*model, &session->ctx);
+    return st;
 }
 
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)

@@ -39,6 +39,8 @@ fx_status cli_state_path(cli_session *session, const char *state_name, const cha
 
 /* Opens a file, or the state file that `name` stands for. The session frees the model. */
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* The same for a caller that answers for the parts of the model that cannot be read. */
+fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* The same for --like, to which --select applies only if it is needed. */
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);

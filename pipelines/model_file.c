@@ -38,6 +38,8 @@ fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, f
 {
     model->size = model->input.size;
     fx_status st = fx_blame_damage(err, read_index(model, options, err));
+    if (st == FX_OK && model->omission_count && !options->partial)
+        st = fx_omission_refuse(model->omissions, err);
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 

@@ -68,7 +68,8 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     const cli_args *args = &session->args;
     bool json = cli_has(args, &opt_json);
     fx_model *model;
-    FX_TRY(cli_open_model(session, name, &model, err));
+    FX_TRY(cli_open_partial(session, name, &model, err));
+    fx_model_warn_of_omissions(model, &session->ctx);
     warn_of_huge_tensors(model);
 
     cli_inspection inspection = {.model = model};

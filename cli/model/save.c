@@ -115,7 +115,7 @@ static fx_status save(cli_session *session, fx_error *err)
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
     fx_model *input;
-    FX_TRY(cli_open_model(session, cli_value(args, &opt_input), &input, err));
+    FX_TRY(cli_open_partial(session, cli_value(args, &opt_input), &input, err));
     FX_TRY(cli_check_against_plan(session, input, err));
     const fx_packing *packing = fx_packing_of(input);
     if (!session->plan.root && packing && !packing->mixed)
@@ -146,7 +146,7 @@ static fx_status pack(cli_session *session, fx_error *err)
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
     fx_model *input;
-    FX_TRY(cli_open_model(session, cli_value(&session->args, &opt_input), &input, err));
+    FX_TRY(cli_open_partial(session, cli_value(&session->args, &opt_input), &input, err));
     if (!output.path)
         FX_TRY(default_pack_path(session, &output.path, err));
     return convert(session, input, &output, err);

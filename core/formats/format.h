@@ -6,11 +6,13 @@
 #include "core/base/outfile.h"
 #include "core/keys/keyring.h"
 #include "core/model/model.h"
+#include "core/model/omission.h"
 
 typedef struct {
     const fx_context *ctx;
     fx_keyring *keys;   /* Must outlive the model. */
     const char *select; /* PyTorch: the path of the state dict, or NULL to find it. */
+    bool partial;       /* The caller answers for the model's omissions; else they are errors. */
 } fx_read_options;
 
 typedef struct {

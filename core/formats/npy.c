@@ -80,6 +80,7 @@ static fx_status read_type(fx_npy_header *header, const char *code, fx_error *er
         if (fx_numpy_has(header->dtype) && fx_streq(bare, type_code(header->dtype).text))
             return FX_OK;
     }
+    header->unsupported = true;
     return fx_fail_with_hint(
         err, FX_ERR_DATA, "save each numeric array under a name of its own",
         bare[0] == 'O' ? "it is an object array ('%s'), which is a pickle, and fx never runs one"

@@ -11,6 +11,7 @@ typedef struct {
     size_t size; /* Of the header, and so where the data starts. */
     fx_dtype dtype;
     bool big_endian, fortran_order;
+    bool unsupported; /* Parsing failed for the dtype, and not for damage. */
     size_t rank;
     uint64_t shape[FX_MAX_RANK];
 } fx_npy_header;

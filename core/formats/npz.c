@@ -38,15 +38,21 @@ static fx_status read_header(const fx_model *model, const fx_zip_entry *entry,
 
 static fx_status add_member(fx_model *model, const fx_zip_entry *entry, fx_error *err)
 {
-    fx_npy_header header;
-    FX_TRY(read_header(model, entry, &header, err));
+    fx_npy_header header = {0};
+    fx_status st = read_header(model, entry, &header, err);
+    if (st != FX_OK && !header.unsupported)
+        return st;
     size_t name_length =
         strlen(entry->name) - (fx_ends_with(entry->name, SUFFIX) ? strlen(SUFFIX) : 0);
     fx_tensor tensor = {.name = fx_arena_copy(&model->arena, entry->name, name_length),
                         .dtype = header.dtype,
                         .rank = header.rank,
                         .shape = header.shape};
-    FX_TRY(tensor.name ? fx_tensor_count_values(&tensor, err) : fx_out_of_memory(err));
+    if (!tensor.name)
+        return fx_out_of_memory(err);
+    if (header.unsupported)
+        return fx_model_omit(model, (fx_omission){tensor.name, err->message, err->hint}, err);
+    FX_TRY(fx_tensor_count_values(&tensor, err));
     if (entry->size - header.size != fx_tensor_size(&tensor))
         return fx_reject(err, "it has %" PRIu64 " bytes of data, but its shape %s needs %" PRIu64,
                          entry->size - header.size, fx_tensor_shape_label(&tensor).text,

@@ -80,6 +80,31 @@ static fx_status find_shard(fx_model *model, const char *name, const fx_read_opt
     return fx_wrap(err, st, "shard '%s'", path);
 }
 
+static fx_status omit_unlisted(fx_model *model, const json_t *map, const fx_context *ctx,
+                               fx_error *err)
+{
+    const shard_set *set = model->state;
+    size_t stored = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        const fx_model *part = set->shards[i].model;
+        stored += part->count;
+        for (size_t j = 0; j < part->count; j++)
+            if (!json_object_get(map, part->tensors[j].name))
+                FX_TRY(
+                    fx_model_omit(model,
+                                  (fx_omission){part->tensors[j].name,
+                                                "it is in a shard, but the index does not list it",
+                                                "add it to 'weight_map'"},
+                                  err));
+    }
+    size_t copies = stored - model->count - model->omission_count;
+    return copies ? fx_warn_or_reject(ctx, err,
+                                      "the shards of '%s' repeat %zu tensor%s; the copies that it "
+                                      "does not list are left out",
+                                      model->path, copies, fx_plural(copies))
+                  : FX_OK;
+}
+
 static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *options,
                           fx_error *err)
 {
@@ -101,16 +126,7 @@ static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *o
         FX_TRY(fx_model_add(model, &tensor, err));
     }
 
-    const shard_set *set = model->state;
-    size_t stored = 0;
-    for (size_t i = 0; i < set->count; i++)
-        stored += set->shards[i].model->count;
-    if (stored == model->count)
-        return FX_OK;
-    return fx_warn_or_reject(
-        options->ctx, err,
-        "the shards of '%s' hold %zu tensors that it does not list, and they are left out",
-        model->path, stored - model->count);
+    return omit_unlisted(model, map, options->ctx, err);
 }
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)

@@ -62,6 +62,7 @@ fx_label fx_tensor_shape_label(const fx_tensor *tensor);
 
 typedef struct fx_model fx_model;
 typedef struct fx_reader fx_reader;
+typedef struct fx_omission fx_omission;
 
 /* One open tensor. An implementation embeds this as the first member of its own state. */
 struct fx_reader {
@@ -96,6 +97,8 @@ struct fx_model {
     fx_tensor *tensors;
     size_t count;
     const fx_tensor **by_name; /* Set by fx_model_sort_names. */
+    fx_omission *omissions;
+    size_t omission_count;
     fx_arena arena;
 };
 

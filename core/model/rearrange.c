@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "core/model/omission.h"
+
 /* Marks each glob that matches in `used`. */
 static bool any_matches(fx_globs globs, const char *name, const char *stripped, bool *used)
 {
@@ -21,25 +23,50 @@ static void warn_of_unused(fx_globs globs, const bool *used, const fx_context *c
             fx_warn(ctx, "the glob '%s' matches no tensor", globs.globs[i]);
 }
 
+typedef struct {
+    const fx_selection *selection;
+    const char *prefix;
+    bool *included, *excluded; /* For each glob, whether it has matched. */
+    bool prefix_seen;
+} filter;
+
+/* The name without its prefix, or NULL if the globs leave it out. */
+static const char *pass(filter *f, const char *name)
+{
+    const fx_selection *selection = f->selection;
+    const char *stripped = name + (fx_starts_with(name, f->prefix) ? strlen(f->prefix) : 0);
+    bool wanted =
+        any_matches(selection->include, name, stripped, f->included) || !selection->include.count;
+    f->prefix_seen |= stripped != name;
+    return any_matches(selection->exclude, name, stripped, f->excluded) || !wanted ? NULL
+                                                                                   : stripped;
+}
+
 fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx_context *ctx,
                          fx_error *err)
 {
     const char *prefix = selection->strip_prefix ? selection->strip_prefix : "";
-    bool *included = FX_NEW(&view->arena, bool, selection->include.count);
-    bool *excluded = FX_NEW(&view->arena, bool, selection->exclude.count);
-    bool prefix_seen = !prefix[0];
-    if (!included || !excluded)
+    filter f = {.selection = selection,
+                .prefix = prefix,
+                .included = FX_NEW(&view->arena, bool, selection->include.count),
+                .excluded = FX_NEW(&view->arena, bool, selection->exclude.count),
+                .prefix_seen = !prefix[0]};
+    if (!f.included || !f.excluded)
         return fx_out_of_memory(err);
+
+    for (size_t i = 0; i < view->omission_count; i++) {
+        fx_status st = pass(&f, view->omissions[i].name)
+                           ? fx_omission_refuse(&view->omissions[i], err)
+                           : FX_OK;
+        FX_TRY(fx_wrap(err, st, "cannot read '%s'", view->path));
+    }
+    view->omission_count = 0;
 
     size_t kept = 0;
     for (size_t i = 0; i < view->count; i++) {
         fx_tensor tensor = view->tensors[i];
-        const char *stripped =
-            tensor.name + (fx_starts_with(tensor.name, prefix) ? strlen(prefix) : 0);
-        bool wanted = any_matches(selection->include, tensor.name, stripped, included) ||
-                      !selection->include.count;
-        prefix_seen |= stripped != tensor.name;
-        if (any_matches(selection->exclude, tensor.name, stripped, excluded) || !wanted)
+        const char *stripped = pass(&f, tensor.name);
+        if (!stripped)
             continue;
         tensor.name = selection->add_prefix
                           ? fx_arena_printf(&view->arena, "%s%s", selection->add_prefix, stripped)
@@ -52,9 +79,9 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
             err, FX_ERR_DATA, "'fx model inspect' lists the names; a glob must match a whole one",
             "the globs leave no tensor of '%s'", view->path);
     view->count = kept;
-    warn_of_unused(selection->include, included, ctx);
-    warn_of_unused(selection->exclude, excluded, ctx);
-    if (!prefix_seen)
+    warn_of_unused(selection->include, f.included, ctx);
+    warn_of_unused(selection->exclude, f.excluded, ctx);
+    if (!f.prefix_seen)
         fx_warn(ctx, "no tensor's name starts with '%s'", prefix);
     return fx_model_index_names(view, err);
 }

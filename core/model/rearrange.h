@@ -16,6 +16,7 @@ typedef struct {
     const char *strip_prefix, *add_prefix;
 } fx_selection;
 
+/* Refuses an omission of the model that the globs do not leave out. */
 fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx_context *ctx,
                          fx_error *err);
 

@@ -101,6 +101,8 @@ static fx_status view_range(fx_model **view, const fx_model *base, const fx_tens
     model->size = base->size;
     model->has_round = base->has_round;
     model->round = base->round;
+    model->omissions = base->omissions;
+    model->omission_count = base->omission_count;
     for (size_t i = 0; i < count; i++)
         fx_view_append(model, &first[i]);
     return FX_OK;

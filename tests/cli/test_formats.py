@@ -232,6 +232,24 @@ def test_globs_and_prefixes():
     )
 
 
+def test_a_tensor_that_the_index_of_shards_omits():
+    write_safetensors("1.safetensors", {"a": np.ones(2), "b": np.ones(2)})
+    Path("m.index.json").write_text(json.dumps({"weight_map": {"a": "1.safetensors"}}))
+    save = ("model", "save", "-i", "m.index.json", "-o", "out.npz")
+    refused(*save, saying="cannot read 'm.index.json': 'b' would be lost")
+    fx(*save, "--exclude", "b")
+    assert list(np.load("out.npz")) == ["a"]
+
+
+@pytest.mark.parametrize("odd", [np.array([None]), np.array(["text"]), np.zeros(2, "f4,i4")])
+def test_an_array_that_is_not_of_numbers_can_be_excluded(odd):
+    np.savez("in.npz", a=np.ones(2), odd=odd)
+    save = ("model", "save", "-i", "in.npz", "-o", "out.npz")
+    refused(*save, saying="'odd' would be lost")
+    fx(*save, "--exclude", "odd")
+    assert list(np.load("out.npz")) == ["a"]
+
+
 def test_shards():
     names = list(small_model())
     Path("hub").mkdir()

@@ -22,7 +22,7 @@ const fx_read_options *fuzz_options(void)
     static const char *const files[] = {FX_FUZZ_DATA "/shared.key", FX_FUZZ_DATA "/private.key"};
     static fx_keyring keys = {.files = files, .file_count = FX_COUNT(files)};
     static const fx_context ctx = {0};
-    static const fx_read_options options = {&ctx, &keys, NULL};
+    static const fx_read_options options = {.ctx = &ctx, .keys = &keys};
     promise(fx_keyring_load(&keys, &ctx, &(fx_error){0}) == FX_OK);
     return &options;
 }

@@ -49,7 +49,7 @@ def test_weights_that_were_sorted_by_name_find_their_places():
     tensors = openfl_names(model)
     layers = [layer.name for layer in model.layers]
     shuffled = sorted(tensors, key=lambda name: (layers.index(name.split("/")[0]), name))
-    fx(
+    result = fx(
         "model",
         "save",
         "-i",
@@ -57,8 +57,39 @@ def test_weights_that_were_sorted_by_name_find_their_places():
         "-o",
         "out.h5",
     )
+    assert "reordered" in result.stderr
     model.load_weights("out.h5")
     assert_identical(dict(zip(tensors, model.get_weights())), tensors)
+
+
+class BetaFirst(keras.layers.Layer):
+    def build(self, shape):
+        self.beta = self.add_weight(name="beta", shape=shape[-1:])
+        self.gamma = self.add_weight(name="gamma", shape=shape[-1:])
+
+    def call(self, x):
+        return x * self.gamma + self.beta
+
+
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_a_layer_keeps_its_own_order(use_bias):
+    dense = keras.layers.Dense(2, use_bias=use_bias, name="dense")
+    model = keras.Sequential([keras.Input((4,)), BetaFirst(name="norm"), dense])
+    tensors = openfl_names(model)
+    np.savez("in.npz", **tensors)
+    assert "reordered" not in fx("model", "save", "-i", "in.npz", "-o", "out.h5").stderr
+    model.load_weights("out.h5")
+    assert_identical(dict(zip(tensors, model.get_weights())), tensors)
+
+
+@pytest.mark.parametrize("path", ["a/extra", "b/inner/w"])
+def test_a_dataset_that_no_layer_lists(path):
+    with h5py.File("in.h5", "w") as file:
+        one_layer(file, "w")["w"] = file["optimizer_weights/m"] = file[path] = gaussian(4)
+    save = ("model", "save", "-i", "in.h5", "-o", "out.npz")
+    refused(*save, saying=f"'{path}' would be lost")
+    fx(*save, "--exclude", path)
+    assert list(np.load("out.npz")) == ["a/w"]
 
 
 def test_fx_reads_what_keras_saves():

@@ -145,6 +145,47 @@ def test_the_state_dict_is_found(key):
 SAVE = ("model", "save", "-i", "in.pt", "-o", "x.safetensors")
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (torch.ones(2), None),
+        lambda: [[1, torch.ones(2)]],
+        lambda: [np.ones(2)],
+        lambda: {"a": {"b": torch.ones(2)}},
+        lambda: argparse.Namespace(w=torch.ones(2)),
+        lambda: torch.eye(2).to_sparse(),
+        lambda: torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8),
+    ],
+)
+def test_what_holds_a_tensor_is_left_out_only_on_request(make):
+    kept, part = {"w": torch.ones(3)}, make()
+    checkpoint = {"model": {**kept, "x1": part, "x2": part}}
+    assert_same(through_fx(checkpoint, "--exclude", "x*"), kept)
+    assert_same(through_fx(checkpoint, "--include", "w"), kept)
+    refused(*SAVE, "--exclude", "x1", saying="'x2' would be lost")
+    refused("model", "pack", "-i", "in.pt", "-o", "x.pbuf", saying="'x1' would be lost")
+    refused("model", "aggregate", "in.pt", "out.pt", "-o", "x.npz", saying="'x1' would be lost")
+    refused("model", "diff", "in.pt", "out.pt", saying="'x1' would be lost")
+    verified = fx("model", "verify", "in.pt", status=1)
+    assert "'x1' would be lost" in verified.stdout + verified.stderr
+    assert "'x2' cannot be read" in fx("model", "inspect", "in.pt").stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layer", [torch.nn.Linear, torch.nn.LSTM])
+def test_a_dynamically_quantized_model_is_refused(layer):
+    net = torch.nn.Sequential(layer(4, 4), torch.nn.LayerNorm(4))
+    torch.save(torch.ao.quantization.quantize_dynamic(net).state_dict(), "in.pt")
+    refused(*SAVE, saying="packed weights of a quantized layer")
+
+
+def test_an_optimizer_among_the_weights_is_not_of_the_model():
+    kept = {"w": torch.ones(3)}
+    optimizer = {"state": {0: {"m": torch.ones(3)}}, "param_groups": []}
+    assert_same(through_fx({**kept, "optimizer": optimizer, "sizes": [1, (2, 3)]}), kept)
+
+
 def test_select_settles_an_ambiguity():
     state = network().state_dict()
     assert_same(

@@ -24,7 +24,7 @@ static fx_status describe(fx_span file, fx_buf *contents)
     assert_ok(fx_model_new(&model, "tampered", &test_error));
     model->input = fx_input_over(file);
     fx_status st =
-        fx_model_read_index(model, &(fx_read_options){&context, &keys, NULL}, &test_error);
+        fx_model_read_index(model, &(fx_read_options){.ctx = &context, .keys = &keys}, &test_error);
     contents->size = 0;
     fx_buf_printf(contents, "round %d:", model->round);
     if (st == FX_OK)

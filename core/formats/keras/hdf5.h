@@ -18,8 +18,12 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
 #define H5CHECK
 #define H5OPEN
 
+/* For a name that the header maps to one of several versions of a function. */
+#define FX_HDF5_VERSIONED(X, name) X(name)
+
 /* clang-format off */
 #define FX_HDF5_SYMBOLS(X) \
+    FX_HDF5_VERSIONED(X, H5Lvisit) \
     X(H5dont_atexit) X(H5open) X(H5Eset_auto2) X(H5Idec_ref) X(H5Fopen) X(H5Fcreate) X(H5Fclose) \
     X(H5Gopen2) X(H5Gcreate2) X(H5Lexists) X(H5Aexists) X(H5Aopen) X(H5Acreate2) X(H5Aread) \
     X(H5Awrite) X(H5Aget_type) X(H5Aget_space) X(H5Dopen2) X(H5Dcreate2) X(H5Dread) \

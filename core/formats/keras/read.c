@@ -16,13 +16,14 @@
 #include "core/base/limits.h"
 
 typedef struct {
-    hid_t file, group_access, dataset_access;
-} keras_file;
-
-typedef struct {
     const char **items;
     size_t count;
 } names;
+
+typedef struct {
+    hid_t file, group_access, dataset_access;
+    names listed; /* The paths of the datasets that Keras would load. */
+} keras_file;
 
 typedef struct {
     fx_reader reader;
@@ -175,11 +176,15 @@ static const char *tensor_name(fx_model *model, const char *layer, const char *w
 static fx_status read_weight(fx_model *model, const char *folder, const char *layer,
                              const char *weight, fx_error *err)
 {
-    const keras_file *keras = model->state;
+    keras_file *keras = model->state;
     const char *name = tensor_name(model, layer, weight);
     dataset d = {.path = fx_arena_printf(&model->arena, "%s/%s", folder, weight)};
-    if (!name || !d.path)
+    const char **paths =
+        fx_arena_grow(&model->arena, keras->listed.items, keras->listed.count, sizeof *paths);
+    if (!name || !d.path || !paths)
         return fx_out_of_memory(err);
+    keras->listed.items = paths;
+    paths[keras->listed.count++] = d.path;
     d.id = fx_h5.H5Dopen2(keras->file, d.path, keras->dataset_access);
     d.type = fx_h5.H5Dget_type(d.id);
     d.space = fx_h5.H5Dget_space(d.id);
@@ -213,6 +218,61 @@ static fx_status read_layer(fx_model *model, const char *root, const char *layer
     return FX_OK;
 }
 
+typedef struct {
+    fx_model *model;
+    const char *root;
+    fx_status status;
+    fx_error *err;
+} search;
+
+static int by_text(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static fx_status omit_if_unlisted(const search *s, const char *link)
+{
+    const keras_file *keras = s->model->state;
+    const names *listed = &keras->listed;
+    const char *path = fx_arena_printf(&s->model->arena, "%s%s", s->root, link);
+    if (!path)
+        return fx_out_of_memory(s->err);
+    if (fx_starts_with(path, "/optimizer_weights/") ||
+        (listed->count && bsearch(&path, listed->items, listed->count, sizeof path, by_text)))
+        return FX_OK;
+    hid_t id = fx_h5.H5Dopen2(keras->file, path, keras->dataset_access);
+    fx_hdf5_close(id);
+    if (id < 0) /* A group. */
+        return FX_OK;
+
+    const char *slash = strchr(link, '/');
+    const char *layer = fx_arena_copy(&s->model->arena, link, strcspn(link, "/"));
+    const char *name = layer && slash ? tensor_name(s->model, layer, slash + 1) : layer;
+    fx_omission omission = {name, "it is a dataset that no layer lists",
+                            "list it in 'layer_names' and 'weight_names'"};
+    return name ? fx_model_omit(s->model, omission, s->err) : fx_out_of_memory(s->err);
+}
+
+static herr_t visit_link(hid_t group, const char *link, const H5L_info_t *info, void *user)
+{
+    (void)group, (void)info;
+    search *s = user;
+    s->status = omit_if_unlisted(s, link);
+    return s->status != FX_OK;
+}
+
+static fx_status omit_unlisted(fx_model *model, const char *root, fx_error *err)
+{
+    keras_file *keras = model->state;
+    search s = {model, root, FX_OK, err};
+    if (keras->listed.count)
+        qsort(keras->listed.items, keras->listed.count, sizeof *keras->listed.items, by_text);
+    hid_t group = fx_h5.H5Gopen2(keras->file, root, keras->group_access);
+    herr_t result = fx_h5.H5Lvisit(group, H5_INDEX_NAME, H5_ITER_NATIVE, visit_link, &s);
+    fx_hdf5_close(group);
+    return result < 0 ? damaged("its groups", err) : s.status;
+}
+
 static fx_status read_index(fx_model *model, fx_error *err)
 {
     keras_file *keras = model->state;
@@ -237,8 +297,8 @@ static fx_status read_index(fx_model *model, fx_error *err)
     const char *own_weights = "top_level_model_weights";
     if (fx_h5.H5Lexists(keras->file, fx_label_printf("%s%s", root, own_weights).text,
                         keras->group_access) > 0)
-        return read_layer(model, root, own_weights, err);
-    return FX_OK;
+        FX_TRY(read_layer(model, root, own_weights, err));
+    return omit_unlisted(model, root, err);
 }
 
 static fx_status copy_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,

@@ -62,7 +62,75 @@ static size_t layer_size(const writer *w, size_t first)
     return end - first;
 }
 
-static fx_status arrange(writer *w, fx_error *err)
+/* Keras's own order never is: a kernel comes before its bias. */
+static bool layers_are_alphabetical(const writer *w)
+{
+    const fx_model *model = w->model;
+    for (size_t i = 1; i < model->count; i++)
+        if (strcmp(model->tensors[i - 1].name, model->tensors[i].name) > 0)
+            return false;
+    return model->count && layer_size(w, 0) < model->count;
+}
+
+/* True if the layer has only the usual weights, in another order than Keras's own layers. */
+static bool is_unusual(const weight *layer, size_t count)
+{
+    bool out_of_order = false;
+    for (size_t i = 0; i < count; i++) {
+        if (!usual_rank(&layer[i]))
+            return false;
+        out_of_order |= i > 0 && usual_rank(&layer[i - 1]) > usual_rank(&layer[i]);
+    }
+    return out_of_order;
+}
+
+static bool each_layer_is_alphabetical(const writer *w)
+{
+    for (const weight *at = w->weights + 1; at < w->weights + w->model->count; at++)
+        if (fx_streq(at[-1].layer, at->layer) && strcmp(at[-1].tensor->name, at->tensor->name) > 0)
+            return false;
+    return true;
+}
+
+/* Restores Keras's order within layers, if the model was plainly sorted. Beta before gamma alone
+ * does not show that: many a custom layer makes them so. */
+static void undo_sorting(writer *w, const fx_context *ctx)
+{
+    const char *example = NULL;
+    bool plainly_sorted = layers_are_alphabetical(w);
+    if (!w->model->count || !each_layer_is_alphabetical(w))
+        return;
+    for (size_t first = 0, count; first < w->model->count; first += count) {
+        const weight *layer = w->weights + first;
+        count = layer_size(w, first);
+        if (!is_unusual(layer, count))
+            continue;
+        example = example ? example : layer->layer;
+        plainly_sorted |= count > 2 || !strstr(layer->tensor->name, "/beta");
+    }
+    if (!example)
+        return;
+    if (!plainly_sorted) {
+        fx_warn(ctx,
+                "layer '%s' has beta before gamma, and that order is kept; if '%s' was sorted by "
+                "name, restore its order with " FX_OPTION("like") " MODEL.h5",
+                example, w->model->path);
+        return;
+    }
+    fx_warn(ctx,
+            "the weights of '%s' were sorted by name, so layers such as '%s' are reordered as "
+            "Keras's own layers have them",
+            w->model->path, example);
+    for (size_t first = 0, count; first < w->model->count; first += count) {
+        weight *layer = w->weights + first;
+        count = layer_size(w, first);
+        bool reorder = is_unusual(layer, count);
+        for (size_t i = 0; reorder && i < count; i++)
+            layer[i].rank = usual_rank(&layer[i]);
+    }
+}
+
+static fx_status arrange(writer *w, const fx_context *ctx, fx_error *err)
 {
     const fx_model *model = w->model;
     for (size_t i = 0; i < model->count; i++) {
@@ -83,15 +151,11 @@ static fx_status arrange(writer *w, fx_error *err)
     qsort(w->weights, model->count, sizeof *w->weights, by_layer_name);
     for (size_t first = 0, count; first < model->count; first += count) {
         weight *layer = w->weights + first;
-        bool all_usual = true;
         count = layer_size(w, first);
         for (size_t i = 0; i < count; i++)
-            all_usual &= usual_rank(&layer[i]) != 0;
-        for (size_t i = 0; i < count; i++) {
             layer[i].layer_start = (size_t)(layer->tensor - model->tensors);
-            layer[i].rank = all_usual ? usual_rank(&layer[i]) : 0;
-        }
     }
+    undo_sorting(w, ctx);
     qsort(w->weights, model->count, sizeof *w->weights, by_place);
     return FX_OK;
 }
@@ -213,15 +277,6 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
                : FX_OK;
 }
 
-/* Keras's own order never is: a kernel comes before its bias. */
-static bool is_alphabetical(const fx_model *model)
-{
-    for (size_t i = 1; i < model->count; i++)
-        if (strcmp(model->tensors[i - 1].name, model->tensors[i].name) > 0)
-            return false;
-    return true;
-}
-
 fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                          fx_error *err)
 {
@@ -229,8 +284,8 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
     writer w = {.model = model, .out = out};
     w.weights = FX_NEW(&w.arena, weight, model->count);
     w.offsets = FX_NEW(&w.arena, uint64_t, model->count);
-    fx_status st = w.weights && w.offsets ? arrange(&w, err) : fx_out_of_memory(err);
-    if (st == FX_OK && model->count && layer_size(&w, 0) < model->count && is_alphabetical(model))
+    fx_status st = w.weights && w.offsets ? arrange(&w, options->ctx, err) : fx_out_of_memory(err);
+    if (st == FX_OK && layers_are_alphabetical(&w))
         fx_warn(
             options->ctx,
             "the tensors of '%s' are in alphabetical order, and Keras loads layers by position; "

@@ -168,7 +168,8 @@ static fx_status combine(machine *m, unsigned opcode)
         return push_new(m, (fx_py){FX_PY_PERSISTENT, .argument = top[0]});
     case PICKLE_STACK_GLOBAL:
         return push_global(m, fx_span_of(top[0]->text), fx_span_of(top[1]->text));
-    case PICKLE_BUILD: /* An object's attributes are of no use here. */
+    case PICKLE_BUILD:
+        top[0]->attributes = top[1];
         return push(m, top[0]);
     default:
         return push_new(m, (fx_py){FX_PY_CALL,

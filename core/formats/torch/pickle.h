@@ -20,12 +20,13 @@ typedef enum {
 /* Values may be shared, and may contain themselves. */
 typedef struct fx_py {
     fx_py_kind kind;
-    bool seen; /* For whoever walks them. */
+    bool seen, has_values; /* For whoever walks them. */
     int64_t number;
     const char *text; /* Empty for most kinds. */
     struct fx_py **items;
     size_t count;
-    struct fx_py *argument; /* Of a call, or a reference. */
+    struct fx_py *argument;   /* Of a call, or a reference. */
+    struct fx_py *attributes; /* What an object was given after it was made, or NULL. */
 } fx_py;
 
 typedef struct {

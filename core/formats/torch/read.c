@@ -87,6 +87,11 @@ static bool read_dtype(const char *global, fx_dtype *dtype)
     return false;
 }
 
+static fx_status omit(checkpoint *c, const char *name, const char *cause, const char *remedy)
+{
+    return fx_model_omit(c->model, (fx_omission){name, cause, remedy}, c->err);
+}
+
 /* The arguments are the storage, offset, shape, strides, requires_grad, hooks, then in version 3
  * the dtype, and last any flags. */
 static fx_status add_plain_tensor(checkpoint *c, const char *name, const fx_py *arguments,
@@ -105,11 +110,9 @@ static fx_status add_plain_tensor(checkpoint *c, const char *name, const fx_py *
 
     const char *type = (has_dtype ? item(arguments, 6) : item(storage, 1))->text;
     if (!read_dtype(type, &tensor.dtype))
-        return fx_fail_with_hint(c->err, FX_ERR_DATA, resave, "its type '%s' is not supported",
-                                 type);
+        return omit(c, name, fx_label_printf("its type '%s' is not supported", type).text, resave);
     if (item(arguments, has_dtype ? 7 : 6)->count)
-        return fx_fail_with_hint(c->err, FX_ERR_DATA, resave,
-                                 "it is a lazily negated or conjugated view");
+        return omit(c, name, "it is a lazily negated or conjugated view", resave);
     FX_TRY(find_member(c, "data/", item(storage, 2)->text, &array.entry));
     if (!array.entry.name)
         return fx_reject(c->err, "its storage '%s' is not in the file", item(storage, 2)->text);
@@ -128,12 +131,50 @@ static fx_status add_tensor(checkpoint *c, const char *name, const char *functio
                           depth + 1);
     if (depth < FX_MAX_NESTING && fx_ends_with(function, "._rebuild_from_type_v2"))
         return add_tensor(c, name, item(arguments, 0)->text, item(arguments, 2), depth + 1);
-    return fx_fail_with_hint(c->err, FX_ERR_DATA,
-                             "call .to_dense() or .dequantize() on it in Python, and save it again",
-                             "it is not a dense tensor: it needs %s", function);
+    return omit(c, name, fx_label_printf("it is not a dense tensor: it needs %s", function).text,
+                "call .to_dense() or .dequantize() on it in Python, and save it again");
 }
 
-static fx_status add_entry(checkpoint *c, const fx_py *key, const fx_py *value)
+/* True if a storage or a NumPy array lies anywhere within. What contains itself, or is too deep to
+ * search, is taken to have one. */
+static bool has_values(fx_py *value, int depth)
+{
+    if (!value || value->seen)
+        return value && value->has_values;
+    value->seen = value->has_values = true;
+    bool found = depth > FX_MAX_NESTING || value->kind == FX_PY_PERSISTENT ||
+                 (value->kind == FX_PY_CALL && fx_starts_with(value->text, "numpy.") &&
+                  (fx_ends_with(value->text, "._reconstruct") ||
+                   fx_ends_with(value->text, "._frombuffer"))) ||
+                 has_values(value->argument, depth + 1) || has_values(value->attributes, depth + 1);
+    for (size_t i = 0; !found && i < value->count; i++)
+        found = has_values(value->items[i], depth + 1);
+    value->has_values = found;
+    return found;
+}
+
+static bool is_optimizer_state(const fx_py *value)
+{
+    for (size_t i = 0; is_dict(value) && i < value->count; i += 2)
+        if (fx_streq(value->items[i]->text, "param_groups"))
+            return true;
+    return false;
+}
+
+static fx_status omit_container(checkpoint *c, const char *name, const fx_py *value)
+{
+    if (strstr(name, "_packed_params") || fx_streq(value->text, "torch.ScriptObject"))
+        return omit(c, name, "it holds the packed weights of a quantized layer",
+                    "save the model as it was before it was quantized");
+    const char *kind = is_dict(value)                  ? "dict"
+                       : value->kind == FX_PY_SEQUENCE ? "tuple or list"
+                       : value->kind == FX_PY_CALL     ? value->text
+                                                       : "storage";
+    return omit(c, name, fx_label_printf("it holds its values in a %s", kind).text,
+                "make each of its tensors an entry of the state dict in Python");
+}
+
+static fx_status add_entry(checkpoint *c, const fx_py *key, fx_py *value)
 {
     fx_label number = fx_label_printf("%lld", (long long)key->number);
     const char *name = key->kind == FX_PY_INT ? number.text : key->text;
@@ -143,6 +184,8 @@ static fx_status add_entry(checkpoint *c, const fx_py *key, const fx_py *value)
         fx_status st = add_tensor(c, name, value->text, value->argument, 0);
         return fx_wrap(c->err, st, "tensor '%.200s'", name);
     }
+    if (!is_optimizer_state(value) && has_values(value, 0))
+        return omit_container(c, name, value);
     if (value->kind == FX_PY_CALL && !is_allowed(value->text))
         return fx_fail_with_hint(c->err, FX_ERR_DATA,
                                  "if you trust it, save only its tensors in Python",
