@@ -9,7 +9,7 @@
 static const cli_option opt_max_error = {"max-error", 0, "X",
                                          .help = "accept values that differ by at most X"};
 static const cli_option opt_min_snr = {
-    "min-snr", 0, "DB", .help = "accept a signal-to-noise ratio of at least DB, over all values"};
+    "min-snr", 0, "DB", .help = "accept a signal-to-noise ratio of at least DB, over the weights"};
 
 static const char *const change_names[] = {
     [FX_REMOVED] = "removed",    [FX_ADDED] = "added",     [FX_RESHAPED] = "reshaped",
@@ -53,7 +53,7 @@ static fx_status print_values(const fx_comparison *c, fx_error *err)
         double cosine = fx_distance_cosine(&m->distance);
         cli_cell(&table, "%s", m->a->name);
         cli_cell(&table, "%s", cli_figure(m->distance.max_error).text);
-        cli_cell(&table, "%.1f", fx_distance_snr(&m->distance));
+        cli_cell(&table, "%.1f", m->snr);
         cli_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
         cli_cell(&table, "%.3g%%", 100 * (double)m->distance.unequal / (double)m->a->count);
     }
@@ -70,11 +70,17 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
     }
     if (!c->same_tensors)
         putchar('\n');
-    if (c->total.unequal) {
+    if (c->worst) {
         FX_TRY(print_values(c, err));
         putchar('\n');
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
                       cli_figure(c->total.max_error).text, fx_distance_snr(&c->total));
+        cli_paragraph("The worst is %s, at %.1f dB.", cli_safe(c->worst->a->name), c->worst->snr);
+    } else if (differing && !c->compared_values) {
+        cli_paragraph("%zu of %zu tensors differ; no values could be compared", differing,
+                      c->count);
+    } else if (!c->compared_values) {
+        cli_paragraph("Neither model has any values to compare.");
     } else if (differing) {
         cli_paragraph("%zu of %zu tensors differ; the values that can be compared are identical",
                       differing, c->count);
@@ -85,11 +91,16 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
     return FX_OK;
 }
 
-static void add_figures(cli_json *json, const fx_distance *d, bool compared)
+static void add_snr(cli_json *json, const char *key, double snr)
+{
+    /* Minus infinity would be null, which stands for identical. */
+    cli_json_number(json, key, fmax(snr, -FX_EXTREME_SNR));
+}
+
+static void add_figures(cli_json *json, const fx_distance *d, double snr, bool compared)
 {
     cli_json_number(json, "max_error", compared ? d->max_error : NAN);
-    /* Minus infinity would be null, which stands for identical. */
-    cli_json_number(json, "snr_db", fmax(fx_distance_snr(d), -FX_EXTREME_SNR));
+    add_snr(json, "snr_db", snr);
     cli_json_number(json, "cosine", compared ? fx_distance_cosine(d) : NAN);
 }
 
@@ -99,7 +110,10 @@ static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err
     cli_json_open(&json, NULL, '{');
     cli_json_bool(&json, "identical", is_identical(c));
     cli_json_bool(&json, "accepted", accepted);
-    add_figures(&json, &c->total, true);
+    add_figures(&json, &c->total, fx_distance_snr(&c->total),
+                c->compared_values || c->same_tensors);
+    cli_json_string(&json, "worst_tensor", c->worst ? c->worst->a->name : NULL);
+    add_snr(&json, "worst_snr_db", c->worst ? c->worst->snr : INFINITY);
     cli_json_open(&json, "tensors", '[');
     for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
         cli_json_open(&json, NULL, '{');
@@ -107,7 +121,7 @@ static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err
         cli_json_string(&json, "status", change_names[m->change]);
         if (m->change == FX_RENAMED)
             cli_json_string(&json, "new_name", m->b->name);
-        add_figures(&json, &m->distance, m->change >= FX_RENAMED);
+        add_figures(&json, &m->distance, m->snr, m->change >= FX_RENAMED);
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');

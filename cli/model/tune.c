@@ -133,8 +133,8 @@ static fx_status run(cli_session *session, fx_error *err)
                                  "no pipeline packs '%s' within the limit", model->path);
     if (tuning.best->worst_snr < tuning.min_snr - worst_tensor_margin)
         cli_log(CLI_WARNING,
-                "the pick meets the limit over all values, but its worst tensor has %.1f dB; a few "
-                "large values can outweigh the rest, so check the accuracy",
+                "the pick meets the limit as a whole, but its worst tensor has %.1f dB, so check "
+                "the accuracy",
                 tuning.best->worst_snr);
     return json ? FX_OK : print_section(tuning.best->pipeline, model, &session->arena, err);
 }

@@ -1,6 +1,7 @@
 /* Pairs tensors by name, guesses at renames among the rest, and reads each pair side by side. */
 #include "core/measure/compare.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/model/view.h"
@@ -9,7 +10,7 @@
 static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
-    fx_distance part = fx_distance_of(chunk->values.data, chunk->tensor->dtype,
+    fx_fidelity part = fx_fidelity_of(chunk->values.data, chunk->tensor->dtype,
                                       chunk->peer_values.data, chunk->peer->dtype, chunk->count);
     fx_buf_append(&chunk->result, &part, sizeof part);
     return FX_OK;
@@ -18,21 +19,14 @@ static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch,
 static fx_status merge_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     (void)err;
-    fx_distance_add((fx_distance *)user + chunk->position, (const void *)chunk->result.data);
+    fx_fidelity_add((fx_fidelity *)user + chunk->position, (const void *)chunk->result.data);
     return FX_OK;
 }
 
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_distance *each,
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_fidelity *each,
                             const fx_context *ctx, fx_error *err)
 {
     return fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b}, ctx, err);
-}
-
-void fx_compare_tally(fx_distance *total, const fx_tensor *tensor, fx_distance part)
-{
-    if (fx_tensor_is_counter(tensor))
-        part.aa = part.bb = part.ab = 0;
-    fx_distance_add(total, &part);
 }
 
 typedef struct {
@@ -78,39 +72,69 @@ static int order_shapes(const fx_tensor *a, const fx_tensor *b)
     return memcmp(a->shape, b->shape, a->rank * sizeof *a->shape);
 }
 
-static int by_shape_and_position(const void *left, const void *right)
+/* Skips a layer's number, such as the "_1" that Keras adds to its second "dense". */
+static const char *skip_number(const char *name)
 {
-    const fx_tensor *a = *(const fx_tensor *const *)left, *b = *(const fx_tensor *const *)right;
-    int order = order_shapes(a, b);
-    return order ? order : (a > b) - (a < b);
+    for (size_t digits; (digits = strspn(name + (*name == '_'), "0123456789"));)
+        name += (*name == '_') + digits;
+    return name;
 }
 
-/* The tensors of A that have no partner, ending with NULL. */
-static const fx_tensor **unpaired_by_shape(pairing p)
+static int order_unnumbered(const char *a, const char *b)
 {
-    const fx_tensor **tensors = FX_NEW(p.arena, const fx_tensor *, p.a->count + 1);
+    for (;; a++, b++) {
+        a = skip_number(a), b = skip_number(b);
+        if (*a != *b || !*a)
+            return (unsigned char)*a - (unsigned char)*b;
+    }
+}
+
+static int order_shapes_and_names(const fx_tensor *a, const fx_tensor *b)
+{
+    int order = order_shapes(a, b);
+    return order ? order : order_unnumbered(a->name, b->name);
+}
+
+typedef int tensor_order(const fx_tensor *a, const fx_tensor *b);
+
+typedef struct {
+    const fx_tensor *tensor;
+    tensor_order *order; /* qsort() passes nothing else to its callback. */
+} candidate;
+
+static int by_order_and_position(const void *left, const void *right)
+{
+    const candidate *a = left, *b = right;
+    int order = a->order(a->tensor, b->tensor);
+    return order ? order : (a->tensor > b->tensor) - (a->tensor < b->tensor);
+}
+
+/* The tensors of A that have no partner, sorted, and ending with NULL. */
+static const candidate *unpaired(pairing p, tensor_order *order)
+{
+    candidate *candidates = FX_NEW(p.arena, candidate, p.a->count + 1);
     size_t count = 0;
-    if (!tensors)
+    if (!candidates)
         return NULL;
     for (size_t i = 0; i < p.a->count; i++)
         if (!p.partner_of_a[i])
-            tensors[count++] = &p.a->tensors[i];
-    qsort(tensors, count, sizeof(const fx_tensor *), by_shape_and_position);
-    return tensors;
+            candidates[count++] = (candidate){&p.a->tensors[i], order};
+    qsort(candidates, count, sizeof *candidates, by_order_and_position);
+    return candidates;
 }
 
-/* What is left is paired in order, shape by shape. Only the values can confirm such a guess. */
-static fx_status pair_by_shape(pairing *p, fx_error *err)
+/* Pairs what is left, in the models' own order, wherever `order` sees no difference. */
+static fx_status pair_alike(pairing *p, tensor_order *order, fx_error *err)
 {
-    const fx_tensor **a = unpaired_by_shape(*p), **b = unpaired_by_shape(mirrored(p));
+    const candidate *a = unpaired(*p, order), *b = unpaired(mirrored(p), order);
     if (!a || !b)
         return fx_out_of_memory(err);
-    while (*a && *b) {
-        int order = order_shapes(*a, *b);
-        if (comparable(*a, *b))
-            pair(p, *a, *b);
-        a += order <= 0;
-        b += order >= 0;
+    while (a->tensor && b->tensor) {
+        int sign = order(a->tensor, b->tensor);
+        if (sign == 0 && comparable(a->tensor, b->tensor))
+            pair(p, a->tensor, b->tensor);
+        a += sign <= 0;
+        b += sign >= 0;
     }
     return FX_OK;
 }
@@ -128,11 +152,12 @@ static fx_status pair_tensors(pairing *p, fx_error *err)
     }
     pair_by_ending(*p);
     pair_by_ending(mirrored(p));
-    return pair_by_shape(p, err);
+    FX_TRY(pair_alike(p, order_shapes_and_names, err));
+    return pair_alike(p, order_shapes, err); /* Only the values can confirm such a guess. */
 }
 
 /* Fills one entry for each pair that can be compared, in the order of A. */
-static fx_status read_pairs(const pairing *p, fx_distance *each, const fx_context *ctx,
+static fx_status read_pairs(const pairing *p, fx_fidelity *each, const fx_context *ctx,
                             fx_error *err)
 {
     fx_model *a = NULL, *b = NULL;
@@ -160,55 +185,65 @@ static fx_change judge(const fx_match *match)
     if (fx_streq(a, b))
         return match->distance.unequal ? FX_CHANGED : FX_IDENTICAL;
     bool alike = !match->distance.unequal || fx_distance_cosine(&match->distance) > 0.9;
-    return alike || fx_ends_with(a, b) || fx_ends_with(b, a) ? FX_RENAMED : FX_REMOVED;
+    bool named_alike = fx_ends_with(a, b) || fx_ends_with(b, a) || order_unnumbered(a, b) == 0;
+    return alike || named_alike ? FX_RENAMED : FX_REMOVED;
 }
 
 static int worst_first(const void *left, const void *right)
 {
     const fx_match *x = left, *y = right;
-    double x_snr = fx_distance_snr(&x->distance), y_snr = fx_distance_snr(&y->distance);
     if (x->change != y->change)
         return x->change < y->change ? -1 : 1;
-    if (x_snr != y_snr)
-        return x_snr < y_snr ? -1 : 1;
+    if (x->snr != y->snr)
+        return x->snr < y->snr ? -1 : 1;
     return (x->a ? x->a < y->a : x->b < y->b) ? -1 : 1;
 }
 
-static void list_matches(fx_comparison *result, pairing *p, const fx_distance *next)
+/* Clears the entry in `each` of a pair that turns out to be none. */
+static fx_status list_matches(fx_comparison *result, pairing *p, fx_fidelity *each, fx_error *err)
 {
     for (size_t i = 0; i < p->a->count; i++) {
-        fx_match match = {.a = &p->a->tensors[i], .b = p->partner_of_a[i], .change = FX_REMOVED};
+        fx_match match = {
+            .a = &p->a->tensors[i], .b = p->partner_of_a[i], .change = FX_REMOVED, .snr = INFINITY};
         if (match.b && comparable(match.a, match.b)) {
-            match.distance = *next++;
+            match.distance = fx_fidelity_distance(each);
             match.change = judge(&match);
+            if (match.change == FX_REMOVED)
+                *each = (fx_fidelity){0};
+            FX_TRY(fx_fidelity_snr(&match.snr, each++, err));
         } else if (match.b) {
             match.change = fx_tensor_same_shape(match.a, match.b) ? FX_RETYPED : FX_RESHAPED;
         }
         if (match.b && match.change == FX_REMOVED) {
             p->partner_of_b[match.b - p->b->tensors] = NULL;
-            match = (fx_match){.a = match.a, .change = FX_REMOVED};
+            match = (fx_match){.a = match.a, .change = FX_REMOVED, .snr = INFINITY};
         }
-        fx_compare_tally(&result->total, match.a, match.distance);
+        result->compared_values |= match.change >= FX_RENAMED && match.a->count > 0;
         result->matches[result->count++] = match;
     }
     for (size_t i = 0; i < p->b->count; i++)
         if (!p->partner_of_b[i])
             result->matches[result->count++] =
-                (fx_match){.b = &p->b->tensors[i], .change = FX_ADDED};
+                (fx_match){.b = &p->b->tensors[i], .change = FX_ADDED, .snr = INFINITY};
+    return FX_OK;
 }
 
 fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
                      const fx_context *ctx, fx_error *err)
 {
     pairing p = {.a = a, .b = b, .arena = arena};
-    fx_distance *distances = FX_NEW(arena, fx_distance, a->count);
+    fx_fidelity *each = FX_NEW(arena, fx_fidelity, a->count);
     *result = (fx_comparison){.matches = FX_NEW(arena, fx_match, a->count + b->count)};
-    if (!distances || !result->matches)
+    if (!each || !result->matches)
         return fx_out_of_memory(err);
     FX_TRY(pair_tensors(&p, err));
-    FX_TRY(read_pairs(&p, distances, ctx, err));
-    list_matches(result, &p, distances);
+    FX_TRY(read_pairs(&p, each, ctx, err));
+    FX_TRY(list_matches(result, &p, each, err));
+    FX_TRY(fx_fidelity_total(&result->total, NULL, each, a->count, err));
     qsort(result->matches, result->count, sizeof *result->matches, worst_first);
     result->same_tensors = result->count == 0 || result->matches[0].change >= FX_CHANGED;
+    for (const fx_match *m = result->matches; m < result->matches + result->count; m++)
+        if (m->distance.unequal && (!result->worst || m->snr < result->worst->snr))
+            result->worst = m;
     return FX_OK;
 }

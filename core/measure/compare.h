@@ -3,7 +3,7 @@
 #define FX_CORE_MEASURE_COMPARE_H
 
 #include "core/base/context.h"
-#include "core/measure/distance.h"
+#include "core/measure/fidelity.h"
 #include "core/model/model.h"
 
 /* From the gravest to the slightest. */
@@ -21,24 +21,24 @@ typedef struct {
     const fx_tensor *a, *b; /* One is NULL for a tensor that was added or removed. */
     fx_change change;
     fx_distance distance; /* From FX_RENAMED on. */
+    double snr;           /* Of that distance, but a mask within the tensor is no signal. */
 } fx_match;
 
 typedef struct {
     fx_match *matches; /* The worst first. */
     size_t count;
-    fx_distance total;
-    bool same_tensors; /* Nothing is graver than FX_CHANGED. */
+    fx_distance total;     /* As fx_fidelity_total() sums it. */
+    const fx_match *worst; /* By SNR. NULL if no values differ. */
+    bool compared_values;  /* False if no tensor that holds any has a partner. */
+    bool same_tensors;     /* Nothing is graver than FX_CHANGED. */
 } fx_comparison;
 
 /* Both models have their names indexed. The matches live in the arena. */
 fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
                      const fx_context *ctx, fx_error *err);
 
-/* Adds a tensor to a model's total. A counter is no signal: it would outweigh all the weights. */
-void fx_compare_tally(fx_distance *total, const fx_tensor *tensor, fx_distance part);
-
 /* For models whose tensors correspond by position. Adds to one entry of `each` for each tensor. */
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_distance *each,
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_fidelity *each,
                             const fx_context *ctx, fx_error *err);
 
 #endif

@@ -1,7 +1,6 @@
 /* Compares values of any two dtypes. */
 #include "core/measure/distance.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "core/base/error.h"
@@ -17,7 +16,8 @@ void fx_distance_add(fx_distance *total, const fx_distance *part)
     total->unequal += part->unequal;
 }
 
-/* For what the kernel cannot take: values that are not finite, or not exact in a double. */
+/* For what the kernel cannot take: values that are not finite, not exact in a double, or
+ * too great or too slight to be squared in one. */
 static fx_distance compare_exactly(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                                    size_t count)
 {
@@ -26,14 +26,14 @@ static fx_distance compare_exactly(const void *a, fx_dtype a_type, const void *b
         long double x = fx_value_at(a, a_type, i), y = fx_value_at(b, b_type, i);
         fx_distance one = {.unequal = x != y && !(isnan(x) && isnan(y))};
         if (isfinite(x) && isfinite(y)) {
-            one.aa = (double)(x * x);
-            one.bb = (double)(y * y);
-            one.ab = (double)(x * y);
+            one.aa = x * x;
+            one.bb = y * y;
+            one.ab = x * y;
+            one.error_squares = (x - y) * (x - y);
             one.max_error = (double)fabsl(x - y);
         } else if (one.unequal) {
-            one.max_error = INFINITY;
+            one.error_squares = one.max_error = INFINITY;
         }
-        one.error_squares = one.max_error * one.max_error;
         fx_distance_add(&total, &one);
     }
     return total;
@@ -42,6 +42,14 @@ static fx_distance compare_exactly(const void *a, fx_dtype a_type, const void *b
 static bool fits_a_double(fx_dtype dtype)
 {
     return dtype != FX_I64 && dtype != FX_U64;
+}
+
+/* Only the squares of float64 values can underflow. */
+static bool may_have_underflowed(const fx_pair_sums *sums)
+{
+    static const double least_safe_sum = 1e-280;
+    return fmin(sums->aa, sums->bb) < least_safe_sum ||
+           (sums->unequal && sums->error_squares < least_safe_sum);
 }
 
 static fx_distance compare_block(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
@@ -54,9 +62,10 @@ static fx_distance compare_block(const void *a, fx_dtype a_type, const void *b, 
         size_t padded = count;
         for (; padded % FX_LANES; padded++)
             x[padded] = y[padded] = 0;
-        fx_distance sums = fx_kernel()->compare(x, y, padded);
-        if (isfinite(sums.error_squares))
-            return sums;
+        fx_pair_sums s = fx_kernel()->compare(x, y, padded);
+        bool is_wide = a_type == FX_F64 || b_type == FX_F64;
+        if (isfinite(s.aa + s.bb + s.error_squares) && !(is_wide && may_have_underflowed(&s)))
+            return (fx_distance){s.aa, s.bb, s.ab, s.error_squares, s.max_error, s.unequal};
     }
     return compare_exactly(a, a_type, b, b_type, count);
 }
@@ -82,14 +91,14 @@ double fx_distance_snr(const fx_distance *distance)
 {
     if (!distance->unequal)
         return INFINITY;
-    double snr = 10 * log10(distance->aa / fmax(distance->error_squares, DBL_TRUE_MIN));
+    double snr = (double)(10 * log10l(distance->aa / distance->error_squares));
     return isnan(snr) ? -INFINITY : fmin(snr, FX_EXTREME_SNR);
 }
 
 double fx_distance_cosine(const fx_distance *distance)
 {
-    double lengths = sqrt(distance->aa) * sqrt(distance->bb);
+    long double lengths = sqrtl(distance->aa) * sqrtl(distance->bb);
     if (!distance->unequal)
         return 1;
-    return lengths > 0 && isfinite(lengths) ? fmax(-1, fmin(distance->ab / lengths, 1)) : NAN;
+    return lengths > 0 ? fmax(-1, fmin((double)(distance->ab / lengths), 1)) : NAN;
 }

@@ -6,7 +6,11 @@
 #include "core/model/dtype.h"
 
 /* Starts as {0}. A value that is finite on one side only makes the errors infinite. */
-typedef fx_pair_sums fx_distance;
+typedef struct {
+    long double aa, bb, ab, error_squares; /* The square of a double may not fit in one. */
+    double max_error;
+    uint64_t unequal;
+} fx_distance;
 
 /* Both sides are real, or both complex. */
 fx_distance fx_distance_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,

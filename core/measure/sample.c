@@ -2,7 +2,7 @@
  * scale. Within each size, the chunks kept are scaled up to the bytes and the energy of all. */
 #include "core/measure/sample.h"
 
-#include "core/measure/statistics.h"
+#include "core/measure/fidelity.h"
 #include "core/model/walk.h"
 
 enum { STRATA = 4, VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
@@ -13,9 +13,16 @@ typedef struct {
 } stratum;
 
 typedef struct {
+    stratum *group;
+    size_t size;
+    bool kept;
+} origin;
+
+typedef struct {
     fx_sample *sample;
     bool whole;
     stratum strata[STRATA];
+    fx_buf fidelities, origins; /* An entry in each for every chunk, unless `whole`. */
 } sampler;
 
 static stratum *stratum_of(sampler *s, uint64_t count)
@@ -26,18 +33,11 @@ static stratum *stratum_of(sampler *s, uint64_t count)
 static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
-    fx_statistics s = fx_statistics_of(chunk->values.data, chunk->tensor->dtype, chunk->count);
-    double energy = s.finite && !fx_tensor_is_counter(chunk->tensor)
-                        ? s.squares + s.mean * s.mean * (double)s.finite
-                        : 0;
-    fx_buf_append(&chunk->result, &energy, sizeof energy);
+    const void *values = chunk->values.data;
+    fx_dtype dtype = chunk->tensor->dtype;
+    fx_fidelity own = fx_fidelity_of(values, dtype, values, dtype, chunk->count);
+    fx_buf_append(&chunk->result, &own, sizeof own);
     return FX_OK;
-}
-
-static void tally(fx_sample_weight *total, const fx_chunk *chunk)
-{
-    total->size += (double)chunk->values.size;
-    total->squares += fx_double_from_bits(fx_load(chunk->result.data, sizeof(double)));
 }
 
 static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
@@ -50,10 +50,11 @@ static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     if (!s->whole) {
         stratum *group = stratum_of(s, count);
         uint64_t stride = group->values / VALUES_IN_STRATUM + 1;
-        tally(&group->all, chunk);
-        if (group->chunks_seen++ % stride != stride / 2)
+        origin from = {group, chunk->values.size, group->chunks_seen++ % stride == stride / 2};
+        fx_buf_append(&s->origins, &from, sizeof from);
+        fx_buf_append(&s->fidelities, chunk->result.data, chunk->result.size);
+        if (!from.kept)
             return FX_OK;
-        tally(&group->kept, chunk);
         tensor.rank = 1;
         tensor.shape = &count;
     }
@@ -62,8 +63,35 @@ static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     return s->whole && chunk->index ? FX_OK : fx_model_add(s->sample->model, &tensor, err);
 }
 
+static void tally(fx_sample_weight *total, size_t size, long double share)
+{
+    total->size += (double)size;
+    total->squares += (double)share;
+}
+
+/* Sums each stratum's bytes, and its share of what counts as the model's signal. */
+static fx_status tally_strata(sampler *s, fx_error *err)
+{
+    FX_TRY(fx_buf_check(&s->origins, err));
+    FX_TRY(fx_buf_check(&s->fidelities, err));
+    const origin *from = (const void *)s->origins.data;
+    size_t count = s->origins.size / sizeof *from;
+    fx_distance total, *counted = FX_NEW(&s->sample->model->arena, fx_distance, count);
+    if (!counted)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_fidelity_total(&total, counted, (const void *)s->fidelities.data, count, err));
+    for (size_t i = 0; i < count; i++) {
+        long double share = total.aa > 0 ? counted[i].aa / total.aa : 0;
+        tally(&from[i].group->all, from[i].size, share);
+        if (from[i].kept)
+            tally(&from[i].group->kept, from[i].size, share);
+    }
+    return FX_OK;
+}
+
 static fx_status weigh(sampler *s, fx_error *err)
 {
+    FX_TRY(tally_strata(s, err));
     fx_model *model = s->sample->model;
     fx_sample_weight *weights = FX_NEW(&model->arena, fx_sample_weight, model->count);
     for (size_t i = 0; weights && i < model->count; i++) {
@@ -87,10 +115,14 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_cont
         stratum_of(&s, rest)->values += rest;
     }
     FX_TRY(fx_model_new(&sample->model, model->path, err));
-    FX_TRY(fx_walk(model, &(fx_visitor){measure_energy, keep_chunk, &s, NULL}, ctx, err));
+    fx_status st = fx_walk(model, &(fx_visitor){measure_energy, keep_chunk, &s, NULL}, ctx, err);
     sample->model->round = model->round;
     sample->model->input = fx_input_over(fx_buf_span(&sample->values));
-    return s.whole ? FX_OK : weigh(&s, err);
+    if (st == FX_OK && !s.whole)
+        st = weigh(&s, err);
+    fx_buf_release(&s.fidelities);
+    fx_buf_release(&s.origins);
+    return st;
 }
 
 void fx_sample_release(fx_sample *sample)

@@ -20,18 +20,18 @@ void fx_statistics_add(fx_statistics *total, const fx_statistics *part)
     if (total->finite == 0)
         total->min = total->max = total->mean = part->mean;
 
-    double before = (double)total->finite, shift = part->mean - total->mean;
+    long double before = total->finite, shift = (long double)part->mean - total->mean;
     total->finite += part->finite;
     double share = (double)part->finite / (double)total->finite;
     total->min = fmin(total->min, part->min);
     total->max = fmax(total->max, part->max);
-    total->mean += shift * share;
+    total->mean = (double)(total->mean + shift * share);
     total->squares += part->squares + shift * shift * before * share;
 }
 
 double fx_statistics_deviation(const fx_statistics *statistics)
 {
-    return statistics->finite ? sqrt(statistics->squares / (double)statistics->finite) : NAN;
+    return statistics->finite ? (double)sqrtl(statistics->squares / statistics->finite) : NAN;
 }
 
 static size_t drop_not_finite(double *block, size_t count, fx_statistics *result)
@@ -44,6 +44,13 @@ static size_t drop_not_finite(double *block, size_t count, fx_statistics *result
             block[kept++] = block[i];
     }
     return kept;
+}
+
+/* A power of two that brings values up to `peak` to where their squares fit in a double. */
+static double unit_for(double peak)
+{
+    static const double safe_range = 0x1p400, step = 0x1p600;
+    return peak > safe_range ? step : peak > 0 && peak < 1 / safe_range ? 1 / step : 1;
 }
 
 static fx_statistics summarise_block(double block[static FX_BLOCK], size_t count)
@@ -59,14 +66,20 @@ static fx_statistics summarise_block(double block[static FX_BLOCK], size_t count
     while (padded % FX_LANES)
         block[padded++] = block[0];
     fx_moments moments = fx_kernel()->moments(block, block[0], padded);
-    double offset = moments.sum / (double)count;
     result.finite = count;
     result.zeros = moments.zeros - (block[0] == 0 ? padded - count : 0);
     result.min = moments.min;
     result.max = moments.max;
-    result.mean = fmax(result.min, fmin(block[0] + offset, result.max));
-    result.squares =
-        isinf(moments.squares) ? INFINITY : fmax(moments.squares - moments.sum * offset, 0);
+
+    double unit = unit_for(fmax(-result.min, result.max));
+    if (unit != 1) {
+        for (size_t i = 0; i < padded; i++)
+            block[i] /= unit;
+        moments = fx_kernel()->moments(block, block[0], padded);
+    }
+    double offset = moments.sum / (double)count;
+    result.mean = fmax(result.min, fmin((block[0] + offset) * unit, result.max));
+    result.squares = (long double)fmax(moments.squares - moments.sum * offset, 0) * unit * unit;
     return result;
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     uint64_t finite, zeros, nans, infinities;
     double min, max, mean; /* Of the finite values; NaN if there are none. */
-    double squares;        /* Of their distances from the mean. */
+    long double squares;   /* Of their distances from the mean. It may not fit in a double. */
 } fx_statistics;
 
 fx_statistics fx_statistics_of(const void *values, fx_dtype dtype, size_t count);

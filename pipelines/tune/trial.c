@@ -2,6 +2,7 @@
 #include "pipelines/tune/trial.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/measure/compare.h"
 #include "core/model/view.h"
@@ -16,10 +17,9 @@ typedef struct {
     fx_lone_tensor lone;
     fx_model *decoded;
     double size, bytes_done, pack_seconds, unpack_seconds;
-    fx_distance total;
 } run;
 
-static fx_status round_trip(run *r, const fx_tensor *tensor, fx_distance *distance, fx_error *err)
+static fx_status round_trip(run *r, const fx_tensor *tensor, fx_fidelity *fidelity, fx_error *err)
 {
     const fx_pipeline *pipeline = &r->trial->pipeline;
     r->view->count = 0;
@@ -38,19 +38,19 @@ static fx_status round_trip(run *r, const fx_tensor *tensor, fx_distance *distan
     r->unpack_seconds += fx_seconds() - packed;
 
     source->dtype = tensor->dtype;
-    return fx_compare_values(r->view, r->decoded, distance, &r->ctx, err);
+    return fx_compare_values(r->view, r->decoded, fidelity, &r->ctx, err);
 }
 
-static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight weight, fx_error *err)
+static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight weight,
+                            fx_fidelity *fidelity, fx_error *err)
 {
-    fx_distance distance = {0};
+    double snr;
     uint64_t size;
-    FX_TRY(round_trip(r, tensor, &distance, err));
+    FX_TRY(round_trip(r, tensor, fidelity, err));
     FX_TRY(fx_proto_record_size(&r->lone.record, r->lone.data.size, &size, err));
-    r->trial->worst_snr = fmin(r->trial->worst_snr, fx_distance_snr(&distance));
-    distance.aa *= weight.squares;
-    distance.error_squares *= weight.squares;
-    fx_compare_tally(&r->total, tensor, distance);
+    FX_TRY(fx_fidelity_snr(&snr, fidelity, err));
+    r->trial->worst_snr = fmin(r->trial->worst_snr, snr);
+    fx_fidelity_scale(fidelity, weight.size, weight.squares);
     r->size += (double)size * weight.size;
     r->bytes_done += (double)fx_tensor_size(tensor);
     return FX_OK;
@@ -61,16 +61,21 @@ fx_status fx_trial_run(fx_trial *trial, const fx_model *model, const fx_sample_w
 {
     run r = {.trial = trial, .ctx = {.threads = ctx->threads}};
     trial->worst_snr = INFINITY;
-    fx_status st = fx_view_new(&r.view, model, err);
+    fx_distance total = {0};
+    fx_fidelity *each = calloc(model->count + 1, sizeof *each);
+    fx_status st = each ? fx_view_new(&r.view, model, err) : fx_out_of_memory(err);
     for (size_t i = 0; st == FX_OK && i < model->count; i++) {
         st = add_tensor(&r, &model->tensors[i], weights ? weights[i] : (fx_sample_weight){1, 1},
-                        err);
+                        &each[i], err);
         if (ctx->progress)
             ctx->progress(ctx->user, i + 1, model->count);
     }
+    if (st == FX_OK)
+        st = fx_fidelity_total(&total, NULL, each, model->count, err);
+    free(each);
     trial->size = (uint64_t)r.size;
-    trial->snr = fx_distance_snr(&r.total);
-    trial->max_error = r.total.max_error;
+    trial->snr = fx_distance_snr(&total);
+    trial->max_error = total.max_error;
     trial->pack_speed = r.bytes_done / fmax(r.pack_seconds, 1e-9);
     trial->unpack_speed = r.bytes_done / fmax(r.unpack_seconds, 1e-9);
     trial->estimated = weights != NULL;

@@ -123,9 +123,83 @@ def test_without_a_limit_the_pick_is_lossless():
     assert fx_json("model", "tune", source, "--json")["best"] == "zstd"
 
 
-def test_large_values_that_drown_the_weights_get_a_warning():
-    source = write_safetensors("model.safetensors", {**small_model(), "steps": np.array(9000)})
-    assert "its worst tensor" in fx("model", "tune", source, "--min-snr", 30).stderr
+BUFFERS = {
+    "int64 positions": np.arange(512),
+    "float32 positions": np.arange(512, dtype="f4"),
+    "scalar": np.array(-1e4, "f4"),
+    "counter": np.array(9000),
+    "large mask": np.triu(np.full((300, 300), -1e9, "f4")),
+    "least float": np.triu(np.full((8, 8), np.finfo("f4").min)),
+    "mask of ones": np.tril(np.ones((300, 300), "f4")),
+    "variances": np.exp(gaussian(8192) * 2),
+    "norm scales": 1 + gaussian(64) / 10,
+}
+WEIGHTS = gaussian(64, 64) / 50
+
+
+@pytest.mark.parametrize("kind", BUFFERS)
+@pytest.mark.parametrize("drift", [0, 1e-5])
+def test_no_buffer_carries_the_verdict(kind, drift):
+    a = {"x": BUFFERS[kind], "w": WEIGHTS}
+    moved = a["x"].astype("f8") * (1 - drift)
+    for kept, snr, status in (0, 0, 1), (0.99, 40, 0):
+        report = diff(a, {"x": moved, "w": WEIGHTS * kept}, "--min-snr", 35, status=status)
+        assert report["snr_db"] == pytest.approx(snr, abs=0.01)
+        assert report["worst_tensor"] == "w"
+        assert report["worst_snr_db"] == pytest.approx(snr, abs=0.01)
+    diff({**a, "w": WEIGHTS * 0}, a, "--min-snr", 35, status=1)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo("f4").min])
+def test_a_mask_within_a_tensor_is_no_signal(mask):
+    a, b = ({"w": np.where(np.tri(64), w, mask).astype("f4")} for w in (WEIGHTS, WEIGHTS * 0.9))
+    assert diff(a, b, status=1)["snr_db"] == pytest.approx(20)
+    result = fx("model", "diff", "a.safetensors", "b.safetensors", status=1)
+    assert "The worst is w, at 20.0 dB." in result.stdout
+
+
+def test_a_ruined_buffer_is_noticed_beside_a_greater_one():
+    a = {"ids": np.arange(512), "mask": BUFFERS["least float"], "w": WEIGHTS}
+    assert diff(a, {**a, "ids": a["ids"] * 0}, "--min-snr", 20, status=1)["worst_tensor"] == "ids"
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows"), [*((kind, 64) for kind in BUFFERS), ("large mask", 36_000)]
+)
+def test_no_buffer_carries_the_pick(kind, rows):
+    tensors = {"x": BUFFERS[kind], "w": gaussian(rows, 64) / 50}
+    source = write_safetensors("model.safetensors", tensors)
+    best = fx_json("model", "tune", source, "--min-snr", 40, "--json")["best"]
+    assert snr_db(tensors["w"], load(pack(tensors, best))["w"]) >= 40
+
+
+@pytest.mark.parametrize("scale", [1e-308, 1e-200, 1e5, 1e200, 1e308])
+def test_figures_hold_at_any_scale(scale):
+    x, y = np.sin(np.arange(3000.0)), np.sin(np.arange(3000.0) + 0.1)
+    report = diff({"w": x * scale}, {"w": y * scale}, status=1)
+    assert report["snr_db"] == pytest.approx(snr_db(x, y))
+    assert report["cosine"] == pytest.approx(x @ y / np.linalg.norm(x) / np.linalg.norm(y))
+
+
+def test_renumbered_layers_are_probable_renames():
+    a = {"dense/gamma:0": gaussian(9), "dense/beta:0": gaussian(9, seed=1)}
+    b = {"dense_1/beta:0": gaussian(9, seed=2), "dense_1/gamma:0": gaussian(9, seed=3)}
+    renames = {t["name"]: t["new_name"] for t in diff(a, b, status=1)["tensors"]}
+    assert renames == {name: name.replace("dense", "dense_1") for name in a}
+
+
+def test_nothing_is_identical_where_nothing_was_compared():
+    report = diff({"w": gaussian(3)}, {"w": gaussian(4)}, status=1)
+    assert (report["max_error"], report["cosine"]) == (None, None)
+    text = fx("model", "diff", "a.safetensors", "b.safetensors", status=1).stdout
+    assert "no values could be compared" in text
+    assert "identical" not in text
+
+
+def test_a_tensor_far_below_the_limit_gets_a_warning():
+    tensors = {"offset": 1 + gaussian(CHUNK) / 100, "w": gaussian(4096) / 4}
+    source = write_safetensors("model.safetensors", tensors)
+    assert "its worst tensor" in fx("model", "tune", source, "--min-snr", 25).stderr
 
 
 def test_batch_norms_counter_is_no_signal():

@@ -72,6 +72,14 @@ def test_statistics_match_numpy():
         assert got[name]["nonfinite"] == array.size - finite.size
 
 
+@pytest.mark.parametrize("scale", [1e-308, 1e-200, 1e200, 1e308])
+def test_statistics_hold_at_any_scale(scale):
+    values = np.sin(np.arange(CHUNK + 5.0)) * 1.5 + 0.25
+    got = tensors_of(write_safetensors("w.safetensors", {"w": values * scale}), "--stats")["w"]
+    assert got["mean"] / scale == pytest.approx(values.mean())
+    assert got["std"] / scale == pytest.approx(values.std())
+
+
 def test_statistics_of_nothing_are_null():
     path = pack({"empty": gaussian(0, 3), "nan": np.full(4, np.nan, "f4")}, "none")
     for tensor in tensors_of(path, "--stats").values():
