@@ -197,7 +197,7 @@ def test_nothing_is_identical_where_nothing_was_compared():
 
 
 def test_a_tensor_far_below_the_limit_gets_a_warning():
-    tensors = {"offset": 1 + gaussian(CHUNK) / 100, "w": gaussian(4096) / 4}
+    tensors = {"signs": np.sign(gaussian(4 * CHUNK)) * 1.5, "w": gaussian(CHUNK // 4) / 20}
     source = write_safetensors("model.safetensors", tensors)
     assert "its worst tensor" in fx("model", "tune", source, "--min-snr", 25).stderr
 

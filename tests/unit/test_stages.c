@@ -171,11 +171,11 @@ static void quantize_is_near_the_best_uniform_quantizer(void **state)
         fx_distance d = quantized(fx_label_printf("quantize:bits=%g", targets[i].bits).text,
                                   GAUSSIAN, FX_F32, count, &size);
         assert_true(fabs(8.0 * (double)size / (double)count / targets[i].bits - 1) < 0.02);
-        assert_true(10 * log10(d.aa / d.error_squares) >= targets[i].snr_db);
+        assert_true(fx_distance_snr(&d) >= targets[i].snr_db);
     }
     /* Values around 1 cost no more than the same values around 0. */
     fx_distance offset = quantized("quantize:bits=4", OFFSET, FX_F32, count, NULL);
-    assert_true(10 * log10((double)count / 2500 / offset.error_squares) >= 22.2);
+    assert_true(10 * log10l((double)count / 2500 / offset.error_squares) >= 22.2);
 }
 
 int main(void)
