@@ -1,6 +1,7 @@
 /* Looks at a chunk's signs and exponents. */
 #include "pipelines/coding/delicate.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "core/base/error.h"
@@ -9,20 +10,55 @@
 /* Within a narrower span, a step that suits the spread is small beside every value. */
 static const float least_span = 2;
 
-bool fx_needs_relative_precision(const float *values, size_t count)
+/* So few outliers are cheap to keep, and say nothing about the rest. */
+enum { FEW_IN = 256 };
+
+static bool is_spread_on_one_side(const float *values, size_t count)
 {
-    float least = INFINITY, greatest = -INFINITY;
+    float nearest = INFINITY, farthest = 0;
+    size_t positive = 0, negative = 0;
     for (size_t i = 0; i < count; i++) {
         if (!isfinite(values[i]))
             continue;
-        least = values[i] < least ? values[i] : least;
-        greatest = values[i] > greatest ? values[i] : greatest;
-        if (least < 0 && greatest > 0)
+        float size = fabsf(values[i]);
+        nearest = size < nearest ? size : nearest;
+        farthest = size > farthest ? size : farthest;
+        positive += values[i] > 0;
+        negative += values[i] < 0;
+        if (FX_MIN(positive, negative) > count / FEW_IN)
             return false;
     }
-    float nearest = fminf(fabsf(least), fabsf(greatest)),
-          farthest = fmaxf(fabsf(least), fabsf(greatest));
-    return farthest > least_span * nearest;
+    /* Cancellation or a placeholder can leave a few variances below zero. */
+    bool has_one_sign = FX_MIN(positive, negative) <= (positive + negative) / FEW_IN;
+    return has_one_sign && farthest > least_span * nearest;
+}
+
+/* Layers are rarely wider, and so few values cost little at any precision. */
+enum { MOST_CHANNELS = 8192 };
+
+/* The mean square over the squared mean magnitude is 1.6 for normal values, and 2 to 2.5 for
+ * weights with long tails. */
+static const double most_unevenness = 3;
+
+/* Batch norm's means are like this where each channel has a scale of its own. */
+static bool mixes_scales(const float *values, size_t count)
+{
+    double sum = 0, squares = 0, terms = 0;
+    for (size_t i = 0; i < count; i++) {
+        double size = isfinite(values[i]) ? fabs((double)values[i]) : 0;
+        sum += size;
+        squares += size * size;
+        terms += size > 0;
+    }
+    return terms * squares > most_unevenness * sum * sum;
+}
+
+bool fx_needs_relative_precision(const float *values, size_t count)
+{
+    if (is_spread_on_one_side(values, count))
+        return true;
+    return count <= MOST_CHANNELS && mixes_scales(values, count) &&
+           isinf(fx_extreme_threshold(values, count));
 }
 
 static unsigned mantissa_bits(fx_dtype dtype)
@@ -30,12 +66,30 @@ static unsigned mantissa_bits(fx_dtype dtype)
     return dtype == FX_F64 ? 52 : dtype == FX_F32 ? 23 : dtype == FX_F16 ? 10 : 7;
 }
 
+/* As in 1e9 plus or minus 1, or a slow ramp, where the differences are all that the values say. */
+static bool most_neighbours_are_within(fx_span values, size_t width, uint64_t unit)
+{
+    size_t changes = 0, slight = 0;
+    uint64_t previous = 0;
+    for (size_t at = 0; at < values.size; at += width) {
+        uint64_t bits = fx_load_value(values.data + at, width);
+        if (bits == 0 || bits == previous)
+            continue;
+        changes++;
+        slight += FX_MAX(bits, previous) - FX_MIN(bits, previous) < unit;
+        previous = bits;
+    }
+    return slight > changes / 2;
+}
+
 void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsigned kept_bits)
 {
     size_t width = fx_dtype_size(dtype);
     unsigned mantissa = mantissa_bits(dtype);
     uint64_t unit = (uint64_t)1 << (mantissa - FX_MIN(kept_bits, mantissa));
-    uint64_t exponents = ((uint64_t)1 << (8 * width - 1 - mantissa)) - 1;
+    if (most_neighbours_are_within(values, width, unit))
+        unit = 1;
+    uint64_t exponents = dtype == FX_F64 ? 0x7ff : dtype == FX_F16 ? 0x1f : 0xff;
     for (size_t at = 0; at < values.size; at += width) {
         uint64_t bits = fx_load_value(values.data + at, width),
                  exponent = bits >> mantissa & exponents;
@@ -50,12 +104,12 @@ enum {
     NOT_FINITE = OCTAVES - 1,
     LEAST_GAP = 3,    /* Empty octaves. Trained values have tails, but leave no such hole. */
     MASK_OCTAVES = 4, /* Masks use a level or two, which sums and rounding may split. */
-    FEW_IN = 256,     /* So few outliers are cheap to keep, however they are spread. */
     SAMPLES = 2048,
 };
 
 typedef struct {
     uint32_t counts[OCTAVES];
+    unsigned highest_positive; /* The octave of the greatest finite value above zero. */
     size_t total;
 } census;
 
@@ -68,13 +122,18 @@ static unsigned octave_of(float value)
 static census take_census(const float *values, size_t count, size_t stride)
 {
     census c = {.total = count / stride};
-    for (size_t first = 0; first + stride <= count; first += stride)
-        c.counts[octave_of(values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)])]++;
+    float greatest = 0;
+    for (size_t first = 0; first + stride <= count; first += stride) {
+        float value = values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)];
+        c.counts[octave_of(value)]++;
+        greatest = value > greatest && value <= FLT_MAX ? value : greatest;
+    }
+    c.highest_positive = octave_of(greatest);
     return c;
 }
 
 /* Returns the lowest octave of the values above the lowest gap that sets them apart, or 0. Weights
- * above a layer of dead ones are many and of many sizes, and so are not extreme. */
+ * above a layer of dead ones are many, of many sizes and of both signs, and so are not extreme. */
 static unsigned lowest_extreme_octave(const census *c)
 {
     unsigned found = 0, above = 0, octaves = 0;
@@ -82,7 +141,8 @@ static unsigned lowest_extreme_octave(const census *c)
     for (unsigned octave = NOT_FINITE - 1; octave > 0; octave--) {
         if (!c->counts[octave])
             continue;
-        bool stand_apart = octaves <= MASK_OCTAVES || values <= c->total / FEW_IN;
+        bool are_penalties = c->highest_positive > 0 && c->highest_positive <= octave;
+        bool stand_apart = octaves <= MASK_OCTAVES || values <= c->total / FEW_IN || are_penalties;
         if (above > octave + LEAST_GAP && stand_apart)
             found = above;
         above = octave;

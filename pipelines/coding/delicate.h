@@ -6,11 +6,13 @@
 #include "core/base/bytes.h"
 #include "core/model/dtype.h"
 
-/* True if all have one sign, and some are much nearer zero than others. Variances and second
- * moments are like this, and a model divides by them. Trained weights never are. */
+/* True if nearly all have one sign, and some are much nearer zero than others. Variances and second
+ * moments are like this, and a model divides by them. Also true of a few values of very uneven
+ * sizes, such as the means that go with those variances. */
 bool fx_needs_relative_precision(const float *values, size_t count);
 
-/* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite. */
+/* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite.
+ * Values that differ mostly in the bits that would go are copied as they are. */
 void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsigned kept_bits);
 
 /* The magnitude from which values stand apart from the rest, as a mask's do; else infinity. */

@@ -29,10 +29,22 @@ def test_values_of_one_sign_keep_their_relative_precision(spec):
         "negative": -variance.astype("f4"),
         "mild": random().uniform(0.2, 3, 2048).astype("f4"),
         "moment": (10 ** random().uniform(-44, 38.5, (3, CHUNK // 2))).astype("f4"),
+        "a few below zero": np.append(variance, [-1e-9, -1]).astype("f4"),
         "with zeros": (variance * (variance > 0.3)).astype("f4"),
     }
     for name, got in packed_quietly(tensors, spec).items():
         np.testing.assert_allclose(got.astype("f8"), tensors[name], rtol=0.005, err_msg=name)
+
+
+@pytest.mark.parametrize("spec", SPECS)
+def test_means_of_channels_with_their_own_scales_keep_their_relative_precision(spec):
+    means = gaussian(2048) * random().lognormal(0, 1, 2048).astype("f4")
+    np.testing.assert_allclose(packed_quietly({"w": means}, spec)["w"], means, rtol=0.005)
+
+
+def test_small_weights_with_long_tails_keep_to_their_size():
+    weights = random().laplace(size=(64, 64)).astype("f4")
+    assert 8 * pack({"w": weights}, "quantize:bits=4").stat().st_size <= 4.1 * weights.size
 
 
 def test_relative_precision_is_much_smaller_than_exact():
@@ -56,6 +68,7 @@ def test_a_mask_stays_exact_and_spares_the_rest(share, bits, snr):
         for fill in fills[dtype]
     }
     tensors["added"] = 20 * gaussian(40_000) - np.float32(1e4) * masked
+    tensors["graded"] = 20 * gaussian(40_000) - masked * random().uniform(1e4, 1e7, 40_000)
     for name, got in packed_quietly(tensors, f"quantize:bits={bits}").items():
         want = tensors[name]
         assert np.array_equal(got[masked], want[masked]), name
@@ -74,6 +87,13 @@ def test_a_large_offset_keeps_the_deviation(dtype, offset, bits):
     values = (offset + random().standard_normal(4096)).astype(dtype)
     got = packed_quietly({"w": values}, f"quantize:bits={bits}")["w"].astype("f8")
     assert np.std(got - values) < 2 * 2.0**-bits * 1.5
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("f8", 1e9), ("f8", -1e6), ("f4", 1e4)])
+def test_zeros_beside_a_large_offset_do_not_erase_the_deviation(dtype, offset):
+    values = (offset + random().standard_normal(4096)).astype(dtype)
+    values[::3] = 0
+    assert_identical(packed_quietly({"w": values}, "quantize"), {"w": values})
 
 
 def test_dead_channels_do_not_make_the_live_ones_extreme():

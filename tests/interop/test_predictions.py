@@ -1,0 +1,60 @@
+"""Trained networks still predict after each lossy setting of fx's own, from 4 bits up."""
+
+import numpy as np
+import pytest
+
+from interop import networks
+from support import fx, load, write_safetensors
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+SETTINGS = [
+    *(f"bits={bits}" for bits in [4, 6, 8, 12, 16]),
+    "bits=4,unbiased",
+    "bits=8,unbiased",
+    "bits=6,min_size=0",
+    "bits=6,unbiased,min_size=0",
+    "max_error=0.002",
+    "max_error=0.002,unbiased,min_size=0",
+]
+
+
+@pytest.fixture(scope="module", params=["wide_batch_norm", "transformer", "keras_batch_norm"])
+def network(request):
+    return getattr(networks, request.param)()
+
+
+@pytest.fixture(scope="module")
+def original_scores(network):
+    return network.scores(list(network.weights.values()))
+
+
+def test_the_task_is_learnt_but_not_easy(network, original_scores):
+    assert 70 < network.accuracy(original_scores) < 97
+
+
+def scores_after(network, settings, *flags):
+    source = write_safetensors("source.safetensors", network.weights)
+    command = ["model", "pack", "-i", source, "-o", "x.pbuf", "--pipeline", f"quantize:{settings}"]
+    assert fx(*command, *flags).stderr == ""
+    scores = network.scores(list(load("x.pbuf").values()))
+    assert np.isfinite(scores).all()
+    return scores
+
+
+@pytest.mark.parametrize("naming", [[], ["--positional"]], ids=["named", "positional"])
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_predictions_hold(network, original_scores, settings, naming):
+    scores = scores_after(network, settings, *naming)
+    assert network.accuracy(scores) == pytest.approx(network.accuracy(original_scores), abs=1)
+    # Equal accuracy could hide as many gains as losses. Close calls may go either way.
+    assert np.mean(scores.argmax(1) == original_scores.argmax(1)) > 0.93
+
+
+@pytest.mark.parametrize("settings", ["bits=4,min_size=0", "bits=4,unbiased,min_size=0"])
+def test_four_bits_for_the_smallest_tensors_too_cost_a_little_more(
+    network, original_scores, settings
+):
+    """Their headers take up to two of the four bits, which is why min_size spares them."""
+    scores = scores_after(network, settings, "--positional")
+    assert network.accuracy(scores) == pytest.approx(network.accuracy(original_scores), abs=2.5)
