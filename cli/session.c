@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "cli/model/bases.h"
 #include "cli/term/passphrase.h"
 #include "cli/term/progress.h"
 #include "core/base/path.h"
@@ -45,6 +46,7 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
 void cli_session_release(cli_session *session)
 {
     cli_status_clear();
+    session->lasting_models = 0;
     cli_close_models(session, 0);
     fx_keyring_release(&session->keys);
     fx_keyring_release(&session->audience);
@@ -123,7 +125,7 @@ fx_status cli_view(cli_session *session, const fx_model *base, fx_model **view, 
 
 void cli_close_models(cli_session *session, size_t keep)
 {
-    while (session->model_count > keep)
+    while (session->model_count > FX_MAX(keep, session->lasting_models))
         fx_model_free(session->models[--session->model_count]);
 }
 
@@ -162,24 +164,34 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
     return st;
 }
 
-fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
 {
     const fx_packing *packing = fx_packing_of(model);
     if (!packing || !packing->encrypted)
         return FX_OK;
     if (!fx_keyring_has_own_source(&session->keys))
         FX_TRY(cli_build_plan_pipeline(session, err));
-
-    size_t recipients = 0;
-    for (fx_cursor stanzas = fx_encrypted_stanzas(packing);
-         fx_recipients_next(&stanzas, &(fx_label){""});)
-        recipients++;
-    session->most_recipients = FX_MAX(session->most_recipients, recipients);
+    if (packing->compact)
+        return fx_note_of(model, &(const fx_note *){0}, err);
 
     fx_reader *reader = NULL;
     fx_status st = fx_reader_new(&reader, model, model->tensors, err);
     fx_reader_free(reader);
     return st;
+}
+
+fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
+{
+    size_t recipients = 0;
+    for (fx_cursor stanzas = fx_encrypted_stanzas(fx_packing_of(model));
+         fx_recipients_next(&stanzas, &(fx_label){""});)
+        recipients++;
+    session->most_recipients = FX_MAX(session->most_recipients, recipients);
+    FX_TRY(cli_find_key(session, model, err));
+    if (!fx_lacks_base(model))
+        return FX_OK;
+    FX_TRY(cli_open_bases(session, err));
+    return fx_bases_supply(&session->bases, model, &session->ctx, err);
 }
 
 fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err)

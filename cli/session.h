@@ -6,6 +6,7 @@
 #include "cli/term/term.h"
 #include "cli/wording.h"
 #include "pipelines/model_file.h"
+#include "pipelines/pbuf/bases.h"
 #include "plans/build.h"
 
 typedef struct {
@@ -23,6 +24,8 @@ typedef struct {
 
     fx_model **models;
     size_t model_count;
+    size_t lasting_models; /* So many stay open to the end, since they serve as bases. */
+    fx_bases bases;
 } cli_session;
 
 /* Applies the options that every command takes. */
@@ -44,8 +47,10 @@ fx_status cli_open_partial(cli_session *session, const char *name, fx_model **mo
 /* The same for --like, to which --select applies only if it is needed. */
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);
-/* Unlocks a model if it is encrypted, with the plan's key if no other was given. Until then a
- * broken plan is no concern of a command that was not asked to follow it. */
+/* Opens the key of a model that is encrypted, with the plan's key if no other was given. Until then
+ * a broken plan is no concern of a command that was not asked to follow it. */
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
+/* Makes an input ready to read: finds its key and, for a difference, its base. */
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
 static inline bool cli_has_encrypted_input(const cli_session *session)
 {

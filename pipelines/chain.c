@@ -19,7 +19,8 @@ static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, 
     fx_buf header = {0};
     fx_status st = codec->begin ? codec->begin(step, env, &header, &chain->states[i], err) : FX_OK;
     if (!chain->versions[i])
-        chain->versions[i] = codec->version_for ? codec->version_for(step, chain->states[i]) : 1;
+        chain->versions[i] =
+            codec->version_for ? codec->version_for(step, env, chain->states[i]) : 1;
     if (st == FX_OK)
         st = fx_buf_check(&header, err);
     if (st == FX_OK)
@@ -151,4 +152,32 @@ fx_status fx_chain_backward(const fx_chain *chain, fx_coding coding, fx_span sto
         return fx_reject(err, "it decodes to %zu bytes, where its shape needs %zu", stored.size,
                          out.capacity);
     return FX_OK;
+}
+
+static fx_status run_cipher(const fx_chain *chain, bool forward, fx_coding coding, fx_span in,
+                            fx_room *out, fx_error *err)
+{
+    if (!fx_pipeline_encrypts(chain->pipeline)) {
+        out->size = in.size;
+        memcpy(out->data, in.data, in.size);
+        return FX_OK;
+    }
+    size_t last = chain->pipeline->count - 1;
+    coding.step = &chain->pipeline->steps[last];
+    coding.version = chain->versions[last];
+    coding.state = chain->states[last];
+    const fx_codec *codec = coding.step->stage->codec;
+    return (forward ? codec->forward : codec->backward)(&coding, in, out, err);
+}
+
+fx_status fx_chain_seal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,
+                        fx_error *err)
+{
+    return run_cipher(chain, true, coding, in, out, err);
+}
+
+fx_status fx_chain_unseal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,
+                          fx_error *err)
+{
+    return run_cipher(chain, false, coding, in, out, err);
 }

@@ -38,4 +38,11 @@ fx_status fx_chain_forward_rest(const fx_chain *chain, fx_coding coding, fx_span
 fx_status fx_chain_backward_rest(const fx_chain *chain, fx_coding coding, fx_span *data,
                                  fx_error *err);
 
+/* For bytes that belong to no tensor: through the stage that encrypts, or else as they are. Their
+ * `position` is the one after the last tensor's. `out` has room for them, and forward to grow. */
+fx_status fx_chain_seal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,
+                        fx_error *err);
+fx_status fx_chain_unseal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,
+                          fx_error *err);
+
 #endif

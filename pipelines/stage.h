@@ -70,6 +70,13 @@ typedef struct {
     bool has_values;   /* False after another stage, whose output is just bytes. */
     fx_span binding;   /* What the chunk belongs to, for a stage that authenticates. */
     size_t overhead;   /* Bytes that will be stored for this chunk besides this stage's output. */
+    /* The same chunk of the base, in the tensor's dtype; NULL if the tensor is stored whole. */
+    const void *base;
+    /* Optional, forward: a float for each value, of what earlier packs lost. A lossy stage adds
+     * that to the values, and leaves there what it loses in turn. */
+    float *residual;
+    /* Optional, forward: a lossy stage stores here the very values that backward will give. */
+    void *restored;
     /* Optional, forward: set to the decibels by which a lossy stage fell far short of its setting.
      */
     double *shortfall;
@@ -82,16 +89,18 @@ typedef fx_status fx_codec_fn(const fx_coding *coding, fx_span in, fx_room *out,
 typedef struct {
     fx_keyring *keys; /* To read: the keys to try. To write: those to encrypt for. */
     const fx_context *ctx;
-    bool whole_file;       /* False for a tensor that travels alone. */
-    const fx_model *model; /* To write: all that will pass through the stage. */
+    bool whole_file;                 /* False for a tensor that travels alone. */
+    const fx_model *model;           /* To write: all that will pass through the stage. */
+    const fx_model *base, *residual; /* To write, and optional: counterparts of the model. */
 } fx_codec_env;
 
 typedef struct {
     uint8_t id;             /* As stored in files. */
     uint8_t newest_version; /* A changed encoding takes a new version; all stay readable. */
     /* Optional, and else 1. After `begin`: the lowest version that can hold the result. */
-    unsigned (*version_for)(const fx_step *step, const void *state);
-    int order; /* A chain must ascend. */
+    unsigned (*version_for)(const fx_step *step, const fx_codec_env *env, const void *state);
+    bool takes_base; /* As the first stage, it can store a difference. */
+    int order;       /* A chain must ascend. */
     const char *order_reason;
     size_t overhead; /* Bytes that it usually adds to a chunk from an earlier stage. */
     /* Optional, all three. `begin` prepares for writing and appends what `resume` will need. */

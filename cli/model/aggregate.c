@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/model/output.h"
 #include "cli/term/json.h"
 #include "core/aggregate/method.h"
@@ -226,7 +227,7 @@ const cli_command cmd_model_aggregate = {
     .options =
         (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_plan,
                                     &opt_pipeline, &opt_recipient, &opt_round, &opt_format,
-                                    &opt_flat, &opt_select, &opt_force, &opt_json, NULL},
+                                    &opt_flat, &opt_base, &opt_select, &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
 #include "core/measure/compare.h"
@@ -169,7 +170,7 @@ const cli_command cmd_model_diff = {
     .examples = "fx model diff init best\n"
                 "fx model diff model.pt small.pbuf --min-snr 20\n",
     .options = (const cli_option *const[]){&opt_max_error, &opt_min_snr, &opt_json, &opt_plan,
-                                           &opt_select, NULL},
+                                           &opt_base, &opt_select, NULL},
     .min_operands = 2,
     .max_operands = 2,
     .run = run,

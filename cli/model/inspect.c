@@ -1,5 +1,6 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/model/each_model.h"
 #include "cli/model/inspection.h"
 #include "cli/term/histogram.h"
@@ -63,6 +64,23 @@ static fx_status measure_one(cli_session *session, const char *name, cli_inspect
     return FX_OK;
 }
 
+/* An encrypted difference names its base only to someone who has a key. */
+static fx_status find_note(cli_session *session, cli_inspection *inspection, fx_error *err)
+{
+    const fx_model *model = inspection->model;
+    if (!fx_is_difference(model))
+        return FX_OK;
+    if (!fx_packing_of(model)->encrypted)
+        return fx_note_of(model, &inspection->note, err);
+    fx_passphrase_prompt *ask = session->keys.ask;
+    session->keys.ask = NULL;
+    fx_status st = cli_find_key(session, model, err);
+    session->keys.ask = ask;
+    if (st != FX_OK)
+        return st == FX_ERR_DATA ? FX_OK : st;
+    return fx_note_of(model, &inspection->note, err);
+}
+
 static fx_status inspect(cli_session *session, const char *name, void *printed_any, fx_error *err)
 {
     const cli_args *args = &session->args;
@@ -73,8 +91,9 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     warn_of_huge_tensors(model);
 
     cli_inspection inspection = {.model = model};
-    if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram))
+    if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram) || cli_has(args, &opt_base))
         FX_TRY(cli_unlock(session, model, err));
+    FX_TRY(find_note(session, &inspection, err));
     if (cli_has(args, &opt_histogram))
         FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
     if (cli_has(args, &opt_stats))
@@ -134,7 +153,7 @@ const cli_command cmd_model_inspect = {
                 "fx model inspect best --stats\n"
                 "fx model inspect model.pt --histogram fc1.weight\n",
     .options = (const cli_option *const[]){&opt_stats, &opt_histogram, &opt_json, &opt_plan,
-                                           &opt_select, NULL},
+                                           &opt_base, &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

@@ -3,9 +3,11 @@
 #define FX_CLI_MODEL_INSPECTION_H
 
 #include "core/measure/statistics.h"
+#include "pipelines/pbuf/difference.h"
 
 typedef struct {
     const fx_model *model;
+    const fx_note *note;             /* Of a difference, unless its key is lacking. */
     const fx_statistics *statistics; /* With --stats: an entry for each tensor. */
     const uint64_t *small_bins;      /* Likewise, in a table: CLI_SMALL_BINS for each. */
     const fx_tensor *drawn;          /* With --histogram; then the next two are set. */

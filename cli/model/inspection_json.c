@@ -2,6 +2,7 @@
 #include "cli/model/inspection.h"
 #include "cli/term/histogram.h"
 #include "cli/term/json.h"
+#include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/encrypted.h"
 
@@ -35,6 +36,22 @@ static void add_pipeline(cli_json *json, const fx_packing *packing)
     for (fx_cursor stanzas = fx_encrypted_stanzas(packing); fx_recipients_next(&stanzas, &id);)
         cli_json_string(json, NULL, id.text);
     cli_json_close(json, ']');
+    cli_json_close(json, '}');
+}
+
+static void add_base(cli_json *json, const cli_inspection *inspection)
+{
+    if (!fx_is_difference(inspection->model)) {
+        cli_json_literal(json, "base", "null");
+        return;
+    }
+    fx_base_outline base = fx_packing_of(inspection->model)->base;
+    cli_json_open(json, "base", '{');
+    cli_json_literal(json, "round",
+                     base.has_round ? fx_label_printf("%d", base.round).text : "null");
+    cli_json_string(json, "fingerprint",
+                    inspection->note ? fx_checksum_label(inspection->note->base_checksum).text
+                                     : NULL);
     cli_json_close(json, '}');
 }
 
@@ -90,6 +107,7 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
         cli_json_literal(&json, "round", "null");
     cli_json_count(&json, "parameters", fx_model_values(model));
     add_pipeline(&json, fx_packing_of(model));
+    add_base(&json, inspection);
     cli_json_open(&json, "tensors", '[');
     for (size_t i = 0; i < model->count; i++)
         add_tensor(&json, inspection, i);

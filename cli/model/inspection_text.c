@@ -6,11 +6,11 @@
 #include "pipelines/stages/encrypted.h"
 #include "plans/plan.h"
 
-enum { FORMAT, PIPELINE, KEYS, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };
+enum { FORMAT, PIPELINE, KEYS, BASE, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };
 
-static const char *const fact_names[FACT_COUNT] = {"format", "pipeline", "keys",
-                                                   "round",  "tensors",  "parameters",
-                                                   "size",   "ratio",    "bits a value"};
+static const char *const fact_names[FACT_COUNT] = {"format", "pipeline",    "keys",       "base",
+                                                   "round",  "tensors",     "parameters", "size",
+                                                   "ratio",  "bits a value"};
 
 /* A fact that does not apply is empty. */
 typedef struct {
@@ -32,6 +32,8 @@ static summary summarise(const fx_model *model)
         ADD_FACT(s, PIPELINE, "%s", fx_packing_spec(packing).text);
         ADD_FACT(s, KEYS, "%s", fx_recipients_label(fx_encrypted_stanzas(packing)).text);
     }
+    if (fx_is_difference(model))
+        ADD_FACT(s, BASE, "%s", fx_base_label(model).text);
     if (model->has_round)
         ADD_FACT(s, ROUND, "%d", model->round);
     if (values) {

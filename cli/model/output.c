@@ -159,13 +159,23 @@ static void warn_of_untrainable_init(cli_session *session, const fx_model *model
         cli_log(CLI_WARNING, "%s; %s", problem.message, cli_with_flags(problem.hint).text);
 }
 
+static void warn_of_low_rate(const cli_output *output)
+{
+    const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
+    if (output->format == &fx_format_pbuf && !output->base && bits && bits->number < 1)
+        cli_log(CLI_WARNING,
+                "'%s' holds a whole model at under one bit a value, which few models survive; such "
+                "rates are for 'fx model pack --base'",
+                output->path);
+}
+
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err)
 {
     fx_write_options options = {.ctx = &session->ctx,
                                 .flat = cli_has(&session->args, &opt_flat),
-                                .particulars =
-                                    &(fx_pack_options){&output->pipeline, &session->audience}};
+                                .particulars = &(fx_pack_options){
+                                    &output->pipeline, &session->audience, .base = output->base}};
     if (options.flat && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
                        output->path, output->format->name);
@@ -176,6 +186,7 @@ fx_status cli_write_model(cli_session *session, const fx_model *model, cli_outpu
     FX_TRY(cli_find_audience(session, output, err));
     FX_TRY(fx_model_save(model, output->path, output->format, &options, &output->size, err));
     warn_of_misleading_name(output);
+    warn_of_low_rate(output);
     warn_of_untrainable_init(session, model, output);
     return FX_OK;
 }
@@ -216,6 +227,8 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
            cli_count(values).text, fx_plural(values));
     if (packed || model->has_round)
         printf(", round %d", model->round);
+    if (output->base)
+        printf(", as a difference from %s", cli_safe(output->base->path));
     putchar('\n');
     print_load_line(session, output);
 }

@@ -11,7 +11,8 @@ typedef struct {
     const fx_format *format;
     fx_pipeline pipeline; /* For a proto. */
     bool from_spec, wants_passphrase;
-    uint64_t size; /* Once written. */
+    const fx_model *base; /* Makes it a difference. */
+    uint64_t size;        /* Once written. */
 } cli_output;
 
 /* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it

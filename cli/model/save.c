@@ -1,5 +1,6 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/model/output.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
@@ -98,11 +99,26 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
     bool plan_binds = session->plan.root && !output->from_spec && output->pipeline.count &&
                       output->pipeline.steps[0].stage->layout;
-    if (!plan_binds)
+    bool changes_kind = fx_is_difference(input) != (output->base != NULL);
+    if (!plan_binds && !changes_kind)
         fx_carry_settings(&output->pipeline, model);
     FX_TRY(cli_write_model(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
     cli_print_summary(session, model, output);
+    return FX_OK;
+}
+
+/* A rate that suits a difference would ruin the whole model. */
+static fx_status keep_exact(fx_pipeline *pipeline, fx_error *err)
+{
+    fx_pipeline exact = {0};
+    fx_step *step;
+    if (!fx_pipeline_is_lossy(pipeline))
+        return FX_OK;
+    FX_TRY(fx_pipeline_add(&exact, "zstd", &step, err));
+    if (fx_pipeline_encrypts(pipeline))
+        exact.steps[exact.count++] = pipeline->steps[pipeline->count - 1];
+    *pipeline = exact;
     return FX_OK;
 }
 
@@ -120,6 +136,8 @@ static fx_status save(cli_session *session, fx_error *err)
     const fx_packing *packing = fx_packing_of(input);
     if (!session->plan.root && packing && !packing->mixed)
         output.pipeline = packing->recipe.pipeline;
+    if (fx_is_difference(input))
+        FX_TRY(keep_exact(&output.pipeline, err));
     return convert(session, input, &output, err);
 }
 
@@ -132,6 +150,23 @@ static fx_status default_pack_path(cli_session *session, const char **path, fx_e
     FX_TRY(st);
     const char *folder = fx_path_parent(&session->arena, *path);
     return folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err);
+}
+
+static fx_status choose_base(cli_session *session, const fx_model *input, cli_output *output,
+                             fx_error *err)
+{
+    if (!output->path)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give -o OUT.pbuf",
+                                 "no output is named, and a difference cannot be the init file");
+    FX_TRY(cli_unlock(session, input, err));
+    FX_TRY(cli_starting_model(session, &output->base, err));
+    FX_TRY(cli_spare_bases(session, output->path, err));
+    const fx_packing *packing = fx_packing_of(output->base);
+    bool is_secret = cli_has_encrypted_input(session) || (packing && packing->encrypted);
+    fx_step *step;
+    return output->pipeline.count || is_secret
+               ? FX_OK
+               : fx_pipeline_add(&output->pipeline, "zstd", &step, err);
 }
 
 static fx_status pack(cli_session *session, fx_error *err)
@@ -147,6 +182,8 @@ static fx_status pack(cli_session *session, fx_error *err)
 
     fx_model *input;
     FX_TRY(cli_open_partial(session, cli_value(&session->args, &opt_input), &input, err));
+    if (cli_has(&session->args, &opt_base))
+        FX_TRY(choose_base(session, input, &output, err));
     if (!output.path)
         FX_TRY(default_pack_path(session, &output.path, err));
     return convert(session, input, &output, err);
@@ -163,9 +200,10 @@ const cli_command cmd_model_save = {
         "shows another pipeline, fx follows the file and warns.",
     .examples = "fx model save -i save/best.pbuf -o model.pt\n"
                 "fx model save -i best -o model.safetensors --key-file keys/model.key\n",
-    .options = (const cli_option *const[]){&opt_input, &opt_saved, &opt_plan, &opt_format,
-                                           &opt_flat, &opt_recipient, &opt_strict, &opt_force,
-                                           EDITING_OPTIONS, &opt_cols, &opt_data, &opt_shape, NULL},
+    .options =
+        (const cli_option *const[]){&opt_input, &opt_saved, &opt_base, &opt_plan, &opt_format,
+                                    &opt_flat, &opt_recipient, &opt_strict, &opt_force,
+                                    EDITING_OPTIONS, &opt_cols, &opt_data, &opt_shape, NULL},
     .run = save,
 };
 
@@ -177,12 +215,13 @@ const cli_command cmd_model_pack = {
     .description =
         "Runs a pipeline's forward pass on MODEL, which may have any format or pipeline. The "
         "plan describes the output. A SPEC is stages joined by '+', each with its settings "
-        "after a ':' and joined by ','.",
+        "after a ':' and joined by ','. With --base it stores only the difference from that model.",
     .examples = "fx model pack -i pretrained.safetensors\n"
                 "fx model pack -i best -o small.pbuf --pipeline quantize:bits=4\n"
+                "fx model pack -i last --base init -o step.pbuf --pipeline quantize:bits=0.5\n"
                 "fx model pack -i best -o safe.pbuf --pipeline zstd+encrypted --key-file m.key\n",
     .options =
-        (const cli_option *const[]){&opt_input, &opt_packed, &opt_plan, &opt_pipeline,
+        (const cli_option *const[]){&opt_input, &opt_packed, &opt_base, &opt_plan, &opt_pipeline,
                                     &opt_recipient, &opt_round, &opt_force, EDITING_OPTIONS, NULL},
     .run = pack,
 };

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
 #include "pipelines/pbuf/unpack.h"
@@ -150,7 +151,7 @@ const cli_command cmd_model_tune = {
     .examples = "fx model tune best --min-snr 30\n"
                 "fx model tune model.pt --max-size 200KB\n",
     .options = (const cli_option *const[]){&opt_min_snr, &opt_max_size, &opt_json, &opt_plan,
-                                           &opt_select, NULL},
+                                           &opt_base, &opt_select, NULL},
     .min_operands = 1,
     .max_operands = 1,
     .run = run,

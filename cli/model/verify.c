@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/command.h"
+#include "cli/model/bases.h"
 #include "cli/model/each_model.h"
 #include "cli/term/json.h"
 #include "core/base/path.h"
@@ -56,6 +57,7 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
     if (v->reference)
         FX_TRY(fx_model_check_like(model, v->reference, err));
 
+    FX_TRY(cli_unlock(session, model, err));
     fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
     if (!each)
         return fx_out_of_memory(err);
@@ -161,7 +163,7 @@ const cli_command cmd_model_verify = {
                    "it checks init, best and last. Exits with 0 only if all are whole.",
     .examples = "fx model verify\n"
                 "fx model verify copy.pbuf --like save/init.pbuf\n",
-    .options = (const cli_option *const[]){&opt_plan, &opt_like, &opt_strict, &opt_json,
+    .options = (const cli_option *const[]){&opt_plan, &opt_like, &opt_strict, &opt_json, &opt_base,
                                            &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,

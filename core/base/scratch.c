@@ -7,7 +7,8 @@
 
 void *fx_scratch_push(fx_scratch *scratch, size_t size)
 {
-    assert(scratch->depth < FX_COUNT(scratch->buffers));
+    if (scratch->depth == FX_COUNT(scratch->buffers))
+        return NULL; /* Files decide how deeply readers nest. */
     fx_buf *buf = &scratch->buffers[scratch->depth++];
     if (FX_ASAN || buf->failed || size > buf->capacity)
         fx_buf_release(buf); /* Nothing in it is worth the copy that growing would make. */

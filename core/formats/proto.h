@@ -16,6 +16,7 @@ typedef struct {
     const fx_metadata *metadata;
     size_t metadata_count;
     uint64_t offset, size; /* Of data_bytes in the input. */
+    bool untagged;         /* To write: without the marks that only OpenFL reads. */
 } fx_record;
 
 /* Reads every record into the arena, touching no tensor's data. */

@@ -34,8 +34,8 @@ static bool tensor_message(fx_arena *arena, const fx_record *record, Fx__Pb__Nam
     *message = (Fx__Pb__NamedTensor)FX__PB__NAMED_TENSOR__INIT;
     message->name = (char *)record->name;
     message->round_number = record->round;
-    message->lossless = true;
-    message->n_tags = FX_COUNT(tags);
+    message->lossless = !record->untagged;
+    message->n_tags = record->untagged ? 0 : FX_COUNT(tags);
     message->tags = (char **)tags;
     message->n_transformer_metadata = record->metadata_count;
     message->transformer_metadata = FX_NEW(arena, Fx__Pb__MetadataProto *, record->metadata_count);

@@ -26,7 +26,9 @@ static fx_status merge_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_fidelity *each,
                             const fx_context *ctx, fx_error *err)
 {
-    return fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b}, ctx, err);
+    return fx_walk(
+        a, &(fx_visitor){.work = compare_chunk, .finish = merge_chunk, .user = each, .peer = b},
+        ctx, err);
 }
 
 typedef struct {

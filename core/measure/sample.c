@@ -115,7 +115,8 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_cont
         stratum_of(&s, rest)->values += rest;
     }
     FX_TRY(fx_model_new(&sample->model, model->path, err));
-    fx_status st = fx_walk(model, &(fx_visitor){measure_energy, keep_chunk, &s, NULL}, ctx, err);
+    fx_status st = fx_walk(
+        model, &(fx_visitor){.work = measure_energy, .finish = keep_chunk, .user = &s}, ctx, err);
     sample->model->round = model->round;
     sample->model->input = fx_input_over(fx_buf_span(&sample->values));
     if (st == FX_OK && !s.whole)

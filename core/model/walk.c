@@ -3,7 +3,7 @@
 
 #include "core/base/pool.h"
 
-enum { MAX_SIDES = 2 };
+enum { MAX_SIDES = 3 };
 
 typedef struct {
     fx_reader *reader; /* NULL if the values were read when the job started. */
@@ -19,9 +19,8 @@ typedef struct {
 typedef struct {
     const fx_visitor *visitor;
     const fx_context *ctx;
-    const fx_model *models[MAX_SIDES];
-    size_t side_count;
-    size_t position; /* The next chunk to start, and the readers of its tensor. */
+    const fx_model *models[MAX_SIDES]; /* NULL where there is none. */
+    size_t position;                   /* The next chunk to start, and the readers of its tensor. */
     uint64_t index;
     fx_reader *readers[MAX_SIDES];
     uint64_t done, total;
@@ -65,7 +64,7 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
     slot *s = memory;
     fx_chunk *chunk = &s->chunk;
     chunk->tensor = &w->models[0]->tensors[w->position];
-    chunk->peer = w->side_count > 1 ? &w->models[1]->tensors[w->position] : NULL;
+    chunk->peer = w->models[1] ? &w->models[1]->tensors[w->position] : NULL;
     chunk->position = w->position;
     chunk->index = w->index;
     chunk->last = w->index + 1 == fx_tensor_chunks(chunk->tensor);
@@ -74,11 +73,13 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
     w->position += chunk->last;
     w->index = chunk->last ? 0 : w->index + 1;
 
-    for (size_t i = 0; i < w->side_count; i++)
-        FX_TRY(start_side(w, i, chunk, &s->sides[i], scratch, err));
+    for (size_t i = 0; i < MAX_SIDES; i++)
+        if (w->models[i])
+            FX_TRY(start_side(w, i, chunk, &s->sides[i], scratch, err));
     chunk->reader = s->sides[0].reader;
     chunk->values = fx_buf_span(&s->sides[0].values);
     chunk->peer_values = fx_buf_span(&s->sides[1].values);
+    chunk->second_peer_values = fx_buf_span(&s->sides[2].values);
     return FX_OK;
 }
 
@@ -126,8 +127,7 @@ fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_con
 {
     walk w = {.visitor = visitor,
               .ctx = ctx,
-              .models = {model, visitor->peer},
-              .side_count = visitor->peer ? 2 : 1,
+              .models = {model, visitor->peer, visitor->second_peer},
               .total = fx_model_raw_size(model)};
     fx_jobs jobs = {.slot_size = sizeof(slot),
                     .start = start,

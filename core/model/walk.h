@@ -11,7 +11,7 @@ typedef struct {
     uint64_t index;  /* Of the chunk in the tensor. */
     bool last;
     size_t count;
-    fx_span values, peer_values;
+    fx_span values, peer_values, second_peer_values;
     fx_reader *reader; /* During `work`: the tensor's, or NULL if that is sequential. */
     fx_buf result;     /* Empty at first; carries whatever `work` makes to `finish`. */
 } fx_chunk;
@@ -22,8 +22,8 @@ typedef struct {
     /* Optional. Runs on one chunk at a time, in order. */
     fx_status (*finish)(void *user, const fx_chunk *chunk, fx_error *err);
     void *user;
-    /* Optional. A second model with tensors of the same shapes, read alongside. */
-    const fx_model *peer;
+    /* Optional, each. Other models with tensors of the same shapes, read alongside. */
+    const fx_model *peer, *second_peer;
 } fx_visitor;
 
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,

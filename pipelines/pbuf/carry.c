@@ -5,18 +5,23 @@
 
 #include "core/model/view.h"
 #include "pipelines/openfl/codebook.h"
+#include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/packed_tensor.h"
 
 typedef struct {
     const fx_model *file;
     const fx_packed_tensor *packed; /* NULL unless a lossy stage stored the tensor. */
-    bool is_cast;
+    const fx_tensor *tensor;
+    bool is_cast, is_renamed;
 } origin;
 
 static origin origin_of(const fx_model *model, const fx_tensor *tensor)
 {
     origin from = {.file = model};
+    const char *name = tensor->name;
     from.is_cast = fx_view_trace(&from.file, &tensor);
+    from.is_renamed = !fx_streq(name, tensor->name);
+    from.tensor = tensor;
     if (!fx_packing_of(from.file))
         return from;
     const fx_packed_tensor *packed = tensor->detail;
@@ -79,26 +84,52 @@ static bool same_codec(const fx_step *step, origin from)
     return true;
 }
 
-static bool codec_stays(const fx_carry *carry, origin from)
+/* Stored bytes mean the same only against the same tensor of the same base, or against none. */
+static bool base_stays(const fx_carry *carry, origin from)
 {
-    return same_codec(carry->step, from) && from.packed->recipe->versions[0] == carry->version;
+    if (!carry->has_base)
+        return !fx_is_difference(from.file);
+    return carry->keeps_base && !from.is_cast && !from.is_renamed;
 }
 
-fx_carry fx_carry_for(const fx_model *model, const fx_pipeline *pipeline)
+static bool codec_stays(const fx_carry *carry, origin from)
+{
+    return same_codec(carry->step, from) && base_stays(carry, from) &&
+           from.packed->recipe->versions[0] == carry->version;
+}
+
+static fx_status compare_bases(fx_carry *carry, const fx_model *base, const fx_context *ctx,
+                               fx_error *err)
+{
+    const fx_model *file = origin_of(carry->model, carry->model->tensors).file;
+    if (!fx_is_difference(file))
+        return FX_OK;
+    const fx_note *note;
+    uint64_t checksum;
+    FX_TRY(fx_note_of(file, &note, err));
+    FX_TRY(fx_checksum_of(base, &checksum, ctx, err));
+    carry->keeps_base = checksum == note->base_checksum;
+    return FX_OK;
+}
+
+fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline *pipeline,
+                       const fx_model *base, const fx_context *ctx, fx_error *err)
 {
     const fx_step *step = &pipeline->steps[0];
-    if (!step->stage->lossy)
-        return (fx_carry){0};
-    fx_carry carry = {.model = model, .step = step};
+    if (!step->stage->lossy || !model->count)
+        return FX_OK;
+    *carry = (fx_carry){.model = model, .step = step, .has_base = base};
+    if (base)
+        FX_TRY(compare_bases(carry, base, ctx, err));
     for (size_t i = 0; step->stage->codec && i < model->count; i++) {
         origin from = origin_of(model, &model->tensors[i]);
-        if (!carry.version && same_codec(step, from))
-            carry.version = from.packed->recipe->versions[0];
-        if (from.packed && (from.is_cast || !codec_stays(&carry, from)) &&
+        if (!carry->version && same_codec(step, from) && base_stays(carry, from))
+            carry->version = from.packed->recipe->versions[0];
+        if (from.packed && (from.is_cast || !codec_stays(carry, from)) &&
             fx_dtype_is_float(model->tensors[i].dtype))
-            carry.redone = from.file;
+            carry->redone = from.file;
     }
-    return carry;
+    return FX_OK;
 }
 
 /* A file does not say why quantize kept a chunk exact: the tensor may have been excluded. */
@@ -133,8 +164,13 @@ fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding
         return fx_chain_forward(chain, coding, chunk->values, out, err);
 
     fx_span stored;
-    FX_TRY(fx_packed_read_first_stage(fx_view_source(chunk->reader), chunk->index, &stored,
+    /* A difference is as sequential as its base, but has one chain for all its tensors. */
+    const fx_chain *old_chain = chunk->reader ? fx_packed_chain(fx_view_source(chunk->reader))
+                                              : ((const fx_packed_state *)from.file->state)->chain;
+    FX_TRY(fx_packed_read_first_stage(from.file, from.tensor, old_chain, chunk->index, &stored,
                                       coding.scratch, err));
+    if (coding.restored)
+        memcpy(coding.restored, chunk->values.data, chunk->values.size);
     if (from.is_cast && !is_exact(carry->step, stored))
         return fx_chain_forward(chain, coding, chunk->values, out, err);
     if (from.is_cast)

@@ -12,13 +12,15 @@ void fx_carry_settings(fx_pipeline *pipeline, const fx_model *model);
 
 typedef struct {
     const fx_model *model;
-    const fx_step *step;    /* The first of the new pipeline. */
-    unsigned version;       /* Of the codec whose bytes are carried, or 0 if there is none. */
-    const fx_model *redone; /* A lossy file whose values went through a second lossy pass. */
+    const fx_step *step;       /* The first of the new pipeline. */
+    unsigned version;          /* Of the codec whose bytes are carried, or 0 if there is none. */
+    bool has_base, keeps_base; /* The output has one; it is the one that the input has. */
+    const fx_model *redone;    /* A lossy file whose values went through a second lossy pass. */
 } fx_carry;
 
-/* One that is {0} carries nothing. */
-fx_carry fx_carry_for(const fx_model *model, const fx_pipeline *pipeline);
+/* Fills in one that is {0}, as which it carries nothing. `base` is the output's, or NULL. */
+fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline *pipeline,
+                       const fx_model *base, const fx_context *ctx, fx_error *err);
 
 /* fx_chain_forward, but with the first stage's old output where that can be kept. */
 fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,

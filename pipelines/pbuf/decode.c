@@ -1,7 +1,10 @@
 /* Decodes the tensors of a proto. */
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "core/model/counterpart.h"
 #include "pipelines/openfl/layout.h"
+#include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/packed_tensor.h"
 
 typedef union {
@@ -9,69 +12,138 @@ typedef union {
     struct {
         fx_reader reader;
         fx_chain *chain;
+        fx_reader *base;
     } coded;
 } packed_reader;
 
-static fx_status fetch_chunk(fx_reader *reader, uint64_t chunk, fx_span *stored, fx_coding *coding,
-                             fx_scratch *scratch, fx_error *err)
+static const fx_envelope *envelope_of(const fx_tensor *tensor)
 {
-    const fx_envelope *envelope = &((const fx_packed_tensor *)reader->tensor->detail)->envelope;
-    const fx_stored_chunk *where = &envelope->chunks[chunk];
+    return &((const fx_packed_tensor *)tensor->detail)->envelope;
+}
+
+static int compare_to_index(const void *index, const void *entry)
+{
+    uint64_t wanted = *(const uint64_t *)index, found = ((const fx_stored_chunk *)entry)->index;
+    return (wanted > found) - (wanted < found);
+}
+
+/* NULL for a chunk that is as in the base. */
+static const fx_stored_chunk *find_chunk(const fx_tensor *tensor, uint64_t chunk)
+{
+    const fx_envelope *envelope = envelope_of(tensor);
+    return bsearch(&chunk, envelope->chunks, envelope->chunk_count, sizeof *envelope->chunks,
+                   compare_to_index);
+}
+
+static fx_coding coding_for(const fx_tensor *tensor, uint64_t chunk, fx_scratch *scratch)
+{
+    const fx_envelope *envelope = envelope_of(tensor);
+    return (fx_coding){.format_version = envelope->version,
+                       .tensor = tensor,
+                       .position = envelope->place.position,
+                       .index = chunk,
+                       .binding = envelope->binding,
+                       .scratch = scratch};
+}
+
+static fx_status fetch(const fx_model *file, const fx_coding *coding, const fx_stored_chunk *where,
+                       fx_span *stored, fx_error *err)
+{
     /* Always the largest size, so that the buffer is not made anew as chunks vary. */
-    uint8_t *bytes = fx_scratch_push(scratch, fx_chain_bound(fx_chunk_size(reader->tensor, chunk)));
+    uint8_t *bytes = fx_scratch_push(coding->scratch,
+                                     fx_chain_bound(fx_chunk_size(coding->tensor, coding->index)));
     if (!bytes)
         return fx_out_of_memory(err);
-    FX_TRY(fx_input_read(&reader->model->input, where->offset, bytes, where->size, err));
+    FX_TRY(fx_input_read(&file->input, where->offset, bytes, where->size, err));
 
     *stored = (fx_span){bytes, where->size};
-    if (fx_envelope_checksum(*stored) != where->checksum)
+    uint64_t checksum = fx_envelope_checksum(*stored);
+    if ((coding->format_version == FX_COMPACT_VERSION ? (uint32_t)checksum : checksum) !=
+        where->checksum)
         return fx_reject(err, "its data is damaged: the checksum does not match");
-    *coding = (fx_coding){.format_version = envelope->version,
-                          .tensor = reader->tensor,
-                          .position = envelope->place.position,
-                          .index = chunk,
-                          .binding = envelope->binding,
-                          .scratch = scratch};
     return FX_OK;
 }
 
-fx_status fx_packed_read_first_stage(fx_reader *reader, uint64_t chunk, fx_span *stored,
+fx_status fx_packed_read_first_stage(const fx_model *file, const fx_tensor *tensor,
+                                     const fx_chain *chain, uint64_t chunk, fx_span *stored,
                                      fx_scratch *scratch, fx_error *err)
 {
-    fx_coding coding;
-    FX_TRY(fetch_chunk(reader, chunk, stored, &coding, scratch, err));
-    return fx_chain_backward_rest(((packed_reader *)reader)->coded.chain, coding, stored, err);
+    const fx_stored_chunk *where = find_chunk(tensor, chunk);
+    fx_coding coding = coding_for(tensor, chunk, scratch);
+    *stored = (fx_span){0};
+    if (!where)
+        return FX_OK;
+    FX_TRY(fetch(file, &coding, where, stored, err));
+    return fx_chain_backward_rest(chain, coding, stored, err);
 }
 
-static fx_status decode_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                              fx_error *err)
+const fx_chain *fx_packed_chain(const fx_reader *reader)
 {
-    fx_span stored;
-    fx_coding coding;
-    FX_TRY(fetch_chunk(reader, chunk, &stored, &coding, scratch, err));
-    return fx_chain_backward(((packed_reader *)reader)->coded.chain, coding, stored, values, err);
+    return ((const packed_reader *)reader)->coded.chain;
 }
 
+/* If there is a base, `values` hold its chunk. */
+static fx_status decode_chunk(packed_reader *self, const fx_stored_chunk *where, void *values,
+                              fx_scratch *scratch, fx_error *err)
+{
+    const fx_reader *reader = &self->coded.reader;
+    fx_coding coding = coding_for(reader->tensor, where->index, scratch);
+    if (self->coded.base) {
+        size_t size = fx_chunk_size(reader->tensor, where->index);
+        void *base = fx_scratch_push(scratch, size);
+        if (!base)
+            return fx_out_of_memory(err);
+        coding.base = memcpy(base, values, size);
+    }
+    fx_span stored;
+    FX_TRY(fetch(reader->model, &coding, where, &stored, err));
+    return fx_chain_backward(self->coded.chain, coding, stored, values, err);
+}
+
+/* The base is read first and in place, so a long chain takes no more memory than a short one. */
 static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                             fx_error *err)
 {
-    const fx_packed_tensor *packed = reader->tensor->detail;
-    fx_status st = decode_chunk(reader, chunk, values, scratch, err);
-    return fx_wrap(err, st, "chunk %" PRIu64 " at byte %" PRIu64, chunk + 1,
-                   packed->envelope.chunks[chunk].offset);
+    packed_reader *self = (packed_reader *)reader;
+    const fx_stored_chunk *where = find_chunk(reader->tensor, chunk);
+    if (self->coded.base)
+        FX_TRY(fx_reader_read(self->coded.base, chunk, values, scratch, err));
+    if (!where)
+        return FX_OK;
+    fx_status st = decode_chunk(self, where, values, scratch, err);
+    return fx_wrap(err, st, "chunk %" PRIu64 " at byte %" PRIu64, chunk + 1, where->offset);
 }
 
 static void release_reader(fx_reader *reader)
 {
-    fx_chain_drop(((packed_reader *)reader)->coded.chain);
+    packed_reader *self = (packed_reader *)reader;
+    fx_chain_drop(self->coded.chain);
+    fx_reader_free(self->coded.base);
 }
 
-static void forget_chain(void *memory)
+fx_status fx_packed_resume(fx_packed_state *state, const fx_recipe *recipe, fx_error *err)
 {
-    fx_packed_state *state = memory;
+    if (state->resumed == recipe)
+        return FX_OK;
     fx_chain_drop(state->chain);
     state->chain = NULL;
     state->resumed = NULL;
+    FX_TRY(fx_chain_resume(&state->chain, recipe, &state->env, err));
+    state->resumed = recipe;
+    return FX_OK;
+}
+
+static fx_status open_base(packed_reader *self, const fx_model *base, fx_error *err)
+{
+    fx_reader *reader = &self->coded.reader;
+    if (!base)
+        return fx_report_missing_base(reader->model, err);
+    const fx_tensor *tensor = &base->tensors[envelope_of(reader->tensor)->place.position];
+    if (!fx_counterpart_exists(tensor))
+        return fx_reject(err, "it is stored against a tensor that '%s' lacks", base->path);
+    FX_TRY(fx_reader_new(&self->coded.base, base, tensor, err));
+    reader->sequential = self->coded.base->sequential;
+    return FX_OK;
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)
@@ -82,16 +154,22 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     if (packed->stage)
         return packed->stage->layout->open(&self->layout, packed->record, err);
 
-    if (state->resumed != packed->recipe) {
-        forget_chain(state);
-        FX_TRY(fx_chain_resume(&state->chain, packed->recipe, &state->env, err));
-        state->resumed = packed->recipe;
-    }
+    if (state->packing.compact)
+        FX_TRY(fx_open_note(reader->model, err));
+    FX_TRY(fx_packed_resume(state, packed->recipe, err));
     self->coded.chain = fx_chain_hold(state->chain);
     reader->read = read_chunk;
     reader->release = release_reader;
-    return FX_OK;
+    return packed->envelope.against_base ? open_base(self, state->base, err) : FX_OK;
+}
+
+static void release_state(void *memory)
+{
+    fx_packed_state *state = memory;
+    fx_chain_drop(state->chain);
+    fx_model_free(state->base);
+    fx_buf_release(&state->compact.index);
 }
 
 const fx_model_class fx_packed_model = {
-    .reader_size = sizeof(packed_reader), .open = open_reader, .release = forget_chain};
+    .reader_size = sizeof(packed_reader), .open = open_reader, .release = release_state};

@@ -1,18 +1,33 @@
 /* Binds, seals and reads the envelope around a tensor's chunks. */
 #include "pipelines/pbuf/envelope.h"
 
+#include <inttypes.h>
 #include <sodium.h>
 #include <xxhash.h>
 
-enum { MAGIC = 0x66786678, FIXED_HEAD_SIZE = 9 };
+enum { FIXED_HEAD_SIZE = 9 };
 
-const fx_metadata fx_envelope_mark = {.ints = (const int32_t[]){MAGIC, FX_ENVELOPE_VERSION},
-                                      .int_count = 2};
+const fx_metadata fx_envelope_mark = {
+    .ints = (const int32_t[]){FX_ENVELOPE_MAGIC, FX_ENVELOPE_VERSION}, .int_count = 2};
 
 bool fx_envelope_matches(const fx_record *record)
 {
     return record->metadata_count >= 2 && record->metadata[1].int_count >= 2 &&
-           record->metadata[1].ints[0] == MAGIC;
+           record->metadata[1].ints[0] == FX_ENVELOPE_MAGIC;
+}
+
+int32_t fx_envelope_version(const fx_record *record)
+{
+    return record->metadata[1].ints[1];
+}
+
+fx_status fx_envelope_check_total(uint64_t written, size_t found, fx_error *err)
+{
+    if (written == found)
+        return FX_OK;
+    return fx_reject(err, "the file was written with %" PRIu64 " tensors and now has %zu: %s",
+                     written, found,
+                     written > found ? "it is cut short, or some were dropped" : "some were added");
 }
 
 /* Not a mere checksum: under encryption, this is what makes the name authentic. */
@@ -101,11 +116,13 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
         if (size > left)
             return does_not_fit(err);
         left -= size;
-        chunks[i] = (fx_stored_chunk){r->record->offset + left, size, fx_load(entry + 4, 8)};
+        chunks[i] =
+            (fx_stored_chunk){r->record->offset + left, size, (uint32_t)i, fx_load(entry + 4, 8)};
     }
     if (left < FIXED_HEAD_SIZE || left > FX_ENVELOPE_MAX_HEAD)
         return does_not_fit(err);
     envelope->chunks = chunks;
+    envelope->chunk_count = count;
     envelope->link = fx_load(r->tail.data + tail_size - FX_ENVELOPE_END_SIZE, 8);
     envelope->seal = fx_load(r->tail.data + tail_size - 8, 8);
     return fx_input_append(r->input, r->record->offset, left, &r->binding, err);
@@ -113,7 +130,7 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
 
 static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, fx_error *err)
 {
-    int32_t version = r->record->metadata[1].ints[1];
+    int32_t version = fx_envelope_version(r->record);
     if (version > FX_NEWEST_FORMAT)
         return fx_too_new(err, "format version", (unsigned)version);
     if (version < 1)

@@ -7,7 +7,8 @@
 
 enum {
     FX_ENVELOPE_VERSION = 1, /* The format version that this layout belongs to. */
-    FX_NEWEST_FORMAT = 1,
+    FX_NEWEST_FORMAT = 2,
+    FX_ENVELOPE_MAGIC = 0x66786678,
     FX_ENVELOPE_ENTRY_SIZE = 12, /* In the table: a chunk's size and checksum. */
     FX_ENVELOPE_END_SIZE = 16,   /* The link and the seal. */
     FX_ENVELOPE_LABEL_SIZE = 16,
@@ -21,7 +22,7 @@ typedef struct {
 
 typedef struct {
     uint64_t offset;
-    uint32_t size;
+    uint32_t size, index;
     uint64_t checksum;
 } fx_stored_chunk;
 
@@ -29,13 +30,18 @@ typedef struct {
     unsigned version;
     fx_place place;
     fx_span label, recipe, binding;
+    bool against_base; /* Then a chunk that is as in the base is not stored. */
     const fx_stored_chunk *chunks;
+    size_t chunk_count;
     uint64_t link, seal; /* In a file, the link is the seal of the tensor before. */
 } fx_envelope;
 
 /* The metadata entry that follows the shape, and marks the tensor as fx's. */
 extern const fx_metadata fx_envelope_mark;
 bool fx_envelope_matches(const fx_record *record);
+/* For a record that matches. */
+int32_t fx_envelope_version(const fx_record *record);
+fx_status fx_envelope_check_total(uint64_t written, size_t found, fx_error *err);
 
 /* The binding is the tensor's head, which is stored, and then its shape. In a file the head has a
  * label: a hash of the name and round, which OpenFL does not tell a pipeline. So the tensor still

@@ -42,7 +42,8 @@ fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
     fx_arena_release(&lone->arena);
     lone->data.size = 0;
     lone->sink = (fx_record_sink){begin_record, write_data, end_record};
-    return fx_pack(model, pipeline, env, &(fx_carry){0}, &lone->sink, err);
+    fx_pack_options options = {pipeline, env->keys, .alone = !env->whole_file, .packs_anew = true};
+    return fx_pack(model, &options, &lone->sink, env->ctx, err);
 }
 
 void fx_lone_tensor_release(fx_lone_tensor *lone)

@@ -19,12 +19,24 @@ typedef struct {
     fx_codec_env env;
     const fx_recipe *resumed; /* Unwrapping a key is slow, so the latest chain is kept. */
     fx_chain *chain;
+
+    fx_compact_file compact; /* The rest is for format version 2. */
+    bool note_is_open;
+    fx_note note;
+    fx_model *base; /* Its counterpart, once one is attached. */
+    size_t links;   /* Differences from here to a whole model, this one included. */
 } fx_packed_state;
 
 extern const fx_model_class fx_packed_model;
 
+/* Makes `chain` that of the recipe. */
+fx_status fx_packed_resume(fx_packed_state *state, const fx_recipe *recipe, fx_error *err);
+
 /* For a tensor in an envelope: what its first stage stored for a chunk, checked and decrypted. */
-fx_status fx_packed_read_first_stage(fx_reader *reader, uint64_t chunk, fx_span *stored,
+fx_status fx_packed_read_first_stage(const fx_model *file, const fx_tensor *tensor,
+                                     const fx_chain *chain, uint64_t chunk, fx_span *stored,
                                      fx_scratch *scratch, fx_error *err);
+/* The chain that a reader of such a tensor holds. */
+const fx_chain *fx_packed_chain(const fx_reader *reader);
 
 #endif

@@ -79,12 +79,8 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     if (model->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input",
                                  "the model has no tensors, and its proto would be an empty file");
-    const fx_pack_options *packing = options->particulars;
     fx_proto_writer writer = fx_proto_writer_for(out);
-    fx_codec_env env = {packing->audience, options->ctx, .whole_file = true};
-    fx_carry carry = fx_carry_for(model, packing->pipeline);
-    FX_TRY(fx_pack(model, packing->pipeline, &env, &carry, &writer.sink, err));
-    fx_carry_report(&carry, options->ctx);
+    FX_TRY(fx_pack(model, options->particulars, &writer.sink, options->ctx, err));
     if (fx_outfile_size(out) > FX_PROTO_MAX_MESSAGE)
         fx_warn(options->ctx, "the proto is over 2 GiB: fx reads it, but Python's protobuf, and so "
                               "OpenFL, will not");

@@ -7,6 +7,7 @@
 typedef struct {
     fx_model *model;
     fx_packing *packing;
+    fx_compact_file *compact;
     size_t total;
     bool alone;
     const fx_packed_tensor *previous;
@@ -39,11 +40,7 @@ static fx_status different_files(fx_error *err)
 static fx_status check_place(const indexer *x, const fx_packed_tensor *packed, fx_error *err)
 {
     fx_place place = packed->envelope.place;
-    if (place.total != x->total)
-        return fx_reject(err, "the file was written with %" PRIu32 " tensors and now has %zu: %s",
-                         place.total, x->total,
-                         place.total > x->total ? "it is cut short, or some were dropped"
-                                                : "some were added");
+    FX_TRY(fx_envelope_check_total(place.total, x->total, err));
     if (place.position != x->model->count)
         return fx_reject(err, "it was written as tensor number %" PRIu64 " and is now number %zu",
                          (uint64_t)place.position + 1, x->model->count + 1);
@@ -54,14 +51,38 @@ static fx_status check_place(const indexer *x, const fx_packed_tensor *packed, f
     return FX_OK;
 }
 
+static fx_status read_compact(indexer *x, fx_packed_tensor *packed, fx_tensor *tensor,
+                              fx_error *err)
+{
+    if (x->alone)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "'fx model save' makes a whole model of it",
+                                 "it is part of a difference, and decodes only with its file");
+    if (x->previous && !x->packing->compact)
+        return different_files(err);
+    packed->envelope.place = (fx_place){(uint32_t)x->model->count, (uint32_t)x->total};
+    FX_TRY(fx_compact_read(x->compact, &packed->envelope, &x->model->input, packed->record, tensor,
+                           &x->model->arena, err));
+    x->packing->compact = true;
+    x->packing->base = x->compact->base;
+    return FX_OK;
+}
+
+static fx_status read_envelope(indexer *x, fx_packed_tensor *packed, fx_tensor *tensor,
+                               fx_error *err)
+{
+    FX_TRY(fx_envelope_read(&packed->envelope, &x->model->input, packed->record, tensor,
+                            &x->model->arena, err));
+    if (x->packing->compact)
+        return different_files(err);
+    return is_sealed(packed) && !x->alone ? check_place(x, packed, err) : FX_OK;
+}
+
 static fx_status recognise_envelope(indexer *x, fx_packed_tensor *packed, fx_tensor *tensor,
                                     fx_error *err)
 {
     const fx_packed_tensor *previous = x->previous;
-    FX_TRY(fx_envelope_read(&packed->envelope, &x->model->input, packed->record, tensor,
-                            &x->model->arena, err));
-    if (is_sealed(packed) && !x->alone)
-        FX_TRY(check_place(x, packed, err));
+    bool is_compact = fx_envelope_version(packed->record) == FX_COMPACT_VERSION;
+    FX_TRY((is_compact ? read_compact : read_envelope)(x, packed, tensor, err));
     if (previous && previous->recipe &&
         fx_span_equal(previous->recipe->bytes, packed->envelope.recipe)) {
         packed->recipe = previous->recipe;
@@ -195,7 +216,11 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
     model->class = &fx_packed_model;
     model->state = state;
 
-    indexer x = {.model = model, .packing = &state->packing, .total = count, .alone = alone};
+    indexer x = {.model = model,
+                 .packing = &state->packing,
+                 .compact = &state->compact,
+                 .total = count,
+                 .alone = alone};
     for (size_t i = 0; i < count; i++) {
         packed[i].record = &records[i];
         fx_status st = add_record(&x, &packed[i], err);

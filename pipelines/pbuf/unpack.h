@@ -3,7 +3,7 @@
 #define FX_PIPELINES_PBUF_UNPACK_H
 
 #include "core/formats/format.h"
-#include "pipelines/chain.h"
+#include "pipelines/pbuf/compact.h"
 
 /* Makes `model`, whose input holds the records' data, decode them. The records must outlive it.
  * A record that is `alone` has lost its name and its neighbours, and is not held to them. */
@@ -18,6 +18,8 @@ typedef struct {
     bool encrypted; /* All of them. */
     bool sealed;    /* fx wrote the file with its own stages, so every change to it shows. */
     bool travelled; /* Some tensor went through fx's stages alone, as in a federation's file. */
+    bool compact;   /* It has format version 2. */
+    fx_base_outline base; /* It `exists` for a difference. */
 } fx_packing;
 
 /* NULL for a model that is not a proto. */

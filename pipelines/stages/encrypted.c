@@ -24,7 +24,7 @@ static const fx_setting settings[] = {
 typedef struct {
     uint8_t file_key[FX_KEY_SIZE], chunk_key[FX_KEY_SIZE], commitment[FX_KEY_SIZE];
     /* A writer's ledger of nonces: a flag for each chunk of its model. A reader's is empty. */
-    size_t tensors;
+    size_t positions;
     uint64_t *first_chunk;
     atomic_bool *used;
 } state;
@@ -49,11 +49,12 @@ static void derive(state *s)
 
 static fx_status open_ledger(state *s, const fx_model *model, fx_error *err)
 {
-    s->tensors = model->count;
-    s->first_chunk = calloc(model->count + 1, sizeof *s->first_chunk);
-    for (size_t i = 0; s->first_chunk && i < model->count; i++)
-        s->first_chunk[i + 1] = s->first_chunk[i] + fx_tensor_chunks(&model->tensors[i]);
-    s->used = s->first_chunk ? calloc(s->first_chunk[model->count] + 1, sizeof *s->used) : NULL;
+    s->positions = model->count + 1; /* The last is for a closing note. */
+    s->first_chunk = calloc(s->positions + 1, sizeof *s->first_chunk);
+    for (size_t i = 0; s->first_chunk && i < s->positions; i++)
+        s->first_chunk[i + 1] =
+            s->first_chunk[i] + (i < model->count ? fx_tensor_chunks(&model->tensors[i]) : 1);
+    s->used = s->first_chunk ? calloc(s->first_chunk[s->positions] + 1, sizeof *s->used) : NULL;
     return s->used ? FX_OK : fx_out_of_memory(err);
 }
 
@@ -119,7 +120,7 @@ static void make_nonce(uint8_t nonce[NONCE_SIZE], const fx_coding *coding)
 
 static bool claim_nonce(const state *s, const fx_coding *coding)
 {
-    if (coding->position >= s->tensors)
+    if (coding->position >= s->positions)
         return false;
     const uint64_t *first = &s->first_chunk[coding->position];
     return coding->index < first[1] - first[0] &&

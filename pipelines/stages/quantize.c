@@ -227,7 +227,7 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, const fx_quan
     return FX_OK;
 }
 
-static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+static fx_status encode(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor))
         return put_exact(coding, in, out, err);
@@ -272,6 +272,14 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
     return fx_cursor_done(&rest) ? FX_OK : fx_reject(err, "its exact values do not add up");
 }
 
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    FX_TRY(encode(coding, in, out, err));
+    fx_room restored = {coding->restored, 0, in.size};
+    return restored.data ? backward(coding, (fx_span){out->data, out->size}, &restored, err)
+                         : FX_OK;
+}
+
 const fx_stage fx_stage_quantize = {
     .name = "quantize",
     .class_name = "QuantizePipeline",
@@ -283,6 +291,7 @@ const fx_stage fx_stage_quantize = {
     .check = check,
     .codec = &(const fx_codec){.id = 2,
                                .newest_version = 1,
+                               .takes_base = true,
                                .order = 1,
                                .order_reason = "it needs the values themselves",
                                .forward = forward,

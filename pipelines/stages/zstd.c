@@ -34,6 +34,7 @@ const fx_stage fx_stage_zstd = {
     .stored_dtype = fx_narrowed_dtype,
     .codec = &(const fx_codec){.id = 1,
                                .newest_version = 1,
+                               .takes_base = true,
                                .order = 2,
                                .order_reason = "encrypted data does not compress",
                                .overhead = 1,

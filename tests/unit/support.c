@@ -81,8 +81,10 @@ fx_status try_pack(const fx_model *model, const char *spec, const char *path, ui
     fx_arena arena = {0};
     fx_pipeline pipeline;
     fx_keyring keys = {.files = key_files, .file_count = 1};
-    fx_write_options options = {
-        .ctx = &context, .replace = true, .particulars = &(fx_pack_options){&pipeline, &keys}};
+    fx_write_options options = {.ctx = &context,
+                                .replace = true,
+                                .particulars =
+                                    &(fx_pack_options){.pipeline = &pipeline, .audience = &keys}};
     assert_ok(fx_keyring_load(&keys, &context, &test_error));
     assert_ok(fx_pipeline_parse(&pipeline, spec, &arena, &test_error));
     fx_status st = fx_model_save(model, path, &fx_format_pbuf, &options, size, &test_error);

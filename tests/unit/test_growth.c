@@ -23,9 +23,9 @@ static const fx_setting settings[FX_MAX_SETTINGS] = {
     FILLER("eleventh"),
     FILLER("twelfth")};
 
-static unsigned version_for(const fx_step *step, const void *state)
+static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
 {
-    (void)state;
+    (void)env, (void)state;
     return step->values[MASK].number != 0 ? 2 : 1;
 }
 

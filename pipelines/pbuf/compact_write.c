@@ -1,0 +1,123 @@
+/* Writes format version 2. */
+#include "pipelines/pbuf/compact.h"
+
+#include "core/base/limits.h"
+
+void fx_compact_index_tensor(fx_buf *index, const fx_tensor *tensor, int32_t round, unsigned kind,
+                             fx_span table)
+{
+    fx_buf_append(index, tensor->name, strlen(tensor->name) + 1);
+    fx_buf_number(index, (uint32_t)round, 4);
+    fx_buf_number(index, kind, 1);
+    fx_buf_number(index, tensor->rank, 1);
+    fx_buf_append(index, tensor->shape, tensor->rank * sizeof *tensor->shape);
+    fx_buf_number(index, table.size, 4);
+    fx_buf_append(index, table.data, table.size);
+}
+
+size_t fx_compact_overhead(const fx_tensor *tensor)
+{
+    enum { FIELDS = 26 }; /* Tags, lengths, the round, the mark, the kind and the table's size. */
+    return FIELDS + strlen(tensor->name) + 2 * tensor->rank;
+}
+
+static void put_opening(fx_compact_writer *w)
+{
+    fx_buf_varint(&w->edge, w->model->count);
+    fx_buf_number(&w->edge, (uint64_t)w->base.exists + w->base.has_round, 1);
+    if (w->base.has_round)
+        fx_buf_varint(&w->edge, (uint32_t)w->base.round);
+    fx_buf_varint(&w->edge, w->recipe.size);
+    fx_buf_append(&w->edge, w->recipe.data, w->recipe.size);
+    fx_buf_append(&w->index, w->edge.data, w->edge.size);
+}
+
+static fx_status put_closing(fx_compact_writer *w, fx_error *err)
+{
+    uint8_t plain[2 * sizeof(uint64_t) + FX_MAX_SUBJECT], coded[sizeof plain + FX_CODEC_GROWTH];
+    fx_span subject = w->note.subject;
+    if (subject.size > FX_MAX_SUBJECT)
+        return fx_fail(err, FX_ERR_USAGE, "the subject is longer than the limit of %d bytes",
+                       FX_MAX_SUBJECT);
+    fx_store(plain, w->note.base_checksum, 8);
+    fx_store(plain + 8, w->note.checksum, 8);
+    if (subject.size)
+        memcpy(plain + 16, subject.data, subject.size);
+
+    if (w->recipe.size > FX_ENVELOPE_MAX_HEAD)
+        return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
+                         FX_ENVELOPE_MAX_HEAD);
+    FX_TRY(fx_buf_check(&w->index, err));
+    fx_room note = {coded, 0, sizeof coded};
+    fx_coding coding = {.position = (uint32_t)w->model->count, .binding = fx_buf_span(&w->index)};
+    FX_TRY(fx_chain_seal(w->chain, coding, (fx_span){plain, 16 + subject.size}, &note, err));
+    fx_buf_append(&w->edge, note.data, note.size);
+    fx_buf_number(&w->edge, note.size, 2);
+    fx_buf_number(&w->edge, fx_envelope_seal(coding.binding, (fx_span){note.data, note.size}), 8);
+    return FX_OK;
+}
+
+static fx_status put_tail(fx_compact_writer *w, const fx_chunk *chunk, unsigned kind, fx_error *err)
+{
+    FX_TRY(fx_buf_check(&w->table, err));
+    fx_compact_index_tensor(&w->index, chunk->tensor, w->model->round, kind,
+                            fx_buf_span(&w->table));
+    fx_buf_append(&w->edge, w->table.data, w->table.size);
+    if (w->table.size >= FX_COMPACT_LONG_TABLE)
+        fx_buf_number(&w->edge, w->table.size, 4);
+    fx_buf_number(&w->edge, FX_MIN(w->table.size, (size_t)FX_COMPACT_LONG_TABLE), 1);
+    return chunk->position + 1 == w->model->count ? put_closing(w, err) : FX_OK;
+}
+
+static fx_status begin_record(const fx_compact_writer *w, const fx_tensor *tensor, uint64_t size,
+                              fx_error *err)
+{
+    int32_t shape[FX_MAX_RANK];
+    for (size_t i = 0; i < tensor->rank; i++)
+        shape[i] = (int32_t)tensor->shape[i];
+    const fx_metadata metadata[] = {
+        {.ints = shape, .int_count = tensor->rank},
+        {.ints = (const int32_t[]){FX_ENVELOPE_MAGIC, FX_COMPACT_VERSION}, .int_count = 2}};
+    fx_record record = {tensor->name,       w->model->round, metadata,
+                        FX_COUNT(metadata), .size = size,    .untagged = true};
+    return w->sink->begin(w->sink, &record, err);
+}
+
+/* `edge` gathers what comes before the chunk, and then what comes after it. */
+fx_status fx_compact_write(fx_compact_writer *w, const fx_chunk *chunk, bool against_base,
+                           fx_span stored, uint64_t checksum, fx_error *err)
+{
+    unsigned kind = chunk->tensor->dtype | (against_base ? FX_COMPACT_AGAINST_BASE : 0);
+    w->edge.size = 0;
+    if (chunk->index == 0) {
+        w->table.size = w->skipped = 0;
+        if (chunk->position == 0)
+            put_opening(w);
+        fx_buf_number(&w->edge, kind, 1);
+    }
+    size_t before = w->edge.size;
+    if (stored.size) {
+        fx_buf_varint(&w->table, w->skipped);
+        fx_buf_varint(&w->table, stored.size);
+        fx_buf_number(&w->table, checksum, 4);
+    }
+    w->skipped = stored.size ? 0 : w->skipped + 1;
+    if (chunk->last)
+        FX_TRY(put_tail(w, chunk, kind, err));
+    FX_TRY(fx_buf_check(&w->edge, err));
+
+    if (chunk->index == 0)
+        FX_TRY(begin_record(w, chunk->tensor,
+                            chunk->last ? w->edge.size + stored.size : FX_SIZE_UNKNOWN, err));
+    FX_TRY(w->sink->write(w->sink, w->edge.data, before, err));
+    FX_TRY(w->sink->write(w->sink, stored.data, stored.size, err));
+    FX_TRY(w->sink->write(w->sink, w->edge.data + before, w->edge.size - before, err));
+    return chunk->last ? w->sink->end(w->sink, err) : FX_OK;
+}
+
+void fx_compact_writer_release(fx_compact_writer *writer)
+{
+    fx_buf_release(&writer->index);
+    fx_buf_release(&writer->table);
+    fx_buf_release(&writer->edge);
+}

@@ -1,0 +1,90 @@
+/* Opens a difference's note, and joins it to its base. */
+#include "pipelines/pbuf/difference.h"
+
+#include "core/base/limits.h"
+#include "core/measure/fingerprint.h"
+#include "core/model/counterpart.h"
+#include "pipelines/pbuf/packed_tensor.h"
+
+bool fx_is_difference(const fx_model *model)
+{
+    return fx_packing_of(model) && fx_packing_of(model)->base.exists;
+}
+
+bool fx_lacks_base(const fx_model *model)
+{
+    return fx_is_difference(model) && !((const fx_packed_state *)model->state)->base;
+}
+
+fx_status fx_open_note(const fx_model *model, fx_error *err)
+{
+    fx_packed_state *state = model->state;
+    if (state->note_is_open)
+        return FX_OK;
+    FX_TRY(
+        fx_packed_resume(state, ((const fx_packed_tensor *)model->tensors->detail)->recipe, err));
+    FX_TRY(fx_compact_open_note(&state->compact, state->chain, model->count, &state->note,
+                                (fx_arena *)&model->arena, err));
+    state->note_is_open = true;
+    fx_buf_release(&state->compact.index);
+    return FX_OK;
+}
+
+fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
+{
+    fx_status st = fx_blame_damage(err, fx_open_note(model, err));
+    *note = &((const fx_packed_state *)model->state)->note;
+    return fx_wrap(err, st, "cannot read '%s'", model->path);
+}
+
+fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_context *ctx,
+                         fx_error *err)
+{
+    if (!fx_packing_of(model) || !fx_packing_of(model)->compact)
+        return fx_model_checksum(model, checksum, ctx, err);
+    const fx_note *note;
+    FX_TRY(fx_note_of(model, &note, err));
+    *checksum = note->checksum;
+    return FX_OK;
+}
+
+fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err)
+{
+    fx_packed_state *state = model->state;
+    state->links = 1 + (fx_is_difference(base) ? ((const fx_packed_state *)base->state)->links : 0);
+    if (state->links > FX_MAX_CHAIN)
+        return fx_chain_too_long(model, err);
+    fx_model *counterpart = NULL;
+    fx_status st = fx_counterpart_new(&counterpart, model, base, err);
+    fx_model_free(st == FX_OK ? state->base : counterpart);
+    if (st == FX_OK)
+        state->base = counterpart;
+    return st;
+}
+
+fx_label fx_base_label(const fx_model *model)
+{
+    const fx_packed_state *state = model->state;
+    fx_base_outline base = state->packing.base;
+    fx_label what = base.has_round ? fx_label_printf("the model of round %d", base.round)
+                                   : fx_label_printf("the model");
+    if (!state->note_is_open)
+        return fx_label_printf("%s that it was packed against", what.text);
+    return fx_label_printf("%s whose fingerprint starts with %s", what.text,
+                           fx_checksum_label(state->note.base_checksum).text);
+}
+
+fx_status fx_report_missing_base(const fx_model *model, fx_error *err)
+{
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        "give that model with " FX_OPTION("base") "; 'fx model hash' prints fingerprints",
+        "'%s' is a difference, and needs as its base %s", model->path, fx_base_label(model).text);
+}
+
+fx_status fx_chain_too_long(const fx_model *model, fx_error *err)
+{
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA, "save one of them as a whole model, and start from that",
+        "'%s' is in a chain of more than the limit of %d differences", model->path, FX_MAX_CHAIN);
+}

@@ -1,0 +1,30 @@
+/* A proto that is stored against another model, its base. bases.h finds that model. None of this
+ * may run while the model is being read. */
+#ifndef FX_PIPELINES_PBUF_DIFFERENCE_H
+#define FX_PIPELINES_PBUF_DIFFERENCE_H
+
+#include "pipelines/pbuf/unpack.h"
+
+bool fx_is_difference(const fx_model *model);
+/* True for a difference that has no base attached yet. */
+bool fx_lacks_base(const fx_model *model);
+
+/* For a proto of format version 2. It takes the key, if that is encrypted. */
+fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err);
+/* The same, for a reader, which names the place itself. */
+fx_status fx_open_note(const fx_model *model, fx_error *err);
+
+/* What a model's note states, or else what reading it gives. */
+fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_context *ctx,
+                         fx_error *err);
+
+/* `base` has the checksum that the note asks for, is ready to read, and outlives every read. */
+fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err);
+
+/* "round 11, whose fingerprint starts with ...", as far as that is known without a key. */
+fx_label fx_base_label(const fx_model *model);
+/* Two refusals. The first says which model is needed. */
+fx_status fx_report_missing_base(const fx_model *model, fx_error *err);
+fx_status fx_chain_too_long(const fx_model *model, fx_error *err);
+
+#endif

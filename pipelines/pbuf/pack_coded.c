@@ -1,0 +1,255 @@
+/* Runs each chunk through fx's stages on any thread, and then frames the results in order. */
+#include <stdalign.h>
+
+#include "core/measure/fingerprint.h"
+#include "core/model/counterpart.h"
+#include "core/model/view.h"
+#include "pipelines/pbuf/difference.h"
+#include "pipelines/pbuf/packer.h"
+
+typedef struct {
+    const fx_pack_job *job;
+    const fx_pack_options *options;
+    bool is_compact;
+    fx_model *base, *as_floats, *residual;
+    fx_chain *chain;
+    fx_buf recipe;
+    const fx_tensor *warned_of;
+
+    fx_compact_writer compact; /* For format version 2. */
+    fx_buf table; /* For version 1: the chunks of this tensor, and the last one's seal. */
+    uint64_t seal;
+} packer;
+
+/* A chunk's result starts with this, and holds all that it points to. */
+typedef struct {
+    float *lost;
+    uint8_t *restored;
+    fx_span binding;
+    size_t head_size;
+    fx_room stored; /* Empty if the chunk is as in the base. */
+    uint64_t stored_checksum, restored_checksum;
+    double shortfall;
+} coded_chunk;
+
+static size_t aligned(size_t size)
+{
+    return size + -size % alignof(max_align_t);
+}
+
+static fx_place place_of(const packer *p, const fx_chunk *chunk)
+{
+    return (fx_place){(uint32_t)chunk->position,
+                      p->options->alone ? 0 : (uint32_t)p->job->model->count};
+}
+
+static fx_status lay_out_result(const packer *p, fx_chunk *chunk, fx_error *err)
+{
+    bool needs_restored =
+        fx_pipeline_is_lossy(p->options->pipeline) && (p->is_compact || p->options->on_chunk);
+    size_t lost_at = aligned(sizeof(coded_chunk));
+    size_t restored_at =
+        lost_at + aligned(p->options->keeps_loss ? chunk->count * sizeof(float) : 0);
+    size_t binding_at = restored_at + (needs_restored ? chunk->values.size : 0), head_size = 0;
+    size_t bound = fx_chain_bound(chunk->values.size);
+
+    fx_buf *result = &chunk->result;
+    if (fx_buf_room(result, binding_at + bound))
+        result->size = binding_at;
+    if (!p->is_compact)
+        head_size = fx_envelope_bind(result, chunk->tensor, p->job->model->round,
+                                     place_of(p, chunk), fx_buf_span(&p->recipe));
+    if (head_size > FX_ENVELOPE_MAX_HEAD)
+        return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
+                         FX_ENVELOPE_MAX_HEAD);
+    uint8_t *stored = fx_buf_room(result, bound);
+    if (!stored)
+        return fx_out_of_memory(err);
+    *(coded_chunk *)(void *)result->data =
+        (coded_chunk){.lost = p->options->keeps_loss ? (void *)(result->data + lost_at) : NULL,
+                      .restored = needs_restored ? result->data + restored_at : NULL,
+                      .binding = {result->data + binding_at, result->size - binding_at},
+                      .head_size = head_size,
+                      .stored = {stored, 0, bound}};
+    return FX_OK;
+}
+
+static void start_record(fx_draft *d, const packer *p, const fx_tensor *tensor)
+{
+    fx_draft_start(d, tensor, p->job->model->round);
+    d->metadata[d->record.metadata_count++] = fx_envelope_mark;
+}
+
+static size_t overhead_of(const packer *p, const fx_chunk *chunk, const coded_chunk *coded)
+{
+    if (p->is_compact)
+        return FX_COMPACT_ENTRY_SIZE + (chunk->index == 0 ? fx_compact_overhead(chunk->tensor) : 0);
+    if (chunk->index > 0)
+        return FX_ENVELOPE_ENTRY_SIZE;
+    fx_draft d;
+    start_record(&d, p, chunk->tensor);
+    return FX_ENVELOPE_ENTRY_SIZE + fx_proto_overhead(&d.record) + coded->head_size +
+           FX_ENVELOPE_END_SIZE;
+}
+
+static bool is_against_base(const fx_chunk *chunk)
+{
+    return chunk->peer && fx_counterpart_exists(chunk->peer);
+}
+
+static bool has_nothing_to_send(const fx_chunk *chunk, const float *lost)
+{
+    if (!is_against_base(chunk) || !fx_span_equal(chunk->values, chunk->peer_values))
+        return false;
+    for (size_t i = 0; lost && i < chunk->count; i++)
+        if (lost[i] != 0)
+            return false;
+    return true;
+}
+
+static const void *restored_values(const fx_chunk *chunk, const coded_chunk *coded)
+{
+    return coded->restored ? coded->restored : chunk->values.data;
+}
+
+static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+{
+    const packer *p = user;
+    FX_TRY(lay_out_result(p, chunk, err));
+    coded_chunk *coded = (void *)chunk->result.data;
+    if (coded->lost && p->residual)
+        memcpy(coded->lost, chunk->second_peer_values.data, chunk->count * sizeof *coded->lost);
+    else if (coded->lost)
+        memset(coded->lost, 0, chunk->count * sizeof *coded->lost);
+
+    fx_coding coding = {.format_version = p->is_compact ? FX_COMPACT_VERSION : FX_ENVELOPE_VERSION,
+                        .tensor = chunk->tensor,
+                        .position = (uint32_t)chunk->position,
+                        .index = chunk->index,
+                        .binding = coded->binding,
+                        .overhead = overhead_of(p, chunk, coded),
+                        .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
+                        .residual = coded->lost,
+                        .restored = coded->restored,
+                        .shortfall = &coded->shortfall,
+                        .scratch = scratch};
+    if (has_nothing_to_send(chunk, coded->lost))
+        coded->restored = NULL;
+    else
+        FX_TRY(fx_carry_chunk(p->job->carry, p->chain, coding, chunk, &coded->stored, err));
+    coded->stored_checksum =
+        fx_envelope_checksum((fx_span){coded->stored.data, coded->stored.size});
+    if (p->is_compact)
+        coded->restored_checksum =
+            fx_chunk_checksum(chunk->tensor, chunk->index, restored_values(chunk, coded));
+    return FX_OK;
+}
+
+static fx_status write_enveloped(packer *p, const fx_chunk *chunk, const coded_chunk *coded,
+                                 fx_error *err)
+{
+    fx_record_sink *sink = p->job->sink;
+    if (chunk->index == 0) {
+        fx_draft d;
+        start_record(&d, p, chunk->tensor);
+        FX_TRY(sink->begin(sink, &d.record, err));
+        FX_TRY(sink->write(sink, coded->binding.data, coded->head_size, err));
+        p->table.size = 0;
+    }
+    FX_TRY(sink->write(sink, coded->stored.data, coded->stored.size, err));
+    fx_buf_number(&p->table, coded->stored.size, 4);
+    fx_buf_number(&p->table, coded->stored_checksum, 8);
+    if (!chunk->last)
+        return FX_OK;
+
+    fx_buf_number(&p->table, p->options->alone ? 0 : p->seal, 8);
+    p->seal = fx_envelope_seal(coded->binding, fx_buf_span(&p->table));
+    fx_buf_number(&p->table, p->seal, 8);
+    FX_TRY(fx_buf_check(&p->table, err));
+    FX_TRY(sink->write(sink, p->table.data, p->table.size, err));
+    return sink->end(sink, err);
+}
+
+static fx_status write_compact(packer *p, const fx_chunk *chunk, const coded_chunk *coded,
+                               fx_error *err)
+{
+    p->compact.note.checksum += coded->restored_checksum;
+    return fx_compact_write(&p->compact, chunk, is_against_base(chunk),
+                            (fx_span){coded->stored.data, coded->stored.size},
+                            coded->stored_checksum, err);
+}
+
+static void warn_of_shortfall(packer *p, const fx_tensor *tensor, double shortfall)
+{
+    if (shortfall == 0 || p->warned_of == tensor)
+        return;
+    p->warned_of = tensor;
+    fx_warn(p->job->ctx,
+            "tensor '%s' %s comes out about %.0f dB worse than its setting promises, since most of "
+            "its values are far smaller than the rest; exclude it, or give it more bits",
+            tensor->name, fx_tensor_shape_label(tensor).text, shortfall);
+}
+
+static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
+{
+    packer *p = user;
+    const coded_chunk *coded = (const void *)chunk->result.data;
+    warn_of_shortfall(p, chunk->tensor, coded->shortfall);
+    fx_status st = (p->is_compact ? write_compact : write_enveloped)(p, chunk, coded, err);
+    if (st == FX_OK && p->options->on_chunk)
+        st = p->options->on_chunk(
+            p->options->user, &(fx_packed_chunk){chunk, restored_values(chunk, coded), coded->lost},
+            err);
+    return fx_blame_tensor(chunk->tensor, st, err);
+}
+
+static fx_status line_up_base(packer *p, const fx_model *base, fx_error *err)
+{
+    p->compact.base = (fx_base_outline){true, base->has_round, base->round};
+    FX_TRY(fx_checksum_of(base, &p->compact.note.base_checksum, p->job->ctx, err));
+    return fx_counterpart_new(&p->base, p->job->model, base, err);
+}
+
+static fx_status line_up_residual(packer *p, const fx_model *residual, fx_error *err)
+{
+    FX_TRY(fx_view_new(&p->as_floats, p->job->model, err));
+    for (size_t i = 0; i < p->as_floats->count; i++)
+        p->as_floats->tensors[i].dtype = FX_F32;
+    return fx_counterpart_new(&p->residual, p->as_floats, residual, err);
+}
+
+static fx_status run(packer *p, fx_error *err)
+{
+    const fx_pack_job *job = p->job;
+    const fx_pack_options *options = job->options;
+    if (options->base)
+        FX_TRY(line_up_base(p, options->base, err));
+    if (options->keeps_loss && options->residual)
+        FX_TRY(line_up_residual(p, options->residual, err));
+    fx_codec_env env = {options->audience, job->ctx, !options->alone,
+                        job->model,        p->base,  p->residual};
+    FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
+                                   &p->recipe, err));
+    p->compact.chain = p->chain;
+    p->compact.recipe = fx_buf_span(&p->recipe);
+    return fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},
+                   job->ctx, err);
+}
+
+fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err)
+{
+    packer p = {
+        .job = job,
+        .options = job->options,
+        .is_compact = job->options->base || job->options->compact,
+        .compact = {.model = job->model, .note.subject = job->options->subject, .sink = job->sink}};
+    fx_status st = run(&p, err);
+    fx_chain_drop(p.chain);
+    fx_compact_writer_release(&p.compact);
+    fx_buf_release(&p.recipe);
+    fx_buf_release(&p.table);
+    fx_model_free(p.base);
+    fx_model_free(p.residual);
+    fx_model_free(p.as_floats);
+    return st;
+}

@@ -1,0 +1,32 @@
+/* What the two halves of packing share. */
+#ifndef FX_PIPELINES_PBUF_PACKER_H
+#define FX_PIPELINES_PBUF_PACKER_H
+
+#include "pipelines/openfl/layout.h"
+#include "pipelines/pbuf/pack.h"
+
+typedef struct {
+    const fx_model *model;
+    const fx_pack_options *options;
+    fx_record_sink *sink;
+    const fx_context *ctx;
+    fx_carry *carry;
+} fx_pack_job;
+
+/* Chunk by chunk through fx's stages; a tensor at a time into one of OpenFL's layouts. */
+fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err);
+fx_status fx_pack_laid_out(const fx_pack_job *job, fx_error *err);
+
+/* A record with the shape as its first metadata entry, and room for the rest. */
+typedef struct {
+    fx_record record;
+    fx_metadata metadata[FX_LAYOUT_MAX_ENTRIES];
+    int32_t shape[FX_MAX_RANK];
+} fx_draft;
+
+void fx_draft_start(fx_draft *draft, const fx_tensor *tensor, int32_t round);
+
+/* Prefixes a failure with the tensor's name, if it has one. */
+fx_status fx_blame_tensor(const fx_tensor *tensor, fx_status st, fx_error *err);
+
+#endif

@@ -1,0 +1,154 @@
+"""A model stored against a base: whatever the stage does with it, these must hold."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import (
+    CHUNK,
+    assert_identical,
+    every_dtype,
+    fx,
+    fx_json,
+    gaussian,
+    load,
+    new_key,
+    pack,
+    proto,
+    refused,
+    small_model,
+    write_safetensors,
+)
+
+SAVE = ("model", "save", "-i", "step.pbuf", "-o", "out.safetensors")
+
+
+def moved(model, seed):
+    return {name: w + gaussian(*w.shape, seed=seed) / 100 for name, w in model.items()}
+
+
+def fingerprint(path, *options):
+    return fx("model", "hash", path, *options).stdout.split()[0]
+
+
+@pytest.fixture
+def old():
+    return write_safetensors("old.safetensors", small_model())
+
+
+@pytest.mark.parametrize("base", ["old.pt", "old.npz", "old.pbuf", "deflated.npz", "eden.pbuf"])
+def test_the_base_may_have_any_format(base, old):
+    if base == "deflated.npz":
+        np.savez_compressed(base, **small_model())
+    elif base == "eden.pbuf":
+        pack(small_model(), "eden", to=base)
+    else:
+        fx("model", "save", "-i", old, "-o", base)
+    new = moved(small_model(), 1)
+    assert_identical(load(pack(new, "zstd", "--base", base), "--base", base), new)
+
+
+def test_every_dtype_and_tensors_that_are_new_reshaped_or_retyped():
+    before = {**every_dtype(), **small_model(), "gone": gaussian(3), "wide": gaussian(50)}
+    after = {name: values[::-1].copy() for name, values in every_dtype().items()}
+    after |= {"new": gaussian(9), "fc.weight": gaussian(70, 40), "fc.bias": np.arange(40)}
+    after |= {"wide": gaussian(50).astype("f8") + 1e-9, "empty": gaussian(0, 3)}
+    base = write_safetensors("old.safetensors", before)
+    assert_identical(load(pack(after, "zstd", "--base", base), "--base", base), after)
+
+
+@pytest.mark.parametrize("spec", ["zstd", "quantize+encrypted"])
+def test_an_unchanged_tensor_costs_only_its_header(spec):
+    model = {f"layer{i}.weight": gaussian(3 * CHUNK if i == 0 else 500, seed=i) for i in range(99)}
+    base, key = write_safetensors("old.safetensors", model), ("--key-file", new_key())
+    packed = pack(model, spec, "--base", base, *key)
+    assert packed.stat().st_size < 99 * 42 + 220
+    assert [tensor.name for tensor in proto.read(packed).tensors] == list(model)
+    assert_identical(load(packed, "--base", base, *key), model)
+
+
+def test_only_the_chunks_that_changed_are_stored():
+    model = {"w": gaussian(60 * CHUNK).astype("f2")}
+    base = write_safetensors("old.safetensors", model)
+    model["w"][[7 * CHUNK, 59 * CHUNK]] = 1
+    assert pack(model, "zstd", "--base", base).stat().st_size < 4 * CHUNK
+    model["w"][::CHUNK] = 2
+    assert_identical(load(pack(model, "zstd", "--base", base), "--base", base), model)
+
+
+def test_a_chain_in_any_order_even_through_a_round_that_changed_nothing(old):
+    model, offers = small_model(), ["--base", old]
+    for number in range(30):
+        model = model if number == 3 else moved(model, number)
+        last = pack(model, "zstd", *offers, to=f"{number}.pbuf")
+        offers = ["--base", last, *offers] if number % 2 else [*offers, "--base", last]
+    assert_identical(load(last, *offers), model)
+    refused("model", "verify", last, "--base", "28.pbuf", saying="'28.pbuf' is a difference")
+
+
+@pytest.mark.parametrize("spec", ["zstd", "quantize+encrypted"])
+def test_a_missing_or_wrong_base_is_named_and_is_not_damage(spec, old):
+    key = ("--key-file", new_key())
+    pack(small_model(), "none", "--round", 11, to="11.pbuf")
+    pack(moved(small_model(), 1), spec, "--base", "11.pbuf", *key, to="step.pbuf")
+    wrong = small_model()
+    wrong["fc.bias"][0] = np.nextafter(wrong["fc.bias"][0], np.float32(1))
+    write_safetensors("wrong.safetensors", wrong)
+    needed = ["round 11", fingerprint(old)[:16], "--base"]
+    for offers, words in [((), "needs"), (("--base", "wrong.safetensors"), "wrong base")]:
+        assert "damaged" not in refused(*SAVE, *key, *offers, saying=[words, *needed]).stderr
+    fx(*SAVE, *key, "--base", "wrong.safetensors", "--base", old)
+
+
+def test_encryption_hides_which_model_the_base_is(old):
+    key, short = ("--key-file", new_key()), fingerprint(old)[:16]
+    stored = bytes.fromhex(short)[::-1]
+    assert stored in pack(small_model(1), "zstd", "--base", old).read_bytes()
+    packed = pack(small_model(1), "zstd+encrypted", "--base", old, *key)
+    assert stored not in packed.read_bytes()
+    inspect = ("model", "inspect", "--json")
+    assert fx_json(*inspect, packed)["base"] == {"round": None, "fingerprint": None}
+    assert fx_json(*inspect, packed, *key)["base"]["fingerprint"] == short
+    assert fx_json(*inspect, old)["base"] is None
+
+
+def test_every_command_reads_a_difference(old):
+    new = write_safetensors("new.safetensors", moved(small_model(), 1))
+    step, base = pack(moved(small_model(), 1), "zstd", "--base", old), ("--base", old)
+    fx("model", "verify", step, step, *base)
+    fx("model", "inspect", step, "--stats", *base)
+    fx("model", "diff", new, step, *base)
+    fx("model", "aggregate", step, new, "-o", "mean.safetensors", *base)
+    assert fingerprint("mean.safetensors") == fingerprint(step, *base) == fingerprint(new)
+
+
+def test_a_lossy_difference_keeps_its_values_when_saved_or_given_a_key(old):
+    base, key = ("--base", old), ("--key-file", new_key())
+    step = pack(moved(small_model(), 1), "quantize:bits=1", *base)
+    fx("model", "save", "-i", step, "-o", "whole.pbuf", *base)
+    fx("model", "pack", "-i", step, "-o", "x.pbuf", "--pipeline", "quantize+encrypted", *base, *key)
+    assert fingerprint("whole.pbuf") == fingerprint(step, *base)
+    assert fingerprint("x.pbuf", *base, *key) == fingerprint(step, *base)
+
+
+def test_what_pack_refuses(old):
+    command = ("model", "pack", "-i", old, "--base", pack(small_model(), "zstd"))
+    refused(*command, "-o", "packed.pbuf", "--force", saying="is a base")
+    refused(*command, saying="cannot be the init file", status=2)
+    refused(*command, "-o", "x.pbuf", "--pipeline", "kc", saying="cannot store a", status=2)
+
+
+def test_a_fingerprint_goes_by_names_dtypes_shapes_and_values_alone(old):
+    model = small_model()
+    same = [dict(reversed(model.items()))]
+    others = [
+        {**model, "fc.bias": model["fc.bias"].reshape(1, -1)},
+        {**model, "fc.bias": model["fc.bias"].view("i4")},
+        {**model, "fc.bias": -model["fc.bias"]},
+        {name.upper(): values for name, values in model.items()},
+    ]
+    prints = [fingerprint(pack(each, "zstd"), "--threads", 3) for each in same + others]
+    assert prints[0] == fingerprint(old)
+    assert len({each[:16] for each in prints}) == len({each[16:] for each in prints}) == 5
+    assert fx("model", "hash", old).stdout == f"{prints[0]}  {Path(old)}\n"
