@@ -73,7 +73,7 @@ typedef struct {
     /* The same chunk of the base, in the tensor's dtype; NULL if the tensor is stored whole. */
     const void *base;
     /* Optional, forward: a float for each value, of what earlier packs lost. A lossy stage adds
-     * that to the values, and leaves there what it loses in turn. */
+     * that to the values, and leaves there what it loses in turn. It needs `restored` too. */
     float *residual;
     /* Optional, forward: a lossy stage stores here the very values that backward will give. */
     void *restored;

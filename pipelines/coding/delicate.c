@@ -13,7 +13,7 @@ static const float least_span = 2;
 /* So few outliers are cheap to keep, and say nothing about the rest. */
 enum { FEW_IN = 256 };
 
-static bool is_spread_on_one_side(const float *values, size_t count)
+bool fx_is_spread_on_one_side(const float *values, size_t count)
 {
     float nearest = INFINITY, farthest = 0;
     size_t positive = 0, negative = 0;
@@ -55,7 +55,7 @@ static bool mixes_scales(const float *values, size_t count)
 
 bool fx_needs_relative_precision(const float *values, size_t count)
 {
-    if (is_spread_on_one_side(values, count))
+    if (fx_is_spread_on_one_side(values, count))
         return true;
     return count <= MOST_CHANNELS && mixes_scales(values, count) &&
            isinf(fx_extreme_threshold(values, count));

@@ -7,8 +7,10 @@
 #include "core/model/dtype.h"
 
 /* True if nearly all have one sign, and some are much nearer zero than others. Variances and second
- * moments are like this, and a model divides by them. Also true of a few values of very uneven
- * sizes, such as the means that go with those variances. */
+ * moments are like this, and a model divides by them. */
+bool fx_is_spread_on_one_side(const float *values, size_t count);
+/* Also true of a few values of very uneven sizes, such as the means that go with those variances.
+ */
 bool fx_needs_relative_precision(const float *values, size_t count);
 
 /* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite.

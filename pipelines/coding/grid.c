@@ -7,6 +7,7 @@
 #include "core/measure/distance.h"
 #include "core/model/cast.h"
 #include "pipelines/coding/step_search.h"
+#include "pipelines/coding/update.h"
 
 enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048 };
 
@@ -76,15 +77,10 @@ static double find_spread(const fx_quantized *q, float centre)
     }
 }
 
-static float largest_value(fx_dtype dtype)
-{
-    return dtype == FX_F16 ? 0x1.ffcp15F : dtype == FX_BF16 ? 0x1.fep127F : FLT_MAX;
-}
-
 /* The step and its inverse must both be normal numbers. */
 static float clamp_step(const fx_quantized *q, double step)
 {
-    return (float)fmax(0x1p-126, fmin(step, (double)largest_value(q->dtype) / 8));
+    return (float)fmax(0x1p-126, fmin(step, (double)fx_largest_value(q->dtype) / 8));
 }
 
 static void quantize_at(fx_quantized *q, float step, float centre)
@@ -92,7 +88,7 @@ static void quantize_at(fx_quantized *q, float step, float centre)
     double reach = (double)step * FX_INDEX_LIMIT / 2;
     q->grid.step = step;
     /* Rounding up must not overflow the dtype. */
-    q->grid.limit = (float)fmin(reach, (double)largest_value(q->dtype) * (1 - 0x1p-20) - step);
+    q->grid.limit = (float)fmin(reach, (double)fx_largest_value(q->dtype) * (1 - 0x1p-20) - step);
     q->grid.centre = fabsf(centre) < reach / 2 ? (int32_t)lrintf(centre / step) : 0;
     fx_kernel()->quantize(&q->grid, q->values, 0, q->count, q->indices, q->tokens);
 }
@@ -213,15 +209,18 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
 }
 
 void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
-                     fx_dtype dtype, void *values)
+                     fx_dtype dtype, const void *base, void *values)
 {
     for (size_t done = 0; done < count; done += FX_BLOCK) {
         float block[FX_BLOCK];
         size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
         void *to = (uint8_t *)values + done * fx_dtype_size(dtype);
         fx_kernel()->dequantize(grid, indices + done, first + done, part,
-                                dtype == FX_F32 ? to : block);
-        if (dtype != FX_F32)
+                                dtype == FX_F32 && !base ? to : block);
+        if (base)
+            fx_add_to_base(to, (const uint8_t *)base + (first + done) * fx_dtype_size(dtype), block,
+                           dtype, part);
+        else if (dtype != FX_F32)
             fx_cast(to, dtype, block, FX_F32, part);
     }
 }
@@ -231,7 +230,7 @@ static void escape_violations(fx_quantized *q, size_t first, size_t count, doubl
 {
     double restored[FX_BLOCK];
     const uint8_t *original = q->stored + first * fx_dtype_size(q->dtype);
-    fx_grid_restore(&q->grid, q->indices + first, first, count, q->dtype, restored);
+    fx_grid_restore(&q->grid, q->indices + first, first, count, q->dtype, q->base, restored);
     if (fx_distance_of(original, q->dtype, restored, q->dtype, count).max_error < max_error)
         return;
     for (size_t i = 0; i < count; i++) {
@@ -253,11 +252,11 @@ static double bound_at(fx_quantized *q, double step, float centre, double max_er
     return fx_entropy_estimate(&q->symbols).payload + escape_bits(&q->symbols, q->dtype);
 }
 
-void fx_fit_error(fx_quantized *q, double max_error)
+void fx_fit_error(fx_quantized *q, double aim, double max_error)
 {
     /* A shade under the widest step, to leave room for rounding. Rounding to a 16-bit dtype can
      * take much more; at half the step it never passes the bound. */
-    double wide = 1.998 * max_error;
+    double wide = 1.998 * aim;
     float centre = find_centre(q);
     double size = bound_at(q, wide, centre, max_error);
     if (q->symbols.counts.of[FX_TOKEN_ESCAPE] > q->count / 32 &&

@@ -15,7 +15,8 @@ static inline size_t fx_grid_header_size(const fx_grid *grid)
 typedef struct {
     fx_dtype dtype;
     const uint8_t *stored; /* The values in that dtype. */
-    const float *values;   /* The same, with NaN for any that a float cannot stand in for. */
+    const void *base;      /* Optional, in that dtype too. */
+    const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
     int32_t *indices;
     uint8_t *tokens;
@@ -32,11 +33,13 @@ typedef struct {
 
 /* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */
 fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead);
-/* A grid on which no value moves by more than `max_error`; any that would, escapes. */
-void fx_fit_error(fx_quantized *q, double max_error);
+/* A grid whose own error is at most `aim`. A value that would end further than `max_error` from
+ * where it was, escapes. */
+void fx_fit_error(fx_quantized *q, double aim, double max_error);
 
-/* Turns indices back into values of `dtype`. What it stores for an escape is meaningless. */
+/* Turns indices back into values of `dtype`, on top of `base` unless that is NULL, which is the
+ * whole chunk's. What it stores for an escape is meaningless. */
 void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
-                     fx_dtype dtype, void *values);
+                     fx_dtype dtype, const void *base, void *values);
 
 #endif

@@ -45,8 +45,8 @@ static fx_place place_of(const packer *p, const fx_chunk *chunk)
 
 static fx_status lay_out_result(const packer *p, fx_chunk *chunk, fx_error *err)
 {
-    bool needs_restored =
-        fx_pipeline_is_lossy(p->options->pipeline) && (p->is_compact || p->options->on_chunk);
+    bool needs_restored = fx_pipeline_is_lossy(p->options->pipeline) &&
+                          (p->is_compact || p->options->on_chunk || p->options->keeps_loss);
     size_t lost_at = aligned(sizeof(coded_chunk));
     size_t restored_at =
         lost_at + aligned(p->options->keeps_loss ? chunk->count * sizeof(float) : 0);

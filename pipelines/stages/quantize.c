@@ -1,5 +1,4 @@
 /* The quantize stage: a uniform step, then entropy coding. fx-pbuf(5) gives the layout. */
-#include <float.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <xxhash.h>
@@ -9,13 +8,14 @@
 #include "pipelines/coding/grid.h"
 #include "pipelines/coding/lossless.h"
 #include "pipelines/coding/repetition.h"
+#include "pipelines/coding/update.h"
 #include "pipelines/stages/narrow.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
 enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };
 
 static const fx_setting settings[] = {
-    [BITS] = {"bits", FX_SETTING_NUMBER, 1, 16, 8, "mean stored bits for each value",
+    [BITS] = {"bits", FX_SETTING_NUMBER, 0.05, 16, 8, "mean stored bits for each value",
               .recorded = true},
     [MAX_ERROR] = {"max_error", FX_SETTING_NUMBER, 1e-30, 1e30, 0,
                    "instead of bits: the most that any value may move", .recorded = true},
@@ -54,42 +54,22 @@ static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx
 {
     out->data[0] = FORM_EXACT;
     out->size = 1;
+    if (coding->restored && in.size)
+        memcpy(coding->restored, in.data, in.size);
     return fx_lossless_encode(in, coding->tensor->dtype, FX_LOSSLESS_DEFAULT_LEVEL, out,
                               coding->scratch, err);
 }
 
-static const float *as_floats(const fx_quantized *q, fx_scratch *scratch)
+static fx_update update_of(const fx_coding *coding, fx_span in)
 {
-    const void *stored = q->stored;
-    if (q->dtype == FX_F32)
-        return stored;
-    float *values = fx_scratch_push(scratch, q->count * sizeof *values);
-    if (!values)
-        return NULL;
-    fx_cast(values, FX_F32, stored, q->dtype, q->count);
-    /* A float64 too small for a float must not pass for zero. */
-    for (size_t i = 0; q->dtype == FX_F64 && i < q->count; i++)
-        if (fabsf(values[i]) < FLT_MIN && ((const double *)stored)[i] != 0)
-            values[i] = NAN;
-    return values;
-}
-
-/* Makes them NaN among the floats, so that they escape and do not count toward the size. */
-static bool set_extremes_aside(fx_quantized *q, float threshold, fx_scratch *scratch)
-{
-    float *values = fx_scratch_push(scratch, q->count * sizeof *values);
-    for (size_t i = 0; values && i < q->count; i++)
-        values[i] = fabsf(q->values[i]) < threshold ? q->values[i] : NAN;
-    q->values = values;
-    return values;
+    fx_dtype dtype = coding->tensor->dtype;
+    return (fx_update){dtype, in.size / fx_dtype_size(dtype), in.data, coding->base,
+                       coding->residual};
 }
 
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    float threshold = fx_extreme_threshold(q->values, q->count);
-    if (isfinite(threshold) && !set_extremes_aside(q, threshold, coding->scratch))
-        return fx_out_of_memory(err);
     q->indices = fx_scratch_push(coding->scratch, q->count * sizeof *q->indices);
     q->tokens = fx_scratch_push(coding->scratch, q->count * sizeof *q->tokens);
     q->symbols = (fx_symbols){.tokens = q->tokens, .indices = q->indices, .count = q->count};
@@ -134,20 +114,40 @@ static fx_status put_grid(const fx_quantized *q, fx_room *out, bool *fits, fx_sc
     return FX_OK;
 }
 
-static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized q, fx_room *out,
+static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
                           grid_outcome *grid, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    fx_scratch_level mark = fx_scratch_mark(coding->scratch);
-    FX_TRY(prepare(coding, in, &q, err));
+    FX_TRY(prepare(coding, in, q, err));
+    /* With a residual, half of the bound goes to what the last pack lost. */
     if (values[MAX_ERROR].given)
-        fx_fit_error(&q, values[MAX_ERROR].number);
+        fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
+                     values[MAX_ERROR].number);
     else
-        grid->fit = fx_fit_size(&q, values[BITS].number, coding->overhead);
-    if (!grid->fit.too_narrow)
-        FX_TRY(put_grid(&q, out, &grid->fits, coding->scratch, err));
-    fx_scratch_rewind(coding->scratch, mark);
-    return FX_OK;
+        grid->fit = fx_fit_size(q, values[BITS].number, coding->overhead);
+    return grid->fit.too_narrow ? FX_OK : put_grid(q, out, &grid->fits, coding->scratch, err);
+}
+
+/* Tells the caller what became of values that went onto the grid. */
+static void report_grid(const fx_coding *coding, fx_span in, const fx_quantized *q, fx_fit fit)
+{
+    size_t width = fx_dtype_size(q->dtype);
+    uint8_t *restored = coding->restored;
+    if (coding->shortfall)
+        *coding->shortfall = fit.shortfall;
+    if (!restored)
+        return;
+    fx_grid_restore(&q->grid, q->indices, 0, q->count, q->dtype, q->base, restored);
+    for (size_t i = 0; q->symbols.counts.of[FX_TOKEN_ESCAPE] && i < q->count; i++) {
+        if (q->indices[i] != FX_ESCAPE)
+            continue;
+        memcpy(restored + i * width, q->stored + i * width, width);
+        if (coding->residual)
+            coding->residual[i] = 0;
+    }
+    fx_update update = update_of(coding, in);
+    if (coding->residual)
+        fx_add_loss(coding->residual, &update, restored);
 }
 
 /* The bytes that `bits` allows this chunk. An error bound allows no size in particular. */
@@ -197,9 +197,18 @@ static fx_status put_relative(const fx_coding *coding, fx_span in, const fx_quan
     return put_exact(coding, (fx_span){rounded, in.size}, out, err);
 }
 
-/* Values stay exact if that takes no more than is allowed, or no more than a grid does. */
-static fx_status put_smallest(const fx_coding *coding, fx_span in, const fx_quantized *q,
-                              fx_room *out, fx_error *err)
+static bool owes_earlier_loss(const fx_coding *coding, size_t count)
+{
+    for (size_t i = 0; coding->residual && i < count; i++)
+        if (coding->residual[i] != 0)
+            return true;
+    return false;
+}
+
+/* Values stay exact if that takes no more than is allowed, or no more than a grid does. But only a
+ * grid can carry a residual. */
+static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
+                              fx_error *err)
 {
     double allowed = allowed_size(coding, in);
     fx_room exact = {.data = fx_scratch_push(coding->scratch, out->capacity),
@@ -208,7 +217,13 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, const fx_quan
         return fx_out_of_memory(err);
 
     /* Sparse or coarse values often fit as they are, which saves the search for a grid. */
-    bool repetitive = fx_looks_repetitive(in, fx_dtype_size(coding->tensor->dtype));
+    bool prefers_grid = owes_earlier_loss(coding, q->count);
+    bool repetitive =
+        !prefers_grid &&
+        (q->base
+             ? fx_looks_repetitive((fx_span){(const uint8_t *)q->values, q->count * sizeof(float)},
+                                   sizeof(float))
+             : fx_looks_repetitive(in, fx_dtype_size(q->dtype)));
     if (repetitive) {
         FX_TRY(put_exact(coding, in, &exact, err));
         if ((double)exact.size <= allowed)
@@ -216,29 +231,44 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, const fx_quan
     }
 
     grid_outcome grid = {0};
-    FX_TRY(try_grid(coding, in, *q, out, &grid, err));
-    bool tries_exact = repetitive || exact_may_win(grid, out->size, in.size);
+    FX_TRY(try_grid(coding, in, q, out, &grid, err));
+    bool tries_exact =
+        repetitive || (prefers_grid ? !grid.fits : exact_may_win(grid, out->size, in.size));
     if (tries_exact && !repetitive)
         FX_TRY(put_exact(coding, in, &exact, err));
     if (tries_exact && (!grid.fits || (double)exact.size <= allowed || exact.size <= out->size))
         return keep(&exact, out);
-    if (coding->shortfall)
-        *coding->shortfall = grid.fit.shortfall;
+    report_grid(coding, in, q, grid.fit);
     return FX_OK;
 }
 
-static fx_status encode(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+/* What is protected from the grid is protected from a residual too. */
+static void drop_residual(const fx_coding *coding)
 {
-    if (stays_exact(coding->step, coding->tensor))
+    if (coding->residual)
+        memset(coding->residual, 0, fx_chunk_values(coding->tensor, coding->index) * sizeof(float));
+}
+
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    if (stays_exact(coding->step, coding->tensor)) {
+        drop_residual(coding);
         return put_exact(coding, in, out, err);
-    fx_dtype dtype = coding->tensor->dtype;
-    fx_quantized q = {.dtype = dtype, .stored = in.data, .count = in.size / fx_dtype_size(dtype)};
-    q.values = as_floats(&q, coding->scratch);
+    }
+    fx_update update = update_of(coding, in);
+    fx_quantized q = {
+        .dtype = update.dtype, .stored = in.data, .base = update.base, .count = update.count};
+    q.values = fx_as_floats(in.data, q.dtype, q.count, coding->scratch);
     if (!q.values)
         return fx_out_of_memory(err);
-    if (fx_needs_relative_precision(q.values, q.count))
+    /* Against a base the error is a share of the update, so uneven values are in no danger. */
+    if ((q.base ? fx_is_spread_on_one_side : fx_needs_relative_precision)(q.values, q.count)) {
+        drop_residual(coding);
         return put_relative(coding, in, &q, out, err);
-    return put_smallest(coding, in, &q, out, err);
+    }
+    q.values = fx_update_floats(&update, q.values, coding->step->values[UNBIASED].number != 0,
+                                coding->scratch);
+    return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
@@ -264,7 +294,7 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
         return fx_out_of_memory(err);
     if (!fx_entropy_decode_indices(&rest, indices, count, &may_escape))
         return fx_reject(err, "its quantized data is malformed");
-    fx_grid_restore(&grid, indices, 0, count, dtype, out->data);
+    fx_grid_restore(&grid, indices, 0, count, dtype, coding->base, out->data);
     for (size_t i = 0; may_escape && i < count; i++)
         if (indices[i] == FX_ESCAPE)
             fx_store_value(out->data + i * width, fx_take_number(&rest, width), width);
@@ -272,12 +302,10 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
     return fx_cursor_done(&rest) ? FX_OK : fx_reject(err, "its exact values do not add up");
 }
 
-static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
 {
-    FX_TRY(encode(coding, in, out, err));
-    fx_room restored = {coding->restored, 0, in.size};
-    return restored.data ? backward(coding, (fx_span){out->data, out->size}, &restored, err)
-                         : FX_OK;
+    (void)state;
+    return env->base || step->values[BITS].number < 1 ? 2 : 1;
 }
 
 const fx_stage fx_stage_quantize = {
@@ -290,7 +318,8 @@ const fx_stage fx_stage_quantize = {
     .stored_dtype = fx_narrowed_dtype,
     .check = check,
     .codec = &(const fx_codec){.id = 2,
-                               .newest_version = 1,
+                               .newest_version = 2,
+                               .version_for = version_for,
                                .takes_base = true,
                                .order = 1,
                                .order_reason = "it needs the values themselves",

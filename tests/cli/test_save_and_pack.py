@@ -247,7 +247,7 @@ def test_a_bad_model_leaves_the_output_alone(spec, damage, words):
         ("{template: zsdt}", ["plan/plan.yaml:3:34", "did you mean 'zstd'?"]),
         ("{template: openfl.pipelines.KCPipline}", ["did you mean 'openfl.pipelines.KCPipeline'?"]),
         ("{template: quantize, settings: {bit: 4}}", ["did you mean 'bits'?"]),
-        ("{template: quantize, settings: {bits: 40}}", ["from 1 to 16"]),
+        ("{template: quantize, settings: {bits: 40}}", ["from 0.05 to 16"]),
         ("{template: quantize, settings: {bits: [4]}}", ["cannot be a list"]),
         ("{template: chain, settings: {stages: []}}", ["no stages"]),
         (

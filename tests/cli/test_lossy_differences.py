@@ -1,0 +1,49 @@
+"""quantize against a base: the error is a share of the update, not of the weights."""
+
+import numpy as np
+import pytest
+
+from support import CHUNK, gaussian, load, pack, snr_db, write_safetensors
+
+
+def through(old, new, spec):
+    base = ("--base", write_safetensors("old.safetensors", old))
+    packed = pack(new, spec, *base)
+    return load(packed, *base), packed.stat().st_size
+
+
+@pytest.mark.parametrize(("bits", "snr"), [(0.05, 0.15), (0.25, 1), (1, 4.4), (4, 22.2)])
+@pytest.mark.parametrize(("dtype", "offset"), [("f4", 0), ("f8", 0), ("f8", 1e6)])
+def test_the_update_keeps_its_precision(dtype, offset, bits, snr):
+    old = gaussian(4, CHUNK).astype(dtype) + offset
+    new = old + gaussian(4, CHUNK, seed=1) / 1000
+    got, size = through({"w": old}, {"w": new}, f"quantize:bits={bits}")
+    assert 8 * (size - 100) <= 1.005 * bits * new.size
+    assert snr_db(new - old, got["w"] - old) >= snr
+
+
+@pytest.mark.parametrize("spec", ["max_error=1e-4", "max_error=1e-4,unbiased"])
+def test_max_error_bounds_the_final_value(spec):
+    old = {dtype: gaussian(9000).astype(dtype) for dtype in ("f2", "f4", "f8")}
+    new = {dtype: (w + gaussian(9000, seed=1) / 9).astype(dtype) for dtype, w in old.items()}
+    for name, got in through(old, new, f"quantize:{spec}")[0].items():
+        assert np.abs(got.astype("f8") - new[name]).max() <= 1e-4
+
+
+@pytest.mark.parametrize("spec", ["quantize:bits=4", "quantize:bits=4,unbiased"])
+@pytest.mark.parametrize("fill", [-np.inf, np.nan, -1e9, np.finfo("f4").min])
+def test_a_mask_stays_exact_even_where_it_moves(fill, spec):
+    weights, place = gaussian(30_000), np.arange(30_000)
+    old = np.where(place < 10_000, fill, weights).astype("f4")
+    masked = (place >= 100) & (place < 10_100)
+    new = np.where(masked, fill, weights + gaussian(30_000, seed=1) / 100).astype("f4")
+    got = through({"w": old}, {"w": new}, spec)[0]["w"]
+    np.testing.assert_array_equal(got[:10_100], new[:10_100])
+    assert snr_db((new - old)[10_100:], (got - old)[10_100:]) > 18
+
+
+def test_a_variance_that_falls_stays_positive():
+    old = gaussian(4096) ** 2
+    new = old * np.random.default_rng(0).lognormal(-1, 2, 4096).astype("f4")
+    got = through({"w": old}, {"w": new}, "quantize:bits=0.25")[0]["w"]
+    np.testing.assert_allclose(got, new, rtol=0.005)
