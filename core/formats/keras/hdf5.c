@@ -7,7 +7,18 @@
 
 fx_hdf5 fx_h5;
 
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool loaded;
+
+void fx_hdf5_lock(void)
+{
+    pthread_mutex_lock(&library_lock);
+}
+
+void fx_hdf5_unlock(void)
+{
+    pthread_mutex_unlock(&library_lock);
+}
 
 static bool find_symbol(void *library, const char *name, void *pointer)
 {

@@ -52,6 +52,11 @@ typedef struct {
 /* Valid once fx_hdf5_load has succeeded on this thread. */
 extern fx_hdf5 fx_h5;
 
+/* Held for every call into HDF5, loading included. Not every build of it is safe for threads, and
+ * in one that is, a child would wait forever for a lock that another thread had at the fork. */
+void fx_hdf5_lock(void);
+void fx_hdf5_unlock(void);
+
 fx_status fx_hdf5_load(fx_error *err);
 /* Closes anything but a file. A failed call's negative result is harmless here, and as an argument.
  */

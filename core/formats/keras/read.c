@@ -3,17 +3,12 @@
 #include "core/formats/keras/hdf5.h"
 
 #ifdef FX_HDF5_LIBRARY
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "core/base/inflate.h"
 #include "core/base/limits.h"
+#include "core/formats/keras/rehearsal.h"
 
 typedef struct {
     const char **items;
@@ -29,10 +24,6 @@ typedef struct {
     fx_reader reader;
     uint8_t *values;
 } whole_reader;
-
-/* Held for every call into HDF5. Not every build of it is safe for threads, and in one that is, a
- * child would wait forever for a lock that another thread had at the fork. */
-static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static fx_status damaged(const char *what, fx_error *err)
 {
@@ -273,12 +264,30 @@ static fx_status omit_unlisted(fx_model *model, const char *root, fx_error *err)
     return result < 0 ? damaged("its groups", err) : s.status;
 }
 
+/* HDF5 opens only by name, and the model's path may lead to another file by now. /proc has a name
+ * for the open file itself; without /proc, the path must at least still lead to it. */
+static fx_status open_same_file(const fx_model *model, hid_t *file, fx_error *err)
+{
+    fx_label descriptor = fx_label_printf("/proc/self/fd/%d", model->input.fd);
+    struct stat held, named;
+    const char *name = stat(descriptor.text, &named) == 0 ? descriptor.text : model->path;
+    bool is_same = fstat(model->input.fd, &held) == 0 && stat(name, &named) == 0 &&
+                   held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+    /* HDF5 also refuses a file that has lost its last name. */
+    if (!is_same || held.st_nlink == 0)
+        return fx_fail_with_hint(err, FX_ERR_IO,
+                                 "wait until its writer has finished, and try again",
+                                 "the file was replaced or removed while it was being read");
+    *file = fx_h5.H5Fopen(name, H5F_ACC_RDONLY, fx_h5.file_access);
+    return FX_OK;
+}
+
 static fx_status read_index(fx_model *model, fx_error *err)
 {
     keras_file *keras = model->state;
     keras->group_access = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_GROUP_ACCESS_ID_g);
     keras->dataset_access = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_DATASET_ACCESS_ID_g);
-    keras->file = fx_h5.H5Fopen(model->path, H5F_ACC_RDONLY, fx_h5.file_access);
+    FX_TRY(open_same_file(model, &keras->file, err));
     if (keras->file < 0 || fx_h5.H5Pset_elink_cb(keras->group_access, refuse_link, NULL) < 0 ||
         fx_h5.H5Pset_elink_cb(keras->dataset_access, refuse_link, NULL) < 0)
         return damaged("it: it is cut short, or its header is damaged", err);
@@ -321,6 +330,7 @@ static fx_status read_whole(fx_reader *reader, fx_error *err)
     const keras_file *keras = reader->model->state;
     const fx_tensor *tensor = reader->tensor;
     FX_TRY(fx_hdf5_load(err));
+    FX_TRY(fx_input_check_unchanged(&reader->model->input, err));
     void *values = ((whole_reader *)reader)->values = fx_allocate_large(fx_tensor_size(tensor));
     reader->read = copy_chunk;
     reader->release = release_reader;
@@ -338,65 +348,51 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
     if (!reader->tensor->detail)
         return fx_reader_open_plain(reader, err);
-    pthread_mutex_lock(&library_lock);
+    fx_hdf5_lock();
     fx_status st = read_whole(reader, err);
-    pthread_mutex_unlock(&library_lock);
+    fx_hdf5_unlock();
     return st;
 }
 
 static void close_file(void *state)
 {
     const keras_file *keras = state;
-    pthread_mutex_lock(&library_lock);
+    fx_hdf5_lock();
     fx_hdf5_close(keras->group_access);
     fx_hdf5_close(keras->dataset_access);
     if (keras->file > 0)
         fx_h5.H5Fclose(keras->file);
-    pthread_mutex_unlock(&library_lock);
+    fx_hdf5_unlock();
 }
 
-/* Sends its status and error down the pipe, unless it dies first. */
-static _Noreturn void rehearse_in_child(fx_model *model, int report)
+static fx_status read_in_child(void *user, fx_error *err)
 {
-    static const int crashes[] = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGXCPU};
-    for (size_t i = 0; i < FX_COUNT(crashes); i++)
-        signal(crashes[i], SIG_DFL);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    rlim_t seconds = 10 + model->size / (16 << 20);
-    setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
-    close(STDERR_FILENO);
-    pthread_mutex_unlock(&library_lock); /* Its copy: there is no other thread here. */
-
-    fx_error err = {0};
-    fx_status st = read_index(model, &err);
+    fx_model *model = user;
+    fx_hdf5_unlock(); /* Its copy: there is no other thread here. */
+    fx_status st = read_index(model, err);
     for (size_t i = 0; st == FX_OK && i < model->count; i++) {
         fx_reader *reader;
-        st = fx_reader_new(&reader, model, &model->tensors[i], &err);
+        st = fx_reader_new(&reader, model, &model->tensors[i], err);
         fx_reader_free(reader);
     }
     if (st == FX_OK)
         close_file(model->state);
-    _exit(write(report, &st, sizeof st) < 0 || write(report, &err, sizeof err) < 0);
+    return st;
 }
 
 /* libhdf5 trusts its input, and a damaged file can crash or hang it. So a child process reads the
- * file first, and only a file that it got through is opened here. */
+ * file first, and only a file that it got through, and that is still the same, is opened here. */
 static fx_status rehearse(fx_model *model, fx_error *err)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
-        return fx_fail_errno(err, FX_ERR_IO, "cannot make a pipe");
-    pid_t child = fork();
-    if (child == 0)
-        rehearse_in_child(model, ends[1]);
-    fx_status st = child < 0 ? fx_fail_errno(err, FX_ERR_IO, "cannot start a process") : FX_OK;
-    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    if (child > 0 && (read(ends[0], &st, sizeof st) != sizeof st ||
-                      read(ends[0], err, sizeof *err) != sizeof *err))
-        st = damaged("it: its structure is damaged", err);
-    close(ends[0]);
-    close(ends[1]);
+    /* Far more than a sound file needs, even on a busy machine or a slow network disk. */
+    enum { LEAST_CPU_SECONDS = 10, BYTES_PER_CPU_SECOND = 16 << 20, WAIT_PER_CPU_SECOND = 6 };
+    unsigned seconds = LEAST_CPU_SECONDS + (unsigned)(model->size / BYTES_PER_CPU_SECOND);
+    fx_rehearsal rehearsal = {.run = read_in_child,
+                              .user = model,
+                              .cpu_seconds = seconds,
+                              .wait_seconds = seconds * WAIT_PER_CPU_SECOND};
+    fx_status st = fx_rehearse(&rehearsal, err);
+    FX_TRY(fx_input_check_unchanged(&model->input, err));
     return st;
 }
 
@@ -408,13 +404,13 @@ fx_status fx_keras_read(fx_model *model, const fx_read_options *options, fx_erro
     model->class = &class;
     model->state = FX_NEW(&model->arena, keras_file, 1);
 
-    pthread_mutex_lock(&library_lock);
+    fx_hdf5_lock();
     fx_status st = model->state ? fx_hdf5_load(err) : fx_out_of_memory(err);
     if (st == FX_OK)
         st = rehearse(model, err);
     if (st == FX_OK)
         st = read_index(model, err);
-    pthread_mutex_unlock(&library_lock);
+    fx_hdf5_unlock();
     return st;
 }
 

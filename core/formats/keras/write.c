@@ -251,6 +251,7 @@ static fx_status put_layers(writer *w, fx_error *err)
 static fx_status lay_out(const char *path, void *user, fx_error *err)
 {
     writer *w = user;
+    fx_hdf5_lock();
     w->links = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_LINK_CREATE_ID_g);
     w->creation = fx_h5.H5Pcreate(*fx_h5.H5P_CLS_DATASET_CREATE_ID_g);
     fx_h5.H5Pset_create_intermediate_group(w->links, true);
@@ -263,7 +264,8 @@ static fx_status lay_out(const char *path, void *user, fx_error *err)
     fx_hdf5_close(w->creation);
     fx_hdf5_close(w->links);
     if ((w->file < 0 || fx_h5.H5Fclose(w->file) < 0) && st == FX_OK)
-        return fx_fail_errno(err, FX_ERR_IO, "HDF5 cannot write the file");
+        st = fx_fail_errno(err, FX_ERR_IO, "HDF5 cannot write the file");
+    fx_hdf5_unlock();
     return st;
 }
 
@@ -280,11 +282,16 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                          fx_error *err)
 {
-    FX_TRY(fx_hdf5_load(err));
+    fx_hdf5_lock();
+    fx_status st = fx_hdf5_load(err);
+    fx_hdf5_unlock();
+    if (st != FX_OK)
+        return st;
+
     writer w = {.model = model, .out = out};
     w.weights = FX_NEW(&w.arena, weight, model->count);
     w.offsets = FX_NEW(&w.arena, uint64_t, model->count);
-    fx_status st = w.weights && w.offsets ? arrange(&w, options->ctx, err) : fx_out_of_memory(err);
+    st = w.weights && w.offsets ? arrange(&w, options->ctx, err) : fx_out_of_memory(err);
     if (st == FX_OK && layers_are_alphabetical(&w))
         fx_warn(
             options->ctx,
