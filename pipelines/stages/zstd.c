@@ -1,8 +1,9 @@
-/* The zstd stage. lossless.c does the work. */
-#include "pipelines/coding/lossless.h"
+/* The zstd stage. lossless.c and exact_difference.c do the work. */
+#include "pipelines/coding/exact_difference.h"
 #include "pipelines/stages/narrow.h"
 
 enum { LEVEL, NARROW };
+enum { VERSION_WHOLE = 1, VERSION_DIFFERENCES };
 
 static const fx_setting settings[] = {
     [LEVEL] = {"level", FX_SETTING_INTEGER, 1, 22, FX_LOSSLESS_DEFAULT_LEVEL,
@@ -10,19 +11,32 @@ static const fx_setting settings[] = {
     [NARROW] = FX_NARROW_SETTING,
 };
 
+static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
+{
+    (void)step;
+    (void)state;
+    return env->base ? VERSION_DIFFERENCES : VERSION_WHOLE;
+}
+
+static const void *base_of(const fx_coding *coding)
+{
+    return coding->version >= VERSION_DIFFERENCES ? coding->base : NULL;
+}
+
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     int level = (int)coding->step->values[LEVEL].number;
     if (!coding->has_values)
         return fx_lossless_encode_bytes(in, level, out, coding->scratch, err);
-    return fx_lossless_encode(in, coding->tensor->dtype, level, out, coding->scratch, err);
+    return fx_exact_encode(in, base_of(coding), coding->tensor->dtype, level, out, coding->scratch,
+                           err);
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (!coding->has_values)
         return fx_lossless_decode_bytes(in, out, coding->scratch, err);
-    return fx_lossless_decode(in, coding->tensor->dtype, out, coding->scratch, err);
+    return fx_exact_decode(in, base_of(coding), coding->tensor->dtype, out, coding->scratch, err);
 }
 
 const fx_stage fx_stage_zstd = {
@@ -33,7 +47,8 @@ const fx_stage fx_stage_zstd = {
     FX_SETTINGS(settings),
     .stored_dtype = fx_narrowed_dtype,
     .codec = &(const fx_codec){.id = 1,
-                               .newest_version = 1,
+                               .newest_version = VERSION_DIFFERENCES,
+                               .version_for = version_for,
                                .takes_base = true,
                                .order = 2,
                                .order_reason = "encrypted data does not compress",

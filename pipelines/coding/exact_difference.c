@@ -1,0 +1,376 @@
+/* A chunk as its changes from a base. Floats are read as integers of the same order, so a value
+ * that moved a little has a small change. Only the length and the leading bits of a change
+ * compress: they make its token, and the low bits are stored. fx-pbuf(5) gives the layouts. */
+#include "pipelines/coding/exact_difference.h"
+
+#include "core/model/cast.h"
+#include "pipelines/coding/entropy.h"
+
+/* The forms before these are lossless.c's. Each of these starts with its number and a shift. */
+enum { FORM_CODED_TOKENS = 4, FORM_PACKED_TOKENS, FORM_CHANGES };
+enum { HEAD_SIZE = 2, PACKING_SIZE = 2, MAX_TOKEN_BITS = 7 };
+
+/* Bits move a word at a time, so their buffers have this much to spare. */
+enum { SLACK = 16, MAX_BITS_AT_ONCE = 56 };
+
+/* The values of a chunk, a complex one counting as two. */
+typedef struct {
+    size_t count, width;
+    unsigned shift; /* Low bits that no value uses, as in a float32 that was once a bfloat16. */
+    uint64_t flip;  /* The bits to invert in a negative value: a float's magnitude, or none. */
+} geometry;
+
+/* Calls `loop` with a geometry whose width the compiler knows. */
+#define INLINED __attribute__((always_inline)) static inline
+#define OF_WIDTH(g, width) ((geometry){(g).count, width, (g).shift, (g).flip})
+#define BY_WIDTH(loop, g, ...)                            \
+    ((g).width == 1   ? loop(OF_WIDTH(g, 1), __VA_ARGS__) \
+     : (g).width == 2 ? loop(OF_WIDTH(g, 2), __VA_ARGS__) \
+     : (g).width == 4 ? loop(OF_WIDTH(g, 4), __VA_ARGS__) \
+                      : loop(OF_WIDTH(g, 8), __VA_ARGS__))
+
+static uint64_t low_mask(unsigned bits)
+{
+    return ((uint64_t)1 << bits) - 1;
+}
+
+static unsigned bit_length(uint64_t number)
+{
+    return number ? 64 - (unsigned)__builtin_clzll(number) : 0;
+}
+
+static geometry geometry_of(fx_dtype dtype, size_t size, unsigned shift)
+{
+    size_t count = size / fx_dtype_size(dtype);
+    dtype = fx_real_parts(dtype, &count);
+    size_t width = fx_dtype_size(dtype);
+    uint64_t magnitude = low_mask(8 * (unsigned)width - 1) & ~low_mask(shift);
+    return (geometry){count, width, shift, fx_dtype_is_float(dtype) ? magnitude : 0};
+}
+
+static fx_dtype dtype_of_changes(geometry g)
+{
+    return g.width == 1 ? FX_U8 : g.width == 2 ? FX_U16 : g.width == 4 ? FX_U32 : FX_U64;
+}
+
+INLINED int64_t as_signed(geometry g, uint64_t value)
+{
+    unsigned unused = 64 - 8 * (unsigned)g.width;
+    return (int64_t)(value << unused) >> unused;
+}
+
+/* From a value's bits to its rank among all values, and back. */
+INLINED uint64_t reorder(geometry g, uint64_t value)
+{
+    return value ^ ((uint64_t)(as_signed(g, value) >> 63) & g.flip);
+}
+
+/* Changes count 0, -1, 1, -2 and so on as 0, 1, 2, 3. */
+INLINED uint64_t change_between(geometry g, uint64_t old, uint64_t value)
+{
+    int64_t steps = as_signed(g, reorder(g, value) - reorder(g, old)) >> g.shift;
+    return (uint64_t)steps << 1 ^ (uint64_t)(steps >> 63);
+}
+
+INLINED uint64_t changed(geometry g, uint64_t old, uint64_t change)
+{
+    uint64_t steps = change >> 1 ^ -(change & 1);
+    return reorder(g, reorder(g, old) + (steps << g.shift));
+}
+
+/* A token holds a change's two leading bits. A third would save 0.1%, and double the table. */
+INLINED uint8_t token_of(uint64_t change)
+{
+    unsigned low_bits = 62 - (unsigned)__builtin_clzll(change | 2);
+    return (uint8_t)(2 * low_bits + (unsigned)(change >> low_bits));
+}
+
+static unsigned low_bit_count(unsigned token)
+{
+    return token < 2 ? 0 : token / 2 - 1;
+}
+
+static unsigned token_limit(geometry g)
+{
+    return 16 * (unsigned)g.width;
+}
+
+typedef struct {
+    uint8_t *next;
+    uint64_t pending;
+    unsigned count;
+} bit_writer;
+
+/* The last byte is always in place, so there is nothing to flush. */
+INLINED void put_bits(bit_writer *w, uint64_t bits, unsigned count)
+{
+    w->pending |= bits << w->count;
+    w->count += count;
+    fx_store(w->next, w->pending, 8);
+    w->next += w->count / 8;
+    w->pending >>= w->count & ~7U;
+    w->count %= 8;
+}
+
+/* At least MAX_BITS_AT_ONCE of the result are valid. */
+INLINED uint64_t bits_at(const uint8_t *bits, size_t position)
+{
+    return fx_load(bits + position / 8, 8) >> position % 8;
+}
+
+/* Stops at once for ordinary values, of which every other one is odd. */
+static unsigned unused_low_bits(geometry g, const uint8_t *values, const uint8_t *base)
+{
+    uint64_t used = (uint64_t)1 << (8 * g.width - 1) % 64;
+    for (size_t at = 0; at < g.count * g.width && used % 2 == 0; at += g.width)
+        used |= fx_load_value(values + at, g.width) | fx_load_value(base + at, g.width);
+    return (unsigned)__builtin_ctzll(used);
+}
+
+INLINED void find_changes(geometry g, const uint8_t *values, const uint8_t *base, uint8_t *changes,
+                          uint8_t *tokens)
+{
+    for (size_t i = 0, at = 0; i < g.count; i++, at += g.width) {
+        uint64_t change = change_between(g, fx_load_value(base + at, g.width),
+                                         fx_load_value(values + at, g.width));
+        fx_store_value(changes + at, change, g.width);
+        tokens[i] = token_of(change);
+    }
+}
+
+INLINED void put_low_bits(geometry g, const uint8_t *changes, bit_writer w)
+{
+    for (size_t i = 0; i < g.count; i++) {
+        uint64_t change = fx_load_value(changes + i * g.width, g.width);
+        unsigned count = 62 - (unsigned)__builtin_clzll(change | 2);
+        if (g.width == 8 && count > MAX_BITS_AT_ONCE) {
+            put_bits(&w, change & UINT32_MAX, 32);
+            change >>= 32;
+            count -= 32;
+        }
+        put_bits(&w, change & low_mask(count), count);
+    }
+}
+
+/* What the tokens of a chunk come to. */
+typedef struct {
+    unsigned lowest, packed_bits; /* Packed, a token is its distance from the lowest. */
+    size_t commonest, low_bits;   /* The count of one token, and the low bits of all. */
+} summary;
+
+static summary summarize(const fx_token_counts *counts)
+{
+    summary s = {0};
+    for (unsigned t = 0; t < FX_TOKEN_COUNT; t++) {
+        if (!counts->of[t])
+            continue;
+        if (!s.commonest)
+            s.lowest = t;
+        s.packed_bits = bit_length(t - s.lowest);
+        s.commonest = FX_MAX(s.commonest, (size_t)counts->of[t]);
+        s.low_bits += (size_t)counts->of[t] * low_bit_count(t);
+    }
+    return s;
+}
+
+typedef struct {
+    geometry g;
+    const uint8_t *changes;
+    fx_symbols symbols;
+    summary summary;
+    uint8_t *trial; /* Has room for any form that may be kept. */
+    fx_room best;   /* The smallest form so far, in the caller's output. */
+    fx_scratch *scratch;
+} encoder;
+
+static void keep_if_smaller(encoder *e, unsigned form, size_t size)
+{
+    if (HEAD_SIZE + size >= e->best.size)
+        return;
+    e->best.data[0] = (uint8_t)form;
+    e->best.data[1] = (uint8_t)e->g.shift;
+    memcpy(e->best.data + HEAD_SIZE, e->trial, size);
+    e->best.size = HEAD_SIZE + size;
+}
+
+static size_t packed_size(const encoder *e)
+{
+    return PACKING_SIZE + (e->g.count * e->summary.packed_bits + e->summary.low_bits + 7) / 8;
+}
+
+/* For a chunk that is too small to pay for a table. */
+static void try_packed_tokens(encoder *e)
+{
+    if (HEAD_SIZE + packed_size(e) >= e->best.size)
+        return;
+    bit_writer w = {.next = e->trial};
+    put_bits(&w, e->summary.lowest, 8);
+    put_bits(&w, e->summary.packed_bits, 8);
+    for (size_t i = 0; i < e->g.count; i++)
+        put_bits(&w, e->symbols.tokens[i] - e->summary.lowest, e->summary.packed_bits);
+    BY_WIDTH(put_low_bits, e->g, e->changes, w);
+    keep_if_smaller(e, FORM_PACKED_TOKENS, packed_size(e));
+}
+
+static fx_status try_coded_tokens(encoder *e, fx_error *err)
+{
+    size_t low_size = (e->summary.low_bits + 7) / 8, limit = FX_MIN(e->best.size, packed_size(e));
+    fx_entropy_cost cost = fx_entropy_estimate(&e->symbols);
+    if ((cost.payload + cost.overhead) / 8 + (double)low_size >= (double)limit)
+        return FX_OK;
+
+    fx_room room = {e->trial, 0, limit - low_size};
+    bool fits = false;
+    FX_TRY(fx_entropy_encode(&e->symbols, &room, &fits, e->scratch, err));
+    if (fits) {
+        BY_WIDTH(put_low_bits, e->g, e->changes, (bit_writer){.next = room.data + room.size});
+        keep_if_smaller(e, FORM_CODED_TOKENS, room.size + low_size);
+    }
+    return FX_OK;
+}
+
+/* Tokens see no runs or repeats. zstd does, but is slow, so it is kept for changes that are mostly
+ * alike: those of counters, or of a chunk in which most values stayed as they were. */
+static fx_status try_changes(encoder *e, int level, fx_error *err)
+{
+    fx_room room = {e->trial, 0, e->g.count * e->g.width + 1};
+    FX_TRY(fx_lossless_encode((fx_span){e->changes, e->g.count * e->g.width},
+                              dtype_of_changes(e->g), level, &room, e->scratch, err));
+    keep_if_smaller(e, FORM_CHANGES, room.size);
+    return FX_OK;
+}
+
+static fx_status try_differences(encoder *e, fx_span values, const uint8_t *base, int level,
+                                 fx_error *err)
+{
+    uint8_t *changes = fx_scratch_push(e->scratch, values.size);
+    uint8_t *tokens = fx_scratch_push(e->scratch, e->g.count);
+    e->trial = fx_scratch_push(e->scratch, values.size + SLACK);
+    if (!changes || !tokens || !e->trial)
+        return fx_out_of_memory(err);
+
+    BY_WIDTH(find_changes, e->g, values.data, base, changes, tokens);
+    e->changes = changes;
+    e->symbols = (fx_symbols){.tokens = tokens, .count = e->g.count};
+    fx_count_tokens(&e->symbols);
+    e->summary = summarize(&e->symbols.counts);
+
+    FX_TRY(try_coded_tokens(e, err));
+    try_packed_tokens(e);
+    bool integers = !e->g.flip, mostly_alike = e->summary.commonest > e->g.count / 4 * 3;
+    return integers || mostly_alike ? try_changes(e, level, err) : FX_OK;
+}
+
+fx_status fx_exact_encode(fx_span values, const void *base, fx_dtype dtype, int level, fx_room *out,
+                          fx_scratch *scratch, fx_error *err)
+{
+    /* The base may be of no use, so the form to beat is the one that ignores it. */
+    size_t start = out->size;
+    FX_TRY(fx_lossless_encode(values, dtype, level, out, scratch, err));
+    if (!base || !values.size)
+        return FX_OK;
+
+    unsigned shift = unused_low_bits(geometry_of(dtype, values.size, 0), values.data, base);
+    encoder e = {.g = geometry_of(dtype, values.size, shift),
+                 .best = {.data = out->data + start, .size = out->size - start},
+                 .scratch = scratch};
+    fx_scratch_level mark = fx_scratch_mark(scratch);
+    fx_status st = try_differences(&e, values, base, level, err);
+    fx_scratch_rewind(scratch, mark);
+    out->size = start + e.best.size;
+    return st;
+}
+
+static fx_status malformed(fx_error *err)
+{
+    return fx_reject(err, "its difference from the base is malformed");
+}
+
+/* What each token stands for. One that is too great for the dtype has no bits. */
+typedef struct {
+    uint64_t leading[FX_TOKEN_COUNT], mask[FX_TOKEN_COUNT];
+    uint8_t low_bits[FX_TOKEN_COUNT];
+} token_table;
+
+/* Returns the position after the last low bits, or SIZE_MAX if a token is too great. */
+INLINED size_t apply_tokens(geometry g, const uint8_t *tokens, const uint8_t *bits, size_t position,
+                            const uint8_t *base, uint8_t *values)
+{
+    token_table table = {0};
+    for (unsigned t = 0; t < token_limit(g); t++) {
+        unsigned count = low_bit_count(t);
+        table.leading[t] = (uint64_t)(t - 2 * count) << count;
+        table.mask[t] = low_mask(count);
+        table.low_bits[t] = (uint8_t)count;
+    }
+    unsigned seen = 0; /* The limit is a power of two, so or-ing the tokens is enough. */
+    for (size_t i = 0; i < g.count; i++) {
+        unsigned t = tokens[i];
+        uint64_t low = bits_at(bits, position), old = fx_load_value(base + i * g.width, g.width);
+        if (g.width == 8)
+            low = (low & UINT32_MAX) | bits_at(bits, position + 32) << 32;
+        fx_store_value(values + i * g.width,
+                       changed(g, old, table.leading[t] | (low & table.mask[t])), g.width);
+        position += table.low_bits[t];
+        seen |= t;
+    }
+    return seen < token_limit(g) ? position : SIZE_MAX;
+}
+
+static fx_status take_tokens(fx_cursor *stored, bool packed, geometry g, const uint8_t *base,
+                             uint8_t *values, fx_scratch *scratch, fx_error *err)
+{
+    /* Whatever the tokens are, they cannot lead past the end of this copy of the bits. */
+    size_t most = g.count * (g.width + 1);
+    uint8_t *tokens = fx_scratch_push(scratch, g.count);
+    uint8_t *bits = fx_scratch_push(scratch, most + SLACK);
+    if (!tokens || !bits)
+        return fx_out_of_memory(err);
+
+    unsigned lowest = packed ? (unsigned)fx_take_number(stored, 1) : 0;
+    unsigned token_bits = packed ? (unsigned)fx_take_number(stored, 1) : 0;
+    if (!packed && !fx_entropy_decode_bytes(stored, tokens, g.count))
+        return malformed(err);
+    if (stored->overrun || stored->left > most || lowest >= token_limit(g) ||
+        token_bits > MAX_TOKEN_BITS)
+        return malformed(err);
+    memcpy(bits, stored->data, stored->left);
+    memset(bits + stored->left, 0, SLACK);
+
+    for (size_t i = 0; packed && i < g.count; i++)
+        tokens[i] = (uint8_t)(lowest + (bits_at(bits, i * token_bits) & low_mask(token_bits)));
+    size_t end = BY_WIDTH(apply_tokens, g, tokens, bits, g.count * token_bits, base, values);
+    return end != SIZE_MAX && (end + 7) / 8 == stored->left ? FX_OK : malformed(err);
+}
+
+INLINED void apply_changes(geometry g, const uint8_t *base, uint8_t *values)
+{
+    for (size_t at = 0; at < g.count * g.width; at += g.width) {
+        uint64_t change = fx_load_value(values + at, g.width);
+        fx_store_value(values + at, changed(g, fx_load_value(base + at, g.width), change), g.width);
+    }
+}
+
+fx_status fx_exact_decode(fx_span stored, const void *base, fx_dtype dtype, fx_room *out,
+                          fx_scratch *scratch, fx_error *err)
+{
+    fx_cursor rest = fx_cursor_over(stored);
+    uint64_t form = fx_take_number(&rest, 1), shift = fx_take_number(&rest, 1);
+    if (!base || form < FORM_CODED_TOKENS)
+        return fx_lossless_decode(stored, dtype, out, scratch, err);
+
+    geometry g = geometry_of(dtype, out->capacity, 0);
+    if (rest.overrun || form > FORM_CHANGES || shift >= 8 * g.width || !g.count)
+        return malformed(err);
+    g = geometry_of(dtype, out->capacity, (unsigned)shift);
+    if (form != FORM_CHANGES) {
+        out->size = out->capacity;
+        return take_tokens(&rest, form == FORM_PACKED_TOKENS, g, base, out->data, scratch, err);
+    }
+    FX_TRY(fx_lossless_decode((fx_span){rest.data, rest.left}, dtype_of_changes(g), out, scratch,
+                              err));
+    if (out->size != out->capacity)
+        return malformed(err);
+    BY_WIDTH(apply_changes, g, base, out->data);
+    return FX_OK;
+}
