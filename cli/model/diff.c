@@ -143,7 +143,7 @@ static fx_status run(cli_session *session, fx_error *err)
         FX_TRY(cli_unlock(session, sides[i], err));
     }
     fx_comparison c;
-    FX_TRY(fx_compare(&c, sides[0], sides[1], &session->arena, &session->ctx, err));
+    FX_TRY(fx_compare(&c, sides[0], sides[1], NULL, &session->arena, &session->ctx, err));
 
     bool has_limit = isfinite(max_error) || isfinite(min_snr);
     bool accepted =

@@ -4,14 +4,16 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/model/counterpart.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
 static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
-    fx_fidelity part = fx_fidelity_of(chunk->values.data, chunk->tensor->dtype,
-                                      chunk->peer_values.data, chunk->peer->dtype, chunk->count);
+    fx_fidelity part =
+        fx_fidelity_of_update(chunk->values.data, chunk->tensor->dtype, chunk->peer_values.data,
+                              chunk->peer->dtype, chunk->second_peer_values.data, chunk->count);
     fx_buf_append(&chunk->result, &part, sizeof part);
     return FX_OK;
 }
@@ -23,12 +25,30 @@ static fx_status merge_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     return FX_OK;
 }
 
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_fidelity *each,
-                            const fx_context *ctx, fx_error *err)
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, const fx_model *base,
+                            fx_fidelity *each, const fx_context *ctx, fx_error *err)
 {
-    return fx_walk(
-        a, &(fx_visitor){.work = compare_chunk, .finish = merge_chunk, .user = each, .peer = b},
-        ctx, err);
+    fx_model *lined_up = NULL;
+    fx_status st = base ? fx_counterpart_new(&lined_up, a, base, err) : FX_OK;
+    if (st == FX_OK)
+        st = fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b, lined_up}, ctx, err);
+    fx_model_free(lined_up);
+    return st;
+}
+
+fx_status fx_check_related(const fx_model *model, const fx_model *base, fx_error *err)
+{
+    fx_model *lined_up = NULL;
+    fx_status st = fx_counterpart_new(&lined_up, model, base, err);
+    bool is_related = model->count == 0;
+    for (size_t i = 0; st == FX_OK && i < model->count; i++)
+        is_related |= fx_counterpart_exists(&lined_up->tensors[i]);
+    fx_model_free(lined_up);
+    if (st != FX_OK || is_related)
+        return st;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "give the model that the round started from",
+                             "the base '%s' has no tensor with the name and shape of one in '%s'",
+                             base->path, model->path);
 }
 
 typedef struct {
@@ -159,8 +179,8 @@ static fx_status pair_tensors(pairing *p, fx_error *err)
 }
 
 /* Fills one entry for each pair that can be compared, in the order of A. */
-static fx_status read_pairs(const pairing *p, fx_fidelity *each, const fx_context *ctx,
-                            fx_error *err)
+static fx_status read_pairs(const pairing *p, const fx_model *base, fx_fidelity *each,
+                            const fx_context *ctx, fx_error *err)
 {
     fx_model *a = NULL, *b = NULL;
     fx_status st = fx_view_new(&a, p->a, err);
@@ -174,7 +194,7 @@ static fx_status read_pairs(const pairing *p, fx_fidelity *each, const fx_contex
                 fx_view_append(b, p->partner_of_a[i]);
             }
         }
-        st = fx_compare_values(a, b, each, ctx, err);
+        st = fx_compare_values(a, b, base, each, ctx, err);
     }
     fx_model_free(a);
     fx_model_free(b);
@@ -230,16 +250,18 @@ static fx_status list_matches(fx_comparison *result, pairing *p, fx_fidelity *ea
     return FX_OK;
 }
 
-fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
-                     const fx_context *ctx, fx_error *err)
+fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b,
+                     const fx_model *base, fx_arena *arena, const fx_context *ctx, fx_error *err)
 {
     pairing p = {.a = a, .b = b, .arena = arena};
     fx_fidelity *each = FX_NEW(arena, fx_fidelity, a->count);
     *result = (fx_comparison){.matches = FX_NEW(arena, fx_match, a->count + b->count)};
     if (!each || !result->matches)
         return fx_out_of_memory(err);
+    if (base)
+        FX_TRY(fx_check_related(a, base, err));
     FX_TRY(pair_tensors(&p, err));
-    FX_TRY(read_pairs(&p, each, ctx, err));
+    FX_TRY(read_pairs(&p, base, each, ctx, err));
     FX_TRY(list_matches(result, &p, each, err));
     FX_TRY(fx_fidelity_total(&result->total, NULL, each, a->count, err));
     qsort(result->matches, result->count, sizeof *result->matches, worst_first);

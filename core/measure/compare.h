@@ -33,12 +33,17 @@ typedef struct {
     bool same_tensors;     /* Nothing is graver than FX_CHANGED. */
 } fx_comparison;
 
-/* Both models have their names indexed. The matches live in the arena. */
-fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b, fx_arena *arena,
-                     const fx_context *ctx, fx_error *err);
+/* All models have their names indexed. The matches live in the arena. With a base, which is
+ * optional, SNRs and cosines are those of the updates A - base and B - base. A tensor of A that the
+ * base lacks is all update. */
+fx_status fx_compare(fx_comparison *result, const fx_model *a, const fx_model *b,
+                     const fx_model *base, fx_arena *arena, const fx_context *ctx, fx_error *err);
 
-/* For models whose tensors correspond by position. Adds to one entry of `each` for each tensor. */
-fx_status fx_compare_values(const fx_model *a, const fx_model *b, fx_fidelity *each,
-                            const fx_context *ctx, fx_error *err);
+/* The tensors of A and B correspond by position. Adds to one entry of `each` for each tensor. */
+fx_status fx_compare_values(const fx_model *a, const fx_model *b, const fx_model *base,
+                            fx_fidelity *each, const fx_context *ctx, fx_error *err);
+
+/* Refuses a base that has none of the model's tensors: the weights would pass for an update. */
+fx_status fx_check_related(const fx_model *model, const fx_model *base, fx_error *err);
 
 #endif

@@ -26,6 +26,7 @@ void fx_fidelity_add(fx_fidelity *total, const fx_fidelity *part)
     add_band(&total->large, &part->large);
     total->has_fractions |= part->has_fractions;
     total->has_negatives |= part->has_negatives;
+    total->is_update |= part->is_update;
 }
 
 static bool is_large(double value)
@@ -55,6 +56,20 @@ static void add_runs(fx_fidelity *total, const uint8_t *a, fx_dtype a_type, cons
     }
 }
 
+static void add_block(fx_fidelity *total, const void *a, fx_dtype a_type, const void *b,
+                      fx_dtype b_type, size_t count)
+{
+    if (total->has_fractions && total->has_negatives) {
+        /* Most blocks are too faint to hold a large value, and need no closer look. */
+        fx_band block = {fx_distance_of(a, a_type, b, b_type, count), (double)count};
+        if (block.distance.aa < large_value * large_value && !isinf(block.distance.max_error)) {
+            add_band(&total->small, &block);
+            return;
+        }
+    }
+    add_runs(total, a, a_type, b, b_type, count);
+}
+
 fx_fidelity fx_fidelity_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                            size_t count)
 {
@@ -67,16 +82,41 @@ fx_fidelity fx_fidelity_of(const void *a, fx_dtype a_type, const void *b, fx_dty
         const uint8_t *x = (const uint8_t *)a + done * fx_dtype_size(a_type);
         const uint8_t *y = (const uint8_t *)b + done * fx_dtype_size(b_type);
         size_t size = FX_MIN(count - done, (size_t)FX_BLOCK);
-        if (total.has_fractions && total.has_negatives) {
-            /* Most blocks are too faint to hold a large value, and need no closer look. */
-            fx_band block = {fx_distance_of(x, a_type, y, b_type, size), (double)size};
-            if (block.distance.aa < large_value * large_value && !isinf(block.distance.max_error)) {
-                add_band(&total.small, &block);
-                continue;
-            }
-        }
-        add_runs(&total, x, a_type, y, b_type, size);
+        add_block(&total, x, a_type, y, b_type, size);
     }
+    return total;
+}
+
+/* Subtracting a base can round an error, or hide it, so errors are taken from the values. */
+static void correct_errors(fx_fidelity *update, const fx_distance *exact)
+{
+    fx_distance *small = &update->small.distance, *large = &update->large.distance;
+    small->error_squares = fmaxl(small->error_squares, exact->error_squares - large->error_squares);
+    small->max_error = large->max_error = exact->max_error;
+    small->unequal = exact->unequal - large->unequal;
+}
+
+fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
+                                  const void *base, size_t count)
+{
+    if (!base)
+        return fx_fidelity_of(a, a_type, b, b_type, count);
+    fx_blocks of_a = fx_blocks_over(a, a_type, count), of_b = fx_blocks_over(b, b_type, count);
+    fx_blocks of_base = fx_blocks_over(base, a_type, count);
+    fx_fidelity total = {.is_update = true};
+    double x[FX_BLOCK], y[FX_BLOCK], start[FX_BLOCK];
+    for (size_t size; (size = fx_blocks_next(&of_base, start));) {
+        fx_blocks_next(&of_a, x);
+        fx_blocks_next(&of_b, y);
+        for (size_t i = 0; i < size; i++) {
+            double from = isfinite(start[i]) ? start[i] : 0;
+            x[i] -= from;
+            y[i] -= from;
+        }
+        add_block(&total, x, FX_F64, y, FX_F64, size);
+    }
+    fx_distance exact = fx_distance_of(a, a_type, b, b_type, count);
+    correct_errors(&total, &exact);
     return total;
 }
 
@@ -127,6 +167,8 @@ static size_t cut_into_pieces(piece *pieces, const fx_fidelity *tensors, size_t 
             *next++ = (piece){t->large, i, true, false};
         else
             add_band(&rest, &t->large);
+        if (t->is_update && rest.distance.aa == 0)
+            rest.count = 0; /* A frozen tensor says nothing of how far weights move. */
         bool was_zeros = rest.distance.aa == 0 && rest.distance.bb > 0;
         *next++ = (piece){rest, i, !t->has_fractions && !was_zeros, t->has_negatives || was_zeros};
     }

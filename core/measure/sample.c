@@ -2,7 +2,10 @@
  * scale. Within each size, the chunks kept are scaled up to the bytes and the energy of all. */
 #include "core/measure/sample.h"
 
+#include <inttypes.h>
+
 #include "core/measure/fidelity.h"
+#include "core/model/counterpart.h"
 #include "core/model/walk.h"
 
 enum { STRATA = 4, VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
@@ -20,6 +23,8 @@ typedef struct {
 
 typedef struct {
     fx_sample *sample;
+    fx_model *model, *base; /* The sample's. */
+    const fx_tensor *last_kept;
     bool whole;
     stratum strata[STRATA];
     fx_buf fidelities, origins; /* An entry in each for every chunk, unless `whole`. */
@@ -35,18 +40,30 @@ static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch
     (void)user, (void)scratch, (void)err;
     const void *values = chunk->values.data;
     fx_dtype dtype = chunk->tensor->dtype;
-    fx_fidelity own = fx_fidelity_of(values, dtype, values, dtype, chunk->count);
+    fx_fidelity own =
+        fx_fidelity_of_update(values, dtype, values, dtype, chunk->peer_values.data, chunk->count);
     fx_buf_append(&chunk->result, &own, sizeof own);
     return FX_OK;
+}
+
+/* Adds a chunk's values to one side of the sample, as a new `tensor` unless that is NULL. */
+static fx_status keep(fx_model *side, fx_buf *store, fx_tensor *tensor, fx_span values,
+                      fx_error *err)
+{
+    if (tensor) {
+        tensor->offset = store->size;
+        FX_TRY(fx_model_add(side, tensor, err));
+    }
+    fx_buf_append(store, values.data, values.size);
+    return fx_buf_check(store, err);
 }
 
 static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     sampler *s = user;
-    fx_buf *values = &s->sample->values;
     fx_tensor tensor = *chunk->tensor;
     uint64_t count = chunk->count;
-    tensor.offset = values->size;
+    fx_label name;
     if (!s->whole) {
         stratum *group = stratum_of(s, count);
         uint64_t stride = group->values / VALUES_IN_STRATUM + 1;
@@ -57,10 +74,17 @@ static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
             return FX_OK;
         tensor.rank = 1;
         tensor.shape = &count;
+        if (s->last_kept == chunk->tensor) { /* No name may occur twice. */
+            name =
+                fx_label_printf("chunk %" PRIu64 " of tensor %zu", chunk->index, chunk->position);
+            tensor.name = name.text;
+        }
+        s->last_kept = chunk->tensor;
     }
-    fx_buf_append(values, chunk->values.data, chunk->values.size);
-    FX_TRY(fx_buf_check(values, err));
-    return s->whole && chunk->index ? FX_OK : fx_model_add(s->sample->model, &tensor, err);
+    fx_tensor *begun = s->whole && chunk->index ? NULL : &tensor;
+    if (chunk->peer && fx_counterpart_exists(chunk->peer))
+        FX_TRY(keep(s->base, &s->sample->base_values, begun, chunk->peer_values, err));
+    return keep(s->model, &s->sample->values, begun, chunk->values, err);
 }
 
 static void tally(fx_sample_weight *total, size_t size, long double share)
@@ -76,7 +100,7 @@ static fx_status tally_strata(sampler *s, fx_error *err)
     FX_TRY(fx_buf_check(&s->fidelities, err));
     const origin *from = (const void *)s->origins.data;
     size_t count = s->origins.size / sizeof *from;
-    fx_distance total, *counted = FX_NEW(&s->sample->model->arena, fx_distance, count);
+    fx_distance total, *counted = FX_NEW(&s->model->arena, fx_distance, count);
     if (!counted)
         return fx_out_of_memory(err);
     FX_TRY(fx_fidelity_total(&total, counted, (const void *)s->fidelities.data, count, err));
@@ -92,7 +116,7 @@ static fx_status tally_strata(sampler *s, fx_error *err)
 static fx_status weigh(sampler *s, fx_error *err)
 {
     FX_TRY(tally_strata(s, err));
-    fx_model *model = s->sample->model;
+    fx_model *model = s->model;
     fx_sample_weight *weights = FX_NEW(&model->arena, fx_sample_weight, model->count);
     for (size_t i = 0; weights && i < model->count; i++) {
         const stratum *group = stratum_of(s, model->tensors[i].count);
@@ -104,8 +128,41 @@ static fx_status weigh(sampler *s, fx_error *err)
     return weights ? FX_OK : fx_out_of_memory(err);
 }
 
-fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_context *ctx,
-                         fx_error *err)
+static fx_status start_side(fx_model **side, const fx_model **shown, const fx_model *source,
+                            fx_error *err)
+{
+    FX_TRY(fx_model_new(side, source->path, err));
+    (*side)->has_round = source->has_round;
+    (*side)->round = source->round;
+    *shown = *side;
+    return FX_OK;
+}
+
+static fx_status gather(sampler *s, const fx_model *model, const fx_model *base,
+                        const fx_context *ctx, fx_error *err)
+{
+    fx_sample *sample = s->sample;
+    FX_TRY(start_side(&s->model, &sample->model, model, err));
+    if (base)
+        FX_TRY(start_side(&s->base, &sample->base, base, err));
+
+    fx_model *lined_up = NULL;
+    fx_status st = base ? fx_counterpart_new(&lined_up, model, base, err) : FX_OK;
+    if (st == FX_OK)
+        st = fx_walk(model, &(fx_visitor){measure_energy, keep_chunk, s, .peer = lined_up}, ctx,
+                     err);
+    fx_model_free(lined_up);
+    FX_TRY(st);
+
+    s->model->input = fx_input_over(fx_buf_span(&sample->values));
+    if (!base)
+        return FX_OK;
+    s->base->input = fx_input_over(fx_buf_span(&sample->base_values));
+    return fx_model_index_names(s->base, err);
+}
+
+fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_model *base,
+                         const fx_context *ctx, fx_error *err)
 {
     sampler s = {.sample = sample, .whole = fx_model_values(model) <= VALUES_IN_WHOLE};
     for (const fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count;
@@ -114,11 +171,7 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_cont
         stratum_of(&s, FX_CHUNK_VALUES)->values += tensor->count - rest;
         stratum_of(&s, rest)->values += rest;
     }
-    FX_TRY(fx_model_new(&sample->model, model->path, err));
-    fx_status st = fx_walk(
-        model, &(fx_visitor){.work = measure_energy, .finish = keep_chunk, .user = &s}, ctx, err);
-    sample->model->round = model->round;
-    sample->model->input = fx_input_over(fx_buf_span(&sample->values));
+    fx_status st = gather(&s, model, base, ctx, err);
     if (st == FX_OK && !s.whole)
         st = weigh(&s, err);
     fx_buf_release(&s.fidelities);
@@ -128,6 +181,8 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_cont
 
 void fx_sample_release(fx_sample *sample)
 {
-    fx_model_free(sample->model);
+    fx_model_free((fx_model *)sample->model);
+    fx_model_free((fx_model *)sample->base);
+    fx_buf_release(&sample->base_values);
     fx_buf_release(&sample->values);
 }

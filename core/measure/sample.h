@@ -10,16 +10,16 @@ typedef struct {
     double size, squares;
 } fx_sample_weight;
 
-/* Starts as {0}. */
+/* A model and the base of its update, or a part of each. */
 typedef struct {
-    fx_model *model;
+    const fx_model *model, *base;    /* The base is optional, and has its names indexed. */
     const fx_sample_weight *weights; /* NULL if it is the whole model. */
-    fx_buf values;
+    fx_buf values, base_values;
 } fx_sample;
 
-/* Reads the whole model once. Release the sample even after a failure. */
-fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_context *ctx,
-                         fx_error *err);
+/* Reads the whole model once, into a sample that is {0}. Release that even after a failure. */
+fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_model *base,
+                         const fx_context *ctx, fx_error *err);
 void fx_sample_release(fx_sample *sample);
 
 #endif

@@ -36,12 +36,17 @@ static fx_status end_record(fx_record_sink *sink, fx_error *err)
                                                                       : FX_OK;
 }
 
+fx_record_sink fx_lone_tensor_sink(void)
+{
+    return (fx_record_sink){begin_record, write_data, end_record};
+}
+
 fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
                               const fx_pipeline *pipeline, const fx_codec_env *env, fx_error *err)
 {
     fx_arena_release(&lone->arena);
     lone->data.size = 0;
-    lone->sink = (fx_record_sink){begin_record, write_data, end_record};
+    lone->sink = fx_lone_tensor_sink();
     fx_pack_options options = {pipeline, env->keys, .alone = !env->whole_file, .packs_anew = true};
     return fx_pack(model, &options, &lone->sink, env->ctx, err);
 }

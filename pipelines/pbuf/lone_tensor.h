@@ -13,6 +13,9 @@ typedef struct {
     fx_arena arena;
 } fx_lone_tensor;
 
+/* For its `sink`, to feed it by hand: each record replaces the last, and all data adds up. */
+fx_record_sink fx_lone_tensor_sink(void);
+
 /* Runs a model of one tensor forward. */
 fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
                               const fx_pipeline *pipeline, const fx_codec_env *env, fx_error *err);

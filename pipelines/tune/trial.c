@@ -1,4 +1,5 @@
-/* Packs each tensor, unpacks it, and compares it with what it was. */
+/* Packs a model, and compares what a reader would get with what it was. fx's own stages spread one
+ * budget over all tensors, so they get the model at once. OpenFL's get a tensor at a time. */
 #include "pipelines/tune/trial.h"
 
 #include <math.h>
@@ -6,81 +7,148 @@
 
 #include "core/measure/compare.h"
 #include "core/model/view.h"
-#include "core/model/walk.h"
-#include "pipelines/pbuf/lone_tensor.h"
+#include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/pack.h"
+#include "pipelines/tune/meter.h"
 
 typedef struct {
     fx_trial *trial;
-    fx_context ctx;
-    fx_model *view; /* Of one tensor at a time. */
-    fx_lone_tensor lone;
-    fx_model *decoded;
-    double size, bytes_done, pack_seconds, unpack_seconds;
+    const fx_sample *subject;
+    const fx_context *ctx;
+    fx_model *view;
+    fx_fidelity *each; /* For each tensor. */
+    double size, pack_seconds, unpack_seconds;
 } run;
 
-static fx_status round_trip(run *r, const fx_tensor *tensor, fx_fidelity *fidelity, fx_error *err)
+static const fx_sample_weight *weights_from(const run *r, size_t first)
 {
-    const fx_pipeline *pipeline = &r->trial->pipeline;
-    r->view->count = 0;
-    fx_tensor *source = fx_view_append(r->view, tensor);
-    source->dtype = fx_pipeline_stored_dtype(pipeline, tensor->dtype);
-
-    double start = fx_seconds();
-    FX_TRY(fx_lone_tensor_pack(&r->lone, r->view, pipeline,
-                               &(fx_codec_env){.ctx = &r->ctx, .whole_file = true}, err));
-    double packed = fx_seconds();
-    fx_model_free(r->decoded);
-    FX_TRY(fx_lone_tensor_open(&r->decoded, r->lone.record, fx_buf_span(&r->lone.data),
-                               &(fx_read_options){.ctx = &r->ctx}, err));
-    FX_TRY(fx_walk(r->decoded, &(fx_visitor){0}, &r->ctx, err));
-    r->pack_seconds += packed - start;
-    r->unpack_seconds += fx_seconds() - packed;
-
-    source->dtype = tensor->dtype;
-    return fx_compare_values(r->view, r->decoded, fidelity, &r->ctx, err);
+    return r->subject->weights ? &r->subject->weights[first] : NULL;
 }
 
-static fx_status add_tensor(run *r, const fx_tensor *tensor, fx_sample_weight weight,
-                            fx_fidelity *fidelity, fx_error *err)
+static fx_status pack_view(run *r, fx_pack_options options, fx_meter *meter, const fx_context *ctx,
+                           fx_error *err)
 {
-    double snr;
-    uint64_t size;
-    FX_TRY(round_trip(r, tensor, fidelity, err));
-    FX_TRY(fx_proto_record_size(&r->lone.record, r->lone.data.size, &size, err));
-    FX_TRY(fx_fidelity_snr(&snr, fidelity, err));
-    r->trial->worst_snr = fmin(r->trial->worst_snr, snr);
-    fx_fidelity_scale(fidelity, weight.size, weight.squares);
-    r->size += (double)size * weight.size;
-    r->bytes_done += (double)fx_tensor_size(tensor);
+    options.pipeline = &r->trial->pipeline;
+    options.base = r->subject->base;
+    options.packs_anew = true;
+    double start = fx_seconds();
+    FX_TRY(fx_pack(r->view, &options, &meter->sink, ctx, err));
+    r->pack_seconds += fx_seconds() - start;
+    r->size += meter->size;
     return FX_OK;
 }
 
-fx_status fx_trial_run(fx_trial *trial, const fx_model *model, const fx_sample_weight *weights,
-                       const fx_context *ctx, fx_error *err)
+static fx_status compare_restored(void *user, const fx_packed_chunk *packed, fx_error *err)
 {
-    run r = {.trial = trial, .ctx = {.threads = ctx->threads}};
-    trial->worst_snr = INFINITY;
-    fx_distance total = {0};
-    fx_fidelity *each = calloc(model->count + 1, sizeof *each);
-    fx_status st = each ? fx_view_new(&r.view, model, err) : fx_out_of_memory(err);
-    for (size_t i = 0; st == FX_OK && i < model->count; i++) {
-        st = add_tensor(&r, &model->tensors[i], weights ? weights[i] : (fx_sample_weight){1, 1},
-                        &each[i], err);
-        if (ctx->progress)
-            ctx->progress(ctx->user, i + 1, model->count);
-    }
+    (void)err;
+    const run *r = user;
+    const fx_chunk *chunk = packed->chunk;
+    fx_dtype dtype = chunk->tensor->dtype;
+    fx_fidelity part = fx_fidelity_of_update(chunk->values.data, dtype, packed->restored, dtype,
+                                             chunk->peer_values.data, chunk->count);
+    fx_fidelity_add(&r->each[chunk->position], &part);
+    return FX_OK;
+}
+
+/* Holds nothing, and so cannot time a reader. */
+static fx_status stream(run *r, fx_error *err)
+{
+    fx_meter meter = fx_meter_for(weights_from(r, 0), false);
+    fx_status st = pack_view(r, (fx_pack_options){.on_chunk = compare_restored, .user = r}, &meter,
+                             r->ctx, err);
+    fx_meter_release(&meter);
+    return st;
+}
+
+static fx_status unpack(run *r, fx_meter *meter, fx_model **decoded, const fx_context *ctx,
+                        fx_error *err)
+{
+    double start = fx_seconds();
+    FX_TRY(fx_meter_open(meter, decoded, ctx, err));
+    if (r->subject->base)
+        FX_TRY(fx_attach_base(*decoded, r->subject->base, err));
+    FX_TRY(fx_walk(*decoded, &(fx_visitor){0}, ctx, err));
+    r->unpack_seconds += fx_seconds() - start;
+    return FX_OK;
+}
+
+/* Holds `count` tensors in their packed form. */
+static fx_status round_trip(run *r, size_t first, size_t count, fx_error *err)
+{
+    const fx_tensor *tensors = &r->subject->model->tensors[first];
+    const fx_context quiet = {.threads = r->ctx->threads};
+    r->view->count = 0;
+    for (size_t i = 0; i < count; i++)
+        fx_view_append(r->view, &tensors[i])->dtype =
+            fx_pipeline_stored_dtype(&r->trial->pipeline, tensors[i].dtype);
+
+    fx_meter meter = fx_meter_for(weights_from(r, first), true);
+    fx_model *decoded = NULL;
+    fx_status st = pack_view(r, (fx_pack_options){0}, &meter, &quiet, err);
     if (st == FX_OK)
-        st = fx_fidelity_total(&total, NULL, each, model->count, err);
-    free(each);
-    trial->size = (uint64_t)r.size;
+        st = unpack(r, &meter, &decoded, &quiet, err);
+    for (size_t i = 0; i < count; i++)
+        r->view->tensors[i].dtype = tensors[i].dtype;
+    if (st == FX_OK)
+        st = fx_compare_values(r->view, decoded, r->subject->base, &r->each[first], &quiet, err);
+    fx_model_free(decoded);
+    fx_meter_release(&meter);
+    return st;
+}
+
+static fx_status pack_all(run *r, bool is_timed, fx_error *err)
+{
+    size_t count = r->subject->model->count;
+    if (r->trial->pipeline.steps[0].stage->codec)
+        return is_timed ? round_trip(r, 0, count, err) : stream(r, err);
+    for (size_t i = 0; i < count; i++) {
+        FX_TRY(round_trip(r, i, 1, err));
+        if (r->ctx->progress)
+            r->ctx->progress(r->ctx->user, i + 1, count);
+    }
+    return FX_OK;
+}
+
+static fx_status sum_up(run *r, fx_error *err)
+{
+    fx_trial *trial = r->trial;
+    const fx_sample_weight *weights = r->subject->weights;
+    size_t count = r->subject->model->count;
+    trial->worst_snr = INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        double snr;
+        FX_TRY(fx_fidelity_snr(&snr, &r->each[i], err));
+        trial->worst_snr = fmin(trial->worst_snr, snr);
+        if (weights)
+            fx_fidelity_scale(&r->each[i], weights[i].size, weights[i].squares);
+    }
+    fx_distance total;
+    FX_TRY(fx_fidelity_total(&total, NULL, r->each, count, err));
+    trial->size = (uint64_t)r->size;
     trial->snr = fx_distance_snr(&total);
     trial->max_error = total.max_error;
-    trial->pack_speed = r.bytes_done / fmax(r.pack_seconds, 1e-9);
-    trial->unpack_speed = r.bytes_done / fmax(r.unpack_seconds, 1e-9);
     trial->estimated = weights != NULL;
-    fx_model_free(r.decoded);
+    return FX_OK;
+}
+
+fx_status fx_trial_run(fx_trial *trial, const fx_sample *subject, bool is_timed,
+                       const fx_context *ctx, fx_error *err)
+{
+    const fx_context unwarned = {
+        .threads = ctx->threads, .progress = ctx->progress, .user = ctx->user};
+    run r = {.trial = trial, .subject = subject, .ctx = &unwarned};
+    r.each = calloc(subject->model->count + 1, sizeof *r.each);
+    fx_status st = r.each ? fx_view_new(&r.view, subject->model, err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = pack_all(&r, is_timed, err);
+    if (st == FX_OK)
+        st = sum_up(&r, err);
+    if (is_timed) {
+        double bytes = (double)fx_model_raw_size(subject->model);
+        trial->pack_speed = bytes / fmax(r.pack_seconds, 1e-9);
+        trial->unpack_speed = bytes / fmax(r.unpack_seconds, 1e-9);
+    }
+    free(r.each);
     fx_model_free(r.view);
-    fx_lone_tensor_release(&r.lone);
     return st;
 }

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/measure/compare.h"
+
 static const char *const specs[] = {"none",
                                     "zstd",
                                     "quantize:bits=16",
@@ -23,12 +25,21 @@ static const char *const specs[] = {"none",
                                     "skc",
                                     "stc"};
 
-enum { LEAST_TENTHS = 10, MOST_TENTHS = 160 }; /* Of a bit. */
+/* An update survives rates that would ruin whole weights. */
+static const char *const specs_for_updates[] = {"quantize:bits=0.5", "quantize:bits=0.25",
+                                                "quantize:bits=0.1", "quantize:bits=0.05"};
+
+/* The bits that are tried rise by a hundredth with each rung up to one bit, and then by a tenth. */
+enum { LOWEST_RUNG = 5, ONE_BIT_RUNG = 100, HIGHEST_RUNG = 250 };
+
+static double bits_at(int rung)
+{
+    return rung < ONE_BIT_RUNG ? rung / 100.0 : 1 + (rung - ONE_BIT_RUNG) / 10.0;
+}
 
 typedef struct {
     fx_tuning *tuning;
-    const fx_model *model;
-    fx_sample sample;
+    fx_sample whole, sample;
     const fx_context *ctx;
     fx_arena arena;
 } tuner;
@@ -50,8 +61,8 @@ static bool within_limits(const fx_tuning *tuning, const fx_trial *trial)
 static fx_status measure(tuner *t, fx_trial *trial, bool whole, fx_error *err)
 {
     fx_context one_core = {.threads = 1};
-    fx_status st = whole ? fx_trial_run(trial, t->model, NULL, t->ctx, err)
-                         : fx_trial_run(trial, t->sample.model, t->sample.weights, &one_core, err);
+    fx_status st = whole ? fx_trial_run(trial, &t->whole, false, t->ctx, err)
+                         : fx_trial_run(trial, &t->sample, true, &one_core, err);
     if (st != FX_OK && st != FX_ERR_DATA)
         return st;
     if (st != FX_OK)
@@ -60,16 +71,11 @@ static fx_status measure(tuner *t, fx_trial *trial, bool whole, fx_error *err)
     return FX_OK;
 }
 
-static fx_status try_spec(tuner *t, const char *spec, fx_trial *trial, fx_error *err)
+static fx_status try_rung(tuner *t, int rung, fx_trial *trial, fx_error *err)
 {
-    FX_TRY(fx_pipeline_parse(&trial->pipeline, spec, &t->arena, err));
+    fx_label spec = fx_label_printf("quantize:bits=%g", bits_at(rung));
+    FX_TRY(fx_pipeline_parse(&trial->pipeline, spec.text, &t->arena, err));
     return measure(t, trial, false, err);
-}
-
-static fx_status try_tenths(tuner *t, int tenths, fx_trial *trial, fx_error *err)
-{
-    return try_spec(t, fx_label_printf("quantize:bits=%d.%d", tenths / 10, tenths % 10).text, trial,
-                    err);
 }
 
 static void add_candidate(fx_tuning *tuning, const fx_trial *trial)
@@ -82,14 +88,28 @@ static void add_candidate(fx_tuning *tuning, const fx_trial *trial)
         tuning->candidates[tuning->count++] = *trial;
 }
 
+static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        fx_trial trial = {0};
+        FX_TRY(fx_pipeline_parse(&trial.pipeline, list[i], &t->arena, err));
+        const fx_codec *codec = trial.pipeline.steps[0].stage->codec;
+        if (t->tuning->base && !(codec && codec->takes_base))
+            continue;
+        FX_TRY(measure(t, &trial, false, err));
+        add_candidate(t->tuning, &trial);
+    }
+    return FX_OK;
+}
+
 /* Bisects for the bits that just meet the limit, after allowing for how the sample has misled. */
 static fx_status fit_bits(tuner *t, double snr_bias, double size_bias, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
     fx_trial trial = {0}, fitted = {0};
-    for (int low = LEAST_TENTHS, high = MOST_TENTHS; low <= high;) {
+    for (int low = tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, high = HIGHEST_RUNG; low <= high;) {
         int middle = (low + high) / 2;
-        FX_TRY(try_tenths(t, middle, &trial, err));
+        FX_TRY(try_rung(t, middle, &trial, err));
         trial.snr += snr_bias;
         trial.size = (uint64_t)((double)trial.size * size_bias);
         bool meets = seeks_smallest(tuning) ? trial.snr >= tuning->min_snr
@@ -125,8 +145,6 @@ static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
 {
     fx_trial estimate = *trial;
     FX_TRY(measure(t, trial, true, err));
-    trial->pack_speed = estimate.pack_speed;
-    trial->unpack_speed = estimate.unpack_speed;
     if (trial->size == 0) {
         *trial = t->tuning->candidates[--t->tuning->count];
         return FX_OK;
@@ -149,12 +167,10 @@ static int largest_first(const void *left, const void *right)
 static fx_status tune(tuner *t, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
-    FX_TRY(fx_sample_take(&t->sample, t->model, t->ctx, err));
-    for (size_t i = 0; i < FX_COUNT(specs); i++) {
-        fx_trial trial = {0};
-        FX_TRY(try_spec(t, specs[i], &trial, err));
-        add_candidate(tuning, &trial);
-    }
+    FX_TRY(fx_sample_take(&t->sample, t->whole.model, t->whole.base, t->ctx, err));
+    FX_TRY(try_specs(t, specs, FX_COUNT(specs), err));
+    if (tuning->base)
+        FX_TRY(try_specs(t, specs_for_updates, FX_COUNT(specs_for_updates), err));
     if (isfinite(tuning->min_snr) || isfinite(tuning->max_size))
         FX_TRY(fit_bits(t, 0, 1, err));
     for (fx_trial *best; (best = find_best(tuning)) && best->estimated;)
@@ -169,7 +185,9 @@ fx_status fx_tune(fx_tuning *tuning, const fx_model *model, const fx_context *ct
     if (model->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input", "'%s' has no tensors",
                                  model->path);
-    tuner t = {.tuning = tuning, .model = model, .ctx = ctx};
+    if (tuning->base)
+        FX_TRY(fx_check_related(model, tuning->base, err));
+    tuner t = {.tuning = tuning, .whole = {.model = model, .base = tuning->base}, .ctx = ctx};
     fx_status st = tune(&t, err);
     fx_sample_release(&t.sample);
     fx_arena_release(&t.arena);
