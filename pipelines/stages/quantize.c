@@ -5,8 +5,8 @@
 
 #include "core/model/cast.h"
 #include "pipelines/coding/delicate.h"
+#include "pipelines/coding/exact_difference.h"
 #include "pipelines/coding/grid.h"
-#include "pipelines/coding/lossless.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/narrow.h"
@@ -56,8 +56,8 @@ static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx
     out->size = 1;
     if (coding->restored && in.size)
         memcpy(coding->restored, in.data, in.size);
-    return fx_lossless_encode(in, coding->tensor->dtype, FX_LOSSLESS_DEFAULT_LEVEL, out,
-                              coding->scratch, err);
+    return fx_exact_encode(in, coding->base, coding->tensor->dtype, FX_LOSSLESS_DEFAULT_LEVEL, out,
+                           coding->scratch, err);
 }
 
 static fx_update update_of(const fx_coding *coding, fx_span in)
@@ -277,8 +277,8 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
     fx_cursor rest = fx_cursor_over(in);
     uint64_t form = fx_take_number(&rest, 1);
     if (form == FORM_EXACT)
-        return fx_lossless_decode((fx_span){rest.data, rest.left}, dtype, out, coding->scratch,
-                                  err);
+        return fx_exact_decode((fx_span){rest.data, rest.left}, coding->base, dtype, out,
+                               coding->scratch, err);
 
     fx_grid grid = {.dithered = form == FORM_DITHERED};
     grid.step = fx_float_from_bits((uint32_t)fx_take_number(&rest, 4));
