@@ -24,7 +24,7 @@ def test_seeds():
     env = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
     subprocess.run([sys.executable, ROOT / "tests/fuzz/seeds.py", "seeds"], env=env, check=True)
     folders = [path for path in Path("seeds").iterdir() if path.name != "work"]
-    assert len(folders) == 10
+    assert len(folders) == len(TARGETS)
     for folder in folders:
         replay(folder)
 

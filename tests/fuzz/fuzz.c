@@ -9,6 +9,7 @@ static const struct {
 } targets[] = {{"proto", fuzz_proto},
                {"envelope", fuzz_envelope},
                {"zstd", fuzz_zstd},
+               {"exact", fuzz_exact},
                {"quantize", fuzz_quantize},
                {"safetensors", fuzz_safetensors},
                {"npy", fuzz_npy},
@@ -25,6 +26,13 @@ const fx_read_options *fuzz_options(void)
     static const fx_read_options options = {.ctx = &ctx, .keys = &keys};
     promise(fx_keyring_load(&keys, &ctx, &(fx_error){0}) == FX_OK);
     return &options;
+}
+
+void *fuzz_allocate(size_t size)
+{
+    void *memory = calloc(FX_MAX(size, (size_t)1), 1);
+    promise(memory);
+    return memory;
 }
 
 bool fuzz_accepts(fx_status st, const fx_error *err)

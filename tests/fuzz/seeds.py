@@ -52,6 +52,17 @@ def chunks(spec, kind=0):
         yield from (start + envelope.chunks[0], start + values.tobytes())
 
 
+def exact_differences():
+    """Chunks of each form for 64 float32 values, and values that are close to their neighbours."""
+    start = struct.pack("<BBH", 1, DTYPE_CODES.index("f4"), 64)
+    yield start + bytes([4, 0, 0, 0b10]) + struct.pack("<II", 1 << 15, 1 << 15)
+    yield start + bytes([5, 0, 4, 1]) + bytes(range(16))
+    yield start + bytes([6, 16, 0]) + bytes(range(256))
+    for values in VALUES:
+        start = struct.pack("<BBH", 1, DTYPE_CODES.index(values.dtype.str[1:]), values.size)
+        yield start + np.sort(values).tobytes()
+
+
 def seeds():
     pair = {"a.weight": gaussian(4, 6), "a.steps": np.arange(6)}
     torch, npz = exported(pair, "x.pt"), exported(pair, "x.npz")
@@ -69,6 +80,7 @@ def seeds():
             ),
         )
     yield "zstd", chunks("zstd")
+    yield "exact", exact_differences()
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
         yield "quantize", chunks("quantize:min_size=0," + settings, kind)
     for tensors in (pair, every_dtype(3)):

@@ -5,13 +5,6 @@
 #include "pipelines/pbuf/lone_tensor.h"
 #include "tests/fuzz/fuzz.h"
 
-static void *allocate(size_t size)
-{
-    void *memory = calloc(FX_MAX(size, (size_t)1), 1);
-    promise(memory);
-    return memory;
-}
-
 typedef struct {
     fx_pipeline pipeline;
     fx_chain *chain;
@@ -22,7 +15,7 @@ typedef struct {
 
 static void decode_anything(bench *b, fx_span stored)
 {
-    void *values = allocate(fx_tensor_size(&b->tensor));
+    void *values = fuzz_allocate(fx_tensor_size(&b->tensor));
     fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
     fuzz_accepts(fx_chain_backward(b->chain, coding, stored, values, &b->err), &b->err);
     fx_scratch_rewind_all(&b->scratch);
@@ -35,8 +28,8 @@ static void round_trip(bench *b, fx_span bytes, double max_error)
     fx_dtype dtype = b->tensor.dtype;
     b->tensor.count = FX_MIN(bytes.size / fx_dtype_size(dtype), FX_CHUNK_VALUES);
     size_t size = fx_tensor_size(&b->tensor);
-    uint8_t *values = memcpy(allocate(size), bytes.data, size), *decoded = allocate(size);
-    fx_room room = {allocate(fx_chain_bound(size)), 0, fx_chain_bound(size)};
+    uint8_t *values = memcpy(fuzz_allocate(size), bytes.data, size), *decoded = fuzz_allocate(size);
+    fx_room room = {fuzz_allocate(fx_chain_bound(size)), 0, fx_chain_bound(size)};
     fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
 
     promise(fx_chain_forward(b->chain, coding, (fx_span){values, size}, &room, &b->err) == FX_OK);

@@ -60,6 +60,14 @@ INPUTS = {
         "frame-cut-short": stored(1, b"\x28\xb5\x2f\xfd"),
         "plane-past-the-end": stored(2, b"\xfc\xff\xff"),
     },
+    "exact": {
+        "unknown-form": stored(7, bytes(16)),
+        "shift-too-great": stored(5, bytes([32, 0, 0])),
+        "no-table": stored(4, b"\0"),
+        "token-too-great": stored(5, bytes([0, 63, 1]) + b"\xff" * 16),
+        "low-bits-cut-short": stored(5, bytes([0, 63, 0, 0])),
+        "changes-too-short": stored(6, bytes(2 + 15)),
+    },
     "quantize": {
         "unknown-form": stored(255, bytes(16)),
         "step-is-nan": stored(1, struct.pack("<f", float("nan")) + b"\0\0\x80" + bytes(12)),
