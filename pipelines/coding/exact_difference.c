@@ -20,8 +20,9 @@ typedef struct {
     uint64_t flip;  /* The bits to invert in a negative value: a float's magnitude, or none. */
 } geometry;
 
-/* Calls `loop` with a geometry whose width the compiler knows. */
 #define INLINED __attribute__((always_inline)) static inline
+
+/* Calls `loop` with a geometry whose width the compiler knows. */
 #define OF_WIDTH(g, width) ((geometry){(g).count, width, (g).shift, (g).flip})
 #define BY_WIDTH(loop, g, ...)                            \
     ((g).width == 1   ? loop(OF_WIDTH(g, 1), __VA_ARGS__) \
@@ -79,9 +80,14 @@ INLINED uint64_t changed(geometry g, uint64_t old, uint64_t change)
 }
 
 /* A token holds a change's two leading bits. A third would save 0.1%, and double the table. */
+INLINED unsigned bits_below_token(uint64_t change)
+{
+    return 62 - (unsigned)__builtin_clzll(change | 2);
+}
+
 INLINED uint8_t token_of(uint64_t change)
 {
-    unsigned low_bits = 62 - (unsigned)__builtin_clzll(change | 2);
+    unsigned low_bits = bits_below_token(change);
     return (uint8_t)(2 * low_bits + (unsigned)(change >> low_bits));
 }
 
@@ -118,7 +124,7 @@ INLINED uint64_t bits_at(const uint8_t *bits, size_t position)
     return fx_load(bits + position / 8, 8) >> position % 8;
 }
 
-/* Stops at once for ordinary values, of which every other one is odd. */
+/* Stops at once for ordinary values, half of which are odd. */
 static unsigned unused_low_bits(geometry g, const uint8_t *values, const uint8_t *base)
 {
     uint64_t used = (uint64_t)1 << (8 * g.width - 1) % 64;
@@ -142,7 +148,7 @@ INLINED void put_low_bits(geometry g, const uint8_t *changes, bit_writer w)
 {
     for (size_t i = 0; i < g.count; i++) {
         uint64_t change = fx_load_value(changes + i * g.width, g.width);
-        unsigned count = 62 - (unsigned)__builtin_clzll(change | 2);
+        unsigned count = bits_below_token(change);
         if (g.width == 8 && count > MAX_BITS_AT_ONCE) {
             put_bits(&w, change & UINT32_MAX, 32);
             change >>= 32;
