@@ -106,12 +106,10 @@ fx_status fx_format_for_output(const char *path, const char *name, const fx_form
     return name ? find_by_name(name, format, err) : find_by_extension(path, format, err);
 }
 
-fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
-                        const fx_write_options *options, uint64_t *size, fx_error *err)
+fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
+                         const fx_write_options *options, fx_error *err)
 {
     fx_model *stored = NULL;
-    fx_outfile *out = NULL;
-
     fx_status st = fx_view_new(&stored, model, err);
     if (st != FX_OK)
         goto done;
@@ -119,18 +117,27 @@ fx_status fx_model_save(const fx_model *model, const char *path, const fx_format
     for (size_t i = 0; format->stored_dtype && i < stored->count; i++)
         stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
 
-    st = fx_outfile_new(
+    st = format->write(stored, out, options, err);
+    if (st == FX_OK)
+        fx_view_report_casts(stored, options->ctx);
+done:
+    fx_model_free(stored);
+    return st;
+}
+
+fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
+                        const fx_write_options *options, uint64_t *size, fx_error *err)
+{
+    fx_outfile *out = NULL, *companion = options->companion;
+    fx_status st = fx_outfile_new(
         &out, path, (fx_outfile_options){.replace = options->replace, .seeks = format->seeks}, err);
     if (st == FX_OK)
-        st = format->write(stored, out, options, err);
+        st = fx_model_write(model, out, format, options, err);
     if (st == FX_OK)
-        st = fx_outfile_commit(out, err);
-    if (st != FX_OK)
-        goto done;
-    *size = fx_outfile_size(out);
-    fx_view_report_casts(stored, options->ctx);
-done:
+        st = companion ? fx_outfile_commit_all((fx_outfile *[]){out, companion}, 2, err)
+                       : fx_outfile_commit(out, err);
+    if (st == FX_OK)
+        *size = fx_outfile_size(out);
     fx_outfile_free(out);
-    fx_model_free(stored);
     return fx_wrap(err, st, "cannot save '%s'", path);
 }

@@ -19,7 +19,11 @@ const char *fx_format_name(size_t index);
 fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
                                fx_error *err);
 
-/* Writes the whole file or nothing, and warns of any value that the format made it change. */
+/* Leaves the commit to the caller, and warns of any value that the format made it change. `out`
+ * seeks if the format does. */
+fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
+                         const fx_write_options *options, fx_error *err);
+/* The same to a path: the whole file or nothing. */
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
                         const fx_write_options *options, uint64_t *size, fx_error *err);
 

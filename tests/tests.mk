@@ -32,6 +32,7 @@ test-install: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/install
 
 test-interop: all $(TOOLS)/interop/ready
+	@.ci/install-packages interop
 	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
 
 # Needs a PYTHON that can import openfl and pytest.

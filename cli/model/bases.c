@@ -1,7 +1,7 @@
 /* Opens the models that --base names. pipelines/pbuf/bases.h matches them to differences. */
 #include "cli/model/bases.h"
 
-#include <sys/stat.h>
+#include "core/base/path.h"
 
 const cli_option opt_base = {
     "base", 0, "OLD", "the model that a difference is from; may be repeated", .repeats = true};
@@ -27,10 +27,8 @@ fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_err
 
 fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error *err)
 {
-    struct stat output, base;
-    for (size_t i = 0; stat(path, &output) == 0 && i < session->bases.count; i++)
-        if (stat(session->bases.offers[i].model->path, &base) == 0 &&
-            base.st_dev == output.st_dev && base.st_ino == output.st_ino)
+    for (size_t i = 0; i < session->bases.count; i++)
+        if (fx_path_same_file(path, session->bases.offers[i].model->path))
             return fx_fail_with_hint(
                 err, FX_ERR_DATA, "choose another name with -o",
                 "'%s' is a base, and the difference could not be read without it", path);

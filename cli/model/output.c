@@ -8,7 +8,6 @@
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
-#include "pipelines/pbuf/pack.h"
 #include "plans/holdout.h"
 
 const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
@@ -169,26 +168,41 @@ static void warn_of_low_rate(const cli_output *output)
                 output->path);
 }
 
-fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
-                          fx_error *err)
+fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error *err)
 {
-    fx_write_options options = {.ctx = &session->ctx,
-                                .flat = cli_has(&session->args, &opt_flat),
-                                .particulars = &(fx_pack_options){
-                                    &output->pipeline, &session->audience, .base = output->base}};
-    if (options.flat && output->format != &fx_format_pytorch)
+    if (cli_has(&session->args, &opt_flat) && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
                        output->path, output->format->name);
     FX_TRY(cli_settle_encryption(session, output, err));
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, output, err));
-    FX_TRY(may_replace(session, output->path, &options.replace, err));
-    FX_TRY(cli_find_audience(session, output, err));
+    FX_TRY(may_replace(session, output->path, &output->replace, err));
+    return cli_find_audience(session, output, err);
+}
+
+fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
+                             fx_error *err)
+{
+    fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base};
+    fx_write_options options = {.ctx = &session->ctx,
+                                .replace = output->replace,
+                                .companion = output->companion,
+                                .flat = cli_has(&session->args, &opt_flat),
+                                .particulars = &packing};
+    if (output->residual)
+        fx_residual_attach(output->residual, &packing);
     FX_TRY(fx_model_save(model, output->path, output->format, &options, &output->size, err));
     warn_of_misleading_name(output);
     warn_of_low_rate(output);
     warn_of_untrainable_init(session, model, output);
     return FX_OK;
+}
+
+fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
+                          fx_error *err)
+{
+    FX_TRY(cli_prepare_output(session, output, err));
+    return cli_write_prepared(session, model, output, err);
 }
 
 bool cli_wants_summary(const cli_output *output)

@@ -3,6 +3,7 @@
 #define FX_CLI_MODEL_OUTPUT_H
 
 #include "cli/session.h"
+#include "pipelines/pbuf/residual.h"
 
 extern const cli_option opt_format, opt_flat, opt_recipient;
 
@@ -10,9 +11,11 @@ typedef struct {
     const char *path;
     const fx_format *format;
     fx_pipeline pipeline; /* For a proto. */
-    bool from_spec, wants_passphrase;
+    bool from_spec, wants_passphrase, replace;
     const fx_model *base; /* Makes it a difference. */
-    uint64_t size;        /* Once written. */
+    fx_residual *residual;
+    fx_outfile *companion; /* Is committed with it. */
+    uint64_t size;         /* Once written. */
 } cli_output;
 
 /* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it
@@ -31,6 +34,10 @@ fx_status cli_check_room_for_json(const cli_session *session, const cli_output *
 /* Every input must have been through cli_unlock. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err);
+/* The same in two steps. The first settles the pipeline and keys, and gets leave to replace. */
+fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error *err);
+fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
+                             fx_error *err);
 
 /* False under --quiet, and when the model itself went to stdout. */
 bool cli_wants_summary(const cli_output *output);

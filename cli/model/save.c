@@ -1,7 +1,7 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
 #include "cli/command.h"
 #include "cli/model/bases.h"
-#include "cli/model/output.h"
+#include "cli/model/companion.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
@@ -18,6 +18,8 @@ static const cli_option opt_packed = {
     "output", 'o', "OUT", .help = "where to write (default: the plan's init_state_path)"};
 static const cli_option opt_round = {
     "round", 0, "N", .help = "the round number to store (default: the input's, or 0)"};
+static const cli_option opt_residual = {
+    "residual", 0, "FILE", .help = "keep what quantize loses here, and add it to the next pack"};
 static const cli_option opt_cols = {
     "cols-config", 'c', "FILE", "accepted as in OpenFL, and not needed", .aliases = "cols_config"};
 static const cli_option opt_data = {"data-config", 'd', "FILE", "likewise",
@@ -82,6 +84,30 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
     return cli_has(args, &opt_positional) ? fx_view_positional(model, err) : FX_OK;
 }
 
+static fx_status write_with_residual(cli_session *session, const fx_model *input,
+                                     const fx_model *model, cli_output *output, fx_error *err)
+{
+    if (output->pipeline.steps[0].stage != &fx_stage_quantize)
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
+            "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
+    FX_TRY(cli_prepare_output(session, output, err));
+
+    cli_companion file = {.path = cli_value(&session->args, &opt_residual)};
+    fx_status st = cli_companion_open(&file, session, output, err);
+    fx_residual_request request = {model,    input,          output->base,  file.old,
+                                   file.out, &file.pipeline, &file.audience};
+    if (st == FX_OK)
+        st = fx_residual_new(&output->residual, &request, &session->ctx, err);
+    if (st == FX_OK)
+        st = cli_write_prepared(session, model, output, err);
+    fx_residual_free(output->residual);
+    cli_companion_release(&file);
+    output->residual = NULL;
+    output->companion = NULL;
+    return st;
+}
+
 static fx_status convert(cli_session *session, const fx_model *input, cli_output *output,
                          fx_error *err)
 {
@@ -102,7 +128,10 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     bool changes_kind = fx_is_difference(input) != (output->base != NULL);
     if (!plan_binds && !changes_kind)
         fx_carry_settings(&output->pipeline, model);
-    FX_TRY(cli_write_model(session, model, output, err));
+    if (cli_has(&session->args, &opt_residual))
+        FX_TRY(write_with_residual(session, input, model, output, err));
+    else
+        FX_TRY(cli_write_model(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
     cli_print_summary(session, model, output);
     return FX_OK;
@@ -220,8 +249,8 @@ const cli_command cmd_model_pack = {
                 "fx model pack -i best -o small.pbuf --pipeline quantize:bits=4\n"
                 "fx model pack -i last --base init -o step.pbuf --pipeline quantize:bits=0.5\n"
                 "fx model pack -i best -o safe.pbuf --pipeline zstd+encrypted --key-file m.key\n",
-    .options =
-        (const cli_option *const[]){&opt_input, &opt_packed, &opt_base, &opt_plan, &opt_pipeline,
-                                    &opt_recipient, &opt_round, &opt_force, EDITING_OPTIONS, NULL},
+    .options = (const cli_option *const[]){&opt_input, &opt_packed, &opt_base, &opt_residual,
+                                           &opt_plan, &opt_pipeline, &opt_recipient, &opt_round,
+                                           &opt_force, EDITING_OPTIONS, NULL},
     .run = pack,
 };

@@ -54,6 +54,13 @@ bool fx_path_is_file(const char *path)
     return S_ISREG(mode_of(path));
 }
 
+bool fx_path_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool fx_path_is_folder(const char *path)
 {
     return S_ISDIR(mode_of(path));

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     const fx_context *ctx;
     bool replace;
+    fx_outfile *companion;   /* Optional. Is committed in one step with the model, and after it. */
     bool flat;               /* PyTorch: the bare state dict. */
     const void *particulars; /* For a format that is defined above core/. */
 } fx_write_options;

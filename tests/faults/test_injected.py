@@ -118,6 +118,46 @@ def test_signals_while_writing(command, number, record_property):
     check_writing(command, "write", int(number), (-number,), record_property)
 
 
+@pytest.mark.parametrize(
+    ("calls", "action"),
+    [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 15), ("write", 9)],
+)
+def test_a_residual_and_its_output_change_together(calls, action, record_property):
+    command = (
+        "model pack -i in.safetensors --base kc.pbuf -o out.pbuf --residual kept --force "
+        "--pipeline quantize:bits=1+encrypted --key-file key --round "
+    )
+    paths = [Path("out.pbuf"), Path("kept")]
+
+    def fingerprints():
+        printed = fx("model", "hash", *paths, "--base", "kc.pbuf", "--key-file", "key").stdout
+        return printed.split()[::2]
+
+    fx(*(command + "1").split())
+    old = [path.read_bytes() for path in paths]
+    fx(*(command + "2").split())
+    right, names = fingerprints(), set(os.listdir())
+
+    def reset():
+        for path, content in zip(paths, old, strict=True):
+            path.write_bytes(content)
+
+    for status, _, said in each_fault(command + "2", calls, action, record_property, reset):
+        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        changed = [path.read_bytes() != content for path, content in zip(paths, old, strict=True)]
+        if status == -signal.SIGKILL:
+            assert changed != [False, True], said
+            fx(*(command + "2").split())
+        elif status >= 0:
+            assert changed == [status == 0] * 2, said
+        if status == -signal.SIGKILL or any(changed):
+            assert fingerprints() == right, said
+        for name in set(os.listdir()) - names:
+            assert status == -signal.SIGKILL and name.endswith((".tmp", ".old")), said
+            assert name.startswith(".out") or os.stat(name).st_mode & 0o077 == 0
+            os.remove(name)
+
+
 @pytest.mark.parametrize("command", READING)
 def test_a_lack_of_memory_never_changes_an_answer(command, record_property):
     right = fx(*command.split()).stdout
