@@ -2,26 +2,28 @@
 
 import argparse
 import importlib.util
-import json
 import os
 import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import peers
+import rounds
+from commands import fx_model, shell, snr_between, timed
 from models import MODELS, write_model
 
 from support import EXAMPLE, FX
 
 PIPELINES = ["none", "zstd", "encrypted", "quantize:bits=4", "quantize:bits=8"]
+DIFFERENCES = ["zstd", "quantize:bits=4", "quantize:bits=0.5"]
+MODELS_WITH_A_BASE = ["gaussian", "bfloat16", "one-tensor", "small-tensors"]
+COLUMNS = ["pack", "save", "pack/1", "save/1"]
 COPY = "cp --reflink=never model.safetensors copy && sync copy"
-PACKED, SAVED = "packed.pbuf", "saved.safetensors"
+BASE, PACKED, SAVED = "base.safetensors", "packed.pbuf", "saved.safetensors"
 
 
 @dataclass
@@ -29,35 +31,43 @@ class Contender:
     name: str
     commands: dict  # By column, such as "pack/1".
     lossy: bool = False
+    has_base: bool = False
     times_itself: bool = False
+    rival: "Contender" = None  # The other fx at the same work.
     seconds: dict = field(default_factory=lambda: defaultdict(list))
+    cpu_seconds: dict = field(default_factory=lambda: defaultdict(list))
     peak_kib: int = 0
     size: int = 0
     snr: float = None
 
 
-def shell(command):
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def timed(command, output):
-    """Returns the seconds, the peak memory in KiB, and what the command printed."""
-    Path(output).unlink(missing_ok=True)
-    os.sync()
-    start = time.perf_counter()
-    printed = shell(f"/usr/bin/time -f %M -o peak sh -c {shlex.quote(command)}")
-    return time.perf_counter() - start, int(Path("peak").read_text()), printed
-
-
-def fx_contender(spec):
-    fx = f"{shlex.quote(FX)} -q --no-warnings --key-file fx.key model"
+def fx_contender(name, binary, spec, has_base=False):
+    fx = f"{shlex.quote(str(binary))} -q --no-warnings --key-file fx.key model"
+    base = f"--base {BASE}" if has_base else ""
     commands = {}
     for suffix, threads in (("", ""), ("/1", "--threads 1")):
         commands["pack" + suffix] = (
-            f"{fx} pack -i model.safetensors -o {PACKED} --pipeline {spec} {threads}"
+            f"{fx} pack -i model.safetensors -o {PACKED} --pipeline {spec} {base} {threads}"
         )
-        commands["save" + suffix] = f"{fx} save -i {PACKED} -o {SAVED} {threads}"
-    return Contender("fx " + spec, commands, lossy="quantize" in spec)
+        commands["save" + suffix] = f"{fx} save -i {PACKED} -o {SAVED} {base} {threads}"
+    name = f"{name} {spec}" + (" --base" if has_base else "")
+    return Contender(name, commands, lossy="quantize" in spec, has_base=has_base)
+
+
+def fx_contenders(model, other_fx):
+    """The other fx may be too old for differences. Then they are held against its whole models."""
+    work = [(spec, False) for spec in PIPELINES]
+    work += [(spec, True) for spec in DIFFERENCES if model in MODELS_WITH_A_BASE]
+    ours = {job: fx_contender("fx", FX, *job) for job in work}
+    if not other_fx:
+        return [*ours.values()]
+    takes_base = "--base" in shell(shlex.join([str(other_fx), "model", "pack", "--help"]))
+    theirs = {
+        job: fx_contender("other", other_fx, *job) for job in work if takes_base or not job[1]
+    }
+    for (spec, has_base), contender in ours.items():
+        contender.rival = theirs.get((spec, has_base and takes_base))
+    return [*ours.values(), *theirs.values()]
 
 
 def program(name, pack, save):
@@ -75,7 +85,7 @@ def python_peer(name):
 
 
 def contenders_for(model, options):
-    found = [fx_contender(spec) for spec in PIPELINES]
+    found = fx_contenders(model, options.other_fx)
     if "/" not in model:
         found.append(program("zstd -3", "zstd -q -T0 -3", "zstd -q -d"))
     if model in ("gaussian", "real") and not options.no_peers:
@@ -89,15 +99,17 @@ def contenders_for(model, options):
 
 def run_once(contender):
     for column, command in contender.commands.items():
-        seconds, peak, printed = timed(command, PACKED if "pack" in column else SAVED)
-        contender.seconds[column].append(
-            float(printed.split()[-1]) if contender.times_itself else seconds
-        )
-        contender.peak_kib = max(contender.peak_kib, peak)
+        cost = timed(command, PACKED if "pack" in column else SAVED)
+        if contender.times_itself:
+            contender.seconds[column].append(float(cost.printed.split()[-1]))
+        else:
+            contender.seconds[column].append(cost.seconds)
+            contender.cpu_seconds[column].append(cost.cpu_seconds)
+        contender.peak_kib = max(contender.peak_kib, cost.peak_kib)
     contender.size = os.path.getsize(PACKED)
     if contender.lossy and contender.snr is None:
-        diff = f"{shlex.quote(FX)} model diff model.safetensors {SAVED} --json --min-snr=-1000"
-        contender.snr = json.loads(shell(diff))["snr_db"]
+        base = ["--base", BASE] if contender.has_base else []
+        contender.snr = snr_between("model.safetensors", SAVED, *base)
 
 
 def measure(model, options):
@@ -106,48 +118,83 @@ def measure(model, options):
         for contender in contenders:
             # A peer that takes many seconds is far enough behind to be timed once.
             if max(contender.seconds["pack"], default=0) < 15:
-                copies.append(timed(COPY, "copy")[0])
+                copies.append(timed(COPY, "copy").seconds)
                 run_once(contender)
     return contenders, statistics.median(copies)
 
 
+def print_row(name, cells):
+    print(f"{name:32}" + "".join(f"{cell:>9}" for cell in cells), flush=True)
+
+
+def median_over(times, unit):
+    return f"{statistics.median(times) / unit:.2f}" if times else ""
+
+
 def report(model, contenders, copy_seconds):
-    size, columns = os.path.getsize("model.safetensors"), ["pack", "save", "pack/1", "save/1"]
+    size = os.path.getsize("model.safetensors")
     print(f"\n{model}: {size / 2**20:.1f} MiB; times are over cp + sync, {copy_seconds:.3f} s")
-    print(" " * 20 + "".join(f"{title:>8}" for title in [*columns, "size %", "SNR dB", "MiB"]))
+    print_row("", [*COLUMNS, "pack CPU", "save CPU", "size %", "SNR dB", "peak MiB"])
     for c in contenders:
-        cells = [
-            f"{statistics.median(c.seconds[k]) / copy_seconds:.2f}" if k in c.commands else ""
-            for k in columns
-        ]
+        cells = [median_over(c.seconds[k], copy_seconds) for k in COLUMNS]
+        cells += [median_over(c.cpu_seconds[k], copy_seconds) for k in ("pack", "save")]
         cells += [f"{100 * c.size / size:.2f}", f"{c.snr:.2f}" if c.snr else "", c.peak_kib // 1024]
-        print(f"{c.name:20}" + "".join(f"{cell:>8}" for cell in cells), flush=True)
+        print_row(c.name, cells)
+
+
+def report_rivals(model, contenders):
+    print(f"\n{model}: CPU time over that of the other fx")
+    print_row("", COLUMNS)
+    for c in (c for c in contenders if c.rival):
+        cells = [
+            median_over(c.cpu_seconds[k], statistics.median(c.rival.cpu_seconds[k]))
+            for k in COLUMNS
+        ]
+        print_row(c.name, [*cells, f"  over {c.rival.name}"])
 
 
 def report_growth(results):
     for model in ("gaussian", "small-tensors"):
         if model in results and f"{model}/10" in results:
             print(f"\n{model}: time over that of a tenth of it (pack, save)")
-            for tenth, whole in zip(results[f"{model}/10"], results[model], strict=False):
+            wholes = {contender.name: contender for contender in results[model]}
+            for tenth in results[f"{model}/10"]:
+                whole = wholes[tenth.name]
                 growth = [
                     statistics.median(whole.seconds[k]) / statistics.median(tenth.seconds[k])
                     for k in ("pack", "save")
                 ]
-                print(f"{whole.name:20}{growth[0]:8.1f}{growth[1]:8.1f}")
+                print_row(whole.name, [f"{factor:.1f}" for factor in growth])
 
 
-def main():
+def absolute(text):
+    return Path(text).resolve()
+
+
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=[*MODELS, "real"], default=[*MODELS, "real"])
+    parser.add_argument("--models", nargs="*", choices=[*MODELS, "real"], default=[*MODELS, "real"])
     parser.add_argument(
-        "--real", type=Path, default=EXAMPLE / "save/best.pbuf", help="a model file"
+        "--real", type=absolute, default=EXAMPLE / "save/best.pbuf", help="a model file"
     )
     parser.add_argument("--mebibytes", type=int, default=512)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folder", default="build", help="on the disk to be measured")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--other-fx", type=absolute, help="a second fx to compare with")
+    parser.add_argument("--rounds", type=absolute, help="a folder of models, numbered by round")
     options = parser.parse_args()
-    real, results = options.real.resolve(), {}
+    if options.other_fx and not os.access(options.other_fx, os.X_OK):
+        parser.error(f"cannot run '{options.other_fx}'")
+    if options.rounds and not (
+        options.rounds.is_dir() and len(rounds.last_two(options.rounds)) == 2
+    ):
+        parser.error(f"'{options.rounds}' is not a folder with two numbered models")
+    return options
+
+
+def main():
+    options, results = parse_options(), {}
     os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
 
     with tempfile.TemporaryDirectory(dir=Path(options.folder).resolve()) as folder:
@@ -156,15 +203,17 @@ def main():
         print(f"On {len(os.sched_getaffinity(0))} CPUs; /1 is with one thread.")
         for model in options.models:
             if model == "real":
-                shell(
-                    shlex.join(
-                        [FX, "model", "save", "-i", str(real), "-o", "model.safetensors", "--force"]
-                    )
-                )
+                fx_model("save", "-i", options.real, "-o", "model.safetensors", "--force")
             else:
                 write_model(model, options.mebibytes << 20, "model.safetensors")
+            if model in MODELS_WITH_A_BASE:
+                write_model(model, options.mebibytes << 20, BASE, as_base=True)
             results[model], copy_seconds = measure(model, options)
             report(model, results[model], copy_seconds)
+            if options.other_fx:
+                report_rivals(model, results[model])
+        if options.rounds:
+            rounds.report(rounds.last_two(options.rounds))
     report_growth(results)
 
 

@@ -1,0 +1,59 @@
+"""What the last round of real training costs, given the one before it."""
+
+import json
+import math
+import os
+import re
+
+from commands import fx_model, snr_between
+
+# The rates at which the standard NNC was measured on one tensor.
+TENSOR_BITS = [0.56, 1.38, 2.94]
+MODEL_BITS = [0.05, 0.1, 0.25, 0.5, 1, 2, 4]
+OLD, NEW, PACKED = "old.safetensors", "new.safetensors", "round.pbuf"
+
+
+def last_two(folder):
+    """Files are ordered by the numbers in their names."""
+    numbered = [path for path in folder.iterdir() if re.search(r"\d", path.stem)]
+    return sorted(numbered, key=lambda path: [*map(int, re.findall(r"\d+", path.stem))])[-2:]
+
+
+def take(rounds, *options):
+    """Saves the pair as OLD and NEW, and returns the number of values in each tensor."""
+    for source, target in zip(rounds, (OLD, NEW), strict=True):
+        fx_model("save", "-i", source, "-o", target, "--force", "--no-warnings", *options)
+    tensors = json.loads(fx_model("inspect", NEW, "--json"))["tensors"]
+    return {tensor["name"]: math.prod(tensor["shape"]) for tensor in tensors}
+
+
+def packed_size(spec, *options):
+    fx_model("pack", "-i", NEW, "-o", PACKED, "--pipeline", spec, "--force", *options)
+    return os.path.getsize(PACKED)
+
+
+def report_exact(rounds):
+    print(f"{'zstd, size %':20}{'alone':>10}{'with base':>10}")
+    for dtype in "float32", "bfloat16":
+        take(rounds, "--dtype", dtype)
+        sizes = packed_size("zstd"), packed_size("zstd", "--base", OLD)
+        print(f"{dtype:20}" + "".join(f"{100 * s / os.path.getsize(NEW):10.2f}" for s in sizes))
+
+
+def report_lossy(title, counts, rates):
+    print(f"\n{title}, with the SNR of its update")
+    print(f"{'':20}" + "".join(f"{column:>10}" for column in ("bytes", "bits", "SNR dB")))
+    for bits in rates:
+        spec = f"quantize:bits={bits}"
+        size = packed_size(spec, "--base", OLD)
+        snr = snr_between(NEW, PACKED, "--base", OLD) or math.inf
+        print(f"{spec:20}{size:10}{8 * size / sum(counts.values()):10.3f}{snr:10.2f}")
+
+
+def report(rounds):
+    print(f"\n{rounds[1].name}, given {rounds[0].name}")
+    report_exact(rounds)
+    counts = take(rounds)
+    report_lossy("The whole model", counts, MODEL_BITS)
+    largest = max(counts, key=counts.get)
+    report_lossy(f"{largest} alone", take(rounds, "--include", largest), TENSOR_BITS)
