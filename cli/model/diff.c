@@ -10,7 +10,8 @@
 static const cli_option opt_max_error = {"max-error", 0, "X",
                                          .help = "accept values that differ by at most X"};
 static const cli_option opt_min_snr = {
-    "min-snr", 0, "DB", .help = "accept a signal-to-noise ratio of at least DB, over the weights"};
+    "min-snr", 0, "DB",
+    .help = "accept a signal-to-noise ratio of at least DB; with --base, of the update"};
 
 static const char *const change_names[] = {
     [FX_REMOVED] = "removed",    [FX_ADDED] = "added",     [FX_RESHAPED] = "reshaped",
@@ -61,7 +62,15 @@ static fx_status print_values(const fx_comparison *c, fx_error *err)
     return cli_table_print(&table, err);
 }
 
-static fx_status print_text(const fx_comparison *c, fx_error *err)
+static void print_signal(const fx_comparison *c, const fx_model *base)
+{
+    cli_paragraph("SNR and cosine are those of the update from %s, not of the weights.",
+                  cli_safe(base->path));
+    if (c->total.aa == 0)
+        cli_paragraph("The first model has no update: name the newer one first.");
+}
+
+static fx_status print_text(const fx_comparison *c, const fx_model *base, fx_error *err)
 {
     size_t differing = 0;
     for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
@@ -77,6 +86,8 @@ static fx_status print_text(const fx_comparison *c, fx_error *err)
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
                       cli_figure(c->total.max_error).text, fx_distance_snr(&c->total));
         cli_paragraph("The worst is %s, at %.1f dB.", cli_safe(c->worst->a->name), c->worst->snr);
+        if (base)
+            print_signal(c, base);
     } else if (differing && !c->compared_values) {
         cli_paragraph("%zu of %zu tensors differ; no values could be compared", differing,
                       c->count);
@@ -105,12 +116,14 @@ static void add_figures(cli_json *json, const fx_distance *d, double snr, bool c
     cli_json_number(json, "cosine", compared ? fx_distance_cosine(d) : NAN);
 }
 
-static fx_status print_json(const fx_comparison *c, bool accepted, fx_error *err)
+static fx_status print_json(const fx_comparison *c, const fx_model *base, bool accepted,
+                            fx_error *err)
 {
     cli_json json = {0};
     cli_json_open(&json, NULL, '{');
     cli_json_bool(&json, "identical", is_identical(c));
     cli_json_bool(&json, "accepted", accepted);
+    cli_json_string(&json, "signal", base ? "update" : "weights");
     add_figures(&json, &c->total, fx_distance_snr(&c->total),
                 c->compared_values || c->same_tensors);
     cli_json_string(&json, "worst_tensor", c->worst ? c->worst->a->name : NULL);
@@ -142,17 +155,19 @@ static fx_status run(cli_session *session, fx_error *err)
         FX_TRY(cli_open_model(session, args->operands.items[i], &sides[i], err));
         FX_TRY(cli_unlock(session, sides[i], err));
     }
+    const fx_model *base;
+    FX_TRY(cli_starting_model(session, &base, err));
     fx_comparison c;
-    FX_TRY(fx_compare(&c, sides[0], sides[1], NULL, &session->arena, &session->ctx, err));
+    FX_TRY(fx_compare(&c, sides[0], sides[1], base, &session->arena, &session->ctx, err));
 
     bool has_limit = isfinite(max_error) || isfinite(min_snr);
     bool accepted =
         is_identical(&c) || (has_limit && c.same_tensors && c.total.max_error <= max_error &&
                              fx_distance_snr(&c.total) >= min_snr);
     if (cli_has(args, &opt_json)) {
-        FX_TRY(print_json(&c, accepted, err));
+        FX_TRY(print_json(&c, base, accepted, err));
     } else {
-        FX_TRY(print_text(&c, err));
+        FX_TRY(print_text(&c, base, err));
         if (has_limit && !is_identical(&c))
             cli_paragraph("That is %s the limit.", accepted ? "within" : "not within");
     }
@@ -162,13 +177,15 @@ static fx_status run(cli_session *session, fx_error *err)
 const cli_command cmd_model_diff = {
     .group = "model",
     .verb = "diff",
-    .usage = "A B [--max-error X] [--min-snr DB] [--json]",
+    .usage = "A B [--base OLD] [--max-error X] [--min-snr DB] [--json]",
     .summary = "compare two models, tensor by tensor",
     .description = "Lists tensors that were added, removed, reshaped or probably renamed, and then "
                    "how far the values of the rest moved, worst first. Exits with 0 if the values "
-                   "are identical, or within the limits given, and else with 1.",
+                   "are identical, or within the limits given, and else with 1. With --base, the "
+                   "SNR and cosine are those of the update, A - OLD.",
     .examples = "fx model diff init best\n"
-                "fx model diff model.pt small.pbuf --min-snr 20\n",
+                "fx model diff model.pt small.pbuf --min-snr 20\n"
+                "fx model diff last step.pbuf --base init --min-snr 5\n",
     .options = (const cli_option *const[]){&opt_max_error, &opt_min_snr, &opt_json, &opt_plan,
                                            &opt_base, &opt_select, NULL},
     .min_operands = 2,

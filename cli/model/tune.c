@@ -48,7 +48,8 @@ static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_
                  : fx_tuning_is_efficient(tuning, t) ? "*"
                                                      : "");
         cli_cell(&table, "%s%s", t->estimated ? "~" : "", cli_size(t->size).text);
-        cli_cell(&table, "%.1f", 8 * (double)t->size / fmax((double)fx_model_values(model), 1));
+        cli_cell(&table, "%.*f", tuning->base ? 2 : 1,
+                 8 * (double)t->size / fmax((double)fx_model_values(model), 1));
         cli_cell(&table, "%s", decibels(t->snr).text);
         cli_cell(&table, "%s", decibels(t->worst_snr).text);
         cli_cell(&table, "%s", cli_figure(t->max_error).text);
@@ -59,6 +60,9 @@ static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_
     putchar('\n');
     cli_paragraph("%s* nothing is both smaller and more exact%s",
                   tuning->best ? "< the pick; " : "", any_estimated ? "; ~ from a sample" : "");
+    if (tuning->base)
+        cli_paragraph("Each is a difference from %s, and its SNR is that of the update.",
+                      cli_safe(tuning->base->path));
     return FX_OK;
 }
 
@@ -83,10 +87,22 @@ static fx_status print_section(fx_pipeline pipeline, const fx_model *model, fx_a
     if (!section)
         return fx_out_of_memory(err);
     printf("\nFor plan.yaml:\n\n%s", section);
+    return FX_OK;
+}
+
+/* A plan's pipeline also packs whole models, which a rate that suits an update would ruin. */
+static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_arena *arena,
+                            fx_error *err)
+{
+    if (tuning->base)
+        printf("\nFor 'fx model pack', with the same --base:\n\n--pipeline %s\n",
+               fx_pipeline_spec(&tuning->best->pipeline).text);
+    else
+        FX_TRY(print_section(tuning->best->pipeline, model, arena, err));
     if (fx_packing_of(model) && fx_packing_of(model)->encrypted)
         cli_log(CLI_WARNING,
-                "'%s' is encrypted, and this section alone is not: chain it with 'encrypted'",
-                model->path);
+                "'%s' is encrypted, and this %s alone is not: chain it with 'encrypted'",
+                model->path, tuning->base ? "pipeline" : "section");
     return FX_OK;
 }
 
@@ -109,6 +125,7 @@ static fx_status print_json(const fx_tuning *tuning, fx_error *err)
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
+    cli_json_string(&json, "signal", tuning->base ? "update" : "weights");
     cli_json_string(&json, "best",
                     tuning->best ? fx_pipeline_spec(&tuning->best->pipeline).text : NULL);
     cli_json_close(&json, '}');
@@ -125,6 +142,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_model *model;
     FX_TRY(cli_open_model(session, args->operands.items[0], &model, err));
     FX_TRY(cli_unlock(session, model, err));
+    FX_TRY(cli_starting_model(session, &tuning.base, err));
     FX_TRY(fx_tune(&tuning, model, &session->ctx, err));
 
     bool json = cli_has(args, &opt_json);
@@ -137,19 +155,21 @@ static fx_status run(cli_session *session, fx_error *err)
                 "the pick meets the limit as a whole, but its worst tensor has %.1f dB, so check "
                 "the accuracy",
                 tuning.best->worst_snr);
-    return json ? FX_OK : print_section(tuning.best->pipeline, model, &session->arena, err);
+    return json ? FX_OK : print_pick(&tuning, model, &session->arena, err);
 }
 
 const cli_command cmd_model_tune = {
     .group = "model",
     .verb = "tune",
-    .usage = "MODEL [--min-snr DB] [--max-size SIZE] [--json]",
+    .usage = "MODEL [--base OLD] [--min-snr DB] [--max-size SIZE]",
     .summary = "measure the pipelines on a model, and pick one",
     .description = "Shows each pipeline's size, error and speed on this model, and prints the "
                    "section for plan.yaml. A large model is sampled, but the pick is measured on "
-                   "all of it. With no limit the pick is the smallest lossless one.",
+                   "all of it. With no limit the pick is the smallest lossless one. With --base it "
+                   "measures differences from that model, and the SNR of the update.",
     .examples = "fx model tune best --min-snr 30\n"
-                "fx model tune model.pt --max-size 200KB\n",
+                "fx model tune model.pt --max-size 200KB\n"
+                "fx model tune last --base init --min-snr 5\n",
     .options = (const cli_option *const[]){&opt_min_snr, &opt_max_size, &opt_json, &opt_plan,
                                            &opt_base, &opt_select, NULL},
     .min_operands = 1,

@@ -216,6 +216,119 @@ def test_batch_norms_counter_is_no_signal():
     )
 
 
+def trained(base):
+    """The model a round later."""
+    return {
+        name: values + gaussian(*values.shape, seed=1000 + i) / 100
+        for i, (name, values) in enumerate(base.items())
+    }
+
+
+def update_of(tensors, base):
+    return {name: values.astype("f8") - base.get(name, 0) for name, values in tensors.items()}
+
+
+def given(base):
+    return "--base", write_safetensors("base.safetensors", base)
+
+
+def test_figures_of_the_update_match_numpy():
+    base = {"long": gaussian(CHUNK + 7), "short": gaussian(50, 3)}
+    a = {**trained(base), "new": gaussian(9) / 100}
+    b = {name: values + gaussian(*values.shape, seed=7) / 300 for name, values in a.items()}
+    assert diff(a, b, "--min-snr", 40, status=0)["signal"] == "weights"
+    diff(a, b, *given(base), "--min-snr", 9, status=0)
+    report = diff(a, b, *given(base), "--min-snr", 10, status=1)
+    assert report["signal"] == "update"
+    updates = [update_of(side, base) for side in (a, b)]
+    for figures in report, *report["tensors"]:
+        x, y = (u[figures["name"]].ravel() if "name" in figures else joined(u) for u in updates)
+        assert figures["max_error"] == np.abs(x - y).max()
+        assert figures["snr_db"] == pytest.approx(snr_db(x, y))
+        assert figures["cosine"] == pytest.approx(x @ y / np.linalg.norm(x) / np.linalg.norm(y))
+    text = fx("model", "diff", "a.safetensors", "b.safetensors", *given(base), status=1).stdout
+    assert "the update from base.safetensors" in text
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        *((values, values) for values in (BUFFERS["large mask"], gaussian(300, 300))),
+        (np.array(9000), np.array(9300)),
+        (np.array(9000, "f4"), np.array(9300, "f4")),
+        (gaussian(64), gaussian(64, seed=1)),
+        (np.full(9, -np.inf), np.full(9, -np.inf)),
+    ],
+    ids=["mask", "frozen", "counter", "float counter", "running mean", "infinite"],
+)
+def test_no_buffer_carries_the_verdict_on_an_update(before, after):
+    base, step = {"x": before, "w": WEIGHTS}, gaussian(64, 64, seed=2) / 1000
+    a = {"x": after, "w": WEIGHTS + step}
+    for kept, snr, status in (0, 0, 1), (0.9, 20, 0):
+        b = {"x": after, "w": WEIGHTS + step * kept}
+        report = diff(a, b, *given(base), "--min-snr", 15, status=status)
+        assert report["snr_db"] == pytest.approx(snr, abs=0.01)
+
+
+def test_noise_in_a_frozen_tensor_counts_against_the_update():
+    base = {"frozen": gaussian(300, 300), "head": WEIGHTS}
+    a = {**base, "head": WEIGHTS * 1.1}
+    b = {**a, "frozen": a["frozen"] + gaussian(300, 300, seed=1) / 10_000}
+    expected = snr_db(*(joined(update_of(side, base)) for side in (a, b)))
+    assert diff(a, b, *given(base), status=1)["snr_db"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("start", "x", "y"), [(1.0, 1e-30, 2e-30), (np.inf, 1.0, 2.0), (1, 2**60, 2**60 + 1)]
+)
+def test_a_base_hides_no_error(start, x, y):
+    base, a, b = ({"w": np.array([value])} for value in (start, x, y))
+    report = diff(a, b, *given(base), status=1)
+    assert (report["identical"], report["max_error"]) == (False, y - x)
+
+
+def test_the_base_as_the_first_model_gets_a_hint():
+    base = given(small_model())
+    step = pack(trained(small_model()), "zstd", *base)
+    assert "newer one first" in fx("model", "diff", base[1], step, *base, status=1).stdout
+
+
+@pytest.mark.parametrize(("verb", "models"), [("diff", 2), ("tune", 1)])
+def test_an_unrelated_base_is_refused(verb, models):
+    paths = [write_safetensors("model.safetensors", small_model())] * models
+    refused("model", verb, *paths, *given({"other": WEIGHTS}), saying="has no tensor")
+
+
+def sampled_layers():
+    return {"long": gaussian(19 * CHUNK), "short": gaussian(300, 300, seed=1), **small_model()}
+
+
+@pytest.mark.parametrize(("make", "snr"), [(small_model, 20), (sampled_layers, 1.5)])
+def test_pick_for_an_update_is_what_pack_writes(make, snr):
+    base = make()
+    tensors, options = {**trained(base), "new": gaussian(9) / 100}, given(base)
+    source = write_safetensors("model.safetensors", tensors)
+    report = fx_json("model", "tune", source, *options, "--min-snr", snr, "--json")
+    packed = pack(tensors, report["best"], *options)
+    actual = snr_db(*(joined(update_of(side, base)) for side in (tensors, load(packed, *options))))
+    assert snr <= actual < snr + 1
+
+    candidates = {c["pipeline"]: c for c in report["candidates"]}
+    pick = candidates[report["best"]]
+    assert (pick["size"], pick["snr_db"]) == (packed.stat().st_size, pytest.approx(actual))
+    assert {spec.split(":")[0] for spec in candidates} == {"zstd", "quantize"}
+    assert "quantize:bits=0.05" in candidates
+    assert report["signal"] == "update"
+
+
+def test_pick_for_an_update_fits_a_fraction_of_a_bit():
+    base = {"w": gaussian(CHUNK)}
+    source = write_safetensors("model.safetensors", trained(base))
+    text = fx("model", "tune", source, *given(base), "--max-size", 5000).stdout
+    assert "plan.yaml" not in text
+    assert 4500 < pack(trained(base), text.split()[-1], *given(base)).stat().st_size <= 5000
+
+
 def test_limits_that_cannot_be_met():
     source = write_safetensors("model.safetensors", small_model())
     assert fx_json("model", "tune", source, "--max-size", 9, "--json", status=1)["best"] is None
