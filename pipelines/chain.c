@@ -109,12 +109,37 @@ static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_codi
     return FX_OK;
 }
 
+static size_t later_overhead(const fx_chain *chain)
+{
+    size_t overhead = 0;
+    for (size_t i = 1; i < chain->pipeline->count; i++)
+        overhead += chain->pipeline->steps[i].stage->codec->overhead;
+    return overhead;
+}
+
+bool fx_chain_wants_survey(const fx_chain *chain)
+{
+    return chain->pipeline->steps[0].stage->codec->survey && chain->states[0];
+}
+
+fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span values, fx_error *err)
+{
+    coding.step = &chain->pipeline->steps[0];
+    coding.state = chain->states[0];
+    coding.overhead += later_overhead(chain);
+    return coding.step->stage->codec->survey(&coding, values, err);
+}
+
+void fx_chain_settle(fx_chain *chain)
+{
+    chain->pipeline->steps[0].stage->codec->settle(chain->states[0]);
+}
+
 fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span values, fx_room *out,
                            fx_error *err)
 {
     size_t count = chain->pipeline->count;
-    for (size_t i = 1; i < count; i++)
-        coding.overhead += chain->pipeline->steps[i].stage->codec->overhead;
+    coding.overhead += later_overhead(chain);
     for (size_t i = 0; i < count; i++)
         FX_TRY(run_step(chain, i, true, coding, &values, i + 1 == count ? out : NULL, err));
     out->size = values.size;

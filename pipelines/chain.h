@@ -38,6 +38,12 @@ fx_status fx_chain_forward_rest(const fx_chain *chain, fx_coding coding, fx_span
 fx_status fx_chain_backward_rest(const fx_chain *chain, fx_coding coding, fx_span *data,
                                  fx_error *err);
 
+/* True if the first stage would gain from seeing every chunk before it writes any. Show it each as
+ * for fx_chain_forward, and then settle. */
+bool fx_chain_wants_survey(const fx_chain *chain);
+fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span values, fx_error *err);
+void fx_chain_settle(fx_chain *chain);
+
 /* For bytes that belong to no tensor: through the stage that encrypts, or else as they are. Their
  * `position` is the one after the last tensor's. `out` has room for them, and forward to grow. */
 fx_status fx_chain_seal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,

@@ -109,6 +109,10 @@ typedef struct {
     fx_status (*resume)(fx_span header, unsigned version, const fx_codec_env *env, void **state,
                         fx_error *err);
     void (*end)(void *state);
+    /* Optional, for a first stage whose `begin` made a state: `survey` is shown each chunk as
+     * `forward` will be, from many threads. `settle` follows, and only then does writing start. */
+    fx_status (*survey)(const fx_coding *coding, fx_span in, fx_error *err);
+    void (*settle)(void *state);
     fx_codec_fn *forward, *backward;
 } fx_codec;
 

@@ -5,8 +5,7 @@
 
 enum { MAX_WEIGHT = 1023, LONGEST_CODE = 11, MAX_TABLE_SIZE = 1 + 3 * FX_TOKEN_COUNT };
 
-/* Unlike libm's, the same to the last bit on every machine. `x` is positive and normal. */
-static double exact_log2(double x)
+double fx_exact_log2(double x)
 {
     uint64_t bits = fx_double_bits(x);
     double mantissa = fx_double_from_bits((bits << 12 >> 12) | fx_double_bits(1));
@@ -99,8 +98,8 @@ fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols)
         unsigned low_bits = symbols->indices ? fx_low_bit_count(t) : 0;
         cost.overhead += 2 * floor_log2(weight_code(&d, t)) + 1;
         if (symbols->counts.of[t])
-            cost.payload +=
-                symbols->counts.of[t] * (FX_RANS_PRECISION - exact_log2(d.frequency[t]) + low_bits);
+            cost.payload += symbols->counts.of[t] *
+                            (FX_RANS_PRECISION - fx_exact_log2(d.frequency[t]) + low_bits);
     }
     return cost;
 }

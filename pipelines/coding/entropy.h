@@ -6,6 +6,9 @@
 #include "core/kernels/kernels.h"
 #include "pipelines/stage.h"
 
+/* Unlike libm's, the same to the last bit on every machine. `x` is positive and normal. */
+double fx_exact_log2(double x);
+
 typedef struct {
     uint32_t of[FX_TOKEN_COUNT];
 } fx_token_counts;

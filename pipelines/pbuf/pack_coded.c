@@ -112,9 +112,9 @@ static const void *restored_values(const fx_chunk *chunk, const coded_chunk *cod
     return coded->restored ? coded->restored : chunk->values.data;
 }
 
-static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *coding,
+                               fx_scratch *scratch, fx_error *err)
 {
-    const packer *p = user;
     FX_TRY(lay_out_result(p, chunk, err));
     coded_chunk *coded = (void *)chunk->result.data;
     if (coded->lost && p->residual)
@@ -122,17 +122,37 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     else if (coded->lost)
         memset(coded->lost, 0, chunk->count * sizeof *coded->lost);
 
-    fx_coding coding = {.format_version = p->is_compact ? FX_COMPACT_VERSION : FX_ENVELOPE_VERSION,
-                        .tensor = chunk->tensor,
-                        .position = (uint32_t)chunk->position,
-                        .index = chunk->index,
-                        .binding = coded->binding,
-                        .overhead = overhead_of(p, chunk, coded),
-                        .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
-                        .residual = coded->lost,
-                        .restored = coded->restored,
-                        .shortfall = &coded->shortfall,
-                        .scratch = scratch};
+    *coding =
+        (fx_coding){.format_version = p->is_compact ? FX_COMPACT_VERSION : FX_ENVELOPE_VERSION,
+                    .tensor = chunk->tensor,
+                    .position = (uint32_t)chunk->position,
+                    .index = chunk->index,
+                    .binding = coded->binding,
+                    .overhead = overhead_of(p, chunk, coded),
+                    .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
+                    .residual = coded->lost,
+                    .restored = coded->restored,
+                    .shortfall = &coded->shortfall,
+                    .scratch = scratch};
+    return FX_OK;
+}
+
+static fx_status survey_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+{
+    const packer *p = user;
+    fx_coding coding;
+    FX_TRY(set_up_coding(p, chunk, &coding, scratch, err));
+    if (has_nothing_to_send(chunk, coding.residual))
+        return FX_OK;
+    return fx_chain_survey(p->chain, coding, chunk->values, err);
+}
+
+static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
+{
+    const packer *p = user;
+    fx_coding coding;
+    FX_TRY(set_up_coding(p, chunk, &coding, scratch, err));
+    coded_chunk *coded = (void *)chunk->result.data;
     if (has_nothing_to_send(chunk, coded->lost))
         coded->restored = NULL;
     else
@@ -218,6 +238,17 @@ static fx_status line_up_residual(packer *p, const fx_model *residual, fx_error 
     return fx_counterpart_new(&p->residual, p->as_floats, residual, err);
 }
 
+/* This is the short part of the work, so it shows no progress. */
+static fx_status survey(packer *p, fx_error *err)
+{
+    fx_context quiet = *p->job->ctx;
+    quiet.progress = NULL;
+    FX_TRY(fx_walk(p->job->model, &(fx_visitor){survey_chunk, NULL, p, p->base, p->residual},
+                   &quiet, err));
+    fx_chain_settle(p->chain);
+    return FX_OK;
+}
+
 static fx_status run(packer *p, fx_error *err)
 {
     const fx_pack_job *job = p->job;
@@ -230,6 +261,9 @@ static fx_status run(packer *p, fx_error *err)
                         job->model,        p->base,  p->residual};
     FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
                                    &p->recipe, err));
+    bool all_is_carried = job->carry->version && !job->carry->redone;
+    if (fx_chain_wants_survey(p->chain) && !all_is_carried)
+        FX_TRY(survey(p, err));
     p->compact.chain = p->chain;
     p->compact.recipe = fx_buf_span(&p->recipe);
     return fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},

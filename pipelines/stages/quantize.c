@@ -9,6 +9,7 @@
 #include "pipelines/coding/grid.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
+#include "pipelines/stages/budget.h"
 #include "pipelines/stages/narrow.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
@@ -114,6 +115,11 @@ static fx_status put_grid(const fx_quantized *q, fx_room *out, bool *fits, fx_sc
     return FX_OK;
 }
 
+static fx_share share_of(const fx_coding *coding)
+{
+    return fx_budget_share(coding->state, coding, coding->step->values[BITS].number);
+}
+
 static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
                           grid_outcome *grid, fx_error *err)
 {
@@ -124,7 +130,7 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
         fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
                      values[MAX_ERROR].number);
     else
-        grid->fit = fx_fit_size(q, values[BITS].number, coding->overhead);
+        grid->fit = fx_fit_size(q, share_of(coding).bits, share_of(coding).overhead);
     return grid->fit.too_narrow ? FX_OK : put_grid(q, out, &grid->fits, coding->scratch, err);
 }
 
@@ -157,7 +163,11 @@ static double allowed_size(const fx_coding *coding, fx_span in)
     if (values[MAX_ERROR].given)
         return 0;
     size_t count = in.size / fx_dtype_size(coding->tensor->dtype);
-    return values[BITS].number * (double)count / 8 - (double)coding->overhead;
+    fx_share share = share_of(coding);
+    double shared = share.bits * (double)count / 8 - (double)share.overhead;
+    double alone = values[BITS].number * (double)count / 8 - (double)coding->overhead;
+    /* Whole values that would stay exact by themselves do so in any model. */
+    return coding->base ? shared : fmax(shared, alone);
 }
 
 /* Lossless coding of values that do not repeat rarely gets below so many eighths of their size. */
@@ -249,6 +259,12 @@ static void drop_residual(const fx_coding *coding)
         memset(coding->residual, 0, fx_chunk_values(coding->tensor, coding->index) * sizeof(float));
 }
 
+/* Against a base the error is a share of the update, so uneven values are in no danger. */
+static bool keeps_relative_precision(const fx_coding *coding, const float *floats, size_t count)
+{
+    return (coding->base ? fx_is_spread_on_one_side : fx_needs_relative_precision)(floats, count);
+}
+
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor)) {
@@ -261,14 +277,46 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     q.values = fx_as_floats(in.data, q.dtype, q.count, coding->scratch);
     if (!q.values)
         return fx_out_of_memory(err);
-    /* Against a base the error is a share of the update, so uneven values are in no danger. */
-    if ((q.base ? fx_is_spread_on_one_side : fx_needs_relative_precision)(q.values, q.count)) {
+    if (keeps_relative_precision(coding, q.values, q.count)) {
         drop_residual(coding);
         return put_relative(coding, in, &q, out, err);
     }
     q.values = fx_update_floats(&update, q.values, coding->step->values[UNBIASED].number != 0,
                                 coding->scratch);
     return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
+}
+
+/* The state is a budget, if there is a size to meet and more than one chunk to share it. */
+static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
+                       fx_error *err)
+{
+    (void)header;
+    uint64_t chunks = 0;
+    for (size_t i = 0; env->model && i < env->model->count; i++)
+        if (!stays_exact(step, &env->model->tensors[i]))
+            chunks += fx_tensor_chunks(&env->model->tensors[i]);
+    if (step->values[MAX_ERROR].given || chunks < 2)
+        return FX_OK;
+    *state = fx_budget_new(env->model, step->values[BITS].number);
+    return *state ? FX_OK : fx_out_of_memory(err);
+}
+
+static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
+{
+    if (stays_exact(coding->step, coding->tensor))
+        return FX_OK;
+    fx_update update = update_of(coding, in);
+    const float *floats = fx_as_floats(in.data, update.dtype, update.count, coding->scratch);
+    if (!floats)
+        return fx_out_of_memory(err);
+    if (keeps_relative_precision(coding, floats, update.count))
+        return FX_OK;
+    floats = fx_update_floats(&update, floats, coding->step->values[UNBIASED].number != 0,
+                              coding->scratch);
+    if (!floats)
+        return fx_out_of_memory(err);
+    fx_budget_enter(coding->state, coding, floats);
+    return FX_OK;
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
@@ -323,6 +371,10 @@ const fx_stage fx_stage_quantize = {
                                .takes_base = true,
                                .order = 1,
                                .order_reason = "it needs the values themselves",
+                               .begin = begin,
+                               .end = fx_budget_free,
+                               .survey = survey,
+                               .settle = fx_budget_settle,
                                .forward = forward,
                                .backward = backward},
 };

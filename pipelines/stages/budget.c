@@ -1,0 +1,160 @@
+/* One step for all gives the least squared error for a size. A model's layers may differ in scale
+ * and still matter alike, though, so each chunk's share is held between a floor and a cap. */
+#include "pipelines/stages/budget.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "pipelines/coding/entropy.h"
+#include "pipelines/stages/rate_curve.h"
+
+/* The floors of whole weights take this part of the budget, or all but so many bits a value. */
+static const double weights_reserve = 0.9, most_unreserved_bits = 0.2;
+/* A layer's relative error harms the model about as much whatever the layer's size, so precision
+ * is cheapest in the small ones. Their floor rises by this for each halving of the size. */
+static const double bits_per_halving = 0.5;
+/* A small update does matter less than a large one, and its floor only keeps it from starving. */
+static const double difference_reserve = 0.25;
+/* No chunk gets more than so many bits above the mean, nor more than `bits` can be set to. */
+static const double most_extra_bits = 6, most_bits = 16;
+/* Past either of these, headers would leave too little for the values, and the file grows. */
+static const double max_header_share = 0.5, max_header_bits = 2;
+
+/* Enough to find the step to a thousandth of an octave. */
+enum { BISECTIONS = 20 };
+
+typedef struct {
+    fx_rate_curve curve; /* With no finite values, the chunk has no part in the budget. */
+    uint32_t overhead;
+    bool is_difference;
+    float tensor_octaves; /* The logarithm of its tensor's size. */
+    float floor, bits;
+} claim;
+
+struct fx_budget {
+    double bits;
+    claim *claims; /* For each chunk. */
+    size_t count;
+    size_t first_claim[]; /* For each tensor. */
+};
+
+fx_budget *fx_budget_new(const fx_model *model, double bits)
+{
+    fx_budget *b = calloc(1, sizeof *b + model->count * sizeof *b->first_claim);
+    if (!b)
+        return NULL;
+    for (size_t i = 0; i < model->count; i++) {
+        b->first_claim[i] = b->count;
+        b->count += fx_tensor_chunks(&model->tensors[i]);
+    }
+    b->bits = bits;
+    b->claims = calloc(FX_MAX(b->count, (size_t)1), sizeof *b->claims);
+    if (b->claims)
+        return b;
+    free(b);
+    return NULL;
+}
+
+void fx_budget_free(void *budget)
+{
+    if (budget)
+        free(((fx_budget *)budget)->claims);
+    free(budget);
+}
+
+static claim *claim_for(const fx_budget *budget, const fx_coding *coding)
+{
+    return &budget->claims[budget->first_claim[coding->position] + coding->index];
+}
+
+void fx_budget_enter(fx_budget *budget, const fx_coding *coding, const float *values)
+{
+    *claim_for(budget, coding) =
+        (claim){.curve = fx_rate_curve_of(values, fx_chunk_values(coding->tensor, coding->index)),
+                .overhead = (uint32_t)coding->overhead,
+                .is_difference = coding->base,
+                .tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count)};
+}
+
+/* Over all the values in the budget. */
+typedef struct {
+    double values;
+    double bits;           /* For each value, once the headers are paid for. */
+    double tensor_octaves; /* Of the tensor that a value is in. */
+} means;
+
+static means find_means(const fx_budget *b)
+{
+    double values = 0, header_bits = 0, octaves = 0;
+    for (const claim *c = b->claims; c < b->claims + b->count; c++) {
+        values += c->curve.finite;
+        header_bits += c->curve.finite ? 8.0 * c->overhead : 0;
+        octaves += (double)c->curve.finite * c->tensor_octaves;
+    }
+    if (values == 0)
+        return (means){0};
+    double most_header_bits = fmin(max_header_share * b->bits, max_header_bits);
+    return (means){values, b->bits - fmin(header_bits / values, most_header_bits),
+                   octaves / values};
+}
+
+static double cap_for(means mean)
+{
+    return fmin(mean.bits + most_extra_bits, most_bits);
+}
+
+/* What small tensors get on top comes out of the floors of all. */
+static void set_floors(fx_budget *b, means mean)
+{
+    double wanted = 0, values = 0;
+    for (claim *c = b->claims; c < b->claims + b->count; c++) {
+        if (c->is_difference)
+            continue;
+        double halvings = fmax(mean.tensor_octaves - c->tensor_octaves, 0);
+        c->floor = (float)(mean.bits + bits_per_halving * halvings);
+        wanted += (double)c->floor * c->curve.finite;
+        values += c->curve.finite;
+    }
+    double reserved = values * fmax(weights_reserve * mean.bits, mean.bits - most_unreserved_bits);
+    double granted = wanted > 0 ? reserved / wanted : 0;
+    for (claim *c = b->claims; c < b->claims + b->count; c++)
+        c->floor = (float)(c->is_difference ? difference_reserve * mean.bits : granted * c->floor);
+}
+
+/* Gives each chunk what it needs for the step at `level`, and returns the mean. */
+static double share_at(fx_budget *b, means mean, double level)
+{
+    double total = 0, cap = cap_for(mean);
+    for (claim *c = b->claims; c < b->claims + b->count; c++) {
+        c->bits = (float)fmin(fmax(fx_rate_curve_at(&c->curve, level), c->floor), cap);
+        total += (double)c->bits * c->curve.finite;
+    }
+    return total / mean.values;
+}
+
+void fx_budget_settle(void *budget)
+{
+    fx_budget *b = budget;
+    means mean = find_means(b);
+    if (mean.values == 0)
+        return;
+    set_floors(b, mean);
+    double too_fine = 0, fitting = 2 * FX_HIGHEST_LEVEL;
+    for (int i = 0; i < BISECTIONS; i++) {
+        double level = (too_fine + fitting) / 2;
+        if (share_at(b, mean, level) > mean.bits)
+            too_fine = level;
+        else
+            fitting = level;
+    }
+    /* If samples show nothing to spend on, the bits are still there for what they missed. */
+    double unspent = mean.bits - share_at(b, mean, fitting);
+    for (size_t i = 0; i < b->count; i++)
+        b->claims[i].bits += (float)unspent;
+}
+
+fx_share fx_budget_share(const fx_budget *budget, const fx_coding *coding, double bits)
+{
+    const claim *c = budget ? claim_for(budget, coding) : NULL;
+    return c && c->curve.finite ? (fx_share){c->bits, 0} : (fx_share){bits, coding->overhead};
+}

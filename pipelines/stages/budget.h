@@ -1,0 +1,28 @@
+/* Shares one budget of bits among the chunks of a model, so that they all get about one step. */
+#ifndef FX_PIPELINES_STAGES_BUDGET_H
+#define FX_PIPELINES_STAGES_BUDGET_H
+
+#include "pipelines/stage.h"
+
+typedef struct fx_budget fx_budget;
+
+/* What a chunk may take: `bits` for each value, out of which `overhead` bytes are paid. */
+typedef struct {
+    double bits;
+    size_t overhead;
+} fx_share;
+
+/* `bits` is the mean for each value of the chunks that will be entered. NULL if memory ran out. */
+fx_budget *fx_budget_new(const fx_model *model, double bits);
+void fx_budget_free(void *budget);
+
+/* Enters the chunk that `coding` is for, by the floats to quantize. Many threads may do so at once.
+ */
+void fx_budget_enter(fx_budget *budget, const fx_coding *coding, const float *values);
+/* Decides the shares, once all chunks are entered. */
+void fx_budget_settle(void *budget);
+
+/* If the chunk has no part in the budget, or that is NULL, it gets `bits` and pays its own way. */
+fx_share fx_budget_share(const fx_budget *budget, const fx_coding *coding, double bits);
+
+#endif
