@@ -123,7 +123,8 @@ int main(int argc, char **argv)
                                      [FX_ERR_USAGE] = EXIT_USAGE,
                                      [FX_ERR_DATA] = EXIT_REJECTED,
                                      [FX_ERR_IO] = EXIT_UNFINISHED,
-                                     [FX_ERR_NOMEM] = EXIT_UNFINISHED};
+                                     [FX_ERR_NOMEM] = EXIT_UNFINISHED,
+                                     [FX_ERR_BASE] = EXIT_REJECTED};
     static char line_buffer[BUFSIZ];
     occupy_standard_descriptors();
     setvbuf(stderr, line_buffer, _IOLBF, sizeof line_buffer);

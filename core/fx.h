@@ -25,7 +25,8 @@ typedef enum {
     FX_ERR_USAGE, /* The request itself makes no sense. */
     FX_ERR_DATA,  /* An input is missing, damaged or refused. */
     FX_ERR_IO,
-    FX_ERR_NOMEM
+    FX_ERR_NOMEM,
+    FX_ERR_BASE /* A difference needs a model that is not at hand. */
 } fx_status;
 
 typedef struct {
@@ -40,6 +41,8 @@ typedef struct {
     const char *key_file; /* Comes before FX_KEY_FILE, FX_KEY and a pipeline's own key_file. */
     void (*warn)(void *user, const char *message);
     void *user;
+    /* For fx_checkpoint_open: the files that a difference may need, ending with NULL. */
+    const char *const *bases;
 } fx_options;
 
 /* A tensor. Its values are little-endian, row-major, and aligned for their type. */
@@ -101,7 +104,8 @@ FX_API fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, 
                                   fx_error *err);
 FX_API void fx_pipe_free(fx_pipe *pipe);
 
-/* A model file of any format and pipeline. Opening it reads only the index, and needs no key. */
+/* A model file of any format and pipeline. Opening it reads only the index, and needs no key,
+ * unless it is a difference and `bases` are given. */
 typedef struct fx_checkpoint fx_checkpoint;
 
 FX_API fx_status fx_checkpoint_open(fx_checkpoint **checkpoint, const char *path,
@@ -114,6 +118,84 @@ FX_API fx_array fx_checkpoint_describe(const fx_checkpoint *checkpoint, size_t i
 FX_API fx_status fx_checkpoint_read(fx_checkpoint *checkpoint, size_t index, fx_array **array,
                                     fx_error *err);
 FX_API void fx_checkpoint_free(fx_checkpoint *checkpoint);
+
+/* A message, or a saved state. */
+typedef struct {
+    const void *data;
+    size_t size;
+} fx_bytes;
+
+/* For those that libfx made. */
+FX_API void fx_bytes_free(fx_bytes *bytes);
+
+/* What a message says of itself. Encryption authenticates both fields, and hides the subject. */
+typedef struct {
+    int32_t round;       /* Not negative. */
+    const char *subject; /* Any text, such as who sends what. NULL sends an empty one. */
+} fx_heading;
+
+/* A heading also serves as a demand, in which this round and a NULL subject accept any. */
+#define FX_ANY_ROUND (-1)
+
+/* Named arrays with a heading. A snapshot never changes, and is shared rather than copied: free
+ * each one that a function gives you, whenever you are done with it. */
+typedef struct fx_snapshot fx_snapshot;
+
+/* Copies the arrays. */
+FX_API fx_status fx_snapshot_new(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
+                                 fx_heading heading, fx_error *err);
+FX_API size_t fx_snapshot_count(const fx_snapshot *snapshot);
+/* Read-only, and valid until the snapshot is freed. All zero past the last. */
+FX_API fx_array fx_snapshot_array(const fx_snapshot *snapshot, size_t index);
+FX_API fx_heading fx_snapshot_heading(const fx_snapshot *snapshot);
+/* Of the names, dtypes, shapes and values. In hex, it is how the model's fingerprint starts. */
+FX_API uint64_t fx_snapshot_checksum(const fx_snapshot *snapshot);
+FX_API void fx_snapshot_free(fx_snapshot *snapshot);
+
+/* A message that needs no base and keeps every bit. Of the pipeline, only encryption applies. */
+FX_API fx_status fx_pipe_encode_exact(const fx_pipe *pipe, const fx_array *arrays, size_t count,
+                                      fx_heading heading, fx_bytes **message, fx_error *err);
+/* Decodes any message against whichever of the bases it needs, or fails with FX_ERR_BASE. A pipe
+ * that encrypts takes only what is encrypted. */
+FX_API fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
+                                fx_error *err);
+
+/* A sender and a receiver each hold a base: the model that the latest message decodes to. A call
+ * that fails changes nothing. The pipe must outlive them. */
+typedef struct fx_sender fx_sender;
+typedef struct fx_receiver fx_receiver;
+
+/* A residual is what a lossy message lost, and is added to the next. Keep one if each model is
+ * computed from the base; if it is computed from the last exact model, that would count twice. */
+FX_API fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_residual,
+                               fx_error *err);
+/* Codes the arrays against the base, or exactly if there is none, and advances the base. */
+FX_API fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count,
+                                fx_heading heading, fx_bytes **message, fx_error *err);
+/* The base, exactly, with its round, for a peer that lacks it. A NULL subject means the base's. */
+FX_API fx_status fx_sender_whole(fx_sender *sender, const char *subject, fx_bytes **message,
+                                 fx_error *err);
+/* NULL if there is none. */
+FX_API fx_snapshot *fx_sender_base(fx_sender *sender);
+/* The base may be NULL. The residual stays. */
+FX_API void fx_sender_set_base(fx_sender *sender, fx_snapshot *base);
+/* The base and the residual, encrypted if the pipeline encrypts. */
+FX_API fx_status fx_sender_save(fx_sender *sender, fx_bytes **state, fx_error *err);
+FX_API fx_status fx_sender_restore(fx_sender *sender, fx_bytes state, fx_error *err);
+FX_API void fx_sender_free(fx_sender *sender);
+
+FX_API fx_status fx_receiver_new(fx_receiver **receiver, const fx_pipe *pipe, fx_error *err);
+/* Decodes as fx_pipe_decode does. The model becomes the base, unless its round is an earlier one.
+ * The message that made the base may come again, and gives the same model. */
+FX_API fx_status fx_receiver_receive(fx_receiver *receiver, fx_bytes message, fx_heading demand,
+                                     fx_snapshot **model, fx_error *err);
+/* These are like the sender's. */
+FX_API fx_snapshot *fx_receiver_base(fx_receiver *receiver);
+FX_API void fx_receiver_set_base(fx_receiver *receiver, fx_snapshot *base);
+FX_API fx_status fx_receiver_save(fx_receiver *receiver, fx_bytes **state, fx_error *err);
+FX_API fx_status fx_receiver_restore(fx_receiver *receiver, fx_bytes state, fx_error *err);
+FX_API void fx_receiver_free(fx_receiver *receiver);
 
 /* A call of a function that takes fx_options also tells the library how large this header's struct
  * is, through the macros below. Only bindings for other languages need to name these three. */

@@ -36,12 +36,14 @@ struct fx_record_sink {
 /* A sink that writes a ModelProto. */
 typedef struct {
     fx_record_sink sink;
-    fx_outfile *out;
+    fx_outfile *out; /* One of these two is set. */
+    fx_buf *memory;
     uint64_t message_start, data_start;
     bool padded;
 } fx_proto_writer;
 
 fx_proto_writer fx_proto_writer_for(fx_outfile *out);
+fx_proto_writer fx_proto_writer_into(fx_buf *memory);
 
 /* About the bytes that a record of unknown size takes in a file, besides its data. */
 size_t fx_proto_overhead(const fx_record *record);

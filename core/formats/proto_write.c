@@ -125,6 +125,20 @@ fx_status fx_proto_record_size(const fx_record *record, uint64_t data_size, uint
     return st;
 }
 
+static uint64_t written(const fx_proto_writer *writer)
+{
+    return writer->out ? fx_outfile_size(writer->out) : writer->memory->size;
+}
+
+static fx_status write_data(fx_record_sink *sink, const void *data, size_t size, fx_error *err)
+{
+    const fx_proto_writer *writer = (fx_proto_writer *)sink;
+    if (writer->out)
+        return fx_outfile_write(writer->out, data, size, err);
+    fx_buf_append(writer->memory, data, size);
+    return fx_buf_check(writer->memory, err);
+}
+
 static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_error *err)
 {
     fx_proto_writer *writer = (fx_proto_writer *)sink;
@@ -133,30 +147,28 @@ static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_
     size_t message_start = 0;
     fx_status st = pack_head(record, &arena, &head, &message_start, err);
     writer->padded = record->size == FX_SIZE_UNKNOWN;
-    writer->message_start = fx_outfile_size(writer->out) + message_start;
-    writer->data_start = fx_outfile_size(writer->out) + head.size;
+    writer->message_start = written(writer) + message_start;
+    writer->data_start = written(writer) + head.size;
     if (st == FX_OK)
-        st = fx_outfile_drain(writer->out, &head, err);
+        st = write_data(sink, head.data, head.size, err);
     fx_buf_release(&head);
     fx_arena_release(&arena);
     return st;
 }
 
-static fx_status write_data(fx_record_sink *sink, const void *data, size_t size, fx_error *err)
-{
-    return fx_outfile_write(((fx_proto_writer *)sink)->out, data, size, err);
-}
-
 /* Fills in the padded length that lies just before `start`. */
-static fx_status patch_length(fx_outfile *out, uint64_t start, fx_error *err)
+static fx_status patch_length(const fx_proto_writer *writer, uint64_t start, fx_error *err)
 {
-    uint64_t length = fx_outfile_size(out) - start;
+    uint64_t length = written(writer) - start;
     if (length > FX_PROTO_MAX_MESSAGE)
         return fx_proto_too_large(err);
     uint8_t varint[PADDED_LENGTH];
     for (size_t i = 0; i < PADDED_LENGTH; i++)
         varint[i] = (uint8_t)((length >> 7 * i & 0x7f) | (i + 1 < PADDED_LENGTH ? 0x80 : 0));
-    return fx_outfile_patch(out, start - PADDED_LENGTH, varint, sizeof varint, err);
+    if (writer->out)
+        return fx_outfile_patch(writer->out, start - PADDED_LENGTH, varint, sizeof varint, err);
+    memcpy(writer->memory->data + start - PADDED_LENGTH, varint, sizeof varint);
+    return FX_OK;
 }
 
 static fx_status end_record(fx_record_sink *sink, fx_error *err)
@@ -164,11 +176,16 @@ static fx_status end_record(fx_record_sink *sink, fx_error *err)
     const fx_proto_writer *writer = (fx_proto_writer *)sink;
     if (!writer->padded)
         return FX_OK;
-    FX_TRY(patch_length(writer->out, writer->message_start, err));
-    return patch_length(writer->out, writer->data_start, err);
+    FX_TRY(patch_length(writer, writer->message_start, err));
+    return patch_length(writer, writer->data_start, err);
 }
 
 fx_proto_writer fx_proto_writer_for(fx_outfile *out)
 {
     return (fx_proto_writer){.sink = {begin_record, write_data, end_record}, .out = out};
+}
+
+fx_proto_writer fx_proto_writer_into(fx_buf *memory)
+{
+    return (fx_proto_writer){.sink = {begin_record, write_data, end_record}, .memory = memory};
 }

@@ -23,20 +23,63 @@ static fx_status find_dtype(const char *name, fx_dtype *dtype, fx_error *err)
                              "fx has no dtype '%s'", name ? name : "");
 }
 
-fx_status fx_model_over_array(fx_model **model, const fx_array *array, fx_error *err)
+static size_t offset_of(const fx_tensor *tensor, uint64_t chunk)
 {
-    fx_tensor tensor = {
-        .name = array->name ? array->name : "", .rank = array->rank, .shape = array->shape};
-    FX_TRY(find_dtype(array->dtype, &tensor.dtype, err));
-    FX_TRY(fx_model_new(model, "", err));
-    FX_TRY(fx_model_add(*model, &tensor, err));
-    (*model)->input = fx_input_over((fx_span){array->data, array->size});
+    return chunk * FX_CHUNK_VALUES * fx_dtype_size(tensor->dtype);
+}
 
-    uint64_t needed = fx_tensor_size((*model)->tensors);
+static fx_status read_borrowed(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                               fx_error *err)
+{
+    (void)scratch, (void)err;
+    const fx_tensor *tensor = reader->tensor;
+    if (tensor->count)
+        memcpy(values, (const uint8_t *)tensor->detail + offset_of(tensor, chunk),
+               fx_chunk_size(tensor, chunk));
+    return FX_OK;
+}
+
+static fx_status open_borrowed(fx_reader *reader, fx_error *err)
+{
+    (void)err;
+    reader->read = read_borrowed;
+    return FX_OK;
+}
+
+static fx_status add_array(fx_model *model, const fx_array *array, fx_error *err)
+{
+    fx_tensor tensor = {.name = array->name ? array->name : "",
+                        .rank = array->rank,
+                        .shape = array->shape,
+                        .detail = array->data};
+    FX_TRY(find_dtype(array->dtype, &tensor.dtype, err));
+    FX_TRY(fx_model_add(model, &tensor, err));
+
+    uint64_t needed = fx_tensor_size(&model->tensors[model->count - 1]);
     if (needed != array->size)
         return fx_fail(err, FX_ERR_USAGE, "the array has %zu bytes, and %s %s takes %" PRIu64,
                        array->size, array->dtype, fx_tensor_shape_label(&tensor).text, needed);
     return FX_OK;
+}
+
+fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
+                               fx_error *err)
+{
+    static const fx_model_class borrowed = {.reader_size = sizeof(fx_reader),
+                                            .open = open_borrowed};
+    FX_TRY(fx_model_new(model, "", err));
+    (*model)->class = &borrowed;
+    for (size_t i = 0; i < count; i++) {
+        fx_status st = add_array(*model, &arrays[i], err);
+        FX_TRY(arrays[i].name ? fx_wrap(err, st, "tensor '%s'", arrays[i].name) : st);
+    }
+    return fx_model_index_names(*model, err);
+}
+
+void fx_place_chunk(void *values, const fx_tensor *tensor, uint64_t index, const void *chunk)
+{
+    if (tensor->count)
+        memcpy((uint8_t *)values + offset_of(tensor, index), chunk, fx_chunk_size(tensor, index));
 }
 
 fx_array fx_array_describing(const fx_tensor *tensor)
@@ -62,8 +105,7 @@ static fx_status allocate(fx_array **array, const fx_tensor *tensor, fx_error *e
 static fx_status place_chunk(void *values, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)scratch, (void)err;
-    size_t offset = chunk->index * FX_CHUNK_VALUES * fx_dtype_size(chunk->tensor->dtype);
-    memcpy((uint8_t *)values + offset, chunk->values.data, chunk->values.size);
+    fx_place_chunk(values, chunk->tensor, chunk->index, chunk->values.data);
     return FX_OK;
 }
 
@@ -93,7 +135,7 @@ fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_array **res
     fx_dtype wanted;
     *result = NULL;
     FX_TRY(find_dtype(dtype, &wanted, err));
-    fx_status st = fx_model_over_array(&model, array, err);
+    fx_status st = fx_model_over_arrays(&model, array, 1, err);
     if (st == FX_OK)
         st = fx_array_read(result, model, model->tensors, wanted, &(fx_context){0}, err);
     fx_model_free(model);

@@ -31,6 +31,7 @@ fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t op
     caller->ctx = (fx_context){.threads = given.threads ? given.threads : fx_cpu_count(),
                                .warn = given.warn,
                                .user = given.user};
+    caller->bases = given.bases;
     if (!given.key_file)
         return FX_OK;
     const char **files = FX_NEW(&caller->arena, const char *, 1);

@@ -4,12 +4,42 @@
 
 #include "pipelines/api/api.h"
 #include "pipelines/model_file.h"
+#include "pipelines/pbuf/bases.h"
 
 struct fx_checkpoint {
     fx_caller caller;
     fx_model *model;
+    fx_bases bases;          /* It owns the models on offer. */
     pthread_mutex_t reading; /* Some formats allow one read at a time. Each read is parallel. */
 };
+
+static fx_status note_absence(void *is_absent, uint64_t checksum, const fx_model **base,
+                              fx_error *err)
+{
+    (void)checksum, (void)base, (void)err;
+    *(bool *)is_absent = true;
+    return FX_OK;
+}
+
+static fx_status supply_bases(fx_checkpoint *self, const fx_read_options *reading, fx_error *err)
+{
+    for (const char *const *path = self->caller.bases; *path; path++) {
+        fx_model *base = NULL;
+        fx_status st = fx_model_open(&base, *path, reading, err);
+        if (st == FX_OK)
+            st = fx_bases_offer(&self->bases, base, &self->caller.arena, err);
+        if (st != FX_OK) {
+            fx_model_free(base);
+            return st;
+        }
+    }
+    bool is_absent = false;
+    fx_bases search = self->bases;
+    search.find_elsewhere = note_absence;
+    search.user = &is_absent;
+    fx_status st = fx_bases_supply(&search, self->model, reading->ctx, err);
+    return is_absent ? FX_ERR_BASE : st;
+}
 
 fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,
                                    const char *path, const fx_options *options, fx_error *err)
@@ -22,6 +52,8 @@ fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoi
     fx_status st = fx_caller_init(&self->caller, options, options_size, err);
     if (st == FX_OK)
         st = fx_model_open(&self->model, path, &reading, err);
+    if (st == FX_OK && self->caller.bases && fx_lacks_base(self->model))
+        st = supply_bases(self, &reading, err);
     if (st != FX_OK) {
         fx_checkpoint_free(self);
         *checkpoint = NULL;
@@ -53,6 +85,10 @@ fx_status fx_checkpoint_read(fx_checkpoint *checkpoint, size_t index, fx_array *
     if (index >= model->count)
         return fx_fail(err, FX_ERR_USAGE, "'%s' has %zu tensors, and so none at index %zu",
                        model->path, model->count, index);
+    if (fx_lacks_base(model)) {
+        fx_report_missing_base(model, err);
+        return FX_ERR_BASE;
+    }
     const fx_tensor *tensor = &model->tensors[index];
     pthread_mutex_lock(&checkpoint->reading);
     fx_status st = fx_array_read(array, model, tensor, tensor->dtype, &checkpoint->caller.ctx, err);
@@ -65,6 +101,8 @@ void fx_checkpoint_free(fx_checkpoint *checkpoint)
     if (!checkpoint)
         return;
     fx_model_free(checkpoint->model);
+    for (size_t i = 0; i < checkpoint->bases.count; i++)
+        fx_model_free((fx_model *)checkpoint->bases.offers[i].model);
     fx_caller_release(&checkpoint->caller);
     free(checkpoint);
 }

@@ -9,11 +9,6 @@
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/audience.h"
 
-struct fx_pipe {
-    fx_caller caller;
-    fx_pipeline pipeline;
-};
-
 typedef struct {
     fx_packed packed;
     fx_lone_tensor lone;
@@ -80,20 +75,24 @@ bool fx_pipe_is_lossy(const fx_pipe *pipe)
     return fx_pipeline_is_lossy(&pipe->pipeline);
 }
 
-/* A keyring that is loaded is never written to. */
-static fx_keyring *keys_of(const fx_pipe *pipe)
+fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *model, fx_error *err)
 {
-    return (fx_keyring *)&pipe->caller.keys;
+    FX_TRY(fx_view_new(view, model, err));
+    for (size_t i = 0; i < model->count; i++)
+        (*view)->tensors[i].dtype =
+            fx_pipeline_stored_dtype(&pipe->pipeline, model->tensors[i].dtype);
+    fx_view_refuse_overflow(*view);
+    return FX_OK;
 }
 
 /* True if rounding to float32 moves a value by a good part of the range of them all. */
-static bool narrowing_blurs(const fx_array *array)
+static bool narrowing_blurs(const fx_tensor *tensor)
 {
     enum { FEWEST_STEPS = 16 }; /* Of the rounding error, within the range. */
     double least = INFINITY, greatest = -INFINITY, error = 0;
-    for (size_t at = 0; at < array->size; at += sizeof(double)) {
+    for (size_t at = 0; at < fx_tensor_size(tensor); at += sizeof(double)) {
         double value;
-        memcpy(&value, (const uint8_t *)array->data + at, sizeof value);
+        memcpy(&value, (const uint8_t *)tensor->detail + at, sizeof value);
         if (!isfinite(value))
             continue;
         least = FX_MIN(least, value);
@@ -104,16 +103,22 @@ static bool narrowing_blurs(const fx_array *array)
 }
 
 /* A federation narrows every average in every round, so mere rounding is not worth a warning. */
-static void report_cast(const fx_array *array, const fx_model *view, const fx_context *ctx)
+void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view)
 {
-    const fx_tensor *stored = view->tensors, *given = stored->detail;
-    if (given->dtype != FX_F64)
+    const fx_context *ctx = &pipe->caller.ctx;
+    bool casts_others = false;
+    for (size_t i = 0; i < view->count; i++) {
+        const fx_tensor *stored = &view->tensors[i], *given = stored->detail;
+        if (given->dtype != FX_F64)
+            casts_others |= stored->dtype != given->dtype;
+        else if (stored->dtype == FX_F32 && narrowing_blurs(given))
+            fx_warn(ctx,
+                    "tensor '%s' %s: the cast from float64 to float32 erases the differences "
+                    "between its values; fx's pipelines keep them unless 'narrow' is set",
+                    given->name, fx_tensor_shape_label(given).text);
+    }
+    if (casts_others)
         fx_view_report_casts(view, ctx);
-    else if (stored->dtype == FX_F32 && narrowing_blurs(array))
-        fx_warn(ctx,
-                "tensor '%s' %s: the cast from float64 to float32 erases the differences between "
-                "its values; fx's pipelines keep them unless 'narrow' is set",
-                given->name, fx_tensor_shape_label(given).text);
 }
 
 fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
@@ -125,18 +130,15 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
     if (!owned)
         return fx_out_of_memory(err);
 
-    fx_status st = fx_model_over_array(&model, array, err);
+    fx_status st = fx_model_over_arrays(&model, array, 1, err);
     if (st == FX_OK)
-        st = fx_view_new(&view, model, err);
-    if (st == FX_OK) {
-        view->tensors[0].dtype = fx_pipeline_stored_dtype(&pipe->pipeline, view->tensors[0].dtype);
-        fx_view_refuse_overflow(view);
+        st = fx_pipe_cast(&view, pipe, model, err);
+    if (st == FX_OK)
         st = fx_lone_tensor_pack(
             &owned->lone, view, &pipe->pipeline,
-            &(fx_codec_env){keys_of(pipe), &pipe->caller.ctx, .whole_file = false}, err);
-    }
+            &(fx_codec_env){fx_pipe_keys(pipe), &pipe->caller.ctx, .whole_file = false}, err);
     if (st == FX_OK)
-        report_cast(array, view, &pipe->caller.ctx);
+        fx_pipe_report_casts(pipe, view);
     fx_model_free(view);
     fx_model_free(model);
 
@@ -165,7 +167,7 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
 {
     fx_record record = {
         .name = "", .metadata = packed->metadata, .metadata_count = packed->metadata_count};
-    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = keys_of(pipe)};
+    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
     fx_model *model = NULL;
     *array = NULL;
     FX_TRY(check_order(packed, err));

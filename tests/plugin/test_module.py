@@ -169,7 +169,7 @@ def test_warnings():
     with pytest.warns(UserWarning, match="other users can read"):
         EncryptedPipeline(key_file=KEY)
     with pytest.warns(UserWarning, match="no effect"):
-        QuantizePipeline(exclude=["*.bias"])
+        QuantizePipeline(exclude=["*.bias"]).forward(np.zeros(3))
 
 
 def test_threads_and_copies():

@@ -1,4 +1,5 @@
 /* The public interface, as a program outside the project would use it. */
+#include <math.h>
 #include <pthread.h>
 
 #include "tests/unit/support.h"
@@ -101,12 +102,117 @@ static void a_scalar_needs_no_shape(void **state)
     fx_array_free(wide);
 }
 
+static fx_bytes *send_round(fx_sender *sender, int32_t round)
+{
+    fx_bytes *message;
+    for (size_t i = 0; i < COUNT; i++)
+        values[i] = sinf((float)i) + 0.01F * sinf((float)(i * (size_t)round));
+    assert_ok(
+        fx_sender_send(sender, &weights, 1, (fx_heading){round, "down"}, &message, &test_error));
+    return message;
+}
+
+static void assert_receives_base(fx_receiver *receiver, const fx_bytes *message, fx_sender *sender)
+{
+    fx_snapshot *got, *sent = fx_sender_base(sender);
+    assert_ok(
+        fx_receiver_receive(receiver, *message, fx_snapshot_heading(sent), &got, &test_error));
+    assert_int_equal(fx_snapshot_checksum(got), fx_snapshot_checksum(sent));
+    assert_int_equal(fx_snapshot_count(got), 1);
+    assert_memory_equal(fx_snapshot_array(got, 0).data, fx_snapshot_array(sent, 0).data,
+                        sizeof values);
+    assert_null(fx_snapshot_array(got, 1).name);
+    fx_snapshot_free(got);
+    fx_snapshot_free(sent);
+}
+
+static void assert_refuses(fx_receiver *receiver, fx_bytes message, fx_status status)
+{
+    fx_snapshot *got, *before = fx_receiver_base(receiver);
+    fx_heading any = {FX_ANY_ROUND, NULL};
+    assert_int_equal(fx_receiver_receive(receiver, message, any, &got, &test_error), status);
+    assert_null(got);
+    got = fx_receiver_base(receiver);
+    assert_ptr_equal(got, before);
+    fx_snapshot_free(got);
+    fx_snapshot_free(before);
+}
+
+static void a_receiver_follows_a_sender_that_restarts(void **state)
+{
+    (void)state;
+    fx_pipe *pipe;
+    fx_sender *sender;
+    fx_receiver *receiver;
+    assert_ok(fx_pipe_new(&pipe, "quantize:bits=1+encrypted", &with_key, &test_error));
+    assert_ok(fx_sender_new(&sender, pipe, true, &test_error));
+    assert_ok(fx_receiver_new(&receiver, pipe, &test_error));
+    assert_null(fx_sender_base(sender));
+
+    for (int32_t round = 0; round < 4; round++) {
+        fx_bytes *message = send_round(sender, round), *saved;
+        assert_true(round == 0 || message->size < sizeof values / 24);
+        assert_refuses(receiver, (fx_bytes){message->data, message->size - 1}, FX_ERR_DATA);
+        assert_receives_base(receiver, message, sender);
+        assert_ok(fx_sender_save(sender, &saved, &test_error));
+        fx_sender_free(sender);
+        assert_ok(fx_sender_new(&sender, pipe, true, &test_error));
+        assert_ok(fx_sender_restore(sender, *saved, &test_error));
+        assert_int_equal(fx_receiver_restore(receiver, *saved, &test_error), FX_ERR_DATA);
+        assert_receives_base(receiver, message, sender);
+        fx_bytes_free(saved);
+        fx_bytes_free(message);
+    }
+
+    fx_bytes_free(send_round(sender, 4));
+    fx_bytes *after_a_gap = send_round(sender, 5), *whole;
+    assert_refuses(receiver, *after_a_gap, FX_ERR_BASE);
+    assert_ok(fx_sender_whole(sender, NULL, &whole, &test_error));
+    assert_receives_base(receiver, whole, sender);
+    fx_bytes_free(whole);
+    fx_bytes_free(after_a_gap);
+    fx_receiver_free(receiver);
+    fx_sender_free(sender);
+    fx_pipe_free(pipe);
+}
+
+static void a_checkpoint_takes_its_base(void **state)
+{
+    (void)state;
+    fx_pipe *pipe;
+    fx_sender *sender;
+    assert_ok(fx_pipe_new(&pipe, "zstd", NULL, &test_error));
+    assert_ok(fx_sender_new(&sender, pipe, true, &test_error));
+    const char *const paths[] = {"0.pbuf", "1.pbuf", "2.pbuf"};
+    for (int32_t round = 0; round < 3; round++) {
+        fx_bytes *message = send_round(sender, round);
+        assert_ok(fx_write_file(paths[round], (fx_outfile_options){0},
+                                (fx_span){message->data, message->size}, &test_error));
+        fx_bytes_free(message);
+    }
+    fx_sender_free(sender);
+    fx_pipe_free(pipe);
+
+    fx_checkpoint *checkpoint;
+    fx_array *array;
+    fx_options options = {.bases = (const char *const[]){paths[0], NULL}};
+    assert_int_equal(fx_checkpoint_open(&checkpoint, paths[2], &options, &test_error), FX_ERR_BASE);
+    options.bases = (const char *const[]){paths[0], paths[1], NULL};
+    assert_ok(fx_checkpoint_open(&checkpoint, paths[2], &options, &test_error));
+    assert_ok(fx_checkpoint_read(checkpoint, 0, &array, &test_error));
+    assert_true(is_weights(array));
+    fx_array_free(array);
+    fx_checkpoint_free(checkpoint);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_share_a_pipe_and_a_checkpoint),
         cmocka_unit_test(a_failure_leaves_no_result),
         cmocka_unit_test(a_scalar_needs_no_shape),
+        cmocka_unit_test(a_receiver_follows_a_sender_that_restarts),
+        cmocka_unit_test(a_checkpoint_takes_its_base),
     };
     return cmocka_run_group_tests_name("api", tests, enter_scratch_folder, leave_scratch_folder);
 }

@@ -1,4 +1,4 @@
-"""fx's compression pipelines for OpenFL, and a reader of model files. libfx does the work.
+"""fx's compression pipelines, messages and reader of model files. libfx does the work.
 
 Name a class in plan.yaml, as `fx_pipelines.ZstdPipeline`. fx-pipelines(7) lists the settings.
 """
@@ -8,21 +8,25 @@ from __future__ import annotations
 import ctypes
 import os
 import warnings
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from ._convert import array_argument, packed_argument, take_array, take_packed
-from ._library import OPTIONS_SIZE, Error, InputError, call, lib, options
+from ._convert import array_of, packed_argument, take_array, take_packed
+from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
+from ._messages import Receiver, Sender, Snapshot
 
 __all__ = [
     "ChainPipeline",
     "EncryptedPipeline",
     "Error",
     "InputError",
+    "MissingBaseError",
     "QuantizePipeline",
+    "Receiver",
+    "Sender",
+    "Snapshot",
     "ZstdPipeline",
     "load",
 ]
@@ -42,10 +46,6 @@ class _Pipeline:
 
     def __init__(self, words: Iterable[str]) -> None:
         self.__setstate__({"words": list(words)})
-        if any(word.startswith("exclude=") for word in self._words):
-            warnings.warn(
-                "'exclude' has no effect here: OpenFL gives no tensor's name", stacklevel=3
-            )
 
     def __getstate__(self) -> dict[str, list[str]]:
         return {"words": self._words}
@@ -63,11 +63,15 @@ class _Pipeline:
             words,
             ctypes.byref(options()),
         )
-        weakref.finalize(self, lib.fx_pipe_free, self._pipe).atexit = False
+        own(self._pipe, lib.fx_pipe_free)
 
     def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
-        return take_packed(lib.fx_pipe_forward, self._pipe, array_argument(data))
+        if any(word.startswith("exclude=") for word in self._words):
+            warnings.warn(
+                "'exclude' has no effect here: OpenFL gives no tensor's name", stacklevel=2
+            )
+        return take_packed(lib.fx_pipe_forward, self._pipe, ctypes.byref(array_of(data)))
 
     def backward(
         self, data: bytes, transformer_metadata: Iterable[Any], **_: object
@@ -116,16 +120,23 @@ class ChainPipeline(_Pipeline):
 
 
 def load(
-    path: str | os.PathLike[str], key_file: str | os.PathLike[str] | None = None
+    path: str | os.PathLike[str],
+    key_file: str | os.PathLike[str] | None = None,
+    bases: Iterable[str | os.PathLike[str]] = (),
 ) -> dict[str, NDArray[Any]]:
-    """Reads a model of any format and pipeline that fx reads, as a dict in the file's order."""
+    """Reads a model of any format and pipeline that fx reads, as a dict in the file's order.
+
+    `bases` are the files that a difference may need.
+    """
+    if isinstance(bases, (str, os.PathLike)):
+        bases = [bases]
     model = ctypes.c_void_p()
     call(
         lib.fx_checkpoint_open_sized,
         OPTIONS_SIZE,
         ctypes.byref(model),
         os.fsencode(path),
-        ctypes.byref(options(key_file)),
+        ctypes.byref(options(key_file, bases)),
     )
     try:
         indices = map(ctypes.c_size_t, range(lib.fx_checkpoint_count(model)))

@@ -4,28 +4,42 @@ from __future__ import annotations
 
 import ctypes as c
 import operator
-import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._library import Array, InputError, Metadata, Packed, Pair, call, lib
+from ._library import Array, Bytes, InputError, Metadata, Packed, Pair, call, free_with, lib
 
 
 def _lend(structure: Any, memory: object) -> Any:
     """Keeps `memory` alive for as long as the structure that points into it."""
     structure.memory = memory
-    return c.byref(structure)
+    return structure
 
 
-def array_argument(data: ArrayLike) -> Any:
+def array_of(data: ArrayLike, name: bytes | None = None) -> Any:
     given = np.asarray(data)
     values = np.require(given, given.dtype.newbyteorder("="), ["C", "ALIGNED"])
     shape = (c.c_uint64 * given.ndim)(*given.shape)
-    name = values.dtype.name.encode()
-    return _lend(Array(None, name, given.ndim, shape, values.ctypes.data, values.nbytes), values)
+    dtype = values.dtype.name.encode()
+    return _lend(Array(name, dtype, given.ndim, shape, values.ctypes.data, values.nbytes), values)
+
+
+def bytes_argument(data: bytes) -> Any:
+    stored = np.frombuffer(data, np.uint8)
+    return _lend(Bytes(stored.ctypes.data, stored.size), stored)
+
+
+def take_bytes(function: Any, *arguments: object) -> bytes:
+    """Calls a function that makes an fx_bytes, and copies that."""
+    result = c.POINTER(Bytes)()
+    call(function, *arguments, c.byref(result))
+    try:
+        return bytes((c.c_char * result.contents.size).from_address(result.contents.data))
+    finally:
+        lib.fx_bytes_free(result)
 
 
 def take_array(function: Any, *arguments: object) -> NDArray[Any]:
@@ -34,7 +48,7 @@ def take_array(function: Any, *arguments: object) -> NDArray[Any]:
     call(function, *arguments, c.byref(result))
     array = result.contents
     memory = (c.c_char * array.size).from_address(array.data)
-    weakref.finalize(memory, lib.fx_array_free, result).atexit = False
+    free_with(memory, lib.fx_array_free, result)
     try:
         dtype = np.dtype(array.dtype.decode())
     except TypeError:  # NumPy lacks bfloat16 and the float8s, which a float32 holds exactly.
@@ -68,7 +82,7 @@ def packed_argument(data: bytes, metadata: Iterable[Any]) -> Any:
     entries = [_metadata(entry) for entry in metadata]
     stored = np.frombuffer(data, np.uint8)
     table = (Metadata * len(entries))(*entries)
-    return _lend(Packed(table, len(entries), stored.ctypes.data, stored.size), stored)
+    return c.byref(_lend(Packed(table, len(entries), stored.ctypes.data, stored.size), stored))
 
 
 def take_packed(function: Any, *arguments: object) -> tuple[bytes, list[dict[str, Any]]]:

@@ -6,11 +6,12 @@ import ctypes as c
 import os
 import sys
 import warnings
+import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 SONAME = "libfx.so.1"
-_BAD_INPUT = (1, 2)  # FX_ERR_USAGE and FX_ERR_DATA.
 
 
 class Error(Exception):
@@ -21,6 +22,13 @@ class Error(Exception):
 
 class InputError(Error, ValueError):
     """A setting, a key, a tensor or a file was refused."""
+
+
+class MissingBaseError(InputError):
+    """A difference needs a model that is not at hand. The whole model will do instead."""
+
+
+_KINDS = {1: InputError, 2: InputError, 5: MissingBaseError}  # By fx_status.
 
 
 class _Problem(c.Structure):
@@ -36,6 +44,7 @@ class Options(c.Structure):
         ("key_file", c.c_char_p),
         ("warn", _Warn),
         ("user", c.c_void_p),
+        ("bases", c.POINTER(c.c_char_p)),
     ]
 
 
@@ -76,6 +85,14 @@ class Packed(c.Structure):
     ]
 
 
+class Bytes(c.Structure):
+    _fields_ = [("data", c.c_void_p), ("size", c.c_size_t)]
+
+
+class Heading(c.Structure):
+    _fields_ = [("round", c.c_int32), ("subject", c.c_char_p)]
+
+
 def _open_library() -> c.CDLL:
     package = Path(__file__).resolve().parent
     folders = [package, package.parent / "../../build", Path(sys.prefix, "lib")]
@@ -88,7 +105,7 @@ def _open_library() -> c.CDLL:
             f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
             f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
         ) from None
-    if not hasattr(library, "fx_pipe_new_sized"):
+    if not hasattr(library, "fx_sender_new"):
         raise ImportError(
             f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
             f"FX_LIBRARY to the path of a later {SONAME}."
@@ -101,6 +118,12 @@ lib.fx_version.restype = c.c_char_p
 lib.fx_pipe_is_lossy.restype = c.c_bool
 lib.fx_checkpoint_count.restype = c.c_size_t
 lib.fx_checkpoint_describe.restype = Array
+lib.fx_snapshot_count.restype = c.c_size_t
+lib.fx_snapshot_array.restype = Array
+lib.fx_snapshot_heading.restype = Heading
+lib.fx_snapshot_checksum.restype = c.c_uint64
+lib.fx_sender_base.restype = c.c_void_p
+lib.fx_receiver_base.restype = c.c_void_p
 
 
 def call(function: Any, *arguments: object) -> None:
@@ -108,12 +131,27 @@ def call(function: Any, *arguments: object) -> None:
     problem = _Problem()
     status = function(*arguments, c.byref(problem))
     if status:
-        kind = InputError if status in _BAD_INPUT else Error
-        error = kind(problem.message.decode(errors="replace"))
+        error = _KINDS.get(status, Error)(problem.message.decode(errors="replace"))
         error.hint = problem.hint.decode(errors="replace")
         if error.hint and sys.version_info >= (3, 11):
             error.add_note(f"help: {error.hint}")
         raise error
+
+
+def free_with(owner: object, free: Any, handle: object) -> None:
+    """Not at exit, when another thread may still be using it."""
+    weakref.finalize(owner, free, handle).atexit = False
+
+
+def own(handle: c.c_void_p, free: Any) -> None:
+    """Frees what a handle points to once nothing refers to the handle."""
+    free_with(handle, free, c.c_void_p(handle.value))
+
+
+def text_argument(text: object, what: str) -> bytes:
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f"{what} must be text without a NUL character, and is {text!r}")
+    return text.encode(errors="surrogateescape")
 
 
 def _warn(_user: int, message: bytes) -> None:
@@ -123,5 +161,12 @@ def _warn(_user: int, message: bytes) -> None:
 _WARN = _Warn(_warn)
 
 
-def options(key_file: str | os.PathLike[str] | None = None) -> Options:
-    return Options(key_file=None if key_file is None else os.fsencode(key_file), warn=_WARN)
+def options(
+    key_file: str | os.PathLike[str] | None = None, bases: Iterable[str | os.PathLike[str]] = ()
+) -> Options:
+    paths = [os.fsencode(path) for path in bases]
+    return Options(
+        key_file=None if key_file is None else os.fsencode(key_file),
+        warn=_WARN,
+        bases=(c.c_char_p * (len(paths) + 1))(*paths),
+    )

@@ -1,0 +1,182 @@
+/* Writes and reads one message, and keeps nothing. */
+#include "pipelines/api/message.h"
+
+#include <stdlib.h>
+
+#include "core/measure/fingerprint.h"
+#include "pipelines/model_file.h"
+#include "pipelines/pbuf/difference.h"
+
+static fx_pipeline exact_pipeline(const fx_pipeline *pipeline)
+{
+    fx_pipeline exact = {{fx_step_of(fx_stage_find("zstd"))}, 1};
+    for (size_t i = 0; i < pipeline->count; i++) {
+        const fx_step *step = &pipeline->steps[i];
+        if (step->stage == exact.steps[0].stage)
+            exact.steps[0] = *step;
+        else if (step->stage->encrypts)
+            exact.steps[exact.count++] = *step;
+    }
+    return exact;
+}
+
+fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
+                           fx_pack_options options, fx_error *err)
+{
+    *message = NULL;
+    if (model->count == 0)
+        return fx_fail(err, FX_ERR_USAGE, "a message needs at least one array");
+    fx_pipeline exact = exact_pipeline(&pipe->pipeline);
+    options.pipeline = options.pipeline ? options.pipeline : &exact;
+    options.audience = fx_pipe_keys(pipe);
+    options.compact = options.packs_anew = true;
+
+    fx_buf bytes = {0};
+    fx_proto_writer writer = fx_proto_writer_into(&bytes);
+    fx_status st = fx_pack(model, &options, &writer.sink, &pipe->caller.ctx, err);
+    if (st == FX_OK && !(*message = malloc(sizeof **message)))
+        st = fx_out_of_memory(err);
+    if (st == FX_OK)
+        **message = (fx_bytes){bytes.data, bytes.size};
+    else
+        fx_buf_release(&bytes);
+    return st;
+}
+
+fx_status fx_pipe_encode_exact(const fx_pipe *pipe, const fx_array *arrays, size_t count,
+                               fx_heading heading, fx_bytes **message, fx_error *err)
+{
+    fx_model *model = NULL;
+    *message = NULL;
+    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
+    if (st == FX_OK)
+        st = fx_take_round(model, heading, err);
+    if (st == FX_OK)
+        st = fx_message_write(message, pipe, model,
+                              (fx_pack_options){.subject = fx_subject_of(heading)}, err);
+    fx_model_free(model);
+    return st;
+}
+
+void fx_bytes_free(fx_bytes *bytes)
+{
+    if (bytes)
+        free((void *)bytes->data);
+    free(bytes);
+}
+
+/* A peer's bytes go to no reader but that of protos. */
+static fx_status open_message(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
+{
+    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
+    if (message.size == 0)
+        return fx_reject(err, "it is empty");
+    file->input = fx_input_over((fx_span){message.data, message.size});
+    file->size = message.size;
+    FX_TRY(fx_format_pbuf.read(file, &options, err));
+
+    const fx_packing *packing = fx_packing_of(file);
+    if (fx_pipeline_encrypts(&pipe->pipeline) && !packing->encrypted)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "anyone could have written it; give both sides the same pipeline",
+                                 "it is not encrypted, and the pipeline says that all is");
+    if (!packing->sealed)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "pack it with one of fx's own pipelines",
+                                 "it is a proto without a seal, in which a change would not show");
+    return packing->compact ? fx_open_note(file, err) : FX_OK;
+}
+
+static fx_status check_demand(const fx_model *file, fx_span subject, fx_heading demand,
+                              fx_error *err)
+{
+    static const char hint[] = "it was meant for another place or time; ask for the right one";
+    if (memchr(subject.data, 0, subject.size))
+        return fx_reject(err, "its subject is not text");
+    if (demand.subject && !fx_span_equal(subject, fx_span_of(demand.subject)))
+        return fx_fail_with_hint(err, FX_ERR_DATA, hint, "its subject is '%.*s', not '%s'",
+                                 (int)subject.size, (const char *)subject.data, demand.subject);
+    if (demand.round != FX_ANY_ROUND && demand.round != file->round)
+        return fx_fail_with_hint(err, FX_ERR_DATA, hint, "its round is %d, not %d", file->round,
+                                 demand.round);
+    return FX_OK;
+}
+
+static const fx_snapshot *find_base(const fx_message_request *request, uint64_t checksum)
+{
+    for (size_t i = 0; i < request->base_count; i++)
+        if (request->bases[i] && request->bases[i]->checksum == checksum)
+            return request->bases[i];
+    return NULL;
+}
+
+/* Finds the model to take the values from: the file, or for a repeat the base that it made. */
+static fx_status find_source(const fx_model **source, const fx_model *file, const fx_note *note,
+                             const fx_message_request *request, fx_error *err)
+{
+    *source = file;
+    if (!fx_is_difference(file))
+        return FX_OK;
+    const fx_snapshot *base = find_base(request, note->base_checksum);
+    if (base)
+        return fx_attach_base(file, base->model, err);
+    const fx_snapshot *result = find_base(request, note->checksum);
+    if (!result)
+        return fx_fail_with_hint(err, FX_ERR_BASE, "ask its sender for the whole model",
+                                 "it is a difference from %s, and that is not at hand",
+                                 fx_base_label(file).text);
+    *source = result->model;
+    return FX_OK;
+}
+
+static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *err)
+{
+    if (st == FX_ERR_DATA && !err->hint[0])
+        fx_error_hint(err, "it is damaged or incomplete: get it again from its source");
+    return fx_wrap(err, st, "cannot read '%s'", file->path);
+}
+
+static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe *pipe,
+                              fx_bytes message, const fx_message_request *request, fx_error *err)
+{
+    /* A whole file from the command line has no note. */
+    const fx_note *note = &(fx_note){.subject = fx_span_of("")};
+    const fx_model *source = NULL;
+    FX_TRY(name_the_bytes(file, open_message(file, pipe, message, err), err));
+    bool has_note = fx_packing_of(file)->compact;
+    if (has_note)
+        FX_TRY(fx_note_of(file, &note, err));
+    FX_TRY(name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
+    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, err), err));
+
+    FX_TRY(fx_snapshot_of(model, source, note->subject, &pipe->caller.ctx, err));
+    (*model)->model->round = file->round;
+    if (!has_note || (*model)->checksum == note->checksum)
+        return FX_OK;
+    return name_the_bytes(file,
+                          fx_reject(err, "it decodes to the checksum %s, and its sender had %s",
+                                    fx_checksum_label((*model)->checksum).text,
+                                    fx_checksum_label(note->checksum).text),
+                          err);
+}
+
+fx_status fx_message_read(fx_snapshot **model, const fx_pipe *pipe, fx_bytes message,
+                          const fx_message_request *request, fx_error *err)
+{
+    fx_model *file = NULL;
+    *model = NULL;
+    fx_status st = fx_model_new(&file, request->what, err);
+    if (st == FX_OK)
+        st = read_message(model, file, pipe, message, request, err);
+    fx_model_free(file);
+    if (st != FX_OK)
+        fx_snapshot_hold(model, NULL);
+    return st;
+}
+
+fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                         fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
+                         fx_error *err)
+{
+    return fx_message_read(model, pipe, message,
+                           &(fx_message_request){"message", demand, bases, base_count}, err);
+}

@@ -1,0 +1,157 @@
+/* Codes each model against the last one sent. The next base and residual are built beside the
+ * present ones, and take their place only once the message is complete. */
+#include <stdlib.h>
+
+#include "core/model/view.h"
+#include "pipelines/api/party.h"
+
+struct fx_sender {
+    fx_party party;
+    bool keeps_residual;
+};
+
+typedef struct {
+    fx_snapshot *base, *residual;
+} outcome;
+
+fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_residual, fx_error *err)
+{
+    *sender = NULL;
+    if (!pipe->pipeline.steps[0].stage->codec)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "use 'zstd', which is exact, or 'quantize'",
+                                 "the pipeline '%s' cannot send a difference",
+                                 fx_pipeline_name(&pipe->pipeline).text);
+    *sender = malloc(sizeof **sender);
+    if (!*sender)
+        return fx_out_of_memory(err);
+    fx_party_init(&(*sender)->party, pipe, "the state of an fx sender");
+    (*sender)->keeps_residual = keeps_residual;
+    return FX_OK;
+}
+
+static fx_status keep_chunk(void *user, const fx_packed_chunk *packed, fx_error *err)
+{
+    (void)err;
+    const outcome *next = user;
+    const fx_chunk *chunk = packed->chunk;
+    fx_snapshot_fill(next->base, chunk->tensor, chunk->index, packed->restored);
+    if (next->residual)
+        fx_snapshot_fill(next->residual, chunk->tensor, chunk->index, packed->lost);
+    return FX_OK;
+}
+
+/* Only floats lose anything. */
+static fx_status allocate_residual(fx_snapshot **residual, const fx_model *model, fx_error *err)
+{
+    fx_model *floats = NULL;
+    fx_status st = fx_view_new(&floats, model, err);
+    if (st == FX_OK) {
+        floats->count = 0;
+        for (size_t i = 0; i < model->count; i++)
+            if (fx_dtype_is_float(model->tensors[i].dtype))
+                fx_view_append(floats, &model->tensors[i])->dtype = FX_F32;
+        st = fx_snapshot_allocate(residual, floats, fx_span_of(""), err);
+    }
+    fx_model_free(floats);
+    return st;
+}
+
+static fx_status encode(const fx_sender *self, const fx_model *model, fx_span subject,
+                        outcome *next, fx_bytes **message, fx_error *err)
+{
+    const fx_party *party = &self->party;
+    fx_pack_options options = {.base = party->base ? party->base->model : NULL,
+                               .subject = subject,
+                               .on_chunk = keep_chunk,
+                               .user = next};
+    if (party->base && fx_pipe_is_lossy(party->pipe)) {
+        options.pipeline = &party->pipe->pipeline;
+        options.keeps_loss = self->keeps_residual;
+    }
+    if (options.keeps_loss) {
+        options.residual = party->residual ? party->residual->model : NULL;
+        FX_TRY(allocate_residual(&next->residual, model, err));
+    }
+    FX_TRY(fx_snapshot_allocate(&next->base, model, subject, err));
+    FX_TRY(fx_message_write(message, party->pipe, model, options, err));
+    return fx_snapshot_seal(next->base, &party->pipe->caller.ctx, err);
+}
+
+static fx_status send_model(fx_sender *self, const fx_model *model, fx_span subject,
+                            fx_bytes **message, fx_error *err)
+{
+    outcome next = {0};
+    pthread_mutex_lock(&self->party.lock);
+    fx_status st = encode(self, model, subject, &next, message, err);
+    if (st == FX_OK) {
+        fx_snapshot_hold(&self->party.base, next.base);
+        fx_snapshot_hold(&self->party.residual, next.residual);
+    }
+    pthread_mutex_unlock(&self->party.lock);
+    fx_snapshot_free(next.base);
+    fx_snapshot_free(next.residual);
+    return st;
+}
+
+fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count,
+                         fx_heading heading, fx_bytes **message, fx_error *err)
+{
+    fx_model *model = NULL, *stored = NULL;
+    *message = NULL;
+    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
+    if (st == FX_OK)
+        st = fx_take_round(model, heading, err);
+    if (st == FX_OK)
+        st = fx_pipe_cast(&stored, sender->party.pipe, model, err);
+    if (st == FX_OK)
+        st = send_model(sender, stored, fx_subject_of(heading), message, err);
+    if (st == FX_OK) {
+        fx_pipe_report_casts(sender->party.pipe, stored);
+    } else {
+        fx_bytes_free(*message);
+        *message = NULL;
+    }
+    fx_model_free(stored);
+    fx_model_free(model);
+    return st;
+}
+
+fx_status fx_sender_whole(fx_sender *sender, const char *subject, fx_bytes **message, fx_error *err)
+{
+    fx_snapshot *base = fx_sender_base(sender);
+    *message = NULL;
+    if (!base)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "send a model first, or set the base",
+                                 "the sender has no base");
+    fx_pack_options options = {.subject = fx_span_of(subject ? subject : base->subject)};
+    fx_status st = fx_message_write(message, sender->party.pipe, base->model, options, err);
+    fx_snapshot_free(base);
+    return st;
+}
+
+fx_snapshot *fx_sender_base(fx_sender *sender)
+{
+    return fx_party_base(&sender->party);
+}
+
+void fx_sender_set_base(fx_sender *sender, fx_snapshot *base)
+{
+    fx_party_set_base(&sender->party, base);
+}
+
+fx_status fx_sender_save(fx_sender *sender, fx_bytes **state, fx_error *err)
+{
+    return fx_party_save(&sender->party, state, err);
+}
+
+fx_status fx_sender_restore(fx_sender *sender, fx_bytes state, fx_error *err)
+{
+    return fx_party_restore(&sender->party, state, err);
+}
+
+void fx_sender_free(fx_sender *sender)
+{
+    if (sender)
+        fx_party_release(&sender->party);
+    free(sender);
+}

@@ -1,0 +1,42 @@
+/* A model in memory, which its holders share. Only its maker writes to it. */
+#ifndef FX_PIPELINES_API_SNAPSHOT_H
+#define FX_PIPELINES_API_SNAPSHOT_H
+
+#include <stdatomic.h>
+
+#include "pipelines/api/api.h"
+
+struct fx_snapshot {
+    atomic_size_t holders;
+    fx_model *model; /* Over `values`, and with the heading's round. */
+    void *values;
+    const char *subject;
+    uint64_t checksum;
+};
+
+/* Gives the model the heading's round, if that is a valid one. */
+fx_status fx_take_round(fx_model *model, fx_heading heading, fx_error *err);
+
+/* To make one: allocate it with the tensors and round of `like`, fill every chunk, and seal it.
+ * Free it even after a failure. */
+fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_span subject,
+                               fx_error *err);
+void fx_snapshot_fill(fx_snapshot *snapshot, const fx_tensor *tensor, uint64_t index,
+                      const void *chunk);
+fx_status fx_snapshot_seal(fx_snapshot *snapshot, const fx_context *ctx, fx_error *err);
+
+/* All three steps, with the values of a model. */
+fx_status fx_snapshot_of(fx_snapshot **snapshot, const fx_model *model, fx_span subject,
+                         const fx_context *ctx, fx_error *err);
+
+/* Adds a holder, and returns the snapshot, which may be NULL. */
+fx_snapshot *fx_snapshot_share(fx_snapshot *snapshot);
+/* Makes `slot` a holder of the snapshot, in place of the one that it held. */
+void fx_snapshot_hold(fx_snapshot **slot, fx_snapshot *snapshot);
+
+static inline fx_span fx_subject_of(fx_heading heading)
+{
+    return fx_span_of(heading.subject ? heading.subject : "");
+}
+
+#endif
