@@ -4,11 +4,13 @@
 
 #include <inttypes.h>
 
+#include "core/base/limits.h"
 #include "core/measure/fidelity.h"
 #include "core/model/counterpart.h"
 #include "core/model/walk.h"
 
 enum { STRATA = 4, VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
+enum { LEAST_ROWS = 4 }; /* Cutting fewer out of a chunk could drop half of it. */
 
 typedef struct {
     uint64_t values, chunks_seen;
@@ -17,7 +19,7 @@ typedef struct {
 
 typedef struct {
     stratum *group;
-    size_t size;
+    size_t size, kept_size;
     bool kept;
 } origin;
 
@@ -58,33 +60,57 @@ static fx_status keep(fx_model *side, fx_buf *store, fx_tensor *tensor, fx_span 
     return fx_buf_check(store, err);
 }
 
+static fx_status keep_sides(sampler *s, const fx_chunk *chunk, fx_tensor *tensor, size_t start,
+                            size_t size, fx_error *err)
+{
+    if (chunk->peer && fx_counterpart_exists(chunk->peer))
+        FX_TRY(keep(s->base, &s->sample->base_values, tensor,
+                    (fx_span){chunk->peer_values.data + start, size}, err));
+    return keep(s->model, &s->sample->values, tensor, (fx_span){chunk->values.data + start, size},
+                err);
+}
+
+/* Keeps a chunk of a longer tensor as a tensor of its whole rows, since a coder may go by rows and
+ * columns. With too few of them it is kept as one run. */
+static fx_status keep_rows(sampler *s, const fx_chunk *chunk, size_t *kept_size, fx_error *err)
+{
+    fx_tensor tensor = *chunk->tensor;
+    uint64_t shape[FX_MAX_RANK], row = tensor.count / tensor.shape[0];
+    memcpy(shape, tensor.shape, tensor.rank * sizeof *shape);
+    if (chunk->count / row < LEAST_ROWS)
+        tensor.rank = row = 1;
+    size_t skipped = (row - chunk->index * FX_CHUNK_VALUES % row) % row;
+    shape[0] = (chunk->count - skipped) / row;
+    tensor.shape = shape;
+
+    fx_label name =
+        fx_label_printf("chunk %" PRIu64 " of tensor %zu", chunk->index, chunk->position);
+    if (s->last_kept == chunk->tensor)
+        tensor.name = name.text; /* No name may occur twice. */
+    s->last_kept = chunk->tensor;
+
+    size_t width = fx_dtype_size(tensor.dtype);
+    *kept_size = shape[0] * row * width;
+    return keep_sides(s, chunk, &tensor, skipped * width, *kept_size, err);
+}
+
 static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     sampler *s = user;
     fx_tensor tensor = *chunk->tensor;
-    uint64_t count = chunk->count;
-    fx_label name;
-    if (!s->whole) {
-        stratum *group = stratum_of(s, count);
-        uint64_t stride = group->values / VALUES_IN_STRATUM + 1;
-        origin from = {group, chunk->values.size, group->chunks_seen++ % stride == stride / 2};
-        fx_buf_append(&s->origins, &from, sizeof from);
-        fx_buf_append(&s->fidelities, chunk->result.data, chunk->result.size);
-        if (!from.kept)
-            return FX_OK;
-        tensor.rank = 1;
-        tensor.shape = &count;
-        if (s->last_kept == chunk->tensor) { /* No name may occur twice. */
-            name =
-                fx_label_printf("chunk %" PRIu64 " of tensor %zu", chunk->index, chunk->position);
-            tensor.name = name.text;
-        }
-        s->last_kept = chunk->tensor;
-    }
-    fx_tensor *begun = s->whole && chunk->index ? NULL : &tensor;
-    if (chunk->peer && fx_counterpart_exists(chunk->peer))
-        FX_TRY(keep(s->base, &s->sample->base_values, begun, chunk->peer_values, err));
-    return keep(s->model, &s->sample->values, begun, chunk->values, err);
+    size_t size = chunk->values.size;
+    if (s->whole)
+        return keep_sides(s, chunk, chunk->index ? NULL : &tensor, 0, size, err);
+
+    stratum *group = stratum_of(s, chunk->count);
+    uint64_t stride = group->values / VALUES_IN_STRATUM + 1;
+    origin from = {group, size, size, group->chunks_seen++ % stride == stride / 2};
+    if (from.kept)
+        FX_TRY(fx_tensor_chunks(&tensor) == 1 ? keep_sides(s, chunk, &tensor, 0, size, err)
+                                              : keep_rows(s, chunk, &from.kept_size, err));
+    fx_buf_append(&s->origins, &from, sizeof from);
+    fx_buf_append(&s->fidelities, chunk->result.data, chunk->result.size);
+    return FX_OK;
 }
 
 static void tally(fx_sample_weight *total, size_t size, long double share)
@@ -118,11 +144,16 @@ static fx_status weigh(sampler *s, fx_error *err)
     FX_TRY(tally_strata(s, err));
     fx_model *model = s->model;
     fx_sample_weight *weights = FX_NEW(&model->arena, fx_sample_weight, model->count);
-    for (size_t i = 0; weights && i < model->count; i++) {
-        const stratum *group = stratum_of(s, model->tensors[i].count);
+    const origin *from = (const void *)s->origins.data;
+    for (size_t i = 0; weights && i < model->count; i++, from++) {
+        while (!from->kept)
+            from++;
+        const stratum *group = from->group;
+        double uncut = from->kept_size ? (double)from->size / (double)from->kept_size : 1;
         double by_size = group->kept.size > 0 ? group->all.size / group->kept.size : 1;
-        weights[i] = (fx_sample_weight){
-            by_size, group->kept.squares > 0 ? group->all.squares / group->kept.squares : by_size};
+        double by_energy =
+            group->kept.squares > 0 ? group->all.squares / group->kept.squares : by_size;
+        weights[i] = (fx_sample_weight){by_size * uncut, by_energy * uncut};
     }
     s->sample->weights = weights;
     return weights ? FX_OK : fx_out_of_memory(err);

@@ -78,13 +78,20 @@ static fx_status try_rung(tuner *t, int rung, fx_trial *trial, fx_error *err)
     return measure(t, trial, false, err);
 }
 
+/* A newer estimate replaces an older one, but never the truth. */
 static void add_candidate(fx_tuning *tuning, const fx_trial *trial)
 {
-    for (size_t i = 0; i < tuning->count; i++)
-        if (fx_streq(fx_pipeline_spec(&tuning->candidates[i].pipeline).text,
-                     fx_pipeline_spec(&trial->pipeline).text))
+    if (!trial->size)
+        return;
+    for (fx_trial *each = tuning->candidates; each < tuning->candidates + tuning->count; each++) {
+        if (fx_streq(fx_pipeline_spec(&each->pipeline).text,
+                     fx_pipeline_spec(&trial->pipeline).text)) {
+            if (each->estimated)
+                *each = *trial;
             return;
-    if (trial->size && tuning->count < FX_MAX_CANDIDATES)
+        }
+    }
+    if (tuning->count < FX_MAX_CANDIDATES)
         tuning->candidates[tuning->count++] = *trial;
 }
 
@@ -149,8 +156,9 @@ static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
         *trial = t->tuning->candidates[--t->tuning->count];
         return FX_OK;
     }
-    if (within_limits(t->tuning, trial) || trial->pipeline.steps[0].stage != &fx_stage_quantize)
+    if (trial->pipeline.steps[0].stage != &fx_stage_quantize)
         return FX_OK;
+    /* The sample shares its bits out differently, and so can mislead in either direction. */
     double snr_bias = trial->snr - estimate.snr;
     return fit_bits(t, isfinite(snr_bias) ? snr_bias : 0,
                     (double)trial->size / (double)estimate.size, err);

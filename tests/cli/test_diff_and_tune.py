@@ -300,7 +300,7 @@ def test_an_unrelated_base_is_refused(verb, models):
 
 
 def sampled_layers():
-    return {"long": gaussian(19 * CHUNK), "short": gaussian(300, 300, seed=1), **small_model()}
+    return {"long": gaussian(830, 3000), "short": gaussian(300, 300, seed=1), **small_model()}
 
 
 @pytest.mark.parametrize(("make", "snr"), [(small_model, 20), (sampled_layers, 1.5)])
@@ -319,6 +319,19 @@ def test_pick_for_an_update_is_what_pack_writes(make, snr):
     assert {spec.split(":")[0] for spec in candidates} == {"zstd", "quantize"}
     assert "quantize:bits=0.05" in candidates
     assert report["signal"] == "update"
+
+
+@pytest.mark.parametrize("shape", [(830, 3000), (130, 20, 999), (3, 830_000), (2_490_000,)])
+def test_a_sample_of_any_shape_stands_for_the_model(shape):
+    base = {"w": gaussian(*shape)}
+    source = write_safetensors("model.safetensors", trained(base))
+    report = fx_json("model", "tune", source, *given(base), "--json")
+    estimate = next(c for c in report["candidates"] if c["pipeline"] == "quantize:bits=4")
+    packed = pack(trained(base), "quantize:bits=4", *given(base))
+    actual = fx_json("model", "diff", source, packed, *given(base), "--json", status=1)
+    assert estimate["estimated"]
+    assert estimate["size"] == pytest.approx(packed.stat().st_size, rel=0.01)
+    assert estimate["snr_db"] == pytest.approx(actual["snr_db"], abs=0.3)
 
 
 def test_pick_for_an_update_fits_a_fraction_of_a_bit():
