@@ -8,7 +8,7 @@
 #include "core/base/path.h"
 #include "core/measure/statistics.h"
 #include "core/model/rearrange.h"
-#include "pipelines/pbuf/unpack.h"
+#include "pipelines/pbuf/difference.h"
 
 typedef struct {
     const fx_model *model, *reference;
@@ -62,6 +62,7 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
     if (!each)
         return fx_out_of_memory(err);
     FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
+    FX_TRY(fx_check_stated_checksum(model, &session->ctx, err));
     v->statistics = each;
     return report_not_finite(session, v, err);
 }
@@ -95,6 +96,9 @@ static void print_text(const verdict *v)
         cli_paragraph("  every value decodes; OpenFL's layout has no checksum to hold it to");
     else
         cli_paragraph("  every value decodes");
+    if (fx_is_difference(model))
+        cli_paragraph("  with the base %s, it gives the checksum that it states",
+                      fx_base_path(model));
     if (packing && packing->travelled)
         cli_paragraph("  not checked: that the tensors belong together. Each was packed alone, so "
                       "one from another round or model, or under another's name, would not show");
@@ -112,6 +116,7 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
     cli_json_bool(&json, "ok", !problem);
     cli_json_string(&json, "error", problem ? problem->message : NULL);
     cli_json_string(&json, "like", v->reference ? v->reference->path : NULL);
+    cli_json_string(&json, "base", v->model ? fx_base_path(v->model) : NULL);
     cli_json_open(&json, "unchecked", '[');
     for (const char *const *what = unchecked(v); *what; what++)
         cli_json_string(&json, NULL, *what);

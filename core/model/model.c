@@ -169,7 +169,7 @@ uint64_t fx_model_raw_size(const fx_model *model)
     return total;
 }
 
-static fx_status name_the_place(const fx_reader *reader, fx_status st, fx_error *err)
+fx_status fx_reader_blame(const fx_reader *reader, fx_status st, fx_error *err)
 {
     const fx_tensor *tensor = reader->tensor;
     /* A tensor that travels alone has no file. */
@@ -193,7 +193,7 @@ fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tens
         return fx_out_of_memory(err);
     (*reader)->model = model;
     (*reader)->tensor = tensor;
-    return name_the_place(*reader, model->class->open(*reader, err), err);
+    return fx_reader_blame(*reader, model->class->open(*reader, err), err);
 }
 
 fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
@@ -202,9 +202,11 @@ fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scr
     fx_scratch_level mark = fx_scratch_mark(scratch);
     fx_status st = reader->read(reader, chunk, values, scratch, err);
     fx_scratch_rewind(scratch, mark);
+    if (st != FX_OK && reader->assigns_blame)
+        return st;
     if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor))
         st = fx_input_check_unchanged(&reader->model->input, err);
-    return name_the_place(reader, st, err);
+    return fx_reader_blame(reader, st, err);
 }
 
 void fx_reader_free(fx_reader *reader)

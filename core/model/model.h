@@ -73,6 +73,8 @@ struct fx_reader {
     /* If true, every chunk is read once, in order, and no two reads of the model overlap.
      * If false, any chunks may be read at any time. */
     bool sequential;
+    /* If true, `read` calls fx_reader_blame itself: some of its faults are another file's. */
+    bool assigns_blame;
     const fx_model *model; /* These two are set by fx_reader_new. */
     const fx_tensor *tensor;
 };
@@ -125,5 +127,7 @@ fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tens
 fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                          fx_error *err);
 void fx_reader_free(fx_reader *reader);
+/* Names the reader's file and tensor in a failure, and returns its status. */
+fx_status fx_reader_blame(const fx_reader *reader, fx_status st, fx_error *err);
 
 #endif

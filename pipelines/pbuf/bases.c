@@ -22,19 +22,20 @@ static fx_status find_checksum(fx_offer *offer, const fx_context *ctx, fx_error 
     return FX_OK;
 }
 
-/* A difference that changes nothing has the checksum of its base. So several offers may match, and
- * one that is ready to read comes first. */
+/* Several offers may match: a round can change nothing, or go back to an earlier model. One that is
+ * ready to read comes first. */
 static fx_status find_offer(fx_bases *bases, uint64_t checksum, fx_offer **found,
                             const fx_context *ctx, fx_error *err)
 {
     *found = NULL;
     for (fx_offer *offer = bases->offers; offer < bases->offers + bases->count; offer++) {
-        if (offer->is_waiting)
+        bool is_ready = !fx_lacks_base(offer->model);
+        if (offer->was_tried && !is_ready)
             continue;
         FX_TRY(find_checksum(offer, ctx, err));
-        if (offer->checksum == checksum && (!*found || !fx_lacks_base(offer->model)))
+        if (offer->checksum == checksum && (!*found || is_ready))
             *found = offer;
-        if (*found && !fx_lacks_base((*found)->model))
+        if (*found == offer && is_ready)
             break;
     }
     return FX_OK;
@@ -55,39 +56,52 @@ static fx_status report_missing(const fx_bases *bases, const fx_model *model, fx
     return st;
 }
 
-static fx_status supply(fx_bases *bases, const fx_model *model, size_t depth, const fx_context *ctx,
-                        fx_error *err);
+typedef struct {
+    fx_bases *bases;
+    const fx_context *ctx;
+    const fx_model *dead_end; /* The first model for which no base was found. */
+} search;
 
-static fx_status make_ready(fx_bases *bases, fx_offer *offer, size_t depth, const fx_context *ctx,
-                            fx_error *err)
-{
-    offer->is_waiting = true;
-    fx_status st = supply(bases, offer->model, depth + 1, ctx, err);
-    offer->is_waiting = false;
-    return st;
-}
-
-static fx_status supply(fx_bases *bases, const fx_model *model, size_t depth, const fx_context *ctx,
-                        fx_error *err)
+/* Depth first, and through each offer once. It is no error that the model stays without a base. */
+static fx_status seek_base(search *s, const fx_model *model, size_t depth, fx_error *err)
 {
     if (!fx_lacks_base(model))
         return FX_OK;
     if (depth > FX_MAX_CHAIN)
         return fx_chain_too_long(model, err);
     const fx_note *note;
-    fx_offer *offer;
     FX_TRY(fx_note_of(model, &note, err));
-    FX_TRY(find_offer(bases, note->base_checksum, &offer, ctx, err));
-
-    const fx_model *base = offer ? offer->model : NULL;
-    if (offer) {
+    for (;;) {
+        fx_offer *offer;
+        FX_TRY(find_offer(s->bases, note->base_checksum, &offer, s->ctx, err));
+        if (!offer)
+            break;
+        offer->was_tried = true;
+        FX_TRY(seek_base(s, offer->model, depth + 1, err));
+        if (fx_lacks_base(offer->model))
+            continue;
         offer->serves_an_offer |= depth > 0;
         offer->serves_an_input |= depth == 0;
-        FX_TRY(make_ready(bases, offer, depth, ctx, err));
-    } else if (bases->find_elsewhere) {
-        FX_TRY(bases->find_elsewhere(bases->user, note->base_checksum, &base, err));
+        return fx_attach_base(model, offer->model, err);
     }
-    return base ? fx_attach_base(model, base, err) : report_missing(bases, model, err);
+
+    const fx_model *base = NULL;
+    if (s->bases->find_elsewhere)
+        FX_TRY(s->bases->find_elsewhere(s->bases->user, note->base_checksum, &base, err));
+    if (!base && !s->dead_end)
+        s->dead_end = model;
+    return base ? fx_attach_base(model, base, err) : FX_OK;
+}
+
+/* The depth is 0 for an input, and 1 for an offer. */
+static fx_status supply(fx_bases *bases, const fx_model *model, size_t depth, const fx_context *ctx,
+                        fx_error *err)
+{
+    for (size_t i = 0; i < bases->count; i++)
+        bases->offers[i].was_tried = bases->offers[i].model == model;
+    search s = {.bases = bases, .ctx = ctx, .dead_end = NULL};
+    FX_TRY(seek_base(&s, model, depth, err));
+    return s.dead_end && fx_lacks_base(model) ? report_missing(bases, s.dead_end, err) : FX_OK;
 }
 
 fx_status fx_bases_supply(fx_bases *bases, const fx_model *model, const fx_context *ctx,
@@ -96,19 +110,42 @@ fx_status fx_bases_supply(fx_bases *bases, const fx_model *model, const fx_conte
     return supply(bases, model, 0, ctx, err);
 }
 
-static int rank_of(const fx_offer *offer)
+/* A difference that changes its base outdates every copy of that, not just the one it uses. */
+static fx_status outdate_base_of(fx_bases *bases, const fx_model *difference, const fx_context *ctx,
+                                 fx_error *err)
 {
-    return offer->serves_an_offer ? 0 : offer->serves_an_input ? 1 : 2;
+    const fx_note *note;
+    FX_TRY(fx_note_of(difference, &note, err));
+    if (note->checksum == note->base_checksum)
+        return FX_OK;
+    for (fx_offer *offer = bases->offers; offer < bases->offers + bases->count; offer++) {
+        FX_TRY(find_checksum(offer, ctx, err));
+        offer->is_outdated |= offer->checksum == note->base_checksum;
+    }
+    return FX_OK;
+}
+
+static bool is_newer(const fx_offer *a, const fx_offer *b)
+{
+    if (a->is_outdated != b->is_outdated)
+        return b->is_outdated;
+    if (a->serves_an_offer != b->serves_an_offer)
+        return b->serves_an_offer;
+    return !a->serves_an_input && b->serves_an_input;
 }
 
 fx_status fx_bases_newest(fx_bases *bases, const fx_model **newest, const fx_context *ctx,
                           fx_error *err)
 {
+    for (size_t i = 0; i < bases->count; i++) {
+        const fx_model *model = bases->offers[i].model;
+        FX_TRY(supply(bases, model, 1, ctx, err));
+        if (fx_is_difference(model))
+            FX_TRY(outdate_base_of(bases, model, ctx, err));
+    }
     const fx_offer *best = bases->offers;
-    for (size_t i = 0; i < bases->count; i++)
-        FX_TRY(make_ready(bases, &bases->offers[i], 0, ctx, err));
     for (size_t i = 1; i < bases->count; i++)
-        best = rank_of(&bases->offers[i]) > rank_of(best) ? &bases->offers[i] : best;
+        best = is_newer(&bases->offers[i], best) ? &bases->offers[i] : best;
     *newest = bases->count ? best->model : NULL;
     return FX_OK;
 }

@@ -9,8 +9,8 @@ typedef struct {
     const fx_model *model; /* With its names indexed. */
     bool has_checksum;
     uint64_t checksum;
-    bool serves_an_offer, serves_an_input;
-    bool is_waiting; /* For a base of its own, which is being sought. */
+    bool serves_an_offer, serves_an_input, is_outdated;
+    bool was_tried; /* In the search that is under way. */
 } fx_offer;
 
 /* Starts as {0}. The models must outlive those that they are supplied to. */

@@ -111,7 +111,8 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     if (!where)
         return FX_OK;
     fx_status st = decode_chunk(self, where, values, scratch, err);
-    return fx_wrap(err, st, "chunk %" PRIu64 " at byte %" PRIu64, chunk + 1, where->offset);
+    st = fx_wrap(err, st, "chunk %" PRIu64 " at byte %" PRIu64, chunk + 1, where->offset);
+    return fx_reader_blame(reader, st, err);
 }
 
 static void release_reader(fx_reader *reader)
@@ -159,6 +160,7 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     FX_TRY(fx_packed_resume(state, packed->recipe, err));
     self->coded.chain = fx_chain_hold(state->chain);
     reader->read = read_chunk;
+    reader->assigns_blame = true; /* A damaged base is no fault of the differences from it. */
     reader->release = release_reader;
     return packed->envelope.against_base ? open_base(self, state->base, err) : FX_OK;
 }

@@ -37,15 +37,37 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 
+static bool states_checksum(const fx_model *model)
+{
+    return fx_packing_of(model) && fx_packing_of(model)->compact;
+}
+
 fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_context *ctx,
                          fx_error *err)
 {
-    if (!fx_packing_of(model) || !fx_packing_of(model)->compact)
+    if (!states_checksum(model))
         return fx_model_checksum(model, checksum, ctx, err);
     const fx_note *note;
     FX_TRY(fx_note_of(model, &note, err));
     *checksum = note->checksum;
     return FX_OK;
+}
+
+fx_status fx_check_stated_checksum(const fx_model *model, const fx_context *ctx, fx_error *err)
+{
+    if (!states_checksum(model))
+        return FX_OK;
+    uint64_t stated, found;
+    FX_TRY(fx_checksum_of(model, &stated, ctx, err));
+    FX_TRY(fx_model_checksum(model, &found, ctx, err));
+    if (found == stated)
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        fx_is_difference(model) ? "verify its base; if that is whole, pack the difference again"
+                                : "pack it again",
+        "'%s' states a fingerprint that starts with %s, and decodes to one that starts with %s",
+        model->path, fx_checksum_label(stated).text, fx_checksum_label(found).text);
 }
 
 fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err)
@@ -60,6 +82,13 @@ fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *
     if (st == FX_OK)
         state->base = counterpart;
     return st;
+}
+
+const char *fx_base_path(const fx_model *model)
+{
+    if (!fx_is_difference(model) || fx_lacks_base(model))
+        return NULL;
+    return ((const fx_packed_state *)model->state)->base->path;
 }
 
 fx_label fx_base_label(const fx_model *model)

@@ -21,7 +21,14 @@ fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_con
 /* `base` has the checksum that the note asks for, is ready to read, and outlives every read. */
 fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err);
 
-/* "round 11, whose fingerprint starts with ...", as far as that is known without a key. */
+/* The path of the base that is attached, or NULL. */
+const char *fx_base_path(const fx_model *model);
+
+/* Reads a proto of format version 2, and holds it to the checksum in its note. Any other model
+ * states none, and passes. */
+fx_status fx_check_stated_checksum(const fx_model *model, const fx_context *ctx, fx_error *err);
+
+/* "the model of round 11 whose fingerprint starts with ...", as far as that is known. */
 fx_label fx_base_label(const fx_model *model);
 /* Two refusals. The first says which model is needed. */
 fx_status fx_report_missing_base(const fx_model *model, fx_error *err);

@@ -152,3 +152,83 @@ def test_a_fingerprint_goes_by_names_dtypes_shapes_and_values_alone(old):
     assert prints[0] == fingerprint(old)
     assert len({each[:16] for each in prints}) == len({each[16:] for each in prints}) == 5
     assert fx("model", "hash", old).stdout == f"{prints[0]}  {Path(old)}\n"
+
+
+@pytest.mark.parametrize("seeds", [(0, 0, 1), (0, 1, 1, 1), (0, 1, 2, 1, 3), (0, 1, 2, 1)])
+def test_a_chain_that_stands_still_or_goes_back_leads_to_its_end(seeds, old):
+    chain = [old]
+    for number, (before, after) in enumerate(zip(seeds, seeds[1:])):
+        base = write_safetensors("base.safetensors", small_model(before))
+        chain.append(pack(small_model(after), "zstd", "--base", base, to=f"{number}.pbuf"))
+    end = write_safetensors("end.safetensors", small_model(seeds[-1]))
+    for order in (chain, chain[::-1], chain[2:] + chain[:2]):
+        offers = [word for path in order for word in ("--base", path)]
+        fx("model", "verify", pack(small_model(9), "zstd", *offers), "--base", end)
+
+
+def test_a_second_copy_of_a_base_is_not_the_end_of_the_chain(old):
+    step = pack(small_model(1), "zstd", "--base", old, to="step.pbuf")
+    same = pack(small_model(), "none", to="same.pbuf")
+    last = pack(small_model(2), "zstd", "--base", old, "--base", same, "--base", step)
+    fx("model", "verify", last, "--base", write_safetensors("new.safetensors", small_model(1)))
+
+
+def test_a_difference_whose_base_is_absent_does_not_hide_one_that_serves(old):
+    pack(small_model(1), "zstd", "--base", pack(small_model(7), "zstd"), to="stray.pbuf")
+    pack(small_model(1), "zstd", "--base", old, to="1.pbuf")
+    step = pack(small_model(2), "zstd", "--base", "1.pbuf", "--base", old)
+    offers = ("--base", "stray.pbuf", "--base", "1.pbuf", "--base", old)
+    assert_identical(load(step, *offers), small_model(2))
+
+
+def test_verify_says_which_base_it_used(old):
+    other = write_safetensors("other.safetensors", small_model(5))
+    command = ("model", "verify", pack(small_model(1), "quantize", "--base", old))
+    assert f"base {old}," in fx(*command, "--base", other, "--base", old).stdout
+    assert fx_json(*command, "--base", other, "--base", old, "--json")["base"] == str(old)
+    assert fx_json(*command, "--base", other, "--json", status=1)["base"] is None
+    assert fx_json("model", "verify", old, "--json")["base"] is None
+
+
+def flip_a_bit(path, at):
+    content = bytearray(Path(path).read_bytes())
+    content[at] ^= 1
+    Path(path).write_bytes(content)
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut"])
+@pytest.mark.parametrize("kind", ["zstd", "encrypted", "difference", "pt", "npz", "safetensors"])
+def test_a_damaged_base_is_told_from_a_wrong_one_if_its_format_can_tell(kind, harm, old):
+    model, options = small_model(1), ["--key-file", new_key(), "--base", old]
+    if kind in ("pt", "npz", "safetensors"):
+        base = Path(f"base.{kind}")
+        fx("model", "save", "-i", pack(model, "zstd"), "-o", base)
+    elif kind == "difference":
+        base = pack(model, "zstd", *options, to="base.pbuf")
+    else:
+        base = pack(model, kind, *options[:2], to="base.pbuf")
+    options = ["--base", base, *options]
+    pack(moved(model, 2), "quantize", *options, to="step.pbuf")
+    fx("model", "verify", "step.pbuf", *options)
+
+    middle = base.stat().st_size // 2
+    if harm == "flip":
+        flip_a_bit(base, middle)
+    else:
+        base.write_bytes(base.read_bytes()[:middle])
+    said = refused(*SAVE, *options, saying=()).stderr
+    if (kind, harm) == ("safetensors", "flip"):
+        assert "wrong base" in said and "damaged" not in said
+    else:
+        assert f"cannot read '{base}'" in said and "step.pbuf" not in said
+        assert "damaged" in said and "wrong base" not in said
+
+
+def test_damage_deep_in_a_chain_names_that_file_alone(old):
+    offers = ["--base", old]
+    for number in range(1, 15):
+        offers += ["--base", pack(small_model(number), "zstd", *offers, to=f"round-{number}.pbuf")]
+    pack(small_model(20), "zstd", *offers, to="step.pbuf")
+    flip_a_bit("round-1.pbuf", 5000)
+    said = refused(*SAVE, *offers, saying=["'round-1.pbuf'", "checksum does not match"]).stderr
+    assert said.count("cannot read") == 1
