@@ -17,6 +17,7 @@ from support import CHUNK, FX, fx, gaussian, pack, write_safetensors
 
 FAULTY = FX + "-faulty"
 OLD = b"the old output"
+BASES = "--base step.pbuf --base in.npz --key-file key"
 
 WRITING = [
     "model pack -i in.safetensors -o out.pbuf --pipeline zstd",
@@ -27,11 +28,15 @@ WRITING = [
     "model save -i kc.pbuf -o out.pt --like in.npz --exclude steps",
     "model save -i sealed.pbuf -o out.npz --key-file key --dtype float16",
     "model aggregate in.npz kc.pbuf -o out.pbuf --method geometric-median --pipeline eden",
+    "model pack -i next.safetensors -o out.pbuf --base in.npz --pipeline zstd",
+    f"model pack -i in.pt -o out.pbuf --pipeline quantize:bits=1+encrypted {BASES}",
+    f"model save -i back.pbuf -o out.safetensors {BASES}",
 ]
 KERAS = "model save -i in.npz -o out.h5 --add-prefix layer/"
 READING = [
     "model inspect sealed.pbuf --stats --histogram w --key-file key",
     "model verify kc.pbuf --json --like in.npz",
+    f"model verify back.pbuf --json {BASES}",
     "model diff in.npz in.safetensors",
     "plan validate --format sarif -p study",
     "plan print -p study",
@@ -51,6 +56,10 @@ def inputs(tmp_path_factory):
     pack(tensors, "zstd+encrypted", "--key-file", "key", to="sealed.pbuf")
     pack(tensors, "kc", to="kc.pbuf")
     pack(tensors, "eden", to="eden.pbuf")
+    moved = {**tensors, "w": tensors["w"] + gaussian(CHUNK + 9, seed=1) / 100}
+    write_safetensors("next.safetensors", moved)
+    pack(moved, "quantize+encrypted", "--base", "in.npz", "--key-file", "key", to="step.pbuf")
+    pack(tensors, "zstd", *BASES.split(), to="back.pbuf")
     return Path.cwd()
 
 
@@ -96,7 +105,7 @@ def check_writing(command, calls, action, statuses, record):
         assert status in statuses, said
         content = output.read_bytes()
         if (content != OLD or status == 0) and content != right.read_bytes():
-            fx("model", "diff", output, right, "--key-file", "key")
+            fx("model", "diff", output, right, *BASES.split())
         for name in set(os.listdir()) - names:
             assert status == -signal.SIGKILL and name.endswith(".tmp"), said
             os.remove(name)
@@ -112,7 +121,7 @@ def test_a_full_disk_under_hdf5(record_property):
     check_writing(KERAS, "write", "fail", (0, 3), record_property)
 
 
-@pytest.mark.parametrize("command", [WRITING[0], WRITING[4], KERAS])
+@pytest.mark.parametrize("command", [WRITING[0], WRITING[4], WRITING[8], KERAS])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_signals_while_writing(command, number, record_property):
     check_writing(command, "write", int(number), (-number,), record_property)
@@ -185,6 +194,18 @@ def test_an_input_that_shrinks(name, inputs, record_property):
 
     command = f"model save -i {name} -o out.safetensors --key-file key --threads 1"
     for status, _, said in each_fault(command, "read", "shrink", record_property, reset):
+        assert status == 3 and "changed while" in said, said
+        assert sorted(os.listdir()) == sorted(os.listdir(inputs))
+
+
+@pytest.mark.parametrize("command", [WRITING[8], WRITING[10]])
+def test_a_base_that_shrinks(command, inputs, record_property):
+    def reset():
+        shutil.copytree(inputs, ".", dirs_exist_ok=True)
+
+    for status, _, said in each_fault(
+        command + " --threads 1", "read", "shrink", record_property, reset
+    ):
         assert status == 3 and "changed while" in said, said
         assert sorted(os.listdir()) == sorted(os.listdir(inputs))
 

@@ -8,6 +8,7 @@ static const struct {
     fuzz_target *run;
 } targets[] = {{"proto", fuzz_proto},
                {"envelope", fuzz_envelope},
+               {"compact", fuzz_compact},
                {"zstd", fuzz_zstd},
                {"exact", fuzz_exact},
                {"quantize", fuzz_quantize},

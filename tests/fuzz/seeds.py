@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import DATA, every_dtype, fx, gaussian, pack, proto, write_safetensors
+from support import CHUNK, DATA, every_dtype, fx, gaussian, pack, proto, write_safetensors
 from support.decoder import DTYPE_CODES, Envelope
 
 KEYS = [
@@ -63,6 +63,18 @@ def exact_differences():
         yield start + np.sort(values).tobytes()
 
 
+def differences():
+    models = [{"w": values} for values in VALUES]
+    models += [every_dtype(3), {"w": gaussian(40, 50), "same": np.zeros(5), "empty": gaussian(0)}]
+    models += [{"w": (np.arange(3 * CHUNK) == 2 * CHUNK).astype("u1"), "new": gaussian(2)}]
+    for model in models:
+        before = {name: values.copy() for name, values in model.items() if name != "new"}
+        before.get("w", np.zeros(0)).view("u1").ravel()[::4] //= 2
+        base = pack(before, "zstd", "--round", 3, to="base.pbuf")
+        for spec in ("zstd", "quantize:bits=2,min_size=0", "quantize:unbiased+zstd+encrypted"):
+            yield pack(model, spec, "--base", base, *KEYS).read_bytes()
+
+
 def seeds():
     pair = {"a.weight": gaussian(4, 6), "a.steps": np.arange(6)}
     torch, npz = exported(pair, "x.pt"), exported(pair, "x.npz")
@@ -79,6 +91,7 @@ def seeds():
                 for v, e in envelopes(spec)
             ),
         )
+    yield "compact", differences()
     yield "zstd", chunks("zstd")
     yield "exact", exact_differences()
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):

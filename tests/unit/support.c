@@ -76,21 +76,26 @@ fx_model *model_over(const void *values, fx_dtype dtype, size_t count)
     return model;
 }
 
-fx_status try_pack(const fx_model *model, const char *spec, const char *path, uint64_t *size)
+fx_status try_pack_as(const fx_model *model, const char *spec, fx_pack_options packing,
+                      const char *path, uint64_t *size)
 {
     fx_arena arena = {0};
     fx_pipeline pipeline;
     fx_keyring keys = {.files = key_files, .file_count = 1};
-    fx_write_options options = {.ctx = &context,
-                                .replace = true,
-                                .particulars =
-                                    &(fx_pack_options){.pipeline = &pipeline, .audience = &keys}};
+    packing.pipeline = &pipeline;
+    packing.audience = &keys;
+    fx_write_options options = {.ctx = &context, .replace = true, .particulars = &packing};
     assert_ok(fx_keyring_load(&keys, &context, &test_error));
     assert_ok(fx_pipeline_parse(&pipeline, spec, &arena, &test_error));
     fx_status st = fx_model_save(model, path, &fx_format_pbuf, &options, size, &test_error);
     fx_keyring_release(&keys);
     fx_arena_release(&arena);
     return st;
+}
+
+fx_status try_pack(const fx_model *model, const char *spec, const char *path, uint64_t *size)
+{
+    return try_pack_as(model, spec, (fx_pack_options){0}, path, size);
 }
 
 uint64_t pack_with(const fx_model *model, const char *spec, const char *path)

@@ -11,7 +11,7 @@
 #include <cmocka.h>
 
 #include "pipelines/model_file.h"
-#include "pipelines/pipeline.h"
+#include "pipelines/pbuf/pack.h"
 
 /* For calls that need an error to fill. */
 extern fx_error test_error;
@@ -42,6 +42,9 @@ fx_model *model_over(const void *values, fx_dtype dtype, size_t count);
 uint64_t pack_with(const fx_model *model, const char *spec, const char *path);
 /* The same, but it may fail. */
 fx_status try_pack(const fx_model *model, const char *spec, const char *path, uint64_t *size);
+/* The same, with a base or other options. It fills in their pipeline and audience. */
+fx_status try_pack_as(const fx_model *model, const char *spec, fx_pack_options packing,
+                      const char *path, uint64_t *size);
 /* Through a file and back. Returns the values, for the caller to free; `size` may be NULL. */
 void *round_trip(const char *spec, const void *values, fx_dtype dtype, size_t count,
                  uint64_t *size);

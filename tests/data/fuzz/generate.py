@@ -26,6 +26,15 @@ def envelope(dtype=FLOAT32, stage=ZSTD, version=1, header_size=0, chunk=bytes(5)
     return struct.pack("<HH", 1, len(head)) + head + chunk
 
 
+def compact(total=1, base=1, kind=128 + FLOAT32, skipped=0, size=5, table_size=6, note=bytes(16)):
+    """A difference of one float32 value. The target makes its checksum and seal right."""
+    opening = bytes([total, base, 5, ZSTD, 1, 0, 0, 0])
+    table = struct.pack("<BBIB", skipped, size, 0, table_size)
+    data = opening + bytes([kind]) + bytes(5) + table + note + struct.pack("<HQ", len(note), 0)
+    metadata = field(6, field(2, b"\1")) + field(6, field(2, b"\xf8\xcc\xe1\xb3\6\2"))
+    return field(1, field(1, b"w") + metadata + field(7, data))
+
+
 def stored(form, content):
     """A chunk of four float32 values."""
     return struct.pack("<BBHB", 0, FLOAT32, 4, form) + content
@@ -53,6 +62,17 @@ INPUTS = {
         "later-stage-version": envelope(version=255),
         "header-past-the-end": envelope(header_size=0xFFFF),
         "empty-chunk": envelope(chunk=b""),
+    },
+    "compact": {
+        "tensor-dropped": compact(total=2),
+        "unknown-kind-of-base": compact(base=3),
+        "against-no-base": compact(base=0),
+        "unknown-dtype": compact(kind=127),
+        "skips-past-the-end": compact(skipped=1),
+        "chunk-past-the-end": compact(size=6),
+        "bytes-left-over": compact(size=4),
+        "table-past-the-start": compact(table_size=254),
+        "note-too-short": compact(note=bytes(15)),
     },
     "zstd": {
         "unknown-form": stored(255, bytes(16)),
