@@ -119,10 +119,12 @@ AVX2 static void quantize(const fx_grid *grid, const float *values, size_t first
     size_t i = 0;
     for (; i + 8 <= count; i += 8) {
         __m256 value = _mm256_loadu_ps(values + i), scaled = _mm256_mul_ps(value, inverse);
+        __m256 sign = _mm256_and_ps(value, _mm256_set1_ps(-0.0F));
+        scaled = _mm256_sub_ps(scaled, _mm256_or_ps(sign, _mm256_set1_ps(g.dead_zone)));
         if (g.dithered)
             scaled = _mm256_add_ps(scaled, dither_at(g.dither_key, first + i));
         __m256i index = _mm256_sub_epi32(_mm256_cvtps_epi32(scaled), _mm256_set1_epi32(g.centre));
-        __m256 size = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), value);
+        __m256 size = _mm256_xor_ps(sign, value);
         __m256i escapes = _mm256_castps_si256(_mm256_cmp_ps(size, limit, _CMP_NLE_UQ));
         store(indices + i, _mm256_blendv_epi8(index, _mm256_set1_epi32(FX_ESCAPE), escapes));
         store_bytes(tokens + i,
@@ -137,8 +139,12 @@ AVX2 static void dequantize(const fx_grid *grid, const int32_t *indices, size_t 
     const fx_grid g = *grid;
     size_t i = 0;
     for (; i + 8 <= count; i += 8) {
+        __m256i whole = _mm256_add_epi32(load(indices + i), _mm256_set1_epi32(g.centre));
+        __m256i sign = _mm256_sign_epi32(splat(1), whole);
+        __m256 pull = _mm256_blendv_ps(_mm256_set1_ps(g.pulls[1]), _mm256_set1_ps(g.pulls[0]),
+                                       _mm256_castsi256_ps(_mm256_cmpeq_epi32(whole, sign)));
         __m256 level =
-            _mm256_cvtepi32_ps(_mm256_add_epi32(load(indices + i), _mm256_set1_epi32(g.centre)));
+            _mm256_sub_ps(_mm256_cvtepi32_ps(whole), _mm256_mul_ps(_mm256_cvtepi32_ps(sign), pull));
         if (g.dithered)
             level = _mm256_sub_ps(level, dither_at(g.dither_key, first + i));
         _mm256_storeu_ps(values + i, _mm256_mul_ps(level, _mm256_set1_ps(g.step)));

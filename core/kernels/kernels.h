@@ -4,13 +4,16 @@
 
 #include "core/kernels/rans.h"
 
-/* A uniform quantizer: value = (index + centre - dither) * step. */
+/* A uniform quantizer: value = (index + centre - pull - dither) * step. */
 typedef struct {
     float step;
     float limit; /* A larger magnitude, or a NaN, escapes. Keeps indices under FX_INDEX_LIMIT. */
     int32_t centre;
     bool dithered;
     uint32_t dither_key;
+    /* In steps toward zero. A value moves by `dead_zone` before it is rounded. When it is restored,
+     * the pull is the first for a level of 1 or -1, the second for any beyond, and none for 0. */
+    float dead_zone, pulls[2];
 } fx_grid;
 
 /* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version

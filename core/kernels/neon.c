@@ -92,6 +92,8 @@ static void quantize(const fx_grid *grid, const float *values, size_t first, siz
     size_t i = 0;
     for (; i + 4 <= count; i += 4) {
         float32x4_t value = vld1q_f32(values + i), scaled = vmulq_n_f32(value, inverse);
+        scaled =
+            vsubq_f32(scaled, vbslq_f32(vdupq_n_u32(1U << 31), value, vdupq_n_f32(g.dead_zone)));
         if (g.dithered)
             scaled = vaddq_f32(scaled, dither_at(g.dither_key, first + i));
         uint32x4_t fits = vcleq_f32(vabsq_f32(value), vdupq_n_f32(g.limit));
@@ -112,7 +114,11 @@ static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first
     for (; i + 4 <= count; i += 4) {
         uint32x4_t sum = vaddq_u32(vreinterpretq_u32_s32(vld1q_s32(indices + i)),
                                    vdupq_n_u32((uint32_t)g.centre));
-        float32x4_t level = vcvtq_f32_s32(vreinterpretq_s32_u32(sum));
+        int32x4_t whole = vreinterpretq_s32_u32(sum);
+        int32x4_t sign = vmaxq_s32(vminq_s32(whole, vdupq_n_s32(1)), vdupq_n_s32(-1));
+        float32x4_t pull =
+            vbslq_f32(vceqq_s32(whole, sign), vdupq_n_f32(g.pulls[0]), vdupq_n_f32(g.pulls[1]));
+        float32x4_t level = vsubq_f32(vcvtq_f32_s32(whole), vmulq_f32(vcvtq_f32_s32(sign), pull));
         if (g.dithered)
             level = vsubq_f32(level, dither_at(g.dither_key, first + i));
         vst1q_f32(values + i, vmulq_n_f32(level, g.step));

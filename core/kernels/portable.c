@@ -49,9 +49,9 @@ static void quantize(const fx_grid *grid, const float *values, size_t first, siz
     float inverse = 1 / grid->step;
     for (size_t i = 0; i < count; i++) {
         indices[i] = FX_ESCAPE;
+        float scaled = values[i] * inverse - copysignf(grid->dead_zone, values[i]);
         if (fabsf(values[i]) <= grid->limit)
-            indices[i] =
-                (int32_t)lrintf(values[i] * inverse + dither_at(grid, first + i)) - grid->centre;
+            indices[i] = (int32_t)lrintf(scaled + dither_at(grid, first + i)) - grid->centre;
         tokens[i] = fx_token_of(indices[i]);
     }
 }
@@ -61,7 +61,8 @@ static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first
 {
     for (size_t i = 0; i < count; i++) {
         int32_t level = (int32_t)((uint32_t)indices[i] + (uint32_t)grid->centre);
-        values[i] = ((float)level - dither_at(grid, first + i)) * grid->step;
+        float pull = (float)((level > 0) - (level < 0)) * grid->pulls[fx_magnitude_of(level) > 1];
+        values[i] = ((float)level - pull - dither_at(grid, first + i)) * grid->step;
     }
 }
 

@@ -32,19 +32,32 @@ static inline uint32_t fx_rans_slot(uint32_t token, uint32_t offset, uint32_t fr
     return token | offset << 8 | (frequency - 1) << 20;
 }
 
+/* With `contexts`, there are several tables end to end, and each symbol has the number of its own.
+ * Without, there is one. */
+static inline const uint8_t *fx_contexts_from(const uint8_t *contexts, size_t first)
+{
+    return contexts ? contexts + first : NULL;
+}
+
 /* Codes in reverse: writes words down from `end`, and returns the first. `indices` may be NULL. */
-typedef uint8_t *fx_rans_encoder(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
-                                 const int32_t *indices, size_t count, uint8_t *end);
+typedef uint8_t *fx_rans_encoder(fx_rans *coder, const uint32_t *ranges, const uint8_t *contexts,
+                                 const uint8_t *tokens, const int32_t *indices, size_t count,
+                                 uint8_t *end);
 /* One of `tokens` and `indices` is NULL. The states must be in their range. */
-typedef void fx_rans_decoder(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
-                             uint8_t *tokens, int32_t *indices, size_t count);
+typedef void fx_rans_decoder(fx_rans *coder, const uint32_t *slots, const uint8_t *contexts,
+                             fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count);
 
 #define FX_INDEX_LIMIT (1 << 23)
 #define FX_ESCAPE INT32_MIN /* The index of a value that is stored as it is. */
 
 /* An index's token is twice its class, plus its sign. A magnitude under 16 is a class of its own;
  * from there on, a class is a float's exponent and top two mantissa bits. Minus zero escapes. */
-enum { FX_TOKEN_ESCAPE = 1, FX_INDEX_TOKENS = 184, FX_TOKEN_COUNT = 256 };
+enum {
+    FX_TOKEN_ESCAPE = 1,
+    FX_INDEX_TOKENS = 184,
+    FX_TOKEN_BITS = 8,
+    FX_TOKEN_COUNT = 1 << FX_TOKEN_BITS
+};
 enum { FX_EXACT_CLASSES = 16, FX_CLASS_BIAS = (131 << 2) - FX_EXACT_CLASSES };
 
 static inline uint32_t fx_magnitude_of(int32_t index)

@@ -90,8 +90,15 @@ AVX2 static inline __m256i load_tokens(const uint8_t *tokens)
     return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)fx_load(tokens, WIDTH)));
 }
 
+/* Where `entries` are, in tables of 2^`table_bits` entries each. */
+AVX2 static inline __m256i in_context(__m256i entries, const uint8_t *contexts, int table_bits)
+{
+    return _mm256_or_si256(entries, _mm256_slli_epi32(load_tokens(contexts), table_bits));
+}
+
 AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *ranges,
-                           const uint8_t *tokens, const int32_t *indices, uint8_t **end)
+                           const uint8_t *contexts, const uint8_t *tokens, const int32_t *indices,
+                           uint8_t **end)
 {
     __m256i greatest = _mm256_setzero_si256();
     EACH_VECTOR (size_t v = 0; v < vectors; v++)
@@ -103,33 +110,45 @@ AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *rang
                                       load(indices + v * WIDTH), piece * FX_RANS_PIECE, end);
         }
     }
-    EACH_VECTOR (size_t v = vectors; v--;)
-        states[v] = put_token(states[v], GATHER(ranges, tokens + v * WIDTH), end);
+    if (contexts) {
+        uint32_t places[FX_RANS_MAX_LANES];
+        const volatile uint32_t *at = places; /* As in take_token. */
+        EACH_VECTOR (size_t v = 0; v < vectors; v++)
+            store(places + v * WIDTH,
+                  in_context(load_tokens(tokens + v * WIDTH), contexts + v * WIDTH, FX_TOKEN_BITS));
+        EACH_VECTOR (size_t v = vectors; v--;)
+            states[v] = put_token(states[v], GATHER(ranges, at + v * WIDTH), end);
+    } else {
+        EACH_VECTOR (size_t v = vectors; v--;)
+            states[v] = put_token(states[v], GATHER(ranges, tokens + v * WIDTH), end);
+    }
 }
 
 AVX2 UNROLLED uint8_t *put_rows(fx_rans *coder, size_t vectors, const uint32_t *ranges,
-                                const uint8_t *tokens, const int32_t *indices, size_t count,
-                                uint8_t *end)
+                                const uint8_t *contexts, const uint8_t *tokens,
+                                const int32_t *indices, size_t count, uint8_t *end)
 {
     __m256i states[MAX_VECTORS];
     memcpy(states, coder->states, sizeof states);
     while (count) {
         count -= vectors * WIDTH;
-        put_row(states, vectors, ranges, tokens + count, indices ? indices + count : NULL, &end);
+        put_row(states, vectors, ranges, fx_contexts_from(contexts, count), tokens + count,
+                indices ? indices + count : NULL, &end);
     }
     memcpy(coder->states, states, sizeof states);
     return end;
 }
 
-AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
-                                  const int32_t *indices, size_t count, uint8_t *end)
+AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const uint8_t *contexts,
+                                  const uint8_t *tokens, const int32_t *indices, size_t count,
+                                  uint8_t *end)
 {
     size_t vectors = coder->lanes / WIDTH, whole = vectors ? count - count % coder->lanes : 0;
-    end = fx_rans_encode_portable(coder, ranges, tokens + whole, indices ? indices + whole : NULL,
-                                  count - whole, end);
+    end = fx_rans_encode_portable(coder, ranges, fx_contexts_from(contexts, whole), tokens + whole,
+                                  indices ? indices + whole : NULL, count - whole, end);
     if (vectors == MAX_VECTORS)
-        return put_rows(coder, MAX_VECTORS, ranges, tokens, indices, whole, end);
-    return put_rows(coder, vectors, ranges, tokens, indices, whole, end);
+        return put_rows(coder, MAX_VECTORS, ranges, contexts, tokens, indices, whole, end);
+    return put_rows(coder, vectors, ranges, contexts, tokens, indices, whole, end);
 }
 
 AVX2 static inline __m256i refill(__m256i states, const uint8_t **next)
@@ -185,7 +204,8 @@ AVX2 UNROLLED void take_indices(__m256i *states, const __m256i *row, size_t vect
 
 /* Returns how many symbols it took: whole rows, while no load can pass the end of the words. */
 AVX2 UNROLLED size_t take_rows(fx_rans *coder, size_t vectors, const uint32_t *slots,
-                               fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
+                               const uint8_t *contexts, fx_cursor *words, uint8_t *tokens,
+                               int32_t *indices, size_t count)
 {
     size_t lanes = vectors * WIDTH, done = 0;
     const uint8_t *next = words->data, *end = next + words->left;
@@ -194,8 +214,12 @@ AVX2 UNROLLED size_t take_rows(fx_rans *coder, size_t vectors, const uint32_t *s
     for (; done + lanes <= count && (size_t)(end - next) >= 2 * lanes * FX_RANS_STEPS;
          done += lanes) {
         uint32_t at[FX_RANS_MAX_LANES];
-        EACH_VECTOR (size_t v = 0; v < vectors; v++)
-            store(at + v * WIDTH, _mm256_and_si256(states[v], splat(FX_RANS_SLOTS - 1)));
+        EACH_VECTOR (size_t v = 0; v < vectors; v++) {
+            __m256i slot = _mm256_and_si256(states[v], splat(FX_RANS_SLOTS - 1));
+            if (contexts)
+                slot = in_context(slot, contexts + done + v * WIDTH, FX_RANS_PRECISION);
+            store(at + v * WIDTH, slot);
+        }
         EACH_VECTOR (size_t v = 0; v < vectors; v++)
             row[v] = take_token(&states[v], slots, at + v * WIDTH, &next);
         if (tokens) {
@@ -210,16 +234,17 @@ AVX2 UNROLLED size_t take_rows(fx_rans *coder, size_t vectors, const uint32_t *s
     return done;
 }
 
-AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
-                              uint8_t *tokens, int32_t *indices, size_t count)
+AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, const uint8_t *contexts,
+                              fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
     size_t vectors = coder->lanes / WIDTH, done = 0;
     if (vectors == MAX_VECTORS)
-        done = take_rows(coder, MAX_VECTORS, slots, words, tokens, indices, count);
+        done = take_rows(coder, MAX_VECTORS, slots, contexts, words, tokens, indices, count);
     else if (vectors)
-        done = take_rows(coder, vectors, slots, words, tokens, indices, count);
-    fx_rans_decode_portable(coder, slots, words, tokens ? tokens + done : NULL,
-                            tokens ? NULL : indices + done, count - done);
+        done = take_rows(coder, vectors, slots, contexts, words, tokens, indices, count);
+    fx_rans_decode_portable(coder, slots, fx_contexts_from(contexts, done), words,
+                            tokens ? tokens + done : NULL, tokens ? NULL : indices + done,
+                            count - done);
 }
 
 #endif

@@ -25,6 +25,17 @@ static inline uint32x4_t gather(const uint32_t *table, uint32x4_t at)
     return (uint32x4_t){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
 }
 
+static inline uint32x4_t load_bytes(const uint8_t *bytes)
+{
+    return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(fx_load(bytes, WIDTH)))));
+}
+
+/* Where the table of each lane from `first` on starts, among tables of `size` entries each. */
+static inline uint32x4_t table_starts(const uint8_t *contexts, size_t first, uint32_t size)
+{
+    return contexts ? vmulq_n_u32(load_bytes(contexts + first), size) : vdupq_n_u32(0);
+}
+
 static inline uint32x4_t low_bit_counts(uint32x4_t tokens)
 {
     return vandq_u32(vcgeq_u32(tokens, vdupq_n_u32(2 * FX_EXACT_CLASSES)),
@@ -83,26 +94,28 @@ static inline uint32x4_t put_token(uint32x4_t states, uint32x4_t ranges, uint8_t
                      vsubq_u32(vdupq_n_u32(FX_RANS_SLOTS), frequency));
 }
 
-uint8_t *fx_rans_encode_neon(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
-                             const int32_t *indices, size_t count, uint8_t *end)
+uint8_t *fx_rans_encode_neon(fx_rans *coder, const uint32_t *ranges, const uint8_t *contexts,
+                             const uint8_t *tokens, const int32_t *indices, size_t count,
+                             uint8_t *end)
 {
     size_t vectors = coder->lanes / WIDTH, first = vectors ? count - count % coder->lanes : 0;
-    end = fx_rans_encode_portable(coder, ranges, tokens + first, indices ? indices + first : NULL,
-                                  count - first, end);
+    end = fx_rans_encode_portable(coder, ranges, fx_contexts_from(contexts, first), tokens + first,
+                                  indices ? indices + first : NULL, count - first, end);
     uint32x4_t states[MAX_VECTORS], row[MAX_VECTORS];
     memcpy(states, coder->states, sizeof states);
     while (first) {
         first -= vectors * WIDTH;
         for (size_t v = 0; v < vectors; v++)
-            row[v] = vmovl_u16(
-                vget_low_u16(vmovl_u8(vcreate_u8(fx_load(tokens + first + v * WIDTH, WIDTH)))));
+            row[v] = load_bytes(tokens + first + v * WIDTH);
         unsigned widest = indices ? widest_of(row, vectors) : 0;
         for (unsigned piece = 2; piece--;)
             for (size_t v = widest > piece * FX_RANS_PIECE ? vectors : 0; v--;)
                 states[v] = put_piece(states[v], row[v], indices + first + v * WIDTH,
                                       piece * FX_RANS_PIECE, &end);
-        for (size_t v = vectors; v--;)
-            states[v] = put_token(states[v], gather(ranges, row[v]), &end);
+        for (size_t v = vectors; v--;) {
+            uint32x4_t tables = table_starts(contexts, first + v * WIDTH, FX_TOKEN_COUNT);
+            states[v] = put_token(states[v], gather(ranges, vaddq_u32(tables, row[v])), &end);
+        }
     }
     memcpy(coder->states, states, sizeof states);
     return end;
@@ -117,10 +130,11 @@ static inline uint32x4_t refill(uint32x4_t states, const uint8_t **next)
     return vbslq_u32(low, vsliq_n_u32(words, states, 16), states);
 }
 
-static inline uint32x4_t take_token(uint32x4_t *states, const uint32_t *slots, const uint8_t **next)
+static inline uint32x4_t take_token(uint32x4_t *states, const uint32_t *slots, uint32x4_t tables,
+                                    const uint8_t **next)
 {
     uint32x4_t last_slot = vdupq_n_u32(FX_RANS_SLOTS - 1);
-    uint32x4_t slot = gather(slots, vandq_u32(*states, last_slot));
+    uint32x4_t slot = gather(slots, vaddq_u32(tables, vandq_u32(*states, last_slot)));
     uint32x4_t quotient = vshrq_n_u32(*states, FX_RANS_PRECISION);
     uint32x4_t rest = vaddq_u32(quotient, vandq_u32(vshrq_n_u32(slot, 8), last_slot));
     *states = refill(vmlaq_u32(rest, vshrq_n_u32(slot, 20), quotient), next);
@@ -152,8 +166,8 @@ static inline void take_indices(uint32x4_t *states, const uint32x4_t *row, size_
     }
 }
 
-void fx_rans_decode_neon(fx_rans *coder, const uint32_t *slots, fx_cursor *words, uint8_t *tokens,
-                         int32_t *indices, size_t count)
+void fx_rans_decode_neon(fx_rans *coder, const uint32_t *slots, const uint8_t *contexts,
+                         fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
     size_t lanes = coder->lanes, vectors = lanes / WIDTH, done = 0;
     const uint8_t *next = words->data, *end = next + words->left;
@@ -162,7 +176,8 @@ void fx_rans_decode_neon(fx_rans *coder, const uint32_t *slots, fx_cursor *words
     for (; vectors && done + lanes <= count && (size_t)(end - next) >= 2 * lanes * FX_RANS_STEPS;
          done += lanes) {
         for (size_t v = 0; v < vectors; v++)
-            row[v] = take_token(&states[v], slots, &next);
+            row[v] = take_token(&states[v], slots,
+                                table_starts(contexts, done + v * WIDTH, FX_RANS_SLOTS), &next);
         if (!tokens)
             take_indices(states, row, vectors, indices + done, &next);
         for (size_t v = 0; tokens && v < vectors; v++)
@@ -170,8 +185,9 @@ void fx_rans_decode_neon(fx_rans *coder, const uint32_t *slots, fx_cursor *words
     }
     memcpy(coder->states, states, sizeof states);
     fx_take(words, (size_t)(next - words->data));
-    fx_rans_decode_portable(coder, slots, words, tokens ? tokens + done : NULL,
-                            tokens ? NULL : indices + done, count - done);
+    fx_rans_decode_portable(coder, slots, fx_contexts_from(contexts, done), words,
+                            tokens ? tokens + done : NULL, tokens ? NULL : indices + done,
+                            count - done);
 }
 
 #endif

@@ -44,11 +44,12 @@ static inline uint8_t *put_pieces(uint32_t *states, const uint8_t *tokens, const
     return end;
 }
 
-static inline uint8_t *put_tokens(uint32_t *states, const uint32_t *ranges, const uint8_t *tokens,
-                                  size_t lanes, uint8_t *end)
+static inline uint8_t *put_tokens(uint32_t *states, const uint32_t *ranges, const uint8_t *contexts,
+                                  const uint8_t *tokens, size_t lanes, uint8_t *end)
 {
     while (lanes--) {
-        uint32_t start = ranges[tokens[lanes]] & 0xffff, frequency = ranges[tokens[lanes]] >> 16;
+        uint32_t range = ranges[(contexts ? contexts[lanes] * FX_TOKEN_COUNT : 0) + tokens[lanes]];
+        uint32_t start = range & 0xffff, frequency = range >> 16;
         uint32_t state = shed(states[lanes], (frequency << (31 - FX_RANS_PRECISION)) - 1, &end);
         states[lanes] = (state / frequency << FX_RANS_PRECISION) + state % frequency + start;
     }
@@ -63,8 +64,9 @@ static inline unsigned widest_of(const uint8_t *tokens, size_t lanes)
     return fx_low_bit_count(greatest);
 }
 
-uint8_t *fx_rans_encode_portable(fx_rans *coder, const uint32_t *ranges, const uint8_t *tokens,
-                                 const int32_t *indices, size_t count, uint8_t *end)
+uint8_t *fx_rans_encode_portable(fx_rans *coder, const uint32_t *ranges, const uint8_t *contexts,
+                                 const uint8_t *tokens, const int32_t *indices, size_t count,
+                                 uint8_t *end)
 {
     while (count) {
         size_t lanes = ((count - 1) & (coder->lanes - 1)) + 1;
@@ -75,7 +77,8 @@ uint8_t *fx_rans_encode_portable(fx_rans *coder, const uint32_t *ranges, const u
                              end);
         if (widest)
             end = put_pieces(coder->states, tokens + count, indices + count, lanes, 0, end);
-        end = put_tokens(coder->states, ranges, tokens + count, lanes, end);
+        end = put_tokens(coder->states, ranges, fx_contexts_from(contexts, count), tokens + count,
+                         lanes, end);
     }
     return end;
 }
@@ -95,11 +98,12 @@ static inline uint32_t refill(uint32_t state, word_reader *r)
     return state << 16 * low | (word & -(uint32_t)low);
 }
 
-static inline void take_tokens(uint32_t *states, const uint32_t *slots, uint8_t *tokens,
-                               size_t lanes, word_reader *r)
+static inline void take_tokens(uint32_t *states, const uint32_t *slots, const uint8_t *contexts,
+                               uint8_t *tokens, size_t lanes, word_reader *r)
 {
     for (size_t i = 0; i < lanes; i++) {
-        uint32_t slot = slots[states[i] % FX_RANS_SLOTS];
+        size_t table = contexts ? contexts[i] : 0;
+        uint32_t slot = slots[table * FX_RANS_SLOTS + states[i] % FX_RANS_SLOTS];
         uint32_t frequency = (slot >> 20) + 1, offset = slot >> 8 & (FX_RANS_SLOTS - 1);
         states[i] = refill(frequency * (states[i] >> FX_RANS_PRECISION) + offset, r);
         tokens[i] = (uint8_t)slot;
@@ -127,14 +131,15 @@ static inline void take_indices(uint32_t *states, const uint8_t *tokens, int32_t
             tokens[i] == FX_TOKEN_ESCAPE ? FX_ESCAPE : indices[i] * (1 - tokens[i] % 2 * 2);
 }
 
-void fx_rans_decode_portable(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
-                             uint8_t *tokens, int32_t *indices, size_t count)
+void fx_rans_decode_portable(fx_rans *coder, const uint32_t *slots, const uint8_t *contexts,
+                             fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
     word_reader r = {{words->data, words->left}, 0};
     for (size_t done = 0; done < count; done += coder->lanes) {
         uint8_t row[FX_RANS_MAX_LANES];
         size_t lanes = FX_MIN(count - done, coder->lanes);
-        take_tokens(coder->states, slots, tokens ? tokens + done : row, lanes, &r);
+        take_tokens(coder->states, slots, fx_contexts_from(contexts, done),
+                    tokens ? tokens + done : row, lanes, &r);
         if (!tokens)
             take_indices(coder->states, row, indices + done, lanes, &r);
     }

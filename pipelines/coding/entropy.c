@@ -143,7 +143,7 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
     fx_rans coder = {.lanes = lanes_for(symbols->count)};
     for (size_t lane = 0; lane < coder.lanes; lane++)
         coder.states[lane] = FX_RANS_LOWEST;
-    const uint8_t *first = fx_kernel()->rans_encode(&coder, ranges, symbols->tokens,
+    const uint8_t *first = fx_kernel()->rans_encode(&coder, ranges, NULL, symbols->tokens,
                                                     symbols->indices, symbols->count, words + room);
 
     size_t table_size = write_table(table, &d), states_size = coder.lanes * sizeof *coder.states;
@@ -206,7 +206,7 @@ static bool decode(fx_cursor *stored, const distribution *d, uint8_t *tokens, in
         if (coder.states[lane] < FX_RANS_LOWEST || coder.states[lane] > INT32_MAX)
             return false;
     }
-    fx_kernel()->rans_decode(&coder, slots, stored, tokens, indices, count);
+    fx_kernel()->rans_decode(&coder, slots, NULL, stored, tokens, indices, count);
     for (size_t lane = 0; lane < coder.lanes; lane++)
         if (coder.states[lane] != FX_RANS_LOWEST)
             return false;

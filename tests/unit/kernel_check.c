@@ -6,12 +6,12 @@
 
 #include "core/base/error.h"
 
-enum { SHORT = 140, LONGEST = 1 << 16, ROOM = LONGEST + 40 };
+enum { SHORT = 140, LONGEST = 1 << 16, ROOM = LONGEST + 40, TABLES = 16 };
 
 static struct {
     uint32_t words[2 * ROOM];
     uint16_t halves[ROOM];
-    uint8_t tokens[ROOM];
+    uint8_t tokens[ROOM], contexts[ROOM];
     int32_t indices[ROOM];
     float any_floats[ROOM], floats[ROOM];
     double any_doubles[ROOM], doubles[2 * ROOM];
@@ -65,7 +65,16 @@ static void planes(const fx_kernels *k, output *out, size_t length, unsigned var
 static fx_grid grid_for(unsigned variant)
 {
     float step = variant & 1 ? 0.25F : 1.7e-4F;
-    return (fx_grid){step, step * FX_INDEX_LIMIT / 2, variant & 2 ? -77 : 0, variant & 4, 0xfeedU};
+    bool shaped = variant % 3 == 1;
+    return (fx_grid){
+        .step = step,
+        .limit = step * FX_INDEX_LIMIT / 2,
+        .centre = variant & 2 ? -77 : 0,
+        .dithered = variant & 4,
+        .dither_key = 0xfeedU,
+        .dead_zone = shaped ? 0.1F : 0,
+        .pulls = {shaped ? 0.125F : 0, shaped ? -0.03F : 0},
+    };
 }
 
 static void quantize(const fx_kernels *k, output *out, size_t length, unsigned variant)
@@ -78,6 +87,9 @@ static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned
 {
     fx_grid grid = grid_for(variant);
     k->dequantize(&grid, (const int32_t *)in.words + 1, 5, length, out->a.floats + 1);
+    for (size_t i = 0; i < length; i++)
+        in.indices[i] = (int32_t)(in.words[i] % 7) - 3;
+    k->dequantize(&grid, in.indices, 5, length, out->b.floats + 1);
 }
 
 static void casts(const fx_kernels *k, output *out, size_t length, unsigned variant)
@@ -127,17 +139,22 @@ static void sums_and_order(const fx_kernels *k, output *out, size_t length, unsi
     k->add_scaled(out->a.doubles + 1, in.doubles + 9, variant / 3.0, length);
 }
 
-/* Frequencies from 1 to nearly all; and as indices, magnitudes of every width. */
-static void make_symbols(size_t length, bool with_indices, uint32_t *ranges, uint32_t *slots)
+/* Frequencies from 1 to nearly all, and different in each table. */
+static void make_table(unsigned table, unsigned used, uint32_t *ranges, uint32_t *slots)
 {
-    unsigned used = with_indices ? FX_INDEX_TOKENS : FX_TOKEN_COUNT;
     for (unsigned t = used, start = 0, frequency; t--; start += frequency) {
-        frequency = t ? 1 + t * t % 13 : FX_RANS_SLOTS - start;
+        frequency = t ? 1 + (t * t + table * t) % (13 + table) : FX_RANS_SLOTS - start;
         ranges[t] = fx_rans_range(start, frequency);
         for (unsigned offset = 0; offset < frequency; offset++)
             slots[start + offset] = fx_rans_slot(t, offset, frequency);
     }
+}
+
+/* As indices, magnitudes of every width. */
+static void make_symbols(size_t length, bool with_indices)
+{
     for (size_t i = 0; i < length; i++) {
+        in.contexts[i] = (uint8_t)(in.words[i + 2] % TABLES);
         uint32_t shift = i / 64 % 2 ? 28 : 9 + in.words[i] % 23;
         int32_t magnitude = (int32_t)(in.words[i + 1] >> shift);
         in.indices[i] = i % 97 == 5 ? FX_ESCAPE : in.words[i] >> 31 ? -magnitude : magnitude;
@@ -145,29 +162,43 @@ static void make_symbols(size_t length, bool with_indices, uint32_t *ranges, uin
     }
 }
 
-static void rans(const fx_kernels *k, output *out, size_t length, unsigned variant)
+static void round_trip(const fx_kernels *k, output *out, size_t length, unsigned variant,
+                       const uint8_t *contexts)
 {
-    static const size_t lanes[] = {2, 4, 8, 32};
-    static uint32_t ranges[FX_TOKEN_COUNT], slots[FX_RANS_SLOTS];
+    static const size_t lanes[] = {1, 4, 8, 32};
+    static uint32_t ranges[TABLES * FX_TOKEN_COUNT], slots[TABLES * FX_RANS_SLOTS];
     bool with_indices = variant >= 4;
-    make_symbols(length, with_indices, ranges, slots);
+    make_symbols(length, with_indices);
+    for (size_t t = 0; t < (contexts ? TABLES : 1); t++)
+        make_table((unsigned)t, with_indices ? FX_INDEX_TOKENS : FX_TOKEN_COUNT,
+                   ranges + t * FX_TOKEN_COUNT, slots + t * FX_RANS_SLOTS);
 
-    fx_rans coder = {.lanes = lanes[variant % 4]};
+    fx_rans coder = {.lanes = FX_MAX(lanes[variant % 4], contexts ? 1U : 2U)};
     for (size_t lane = 0; lane < coder.lanes; lane++)
         coder.states[lane] = FX_RANS_LOWEST;
     uint8_t *end = out->a.bytes + FX_RANS_SLACK + 2 * length * FX_RANS_STEPS;
-    uint8_t *first =
-        k->rans_encode(&coder, ranges, in.tokens, with_indices ? in.indices : NULL, length, end);
+    uint8_t *first = k->rans_encode(&coder, ranges, contexts, in.tokens,
+                                    with_indices ? in.indices : NULL, length, end);
     memset(first - FX_RANS_SLACK, 0, FX_RANS_SLACK);
     memcpy(end, coder.states, sizeof coder.states);
 
     fx_cursor words = {first, (size_t)(end - first), false};
-    k->rans_decode(&coder, slots, &words, with_indices ? NULL : out->b.bytes,
+    k->rans_decode(&coder, slots, contexts, &words, with_indices ? NULL : out->b.bytes,
                    with_indices ? out->b.indices : NULL, length);
     bool restored = with_indices ? memcmp(out->b.indices, in.indices, length * sizeof(int32_t)) == 0
                                  : memcmp(out->b.bytes, in.tokens, length) == 0;
     if (!restored || !fx_cursor_done(&words))
         out->a.bytes[0] = k == &fx_kernels_portable ? 1 : 2;
+}
+
+static void rans(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    round_trip(k, out, length, variant, NULL);
+}
+
+static void rans_by_context(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    round_trip(k, out, length, variant, in.contexts);
 }
 
 typedef struct {
@@ -210,7 +241,8 @@ kernel_verdict check_kernels(const fx_kernels *table)
                                    {"statistics", statistics},
                                    {"finiteness", finiteness},
                                    {"sums and order", sums_and_order},
-                                   {"rans", rans}};
+                                   {"rans", rans},
+                                   {"rans by context", rans_by_context}};
     kernel_verdict verdict = {0};
     make_inputs();
     for (const trial *t = trials; t < trials + FX_COUNT(trials); t++) {
