@@ -20,9 +20,27 @@ static unsigned floor_log2(uint64_t value)
 }
 
 /* More lanes are faster, and each costs three bytes. */
-static size_t lanes_for(size_t count)
+enum { SOME_LANES = 8, MANY_SYMBOLS = 32768 };
+
+static size_t lanes_for(fx_entropy_layout layout, size_t count)
 {
-    return count < 4096 ? 2 : count < 32768 ? 8 : FX_RANS_MAX_LANES;
+    if (layout.lanes)
+        return layout.lanes;
+    return count < 4096 ? 2 : count < MANY_SYMBOLS ? SOME_LANES : FX_RANS_MAX_LANES;
+}
+
+/* They may take about 2% of the bytes, and more where a single lane would be slow. */
+size_t fx_lanes_worth(size_t count, double bits)
+{
+    double bytes = (double)count * bits / 8;
+    if (count < MANY_SYMBOLS)
+        return bytes < 1024 ? 1 : SOME_LANES;
+    return bytes < 128 ? 1 : bytes < 4096 ? SOME_LANES : FX_RANS_MAX_LANES;
+}
+
+static size_t tables_in(fx_entropy_layout layout)
+{
+    return layout.contexts ? layout.tables : 1;
 }
 
 /* A count is known only to about its square root, so the table stores that root: the weight. */
@@ -52,13 +70,15 @@ static bool share_slots(distribution *d)
 
 static distribution fit_distribution(const fx_token_counts *counts)
 {
-    distribution d = {0};
-    for (unsigned t = 0; t < FX_TOKEN_COUNT; t++) {
-        if (counts->of[t]) {
-            d.weight[t] = (uint16_t)lrint(sqrt(counts->of[t]));
-            d.used = t + 1;
-        }
-    }
+    distribution d = {.used = FX_TOKEN_COUNT};
+    while (d.used > 2 && fx_load(&counts->of[d.used - 2], 2 * sizeof *counts->of) == 0)
+        d.used -= 2;
+    while (d.used > 1 && counts->of[d.used - 1] == 0)
+        d.used--;
+    for (unsigned t = 0; t < d.used; t++)
+        d.weight[t] = (uint16_t)lrint(sqrt(counts->of[t]));
+    /* A context that nothing is in still needs a table. */
+    d.weight[d.used - 1] = FX_MAX(d.weight[d.used - 1], (uint16_t)1);
     share_slots(&d);
     return d;
 }
@@ -70,9 +90,38 @@ static unsigned weight_code(const distribution *d, unsigned token)
     return (unsigned)(change > 0 ? 2 * change : 1 - 2 * change);
 }
 
-void fx_count_tokens(fx_symbols *symbols)
+/* Both ways of counting keep several tallies, or a run of one token would wait on its own last
+ * increment. */
+static void count_in_contexts(fx_symbols *symbols)
 {
-    /* Several tables, or a run of one token would wait on its own last increment. */
+    enum { TALLIES = 4, RUN = 64, PAIRS = FX_INDEX_TOKENS * FX_MAX_TABLES };
+    uint32_t tallies[PAIRS][TALLIES] = {{0}};
+    const uint8_t *tokens = symbols->tokens, *contexts = symbols->layout.contexts;
+    size_t done = 0;
+    for (; done + RUN <= symbols->count; done += RUN) {
+        uint16_t pairs[RUN];
+        for (size_t i = 0; i < RUN; i++)
+            pairs[i] = (uint16_t)(tokens[done + i] * FX_MAX_TABLES + contexts[done + i]);
+#pragma GCC unroll 64
+        for (size_t i = 0; i < RUN; i++)
+            tallies[pairs[i]][i % TALLIES]++;
+    }
+    for (; done < symbols->count; done++)
+        tallies[tokens[done] * FX_MAX_TABLES + contexts[done]][0]++;
+
+    symbols->counts = (fx_token_counts){0};
+    for (size_t k = 0; k < symbols->layout.tables; k++) {
+        symbols->counts_in[k] = (fx_token_counts){0};
+        for (size_t t = 0; t < FX_INDEX_TOKENS; t++) {
+            const uint32_t *tally = tallies[t * FX_MAX_TABLES + k];
+            symbols->counts_in[k].of[t] = tally[0] + tally[1] + tally[2] + tally[3];
+            symbols->counts.of[t] += symbols->counts_in[k].of[t];
+        }
+    }
+}
+
+static void count_together(fx_symbols *symbols)
+{
     enum { TABLES = 8 };
     uint32_t tables[TABLES][FX_TOKEN_COUNT + 1] = {{0}};
     const uint8_t *next = symbols->tokens, *end = next + symbols->count;
@@ -89,18 +138,35 @@ void fx_count_tokens(fx_symbols *symbols)
             symbols->counts.of[t] += tables[i][t];
 }
 
+void fx_count_tokens(fx_symbols *symbols)
+{
+    (symbols->layout.contexts ? count_in_contexts : count_together)(symbols);
+}
+
+fx_entropy_cost fx_table_cost(const fx_token_counts *counts, bool of_indices)
+{
+    fx_entropy_cost cost = {.overhead = 12};
+    distribution d = fit_distribution(counts);
+    for (unsigned t = 0; t < d.used; t++) {
+        unsigned low_bits = of_indices ? fx_low_bit_count(t) : 0;
+        cost.overhead += 2 * floor_log2(weight_code(&d, t)) + 1;
+        if (counts->of[t])
+            cost.payload +=
+                counts->of[t] * (FX_RANS_PRECISION - fx_exact_log2(d.frequency[t]) + low_bits);
+    }
+    return cost;
+}
+
+/* On average a state ends with a byte of payload in it. */
+double fx_states_cost(const fx_symbols *symbols)
+{
+    return 24 * (double)lanes_for(symbols->layout, symbols->count);
+}
+
 fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols)
 {
-    /* On average a state ends with a byte of payload in it. */
-    fx_entropy_cost cost = {.overhead = 12 + 24 * (double)lanes_for(symbols->count)};
-    distribution d = fit_distribution(&symbols->counts);
-    for (unsigned t = 0; t < d.used; t++) {
-        unsigned low_bits = symbols->indices ? fx_low_bit_count(t) : 0;
-        cost.overhead += 2 * floor_log2(weight_code(&d, t)) + 1;
-        if (symbols->counts.of[t])
-            cost.payload += symbols->counts.of[t] *
-                            (FX_RANS_PRECISION - fx_exact_log2(d.frequency[t]) + low_bits);
-    }
+    fx_entropy_cost cost = fx_table_cost(&symbols->counts, symbols->indices);
+    cost.overhead += fx_states_cost(symbols);
     return cost;
 }
 
@@ -132,21 +198,26 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
 {
     size_t room = FX_RANS_SLACK + 2 * symbols->count * (symbols->indices ? FX_RANS_STEPS : 1);
     fx_scratch_level mark = fx_scratch_mark(scratch);
-    uint8_t *words = fx_scratch_push(scratch, room), table[MAX_TABLE_SIZE];
+    uint8_t *words = fx_scratch_push(scratch, room), table[FX_MAX_TABLES * MAX_TABLE_SIZE];
     if (!words)
         return fx_out_of_memory(err);
 
-    distribution d = fit_distribution(&symbols->counts);
-    uint32_t ranges[FX_TOKEN_COUNT];
-    for (unsigned t = 0, start = 0; t < d.used; start += d.frequency[t++])
-        ranges[t] = fx_rans_range(start, d.frequency[t]);
-    fx_rans coder = {.lanes = lanes_for(symbols->count)};
+    const uint8_t *contexts = symbols->layout.contexts;
+    uint32_t ranges[FX_MAX_TABLES * FX_TOKEN_COUNT];
+    size_t table_size = 0;
+    for (size_t k = 0; k < tables_in(symbols->layout); k++) {
+        distribution d = fit_distribution(contexts ? &symbols->counts_in[k] : &symbols->counts);
+        for (unsigned t = 0, start = 0; t < d.used; start += d.frequency[t++])
+            ranges[k * FX_TOKEN_COUNT + t] = fx_rans_range(start, d.frequency[t]);
+        table_size += write_table(table + table_size, &d);
+    }
+    fx_rans coder = {.lanes = lanes_for(symbols->layout, symbols->count)};
     for (size_t lane = 0; lane < coder.lanes; lane++)
         coder.states[lane] = FX_RANS_LOWEST;
-    const uint8_t *first = fx_kernel()->rans_encode(&coder, ranges, NULL, symbols->tokens,
+    const uint8_t *first = fx_kernel()->rans_encode(&coder, ranges, contexts, symbols->tokens,
                                                     symbols->indices, symbols->count, words + room);
 
-    size_t table_size = write_table(table, &d), states_size = coder.lanes * sizeof *coder.states;
+    size_t states_size = coder.lanes * sizeof *coder.states;
     size_t words_size = (size_t)(words + room - first);
     *fits = table_size + states_size + words_size <= out->capacity - out->size;
     if (*fits) {
@@ -192,21 +263,30 @@ static bool read_table(fx_cursor *stored, distribution *d)
     return share_slots(d);
 }
 
-static bool decode(fx_cursor *stored, const distribution *d, uint8_t *tokens, int32_t *indices,
-                   size_t count)
+/* In whole runs where it can, which the compiler turns into vectors. */
+static void fill_slots(uint32_t *slots, const distribution *d)
 {
-    uint32_t slots[FX_RANS_SLOTS], *next = slots;
-    for (unsigned t = 0; t < d->used; t++)
-        for (unsigned offset = 0; offset < d->frequency[t]; offset++)
-            *next++ = fx_rans_slot(t, offset, d->frequency[t]);
+    enum { RUN = 8 };
+    for (unsigned t = 0; t < d->used; slots += d->frequency[t++]) {
+        uint32_t frequency = d->frequency[t], offset = 0;
+        for (uint32_t *run = slots; offset + RUN <= frequency; offset += RUN, run += RUN)
+            for (uint32_t i = 0; i < RUN; i++)
+                run[i] = fx_rans_slot(t, offset + i, frequency);
+        for (; offset < frequency; offset++)
+            slots[offset] = fx_rans_slot(t, offset, frequency);
+    }
+}
 
-    fx_rans coder = {.lanes = lanes_for(count)};
+static bool decode(fx_cursor *stored, fx_entropy_layout layout, const uint32_t *slots,
+                   uint8_t *tokens, int32_t *indices, size_t count)
+{
+    fx_rans coder = {.lanes = lanes_for(layout, count)};
     for (size_t lane = 0; lane < coder.lanes; lane++) {
         coder.states[lane] = (uint32_t)fx_take_number(stored, 4);
         if (coder.states[lane] < FX_RANS_LOWEST || coder.states[lane] > INT32_MAX)
             return false;
     }
-    fx_kernel()->rans_decode(&coder, slots, NULL, stored, tokens, indices, count);
+    fx_kernel()->rans_decode(&coder, slots, layout.contexts, stored, tokens, indices, count);
     for (size_t lane = 0; lane < coder.lanes; lane++)
         if (coder.states[lane] != FX_RANS_LOWEST)
             return false;
@@ -216,14 +296,23 @@ static bool decode(fx_cursor *stored, const distribution *d, uint8_t *tokens, in
 bool fx_entropy_decode_bytes(fx_cursor *stored, uint8_t *bytes, size_t count)
 {
     distribution d;
-    return read_table(stored, &d) && decode(stored, &d, bytes, NULL, count);
+    uint32_t slots[FX_RANS_SLOTS];
+    if (!read_table(stored, &d))
+        return false;
+    fill_slots(slots, &d);
+    return decode(stored, (fx_entropy_layout){0}, slots, bytes, NULL, count);
 }
 
-bool fx_entropy_decode_indices(fx_cursor *stored, int32_t *indices, size_t count, bool *may_escape)
+bool fx_entropy_decode_indices(fx_cursor *stored, fx_entropy_layout layout, uint32_t *slots,
+                               int32_t *indices, size_t count, bool *may_escape)
 {
-    distribution d;
-    if (!read_table(stored, &d) || d.used > FX_INDEX_TOKENS)
-        return false;
-    *may_escape = d.weight[FX_TOKEN_ESCAPE] != 0;
-    return decode(stored, &d, NULL, indices, count);
+    *may_escape = false;
+    for (size_t k = 0; k < tables_in(layout); k++) {
+        distribution d;
+        if (!read_table(stored, &d) || d.used > FX_INDEX_TOKENS)
+            return false;
+        *may_escape |= d.weight[FX_TOKEN_ESCAPE] != 0;
+        fill_slots(slots + k * FX_RANS_SLOTS, &d);
+    }
+    return decode(stored, layout, slots, NULL, indices, count);
 }

@@ -13,6 +13,8 @@ enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048 };
 
 /* Gaussian values take this many bits when the step equals their spread. */
 static const double gaussian_bits_at_spread = 3.02;
+/* Where that suggests none at all, the tails still take some. */
+static const double least_guessed_bits = 0.25;
 /* With a step any further below the spread, or below the centre, indices would pass their limit. */
 static const double finest_below_spread = 18 * FX_OCTAVE, finest_below_centre = 20 * FX_OCTAVE;
 /* A tiny tensor would spend everything on overhead. Past either of these it goes over its size. */
@@ -24,6 +26,70 @@ static const double fine_grid_bits = 4;
 static const double far_worse_bits = 3, decibels_per_bit = 6.02;
 /* With more than this left over at the finest step, it is the float that falls short. */
 static const double most_unspent_bits = 0.5;
+
+/* Rounding up only from 0.6 saves more bits than it adds error, until few values are near zero. */
+static const double widest_dead_zone = 0.1, dead_zone_fades_from = 2, dead_zone_ends_at = 6;
+
+/* What a chunk's form takes besides its grid's dither, and what contexts add besides classes. */
+enum { HEADER_BYTES = 8, DITHER_BYTES = 4, CONTEXT_HEADER_BYTES = 6 };
+
+bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chunk,
+                          fx_scratch *scratch)
+{
+    size_t counts_size = FX_MAX_TABLES * sizeof(fx_token_counts), row = fx_row_length(tensor);
+    fx_token_counts *counts = fx_scratch_push(scratch, counts_size + 2 * q->count);
+    q->indices = fx_scratch_push(scratch, q->count * sizeof *q->indices);
+    if (!counts || !q->indices)
+        return false;
+    q->tokens = (uint8_t *)counts + counts_size;
+    q->contexts = q->tokens + q->count;
+    q->symbols = (fx_symbols){
+        .tokens = q->tokens, .indices = q->indices, .count = q->count, .counts_in = counts};
+    return !q->modelled ||
+           fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch);
+}
+
+/* Gives the symbols every context that may be of use at about `bits` a value. */
+static void open_contexts(fx_quantized *q, float centre, double bits)
+{
+    if (!q->modelled)
+        return;
+    q->symbols.layout.lanes = fx_lanes_worth(q->count, bits);
+    fx_scales_fit(&q->scales, q->values, centre, bits);
+    if (q->scales.saved_bits <= 8 * CONTEXT_HEADER_BYTES)
+        return;
+    q->window = fx_widest_window(&q->scales);
+    fx_assign_contexts(q->contexts, &q->scales, q->window);
+    q->symbols.layout.contexts = q->contexts;
+    q->symbols.layout.tables = q->window.size;
+}
+
+static fx_entropy_cost cost_of(const fx_quantized *q, const fx_symbols *symbols, fx_window *part)
+{
+    if (!symbols->layout.contexts)
+        return fx_entropy_estimate(symbols);
+    /* Contexts pay for themselves, so none of their cost may be excused as overhead. */
+    fx_entropy_cost cost =
+        fx_cheapest_window(symbols, q->scales.stored_bits + 8 * CONTEXT_HEADER_BYTES, part);
+    double overhead = fx_entropy_estimate(symbols).overhead;
+    return (fx_entropy_cost){cost.payload + cost.overhead - overhead, overhead};
+}
+
+/* Keeps only the contexts that pay at the step that was chosen. */
+static void settle_contexts(fx_quantized *q)
+{
+    fx_window part;
+    if (!q->symbols.layout.contexts)
+        return;
+    cost_of(q, &q->symbols, &part);
+    fx_narrow_counts(&q->symbols, part);
+    if (part.size == 1) {
+        q->symbols.layout.contexts = NULL;
+    } else if (part.size < q->window.size) {
+        q->window = (fx_window){q->window.lowest + part.lowest, part.size};
+        fx_assign_contexts(q->contexts, &q->scales, q->window);
+    }
+}
 
 /* Jittered, so as not to follow a column of a matrix. */
 static float sample(const fx_quantized *q, size_t first, size_t stride)
@@ -116,6 +182,21 @@ static double escape_bits(const fx_symbols *symbols, fx_dtype dtype)
     return 8.0 * (double)fx_dtype_size(dtype) * symbols->counts.of[FX_TOKEN_ESCAPE];
 }
 
+/* `room` takes the counts of the contexts. */
+static fx_symbols without_escapes(fx_symbols symbols, size_t count, fx_token_counts *room)
+{
+    symbols.counts.of[FX_TOKEN_ESCAPE] -= (uint32_t)count;
+    if (count == 0 || !symbols.layout.contexts)
+        return symbols;
+    symbols.counts_in = memcpy(room, symbols.counts_in, symbols.layout.tables * sizeof *room);
+    for (size_t k = 0; k < symbols.layout.tables; k++) {
+        size_t taken = FX_MIN(count, room[k].of[FX_TOKEN_ESCAPE]);
+        room[k].of[FX_TOKEN_ESCAPE] -= (uint32_t)taken;
+        count -= taken;
+    }
+    return symbols;
+}
+
 /* Quantizes at a step, and returns by how many bits a value the result is too large. */
 static double excess_at(void *coder, float step)
 {
@@ -125,12 +206,12 @@ static double excess_at(void *coder, float step)
     fx_count_tokens(&q->symbols);
 
     /* NaN and infinities are not quantized, so the other values do not pay for them. */
-    fx_symbols charged = q->symbols;
-    size_t exempt = charged.counts.of[FX_TOKEN_ESCAPE] ? count_not_finite(target) : 0;
-    charged.counts.of[FX_TOKEN_ESCAPE] -= (uint32_t)exempt;
+    size_t exempt = q->symbols.counts.of[FX_TOKEN_ESCAPE] ? count_not_finite(target) : 0;
+    fx_token_counts room[FX_MAX_TABLES];
+    fx_symbols charged = without_escapes(q->symbols, exempt, room);
     double count = (double)FX_MAX(q->count - exempt, (size_t)1);
 
-    fx_entropy_cost cost = fx_entropy_estimate(&charged);
+    fx_entropy_cost cost = cost_of(q, &charged, &(fx_window){0});
     double payload = (cost.payload + escape_bits(&charged, q->dtype)) / count;
     double overhead = (cost.overhead + target->overhead_bits) / count;
     double most_overhead = fmin(max_overhead_share * target->bits, max_overhead_bits);
@@ -150,6 +231,43 @@ static void shorten_step(fx_quantized *q)
     }
     if (squares > 0)
         q->grid.step = clamp_step(q, fmin(along / squares, q->grid.step));
+}
+
+/* The better way, where the form allows it: each level is restored to the mean of its values. */
+static void fit_pulls(fx_quantized *q)
+{
+    enum { RUN = 8, ENOUGH = 2048 }; /* So many values give a mean to a hundredth of a step. */
+    const uint32_t *of = q->symbols.counts.of;
+    size_t nonzero = q->count - of[0] - of[FX_TOKEN_ESCAPE], stride = nonzero / ENOUGH | 1;
+    double sums[2] = {0}, counts[2] = {0}, inverse = 1 / (double)q->grid.step;
+    for (size_t first = 0; first < q->count; first += RUN * stride) {
+        size_t end = FX_MIN(first + RUN, q->count);
+        if (end - first == RUN && fx_load(q->tokens + first, RUN) == 0)
+            continue;
+        for (size_t i = first; i < end; i++) {
+            uint32_t magnitude = fx_magnitude_of(q->indices[i]);
+            if (q->tokens[i] > FX_TOKEN_ESCAPE) {
+                sums[magnitude > 1] += magnitude - fabsf(q->values[i]) * inverse;
+                counts[magnitude > 1]++;
+            }
+        }
+    }
+    /* For a single level, the step alone can say it, and exactly. */
+    if (counts[0] > 0 && of[fx_token_of(1)] + of[fx_token_of(-1)] == nonzero) {
+        q->grid.step = clamp_step(q, q->grid.step * (1 - sums[0] / counts[0]));
+        return;
+    }
+    for (size_t i = 0; i < FX_COUNT(sums); i++) {
+        double parts = counts[i] > 0 ? rint(sums[i] / counts[i] * FX_PULL_PARTS) : 0;
+        q->grid.pulls[i] =
+            (float)fmax(-0.5, fmin(parts / FX_PULL_PARTS, 0.5 - 1.0 / FX_PULL_PARTS));
+    }
+}
+
+static float dead_zone_for(double bits)
+{
+    double share = (dead_zone_ends_at - bits) / (dead_zone_ends_at - dead_zone_fades_from);
+    return (float)(widest_dead_zone * fmax(0, fmin(share, 1)));
 }
 
 static fx_step_search search_for(size_target *target)
@@ -195,15 +313,22 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
         .q = q,
         .centre = find_centre(q),
         .bits = bits,
-        .overhead_bits = 8.0 * (double)(overhead + fx_grid_header_size(&q->grid)),
+        .overhead_bits =
+            8.0 * (double)(overhead + HEADER_BYTES + (q->grid.dithered ? DITHER_BYTES : 0)),
         .not_finite = SIZE_MAX,
     };
+    if (q->modelled && !q->grid.dithered && target.centre == 0)
+        q->grid.dead_zone = dead_zone_for(bits);
+    open_contexts(q, target.centre, bits);
     fx_step_search search = search_for(&target);
     fx_fit fit = {.bits_to_spare = !fx_step_search_run(&search)};
     fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
                      excess_at(&target, q->grid.step) < -most_unspent_bits;
     fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
-    if (bits < fine_grid_bits && !q->grid.dithered && q->grid.centre == 0)
+    settle_contexts(q);
+    if (q->grid.dead_zone > 0)
+        fit_pulls(q);
+    else if (bits < fine_grid_bits && !q->grid.dithered && q->grid.centre == 0)
         shorten_step(q);
     return fit;
 }
@@ -249,7 +374,7 @@ static double bound_at(fx_quantized *q, double step, float centre, double max_er
     for (size_t first = 0; first < q->count; first += FX_BLOCK)
         escape_violations(q, first, FX_MIN(q->count - first, (size_t)FX_BLOCK), max_error);
     fx_count_tokens(&q->symbols);
-    return fx_entropy_estimate(&q->symbols).payload + escape_bits(&q->symbols, q->dtype);
+    return cost_of(q, &q->symbols, &(fx_window){0}).payload + escape_bits(&q->symbols, q->dtype);
 }
 
 void fx_fit_error(fx_quantized *q, double aim, double max_error)
@@ -258,8 +383,13 @@ void fx_fit_error(fx_quantized *q, double aim, double max_error)
      * take much more; at half the step it never passes the bound. */
     double wide = 1.998 * aim;
     float centre = find_centre(q);
+    if (q->modelled) {
+        double octaves = (find_spread(q, centre) - fx_float_bits(clamp_step(q, wide))) / FX_OCTAVE;
+        open_contexts(q, centre, fmax(octaves + gaussian_bits_at_spread, least_guessed_bits));
+    }
     double size = bound_at(q, wide, centre, max_error);
     if (q->symbols.counts.of[FX_TOKEN_ESCAPE] > q->count / 32 &&
         bound_at(q, wide / 2, centre, max_error) > size)
         bound_at(q, wide, centre, max_error);
+    settle_contexts(q);
 }

@@ -3,27 +3,37 @@
 #ifndef FX_PIPELINES_CODING_GRID_H
 #define FX_PIPELINES_CODING_GRID_H
 
-#include "pipelines/coding/entropy.h"
+#include "pipelines/coding/contexts.h"
 
-/* The bytes that a grid takes in a chunk, with the byte that announces it. */
-static inline size_t fx_grid_header_size(const fx_grid *grid)
+/* A grid's pulls are stored in so many parts of a step. */
+enum { FX_PULL_PARTS = 256 };
+
+static inline bool fx_can_quantize(fx_dtype dtype)
 {
-    return 1 + 4 + 3 + (grid->dithered ? 4 : 0);
+    return fx_dtype_is_float(dtype) && fx_dtype_size(dtype) > 1;
 }
 
-/* The caller sets the first group and the grid's dither; a fit sets the rest. */
+/* The caller sets the first group and the grid's dither. fx_quantized_prepare and a fit set the
+ * rest. */
 typedef struct {
     fx_dtype dtype;
     const uint8_t *stored; /* The values in that dtype. */
     const void *base;      /* Optional, in that dtype too. */
     const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
-    int32_t *indices;
-    uint8_t *tokens;
+    bool modelled; /* It may have contexts, a dead zone and pulls, which version 1 lacks. */
 
     fx_grid grid;
-    fx_symbols symbols; /* Over `indices` and `tokens`. */
+    fx_scales scales;
+    fx_window window;
+    int32_t *indices;
+    uint8_t *tokens, *contexts;
+    fx_symbols symbols; /* Over those three. */
 } fx_quantized;
+
+/* Finds room for a fit to the given chunk. Returns false if memory ran out. */
+bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chunk,
+                          fx_scratch *scratch);
 
 typedef struct {
     bool bits_to_spare; /* Even the finest grid of all takes less. */

@@ -6,14 +6,14 @@
 #include "core/model/cast.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
-#include "pipelines/coding/grid.h"
+#include "pipelines/coding/grid_forms.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/budget.h"
 #include "pipelines/stages/narrow.h"
+#include "pipelines/stages/scale_probe.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
-enum { FORM_EXACT, FORM_GRID, FORM_DITHERED };
 
 static const fx_setting settings[] = {
     [BITS] = {"bits", FX_SETTING_NUMBER, 0.05, 16, 8, "mean stored bits for each value",
@@ -37,23 +37,18 @@ static fx_status check(const fx_step *step, fx_error *err)
     return FX_OK;
 }
 
-static bool can_quantize(fx_dtype dtype)
-{
-    return fx_dtype_is_float(dtype) && fx_dtype_size(dtype) > 1;
-}
-
 static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
 {
     for (size_t i = 0; i < step->values[EXCLUDE].text_count; i++)
         if (fnmatch(step->values[EXCLUDE].texts[i], tensor->name, 0) == 0)
             return true;
-    return !can_quantize(tensor->dtype) || tensor->count == 0 || fx_tensor_is_statistic(tensor) ||
-           (double)tensor->count < step->values[MIN_SIZE].number;
+    return !fx_can_quantize(tensor->dtype) || tensor->count == 0 ||
+           fx_tensor_is_statistic(tensor) || (double)tensor->count < step->values[MIN_SIZE].number;
 }
 
 static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
-    out->data[0] = FORM_EXACT;
+    out->data[0] = FX_FORM_EXACT;
     out->size = 1;
     if (coding->restored && in.size)
         memcpy(coding->restored, in.data, in.size);
@@ -71,49 +66,22 @@ static fx_update update_of(const fx_coding *coding, fx_span in)
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    q->indices = fx_scratch_push(coding->scratch, q->count * sizeof *q->indices);
-    q->tokens = fx_scratch_push(coding->scratch, q->count * sizeof *q->tokens);
-    q->symbols = (fx_symbols){.tokens = q->tokens, .indices = q->indices, .count = q->count};
+    q->modelled = coding->version > 1;
     q->grid = (fx_grid){.dithered = values[UNBIASED].number != 0};
     /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
      * independent all the same. */
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    return q->indices && q->tokens ? FX_OK : fx_out_of_memory(err);
+    return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
+               ? FX_OK
+               : fx_out_of_memory(err);
 }
 
 typedef struct {
     bool fits; /* It is smaller than the values, and was written. */
     fx_fit fit;
 } grid_outcome;
-
-/* Writes the grid's form only if it `fits` in less than the values take. */
-static fx_status put_grid(const fx_quantized *q, fx_room *out, bool *fits, fx_scratch *scratch,
-                          fx_error *err)
-{
-    size_t width = fx_dtype_size(q->dtype), escapes = q->symbols.counts.of[FX_TOKEN_ESCAPE];
-    fx_room room = {out->data, fx_grid_header_size(&q->grid), (q->count - escapes) * width};
-    *fits = room.size < room.capacity;
-    if (*fits)
-        FX_TRY(fx_entropy_encode(&q->symbols, &room, fits, scratch, err));
-    if (!*fits)
-        return FX_OK;
-
-    out->data[0] = q->grid.dithered ? FORM_DITHERED : FORM_GRID;
-    fx_store(out->data + 1, fx_float_bits(q->grid.step), 4);
-    fx_store(out->data + 5, (uint32_t)(q->grid.centre + FX_INDEX_LIMIT), 3);
-    if (q->grid.dithered)
-        fx_store(out->data + 8, q->grid.dither_key, 4);
-    for (size_t i = 0; escapes && i < q->count; i++) {
-        if (q->indices[i] == FX_ESCAPE) {
-            memcpy(out->data + room.size, q->stored + i * width, width);
-            room.size += width;
-        }
-    }
-    out->size = room.size;
-    return FX_OK;
-}
 
 static fx_share share_of(const fx_coding *coding)
 {
@@ -131,7 +99,7 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
                      values[MAX_ERROR].number);
     else
         grid->fit = fx_fit_size(q, share_of(coding).bits, share_of(coding).overhead);
-    return grid->fit.too_narrow ? FX_OK : put_grid(q, out, &grid->fits, coding->scratch, err);
+    return grid->fit.too_narrow ? FX_OK : fx_grid_write(q, out, &grid->fits, coding->scratch, err);
 }
 
 /* Tells the caller what became of values that went onto the grid. */
@@ -321,39 +289,25 @@ static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
-    fx_dtype dtype = coding->tensor->dtype;
     fx_cursor rest = fx_cursor_over(in);
-    uint64_t form = fx_take_number(&rest, 1);
-    if (form == FORM_EXACT)
-        return fx_exact_decode((fx_span){rest.data, rest.left}, coding->base, dtype, out,
-                               coding->scratch, err);
-
-    fx_grid grid = {.dithered = form == FORM_DITHERED};
-    grid.step = fx_float_from_bits((uint32_t)fx_take_number(&rest, 4));
-    grid.centre = (int32_t)fx_take_number(&rest, 3) - FX_INDEX_LIMIT;
-    grid.dither_key = grid.dithered ? (uint32_t)fx_take_number(&rest, 4) : 0;
-    if (form > FORM_DITHERED || !can_quantize(dtype) || !(grid.step > 0 && isfinite(grid.step)))
-        return fx_reject(err, "its quantizer header is malformed");
-
-    size_t width = fx_dtype_size(dtype), count = out->capacity / width;
-    int32_t *indices = fx_scratch_push(coding->scratch, count * sizeof *indices);
-    bool may_escape;
-    if (!indices)
-        return fx_out_of_memory(err);
-    if (!fx_entropy_decode_indices(&rest, indices, count, &may_escape))
-        return fx_reject(err, "its quantized data is malformed");
-    fx_grid_restore(&grid, indices, 0, count, dtype, coding->base, out->data);
-    for (size_t i = 0; may_escape && i < count; i++)
-        if (indices[i] == FX_ESCAPE)
-            fx_store_value(out->data + i * width, fx_take_number(&rest, width), width);
-    out->size = out->capacity;
-    return fx_cursor_done(&rest) ? FX_OK : fx_reject(err, "its exact values do not add up");
+    if (fx_take_number(&rest, 1) != FX_FORM_EXACT)
+        return fx_grid_read(coding, in, out, err);
+    return fx_exact_decode((fx_span){rest.data, rest.left}, coding->base, coding->tensor->dtype,
+                           out, coding->scratch, err);
 }
+
+/* For a smaller share of its size, a file is better left in a version that release 1 reads. */
+static const double least_gain = 0.02;
 
 static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
 {
     (void)state;
-    return env->base || step->values[BITS].number < 1 ? 2 : 1;
+    double bits = step->values[BITS].number;
+    if (env->base || bits < 1)
+        return 2;
+    if (!env->whole_file || !env->model)
+        return 1;
+    return fx_probe_scales(env->model, step, stays_exact, bits) > least_gain * bits ? 2 : 1;
 }
 
 const fx_stage fx_stage_quantize = {

@@ -1,0 +1,16 @@
+/* The forms in which a quantized chunk is stored. fx-pbuf(5) gives their layout. */
+#ifndef FX_PIPELINES_CODING_GRID_FORMS_H
+#define FX_PIPELINES_CODING_GRID_FORMS_H
+
+#include "pipelines/coding/grid.h"
+
+/* A chunk's first byte. The stage's version 1 has the first three. */
+enum { FX_FORM_EXACT, FX_FORM_GRID, FX_FORM_DITHERED, FX_FORM_MODELLED, FX_FORM_ZERO };
+
+/* Writes the chunk only if it `fits` in less than its values take. */
+fx_status fx_grid_write(const fx_quantized *q, fx_room *out, bool *fits, fx_scratch *scratch,
+                        fx_error *err);
+/* Reads any form but FX_FORM_EXACT. `out->capacity` is the exact size of the values. */
+fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx_error *err);
+
+#endif
