@@ -41,6 +41,7 @@ test-openfl: all
 
 test-corpus: $(BUILD)/fx
 	$(if $(CORPUS),,$(error give the folder of real models and plans: CORPUS=FOLDER))
+	@.ci/install-packages corpus
 	$(Q)$(PYTEST_ENV) FX_CORPUS=$(abspath $(CORPUS)) $(PYTHON) $(PYTEST_FLAGS) tests/corpus
 
 $(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(BUILD)/libfx.a

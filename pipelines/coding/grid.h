@@ -1,5 +1,5 @@
-/* Fits a uniform grid to one chunk, for a size or for an error. Each chunk has its own grid, so
- * packing is a single pass. Only IEEE arithmetic is used: every machine picks the same grid. */
+/* Fits a uniform grid to one chunk, for a size or for an error. Only IEEE arithmetic is used:
+ * every machine picks the same grid. */
 #ifndef FX_PIPELINES_CODING_GRID_H
 #define FX_PIPELINES_CODING_GRID_H
 

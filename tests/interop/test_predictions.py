@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from interop import networks
 
-from support import fx, load, write_safetensors
+from support import fx, load, pack, snr_db, write_safetensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -12,8 +12,8 @@ SETTINGS = [
     *(f"bits={bits}" for bits in [4, 6, 8, 12, 16]),
     "bits=4,unbiased",
     "bits=8,unbiased",
-    "bits=6,min_size=0",
-    "bits=6,unbiased,min_size=0",
+    "bits=4,min_size=0",
+    "bits=4,unbiased,min_size=0",
     "max_error=0.002",
     "max_error=0.002,unbiased,min_size=0",
 ]
@@ -51,10 +51,21 @@ def test_predictions_hold(network, original_scores, settings, naming):
     assert np.mean(scores.argmax(1) == original_scores.argmax(1)) > 0.93
 
 
-@pytest.mark.parametrize("settings", ["bits=4,min_size=0", "bits=4,unbiased,min_size=0"])
-def test_four_bits_for_the_smallest_tensors_too_cost_a_little_more(
-    network, original_scores, settings
-):
-    """Their headers take up to two of the four bits, which is why min_size spares them."""
-    scores = scores_after(network, settings, "--positional")
-    assert network.accuracy(scores) == pytest.approx(network.accuracy(original_scores), abs=2.5)
+@pytest.mark.parametrize("name", ["transformer", "residual"])
+def test_one_budget_does_no_worse_than_equal_bits_for_each_tensor(name):
+    """A tensor that is packed by itself gets just `bits`. One rate alone would be down to luck."""
+    network = getattr(networks, name)()
+    weights = network.weights
+    original = network.scores(list(weights.values()))
+    large = [key for key, tensor in weights.items() if tensor.size >= 1024]
+    gains = []
+    for bits in [1.5, 2, 2.5, 3, 3.5, 4]:
+        spec = f"quantize:bits={bits}"
+        apart = {key: load(pack({key: weights[key]}, spec, "--force"))[key] for key in large}
+        together = load(pack(weights, spec, "--force"))
+        shared, equal = (
+            snr_db(original, network.scores(list(each.values())))
+            for each in (together, weights | apart)
+        )
+        gains.append(shared - equal)
+    assert np.mean(gains) > -0.5
