@@ -17,8 +17,11 @@ static const double bits_per_halving = 0.5;
 static const double difference_reserve = 0.25;
 /* No chunk gets more than so many bits above the mean, nor more than `bits` can be set to. */
 static const double most_extra_bits = 6, most_bits = 16;
-/* Past either of these, headers would leave too little for the values, and the file grows. */
+/* A chunk's header is always charged up to this share of its bits, and so many bits a value. */
 static const double max_header_share = 0.5, max_header_bits = 2;
+/* Tiny tensors pass that. Up to this share of the budget it pays for them too; then the file grows.
+ */
+static const double affordable_share = 0.125;
 
 /* Enough to find the step to a thousandth of an octave. */
 enum { BISECTIONS = 20 };
@@ -67,13 +70,14 @@ static claim *claim_for(const fx_budget *budget, const fx_coding *coding)
     return &budget->claims[budget->first_claim[coding->position] + coding->index];
 }
 
-void fx_budget_enter(fx_budget *budget, const fx_coding *coding, const float *values)
+fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
+                          fx_error *err)
 {
-    *claim_for(budget, coding) =
-        (claim){.curve = fx_rate_curve_of(values, fx_chunk_values(coding->tensor, coding->index)),
-                .overhead = (uint32_t)coding->overhead,
-                .is_difference = coding->base,
-                .tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count)};
+    claim *c = claim_for(budget, coding);
+    c->overhead = (uint32_t)coding->overhead;
+    c->is_difference = update->base;
+    c->tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count);
+    return fx_rate_curve_estimate(&c->curve, update, coding->scratch, err);
 }
 
 /* Over all the values in the budget. */
@@ -85,17 +89,18 @@ typedef struct {
 
 static means find_means(const fx_budget *b)
 {
-    double values = 0, header_bits = 0, octaves = 0;
+    double values = 0, header_bits = 0, own_header_bits = 0, octaves = 0;
+    double most_header_bits = fmin(max_header_share * b->bits, max_header_bits);
     for (const claim *c = b->claims; c < b->claims + b->count; c++) {
         values += c->curve.finite;
         header_bits += c->curve.finite ? 8.0 * c->overhead : 0;
+        own_header_bits += fmin(8.0 * c->overhead, most_header_bits * c->curve.finite);
         octaves += (double)c->curve.finite * c->tensor_octaves;
     }
     if (values == 0)
         return (means){0};
-    double most_header_bits = fmin(max_header_share * b->bits, max_header_bits);
-    return (means){values, b->bits - fmin(header_bits / values, most_header_bits),
-                   octaves / values};
+    double charged = fmax(own_header_bits, fmin(header_bits, affordable_share * b->bits * values));
+    return (means){values, b->bits - charged / values, octaves / values};
 }
 
 static double cap_for(means mean)

@@ -2,6 +2,7 @@
 #ifndef FX_PIPELINES_STAGES_BUDGET_H
 #define FX_PIPELINES_STAGES_BUDGET_H
 
+#include "pipelines/coding/update.h"
 #include "pipelines/stage.h"
 
 typedef struct fx_budget fx_budget;
@@ -16,9 +17,10 @@ typedef struct {
 fx_budget *fx_budget_new(const fx_model *model, double bits);
 void fx_budget_free(void *budget);
 
-/* Enters the chunk that `coding` is for, by the floats to quantize. Many threads may do so at once.
+/* Enters the chunk that `coding` is for. Many threads may do so at once.
  */
-void fx_budget_enter(fx_budget *budget, const fx_coding *coding, const float *values);
+fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
+                          fx_error *err);
 /* Decides the shares, once all chunks are entered. */
 void fx_budget_settle(void *budget);
 

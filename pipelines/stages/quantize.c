@@ -279,12 +279,7 @@ static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
         return fx_out_of_memory(err);
     if (keeps_relative_precision(coding, floats, update.count))
         return FX_OK;
-    floats = fx_update_floats(&update, floats, coding->step->values[UNBIASED].number != 0,
-                              coding->scratch);
-    if (!floats)
-        return fx_out_of_memory(err);
-    fx_budget_enter(coding->state, coding, floats);
-    return FX_OK;
+    return fx_budget_enter(coding->state, coding, &update, err);
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)

@@ -5,18 +5,34 @@
 
 #include "pipelines/coding/entropy.h"
 
-enum { SAMPLES = 2048, PARTS_OF_A_BIT = 2048 };
+enum { SAMPLES = 4096, PARTS_OF_A_BIT = 2048 };
 
-/* Jittered, so as not to follow a column of a matrix. Returns how many are finite. */
-static size_t take_sample(float *sample, size_t size, const float *values, size_t count)
+/* Copies `size` of `count` values. Jittered, so as not to follow a column of a matrix. */
+static const void *pick(void *picked, size_t size, const void *values, size_t count, size_t width)
 {
-    size_t taken = 0;
-    for (size_t i = 0; i < size; i++) {
-        size_t first = i * count / size, width = (i + 1) * count / size - first;
-        sample[taken] = values[first + ((uint64_t)fx_random_at(0, first) * width >> 32)];
-        taken += isfinite(sample[taken]) ? 1 : 0;
+    for (size_t i = 0; values && i < size; i++) {
+        size_t at = (i * count + ((uint64_t)fx_random_at(0, i) * count >> 32)) / SAMPLES;
+        const uint8_t *value = (const uint8_t *)values + (size < SAMPLES ? i : at) * width;
+        fx_store_value((uint8_t *)picked + i * width, fx_load_value(value, width), width);
     }
-    return taken;
+    return values ? picked : NULL;
+}
+
+/* What would be quantized, for `size` of the values. NULL if memory ran out. */
+static const float *take_sample(const fx_update *all, size_t size, fx_scratch *scratch)
+{
+    struct {
+        double values[SAMPLES], base[SAMPLES];
+        float residual[SAMPLES];
+    } *room = fx_scratch_push(scratch, sizeof *room);
+    if (!room)
+        return NULL;
+    size_t width = fx_dtype_size(all->dtype);
+    fx_update some = {all->dtype, size, pick(room->values, size, all->values, all->count, width),
+                      pick(room->base, size, all->base, all->count, width),
+                      pick(room->residual, size, all->residual, all->count, sizeof(float))};
+    const float *floats = fx_as_floats(some.values, some.dtype, size, scratch);
+    return floats ? fx_update_floats(&some, floats, false, scratch) : NULL;
 }
 
 /* Values that lie to one side of zero are coded by their distance from the middle. */
@@ -56,12 +72,10 @@ static double entropy_at(const float *from, unsigned level)
     return bits;
 }
 
-fx_rate_curve fx_rate_curve_of(const float *values, size_t count)
+static fx_rate_curve curve_of(const float *sample, size_t taken)
 {
     enum { LEVELS_TO_ZERO = 3, LEVELS = FX_HIGHEST_LEVEL + 2 * LEVELS_TO_ZERO };
-    float sample[SAMPLES], from[LEVELS] = {0};
-    size_t size = FX_MIN(count, (size_t)SAMPLES);
-    size_t taken = take_sample(sample, size, values, count);
+    float from[LEVELS] = {0};
     float centre = centre_of(sample, taken);
     unsigned highest = 0;
     for (size_t i = 0; i < taken; i++) {
@@ -70,20 +84,39 @@ fx_rate_curve fx_rate_curve_of(const float *values, size_t count)
         highest = FX_MAX(highest, level);
     }
     if (highest == 0)
-        return (fx_rate_curve){.finite = (uint32_t)(count * taken / size)};
+        return (fx_rate_curve){0};
 
     float so_far = 0;
     for (unsigned level = highest; level > 0; level--) {
         so_far += from[level];
         from[level] = so_far / (float)taken;
     }
-    fx_rate_curve curve = {(uint32_t)(count * taken / size),
-                           .top = (uint16_t)(highest + LEVELS_TO_ZERO)};
+    fx_rate_curve curve = {.top = (uint16_t)(highest + LEVELS_TO_ZERO)};
     for (unsigned i = 1; i < FX_CURVE_POINTS; i++) {
         double bits = entropy_at(from, curve.top - FX_MIN(i, (unsigned)curve.top));
         curve.rates[i] = (uint16_t)fmax(bits * PARTS_OF_A_BIT, curve.rates[i - 1]);
     }
     return curve;
+}
+
+fx_status fx_rate_curve_estimate(fx_rate_curve *curve, const fx_update *update, fx_scratch *scratch,
+                                 fx_error *err)
+{
+    size_t size = FX_MIN(update->count, (size_t)SAMPLES), taken = 0;
+    const float *sample = take_sample(update, size, scratch);
+    if (!sample)
+        return fx_out_of_memory(err);
+    float finite[SAMPLES];
+    for (size_t i = 0; i < size; i++)
+        if (isfinite(sample[i]))
+            finite[taken++] = sample[i];
+    if (taken == 0) {
+        *curve = (fx_rate_curve){0};
+        return FX_OK;
+    }
+    *curve = curve_of(finite, taken);
+    curve->finite = (uint32_t)(update->count * taken / size);
+    return FX_OK;
 }
 
 double fx_rate_curve_at(const fx_rate_curve *curve, double level)

@@ -2,8 +2,8 @@
 #ifndef FX_PIPELINES_STAGES_RATE_CURVE_H
 #define FX_PIPELINES_STAGES_RATE_CURVE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "core/base/error.h"
+#include "pipelines/coding/update.h"
 
 /* A step is given by its level: the half octaves by which it exceeds the least float. */
 enum { FX_HIGHEST_LEVEL = 512, FX_CURVE_POINTS = 32 };
@@ -14,8 +14,9 @@ typedef struct {
     uint16_t rates[FX_CURVE_POINTS]; /* At that level, and at each one below it. */
 } fx_rate_curve;
 
-/* `count` is 1 to FX_CHUNK_VALUES. */
-fx_rate_curve fx_rate_curve_of(const float *values, size_t count);
+/* `update` has 1 to FX_CHUNK_VALUES values. */
+fx_status fx_rate_curve_estimate(fx_rate_curve *curve, const fx_update *update, fx_scratch *scratch,
+                                 fx_error *err);
 /* In bits a value. */
 double fx_rate_curve_at(const fx_rate_curve *curve, double level);
 
