@@ -54,6 +54,8 @@ def two_rounds():
         "matrix": uneven(70, 300, 3),
         "narrow": uneven(3000, 3, 4),
         "sparse": gaussian(90, 80) * (np.arange(90) % 9 == 0)[:, None],
+        "shifted": gaussian(3000) + 1,
+        "faint": gaussian(2000) / 1e4,
         "odd": np.float32([np.nan, np.inf, 1e30, *gaussian(2000)]),
     }
     for name, update in updates.items():
@@ -75,6 +77,7 @@ def two_rounds():
         "quantize",
         "quantize:bits=1,min_size=0",
         "quantize:bits=3,unbiased+encrypted",
+        "quantize:bits=0.3,min_size=0",
         "quantize:bits=16",
         "quantize:max_error=1e-4+zstd+encrypted",
         "quantize:max_error=1e-8,unbiased,exclude=bias",
@@ -82,6 +85,19 @@ def two_rounds():
 )
 def test_every_kind_of_tensor(spec):
     check_agreement(*two_rounds(), spec)
+
+
+def test_those_tensors_reach_every_form_for_a_difference():
+    def chunks(spec):
+        before, after = two_rounds()
+        path = pack(after, spec, "--base", write_safetensors("old.safetensors", before))
+        return [c for part in Compact(proto.read(path).tensors).parts for c in part.chunks.values()]
+
+    assert {chunk[0] for chunk in chunks("zstd")} >= {4, 5, 6}
+    lossy = chunks("quantize:bits=0.3,min_size=0") + chunks("quantize:max_error=1e-4,unbiased")
+    assert {chunk[0] for chunk in lossy} >= {0, 3, 4}
+    flags = [chunk[1] for chunk in lossy if chunk[0] == 3]
+    assert [flag for flag in (1, 2, 4, 8, 16) if not any(each & flag for each in flags)] == []
 
 
 @pytest.mark.parametrize("spec", ["zstd", "quantize:bits=2+encrypted"])
