@@ -8,6 +8,7 @@ import pytest
 from support import (
     CHUNK,
     DATA,
+    DTYPES,
     assert_identical,
     dtype_named,
     every_dtype,
@@ -20,7 +21,7 @@ from support import (
     write_safetensors,
 )
 from support.decoder import Compact, decode, fingerprint
-from support.decoder.dtypes import cast, widened
+from support.decoder.casts import cast, widened
 
 KEY = DATA / "v1/shared.key"
 FLOATS = [dtype_named(name) for name in ("F16", "BF16", "F32", "F64")]
@@ -124,6 +125,29 @@ def test_a_base_of_another_float_is_cast():
         after[f"moved{number}"] = cast(widened(cast(values, old)) * 1.01, new)
     parts = check_agreement(before, after, "zstd").parts
     assert all(bool(part.chunks) == part.name.startswith("moved") for part in parts)
+
+
+def test_any_bits_are_cast_as_the_manual_says():
+    """fx stores no chunk of a tensor if its own cast of the base gives the very same bits."""
+    names = [name for name in DTYPES if name.startswith(("F", "BF"))]
+    top_bits = np.arange(1 << 16, dtype="u8") << np.uint64(48)
+    noise = np.random.default_rng(0).integers(0, 1 << 48, 1 << 16, "u8")
+    bits, before, after = np.r_[top_bits, top_bits | noise], {}, {}
+    for old, new in itertools.permutations(names, 2):
+        if new != "F8_E8M0":
+            size, name = dtype_named(old).itemsize, f"{old} to {new}"
+            before[name] = (bits >> np.uint64(64 - 8 * size)).astype(f"u{size}")
+            before[name] = (np.unique(before[name]) if size < 4 else before[name]).view(
+                dtype_named(old)
+            )
+            after[name] = cast(before[name], dtype_named(new))
+    assert [part.name for part in check_agreement(before, after, "zstd").parts if part.chunks] == []
+
+
+def test_a_file_without_a_base():
+    pack(small_model(), "quantize:bits=2+encrypted", "--residual", "lost", "--key-file", KEY)
+    assert Compact(proto.read("lost").tensors).base == 0
+    assert_identical(decode("lost", KEY), load("lost", "--key-file", KEY))
 
 
 @pytest.mark.parametrize("number", [0, 300])

@@ -1,4 +1,4 @@
-"""Dtypes by their numbers, and the casts between floats."""
+"""Dtypes by their numbers."""
 
 import numpy as np
 
@@ -25,21 +25,3 @@ def is_float(dtype):
 
 def is_bfloat16(dtype):
     return bool(dtype.metadata) and dtype.metadata["name"] == "BF16"
-
-
-def widened(values):
-    """bfloat16 as float32, and any other as it is."""
-    return (values.astype("u4") << 16).view("f4") if is_bfloat16(values.dtype) else values
-
-
-def cast(values, dtype):
-    """Covers the floats of 16 bits or more, without NaN."""
-    if number_of(values.dtype) == number_of(dtype):
-        return values
-    assert values.itemsize > 1 and dtype.itemsize > 1
-    values = widened(values)
-    if not is_bfloat16(dtype):
-        return values.astype(dtype)
-    values = values.astype("f8")
-    spacing = np.ldexp(1.0, np.maximum(np.frexp(values)[1] - 8, -133))
-    return ((np.rint(values / spacing) * spacing).astype("f4").view("u4") >> 16).astype(dtype)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from support.decoder.dtypes import cast, is_bfloat16, widened
+from support.decoder.casts import cast, widened
+from support.decoder.dtypes import is_bfloat16
 from support.decoder.entropy import entropy_decode
 from support.decoder.lossless import lossless_decode
 from support.decoder.reader import Reader

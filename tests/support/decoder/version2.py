@@ -8,7 +8,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest as xxh3
 
 from support import proto
-from support.decoder.dtypes import cast, dtype_numbered
+from support.decoder.casts import cast
+from support.decoder.dtypes import dtype_numbered
 from support.decoder.encrypted import decrypt
 from support.decoder.fingerprint import checksum, shape_bytes
 from support.decoder.reader import Reader
