@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import struct
 import sys
 import zipfile
@@ -129,7 +130,8 @@ def seeds():
 
 
 def main(folder):
-    Path(folder, "work").mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(Path(folder, "work"), ignore_errors=True)
+    Path(folder, "work").mkdir(parents=True)
     os.chdir(Path(folder, "work"))
     for batch, (target, contents) in enumerate(seeds()):
         Path("..", target).mkdir(exist_ok=True)
