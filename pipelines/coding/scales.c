@@ -42,44 +42,52 @@ bool fx_scales_init(fx_scales *scales, size_t count, size_t row_length, size_t f
     return true;
 }
 
-/* The loops go through whole runs of this length, which the compiler turns into vectors. Their
- * order of additions is the same on every machine. */
-enum { RUN = 16 };
+/* Every machine has vectors of four, and adds them in the same order. */
+enum { WIDTH = 4 };
+typedef float floats __attribute__((vector_size(WIDTH * sizeof(float))));
+typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
 
 /* What will escape counts as zero, and so does anything that could overflow a sum. */
+static inline floats magnitudes_at(const float *values, float centre)
+{
+    floats some;
+    memcpy(&some, values, sizeof some);
+    masks bits = (masks)(some - centre) & INT32_MAX;
+    return (floats)(bits & (bits < (int32_t)fx_float_bits(0x1p100F)));
+}
+
 static inline float magnitude_of(float value, float centre)
 {
-    int32_t bits = (int32_t)fx_float_bits(fabsf(value - centre));
-    return fx_float_from_bits((uint32_t)(bits & -(bits < (int32_t)fx_float_bits(0x1p100F))));
+    return magnitudes_at((const float[WIDTH]){value}, centre)[0];
 }
 
 static float mean_magnitude(const float *values, size_t count, float centre)
 {
-    float sums[RUN] = {0}, sum = 0;
-    size_t done = 0;
-    for (; done + RUN <= count; done += RUN) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < RUN; i++)
-            sums[i] += magnitude_of(values[done + i], centre);
+    floats even = {0}, odd = {0};
+    size_t i = 0;
+    for (; i + 2 * (size_t)WIDTH <= count; i += 2 * (size_t)WIDTH) {
+        even += magnitudes_at(values + i, centre);
+        odd += magnitudes_at(values + i + WIDTH, centre);
     }
-    for (; done < count; done++)
-        sum += magnitude_of(values[done], centre);
-    for (size_t i = 0; i < RUN / 4; i++)
-        sum += (sums[i] + sums[i + RUN / 4]) + (sums[i + RUN / 2] + sums[i + RUN / 4 * 3]);
+    even += odd;
+    float sum = (even[0] + even[1]) + (even[2] + even[3]);
+    for (; i < count; i++)
+        sum += magnitude_of(values[i], centre);
     return sum / (float)count;
 }
 
-static void add_magnitudes(float *restrict sums, const float *restrict values, size_t count,
-                           float centre, float weight)
+static void add_magnitudes(float *sums, const float *values, size_t count, float centre,
+                           float weight)
 {
-    size_t done = 0;
-    for (; done + RUN <= count; done += RUN) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < RUN; i++)
-            sums[done + i] += magnitude_of(values[done + i], centre) * weight;
+    size_t i = 0;
+    for (; i + WIDTH <= count; i += WIDTH) {
+        floats some;
+        memcpy(&some, sums + i, sizeof some);
+        some += magnitudes_at(values + i, centre) * weight;
+        memcpy(sums + i, &some, sizeof some);
     }
-    for (; done < count; done++)
-        sums[done] += magnitude_of(values[done], centre) * weight;
+    for (; i < count; i++)
+        sums[i] += magnitude_of(values[i], centre) * weight;
 }
 
 /* A column is measured against the scale of each row, up to a factor that all columns share. */
