@@ -53,6 +53,22 @@ def chunks(spec, kind=0):
         yield from (start + envelope.chunks[0], start + values.tobytes())
 
 
+def modelled_chunks():
+    """For each kind in version 2 of quantize: chunks with contexts and escapes, and their values."""
+    values = gaussian(64, 64) * np.float32(2) ** (np.arange(64) % 5 + np.arange(64)[:, None] % 4)
+    values = values.astype("f4")
+    values[::9, 3] = -np.inf
+    for kind, settings in enumerate(
+        ["bits=3", "bits=0.05", "bits=2,unbiased", "max_error=0.01"], 4
+    ):
+        start = struct.pack("<BBH", kind, DTYPE_CODES.index("f4"), values.size)
+        packed = proto.read(pack({"w": values}, "quantize:" + settings))
+        yield from (start + Envelope(packed.tensors[0]).chunks[0], start + values.tobytes())
+        for other in VALUES:
+            start = struct.pack("<BBH", kind, DTYPE_CODES.index(other.dtype.str[1:]), other.size)
+            yield start + other.tobytes()
+
+
 def exact_differences():
     """Chunks of each form for 64 float32 values, and values that are close to their neighbours."""
     start = struct.pack("<BBH", 1, DTYPE_CODES.index("f4"), 64)
@@ -97,6 +113,7 @@ def seeds():
     yield "exact", exact_differences()
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
         yield "quantize", chunks("quantize:min_size=0," + settings, kind)
+    yield "quantize", modelled_chunks()
     for tensors in (pair, every_dtype(3)):
         content = exported(tensors, "x.safetensors")
         yield "safetensors", [content, content[8:]]

@@ -9,16 +9,28 @@ typedef struct {
     fx_pipeline pipeline;
     fx_chain *chain;
     fx_tensor tensor;
+    fx_span base_bytes; /* If there are any, they are repeated to make a base. */
     fx_scratch scratch;
     fx_error err;
 } bench;
 
+/* It is one value out of step with those bytes, so that sorted values make a small update. */
+static void *make_base(const bench *b)
+{
+    size_t size = fx_tensor_size(&b->tensor), shift = fx_dtype_size(b->tensor.dtype);
+    uint8_t *base = b->base_bytes.size ? fuzz_allocate(size) : NULL;
+    for (size_t i = 0; base && i < size; i++)
+        base[i] = b->base_bytes.data[(i + shift) % b->base_bytes.size];
+    return base;
+}
+
 static void decode_anything(bench *b, fx_span stored)
 {
-    void *values = fuzz_allocate(fx_tensor_size(&b->tensor));
-    fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
+    void *values = fuzz_allocate(fx_tensor_size(&b->tensor)), *base = make_base(b);
+    fx_coding coding = {.tensor = &b->tensor, .base = base, .scratch = &b->scratch};
     fuzz_accepts(fx_chain_backward(b->chain, coding, stored, values, &b->err), &b->err);
     fx_scratch_rewind_all(&b->scratch);
+    free(base);
     free(values);
 }
 
@@ -30,7 +42,9 @@ static void round_trip(bench *b, fx_span bytes, double max_error)
     size_t size = fx_tensor_size(&b->tensor);
     uint8_t *values = memcpy(fuzz_allocate(size), bytes.data, size), *decoded = fuzz_allocate(size);
     fx_room room = {fuzz_allocate(fx_chain_bound(size)), 0, fx_chain_bound(size)};
-    fx_coding coding = {.tensor = &b->tensor, .scratch = &b->scratch};
+    void *base = make_base(b), *foreseen = fuzz_allocate(size);
+    fx_coding coding = {
+        .tensor = &b->tensor, .base = base, .restored = foreseen, .scratch = &b->scratch};
 
     promise(fx_chain_forward(b->chain, coding, (fx_span){values, size}, &room, &b->err) == FX_OK);
     promise(fx_chain_backward(b->chain, coding, (fx_span){room.data, room.size}, decoded,
@@ -40,27 +54,39 @@ static void round_trip(bench *b, fx_span bytes, double max_error)
     else
         promise(fx_distance_of(values, dtype, decoded, dtype, b->tensor.count).max_error <=
                 max_error);
+    promise(max_error < 0 || memcmp(foreseen, decoded, size) == 0);
+    free(base);
+    free(foreseen);
     free(values);
     free(decoded);
     free(room.data);
 }
 
+typedef struct {
+    const char *spec;
+    double max_error;
+    unsigned version; /* Of the first stage. */
+    bool has_base;
+} trial;
+
 /* After a byte that is the caller's: a dtype, a count of two bytes, and then what is taken both as
  * a stored chunk and as values. */
-static void fuzz_stage(const char *spec, double max_error, fx_span input)
+static void fuzz_stage(trial t, fx_span input)
 {
     fx_cursor rest = fx_cursor_over(input);
     fx_take(&rest, 1);
     bench b = {
         .tensor = {.name = "", .dtype = (fx_dtype)(fx_take_number(&rest, 1) % FX_DTYPE_COUNT)}};
     b.tensor.count = fx_take_number(&rest, 2);
+    b.base_bytes = (fx_span){rest.data, t.has_base ? rest.left : 0};
     fx_arena arena = {0};
     fx_buf recipe = {0};
-    promise(fx_pipeline_parse(&b.pipeline, spec, &arena, &b.err) == FX_OK);
-    promise(fx_chain_begin(&b.chain, &b.pipeline, &(fx_codec_env){0}, &recipe, &b.err) == FX_OK);
+    promise(fx_pipeline_parse(&b.pipeline, t.spec, &arena, &b.err) == FX_OK);
+    promise(fx_chain_begin_carrying(&b.chain, &b.pipeline, t.version, &(fx_codec_env){0}, &recipe,
+                                    &b.err) == FX_OK);
 
     decode_anything(&b, (fx_span){rest.data, rest.left});
-    round_trip(&b, (fx_span){rest.data, rest.left}, max_error);
+    round_trip(&b, (fx_span){rest.data, rest.left}, t.max_error);
     fx_chain_drop(b.chain);
     fx_scratch_release(&b.scratch);
     fx_buf_release(&recipe);
@@ -69,21 +95,24 @@ static void fuzz_stage(const char *spec, double max_error, fx_span input)
 
 void fuzz_zstd(fx_span input)
 {
-    fuzz_stage("zstd", -1, input);
+    fuzz_stage((trial){"zstd", -1, 1, false}, input);
 }
 
 void fuzz_quantize(fx_span input)
 {
     /* Under `bits` any finite error is allowed: a value must not become infinite or NaN. */
-    static const struct {
-        const char *spec;
-        double max_error;
-    } kinds[] = {{"quantize:min_size=0,bits=1", 1e300},
-                 {"quantize:min_size=0,bits=12,unbiased", 1e300},
-                 {"quantize:min_size=0,max_error=0.01", 0.01},
-                 {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7}};
+    static const trial kinds[] = {
+        {"quantize:min_size=0,bits=1", 1e300, 1, false},
+        {"quantize:min_size=0,bits=12,unbiased", 1e300, 1, false},
+        {"quantize:min_size=0,max_error=0.01", 0.01, 1, false},
+        {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false},
+        {"quantize:min_size=0,bits=3", 1e300, 2, false},
+        {"quantize:min_size=0,bits=0.05", 1e300, 2, true},
+        {"quantize:min_size=0,bits=2,unbiased", 1e300, 2, true},
+        {"quantize:min_size=0,max_error=0.01", 0.01, 2, true},
+    };
     size_t kind = input.size ? input.data[0] % FX_COUNT(kinds) : 0;
-    fuzz_stage(kinds[kind].spec, kinds[kind].max_error, input);
+    fuzz_stage(kinds[kind], input);
 }
 
 /* Two bytes of count, two of the head's size, then a head and one chunk. This adds a right table
