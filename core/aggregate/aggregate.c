@@ -1,14 +1,19 @@
 /* The aggregate as a model: it matches the sites' tensors, and gives each chunk to the method. */
 #include "core/aggregate/aggregate.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/aggregate/method.h"
+#include "core/kernels/kernels.h"
 #include "core/model/cast.h"
 #include "core/model/rearrange.h"
 #include "core/model/walk.h"
 
-enum { MEMORY_FOR_CHUNKS = 160 << 20 };
+/* For all threads together. A method that can do with one site at a time gains little by more. */
+enum { ROOM_TO_SORT = 128 << 20, ROOM_TO_SUM = 32 << 20 };
+/* Each slice reads the sites again, so beyond this many it is better to use fewer threads. */
+enum { MOST_SLICES = 4 };
 
 #define ROW(name, method) {name, &(method)},
 const fx_named_method fx_methods[] = {FX_METHODS(ROW, ROW, ROW){NULL, NULL}};
@@ -16,41 +21,104 @@ const fx_named_method fx_methods[] = {FX_METHODS(ROW, ROW, ROW){NULL, NULL}};
 typedef struct {
     fx_aggregation of;
     fx_combine_fn *look; /* During a survey. Reads then give no values. */
+    size_t room;         /* For each thread. */
+    fx_updates updates;
+    const double *scales; /* Once the updates are known, if they are clipped. */
 } aggregate_state;
 
 typedef struct {
     fx_reader reader;
-    fx_reader **sites;
+    fx_reader **sites, *base;
 } aggregate_reader;
+
+/* What is not finite reads as zero, as it does at the sites. */
+static fx_status read_base(fx_reader *base, const fx_sites *sites, double **values,
+                           fx_scratch *scratch, fx_error *err)
+{
+    void *stored = fx_scratch_push(scratch, fx_chunk_size(base->tensor, sites->chunk));
+    *values = fx_scratch_push(scratch, sites->count * sizeof **values);
+    if (!stored || !*values)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_reader_read(base, sites->chunk, stored, scratch, err));
+    fx_cast(*values, FX_F64, stored, fx_real_parts(base->tensor->dtype, &(size_t){0}),
+            sites->count);
+    bool is_finite = fx_kernel()->all_finite(*values, sites->count);
+    for (size_t i = 0; !is_finite && i < sites->count; i++)
+        (*values)[i] = isfinite((*values)[i]) ? (*values)[i] : 0;
+    return FX_OK;
+}
+
+static fx_status measure(const fx_updates *updates, const fx_sites *sites, const double *reference,
+                         fx_error *err)
+{
+    fx_chunk_updates *chunk =
+        &updates->chunks[sites->tensor - updates->model->tensors][sites->chunk];
+    for (size_t i = 0; !chunk->is_measured && i < sites->of->count; i++) {
+        fx_column column;
+        FX_TRY(fx_columns_get(sites->columns, i, &column, err));
+        fx_updates_measure(updates, chunk, i, column, reference, sites->count);
+    }
+    chunk->is_measured = true;
+    return FX_OK;
+}
+
+/* Statistics are clipped along with the weights that they were measured under. */
+static bool is_clipped(const aggregate_state *state, const fx_tensor *tensor)
+{
+    if (!state->scales || fx_tensor_is_counter(tensor))
+        return false;
+    return fx_tensor_is_statistic(tensor) ||
+           fx_updates_is_weight(&state->updates, (size_t)(tensor - state->updates.model->tensors));
+}
 
 static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                             fx_error *err)
 {
+    const aggregate_reader *self = (aggregate_reader *)reader;
     const aggregate_state *state = reader->model->state;
-    fx_sites sites = {.of = &state->of,
-                      .tensor = reader->tensor,
-                      .readers = ((aggregate_reader *)reader)->sites,
-                      .chunk = chunk,
-                      .count = fx_chunk_values(reader->tensor, chunk),
-                      .scratch = scratch};
-    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &sites.count);
-    double *result = fx_scratch_push(scratch, sites.count * sizeof *result);
+    size_t count = fx_chunk_values(reader->tensor, chunk);
+    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &count);
+    fx_columns columns = {.of = &state->of,
+                          .readers = self->sites,
+                          .scales = is_clipped(state, reader->tensor) ? state->scales : NULL,
+                          .chunk = chunk,
+                          .count = count,
+                          .room = state->room,
+                          .scratch = scratch};
+    fx_sites sites = {&state->of, reader->tensor, chunk, count, &columns};
+    double *result = fx_scratch_push(scratch, count * sizeof *result), *base = NULL;
     if (!result)
         return fx_out_of_memory(err);
+    if (self->base)
+        FX_TRY(read_base(self->base, &sites, &base, scratch, err));
+    columns.base = base;
+    FX_TRY(fx_columns_open(&columns, err));
+
+    if (base)
+        FX_TRY(measure(&state->updates, &sites, base, err));
     if (state->look)
         return state->look(&sites, result, err);
     FX_TRY(state->of.method->combine(&sites, result, err));
-    fx_cast(values, dtype, result, FX_F64, sites.count); /* It lies among the sites' values. */
-    return FX_OK;
+    FX_TRY(measure(&state->updates, &sites, result, err));
+    return fx_columns_finish(&columns, result, values, dtype, err);
 }
 
 static void release_reader(fx_reader *reader)
 {
+    aggregate_reader *self = (aggregate_reader *)reader;
     const aggregate_state *state = reader->model->state;
-    fx_reader **sites = ((aggregate_reader *)reader)->sites;
     for (size_t i = 0; i < state->of.count; i++)
-        fx_reader_free(sites[i]);
-    free(sites);
+        fx_reader_free(self->sites[i]);
+    free(self->sites);
+    fx_reader_free(self->base);
+}
+
+static fx_status open_namesake(fx_reader *reader, const fx_model *model, fx_reader **opened,
+                               fx_error *err)
+{
+    FX_TRY(fx_reader_new(opened, model, fx_model_find(model, reader->tensor->name), err));
+    reader->sequential |= (*opened)->sequential;
+    return FX_OK;
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)
@@ -62,13 +130,9 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
         return fx_out_of_memory(err);
     reader->read = read_chunk;
     reader->release = release_reader;
-    for (size_t i = 0; i < state->of.count; i++) {
-        const fx_model *site = state->of.sites[i];
-        FX_TRY(
-            fx_reader_new(&self->sites[i], site, fx_model_find(site, reader->tensor->name), err));
-        reader->sequential |= self->sites[i]->sequential;
-    }
-    return FX_OK;
+    for (size_t i = 0; i < state->of.count; i++)
+        FX_TRY(open_namesake(reader, state->of.sites[i], &self->sites[i], err));
+    return state->of.base ? open_namesake(reader, state->of.base, &self->base, err) : FX_OK;
 }
 
 static const fx_model_class aggregate_class = {
@@ -82,6 +146,48 @@ fx_status fx_aggregate_survey(fx_model *aggregate, fx_combine_fn *look, const fx
     fx_status st = fx_walk(aggregate, &(fx_visitor){0}, ctx, err);
     state->look = NULL;
     return st;
+}
+
+static fx_status only_measure(const fx_sites *sites, double *result, fx_error *err)
+{
+    (void)sites, (void)result, (void)err;
+    return FX_OK;
+}
+
+fx_status fx_aggregate_updates(fx_model *aggregate, const fx_updates **updates,
+                               const fx_context *ctx, fx_error *err)
+{
+    aggregate_state *state = aggregate->state;
+    *updates = &state->updates;
+    if (fx_updates_are_complete(*updates))
+        return FX_OK;
+    return fx_aggregate_survey(aggregate, state->of.base ? only_measure : NULL, ctx, err);
+}
+
+static fx_status find_scales(fx_model *aggregate, const fx_context *ctx, fx_error *err)
+{
+    aggregate_state *state = aggregate->state;
+    const fx_updates *updates;
+    double *scales = FX_NEW(&aggregate->arena, double, state->of.count);
+    if (!scales)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_aggregate_updates(aggregate, &updates, ctx, err));
+    for (size_t i = 0; i < state->of.count; i++)
+        scales[i] = state->of.clip / fmax(fx_updates_norm(updates, i), state->of.clip);
+    state->scales = scales;
+    return FX_OK;
+}
+
+static fx_status check_base(const fx_model *base, const fx_tensor *tensor, fx_error *err)
+{
+    const fx_tensor *found = fx_model_find(base, tensor->name);
+    if (found && fx_tensor_same_shape(found, tensor) &&
+        fx_dtype_is_complex(found->dtype) == fx_dtype_is_complex(tensor->dtype))
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA, "give the model that the round started from",
+        "the sites have the tensor '%s' %s, and the base '%s' has none like it", tensor->name,
+        fx_tensor_shape_label(tensor).text, base->path);
 }
 
 static fx_dtype common_dtype(fx_dtype a, fx_dtype b)
@@ -114,6 +220,8 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
         tensor.dtype = common_dtype(tensor.dtype, theirs->dtype);
         size += fx_chunk_size(theirs, 0);
     }
+    if (of->base)
+        FX_TRY(check_base(of->base, &tensor, err));
     *held = FX_MAX(*held, size);
     tensor.detail = NULL;
     return fx_model_add(model, &tensor, err);
@@ -141,6 +249,12 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
     FX_TRY(fx_model_index_names(model, err));
     const fx_method *method = aggregation->method;
     if (method->holds_all_sites)
-        ctx->threads = (unsigned)FX_MIN(ctx->threads, FX_MAX(MEMORY_FOR_CHUNKS / held, 1));
+        ctx->threads =
+            (unsigned)FX_MIN(ctx->threads, FX_MAX((size_t)MOST_SLICES * ROOM_TO_SORT / held, 1));
+    state->room =
+        (size_t)(method->holds_all_sites ? ROOM_TO_SORT : ROOM_TO_SUM) / FX_MAX(ctx->threads, 1U);
+    FX_TRY(fx_updates_init(&state->updates, model, aggregation->count, err));
+    if (aggregation->base && aggregation->clip > 0)
+        FX_TRY(find_scales(model, ctx, err));
     return method->prepare ? method->prepare(model, &state->of, ctx, err) : FX_OK;
 }

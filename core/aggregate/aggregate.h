@@ -2,8 +2,8 @@
 #ifndef FX_CORE_AGGREGATE_AGGREGATE_H
 #define FX_CORE_AGGREGATE_AGGREGATE_H
 
+#include "core/aggregate/updates.h"
 #include "core/base/context.h"
-#include "core/model/model.h"
 
 typedef struct fx_method fx_method;
 
@@ -13,12 +13,18 @@ typedef struct {
     const fx_model *const *sites; /* With their names indexed. The first gives the order. */
     const double *weights;        /* None is negative, and their sum is positive and finite. */
     size_t count;
-    size_t trimmed; /* For a method that takes it: how many values to drop at each end. */
+    size_t trimmed;       /* For a method that takes it: how many values to drop at each end. */
+    const fx_model *base; /* Optional: what the round started from. It may have more tensors. */
+    double clip;          /* With a base: the greatest norm of an update. Zero for none. */
 } fx_aggregation;
 
 /* Checks that the sites agree in names and shapes. A method may read them here, to
  * prepare. `ctx->threads` is lowered if that many would hold too much of the sites at once. */
 fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregation, fx_context *ctx,
                            fx_error *err);
+
+/* Reads the sites, unless the whole aggregate has been read already. */
+fx_status fx_aggregate_updates(fx_model *aggregate, const fx_updates **updates,
+                               const fx_context *ctx, fx_error *err);
 
 #endif

@@ -83,4 +83,4 @@ static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
 }
 
 const fx_method fx_method_geometric_median = {
-    .uses_weights = true, .holds_all_sites = true, .prepare = find_weights, .combine = combine};
+    .uses_weights = true, .prepare = find_weights, .combine = combine};

@@ -10,7 +10,7 @@ typedef fx_status fx_combine_fn(const fx_sites *sites, double *result, fx_error 
 struct fx_method {
     bool uses_weights; /* If false, every site counts alike. */
     bool takes_trim;
-    bool holds_all_sites; /* It needs a chunk of each at once, which limits the threads. */
+    bool holds_all_sites; /* It needs values of each at once, which limits the threads. */
     /* Optional. Runs once, before any chunk is combined. */
     fx_status (*prepare)(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
                          fx_error *err);

@@ -66,10 +66,33 @@ def test_methods_match_numpy(method, count):
         np.testing.assert_allclose(got[name], want, rtol=1e-7, atol=1e-12)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_what_is_the_same_at_every_site_passes_through(method):
+    causal = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
+    same = {
+        "mask": causal,
+        "half mask": causal.astype("f2"),
+        "bool": causal == 0,
+        "seed": np.array([2**63 - 1, 7]),
+        "double": gaussian(500).astype("f8") / 3,
+    }
+    sites = [{**same, "biased": causal + np.float32(i)} for i in range(3)]
+    got = aggregate(write_sites(sites), "--method", method, "-w", "0,0.1,0.7")
+    np.testing.assert_array_equal(np.isinf(got.pop("biased")), np.isinf(causal))
+    assert_identical(got, same)
+
+
+@pytest.mark.parametrize("other", [np.inf, 0])
+def test_an_infinity_that_differs_is_refused(other):
+    paths = write_sites([{"w": np.float32([1, -np.inf])}, {"w": np.float32([1, other])}])
+    for order in (paths, paths[::-1]):
+        refused("model", "aggregate", *order, "-o", "x.npz", saying="not the same at every site")
+
+
 def test_integers_round_to_nearest_even():
     sites = [{"n": np.array([1, 2, -3, 2**52])}, {"n": np.array([2, 3, -4, 2**52 + 2])}]
     assert aggregate(write_sites(sites))["n"].tolist() == [2, 2, -4, 2**52 + 1]
-    paths = write_sites([{"n": np.array(2**53)}] * 2)
+    paths = write_sites([{"n": np.array(2**53)}, {"n": np.array(2**53 + 1)}])
     refused("model", "aggregate", *paths, "-o", "x.npz", saying=["site-0", "2^53"])
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from interop import networks
 
+from interop import networks
 from support import fx, load, pack, snr_db, write_safetensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
