@@ -4,9 +4,10 @@
 
 #include "cli/command.h"
 #include "cli/model/bases.h"
-#include "cli/model/output.h"
+#include "cli/model/editing.h"
 #include "cli/term/json.h"
 #include "core/aggregate/method.h"
+#include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
 
 static const double default_trim = 0.2;
@@ -26,6 +27,8 @@ static const cli_option opt_method = {"method", 0, "METHOD",
                                       .choices = FX_METHODS(ALONE, AFTER_SPACE, AFTER_SPACE)};
 static const cli_option opt_trim = {
     "trim", 0, "SHARE", .help = "trimmed-mean: the share of sites cut at each end (default: 0.2)"};
+static const cli_option opt_clip = {
+    "clip", 0, "NORM", .help = "scale each site's update from --base down to this norm"};
 static const cli_option opt_round = {
     "round", 0, "N", .help = "the round number to store (default: the sites', plus one)"};
 
@@ -89,6 +92,19 @@ static fx_status parse_method(const cli_args *args, fx_aggregation *of, fx_error
     return FX_OK;
 }
 
+static fx_status parse_clip(const cli_args *args, fx_aggregation *of, fx_error *err)
+{
+    if (!cli_has(args, &opt_clip))
+        return FX_OK;
+    FX_TRY(cli_number(args, &opt_clip, -INFINITY, INFINITY, &of->clip, err));
+    if (of->clip <= 0)
+        return fx_fail(err, FX_ERR_USAGE, "--clip must be more than 0, not %g", of->clip);
+    if (!cli_has(args, &opt_base))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give that model with --base",
+                                 "--clip needs the model that the round started from");
+    return FX_OK;
+}
+
 /* Every site's file stays open, and the usual soft limit is 1,024. */
 static void allow_many_files(void)
 {
@@ -99,16 +115,29 @@ static void allow_many_files(void)
     }
 }
 
-static fx_status open_sites(cli_session *session, const fx_model **sites, fx_error *err)
+/* The sites and the base are views, with the editing options applied. */
+static fx_status open_inputs(cli_session *session, fx_aggregation *of, fx_error *err)
 {
+    fx_model **views = FX_NEW(&session->arena, fx_model *, of->count + 1);
+    if (!views)
+        return fx_out_of_memory(err);
     allow_many_files();
-    for (size_t i = 0; i < session->args.operands.count; i++) {
+    for (size_t i = 0; i < of->count; i++) {
         fx_model *site;
-        FX_TRY(cli_open_model(session, session->args.operands.items[i], &site, err));
+        FX_TRY(cli_open_partial(session, session->args.operands.items[i], &site, err));
         FX_TRY(cli_unlock(session, site, err));
-        sites[i] = site;
+        FX_TRY(cli_view(session, site, &views[i], err));
     }
-    return FX_OK;
+    const fx_model *base;
+    FX_TRY(cli_starting_model(session, &base, err));
+    if (base) {
+        FX_TRY(cli_unlock(session, base, err)); /* Its values may reach the output. */
+        FX_TRY(cli_view(session, base, &views[of->count], err));
+        views[of->count]->omission_count = 0; /* It needs only what the sites have. */
+    }
+    of->sites = (const fx_model *const *)views;
+    of->base = views[of->count];
+    return cli_select_tensors(session, views, of->count + (base != NULL), err);
 }
 
 /* A file without a round counts as round 0. */
@@ -130,7 +159,7 @@ static double next_round(const fx_aggregation *of)
 
 static bool is_plain_float32(const fx_model *site)
 {
-    const fx_packing *packing = fx_packing_of(site);
+    const fx_packing *packing = fx_packing_of(fx_view_base(site));
     if (packing && (packing->mixed || packing->recipe.pipeline.steps[0].stage != &fx_stage_none))
         return false;
     for (size_t i = 0; i < site->count; i++)
@@ -176,38 +205,50 @@ static fx_status print_result(const cli_session *session, const fx_model *model,
     return cli_json_print(&json, err);
 }
 
+static fx_status choose_output(cli_session *session, cli_output *output, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    FX_TRY(fx_format_for_output(output->path, cli_value(args, &opt_format), &output->format, err));
+    if (cli_has(args, &opt_pipeline) && !output->format)
+        output->format = &fx_format_pbuf;
+    if (cli_has(args, &opt_pipeline) && output->format != &fx_format_pbuf)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf",
+                                 "--pipeline is for a proto, and '%s' is %s", output->path,
+                                 output->format->name);
+    FX_TRY(cli_check_room_for_json(session, output, err));
+    return cli_choose_pipeline(session, output, err);
+}
+
 static fx_status run(cli_session *session, fx_error *err)
 {
     const cli_args *args = &session->args;
     size_t count = args->operands.count;
-    const fx_model **sites = FX_NEW(&session->arena, const fx_model *, count);
     double *weights = FX_NEW(&session->arena, double, count), total_weight, round = -1;
-    if (!sites || !weights)
+    if (!weights)
         return fx_out_of_memory(err);
-    fx_aggregation of = {.sites = sites, .weights = weights, .count = count};
+    fx_aggregation of = {
+        .weights = weights, .count = count, .has_dtype = cli_has(args, &opt_dtype)};
     FX_TRY(parse_weights(session, weights, &total_weight, err));
     FX_TRY(parse_method(args, &of, err));
+    FX_TRY(parse_clip(args, &of, err));
+    FX_TRY(cli_parse_dtype(args, &of.dtype, err));
     FX_TRY(cli_integer(args, &opt_round, 0, INT32_MAX, &round, err));
 
     cli_output output = {.path = cli_value(args, &opt_output)};
-    FX_TRY(fx_format_for_output(output.path, cli_value(args, &opt_format), &output.format, err));
-    if (cli_has(args, &opt_pipeline) && !output.format)
-        output.format = &fx_format_pbuf;
-    if (cli_has(args, &opt_pipeline) && output.format != &fx_format_pbuf)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf",
-                                 "--pipeline is for a proto, and '%s' is %s", output.path,
-                                 output.format->name);
-    FX_TRY(cli_check_room_for_json(session, &output, err));
-    FX_TRY(cli_choose_pipeline(session, &output, err));
+    FX_TRY(choose_output(session, &output, err));
 
     fx_model **slot;
-    FX_TRY(open_sites(session, sites, err));
+    FX_TRY(open_inputs(session, &of, err));
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY(fx_aggregate_new(slot, &of, &session->ctx, err));
-    fx_model *model = *slot;
+    fx_model *aggregate = *slot, *model;
+    FX_TRY(cli_view(session, aggregate, &model, err));
+    FX_TRY(fx_model_index_names(model, err));
     FX_TRY(cli_settle_format(session, model, &output, err));
+    FX_TRY(cli_cast_floats(args, &output, model, err));
     model->round = (int32_t)(round < 0 ? next_round(&of) : round);
     FX_TRY(cli_write_model(session, model, &output, err));
+    fx_view_report_casts(model, &session->ctx);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&of, &output);
@@ -225,9 +266,10 @@ const cli_command cmd_model_aggregate = {
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
     .options =
-        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_plan,
-                                    &opt_pipeline, &opt_recipient, &opt_round, &opt_format,
-                                    &opt_flat, &opt_base, &opt_select, &opt_force, &opt_json, NULL},
+        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_clip,
+                                    &opt_plan, &opt_pipeline, &opt_recipient, &opt_round,
+                                    &opt_format, &opt_flat, &opt_base, &opt_select,
+                                    CLI_EDITING_OPTIONS, &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/companion.h"
+#include "cli/model/editing.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
@@ -30,52 +31,16 @@ static const cli_option opt_shape = {
 static const cli_option opt_restore = {
     "like", 0, "REF",
     .help = "take the dtypes and order of this model, and check names and shapes against it"};
-static const cli_option opt_dtype = {"dtype", 0, "TYPE", "cast floats, rounding to nearest even",
-                                     .choices = "float16 bfloat16 float32 float64"};
-static const cli_option opt_include = {"include", 0, "GLOB",
-                                       "keep only these tensors; may be repeated", .repeats = true};
-static const cli_option opt_exclude = {"exclude", 0, "GLOB",
-                                       "leave these tensors out; may be repeated", .repeats = true};
-static const cli_option opt_strip_prefix = {
-    "strip-prefix", 0, "TEXT", .help = "drop this from the start of names, such as module."};
-static const cli_option opt_add_prefix = {"add-prefix", 0, "TEXT",
-                                          .help = "put this before every name"};
 static const cli_option opt_positional = {
     "positional", .help = "name the tensors arr_0, arr_1, ..., as Flower does"};
 
-#define EDITING_OPTIONS                                                                   \
-    &opt_select, &opt_restore, &opt_dtype, &opt_include, &opt_exclude, &opt_strip_prefix, \
-        &opt_add_prefix, &opt_positional
-
-static fx_status cast_floats(const char *name, const cli_output *output, fx_model *model,
-                             fx_error *err)
-{
-    fx_dtype dtype;
-    if (!fx_dtype_find(name, &dtype) || !fx_dtype_is_float(dtype) || dtype == FX_F8_E8M0)
-        return fx_fail(err, FX_ERR_USAGE, "--dtype cannot be '%s'; it is one of: %s, or a float8",
-                       name, opt_dtype.choices);
-    for (fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
-        /* What is to become an integer, such as batch norm's counter, must not be narrowed first.
-         */
-        fx_dtype stored = output->format == &fx_format_pytorch
-                              ? output->format->stored_dtype(tensor, NULL)
-                              : tensor->dtype;
-        if (fx_dtype_is_float(stored))
-            tensor->dtype = dtype;
-    }
-    return FX_OK;
-}
+#define EDITING_OPTIONS &opt_select, &opt_restore, CLI_EDITING_OPTIONS, &opt_positional
 
 static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 {
     const cli_args *args = &session->args;
-    cli_list include = cli_values(args, &opt_include), exclude = cli_values(args, &opt_exclude);
-    fx_selection selection = {{include.items, include.count},
-                              {exclude.items, exclude.count},
-                              cli_value(args, &opt_strip_prefix),
-                              cli_value(args, &opt_add_prefix)};
     size_t count = model->count;
-    FX_TRY(fx_view_select(model, &selection, &session->ctx, err));
+    FX_TRY(cli_select_tensors(session, &model, 1, err));
     if (cli_has(args, &opt_restore)) {
         fx_model *reference;
         FX_TRY(cli_open_reference(session, cli_value(args, &opt_restore), &reference, err));
@@ -119,8 +84,7 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     model->round = (int32_t)round;
     FX_TRY(edit(session, model, err));
     FX_TRY(cli_settle_format(session, model, output, err));
-    if (cli_has(&session->args, &opt_dtype))
-        FX_TRY(cast_floats(cli_value(&session->args, &opt_dtype), output, model, err));
+    FX_TRY(cli_cast_floats(&session->args, output, model, err));
 
     /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
     bool plan_binds = session->plan.root && !output->from_spec && output->pipeline.count &&

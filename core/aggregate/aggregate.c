@@ -220,6 +220,8 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
         tensor.dtype = common_dtype(tensor.dtype, theirs->dtype);
         size += fx_chunk_size(theirs, 0);
     }
+    if (of->has_dtype && fx_dtype_is_float(tensor.dtype))
+        tensor.dtype = common_dtype(tensor.dtype, of->dtype);
     if (of->base)
         FX_TRY(check_base(of->base, &tensor, err));
     *held = FX_MAX(*held, size);

@@ -16,6 +16,8 @@ typedef struct {
     size_t trimmed;       /* For a method that takes it: how many values to drop at each end. */
     const fx_model *base; /* Optional: what the round started from. It may have more tensors. */
     double clip;          /* With a base: the greatest norm of an update. Zero for none. */
+    bool has_dtype;
+    fx_dtype dtype; /* What the caller will cast floats to. They are no narrower until then. */
 } fx_aggregation;
 
 /* Checks that the sites agree in names and shapes. A method may read them here, to

@@ -132,6 +132,11 @@ void fx_view_refuse_overflow(fx_model *view)
     ((view_state *)view->state)->refuses_overflow = true;
 }
 
+const fx_model *fx_view_base(const fx_model *view)
+{
+    return ((const view_state *)view->state)->base;
+}
+
 bool fx_view_trace(const fx_model **model, const fx_tensor **tensor)
 {
     bool is_cast = false;

@@ -18,6 +18,8 @@ fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor);
 /* For casts that nobody asked for: a read fails if a finite value would become infinite. */
 void fx_view_refuse_overflow(fx_model *view);
 
+/* The model directly beneath. */
+const fx_model *fx_view_base(const fx_model *view);
 /* Moves a model and a tensor of it down through any views. Returns true if one of them casts it. */
 bool fx_view_trace(const fx_model **model, const fx_tensor **tensor);
 /* The reader beneath any views. */

@@ -5,6 +5,7 @@ import pytest
 
 from support import (
     CHUNK,
+    assert_identical,
     fx,
     fx_json,
     gaussian,
@@ -93,7 +94,7 @@ def test_integers_round_to_nearest_even():
     sites = [{"n": np.array([1, 2, -3, 2**52])}, {"n": np.array([2, 3, -4, 2**52 + 2])}]
     assert aggregate(write_sites(sites))["n"].tolist() == [2, 2, -4, 2**52 + 1]
     paths = write_sites([{"n": np.array(2**53)}, {"n": np.array(2**53 + 1)}])
-    refused("model", "aggregate", *paths, "-o", "x.npz", saying=["site-0", "2^53"])
+    refused("model", "aggregate", *paths, "-o", "x.npz", saying=["site-1", "2^53"])
 
 
 def test_mixed_inputs_get_the_plans_pipeline_and_the_next_round():

@@ -1,0 +1,86 @@
+/* Applies the editing options to views. */
+#include "cli/model/editing.h"
+
+#include "core/model/rearrange.h"
+
+const cli_option opt_dtype = {"dtype", 0, "TYPE", "cast floats, rounding to nearest even",
+                              .choices = "float16 bfloat16 float32 float64"};
+const cli_option opt_include = {"include", 0, "GLOB", "keep only these tensors; may be repeated",
+                                .repeats = true};
+const cli_option opt_exclude = {"exclude", 0, "GLOB", "leave these tensors out; may be repeated",
+                                .repeats = true};
+const cli_option opt_strip_prefix = {"strip-prefix", 0, "TEXT",
+                                     .help = "drop this from the start of names, such as module."};
+const cli_option opt_add_prefix = {"add-prefix", 0, "TEXT", .help = "put this before every name"};
+
+/* Counts how many of the views each warning was given for. */
+typedef struct {
+    const char *message;
+    size_t views;
+} doubt;
+
+typedef struct {
+    fx_arena *arena;
+    doubt *doubts; /* Room for one about each glob, and one about the prefix. */
+    size_t count;
+} tally;
+
+static void count_warning(void *user, const char *message)
+{
+    tally *seen = user;
+    doubt *found = seen->doubts, *end = found + seen->count;
+    while (found < end && !fx_streq(found->message, message))
+        found++;
+    if (found == end && (found->message = fx_arena_strdup(seen->arena, message)))
+        seen->count++;
+    found->views++;
+}
+
+fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
+                             fx_error *err)
+{
+    const cli_args *args = &session->args;
+    cli_list include = cli_values(args, &opt_include), exclude = cli_values(args, &opt_exclude);
+    fx_selection selection = {{include.items, include.count},
+                              {exclude.items, exclude.count},
+                              cli_value(args, &opt_strip_prefix),
+                              cli_value(args, &opt_add_prefix)};
+    tally seen = {&session->arena,
+                  FX_NEW(&session->arena, doubt, include.count + exclude.count + 1), 0};
+    if (!seen.doubts)
+        return fx_out_of_memory(err);
+    fx_context counting = {.warn = count_warning, .user = &seen};
+    for (size_t i = 0; i < count; i++)
+        FX_TRY(fx_view_select(views[i], &selection, &counting, err));
+    for (size_t i = 0; i < seen.count; i++)
+        if (seen.doubts[i].views >= count)
+            fx_warn(&session->ctx, "%s", seen.doubts[i].message);
+    return FX_OK;
+}
+
+fx_status cli_parse_dtype(const cli_args *args, fx_dtype *dtype, fx_error *err)
+{
+    const char *name = cli_value(args, &opt_dtype);
+    if (name && (!fx_dtype_find(name, dtype) || !fx_dtype_is_float(*dtype) || *dtype == FX_F8_E8M0))
+        return fx_fail(err, FX_ERR_USAGE, "--dtype cannot be '%s'; it is one of: %s, or a float8",
+                       name, opt_dtype.choices);
+    return FX_OK;
+}
+
+fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
+                          fx_error *err)
+{
+    fx_dtype dtype = FX_F32;
+    if (!cli_has(args, &opt_dtype))
+        return FX_OK;
+    FX_TRY(cli_parse_dtype(args, &dtype, err));
+    for (fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
+        /* What is to become an integer, as batch norm's counter is, must not be narrowed. */
+        fx_dtype stored = output->format == &fx_format_pytorch
+                              ? output->format->stored_dtype(tensor, NULL)
+                              : tensor->dtype;
+        if (fx_dtype_is_float(stored))
+            tensor->dtype = dtype;
+    }
+    return FX_OK;
+}
