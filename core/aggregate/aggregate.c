@@ -71,13 +71,13 @@ static bool is_clipped(const aggregate_state *state, const fx_tensor *tensor)
            fx_updates_is_weight(&state->updates, (size_t)(tensor - state->updates.model->tensors));
 }
 
-static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
+static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dtype dtype,
+                         fx_scratch *scratch, fx_error *err)
 {
     const aggregate_reader *self = (aggregate_reader *)reader;
     const aggregate_state *state = reader->model->state;
     size_t count = fx_chunk_values(reader->tensor, chunk);
-    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &count);
+    fx_real_parts(reader->tensor->dtype, &count);
     fx_columns columns = {.of = &state->of,
                           .readers = self->sites,
                           .scales = is_clipped(state, reader->tensor) ? state->scales : NULL,
@@ -101,6 +101,22 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     FX_TRY(state->of.method->combine(&sites, result, err));
     FX_TRY(measure(&state->updates, &sites, result, err));
     return fx_columns_finish(&columns, result, values, dtype, err);
+}
+
+static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &(size_t){0});
+    return read_as(reader, chunk, values, dtype, scratch, err);
+}
+
+fx_status fx_aggregate_read_unrounded(fx_reader *reader, uint64_t chunk, double *values,
+                                      fx_scratch *scratch, fx_error *err)
+{
+    fx_scratch_level mark = fx_scratch_mark(scratch);
+    fx_status st = read_as(reader, chunk, values, FX_F64, scratch, err);
+    fx_scratch_rewind(scratch, mark);
+    return st;
 }
 
 static void release_reader(fx_reader *reader)

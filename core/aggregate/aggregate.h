@@ -29,4 +29,8 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
 fx_status fx_aggregate_updates(fx_model *aggregate, const fx_updates **updates,
                                const fx_context *ctx, fx_error *err);
 
+/* fx_reader_read for a reader of an aggregate, before the rounding to its tensor's dtype. */
+fx_status fx_aggregate_read_unrounded(fx_reader *reader, uint64_t chunk, double *values,
+                                      fx_scratch *scratch, fx_error *err);
+
 #endif
