@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/editing.h"
-#include "cli/term/json.h"
+#include "cli/model/site_table.h"
 #include "core/aggregate/method.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
@@ -18,8 +18,9 @@ static const double default_trim = 0.2;
 #define AFTER_COMMA(name, method) ", " name
 #define AFTER_OR(name, method) " or " name
 
-static const cli_option opt_output = {
-    "output", 'o', "OUT", "where to write; the extension names the format", .required = true};
+static const cli_option opt_output = {"output", 'o', "OUT",
+                                      .help = "where to write; the extension names the format"};
+static const cli_option opt_dry_run = {"dry-run", .help = "show the sites, and write nothing"};
 static const cli_option opt_weights = {
     "weights", 'w', "W1,W2,...", .help = "each site's weight, such as its samples (default: 1)"};
 static const cli_option opt_method = {"method", 0, "METHOD",
@@ -183,24 +184,29 @@ static void warn_of_default_pipeline(const fx_aggregation *of, const cli_output 
     }
 }
 
+/* `output` is NULL in a dry run. */
 static fx_status print_result(const cli_session *session, const fx_model *model,
-                              const cli_output *output, double total_weight, fx_error *err)
+                              const cli_output *output, const cli_sites *sites, double total_weight,
+                              fx_error *err)
 {
-    size_t sites = session->args.operands.count;
+    size_t count = sites->of->count;
     if (!cli_has(&session->args, &opt_json)) {
-        cli_print_summary(session, model, output);
-        if (cli_wants_summary(output))
-            printf("Total weight: %s, from %zu model%s\n", fx_format_number(total_weight).text,
-                   sites, fx_plural(sites));
-        return FX_OK;
+        if (output && !cli_wants_summary(output))
+            return FX_OK;
+        if (output)
+            cli_print_summary(session, model, output);
+        printf("Total weight: %s, from %zu model%s\n\n", fx_format_number(total_weight).text, count,
+               fx_plural(count));
+        return cli_sites_print(sites, err);
     }
     cli_json json = {0};
     cli_json_open(&json, NULL, '{');
-    cli_json_string(&json, "path", output->path);
-    cli_json_count(&json, "size", output->size);
+    cli_json_string(&json, "path", output ? output->path : NULL);
+    cli_json_count(&json, "size", output ? output->size : 0);
     cli_json_integer(&json, "round", model->round);
-    cli_json_count(&json, "models", sites);
+    cli_json_count(&json, "models", count);
     cli_json_number(&json, "total_weight", total_weight);
+    cli_sites_json(sites, &json);
     cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
@@ -208,6 +214,10 @@ static fx_status print_result(const cli_session *session, const fx_model *model,
 static fx_status choose_output(cli_session *session, cli_output *output, fx_error *err)
 {
     const cli_args *args = &session->args;
+    if (cli_has(args, &opt_dry_run))
+        return FX_OK;
+    if (!output->path)
+        return fx_fail(err, FX_ERR_USAGE, "--output OUT is required");
     FX_TRY(fx_format_for_output(output->path, cli_value(args, &opt_format), &output->format, err));
     if (cli_has(args, &opt_pipeline) && !output->format)
         output->format = &fx_format_pbuf;
@@ -244,15 +254,28 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_model *aggregate = *slot, *model;
     FX_TRY(cli_view(session, aggregate, &model, err));
     FX_TRY(fx_model_index_names(model, err));
+    model->round = (int32_t)(round < 0 ? next_round(&of) : round);
+
+    cli_sites sites = {.of = &of};
+    if (cli_has(args, &opt_dry_run)) {
+        FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
+        FX_TRY(print_result(session, model, NULL, &sites, total_weight, err));
+        return cli_sites_complain(&sites, session, err);
+    }
+    if (session->ctx.strict) { /* This costs a reading of the sites, so only here is it first. */
+        FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
+        FX_TRY(cli_sites_complain(&sites, session, err));
+    }
     FX_TRY(cli_settle_format(session, model, &output, err));
     FX_TRY(cli_cast_floats(args, &output, model, err));
-    model->round = (int32_t)(round < 0 ? next_round(&of) : round);
     FX_TRY(cli_write_model(session, model, &output, err));
     fx_view_report_casts(model, &session->ctx);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&of, &output);
-    return print_result(session, model, &output, total_weight, err);
+    FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
+    FX_TRY(cli_sites_complain(&sites, session, err));
+    return print_result(session, model, &output, &sites, total_weight, err);
 }
 
 const cli_command cmd_model_aggregate = {
@@ -265,11 +288,11 @@ const cli_command cmd_model_aggregate = {
                    "printed, to weigh this average by in another.",
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options =
-        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_clip,
-                                    &opt_plan, &opt_pipeline, &opt_recipient, &opt_round,
-                                    &opt_format, &opt_flat, &opt_base, &opt_select,
-                                    CLI_EDITING_OPTIONS, &opt_force, &opt_json, NULL},
+    .options = (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim,
+                                           &opt_clip, &opt_plan, &opt_pipeline, &opt_recipient,
+                                           &opt_round, &opt_format, &opt_flat, &opt_base,
+                                           &opt_select, CLI_EDITING_OPTIONS, &opt_strict,
+                                           &opt_dry_run, &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

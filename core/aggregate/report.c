@@ -13,8 +13,9 @@
 /* Enough for a cosine to two digits, in a few milliseconds. */
 enum { VALUES_OF_SITE = 1 << 17, VALUES_OF_ALL = 1 << 21 };
 
-/* Honest updates differ in size with the steps taken, but seldom leave a gap this wide. */
-static const double widest_gap = 20;
+/* Honest updates differ in size with the steps taken, but seldom leave a gap this wide. Seen from
+ * their median, sites that took few steps are closer still, and the gap to the next is wider. */
+static const double widest_gap_from_base = 20, widest_gap_from_median = 40;
 /* More samples mean more steps, so a greater weight excuses a gap up to this many times wider. */
 static const double widest_excuse = 5;
 /* Training from one start does not make one site's weights this many times another's. */
@@ -214,6 +215,7 @@ static void find_sizes_and_tensors(const survey *s)
 /* Climbs from the middle site to ever larger ones, and marks those beyond a wide gap. */
 static void mark_too_large(const survey *s)
 {
+    double widest_gap = s->of->base ? widest_gap_from_base : widest_gap_from_median;
     double usual_weight = middle_of(s, s->of->weights);
     size_t voices = sort_voices(s, s->sizes), middle = voices ? (voices - 1) / 2 : 0;
     if (voices < 2 || s->sorted[middle] == 0)

@@ -74,7 +74,7 @@ def test_aggregate_says_what_the_default_pipeline_loses():
     assert "--pipeline zstd" in fx("model", "aggregate", site, site, "-o", "a.pbuf").stderr
     assert load("a.pbuf")["w"].dtype == np.float32
     assert fx("model", "aggregate", site, "-o", "b.pbuf", "--pipeline", "none").stderr == ""
-    assert fx(*AGGREGATE, "c.pbuf").stderr == ""
+    assert fx("model", "aggregate", "in.safetensors", "-o", "c.pbuf").stderr == ""
 
 
 def pack_init(extra, *options):
