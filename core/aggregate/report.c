@@ -24,7 +24,7 @@ static const double widest_gap_of_weights = 5;
 static const double swamping_gap = 1e9;
 /* Sites with unlike data pull against each other. So a site is opposed only if it points well away
  * from the others while they, two by two, have a mean cosine that shows a common direction. */
-static const double opposed_cosine = -0.5, least_agreement = 0.2;
+static const double opposed_cosine = -0.5, least_agreement = 0.3;
 /* A tensor that hardly moves at the other sites counts as moving by this share of the mean. */
 static const double least_share = 0.1;
 
@@ -129,12 +129,22 @@ static fx_status take_rows(survey *s, fx_error *err)
     return FX_OK;
 }
 
+static double squares_of(const float *values, size_t count)
+{
+    double sum = 0;
+    for (size_t k = 0; k < count; k++)
+        sum += (double)values[k] * values[k];
+    return sum;
+}
+
 static bool are_copies(const survey *s, size_t a, size_t b)
 {
     for (size_t t = 0; t < s->tensor_count; t++)
         if (lengths_of(s, t)[a] != lengths_of(s, t)[b])
             return false;
-    return memcmp(row_of(s, a), row_of(s, b), s->width * sizeof *s->rows) == 0;
+    /* Mirror images have the same lengths too, so the sample must have caught some change. */
+    return memcmp(row_of(s, a), row_of(s, b), s->width * sizeof *s->rows) == 0 &&
+           (s->reports[a].norm == 0 || squares_of(row_of(s, a), s->width) > 0);
 }
 
 static void mark_unchanged_and_copies(const survey *s)
@@ -149,14 +159,6 @@ static void mark_unchanged_and_copies(const survey *s)
                 report->copy_of = earlier;
             }
     }
-}
-
-static double dot(const float *a, const float *b, size_t count)
-{
-    double sum = 0;
-    for (size_t k = 0; k < count; k++)
-        sum += (double)a[k] * b[k];
-    return sum;
 }
 
 /* Without a base the updates start from the result, which one bad site can pull anywhere. This
@@ -183,7 +185,7 @@ static fx_status recentre(survey *s, fx_error *err)
         double *lengths = lengths_of(s, t), middle = middle_of(s, lengths);
         for (size_t i = 0; i < sites; i++) {
             const float *part = row_of(s, i) + s->starts[t];
-            double sampled = count ? 2 * sqrt(dot(part, part, count) * values / (double)count) : 0;
+            double sampled = count ? 2 * sqrt(squares_of(part, count) * values / (double)count) : 0;
             /* The exact lengths give a lower bound, which shows a spike that the sample missed. */
             lengths[i] = fmax(sampled, fabs(lengths[i] - middle));
         }
@@ -294,7 +296,7 @@ static fx_status find_cosines(survey *s, double *agreements, fx_error *err)
     if (!sum)
         return fx_out_of_memory(err);
     for (size_t i = 0; i < s->of->count; i++) {
-        lengths[i] = sqrt(dot(row_of(s, i), row_of(s, i), s->width));
+        lengths[i] = sqrt(squares_of(row_of(s, i), s->width));
         if (has_voice(s, i) && lengths[i] > 0) {
             fx_combine_add(sum, (fx_column){row_of(s, i), FX_F32}, 1 / lengths[i], s->width);
             voices++;

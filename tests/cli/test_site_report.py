@@ -148,6 +148,12 @@ def test_unchanged_sites_and_copies_are_judged_by_their_weights():
     assert "'1.safetensors' is unchanged from the base" in said
 
 
+def test_a_change_that_the_sample_misses_is_no_copy():
+    base = {"w": np.full(3 << 20, 0.5, np.float32)}
+    sites = [base, {"w": np.append(base["w"][1:], np.float32(0.75))}]
+    assert marks(base, sites) == {}
+
+
 def test_a_mark_is_a_warning_and_under_strict_an_error():
     base, sites = federation((10,) * 3, UNLIKE)
     fx(*command(base, sites), "-o", "good.npz", "--strict")
