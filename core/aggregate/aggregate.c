@@ -10,10 +10,16 @@
 #include "core/model/rearrange.h"
 #include "core/model/walk.h"
 
-/* For all threads together. A method that can do with one site at a time gains little by more. */
-enum { ROOM_TO_SORT = 128 << 20, ROOM_TO_SUM = 32 << 20 };
+/* With the updates' sample and the program itself, these keep a run within 256 MiB. */
+enum {
+    MEMORY = 176 << 20,      /* For the sites' indexes and all the threads. */
+    LEAST_MEMORY = 48 << 20, /* For the threads, however long the indexes are. */
+    INDEX_ENTRY = 320,       /* About what each tensor of each site takes. */
+    THREAD_COST = 10 << 20,  /* A thread's buffers, apart from its room for the sites' chunks. */
+    LEAST_ROOM = 4 << 20,
+};
 /* Each slice reads the sites again, so beyond this many it is better to use fewer threads. */
-enum { MOST_SLICES = 4 };
+enum { MOST_SLICES = 8 };
 
 #define ROW(name, method) {name, &(method)},
 const fx_named_method fx_methods[] = {FX_METHODS(ROW, ROW, ROW){NULL, NULL}};
@@ -31,7 +37,7 @@ typedef struct {
     fx_reader **sites, *base;
 } aggregate_reader;
 
-/* What is not finite reads as zero, as it does at the sites. */
+/* An infinity reads as zero, as it does at the sites. */
 static fx_status read_base(fx_reader *base, const fx_sites *sites, double **values,
                            fx_scratch *scratch, fx_error *err)
 {
@@ -43,16 +49,39 @@ static fx_status read_base(fx_reader *base, const fx_sites *sites, double **valu
     fx_cast(*values, FX_F64, stored, fx_real_parts(base->tensor->dtype, &(size_t){0}),
             sites->count);
     bool is_finite = fx_kernel()->all_finite(*values, sites->count);
-    for (size_t i = 0; !is_finite && i < sites->count; i++)
+    for (size_t i = 0; !is_finite && i < sites->count; i++) {
+        if (isnan((*values)[i]))
+            return fx_fail_with_hint(err, FX_ERR_DATA, "give the model that the round started from",
+                                     "the base '%s' has NaN in tensor '%s'", base->model->path,
+                                     base->tensor->name);
         (*values)[i] = isfinite((*values)[i]) ? (*values)[i] : 0;
+    }
     return FX_OK;
 }
 
-static fx_status measure(const fx_updates *updates, const fx_sites *sites, const double *reference,
-                         fx_error *err)
+static fx_chunk_updates *chunk_of(const fx_updates *updates, const fx_sites *sites)
 {
-    fx_chunk_updates *chunk =
-        &updates->chunks[sites->tensor - updates->model->tensors][sites->chunk];
+    return &updates->chunks[sites->tensor - updates->model->tensors][sites->chunk];
+}
+
+static bool fits_float32(fx_dtype dtype)
+{
+    return fx_dtype_is_float(dtype) && fx_dtype_size(dtype) <= sizeof(float);
+}
+
+/* `dtype` is that of the tensor which `values` stand for. */
+static fx_status measure(const fx_updates *updates, const fx_sites *sites, const double *values,
+                         fx_dtype dtype, fx_error *err)
+{
+    fx_chunk_updates *chunk = chunk_of(updates, sites);
+    fx_column reference = {values, FX_F64};
+    if (!chunk->is_measured && fits_float32(dtype)) {
+        float *floats = fx_scratch_push(sites->columns->scratch, sites->count * sizeof *floats);
+        if (!floats)
+            return fx_out_of_memory(err);
+        fx_cast(floats, FX_F32, values, FX_F64, sites->count);
+        reference = (fx_column){floats, FX_F32};
+    }
     for (size_t i = 0; !chunk->is_measured && i < sites->of->count; i++) {
         fx_column column;
         FX_TRY(fx_columns_get(sites->columns, i, &column, err));
@@ -84,6 +113,7 @@ static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dty
                           .chunk = chunk,
                           .count = count,
                           .room = state->room,
+                          .wants_slab = state->of.method->holds_all_sites,
                           .scratch = scratch};
     fx_sites sites = {&state->of, reader->tensor, chunk, count, &columns};
     double *result = fx_scratch_push(scratch, count * sizeof *result), *base = NULL;
@@ -95,11 +125,15 @@ static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dty
     FX_TRY(fx_columns_open(&columns, err));
 
     if (base)
-        FX_TRY(measure(&state->updates, &sites, base, err));
+        FX_TRY(measure(&state->updates, &sites, base, self->base->tensor->dtype, err));
     if (state->look)
         return state->look(&sites, result, err);
     FX_TRY(state->of.method->combine(&sites, result, err));
-    FX_TRY(measure(&state->updates, &sites, result, err));
+    FX_TRY(measure(&state->updates, &sites, result, reader->tensor->dtype, err));
+    fx_dtype stored = state->of.has_dtype ? state->of.dtype : dtype;
+    if (dtype == reader->tensor->dtype && fx_dtype_is_float(dtype) && fx_dtype_size(stored) <= 2)
+        fx_updates_measure_rounding(&state->updates, chunk_of(&state->updates, &sites), result,
+                                    base, stored);
     return fx_columns_finish(&columns, result, values, dtype, err);
 }
 
@@ -245,6 +279,16 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
     return fx_model_add(model, &tensor, err);
 }
 
+/* Lowers the number of threads if need be, and returns each one's room for the sites' chunks. */
+static size_t share_memory(const fx_aggregation *of, size_t held, unsigned *threads)
+{
+    size_t indexes = of->count * of->sites[0]->count * INDEX_ENTRY;
+    size_t memory = MEMORY - FX_MIN(indexes, (size_t)MEMORY - LEAST_MEMORY);
+    size_t room = FX_MAX(of->method->holds_all_sites ? held / MOST_SLICES : 0, (size_t)LEAST_ROOM);
+    *threads = (unsigned)FX_MAX(FX_MIN(*threads, memory / (THREAD_COST + room)), 1);
+    return memory / *threads - THREAD_COST;
+}
+
 fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregation, fx_context *ctx,
                            fx_error *err)
 {
@@ -266,11 +310,7 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
         FX_TRY(add_tensor(model, aggregation, first->tensors[i], &held, err));
     FX_TRY(fx_model_index_names(model, err));
     const fx_method *method = aggregation->method;
-    if (method->holds_all_sites)
-        ctx->threads =
-            (unsigned)FX_MIN(ctx->threads, FX_MAX((size_t)MOST_SLICES * ROOM_TO_SORT / held, 1));
-    state->room =
-        (size_t)(method->holds_all_sites ? ROOM_TO_SORT : ROOM_TO_SUM) / FX_MAX(ctx->threads, 1U);
+    state->room = share_memory(aggregation, held, &ctx->threads);
     FX_TRY(fx_updates_init(&state->updates, model, aggregation->count, err));
     if (aggregation->base && aggregation->clip > 0)
         FX_TRY(find_scales(model, ctx, err));

@@ -29,20 +29,32 @@ static bool is_kept(const fx_columns *c, size_t site)
     return c->keeps_all || c->readers[site]->sequential;
 }
 
+static size_t size_of_all(const fx_columns *c, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < c->of->count; i++)
+        size += fx_columns_size(c, i, count);
+    return size;
+}
+
+/* The chunks and the slab share one buffer, since the scratch keeps each at its greatest size. */
 fx_status fx_columns_open(fx_columns *c, fx_error *err)
 {
-    size_t sites = c->of->count, all = 0, needed = 0, widest = c->count * sizeof(double);
+    size_t sites = c->of->count, widest = c->count * sizeof(double);
+    widest += -widest % 64;
+    c->keeps_all = size_of_all(c, c->count) <= c->room;
+    c->slice = c->count;
+    while (c->wants_slab && c->slice > FX_COMBINE_ROW && size_of_all(c, c->slice) > c->room)
+        c->slice = (c->slice + 1) / 2;
+    size_t needed = 0, in_slab = c->wants_slab ? c->slice : 0;
     for (size_t i = 0; i < sites; i++)
-        all += fx_columns_size(c, i, c->count);
-    c->keeps_all = all <= c->room;
-    for (size_t i = 0; i < sites; i++)
-        needed += is_kept(c, i) ? fx_columns_size(c, i, c->count) : 0;
+        needed += fx_columns_size(c, i, is_kept(c, i) ? c->count : in_slab);
 
     uint8_t *memory = fx_scratch_push(c->scratch, needed + 3 * widest);
-    c->kept = fx_scratch_push(c->scratch, sites * (sizeof *c->kept + sizeof *c->is_loaded));
+    c->kept = fx_scratch_push(c->scratch, sites * (sizeof *c->kept + sizeof *c->was_read));
     if (!memory || !c->kept)
         return fx_out_of_memory(err);
-    c->is_loaded = memset(c->kept + sites, 0, sites * sizeof *c->is_loaded);
+    c->was_read = memset(c->kept + sites, 0, sites * sizeof *c->was_read);
     for (size_t i = 0; i < sites; i++) {
         c->kept[i] = is_kept(c, i) ? memory : NULL;
         memory += is_kept(c, i) ? fx_columns_size(c, i, c->count) : 0;
@@ -50,6 +62,7 @@ fx_status fx_columns_open(fx_columns *c, fx_error *err)
     c->spare = memory;
     c->unclipped = memory + widest;
     c->first = memory + 2 * widest;
+    c->slab = memory + 3 * widest;
     return FX_OK;
 }
 
@@ -61,12 +74,15 @@ static bool has_average(long double value, fx_dtype dtype)
 /* In whole runs, which the compiler turns into vectors. */
 static bool floats_are_finite(const uint32_t *bits, size_t count)
 {
-    enum { RUN = 64, EXPONENT = 0x7f800000, ONE_MORE = 0x800000 };
-    uint32_t carries = 0;
+    enum { RUN = 16, EXPONENT = 0x7f800000, ONE_MORE = 0x800000 };
+    uint32_t lanes[RUN] = {0}, carries = 0;
     size_t done = 0;
     for (; done + RUN <= count; done += RUN)
+#pragma GCC unroll 16
         for (size_t i = 0; i < RUN; i++)
-            carries |= (bits[done + i] & EXPONENT) + ONE_MORE;
+            lanes[i] |= (bits[done + i] & EXPONENT) + ONE_MORE;
+    for (size_t i = 0; i < RUN; i++)
+        carries |= lanes[i];
     for (; done < count; done++)
         carries |= (bits[done] & EXPONENT) + ONE_MORE;
     return carries <= INT32_MAX;
@@ -95,8 +111,8 @@ static fx_status refuse_value(const fx_columns *c, size_t site, size_t index, lo
     if (isfinite(value))
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "leave that tensor out with " FX_OPTION("exclude"),
-                                 "'%s': tensor '%s' has an integer of 2^53 or more, which cannot "
-                                 "be averaged exactly",
+                                 "'%s': tensor '%s' has an integer of 2^53 or more that differs "
+                                 "between the sites, and cannot be averaged exactly",
                                  reader->model->path, reader->tensor->name);
     return fx_fail_with_hint(err, FX_ERR_DATA,
                              "that site's training may have diverged; aggregate without it",
@@ -132,7 +148,8 @@ static fx_status load(fx_columns *c, size_t site, void *to, fx_error *err)
 {
     void *values = is_clipped(c, site) ? c->unclipped : to;
     FX_TRY(fx_reader_read(c->readers[site], c->chunk, values, c->scratch, err));
-    if (c->has_first || !all_have_averages(values, dtype_at(c, site), c->count))
+    if (c->has_first ||
+        (!c->was_read[site] && !all_have_averages(values, dtype_at(c, site), c->count)))
         FX_TRY(set_aside(c, site, values, err));
     if (!is_clipped(c, site))
         return FX_OK;
@@ -146,9 +163,9 @@ static fx_status load(fx_columns *c, size_t site, void *to, fx_error *err)
 fx_status fx_columns_get(fx_columns *c, size_t site, fx_column *column, fx_error *err)
 {
     void *values = c->kept[site] ? c->kept[site] : c->spare;
-    if (!c->is_loaded[site])
+    if (!c->kept[site] || !c->was_read[site])
         FX_TRY(load(c, site, values, err));
-    c->is_loaded[site] = c->kept[site];
+    c->was_read[site] = true;
     *column = (fx_column){values, is_clipped(c, site) ? FX_F64 : dtype_at(c, site)};
     return FX_OK;
 }

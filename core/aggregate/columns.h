@@ -15,11 +15,14 @@ typedef struct {
     uint64_t chunk;
     size_t count; /* Of real values: a complex one counts as two. */
     size_t room;  /* The chunks are kept if they fit in this, and else read again when asked for. */
+    bool wants_slab; /* To hold a slice of every chunk, if they are not all kept. */
     fx_scratch *scratch;
 
     bool keeps_all;
     uint8_t **kept, *spare, *unclipped;
-    bool *is_loaded;
+    uint8_t *slab;
+    size_t slice; /* How many values of each site fit in the slab. */
+    bool *was_read;
     uint8_t *first; /* The first site's values as they were, if some have no average. */
     bool has_first;
 } fx_columns;

@@ -67,6 +67,10 @@ double fx_combine_scale(double total_weight)
 
 void fx_combine_divide(double *sums, double divisor, size_t count)
 {
+    enum { RUN = 16 }; /* Whole runs, which the compiler turns into vectors. */
+    for (; count >= RUN; count -= RUN, sums += RUN)
+        for (size_t i = 0; i < RUN; i++)
+            sums[i] /= divisor;
     for (size_t i = 0; i < count; i++)
         sums[i] /= divisor;
 }

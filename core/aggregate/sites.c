@@ -30,14 +30,6 @@ fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *
     return FX_OK;
 }
 
-static size_t slab_size(const fx_sites *sites, size_t width)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < sites->of->count; i++)
-        size += fx_columns_size(sites->columns, i, width);
-    return size;
-}
-
 /* Points `slices` at `width` values of every site from `first` on; if need be, at copies in `slab`.
  */
 static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, uint8_t *slab,
@@ -59,18 +51,14 @@ static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, 
 fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err)
 {
     fx_columns *columns = sites->columns;
-    size_t count = sites->of->count, width = sites->count;
-    while (!columns->keeps_all && width > FX_COMBINE_ROW && slab_size(sites, width) > columns->room)
-        width = (width + 1) / 2;
-    uint8_t *slab =
-        fx_scratch_push(columns->scratch, columns->keeps_all ? 0 : slab_size(sites, width));
+    size_t count = sites->of->count, width = columns->slice;
     fx_column *slices = fx_scratch_push(columns->scratch, count * sizeof *slices);
     double *rows = fx_scratch_push(columns->scratch, count * FX_COMBINE_ROW * sizeof *rows);
-    if (!slab || !slices || !rows)
+    if (!slices || !rows)
         return fx_out_of_memory(err);
     for (size_t first = 0; first < sites->count; first += width) {
         size_t part = FX_MIN(width, sites->count - first);
-        FX_TRY(take_slices(sites, first, part, slab, slices, err));
+        FX_TRY(take_slices(sites, first, part, columns->slab, slices, err));
         fx_combine_middle(result + first, slices, count, trimmed, part, rows);
     }
     return FX_OK;
