@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/model/bases.h"
+#include "cli/model/caveats.h"
 #include "cli/model/editing.h"
 #include "cli/model/site_table.h"
 #include "core/aggregate/method.h"
@@ -259,6 +260,7 @@ static fx_status run(cli_session *session, fx_error *err)
     cli_sites sites = {.of = &of};
     if (cli_has(args, &opt_dry_run)) {
         FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
+        FX_TRY(cli_warn_of_caveats(session, aggregate, &of, err));
         FX_TRY(print_result(session, model, NULL, &sites, total_weight, err));
         return cli_sites_complain(&sites, session, err);
     }
@@ -275,6 +277,7 @@ static fx_status run(cli_session *session, fx_error *err)
         warn_of_default_pipeline(&of, &output);
     FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
     FX_TRY(cli_sites_complain(&sites, session, err));
+    FX_TRY(cli_warn_of_caveats(session, aggregate, &of, err));
     return print_result(session, model, &output, &sites, total_weight, err);
 }
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import aggregation
 import peers
 import rounds
 from commands import fx_model, shell, snr_between, timed
@@ -181,6 +182,7 @@ def parse_options():
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folder", default="build", help="on the disk to be measured")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-aggregate", action="store_true")
     parser.add_argument("--other-fx", type=absolute, help="a second fx to compare with")
     parser.add_argument("--rounds", type=absolute, help="a folder of models, numbered by round")
     options = parser.parse_args()
@@ -212,6 +214,9 @@ def main():
             report(model, results[model], copy_seconds)
             if options.other_fx:
                 report_rivals(model, results[model])
+        if not options.no_aggregate:
+            aggregation.report_time(options.runs, options.other_fx)
+            aggregation.report_memory()
         if options.rounds:
             rounds.report(rounds.last_two(options.rounds))
     report_growth(results)
