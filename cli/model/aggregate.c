@@ -6,6 +6,7 @@
 #include "cli/model/bases.h"
 #include "cli/model/caveats.h"
 #include "cli/model/editing.h"
+#include "cli/model/server_step.h"
 #include "cli/model/site_table.h"
 #include "core/aggregate/method.h"
 #include "core/model/view.h"
@@ -187,15 +188,17 @@ static void warn_of_default_pipeline(const fx_aggregation *of, const cli_output 
 
 /* `output` is NULL in a dry run. */
 static fx_status print_result(const cli_session *session, const fx_model *model,
-                              const cli_output *output, const cli_sites *sites, double total_weight,
-                              fx_error *err)
+                              const cli_output *output, const cli_server_step *step,
+                              const cli_sites *sites, double total_weight, fx_error *err)
 {
     size_t count = sites->of->count;
     if (!cli_has(&session->args, &opt_json)) {
         if (output && !cli_wants_summary(output))
             return FX_OK;
-        if (output)
+        if (output) {
             cli_print_summary(session, model, output);
+            cli_server_step_print(step);
+        }
         printf("Total weight: %s, from %zu model%s\n\n", fx_format_number(total_weight).text, count,
                fx_plural(count));
         return cli_sites_print(sites, err);
@@ -230,7 +233,7 @@ static fx_status choose_output(cli_session *session, cli_output *output, fx_erro
     return cli_choose_pipeline(session, output, err);
 }
 
-static fx_status run(cli_session *session, fx_error *err)
+static fx_status run_round(cli_session *session, cli_server_step *step, fx_error *err)
 {
     const cli_args *args = &session->args;
     size_t count = args->operands.count;
@@ -242,6 +245,7 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(parse_weights(session, weights, &total_weight, err));
     FX_TRY(parse_method(args, &of, err));
     FX_TRY(parse_clip(args, &of, err));
+    FX_TRY(cli_server_step_parse(step, args, err));
     FX_TRY(cli_parse_dtype(args, &of.dtype, err));
     FX_TRY(cli_integer(args, &opt_round, 0, INT32_MAX, &round, err));
 
@@ -252,16 +256,14 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(open_inputs(session, &of, err));
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY(fx_aggregate_new(slot, &of, &session->ctx, err));
-    fx_model *aggregate = *slot, *model;
-    FX_TRY(cli_view(session, aggregate, &model, err));
-    FX_TRY(fx_model_index_names(model, err));
+    fx_model *aggregate = *slot, *model = aggregate;
     model->round = (int32_t)(round < 0 ? next_round(&of) : round);
 
     cli_sites sites = {.of = &of};
     if (cli_has(args, &opt_dry_run)) {
         FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
         FX_TRY(cli_warn_of_caveats(session, aggregate, &of, err));
-        FX_TRY(print_result(session, model, NULL, &sites, total_weight, err));
+        FX_TRY(print_result(session, model, NULL, step, &sites, total_weight, err));
         return cli_sites_complain(&sites, session, err);
     }
     if (session->ctx.strict) { /* This costs a reading of the sites, so only here is it first. */
@@ -269,8 +271,12 @@ static fx_status run(cli_session *session, fx_error *err)
         FX_TRY(cli_sites_complain(&sites, session, err));
     }
     FX_TRY(cli_settle_format(session, model, &output, err));
+    FX_TRY(cli_prepare_output(session, &output, err));
+    FX_TRY(cli_server_step_take(step, session, &of, &model, &output, err));
+    FX_TRY(cli_view(session, model, &model, err));
+    FX_TRY(fx_model_index_names(model, err));
     FX_TRY(cli_cast_floats(args, &output, model, err));
-    FX_TRY(cli_write_model(session, model, &output, err));
+    FX_TRY(cli_write_prepared(session, model, &output, err));
     fx_view_report_casts(model, &session->ctx);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
@@ -278,7 +284,15 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
     FX_TRY(cli_sites_complain(&sites, session, err));
     FX_TRY(cli_warn_of_caveats(session, aggregate, &of, err));
-    return print_result(session, model, &output, &sites, total_weight, err);
+    return print_result(session, model, &output, step, &sites, total_weight, err);
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    cli_server_step step = {0};
+    fx_status st = run_round(session, &step, err);
+    cli_server_step_release(&step);
+    return st;
 }
 
 const cli_command cmd_model_aggregate = {
@@ -291,11 +305,13 @@ const cli_command cmd_model_aggregate = {
                    "printed, to weigh this average by in another.",
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options = (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim,
-                                           &opt_clip, &opt_plan, &opt_pipeline, &opt_recipient,
-                                           &opt_round, &opt_format, &opt_flat, &opt_base,
-                                           &opt_select, CLI_EDITING_OPTIONS, &opt_strict,
-                                           &opt_dry_run, &opt_force, &opt_json, NULL},
+    .options = (const cli_option *const[]){&opt_output, &opt_weights,  &opt_method,
+                                           &opt_trim,   &opt_clip,     CLI_SERVER_STEP_OPTIONS,
+                                           &opt_plan,   &opt_pipeline, &opt_recipient,
+                                           &opt_round,  &opt_format,   &opt_flat,
+                                           &opt_base,   &opt_select,   CLI_EDITING_OPTIONS,
+                                           &opt_strict, &opt_dry_run,  &opt_force,
+                                           &opt_json,   NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

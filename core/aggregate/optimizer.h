@@ -49,6 +49,9 @@ fx_status fx_server_step_init(fx_server_step *step, const fx_server_step_request
                               const fx_context *ctx, fx_error *err);
 void fx_server_step_release(fx_server_step *step);
 
+/* Refuses one that is not laid out for the aggregate. fx_server_step_init does this too. */
+fx_status fx_check_moment(const fx_model *moment, const fx_model *aggregate, fx_error *err);
+
 static inline fx_dtype fx_moment_dtype(const fx_tensor *tensor)
 {
     return fx_dtype_is_complex(tensor->dtype) ? FX_C64 : FX_F32;

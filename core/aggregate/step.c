@@ -162,7 +162,7 @@ static fx_status fill_model(fx_model *model, step_state state, fx_error *err)
     return fx_model_index_names(model, err);
 }
 
-static fx_status check_moment(const fx_model *moment, const fx_model *aggregate, fx_error *err)
+fx_status fx_check_moment(const fx_model *moment, const fx_model *aggregate, fx_error *err)
 {
     const char *hint = "give each model an optimizer's state of its own";
     for (size_t t = 0; t < aggregate->count; t++) {
@@ -189,7 +189,7 @@ fx_status fx_server_step_init(fx_server_step *step, const fx_server_step_request
     fx_model *aggregate = request->aggregate;
     for (size_t i = 0; i < request->optimizer->moments; i++)
         if (request->moments[i])
-            FX_TRY(check_moment(request->moments[i], aggregate, err));
+            FX_TRY(fx_check_moment(request->moments[i], aggregate, err));
 
     FX_TRY(fx_model_new(&step->model, aggregate->path, err));
     bool *is_stepped = FX_NEW(&step->model->arena, bool, aggregate->count);

@@ -131,11 +131,16 @@ def test_signals_while_writing(command, number, record_property):
     ("calls", "action"),
     [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 15), ("write", 9)],
 )
-def test_a_residual_and_its_output_change_together(calls, action, record_property):
-    command = (
-        "model pack -i in.safetensors --base kc.pbuf -o out.pbuf --residual kept --force "
-        "--pipeline quantize:bits=1+encrypted --key-file key --round "
-    )
+@pytest.mark.parametrize(
+    "start",
+    [
+        "pack -i in.safetensors --residual kept --pipeline quantize:bits=1+encrypted",
+        "aggregate in.safetensors --optimizer sgd --state kept --pipeline encrypted",
+    ],
+    ids=["residual", "state"],
+)
+def test_a_kept_file_and_its_output_change_together(start, calls, action, record_property):
+    command = f"model {start} --base kc.pbuf -o out.pbuf --force --key-file key --round "
     paths = [Path("out.pbuf"), Path("kept")]
 
     def fingerprints():

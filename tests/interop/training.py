@@ -33,9 +33,12 @@ def initialize(path, seed):
     np.savez(path, **model)
 
 
-def train(source, target, site, seed):
+def train(source, target, site, seed, classes=None):
+    """With `classes`, the site has no images of the others."""
     model, random = dict(np.load(source)), np.random.default_rng([site, seed])
     images, labels = (values[site::SITES] for values in dataset("train"))
+    if classes:
+        images, labels = (values[np.isin(labels, classes)] for values in (images, labels))
     for batch in random.choice(len(labels), (STEPS, BATCH), replace=False):
         x, hidden, scores = forward(model, images[batch])
         error = np.exp(scores - scores.max(1, keepdims=True))
