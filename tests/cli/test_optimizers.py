@@ -151,10 +151,8 @@ def test_a_state_of_another_round_is_refused():
     fx(*command("1.npz", "2.npz"))
     refused(*command("0.npz", "out.npz"), saying="another model or round")
     shutil.copy("stale", "state")
-    said = refuses(*command("2.npz", "out.npz"))
-    assert (
-        f"step 1, which started from the model {fx('model', 'hash', '0.npz').stdout[:16]}" in said
-    )
+    needs = "step 1, which started from the model " + fx("model", "hash", "0.npz").stdout[:16]
+    refused(*command("2.npz", "out.npz"), saying=needs)
 
 
 @pytest.mark.usefixtures("first_round")
