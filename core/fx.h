@@ -1,4 +1,4 @@
-/* libfx: compression pipelines for tensors, and a reader of model files. libfx(3) has an example.
+/* libfx: compression pipelines, messages, averaging and a reader of model files. See libfx(3).
  *
  * No function prints or exits. Any may be called from several threads at once, also on one object,
  * except that nothing may be used while it is freed. A function that fails fills in `err` and sets
@@ -197,8 +197,88 @@ FX_API fx_status fx_receiver_save(fx_receiver *receiver, fx_bytes **state, fx_er
 FX_API fx_status fx_receiver_restore(fx_receiver *receiver, fx_bytes state, fx_error *err);
 FX_API void fx_receiver_free(fx_receiver *receiver);
 
-/* A call of a function that takes fx_options also tells the library how large this header's struct
- * is, through the macros below. Only bindings for other languages need to name these three. */
+/* A server optimizer, which keeps its moments from round to round. */
+typedef struct fx_server_optimizer fx_server_optimizer;
+
+/* This grows as fx_options does. A number that is zero takes its default; to ask for a real zero,
+ * give FX_ZERO. */
+typedef struct {
+    const char *name; /* "sgd", "adam", "yogi" or "adagrad". */
+    double learning_rate;
+    double momentum;          /* For sgd. */
+    double beta1, beta2, tau; /* For the others. */
+    /* Optional. If it encrypts, so is a saved state. It must outlive the optimizer. */
+    const fx_pipe *pipe;
+} fx_server_optimizer_options;
+
+#define FX_ZERO (-0.0)
+
+/* Call it as fx_server_optimizer_new(&optimizer, &options, &err). */
+FX_API fx_status fx_server_optimizer_new_sized(size_t options_size, fx_server_optimizer **optimizer,
+                                               const fx_server_optimizer_options *options,
+                                               fx_error *err);
+/* The moments, which only an optimizer of the same name restores. */
+FX_API fx_status fx_server_optimizer_save(fx_server_optimizer *optimizer, fx_bytes **state,
+                                          fx_error *err);
+FX_API fx_status fx_server_optimizer_restore(fx_server_optimizer *optimizer, fx_bytes state,
+                                             fx_error *err);
+FX_API void fx_server_optimizer_free(fx_server_optimizer *optimizer);
+
+/* A site's model is a snapshot or, if that is NULL, arrays. Neither is copied. */
+typedef struct {
+    const char *name; /* For the report and for errors. NULL means "site 1", and so on. */
+    double weight;    /* Such as its number of samples. Not negative. */
+    const fx_snapshot *snapshot;
+    const fx_array *arrays;
+    size_t count;
+} fx_site;
+
+/* This grows as fx_options does. Any field may be zero, and so may a pointer to the whole. */
+typedef struct {
+    /* "weighted-average", which is the default, "median", "geometric-median" or "trimmed-mean". */
+    const char *method;
+    double trim;                    /* For trimmed-mean: the share cut at each end. Default 0.2. */
+    const fx_snapshot *base;        /* The model that the round started from. */
+    double clip;                    /* With a base: the greatest norm of an update. */
+    fx_server_optimizer *optimizer; /* With a base: steps from there towards the average. */
+    const char *dtype;              /* For the result's floats. The default is the sites'. */
+    fx_heading heading;             /* The result's. */
+    bool strict;                    /* A marked site is an error, and not only a warning. */
+    const fx_options *options;      /* For threads and warnings. */
+} fx_average_options;
+
+/* How each site's update compares with the others'. */
+typedef struct fx_round_report fx_round_report;
+
+/* Call it as fx_average(sites, count, &options, &model, &report, &err). Pass NULL for a result that
+ * you do not want. Without `model`, nothing is kept and the optimizer does not step; nor does it in
+ * a call that fails. */
+FX_API fx_status fx_average_sized(size_t average_options_size, size_t options_size,
+                                  const fx_site *sites, size_t count,
+                                  const fx_average_options *options, fx_snapshot **model,
+                                  fx_round_report **report, fx_error *err);
+
+/* Later releases add fields at the end. */
+typedef struct {
+    const char *name;
+    double weight;
+    double norm;         /* Of its update before clipping: against the base, or else the result. */
+    double cosine;       /* With the other sites' consensus. NaN if either has no direction. */
+    const char *tensor;  /* Where it stands out most, or NULL. */
+    const char *warning; /* A sentence on why the site is marked, or NULL if it is not. */
+    bool too_large, opposed, unchanged, copy; /* The marks. */
+    size_t copy_of; /* For a copy: the index of the first site that has the same weights. */
+    bool clipped;
+} fx_site_summary;
+
+/* In the order of the sites, and NULL past the last. Valid until the report is freed. */
+FX_API const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index);
+/* A table for a log, with control characters escaped. Valid until the report is freed. */
+FX_API const char *fx_round_report_text(const fx_round_report *report);
+FX_API void fx_round_report_free(fx_round_report *report);
+
+/* A call of a function that takes options also tells the library how large this header's struct is,
+ * through the macros below. Only bindings for other languages need the names that end in _sized. */
 FX_API fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
                                    const fx_options *options, fx_error *err);
 FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
@@ -211,6 +291,10 @@ FX_API fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **c
 #define fx_pipe_new(...) fx_pipe_new_sized(sizeof(fx_options), __VA_ARGS__)
 #define fx_pipe_from_words(...) fx_pipe_from_words_sized(sizeof(fx_options), __VA_ARGS__)
 #define fx_checkpoint_open(...) fx_checkpoint_open_sized(sizeof(fx_options), __VA_ARGS__)
+#define fx_server_optimizer_new(...) \
+    fx_server_optimizer_new_sized(sizeof(fx_server_optimizer_options), __VA_ARGS__)
+#define fx_average(...) \
+    fx_average_sized(sizeof(fx_average_options), sizeof(fx_options), __VA_ARGS__)
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,8 @@
 #ifndef FX_PIPELINES_API_API_H
 #define FX_PIPELINES_API_API_H
 
+#include <math.h>
+
 #include "pipelines/pipeline.h"
 
 /* A caller's fx_options, kept. Starts as {0}. */
@@ -14,10 +16,32 @@ typedef struct {
 
 #define FX_RELEASE1_OPTIONS_SIZE (offsetof(fx_options, user) + sizeof(void *))
 
-/* Reads `options_size` bytes of the options, and takes any field past them as zero. */
+/* A struct that gains fields from release to release. */
+typedef struct {
+    const char *name;
+    size_t size, first_size; /* In this library, and in the release that brought it. */
+} fx_growing;
+
+/* The struct first ended with this field, which is a pointer. */
+#define FX_GROWING(type, last)                                     \
+    {                                                              \
+#type, sizeof(type), offsetof(type, last) + sizeof(void *) \
+    }
+
+/* Reads `given_size` bytes of a caller's struct, and takes any field past them as zero. `given`
+ * may be NULL. */
+fx_status fx_growing_copy(void *copy, fx_growing type, const void *given, size_t given_size,
+                          fx_error *err);
+
 fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t options_size,
                          fx_error *err);
 void fx_caller_release(fx_caller *caller);
+
+/* A number among the options takes its default if it is zero, but not if it is FX_ZERO. */
+static inline bool fx_is_given(double number)
+{
+    return number != 0 || signbit(number);
+}
 
 struct fx_pipe {
     fx_caller caller;
@@ -35,10 +59,19 @@ fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *mod
 /* For a view from that, of a model over arrays, once it has been read. */
 void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view);
 
+fx_status fx_take_dtype(const char *name, fx_dtype *dtype, fx_error *err);
 /* A model that borrows the arrays' values: each tensor's `detail` points to its own. Its names are
  * indexed. Free it even after a failure. */
 fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
                                fx_error *err);
+/* The same model, under the name that errors will give it. It owns nothing, and is never freed. */
+static inline fx_model fx_model_alias(const fx_model *over_arrays, const char *name)
+{
+    fx_model alias = *over_arrays;
+    alias.path = name;
+    return alias;
+}
+
 /* Copies one chunk to its place among the `values` of its tensor. */
 void fx_place_chunk(void *values, const fx_tensor *tensor, uint64_t index, const void *chunk);
 /* Without the data. */

@@ -8,26 +8,30 @@ const char *fx_version(void)
 }
 
 /* The caller's header may be older or newer than ours. */
-static fx_status copy_options(fx_options *copy, const fx_options *options, size_t size,
-                              fx_error *err)
+fx_status fx_growing_copy(void *copy, fx_growing type, const void *given, size_t given_size,
+                          fx_error *err)
 {
-    if (size < FX_RELEASE1_OPTIONS_SIZE)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "pass sizeof(fx_options)",
-                                 "no release has options of %zu bytes", size);
-    for (size_t i = sizeof *copy; i < size; i++)
-        if (((const uint8_t *)options)[i] != 0)
+    memset(copy, 0, type.size);
+    if (!given)
+        return FX_OK;
+    if (given_size < type.first_size)
+        return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                 fx_label_printf("pass sizeof(%s)", type.name).text,
+                                 "no release has options of %zu bytes", given_size);
+    for (size_t i = type.size; i < given_size; i++)
+        if (((const uint8_t *)given)[i] != 0)
             return fx_fail_with_hint(err, FX_ERR_USAGE, "install a later libfx",
                                      "an option is set that libfx %s does not have", FX_VERSION);
-    memcpy(copy, options, FX_MIN(size, sizeof *copy));
+    memcpy(copy, given, FX_MIN(given_size, type.size));
     return FX_OK;
 }
 
 fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t options_size,
                          fx_error *err)
 {
-    fx_options given = {0};
-    if (options)
-        FX_TRY(copy_options(&given, options, options_size, err));
+    static const fx_growing type = FX_GROWING(fx_options, user);
+    fx_options given;
+    FX_TRY(fx_growing_copy(&given, type, options, options_size, err));
     caller->ctx = (fx_context){.threads = given.threads ? given.threads : fx_cpu_count(),
                                .warn = given.warn,
                                .user = given.user};

@@ -1,4 +1,4 @@
-/* What a sender and a receiver both are: a pipe, and the models that last from round to round. */
+/* What a sender, a receiver and an optimizer all are: a pipe, and models that outlast a round. */
 #ifndef FX_PIPELINES_API_PARTY_H
 #define FX_PIPELINES_API_PARTY_H
 

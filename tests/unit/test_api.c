@@ -205,6 +205,85 @@ static void a_checkpoint_takes_its_base(void **state)
     fx_checkpoint_free(checkpoint);
 }
 
+static const uint64_t pair_shape[] = {2};
+
+static fx_array pair_of(float *pair)
+{
+    return (fx_array){"w", "float32", 1, pair_shape, pair, 2 * sizeof *pair};
+}
+
+static fx_snapshot *snapshot_of_pair(float *pair)
+{
+    fx_snapshot *snapshot;
+    fx_array array = pair_of(pair);
+    assert_ok(fx_snapshot_new(&snapshot, &array, 1, (fx_heading){0}, &test_error));
+    return snapshot;
+}
+
+static void arrays_and_snapshots_are_averaged(void **state)
+{
+    (void)state;
+    fx_snapshot *north = snapshot_of_pair((float[]){0.5f, 1.5f}), *model;
+    fx_array south = pair_of((float[]){4.5f, -2.5f});
+    fx_site sites[] = {{.name = "north", .weight = 3, .snapshot = north},
+                       {.weight = 1, .arrays = &south, .count = 1}};
+    fx_round_report *report;
+    assert_ok(fx_average(sites, 2, NULL, &model, &report, &test_error));
+    fx_snapshot_free(north);
+    assert_memory_equal(fx_snapshot_array(model, 0).data, ((float[]){1.5f, 0.5f}), south.size);
+    assert_string_equal(fx_round_report_site(report, 1)->name, "site 2");
+    assert_true(fabs(fx_round_report_site(report, 1)->norm - sqrt(18)) < 1e-6);
+    assert_null(fx_round_report_site(report, 2));
+    assert_non_null(strstr(fx_round_report_text(report), "\nnorth "));
+    fx_round_report_free(report);
+    fx_snapshot_free(model);
+
+    sites[1].weight = 0;
+    assert_int_equal(fx_average(sites + 1, 1, NULL, &model, &report, &test_error), FX_ERR_USAGE);
+    assert_true(!model && !report);
+}
+
+static void *take_a_step(void *options)
+{
+    fx_array trained = pair_of((float[]){1.5f, 0.5f});
+    fx_site site = {.weight = 1, .arrays = &trained, .count = 1};
+    fx_snapshot *model;
+    fx_error err;
+    return fx_average(&site, 1, options, &model, NULL, &err) == FX_OK ? model : NULL;
+}
+
+static void threads_share_an_optimizer(void **state)
+{
+    (void)state;
+    fx_snapshot *base = snapshot_of_pair((float[]){0.5f, 0.5f});
+    fx_average_options options = {.base = base};
+    const fx_server_optimizer_options sgd = {.name = "sgd", .momentum = 0.5};
+    assert_ok(fx_server_optimizer_new(&options.optimizer, &sgd, &test_error));
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < THREADS; i++)
+        require(pthread_create(&threads[i], NULL, take_a_step, &options) == 0);
+    for (size_t i = 0; i < THREADS; i++) {
+        void *model;
+        require(pthread_join(threads[i], &model) == 0);
+        fx_snapshot_free(model);
+    }
+
+    fx_bytes *saved;
+    assert_ok(fx_server_optimizer_save(options.optimizer, &saved, &test_error));
+    fx_server_optimizer_free(options.optimizer);
+    assert_ok(fx_server_optimizer_new(&options.optimizer, &sgd, &test_error));
+    assert_ok(fx_server_optimizer_restore(options.optimizer, *saved, &test_error));
+    fx_snapshot *model = take_a_step(&options);
+    require(model);
+    const float after_every_step[] = {0.5f + 2 - 1.0f / (1 << THREADS), 0.5f};
+    assert_memory_equal(fx_snapshot_array(model, 0).data, after_every_step,
+                        sizeof after_every_step);
+    fx_snapshot_free(model);
+    fx_bytes_free(saved);
+    fx_server_optimizer_free(options.optimizer);
+    fx_snapshot_free(base);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -213,6 +292,8 @@ int main(void)
         cmocka_unit_test(a_scalar_needs_no_shape),
         cmocka_unit_test(a_receiver_follows_a_sender_that_restarts),
         cmocka_unit_test(a_checkpoint_takes_its_base),
+        cmocka_unit_test(arrays_and_snapshots_are_averaged),
+        cmocka_unit_test(threads_share_an_optimizer),
     };
     return cmocka_run_group_tests_name("api", tests, enter_scratch_folder, leave_scratch_folder);
 }

@@ -1,4 +1,4 @@
-"""fx's compression pipelines, messages and reader of model files. libfx does the work.
+"""fx's compression pipelines, messages, averaging and model reader. libfx does the work.
 
 Name a class in plan.yaml, as `fx_pipelines.ZstdPipeline`. fx-pipelines(7) lists the settings.
 """
@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from ._averaging import Optimizer, Report, SiteReport, average, report
 from ._convert import array_of, packed_argument, take_array, take_packed
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
 from ._messages import Receiver, Sender, Snapshot
@@ -23,12 +24,17 @@ __all__ = [
     "Error",
     "InputError",
     "MissingBaseError",
+    "Optimizer",
     "QuantizePipeline",
     "Receiver",
+    "Report",
     "Sender",
+    "SiteReport",
     "Snapshot",
     "ZstdPipeline",
+    "average",
     "load",
+    "report",
 ]
 __version__: str = lib.fx_version().decode()
 

@@ -93,6 +93,59 @@ class Heading(c.Structure):
     _fields_ = [("round", c.c_int32), ("subject", c.c_char_p)]
 
 
+class OptimizerOptions(c.Structure):
+    _fields_ = [
+        ("name", c.c_char_p),
+        ("learning_rate", c.c_double),
+        ("momentum", c.c_double),
+        ("beta1", c.c_double),
+        ("beta2", c.c_double),
+        ("tau", c.c_double),
+        ("pipe", c.c_void_p),
+    ]
+
+
+class Site(c.Structure):
+    _fields_ = [
+        ("name", c.c_char_p),
+        ("weight", c.c_double),
+        ("snapshot", c.c_void_p),
+        ("arrays", c.POINTER(Array)),
+        ("count", c.c_size_t),
+    ]
+
+
+class AverageOptions(c.Structure):
+    _fields_ = [
+        ("method", c.c_char_p),
+        ("trim", c.c_double),
+        ("base", c.c_void_p),
+        ("clip", c.c_double),
+        ("optimizer", c.c_void_p),
+        ("dtype", c.c_char_p),
+        ("heading", Heading),
+        ("strict", c.c_bool),
+        ("options", c.POINTER(Options)),
+    ]
+
+
+class SiteSummary(c.Structure):
+    _fields_ = [
+        ("name", c.c_char_p),
+        ("weight", c.c_double),
+        ("norm", c.c_double),
+        ("cosine", c.c_double),
+        ("tensor", c.c_char_p),
+        ("warning", c.c_char_p),
+        ("too_large", c.c_bool),
+        ("opposed", c.c_bool),
+        ("unchanged", c.c_bool),
+        ("copy", c.c_bool),
+        ("copy_of", c.c_size_t),
+        ("clipped", c.c_bool),
+    ]
+
+
 def _open_library() -> c.CDLL:
     package = Path(__file__).resolve().parent
     folders = [package, package.parent / "../../build", Path(sys.prefix, "lib")]
@@ -105,7 +158,7 @@ def _open_library() -> c.CDLL:
             f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
             f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
         ) from None
-    if not hasattr(library, "fx_sender_new"):
+    if not hasattr(library, "fx_average_sized"):
         raise ImportError(
             f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
             f"FX_LIBRARY to the path of a later {SONAME}."
@@ -124,6 +177,8 @@ lib.fx_snapshot_heading.restype = Heading
 lib.fx_snapshot_checksum.restype = c.c_uint64
 lib.fx_sender_base.restype = c.c_void_p
 lib.fx_receiver_base.restype = c.c_void_p
+lib.fx_round_report_site.restype = c.POINTER(SiteSummary)
+lib.fx_round_report_text.restype = c.c_char_p
 
 
 def call(function: Any, *arguments: object) -> None:

@@ -1,4 +1,4 @@
-"""A sender and a receiver for dicts of arrays. libfx(3) shows how a federation uses them."""
+"""A sender and a receiver for dicts of arrays. fx_pipelines(3) shows them in a federation."""
 
 from __future__ import annotations
 
@@ -29,6 +29,15 @@ class Pipeline(Protocol):
     """Any of this package's pipelines."""
 
     _pipe: c.c_void_p
+
+
+def _pipe_of(pipeline: str | Pipeline) -> c.c_void_p:
+    if not isinstance(pipeline, str):
+        return pipeline._pipe
+    pipe, spec = c.c_void_p(), text_argument(pipeline, "the SPEC")
+    call(lib.fx_pipe_new_sized, OPTIONS_SIZE, c.byref(pipe), spec, c.byref(options()))
+    own(pipe, lib.fx_pipe_free)
+    return pipe
 
 
 def _heading(round: int | None, subject: str | None) -> Heading:
@@ -103,12 +112,7 @@ class _Party:
 
     def __init__(self, role: str, pipeline: str | Pipeline, *arguments: object) -> None:
         self._role = role
-        if isinstance(pipeline, str):
-            self._pipe, spec = c.c_void_p(), text_argument(pipeline, "the SPEC")
-            call(lib.fx_pipe_new_sized, OPTIONS_SIZE, c.byref(self._pipe), spec, c.byref(options()))
-            own(self._pipe, lib.fx_pipe_free)
-        else:
-            self._pipe = pipeline._pipe
+        self._pipe = _pipe_of(pipeline)
         self._handle = c.c_void_p()
         call(self._function("new"), c.byref(self._handle), self._pipe, *arguments)
         own(self._handle, self._function("free"))

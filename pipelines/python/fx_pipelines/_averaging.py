@@ -1,0 +1,208 @@
+"""Averages the sites' dicts of arrays, and reports which is off. fx_pipelines(3) has an example."""
+
+from __future__ import annotations
+
+import ctypes as c
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ._convert import bytes_argument, take_bytes
+from ._library import (
+    OPTIONS_SIZE,
+    AverageOptions,
+    InputError,
+    OptimizerOptions,
+    Site,
+    SiteSummary,
+    call,
+    lib,
+    options,
+    own,
+    text_argument,
+)
+from ._messages import Pipeline, Snapshot, _heading, _pipe_of, _snapshot_of, _table
+
+Model = Mapping[str, ArrayLike]
+
+_FX_ZERO = -0.0
+_MARKS = ("too-large", "opposed", "unchanged", "copy")
+
+
+def _setting(number: float | None) -> float:
+    """To libfx, a plain zero means the default."""
+    return 0.0 if number is None else float(number) or _FX_ZERO
+
+
+def _text(text: bytes | None) -> str | None:
+    return None if text is None else text.decode(errors="replace")
+
+
+class Optimizer:
+    """A server optimizer: "sgd", "adam", "yogi" or "adagrad". It keeps its moments."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        learning_rate: float | None = None,
+        momentum: float | None = None,
+        beta1: float | None = None,
+        beta2: float | None = None,
+        tau: float | None = None,
+        pipeline: str | Pipeline | None = None,
+    ) -> None:
+        self._pipe = None if pipeline is None else _pipe_of(pipeline)
+        numbers = map(_setting, (learning_rate, momentum, beta1, beta2, tau))
+        how = OptimizerOptions(text_argument(name, "the name"), *numbers, self._pipe)
+        self._handle, size = c.c_void_p(), c.c_size_t(c.sizeof(how))
+        call(lib.fx_server_optimizer_new_sized, size, c.byref(self._handle), c.byref(how))
+        own(self._handle, lib.fx_server_optimizer_free)
+
+    def save(self) -> bytes:
+        """All that `restore` needs, encrypted if the pipeline encrypts."""
+        return take_bytes(lib.fx_server_optimizer_save, self._handle)
+
+    def restore(self, state: bytes) -> None:
+        call(lib.fx_server_optimizer_restore, self._handle, bytes_argument(state))
+
+
+@dataclass(frozen=True)
+class SiteReport:
+    """How one site's update compares with the others'."""
+
+    name: str
+    weight: float
+    norm: float
+    cosine: float | None
+    tensor: str | None
+    marks: tuple[str, ...]
+    copy_of: str | None
+    warning: str | None
+    clipped: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    """An entry for each site, in their order. As a string, it is a table for a log."""
+
+    sites: tuple[SiteReport, ...]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
+    names = [site.name.decode(errors="surrogateescape") for site in rows]
+    for i, site in enumerate(rows):
+        yield SiteReport(
+            names[i],
+            site.weight,
+            site.norm,
+            None if math.isnan(site.cosine) else site.cosine,
+            _text(site.tensor),
+            tuple(mark for mark in _MARKS if getattr(site, mark.replace("-", "_"))),
+            names[site.copy_of] if site.copy else None,
+            _text(site.warning),
+            site.clipped,
+        )
+
+
+def _sites(
+    sites: Mapping[str, Model] | Iterable[Model],
+    weights: Mapping[str, float] | Iterable[float] | None,
+) -> list[Site]:
+    names = list(sites) if isinstance(sites, Mapping) else None
+    models = list(sites.values() if isinstance(sites, Mapping) else sites)
+    if not all(isinstance(model, Mapping) for model in models):
+        raise InputError("each site must be a mapping of names to arrays")
+    if isinstance(weights, Mapping):
+        if names is None or set(weights) != set(names):
+            raise InputError(f"the weights are for {list(weights)}, and the sites are {names}")
+        weights = [weights[name] for name in names]
+    numbers = [1.0] * len(models) if weights is None else [float(weight) for weight in weights]
+    if len(numbers) != len(models):
+        raise InputError(f"there are {len(numbers)} weights for {len(models)} sites")
+
+    entries = []
+    for i, model in enumerate(models):
+        name = None if names is None else text_argument(names[i], "a site's name")
+        arrays, count = _table(model)
+        entry: Any = Site(name, numbers[i], None, arrays, count)
+        entry.memory = arrays
+        entries.append(entry)
+    return entries
+
+
+def _run(
+    sites: list[Site], base: Model | None, model: c.c_void_p | None, **settings: object
+) -> Report:
+    start = None if base is None else _snapshot_of(base)
+    how = AverageOptions(
+        base=None if start is None else start._handle, options=c.pointer(options()), **settings
+    )
+    found = c.c_void_p()
+    call(
+        lib.fx_average_sized,
+        c.c_size_t(c.sizeof(how)),
+        OPTIONS_SIZE,
+        (Site * len(sites))(*sites),
+        c.c_size_t(len(sites)),
+        c.byref(how),
+        None if model is None else c.byref(model),
+        c.byref(found),
+    )
+    own(found, lib.fx_round_report_free)
+    rows = [lib.fx_round_report_site(found, c.c_size_t(i)).contents for i in range(len(sites))]
+    return Report(tuple(_site_reports(rows)), lib.fx_round_report_text(found).decode())
+
+
+def _method(method: str, trim: float | None, clip: float | None) -> dict[str, object]:
+    name = text_argument(method, "the method")
+    return {"method": name, "trim": _setting(trim), "clip": _setting(clip)}
+
+
+def average(
+    sites: Mapping[str, Model] | Iterable[Model],
+    weights: Mapping[str, float] | Iterable[float] | None = None,
+    *,
+    base: Model | None = None,
+    method: str = "weighted-average",
+    trim: float | None = None,
+    clip: float | None = None,
+    optimizer: Optimizer | None = None,
+    dtype: str | None = None,
+    strict: bool = False,
+    round: int = 0,
+    subject: str = "",
+) -> tuple[Snapshot, Report]:
+    """The next model, and the report on the sites. `base` is what the round started from."""
+    model = c.c_void_p()
+    found = _run(
+        _sites(sites, weights),
+        base,
+        model,
+        **_method(method, trim, clip),
+        optimizer=None if optimizer is None else optimizer._handle,
+        dtype=None if dtype is None else text_argument(dtype, "the dtype"),
+        heading=_heading(round, subject),
+        strict=strict,
+    )
+    return Snapshot._adopt(model), found
+
+
+def report(
+    sites: Mapping[str, Model] | Iterable[Model],
+    weights: Mapping[str, float] | Iterable[float] | None = None,
+    *,
+    base: Model | None = None,
+    method: str = "weighted-average",
+    trim: float | None = None,
+    clip: float | None = None,
+) -> Report:
+    """The report that `average` would give. It keeps no model, and warns of no site."""
+    return _run(_sites(sites, weights), base, None, **_method(method, trim, clip))
