@@ -89,9 +89,9 @@ typedef fx_status fx_codec_fn(const fx_coding *coding, fx_span in, fx_room *out,
 typedef struct {
     fx_keyring *keys; /* To read: the keys to try. To write: those to encrypt for. */
     const fx_context *ctx;
-    bool whole_file;                 /* False for a tensor that travels alone. */
-    const fx_model *model;           /* To write: all that will pass through the stage. */
-    const fx_model *base, *residual; /* To write, and optional: counterparts of the model. */
+    bool whole_file;       /* False for a tensor that travels alone. */
+    const fx_model *model; /* To write: all that will pass through the stage. */
+    const fx_model *base;  /* To write, and optional: a counterpart of the model. */
 } fx_codec_env;
 
 typedef struct {

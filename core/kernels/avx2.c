@@ -152,6 +152,55 @@ AVX2 static void dequantize(const fx_grid *grid, const int32_t *indices, size_t 
     portable->dequantize(grid, indices + i, first + i, count - i, values + i);
 }
 
+AVX2 static inline __m256i raise_peaks(__m256i peaks, __m256 values)
+{
+    return _mm256_max_epu32(peaks, _mm256_and_si256(_mm256_castps_si256(values), splat(INT32_MAX)));
+}
+
+AVX2 static inline uint32_t highest_of(__m256i peaks)
+{
+    float lanes[8];
+    store(lanes, peaks);
+    return portable->peak(lanes, 8);
+}
+
+AVX2 static uint32_t peak(const float *values, size_t count)
+{
+    __m256i peaks = splat(0);
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        peaks = raise_peaks(peaks, _mm256_loadu_ps(values + i));
+    return fx_higher_peak(highest_of(peaks), portable->peak(values + i, count - i));
+}
+
+AVX2 static uint32_t subtract(float *changes, const float *values, const float *base, size_t count)
+{
+    __m256i peaks = splat(0);
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 value = _mm256_loadu_ps(values + i), old = _mm256_loadu_ps(base + i);
+        peaks = raise_peaks(raise_peaks(peaks, value), old);
+        _mm256_storeu_ps(changes + i, _mm256_sub_ps(value, old));
+    }
+    return fx_higher_peak(highest_of(peaks),
+                          portable->subtract(changes + i, values + i, base + i, count - i));
+}
+
+AVX2 static void add_changes(float *sums, const float *base, const float *changes, float largest,
+                             size_t count)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 old = _mm256_loadu_ps(base + i), change = _mm256_loadu_ps(changes + i);
+        __m256 sum = _mm256_add_ps(old, change),
+               size = _mm256_andnot_ps(_mm256_set1_ps(-0.0F), sum);
+        __m256 moves = _mm256_and_ps(_mm256_cmp_ps(change, _mm256_setzero_ps(), _CMP_NEQ_UQ),
+                                     _mm256_cmp_ps(size, _mm256_set1_ps(largest), _CMP_LE_OQ));
+        _mm256_storeu_ps(sums + i, _mm256_blendv_ps(old, sum, moves));
+    }
+    portable->add_changes(sums + i, base + i, changes + i, largest, count - i);
+}
+
 AVX2 static void f16_to_f32(float *to, const uint16_t *from, size_t count)
 {
     size_t i = 0;

@@ -7,12 +7,12 @@
 #include "core/kernels/kernels.h"
 
 /* Every version defines every kernel, under these names. */
-#define FX_KERNEL_TABLE(version)                                                                   \
-    {                                                                                              \
-#version, split_planes, join_planes, quantize, dequantize, f16_to_f32, f32_to_f16,         \
-            bf16_to_f32, f32_to_bf16, f32_to_f64, f64_to_f32, hadamard, scale_with_signs, compare, \
-            moments, all_finite, add_scaled, order, fx_rans_encode_##version,                      \
-            fx_rans_decode_##version                                                               \
+#define FX_KERNEL_TABLE(version)                                                                \
+    {                                                                                           \
+#version, split_planes, join_planes, quantize, dequantize, peak, subtract, add_changes, \
+            f16_to_f32, f32_to_f16, bf16_to_f32, f32_to_bf16, f32_to_f64, f64_to_f32, hadamard, \
+            scale_with_signs, compare, moments, all_finite, add_scaled, order,                  \
+            fx_rans_encode_##version, fx_rans_decode_##version                                  \
     }
 
 fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;
@@ -26,6 +26,11 @@ typedef struct {
 extern fx_word_shuffles fx_rans_shuffles;
 
 enum { FX_F32_QUIET = 0x400000 }; /* The bit that makes a NaN quiet. */
+
+static inline uint32_t fx_higher_peak(uint32_t a, uint32_t b)
+{
+    return a > b ? a : b;
+}
 
 /* Adding zero drops the sign of a zero, which would depend on the order of the search. */
 static inline double fx_lanes_min(fx_lanes lanes)

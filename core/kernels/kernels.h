@@ -55,6 +55,14 @@ typedef struct {
     void (*dequantize)(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                        float *values);
 
+    /* The bits of the greatest magnitude. Those of a NaN are above all others. */
+    uint32_t (*peak)(const float *values, size_t count);
+    /* Returns the peak of both inputs. A change is meaningless unless both are finite. */
+    uint32_t (*subtract)(float *changes, const float *values, const float *base, size_t count);
+    /* Without a change the base keeps its bits, as it does where the sum would pass `largest`. */
+    void (*add_changes)(float *sums, const float *base, const float *changes, float largest,
+                        size_t count);
+
     /* Narrowing rounds to nearest even. */
     void (*f16_to_f32)(float *to, const uint16_t *from, size_t count);
     void (*f32_to_f16)(uint16_t *to, const float *from, size_t count);

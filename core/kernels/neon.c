@@ -126,6 +126,46 @@ static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first
     portable->dequantize(grid, indices + i, first + i, count - i, values + i);
 }
 
+static inline uint32x4_t raise_peaks(uint32x4_t peaks, float32x4_t values)
+{
+    return vmaxq_u32(peaks, vandq_u32(vreinterpretq_u32_f32(values), vdupq_n_u32(INT32_MAX)));
+}
+
+static uint32_t peak(const float *values, size_t count)
+{
+    uint32x4_t peaks = {0};
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4)
+        peaks = raise_peaks(peaks, vld1q_f32(values + i));
+    return fx_higher_peak(vmaxvq_u32(peaks), portable->peak(values + i, count - i));
+}
+
+static uint32_t subtract(float *changes, const float *values, const float *base, size_t count)
+{
+    uint32x4_t peaks = {0};
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        float32x4_t value = vld1q_f32(values + i), old = vld1q_f32(base + i);
+        peaks = raise_peaks(raise_peaks(peaks, value), old);
+        vst1q_f32(changes + i, vsubq_f32(value, old));
+    }
+    return fx_higher_peak(vmaxvq_u32(peaks),
+                          portable->subtract(changes + i, values + i, base + i, count - i));
+}
+
+static void add_changes(float *sums, const float *base, const float *changes, float largest,
+                        size_t count)
+{
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        float32x4_t old = vld1q_f32(base + i), change = vld1q_f32(changes + i);
+        float32x4_t sum = vaddq_f32(old, change);
+        uint32x4_t moves = vbicq_u32(vcaleq_f32(sum, vdupq_n_f32(largest)), vceqzq_f32(change));
+        vst1q_f32(sums + i, vbslq_f32(moves, sum, old));
+    }
+    portable->add_changes(sums + i, base + i, changes + i, largest, count - i);
+}
+
 static void f16_to_f32(float *to, const uint16_t *from, size_t count)
 {
     size_t i = 0;

@@ -66,6 +66,30 @@ static void dequantize(const fx_grid *grid, const int32_t *indices, size_t first
     }
 }
 
+static uint32_t peak(const float *values, size_t count)
+{
+    uint32_t highest = 0;
+    for (size_t i = 0; i < count; i++)
+        highest = fx_higher_peak(highest, fx_float_bits(values[i]) & INT32_MAX);
+    return highest;
+}
+
+static uint32_t subtract(float *changes, const float *values, const float *base, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        changes[i] = values[i] - base[i];
+    return fx_higher_peak(peak(values, count), peak(base, count));
+}
+
+static void add_changes(float *sums, const float *base, const float *changes, float largest,
+                        size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        float sum = base[i] + changes[i];
+        sums[i] = changes[i] != 0 && fabsf(sum) <= largest ? sum : base[i];
+    }
+}
+
 enum { F32_INFINITY = 0x7f800000, F16_INFINITY = 0x7c00, F16_QUIET = 0x200 };
 
 static void f16_to_f32(float *to, const uint16_t *from, size_t count)

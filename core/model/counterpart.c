@@ -74,3 +74,13 @@ fx_status fx_counterpart_new(fx_model **counterpart, const fx_model *like, const
     }
     return FX_OK;
 }
+
+bool fx_counterpart_is_whole(const fx_model *counterpart)
+{
+    size_t shown = 0;
+    for (size_t i = 0; i < counterpart->count; i++) {
+        const fx_tensor *namesake = counterpart->tensors[i].detail;
+        shown += namesake && namesake->dtype == counterpart->tensors[i].dtype;
+    }
+    return shown == ((const fx_model *)counterpart->state)->count;
+}

@@ -10,6 +10,9 @@
 fx_status fx_counterpart_new(fx_model **counterpart, const fx_model *like, const fx_model *source,
                              fx_error *err);
 
+/* True if it shows every tensor of its source, and casts none. */
+bool fx_counterpart_is_whole(const fx_model *counterpart);
+
 /* For a tensor of a counterpart: false if it reads as zeros. */
 static inline bool fx_counterpart_exists(const fx_tensor *tensor)
 {

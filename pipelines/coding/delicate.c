@@ -152,22 +152,8 @@ static unsigned lowest_extreme_octave(const census *c)
     return found;
 }
 
-/* In whole blocks, which the compiler turns into vectors. */
-static bool any_reaches(const float *values, size_t count, unsigned octave)
-{
-    enum { BLOCK = 64 };
-    int32_t least = (int32_t)(octave << 23), reached = 0;
-    size_t done = 0;
-    for (; done + BLOCK <= count; done += BLOCK)
-        for (size_t i = 0; i < BLOCK; i++)
-            reached |= (int32_t)(fx_float_bits(values[done + i]) & INT32_MAX) >= least;
-    for (; done < count; done++)
-        reached |= octave_of(values[done]) >= octave;
-    return reached;
-}
-
 /* A mask may hide all but a few values, or be a few values itself: a sample can miss either. */
-static bool sample_rules_out_extremes(const float *values, size_t count)
+uint32_t fx_ordinary_peak(const float *values, size_t count)
 {
     census sample = take_census(values, count, FX_MAX(count / SAMPLES, FX_MIN(count, (size_t)16)));
     unsigned highest = 0, octaves = 0;
@@ -175,13 +161,13 @@ static bool sample_rules_out_extremes(const float *values, size_t count)
         highest = sample.counts[octave] ? octave : highest;
         octaves += sample.counts[octave] != 0;
     }
-    return octaves > MASK_OCTAVES && !lowest_extreme_octave(&sample) &&
-           !any_reaches(values, count, FX_MIN(highest + LEAST_GAP, (unsigned)NOT_FINITE));
+    bool looks_ordinary = octaves > MASK_OCTAVES && !lowest_extreme_octave(&sample);
+    return looks_ordinary ? FX_MIN(highest + LEAST_GAP, (unsigned)NOT_FINITE) << 23 : 0;
 }
 
 float fx_extreme_threshold(const float *values, size_t count)
 {
-    if (sample_rules_out_extremes(values, count))
+    if (fx_kernel()->peak(values, count) < fx_ordinary_peak(values, count))
         return INFINITY;
     census all = take_census(values, count, 1);
     unsigned octave = lowest_extreme_octave(&all);

@@ -19,5 +19,8 @@ void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsign
 
 /* The magnitude from which values stand apart from the rest, as a mask's do; else infinity. */
 float fx_extreme_threshold(const float *values, size_t count);
+/* Judges by a sample: if the values' peak, as the kernels give it, is under this, none is extreme.
+ */
+uint32_t fx_ordinary_peak(const float *values, size_t count);
 
 #endif

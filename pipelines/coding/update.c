@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "core/kernels/kernels.h"
 #include "core/model/cast.h"
 #include "pipelines/coding/delicate.h"
 
@@ -30,26 +31,26 @@ const float *fx_as_floats(const void *values, fx_dtype dtype, size_t count, fx_s
     return floats;
 }
 
-/* The loops below go through whole runs of this length, which the compiler turns into vectors. */
-enum { RUN = 16 };
-
-/* From `threshold` on a value stays exact, but at no cost where it is as in the base. */
-static inline float change_of(float value, float base, float threshold, float unchanged)
+/* Nearly every chunk is free of extremes, which the subtraction itself can show. */
+static bool subtract_ordinary(float *changes, const float *values, const float *base, size_t count,
+                              float could_overflow)
 {
-    float change = value - base;
-    bool is_ordinary = (fabsf(value) < threshold) & (fabsf(base) < threshold);
-    return is_ordinary ? change : value == base ? unchanged : NAN;
+    uint32_t peak = fx_kernel()->subtract(changes, values, base, count);
+    return peak < fx_float_bits(could_overflow) && peak < fx_ordinary_peak(values, count) &&
+           peak < fx_ordinary_peak(base, count);
 }
 
-static void subtract(float *restrict changes, const float *restrict values,
-                     const float *restrict base, size_t count, float threshold, float unchanged)
+/* An extreme stays exact, but at no cost where it is as in the base. Extremes are sought among the
+ * values: an update may well be a few large changes among small ones. */
+static void mark_extremes(float *changes, const float *values, const float *base, size_t count,
+                          float could_overflow, float unchanged)
 {
-    size_t done = 0;
-    for (; done + RUN <= count; done += RUN)
-        for (size_t i = 0; i < RUN; i++)
-            changes[done + i] = change_of(values[done + i], base[done + i], threshold, unchanged);
-    for (; done < count; done++)
-        changes[done] = change_of(values[done], base[done], threshold, unchanged);
+    float threshold =
+        fminf(fminf(fx_extreme_threshold(values, count), fx_extreme_threshold(base, count)),
+              could_overflow);
+    for (size_t i = 0; i < count; i++)
+        if (!(fabsf(values[i]) < threshold && fabsf(base[i]) < threshold))
+            changes[i] = values[i] == base[i] ? unchanged : NAN;
 }
 
 static void subtract_doubles(float *changes, const fx_update *update)
@@ -60,8 +61,6 @@ static void subtract_doubles(float *changes, const fx_update *update)
             changes[i] = fabs(values[i]) < FLT_MAX ? narrow(values[i] - base[i]) : NAN;
 }
 
-/* Extremes are sought among the values. An update may well be a few large changes among small ones.
- */
 static bool take_base(float *changes, const fx_update *update, const float *floats, bool dithered,
                       fx_scratch *scratch)
 {
@@ -70,12 +69,10 @@ static bool take_base(float *changes, const fx_update *update, const float *floa
     if (!base)
         return false;
     float could_overflow = fx_largest_value(update->dtype) / 2;
-    float threshold = fminf(fminf(fx_extreme_threshold(floats, update->count),
-                                  fx_extreme_threshold(base, update->count)),
-                            could_overflow);
     /* Unequal doubles can make equal floats, so those are never taken to be unchanged. */
-    subtract(changes, floats, base, update->count, threshold,
-             dithered || update->dtype == FX_F64 ? NAN : 0);
+    float unchanged = dithered || update->dtype == FX_F64 ? NAN : 0;
+    if (!subtract_ordinary(changes, floats, base, update->count, could_overflow))
+        mark_extremes(changes, floats, base, update->count, could_overflow, unchanged);
     if (update->dtype == FX_F64)
         subtract_doubles(changes, update);
     fx_scratch_rewind(scratch, mark);
@@ -98,29 +95,11 @@ const float *fx_update_floats(const fx_update *update, const float *floats, bool
     return changes;
 }
 
-/* Without a change the base keeps its bits, as it does where the sum would not be finite. */
-static inline float sum_of(float base, float change, float largest)
-{
-    float sum = base + change;
-    return (change != 0) & (fabsf(sum) <= largest) ? sum : base;
-}
-
-static void add_floats(float *restrict sums, const float *restrict base,
-                       const float *restrict changes, size_t count, float largest)
-{
-    size_t done = 0;
-    for (; done + RUN <= count; done += RUN)
-        for (size_t i = 0; i < RUN; i++)
-            sums[done + i] = sum_of(base[done + i], changes[done + i], largest);
-    for (; done < count; done++)
-        sums[done] = sum_of(base[done], changes[done], largest);
-}
-
 void fx_add_to_base(void *values, const void *base, const float *changes, fx_dtype dtype,
                     size_t count)
 {
     if (dtype == FX_F32) {
-        add_floats(values, base, changes, count, FLT_MAX);
+        fx_kernel()->add_changes(values, base, changes, FLT_MAX, count);
     } else if (dtype == FX_F64) {
         for (size_t i = 0; i < count; i++) {
             double old = ((const double *)base)[i], sum = old + changes[i];
@@ -129,7 +108,7 @@ void fx_add_to_base(void *values, const void *base, const float *changes, fx_dty
     } else {
         float wide[FX_BLOCK], sums[FX_BLOCK];
         fx_cast(wide, FX_F32, base, dtype, count);
-        add_floats(sums, wide, changes, count, fx_largest_value(dtype));
+        fx_kernel()->add_changes(sums, wide, changes, fx_largest_value(dtype), count);
         fx_cast(values, dtype, sums, FX_F32, count);
     }
 }

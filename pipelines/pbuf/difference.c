@@ -37,7 +37,7 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 
-static bool states_checksum(const fx_model *model)
+bool fx_states_checksum(const fx_model *model)
 {
     return fx_packing_of(model) && fx_packing_of(model)->compact;
 }
@@ -45,7 +45,7 @@ static bool states_checksum(const fx_model *model)
 fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_context *ctx,
                          fx_error *err)
 {
-    if (!states_checksum(model))
+    if (!fx_states_checksum(model))
         return fx_model_checksum(model, checksum, ctx, err);
     const fx_note *note;
     FX_TRY(fx_note_of(model, &note, err));
@@ -55,7 +55,7 @@ fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_con
 
 fx_status fx_check_stated_checksum(const fx_model *model, const fx_context *ctx, fx_error *err)
 {
-    if (!states_checksum(model))
+    if (!fx_states_checksum(model))
         return FX_OK;
     uint64_t stated, found;
     FX_TRY(fx_checksum_of(model, &stated, ctx, err));

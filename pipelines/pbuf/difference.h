@@ -6,6 +6,7 @@
 #include "pipelines/pbuf/unpack.h"
 
 bool fx_is_difference(const fx_model *model);
+bool fx_states_checksum(const fx_model *model);
 /* True for a difference that has no base attached yet. */
 bool fx_lacks_base(const fx_model *model);
 

@@ -11,6 +11,7 @@ typedef struct {
     const fx_pack_job *job;
     const fx_pack_options *options;
     bool is_compact;
+    bool sums_base; /* Its checksum is taken as it is read for the coding. */
     fx_model *base, *as_floats, *residual;
     fx_chain *chain;
     fx_buf recipe;
@@ -28,7 +29,7 @@ typedef struct {
     fx_span binding;
     size_t head_size;
     fx_room stored; /* Empty if the chunk is as in the base. */
-    uint64_t stored_checksum, restored_checksum;
+    uint64_t stored_checksum, restored_checksum, base_checksum;
     double shortfall;
 } coded_chunk;
 
@@ -153,6 +154,9 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     fx_coding coding;
     FX_TRY(set_up_coding(p, chunk, &coding, scratch, err));
     coded_chunk *coded = (void *)chunk->result.data;
+    if (p->sums_base && is_against_base(chunk))
+        coded->base_checksum =
+            fx_chunk_checksum(chunk->peer, chunk->index, chunk->peer_values.data);
     if (has_nothing_to_send(chunk, coded->lost))
         coded->restored = NULL;
     else
@@ -194,6 +198,7 @@ static fx_status write_compact(packer *p, const fx_chunk *chunk, const coded_chu
                                fx_error *err)
 {
     p->compact.note.checksum += coded->restored_checksum;
+    p->compact.note.base_checksum += coded->base_checksum;
     return fx_compact_write(&p->compact, chunk, is_against_base(chunk),
                             (fx_span){coded->stored.data, coded->stored.size},
                             coded->stored_checksum, err);
@@ -226,8 +231,10 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 static fx_status line_up_base(packer *p, const fx_model *base, fx_error *err)
 {
     p->compact.base = (fx_base_outline){true, base->has_round, base->round};
-    FX_TRY(fx_checksum_of(base, &p->compact.note.base_checksum, p->job->ctx, err));
-    return fx_counterpart_new(&p->base, p->job->model, base, err);
+    FX_TRY(fx_counterpart_new(&p->base, p->job->model, base, err));
+    p->sums_base = !fx_states_checksum(base) && fx_counterpart_is_whole(p->base);
+    return p->sums_base ? FX_OK
+                        : fx_checksum_of(base, &p->compact.note.base_checksum, p->job->ctx, err);
 }
 
 static fx_status line_up_residual(packer *p, const fx_model *residual, fx_error *err)
@@ -257,8 +264,7 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(line_up_base(p, options->base, err));
     if (options->keeps_loss && options->residual)
         FX_TRY(line_up_residual(p, options->residual, err));
-    fx_codec_env env = {options->audience, job->ctx, !options->alone,
-                        job->model,        p->base,  p->residual};
+    fx_codec_env env = {options->audience, job->ctx, !options->alone, job->model, p->base};
     FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
                                    &p->recipe, err));
     bool all_is_carried = job->carry->version && !job->carry->redone;

@@ -92,6 +92,17 @@ static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned
     k->dequantize(&grid, in.indices, 5, length, out->b.floats + 1);
 }
 
+static void changes(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    const float *values = variant % 2 ? in.any_floats : in.floats;
+    uint32_t peaks[] = {k->peak(values + variant, length),
+                        k->subtract(out->a.floats + 3, values + variant, in.floats + 9, length),
+                        k->subtract(out->a.floats + 3, in.floats + 1, in.floats + variant, length)};
+    memcpy(out->a.bytes, peaks, sizeof peaks);
+    k->add_changes(out->b.floats + 1, in.any_floats + 1, values + variant,
+                   variant < 4 ? FLT_MAX : 1, length);
+}
+
 static void casts(const fx_kernels *k, output *out, size_t length, unsigned variant)
 {
     if (variant < 2) {
@@ -236,6 +247,7 @@ kernel_verdict check_kernels(const fx_kernels *table)
     static const trial trials[] = {{"planes", planes},
                                    {"quantize", quantize},
                                    {"dequantize", dequantize},
+                                   {"changes", changes},
                                    {"casts", casts},
                                    {"hadamard", hadamard},
                                    {"statistics", statistics},
