@@ -27,23 +27,26 @@ fx_window fx_widest_window(const fx_scales *scales)
     return (fx_window){end - size, size};
 }
 
-static inline uint8_t context_of(uint8_t class, int16_t shift, int16_t last)
+static inline uint8_t context_of(uint8_t class, uint8_t least, uint8_t most, uint8_t shift)
 {
-    int16_t sum = (int16_t)(class + shift), from_zero = FX_MAX(sum, (int16_t)0);
-    return (uint8_t)FX_MIN(from_zero, last);
+    uint8_t raised = FX_MAX(class, least), held = FX_MIN(raised, most);
+    return (uint8_t)(held + shift);
 }
 
-/* In whole runs, which the compiler turns into vectors. */
+/* Each class plus `shift`, from 0 to `last`. In bytes and whole runs, which the compiler turns into
+ * vectors. */
 static void assign_row(uint8_t *restrict contexts, const uint8_t *restrict classes, size_t count,
-                       int16_t shift, int16_t last)
+                       int shift, int last)
 {
     enum { RUN = 16 };
+    shift = FX_MIN(shift, last);
+    uint8_t least = (uint8_t)FX_MAX(-shift, 0), most = (uint8_t)FX_MIN(last - shift, UINT8_MAX);
     size_t done = 0;
     for (; done + RUN <= count; done += RUN)
         for (size_t i = 0; i < RUN; i++)
-            contexts[done + i] = context_of(classes[done + i], shift, last);
+            contexts[done + i] = context_of(classes[done + i], least, most, (uint8_t)shift);
     for (; done < count; done++)
-        contexts[done] = context_of(classes[done], shift, last);
+        contexts[done] = context_of(classes[done], least, most, (uint8_t)shift);
 }
 
 void fx_assign_contexts(uint8_t *contexts, const fx_scales *scales, fx_window window)
@@ -51,8 +54,7 @@ void fx_assign_contexts(uint8_t *contexts, const fx_scales *scales, fx_window wi
     for (size_t r = 0; r < scales->rows.length; r++) {
         fx_row row = fx_scales_row(scales, r);
         assign_row(contexts + row.first, scales->columns.classes + row.column, row.count,
-                   (int16_t)(scales->rows.classes[r] - (int)window.lowest),
-                   (int16_t)(window.size - 1));
+                   scales->rows.classes[r] - (int)window.lowest, (int)window.size - 1);
     }
 }
 

@@ -46,7 +46,8 @@ bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chu
     q->symbols = (fx_symbols){
         .tokens = q->tokens, .indices = q->indices, .count = q->count, .counts_in = counts};
     return !q->modelled ||
-           fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch);
+           (fx_excerpt_init(&q->excerpt, q->count, scratch) &&
+            fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch));
 }
 
 /* Gives the symbols every context that may be of use at about `bits` a value. */
@@ -149,13 +150,18 @@ static float clamp_step(const fx_quantized *q, double step)
     return (float)fmax(0x1p-126, fmin(step, (double)fx_largest_value(q->dtype) / 8));
 }
 
-static void quantize_at(fx_quantized *q, float step, float centre)
+static void set_grid(fx_quantized *q, float step, float centre)
 {
     double reach = (double)step * FX_INDEX_LIMIT / 2;
     q->grid.step = step;
     /* Rounding up must not overflow the dtype. */
     q->grid.limit = (float)fmin(reach, (double)fx_largest_value(q->dtype) * (1 - 0x1p-20) - step);
     q->grid.centre = fabsf(centre) < reach / 2 ? (int32_t)lrintf(centre / step) : 0;
+}
+
+static void quantize_at(fx_quantized *q, float step, float centre)
+{
+    set_grid(q, step, centre);
     fx_kernel()->quantize(&q->grid, q->values, 0, q->count, q->indices, q->tokens);
 }
 
@@ -197,16 +203,13 @@ static fx_symbols without_escapes(fx_symbols symbols, size_t count, fx_token_cou
     return symbols;
 }
 
-/* Quantizes at a step, and returns by how many bits a value the result is too large. */
-static double excess_at(void *coder, float step)
+/* By how many bits a value the symbols, as they were last counted, are too large. */
+static double counted_excess(size_target *target)
 {
-    size_target *target = coder;
-    fx_quantized *q = target->q;
-    quantize_at(q, step, target->centre);
-    fx_count_tokens(&q->symbols);
-
+    const fx_quantized *q = target->q;
     /* NaN and infinities are not quantized, so the other values do not pay for them. */
-    size_t exempt = q->symbols.counts.of[FX_TOKEN_ESCAPE] ? count_not_finite(target) : 0;
+    size_t escapes = q->symbols.counts.of[FX_TOKEN_ESCAPE];
+    size_t exempt = escapes ? FX_MIN(count_not_finite(target), escapes) : 0;
     fx_token_counts room[FX_MAX_TABLES];
     fx_symbols charged = without_escapes(q->symbols, exempt, room);
     double count = (double)FX_MAX(q->count - exempt, (size_t)1);
@@ -218,15 +221,36 @@ static double excess_at(void *coder, float step)
     return payload + fmin(overhead, most_overhead) - target->bits;
 }
 
+static double excess_at(void *coder, float step)
+{
+    size_target *target = coder;
+    quantize_at(target->q, step, target->centre);
+    fx_count_tokens(&target->q->symbols);
+    return counted_excess(target);
+}
+
+static double rough_excess_at(void *coder, float step)
+{
+    size_target *target = coder;
+    set_grid(target->q, step, target->centre);
+    fx_excerpt_count(&target->q->excerpt, &target->q->grid, &target->q->symbols);
+    return counted_excess(target);
+}
+
 /* In a wide cell most values lie on the side nearer zero, so decoding with a shorter step is
  * closer. This least-squares step gains 1.2 dB at one bit. */
 static void shorten_step(fx_quantized *q)
 {
+    enum { RUN = 16, ENOUGH = 8192 }; /* So many values give it to a thousandth. */
+    const uint32_t *of = q->symbols.counts.of;
+    size_t stride = (q->count - of[0] - of[FX_TOKEN_ESCAPE]) / ENOUGH | 1;
     double along = 0, squares = 0;
-    for (size_t i = 0; i < q->count; i++) {
-        if (q->indices[i] != FX_ESCAPE) {
-            along += (double)q->values[i] * q->indices[i];
-            squares += (double)q->indices[i] * q->indices[i];
+    for (size_t first = 0; first < q->count; first += RUN * stride) {
+        for (size_t i = first; i < FX_MIN(first + RUN, q->count); i++) {
+            if (q->indices[i] != FX_ESCAPE) {
+                along += (double)q->values[i] * q->indices[i];
+                squares += (double)q->indices[i] * q->indices[i];
+            }
         }
     }
     if (squares > 0)
@@ -278,6 +302,7 @@ static fx_step_search search_for(size_target *target)
     double finest_useful = fmax(spread - finest_below_spread, centre - finest_below_centre);
     return (fx_step_search){
         .excess_at = excess_at,
+        .rough_excess_at = q->excerpt.count ? rough_excess_at : NULL,
         .coder = target,
         .bits = target->bits,
         .guess = spread + (gaussian_bits_at_spread - target->bits) * FX_OCTAVE,
@@ -320,6 +345,7 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     if (q->modelled && !q->grid.dithered && target.centre == 0)
         q->grid.dead_zone = dead_zone_for(bits);
     open_contexts(q, target.centre, bits);
+    fx_excerpt_take(&q->excerpt, q->values, q->symbols.layout.contexts);
     fx_step_search search = search_for(&target);
     fx_fit fit = {.bits_to_spare = !fx_step_search_run(&search)};
     fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&

@@ -4,6 +4,7 @@
 #define FX_PIPELINES_CODING_GRID_H
 
 #include "pipelines/coding/contexts.h"
+#include "pipelines/coding/excerpt.h"
 
 /* A grid's pulls are stored in so many parts of a step. */
 enum { FX_PULL_PARTS = 256 };
@@ -26,6 +27,7 @@ typedef struct {
     fx_grid grid;
     fx_scales scales;
     fx_window window;
+    fx_excerpt excerpt;
     int32_t *indices;
     uint8_t *tokens, *contexts;
     fx_symbols symbols; /* Over those three. */

@@ -49,3 +49,21 @@ bool fx_looks_repetitive(fx_span values, size_t width)
     }
     return s.repeats >= ENOUGH_REPEATS;
 }
+
+double fx_bits_of_distance(fx_span values, const uint8_t *base, size_t width)
+{
+    uint64_t used = 0;
+    size_t samples = 0, changed = 0, bits = 0;
+    for (size_t at = 0; at < values.size; at += RUN_LENGTH * width, samples++) {
+        uint64_t value = fx_load_value(values.data + at, width),
+                 old = fx_load_value(base + at, width);
+        if (value == old)
+            continue;
+        uint64_t distance = FX_MAX(value, old) - FX_MIN(value, old);
+        bits += 64 - (size_t)__builtin_clzll(distance);
+        used |= distance;
+        changed++;
+    }
+    /* Low bits that no distance uses are not stored. */
+    return changed ? (double)(bits - changed * (size_t)__builtin_ctzll(used)) / (double)samples : 0;
+}

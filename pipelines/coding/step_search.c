@@ -7,6 +7,8 @@
 
 enum {
     MAX_TRIALS = 16,       /* Each is a pass over the chunk, and some sizes cannot be met at all. */
+    MAX_ROUGH_TRIALS = 6,  /* Ordinary values need two or three. */
+    NEAR_TOLERANCES = 8,   /* From within so many, the slope alone leads to the size. */
     BISECT_EVERY = 3,      /* Secants alone may creep along one side of the bracket. */
     TOLERANCE_PARTS = 200, /* One part in so many of the size is not worth another pass. */
     MAX_FLATTENING = 8,    /* On a plateau the slope is zero, and would point nowhere. */
@@ -62,16 +64,54 @@ static trial better_side(const bracket *b, double bits)
     return fitting_wastes_most && too_large_is_nearer ? b->too_large : b->fitting;
 }
 
+/* Where to try next, and the slope to expect there. */
+typedef struct {
+    double position, slope;
+} heading;
+
+static heading head_on(heading h, trial last, trial now, double tolerance)
+{
+    double slope = last.made ? slope_between(last, now, h.slope) : h.slope;
+    double to_middle_of_tolerance = (now.excess + tolerance / 2) / slope;
+    return (heading){now.position +
+                         clamp(to_middle_of_tolerance, -longest_move_finer, longest_move_coarser),
+                     slope};
+}
+
+static double reachable(const fx_step_search *search, double position)
+{
+    return floor(clamp(position, search->finest, search->coarsest));
+}
+
+/* Rough trials that never come near the size are misled by something, and are ignored. */
+static heading first_heading(const fx_step_search *search, double tolerance)
+{
+    /* Doubling the step saves about a bit. */
+    heading guess = {search->guess, 1 / FX_OCTAVE}, h = guess;
+    fx_step_search rough = {.excess_at = search->rough_excess_at, .coder = search->coder};
+    trial last = {0};
+    for (int number = 1; rough.excess_at && number <= MAX_ROUGH_TRIALS; number++) {
+        double position = reachable(search, h.position);
+        if (last.made && position == last.position)
+            break;
+        trial now = try_at(&rough, position);
+        h = head_on(h, last, now, tolerance);
+        if (fabs(now.excess) < NEAR_TOLERANCES * tolerance)
+            return h;
+        last = now;
+    }
+    return guess;
+}
+
 bool fx_step_search_run(const fx_step_search *search)
 {
     double tolerance = fmin(search->bits / TOLERANCE_PARTS, max_tolerance);
-    double position = search->guess;
-    double slope = 1 / FX_OCTAVE; /* Doubling the step saves about a bit. */
+    heading h = first_heading(search, tolerance);
     bracket b = {0};
     trial last = {0};
 
     for (int number = 1; number <= MAX_TRIALS; number++) {
-        position = floor(clamp(position, search->finest, search->coarsest));
+        double position = reachable(search, h.position);
         if (last.made && position == last.position)
             break;
         trial now = try_at(search, position);
@@ -81,13 +121,9 @@ bool fx_step_search_run(const fx_step_search *search)
             b.fitting = now;
         else
             return true;
-        if (last.made)
-            slope = slope_between(last, now, slope);
+        h = head_on(h, last, now, tolerance);
+        h.position = keep_within(&b, h.position, number % BISECT_EVERY == 0);
         last = now;
-
-        double to_middle_of_tolerance = (now.excess + tolerance / 2) / slope;
-        position += clamp(to_middle_of_tolerance, -longest_move_finer, longest_move_coarser);
-        position = keep_within(&b, position, number % BISECT_EVERY == 0);
     }
 
     trial chosen = better_side(&b, search->bits);

@@ -11,6 +11,8 @@
 typedef struct {
     /* Codes at a step, and returns by how many bits a value the result is too large. */
     double (*excess_at)(void *coder, float step);
+    /* Optional: an estimate of that, for a small part of the cost. It leaves no result. */
+    double (*rough_excess_at)(void *coder, float step);
     void *coder;
     double bits;                    /* The size that the excess is measured from. */
     double guess, finest, coarsest; /* Positions. */

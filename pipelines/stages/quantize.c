@@ -183,6 +183,23 @@ static bool owes_earlier_loss(const fx_coding *coding, size_t count)
     return false;
 }
 
+/* Differences of floats have few digits, and so repeat by chance. That is of no use if their
+ * digits alone take so many bits a value more than are allowed. */
+static const double hopeless_excess_bits = 4;
+
+static bool is_repetitive(const fx_coding *coding, fx_span in, const fx_quantized *q,
+                          double allowed)
+{
+    size_t width = fx_dtype_size(q->dtype);
+    bool is_far_from_base = q->base && !coding->step->values[MAX_ERROR].given &&
+                            fx_bits_of_distance(in, q->base, width) >
+                                8 * allowed / (double)q->count + hopeless_excess_bits;
+    if (!q->base || is_far_from_base)
+        return fx_looks_repetitive(in, width);
+    return fx_looks_repetitive((fx_span){(const uint8_t *)q->values, q->count * sizeof(float)},
+                               sizeof(float));
+}
+
 /* Values stay exact if that takes no more than is allowed, or no more than a grid does. But only a
  * grid can carry a residual. */
 static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
@@ -196,12 +213,7 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized 
 
     /* Sparse or coarse values often fit as they are, which saves the search for a grid. */
     bool prefers_grid = owes_earlier_loss(coding, q->count);
-    bool repetitive =
-        !prefers_grid &&
-        (q->base
-             ? fx_looks_repetitive((fx_span){(const uint8_t *)q->values, q->count * sizeof(float)},
-                                   sizeof(float))
-             : fx_looks_repetitive(in, fx_dtype_size(q->dtype)));
+    bool repetitive = !prefers_grid && is_repetitive(coding, in, q, allowed);
     if (repetitive) {
         FX_TRY(put_exact(coding, in, &exact, err));
         if ((double)exact.size <= allowed)
