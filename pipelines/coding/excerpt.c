@@ -1,6 +1,8 @@
 /* Takes one run of values in every few, and multiplies its counts up again. */
 #include "pipelines/coding/excerpt.h"
 
+#include <math.h>
+
 enum {
     RUN = 16,          /* A line of the cache. */
     ONE_IN = 13,       /* A prime, so that the runs do not follow a column of a matrix. */
@@ -31,13 +33,18 @@ void fx_excerpt_take(fx_excerpt *excerpt, const float *values, const uint8_t *co
     }
 }
 
-static void multiply_up(fx_token_counts *counts)
+/* Returns how many tokens occur. */
+static unsigned multiply_up(fx_token_counts *counts)
 {
-    for (size_t t = 0; t < FX_TOKEN_COUNT; t++)
+    unsigned occurring = 0;
+    for (size_t t = 0; t < FX_TOKEN_COUNT; t++) {
         counts->of[t] *= ONE_IN;
+        occurring += counts->of[t] != 0;
+    }
+    return occurring;
 }
 
-void fx_excerpt_count(const fx_excerpt *excerpt, const fx_grid *grid, fx_symbols *whole)
+double fx_excerpt_count(const fx_excerpt *excerpt, const fx_grid *grid, fx_symbols *whole)
 {
     fx_kernel()->quantize(grid, excerpt->values, 0, excerpt->count, excerpt->indices,
                           excerpt->tokens);
@@ -47,7 +54,9 @@ void fx_excerpt_count(const fx_excerpt *excerpt, const fx_grid *grid, fx_symbols
     part.layout.contexts = whole->layout.contexts ? excerpt->contexts : NULL;
     fx_count_tokens(&part);
     whole->counts = part.counts;
-    multiply_up(&whole->counts);
+    unsigned together = multiply_up(&whole->counts), apart = 0;
     for (size_t k = 0; whole->layout.contexts && k < whole->layout.tables; k++)
-        multiply_up(&whole->counts_in[k]);
+        apart += multiply_up(&whole->counts_in[k]);
+    /* Miller and Madow's correction. */
+    return FX_MAX(together, apart) * M_LOG2E / (2 * (double)excerpt->count);
 }

@@ -233,8 +233,8 @@ static double rough_excess_at(void *coder, float step)
 {
     size_target *target = coder;
     set_grid(target->q, step, target->centre);
-    fx_excerpt_count(&target->q->excerpt, &target->q->grid, &target->q->symbols);
-    return counted_excess(target);
+    double unseen = fx_excerpt_count(&target->q->excerpt, &target->q->grid, &target->q->symbols);
+    return counted_excess(target) + unseen;
 }
 
 /* In a wide cell most values lie on the side nearer zero, so decoding with a shorter step is

@@ -83,6 +83,12 @@ static double reachable(const fx_step_search *search, double position)
     return floor(clamp(position, search->finest, search->coarsest));
 }
 
+/* On a fine grid, doubling the step saves a bit, but most of it in the first half of the way. */
+static double slope_at(double position)
+{
+    return M_LOG2E / (FX_OCTAVE + fmod(position, FX_OCTAVE));
+}
+
 /* Rough trials that never come near the size are misled by something, and are ignored. */
 static heading first_heading(const fx_step_search *search, double tolerance)
 {
@@ -95,6 +101,8 @@ static heading first_heading(const fx_step_search *search, double tolerance)
         if (last.made && position == last.position)
             break;
         trial now = try_at(&rough, position);
+        if (!last.made)
+            h.slope = slope_at(position);
         h = head_on(h, last, now, tolerance);
         if (fabs(now.excess) < NEAR_TOLERANCES * tolerance)
             return h;
