@@ -207,7 +207,8 @@ static fx_symbols without_escapes(fx_symbols symbols, size_t count, fx_token_cou
 static double counted_excess(size_target *target)
 {
     const fx_quantized *q = target->q;
-    /* NaN and infinities are not quantized, so the other values do not pay for them. */
+    /* NaN and infinities are not quantized, so the other values pay neither for them nor for their
+     * share of the overhead. */
     size_t escapes = q->symbols.counts.of[FX_TOKEN_ESCAPE];
     size_t exempt = escapes ? FX_MIN(count_not_finite(target), escapes) : 0;
     fx_token_counts room[FX_MAX_TABLES];
@@ -216,7 +217,7 @@ static double counted_excess(size_target *target)
 
     fx_entropy_cost cost = cost_of(q, &charged, &(fx_window){0});
     double payload = (cost.payload + escape_bits(&charged, q->dtype)) / count;
-    double overhead = (cost.overhead + target->overhead_bits) / count;
+    double overhead = (cost.overhead + target->overhead_bits) / (double)q->count;
     double most_overhead = fmin(max_overhead_share * target->bits, max_overhead_bits);
     return payload + fmin(overhead, most_overhead) - target->bits;
 }
