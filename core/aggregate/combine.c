@@ -7,8 +7,26 @@
 #include "core/measure/distance.h"
 #include "core/model/cast.h"
 
+/* In whole runs, which the compiler turns into vectors. */
+enum { RUN = 16 };
+
+static void add_floats(double *restrict sums, const float *restrict values, double weight,
+                       size_t count)
+{
+    for (; count >= RUN; count -= RUN, sums += RUN, values += RUN)
+#pragma GCC unroll 16
+        for (size_t i = 0; i < RUN; i++)
+            sums[i] += values[i] * weight;
+    for (size_t i = 0; i < count; i++)
+        sums[i] += values[i] * weight;
+}
+
 void fx_combine_add(double *sums, fx_column column, double weight, size_t count)
 {
+    if (column.dtype == FX_F32) {
+        add_floats(sums, column.values, weight, count);
+        return;
+    }
     double block[FX_BLOCK];
     fx_blocks blocks = fx_blocks_over(column.values, column.dtype, count);
     for (; (count = fx_blocks_next(&blocks, block)); sums += count)
@@ -67,7 +85,6 @@ double fx_combine_scale(double total_weight)
 
 void fx_combine_divide(double *sums, double divisor, size_t count)
 {
-    enum { RUN = 16 }; /* Whole runs, which the compiler turns into vectors. */
     for (; count >= RUN; count -= RUN, sums += RUN)
         for (size_t i = 0; i < RUN; i++)
             sums[i] /= divisor;

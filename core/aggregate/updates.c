@@ -7,8 +7,8 @@
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
 
-/* So many values give a cosine to within 0.005. All sites together may take 32 MiB. */
-enum { SAMPLE_OF_SITE = 1 << 18, SAMPLE_OF_ALL = 1 << 23 };
+/* So many values give a cosine to two digits. All sites together may take 8 MiB. */
+enum { SAMPLE_OF_SITE = 1 << 17, SAMPLE_OF_ALL = 1 << 21 };
 
 /* Jittered, so as not to follow a column of a matrix. A complex chunk has twice the values. */
 static uint32_t *choose_positions(fx_arena *arena, size_t stride, uint64_t values)
@@ -64,10 +64,13 @@ static float squared_distance_of_floats(const float *a, const float *b, size_t c
     enum { RUN = 16 };
     float lanes[RUN] = {0}, sum = 0;
     size_t done = 0;
-    for (; done + RUN <= count; done += RUN)
+    for (; done + RUN <= count; done += RUN) {
+        /* The site's chunk has left the cache by now, and the CPU looks no further than a page. */
+        __builtin_prefetch((const void *)((uintptr_t)(a + done) + FX_BLOCK * sizeof *a));
 #pragma GCC unroll 16
         for (size_t i = 0; i < RUN; i++)
             lanes[i] += (a[done + i] - b[done + i]) * (a[done + i] - b[done + i]);
+    }
     for (; done < count; done++)
         sum += (a[done] - b[done]) * (a[done] - b[done]);
     for (size_t i = 0; i < RUN; i++)
