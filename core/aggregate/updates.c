@@ -66,6 +66,7 @@ static float squared_distance_of_floats(const float *a, const float *b, size_t c
     size_t done = 0;
     for (; done + RUN <= count; done += RUN) {
         /* The site's chunk has left the cache by now, and the CPU looks no further than a page. */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): a pointer may not go past the end. */
         __builtin_prefetch((const void *)((uintptr_t)(a + done) + FX_BLOCK * sizeof *a));
 #pragma GCC unroll 16
         for (size_t i = 0; i < RUN; i++)
