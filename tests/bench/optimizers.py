@@ -1,6 +1,7 @@
 """What each server optimizer does to accuracy, when no two sites have images of the same class.
 
-Run it from tests/ with `python3 -m bench.optimizers`. It prints the table of fx-performance(7).
+It prints the table of fx-performance(7). Run it from tests/, where the faster NumPy is in reach:
+`../build/tools/interop/bin/python -m bench.optimizers`.
 """
 
 import contextlib
@@ -11,8 +12,8 @@ from support import fx
 
 CLASSES = [(0, 1, 2, 3), (4, 5, 6), (7, 8, 9)]
 SITES = [f"site{number}.npz" for number in range(len(CLASSES))]
-REPORTED = (5, 10, 20)
-SETTINGS = ["sgd", "sgd --momentum 0.6", "sgd --momentum 0.9", "adam", "yogi", "adagrad"]
+REPORTED = (5, 10)
+SETTINGS = ["sgd", "sgd --momentum 0.6", "adam", "yogi", "adagrad"]
 
 
 def accuracies(settings):
