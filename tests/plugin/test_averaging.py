@@ -133,6 +133,17 @@ def test_three_rounds_with_restarts_match_numpy(name):
         base, state = model, optimizer.save()
 
 
+@pytest.mark.parametrize("name", ["adam", "yogi", "adagrad"])
+def test_two_rounds_with_the_defaults_match_the_command_line(name):
+    base, optimizer = BASE, Optimizer(name)
+    for round in range(2):
+        sites = sites_of(base, round)
+        model, _ = average(sites, WEIGHTS, base=base, optimizer=optimizer)
+        written, _ = on_command_line(sites, base, "--optimizer", name, "--state", "state.pbuf")
+        assert_identical(model, written)
+        base = dict(model)
+
+
 def test_a_failure_leaves_the_moments_as_they_were():
     optimizer, twin, sites = Optimizer("adam"), Optimizer("adam"), sites_of(BASE)
     for each in (optimizer, twin):
