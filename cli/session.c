@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "cli/history/history.h"
 #include "cli/model/bases.h"
 #include "cli/term/passphrase.h"
 #include "cli/term/progress.h"
@@ -36,6 +37,7 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
             fx_kernel()->name);
     if (isatty(STDERR_FILENO) && !cli_is_quiet())
         session->ctx.progress = cli_progress;
+    session->bases = (fx_bases){.find_elsewhere = cli_find_base_in_history, .user = session};
     cli_list key_files = cli_values(args, &opt_key_file);
     session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};
     if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO))
@@ -48,6 +50,7 @@ void cli_session_release(cli_session *session)
     cli_status_clear();
     session->lasting_models = 0;
     cli_close_models(session, 0);
+    fx_history_release(&session->history);
     fx_keyring_release(&session->keys);
     fx_keyring_release(&session->audience);
     fx_plan_release(&session->plan);
@@ -132,6 +135,8 @@ void cli_close_models(cli_session *session, size_t keep)
 static fx_status open_model(cli_session *session, const char *name, const char *select,
                             bool partial, fx_model **model, fx_error *err)
 {
+    if (cli_names_round(name) && !fx_path_exists(name))
+        return cli_open_round(session, name, model, err);
     if (fx_word_in(name, "init best last") && !fx_path_is_file(name))
         FX_TRY(cli_state_path(session, name, &name, err));
     fx_model **slot;
@@ -206,7 +211,7 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
             err, FX_ERR_DATA,
             "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
             "'%s' is not encrypted, and '%s' says that models are", model->path, plan_path);
-    if (!packing)
+    if (!packing || cli_is_in_history(session, model))
         return FX_OK;
     if (planned->custom)
         return fx_warn_or_reject(

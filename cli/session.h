@@ -5,6 +5,7 @@
 #include "cli/options.h"
 #include "cli/term/term.h"
 #include "cli/wording.h"
+#include "pipelines/history/history.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
 #include "plans/build.h"
@@ -26,6 +27,7 @@ typedef struct {
     size_t model_count;
     size_t lasting_models; /* So many stay open to the end, since they serve as bases. */
     fx_bases bases;
+    fx_history history;
 } cli_session;
 
 /* Applies the options that every command takes. */
@@ -40,7 +42,7 @@ fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err);
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err);
 
-/* Opens a file, or the state file that `name` stands for. The session frees the model. */
+/* Opens a file, or the state file or round that `name` stands for. The session frees the model. */
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* The same for a caller that answers for the parts of the model that cannot be read. */
 fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err);

@@ -68,6 +68,24 @@ fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
     return fx_plan_hash(&session->plan, hash, err);
 }
 
+fx_status cli_plan_hash_if_any(cli_session *session, fx_label *hash, fx_error *err)
+{
+    *hash = (fx_label){""};
+    FX_TRY(cli_read_plan_if_any(session, err));
+    if (!session->plan.root)
+        return FX_OK;
+    fx_plan plan = {.shipped_defaults_only = true};
+    fx_status st = fx_infer_release(session->plan.source, &plan.release, err);
+    if (st == FX_OK)
+        st = fx_plan_parse(&plan, session->plan.source, err);
+    if (st == FX_OK)
+        st = fx_plan_hash(&plan, hash, err);
+    fx_plan_release(&plan);
+    if (st == FX_ERR_DATA)
+        cli_log(CLI_WARNING, "the plan's hash is not recorded: %s", err->message);
+    return st == FX_ERR_DATA ? FX_OK : st;
+}
+
 void cli_json_node(cli_json *json, const char *key, const fx_node *node)
 {
     if (node->kind == FX_NODE_FLOAT) {

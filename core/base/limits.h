@@ -16,7 +16,9 @@
 #define FX_MAX_PASSPHRASE 1023      /* Bytes. */
 #define FX_MAX_ARGON2_KIB (1 << 20) /* The work that a file can demand for its passphrase. */
 #define FX_MAX_ARGON2_PASSES 8
-#define FX_MAX_CHAIN 500 /* Differences between a model and a whole one. */
+#define FX_MAX_CHAIN 500          /* Differences between a model and a whole one. */
+#define FX_MAX_METRICS 1000       /* Of one round. */
+#define FX_MAX_LOG_SIZE (1 << 30) /* Bytes in a history's log. */
 #define FX_MAX_THREADS 256
 
 #endif

@@ -84,6 +84,7 @@ void fx_model_free(fx_model *model)
         return;
     if (model->state && model->class->release)
         model->class->release(model->state);
+    fx_model_free(model->owned);
     fx_input_release(&model->input);
     fx_arena_release(&model->arena);
     free(model);

@@ -101,6 +101,7 @@ struct fx_model {
     const fx_tensor **by_name; /* Set by fx_model_sort_names. */
     fx_omission *omissions;
     size_t omission_count;
+    fx_model *owned; /* Optional: a model that this one reads, and that is freed with it. */
     fx_arena arena;
 };
 

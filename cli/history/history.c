@@ -1,0 +1,87 @@
+/* Finds the history, and opens its rounds for any command. */
+#include "cli/history/history.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err)
+{
+    FX_TRY(cli_read_plan_if_any(session, err));
+    *folder =
+        session->plan.root ? fx_plan_resolve(&session->plan, FX_HISTORY_FOLDER) : FX_HISTORY_FOLDER;
+    return *folder ? FX_OK : fx_out_of_memory(err);
+}
+
+fx_status cli_open_history(cli_session *session, fx_error *err)
+{
+    const char *folder;
+    FX_TRY(cli_history_folder(session, &folder, err));
+    fx_history_release(&session->history);
+    return fx_history_open(&session->history, folder, err);
+}
+
+fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx_error *err)
+{
+    *options = (fx_read_options){.ctx = &session->ctx, .keys = &session->keys};
+    return fx_keyring_has_own_source(&session->keys) ? FX_OK
+                                                     : cli_build_plan_pipeline(session, err);
+}
+
+bool cli_names_round(const char *name)
+{
+    return name[0] == '@' && isdigit((unsigned char)name[1]) &&
+           !name[1 + strspn(name + 1, "0123456789.")];
+}
+
+static fx_status load_round(cli_session *session, const fx_round *round, fx_model **model,
+                            fx_error *err)
+{
+    fx_read_options options;
+    fx_model **slot;
+    FX_TRY(cli_history_reading(session, &options, err));
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY(fx_history_load(&session->history, round, slot, &options, err));
+    *model = *slot;
+    return FX_OK;
+}
+
+fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
+    char *end;
+    unsigned long number = strtoul(name + 1, &end, 10), run = *end ? strtoul(end + 1, &end, 10) : 0;
+    FX_TRY(cli_open_history(session, err));
+    const fx_round *round = number <= INT32_MAX && !*end
+                                ? fx_history_find(&session->history, (int32_t)number, run)
+                                : NULL;
+    if (!round)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "'fx history list' shows the rounds, and 'fx history add' stores one",
+            "'%s' has no round %s", session->history.folder, name + 1);
+    return load_round(session, round, model, err);
+}
+
+bool cli_is_in_history(const cli_session *session, const fx_model *model)
+{
+    const char *folder = session->history.folder;
+    return folder && fx_starts_with(model->path, folder) && model->path[strlen(folder)] == '/';
+}
+
+fx_status cli_find_base_in_history(void *user, uint64_t checksum, const fx_model **base,
+                                   fx_error *err)
+{
+    cli_session *session = user;
+    fx_read_options options;
+    const fx_round *round;
+    fx_model *model;
+    FX_TRY(cli_open_history(session, err));
+    if (session->history.count == 0)
+        return FX_OK;
+    FX_TRY(cli_history_reading(session, &options, err));
+    FX_TRY(fx_history_match(&session->history, checksum, &round, &options, err));
+    if (!round)
+        return FX_OK;
+    FX_TRY(load_round(session, round, &model, err));
+    session->lasting_models = session->model_count;
+    *base = model;
+    return FX_OK;
+}
