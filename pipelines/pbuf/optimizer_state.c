@@ -65,7 +65,7 @@ static fx_status view_half(fx_optimizer_state *state, half h, fx_server_step_req
                            fx_error *err)
 {
     const fx_model *old = state->old;
-    for (size_t i = 0; i < request->optimizer->moments; i++) {
+    for (size_t i = 0; i < FX_MAX_MOMENTS && i < request->optimizer->moments; i++) {
         fx_model_free(state->moments[i]);
         state->moments[i] = NULL;
         FX_TRY(fx_view_new(&state->moments[i], old, err));
@@ -222,7 +222,7 @@ static fx_status lay_out(fx_model *contents, const fx_trail *trail,
 {
     contents->class = &contents_class;
     for (half h = BEFORE; h < HALVES; h++) {
-        for (size_t i = 0; i < request->optimizer->moments; i++) {
+        for (size_t i = 0; i < FX_MAX_MOMENTS && i < request->optimizer->moments; i++) {
             const fx_model *like = step->moments[i];
             origin from = {.model = h == BEFORE ? request->moments[i] : like};
             for (size_t t = 0; t < like->count; t++)
