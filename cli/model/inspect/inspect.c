@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/each_model.h"
-#include "cli/model/inspection.h"
+#include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "core/model/view.h"
 

@@ -1,6 +1,6 @@
 /* What `fx model inspect` found out about a model, and the ways to print it. */
-#ifndef FX_CLI_MODEL_INSPECTION_H
-#define FX_CLI_MODEL_INSPECTION_H
+#ifndef FX_CLI_MODEL_INSPECT_INSPECTION_H
+#define FX_CLI_MODEL_INSPECT_INSPECTION_H
 
 #include "core/measure/statistics.h"
 #include "pipelines/pbuf/difference.h"

@@ -1,7 +1,7 @@
 /* An inspection for scripts. fx-model(1) lists the keys. */
-#include "cli/model/inspection.h"
-#include "cli/term/histogram.h"
 #include "cli/term/json.h"
+#include "cli/model/inspect/inspection.h"
+#include "cli/term/histogram.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/encrypted.h"

@@ -1,5 +1,5 @@
 /* An inspection for people: the summary, and the table of tensors. */
-#include "cli/model/inspection.h"
+#include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "cli/term/table.h"
 #include "pipelines/pbuf/unpack.h"
