@@ -13,6 +13,9 @@ static const cli_option opt_stats = {
 static const cli_option opt_histogram = {"histogram", 0, "TENSOR",
                                          .help = "draw a large histogram of one tensor"};
 
+static const cli_option opt_brief = {
+    "brief", .help = "one line for each file, and which share an architecture"};
+
 static void warn_of_huge_tensors(const fx_model *model)
 {
     for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
@@ -134,6 +137,11 @@ static fx_status inspect_workspace(cli_session *session, fx_error *err)
 static fx_status run(cli_session *session, fx_error *err)
 {
     const cli_args *args = &session->args;
+    if (cli_has(args, &opt_brief) && (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram)))
+        return fx_fail(err, FX_ERR_USAGE,
+                       "--brief reads no values, so it takes neither --stats nor --histogram");
+    if (cli_has(args, &opt_brief))
+        return cli_print_overview(session, err);
     if (args->operands.count == 0 && !cli_has(args, &opt_json) && !cli_has(args, &opt_stats) &&
         !cli_has(args, &opt_histogram))
         return inspect_workspace(session, err);
@@ -144,16 +152,17 @@ static fx_status run(cli_session *session, fx_error *err)
 const cli_command cmd_model_inspect = {
     .group = "model",
     .verb = "inspect",
-    .usage = "[MODEL...] [--stats] [--histogram TENSOR] [--json]",
+    .usage = "[MODEL...] [--brief] [--stats] [--histogram TENSOR] [--json]",
     .summary = "show what a model holds",
     .description = "Shows a model's format, pipeline, round, size and tensors. That needs only the "
                    "index, and no key. With no MODEL it shows the workspace's init, best and last "
                    "side by side.",
     .examples = "fx model inspect\n"
+                "fx model inspect --brief inherited/*\n"
                 "fx model inspect best --stats\n"
                 "fx model inspect model.pt --histogram fc1.weight\n",
-    .options = (const cli_option *const[]){&opt_stats, &opt_histogram, &opt_json, &opt_plan,
-                                           &opt_base, &opt_select, NULL},
+    .options = (const cli_option *const[]){&opt_brief, &opt_stats, &opt_histogram, &opt_json,
+                                           &opt_plan, &opt_base, &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

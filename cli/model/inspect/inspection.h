@@ -2,6 +2,7 @@
 #ifndef FX_CLI_MODEL_INSPECT_INSPECTION_H
 #define FX_CLI_MODEL_INSPECT_INSPECTION_H
 
+#include "cli/session.h"
 #include "core/measure/statistics.h"
 #include "pipelines/pbuf/difference.h"
 
@@ -19,5 +20,8 @@ fx_status cli_print_inspection(const cli_inspection *inspection, fx_error *err);
 fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *err);
 /* A model for each of fx_state_names. Some may be NULL, but not all. */
 fx_status cli_print_side_by_side(const fx_model *const models[static 3], fx_error *err);
+
+/* A line for each of the command's models. */
+fx_status cli_print_overview(cli_session *session, fx_error *err);
 
 #endif
