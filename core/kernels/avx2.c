@@ -102,33 +102,57 @@ AVX2 static inline __m256 dither_at(uint32_t key, size_t position)
                          _mm256_set1_ps(0.5F));
 }
 
-AVX2 static inline __m256i tokens_of(__m256i indices)
+AVX2 static inline __m256i indices_of(const fx_grid *g, float inverse, const float *values,
+                                      size_t position)
 {
-    __m256i magnitude = _mm256_abs_epi32(indices);
-    __m256i bits = _mm256_castps_si256(_mm256_cvtepi32_ps(magnitude));
-    __m256i class = _mm256_sub_epi32(_mm256_srli_epi32(bits, 21), splat(FX_CLASS_BIAS));
-    class = _mm256_min_epi32(magnitude, _mm256_max_epi32(class, splat(FX_EXACT_CLASSES)));
-    return _mm256_or_si256(_mm256_slli_epi32(class, 1), _mm256_srli_epi32(indices, 31));
+    __m256 value = _mm256_loadu_ps(values), scaled = _mm256_mul_ps(value, _mm256_set1_ps(inverse));
+    __m256 sign = _mm256_and_ps(value, _mm256_set1_ps(-0.0F));
+    scaled = _mm256_sub_ps(scaled, _mm256_or_ps(sign, _mm256_set1_ps(g->dead_zone)));
+    if (g->dithered)
+        scaled = _mm256_add_ps(scaled, dither_at(g->dither_key, position));
+    __m256i index = _mm256_sub_epi32(_mm256_cvtps_epi32(scaled), _mm256_set1_epi32(g->centre));
+    __m256 escapes =
+        _mm256_cmp_ps(_mm256_xor_ps(sign, value), _mm256_set1_ps(g->limit), _CMP_NLE_UQ);
+    return _mm256_castps_si256(_mm256_blendv_ps(
+        _mm256_castsi256_ps(index), _mm256_castsi256_ps(_mm256_set1_epi32(FX_ESCAPE)), escapes));
+}
+
+/* The exponent and top two mantissa bits of a magnitude. FX_ESCAPE's, as it has none, are negative.
+ */
+AVX2 static inline __m256i scales_of(__m256i indices)
+{
+    return _mm256_srai_epi32(_mm256_castps_si256(_mm256_cvtepi32_ps(_mm256_abs_epi32(indices))),
+                             21);
+}
+
+/* Works on sixteen at once, in 16 bits each. Narrowing saturates, which keeps every sign and every
+ * magnitude that is a class of its own. */
+AVX2 static inline __m128i tokens_of(__m256i low, __m256i high)
+{
+    __m256i indices = _mm256_packs_epi32(low, high);
+    __m256i scales = _mm256_packs_epi32(scales_of(low), scales_of(high));
+    __m256i class = _mm256_max_epi16(_mm256_sub_epi16(scales, _mm256_set1_epi16(FX_CLASS_BIAS)),
+                                     _mm256_set1_epi16(FX_EXACT_CLASSES));
+    class = _mm256_andnot_si256(_mm256_srai_epi16(scales, 15),
+                                _mm256_min_epu16(_mm256_abs_epi16(indices), class));
+    __m256i tokens =
+        _mm256_or_si256(_mm256_add_epi16(class, class), _mm256_srli_epi16(indices, 15));
+    return _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(
+        _mm256_packus_epi16(tokens, tokens), _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0)));
 }
 
 AVX2 static void quantize(const fx_grid *grid, const float *values, size_t first, size_t count,
                           int32_t *indices, uint8_t *tokens)
 {
     const fx_grid g = *grid;
-    __m256 inverse = _mm256_set1_ps(1 / g.step), limit = _mm256_set1_ps(g.limit);
+    float inverse = 1 / g.step;
     size_t i = 0;
-    for (; i + 8 <= count; i += 8) {
-        __m256 value = _mm256_loadu_ps(values + i), scaled = _mm256_mul_ps(value, inverse);
-        __m256 sign = _mm256_and_ps(value, _mm256_set1_ps(-0.0F));
-        scaled = _mm256_sub_ps(scaled, _mm256_or_ps(sign, _mm256_set1_ps(g.dead_zone)));
-        if (g.dithered)
-            scaled = _mm256_add_ps(scaled, dither_at(g.dither_key, first + i));
-        __m256i index = _mm256_sub_epi32(_mm256_cvtps_epi32(scaled), _mm256_set1_epi32(g.centre));
-        __m256 size = _mm256_xor_ps(sign, value);
-        __m256i escapes = _mm256_castps_si256(_mm256_cmp_ps(size, limit, _CMP_NLE_UQ));
-        store(indices + i, _mm256_blendv_epi8(index, _mm256_set1_epi32(FX_ESCAPE), escapes));
-        store_bytes(tokens + i,
-                    _mm256_blendv_epi8(tokens_of(index), splat(FX_TOKEN_ESCAPE), escapes));
+    for (; i + 16 <= count; i += 16) {
+        __m256i low = indices_of(&g, inverse, values + i, first + i);
+        __m256i high = indices_of(&g, inverse, values + i + 8, first + i + 8);
+        store(indices + i, low);
+        store(indices + i + 8, high);
+        store_half(tokens + i, tokens_of(low, high));
     }
     portable->quantize(grid, values + i, first + i, count - i, indices + i, tokens + i);
 }

@@ -85,9 +85,14 @@ AVX2 static inline __m256i put_token(__m256i states, __m256i ranges, uint8_t **e
         _mm256_blend_epi32(GATHER_PAIR(table, at, 0), GATHER_PAIR(table, at, 2), 0xcc), \
         _mm256_blend_epi32(GATHER_PAIR(table, at, 4), GATHER_PAIR(table, at, 6), 0xcc), 0xf0)
 
+AVX2 static inline __m128i load_bytes(const uint8_t *bytes)
+{
+    return _mm_cvtsi64_si128((int64_t)fx_load(bytes, WIDTH));
+}
+
 AVX2 static inline __m256i load_tokens(const uint8_t *tokens)
 {
-    return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)fx_load(tokens, WIDTH)));
+    return _mm256_cvtepu8_epi32(load_bytes(tokens));
 }
 
 /* Where `entries` are, in tables of 2^`table_bits` entries each. */
@@ -111,11 +116,12 @@ AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *rang
         }
     }
     if (contexts) {
-        uint32_t places[FX_RANS_MAX_LANES];
-        const volatile uint32_t *at = places; /* As in take_token. */
+        /* A table has 256 entries, so a token and its context are the two bytes of a place. */
+        uint16_t places[FX_RANS_MAX_LANES];
+        const volatile uint16_t *at = places; /* As in take_token. */
         EACH_VECTOR (size_t v = 0; v < vectors; v++)
-            store(places + v * WIDTH,
-                  in_context(load_tokens(tokens + v * WIDTH), contexts + v * WIDTH, FX_TOKEN_BITS));
+            store_half(places + v * WIDTH, _mm_unpacklo_epi8(load_bytes(tokens + v * WIDTH),
+                                                             load_bytes(contexts + v * WIDTH)));
         EACH_VECTOR (size_t v = vectors; v--;)
             states[v] = put_token(states[v], GATHER(ranges, at + v * WIDTH), end);
     } else {
