@@ -109,22 +109,12 @@ typedef struct {
     fx_status (*resume)(fx_span header, unsigned version, const fx_codec_env *env, void **state,
                         fx_error *err);
     void (*end)(void *state);
-    /* Optional, for a first stage whose `begin` made a state: `survey` is shown the chunks that
-     * fx_is_surveyed names as `forward` will be, from many threads. `settle` follows, and only then
-     * does writing start. */
+    /* Optional, for a first stage whose `begin` made a state: `survey` is shown each chunk as
+     * `forward` will be, from many threads. `settle` follows, and only then does writing start. */
     fx_status (*survey)(const fx_coding *coding, fx_span in, fx_error *err);
     void (*settle)(void *state);
     fx_codec_fn *forward, *backward;
 } fx_codec;
-
-/* A survey reads the model a second time, so in a long tensor it sees only one chunk in a few.
- * That is never fewer than the first two and the last, whose headers and sizes differ. */
-static inline bool fx_is_surveyed(const fx_tensor *tensor, uint64_t chunk)
-{
-    enum { LONG_TENSOR = 32, ONE_IN = 4 };
-    uint64_t chunks = fx_tensor_chunks(tensor);
-    return chunks < LONG_TENSOR || chunk == 0 || chunk % ONE_IN == 1 || chunk + 1 == chunks;
-}
 
 struct fx_stage {
     const char *name;       /* The short name. */

@@ -31,8 +31,7 @@ fx_status fx_compare_values(const fx_model *a, const fx_model *b, const fx_model
     fx_model *lined_up = NULL;
     fx_status st = base ? fx_counterpart_new(&lined_up, a, base, err) : FX_OK;
     if (st == FX_OK)
-        st = fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b, .second_peer = lined_up},
-                     ctx, err);
+        st = fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b, lined_up}, ctx, err);
     fx_model_free(lined_up);
     return st;
 }

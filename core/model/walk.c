@@ -88,8 +88,6 @@ static fx_status work(void *user, uint64_t job, void *memory, fx_scratch *scratc
     (void)job;
     const walk *w = user;
     slot *s = memory;
-    if (w->visitor->wants && !w->visitor->wants(s->chunk.tensor, s->chunk.index))
-        return FX_OK;
     for (side *each = s->sides; each < s->sides + MAX_SIDES; each++)
         if (each->reader)
             FX_TRY(fx_reader_read(each->reader, s->chunk.index, each->values.data, scratch, err));

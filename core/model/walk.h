@@ -24,9 +24,6 @@ typedef struct {
     void *user;
     /* Optional, each. Other models with tensors of the same shapes, read alongside. */
     const fx_model *peer, *second_peer;
-    /* Optional, and not with `finish`. A chunk that is not wanted gets no `work`. It is not even
-     * read, unless its reader is sequential. */
-    bool (*wants)(const fx_tensor *tensor, uint64_t chunk);
 } fx_visitor;
 
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,

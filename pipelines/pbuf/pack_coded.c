@@ -250,8 +250,8 @@ static fx_status survey(packer *p, fx_error *err)
 {
     fx_context quiet = *p->job->ctx;
     quiet.progress = NULL;
-    fx_visitor visitor = {survey_chunk, NULL, p, p->base, p->residual, fx_is_surveyed};
-    FX_TRY(fx_walk(p->job->model, &visitor, &quiet, err));
+    FX_TRY(fx_walk(p->job->model, &(fx_visitor){survey_chunk, NULL, p, p->base, p->residual},
+                   &quiet, err));
     fx_chain_settle(p->chain);
     return FX_OK;
 }
@@ -272,8 +272,7 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(survey(p, err));
     p->compact.chain = p->chain;
     p->compact.recipe = fx_buf_span(&p->recipe);
-    return fx_walk(job->model,
-                   &(fx_visitor){encode_chunk, write_chunk, p, p->base, .second_peer = p->residual},
+    return fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},
                    job->ctx, err);
 }
 

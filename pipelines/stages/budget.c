@@ -77,12 +77,7 @@ fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_u
     c->overhead = (uint32_t)coding->overhead;
     c->is_difference = update->base;
     c->tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count);
-    FX_TRY(fx_rate_curve_estimate(&c->curve, update, coding->scratch, err));
-    uint64_t chunks = fx_tensor_chunks(coding->tensor);
-    for (uint64_t next = coding->index + 1; next < chunks && !fx_is_surveyed(coding->tensor, next);
-         next++)
-        c[next - coding->index] = *c;
-    return FX_OK;
+    return fx_rate_curve_estimate(&c->curve, update, coding->scratch, err);
 }
 
 /* Over all the values in the budget. */

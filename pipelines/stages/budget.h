@@ -17,8 +17,8 @@ typedef struct {
 fx_budget *fx_budget_new(const fx_model *model, double bits);
 void fx_budget_free(void *budget);
 
-/* Enters the chunk that `coding` is for, and those after it that the survey skips, as if they were
- * like it. Many threads may do so at once. */
+/* Enters the chunk that `coding` is for. Many threads may do so at once.
+ */
 fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
                           fx_error *err);
 /* Decides the shares, once all chunks are entered. */

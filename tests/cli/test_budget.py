@@ -83,12 +83,13 @@ def test_threads_change_nothing():
     assert one.read_bytes() == five.read_bytes()
 
 
-def test_a_long_update_is_judged_by_some_of_its_chunks():
-    change = gaussian(34 * CHUNK + 5) * np.linspace(1, 4, 34 * CHUNK + 5, dtype="f4")
+def test_one_loud_chunk_of_a_long_update_gets_the_same_step():
+    change = gaussian(34 * CHUNK)
+    change[19 * CHUNK : 20 * CHUNK] *= 8
     old = {"long": gaussian(change.size, seed=9)}
     new = {"long": old["long"] + change}
     base = ("--base", write_safetensors("old.safetensors", old))
     packed = pack(new, "quantize:bits=4", *base)
     assert 0.99 * 4 <= bits_each(packed, new) <= 4
-    errors = (load(packed, *base)["long"] - new["long"])[:-5].reshape(34, CHUNK).std(axis=1)
-    assert errors.max() < 1.4 * errors.min()
+    errors = (load(packed, *base)["long"] - new["long"]).reshape(34, CHUNK).std(axis=1)
+    assert errors.max() < 1.3 * errors.min()
