@@ -11,6 +11,9 @@ static const cli_option opt_output = {"output", 'o', "FILE", "the key file to cr
 static const cli_option opt_pair = {"pair",
                                     .help = "make a private key, and its public half in FILE.pub"};
 
+static const cli_option opt_sign = {"sign",
+                                    .help = "make a signing key, and its public half in FILE.pub"};
+
 static fx_status check_free(const char *path, fx_error *err)
 {
     struct stat info;
@@ -24,7 +27,8 @@ static fx_status check_free(const char *path, fx_error *err)
 static fx_status save(const fx_key *key, const char *path, const char *public_path, fx_error *err)
 {
     FX_TRY(fx_key_save(key, key->kind, path, err));
-    fx_status st = public_path ? fx_key_save(key, FX_KEY_PUBLIC, public_path, err) : FX_OK;
+    fx_key_kind half = key->kind == FX_KEY_SIGNING ? FX_KEY_SIGNER : FX_KEY_PUBLIC;
+    fx_status st = public_path ? fx_key_save(key, half, public_path, err) : FX_OK;
     if (st != FX_OK)
         unlink(path); /* Nothing can depend on it yet. */
     return st;
@@ -32,6 +36,12 @@ static fx_status save(const fx_key *key, const char *path, const char *public_pa
 
 static void print_summary(const fx_key *key, const char *path, const char *public_path)
 {
+    if (key->kind == FX_KEY_SIGNING) {
+        printf("Wrote the signing key %s to %s\nKeep it private: whoever has it can sign as you.\n",
+               fx_key_id_label(key->id).text, cli_safe(path));
+        printf("Give others its public half, which is in %s\n", cli_safe(public_path));
+        return;
+    }
     printf("Wrote the key %s to %s\nKeep a copy somewhere safe: what it encrypts cannot be "
            "opened without it.\n",
            fx_key_id_label(key->id).text, cli_safe(path));
@@ -42,13 +52,19 @@ static void print_summary(const fx_key *key, const char *path, const char *publi
 
 static fx_status run(cli_session *session, fx_error *err)
 {
-    bool pair = cli_has(&session->args, &opt_pair);
+    fx_key_kind kind = cli_has(&session->args, &opt_sign)   ? FX_KEY_SIGNING
+                       : cli_has(&session->args, &opt_pair) ? FX_KEY_PRIVATE
+                                                            : FX_KEY_SHARED;
+    bool pair = kind != FX_KEY_SHARED;
     const char *path = cli_value(&session->args, &opt_output);
     const char *public_path = pair ? fx_arena_printf(&session->arena, "%s.pub", path) : NULL;
     const char *folder = fx_path_parent(&session->arena, path);
     if (cli_has(&session->args, &opt_passphrase))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "give it to 'fx model pack'",
                                  "--passphrase encrypts a model, not a key");
+    if (kind == FX_KEY_SIGNING && cli_has(&session->args, &opt_pair))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "--sign alone makes both halves",
+                                 "--pair is for encryption, and a signing key never encrypts");
     if (!folder || (pair && !public_path))
         return fx_out_of_memory(err);
     FX_TRY(check_free(path, err));
@@ -57,7 +73,7 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(fx_path_make_folder(folder, err));
 
     fx_key *key = NULL;
-    fx_status st = fx_key_generate(&key, pair ? FX_KEY_PRIVATE : FX_KEY_SHARED, err);
+    fx_status st = fx_key_generate(&key, kind, err);
     if (st == FX_OK)
         st = save(key, path, public_path, err);
     if (st == FX_OK && !cli_is_quiet())
@@ -69,12 +85,13 @@ static fx_status run(cli_session *session, fx_error *err)
 const cli_command cmd_key_generate = {
     .group = "key",
     .verb = "generate",
-    .usage = "-o FILE [--pair]",
-    .summary = "make a key for the encrypted pipeline",
+    .usage = "-o FILE [--pair | --sign]",
+    .summary = "make a key to encrypt or to sign with",
     .description =
         "Writes a new random key that only you can read (mode 0600). It never replaces a file.",
     .examples = "fx key generate -o keys/model.key\n"
-                "fx key generate -o keys/site-a.key --pair\n",
-    .options = (const cli_option *const[]){&opt_output, &opt_pair, NULL},
+                "fx key generate -o keys/site-a.key --pair\n"
+                "fx key generate -o keys/release.key --sign\n",
+    .options = (const cli_option *const[]){&opt_output, &opt_pair, &opt_sign, NULL},
     .run = run,
 };

@@ -11,6 +11,7 @@
 
 #include "core/base/outfile.h"
 #include "core/base/path.h"
+#include "core/keys/minisign.h"
 
 enum { MAX_KEY_FILE = 4096, ID_DIGITS = 2 * FX_KEY_ID_SIZE };
 
@@ -21,7 +22,25 @@ static const char *const line_prefixes[] = {
     [FX_KEY_SHARED] = FX_SECRET_PREFIX "xchacha20poly1305:",
     [FX_KEY_PRIVATE] = FX_SECRET_PREFIX "x25519:",
     [FX_KEY_PUBLIC] = "fx-public-x25519:",
+    [FX_KEY_SIGNING] = FX_SECRET_PREFIX "ed25519:",
 };
+
+const char *fx_key_kind_name(fx_key_kind kind)
+{
+    static const char *const names[] = {
+        [FX_KEY_SHARED] = "a shared key for encryption",
+        [FX_KEY_PRIVATE] = "a private key for encryption",
+        [FX_KEY_PUBLIC] = "a public key for encryption",
+        [FX_KEY_SIGNING] = "a secret signing key",
+        [FX_KEY_SIGNER] = "a signer's public key",
+    };
+    return names[kind];
+}
+
+static bool is_secret(fx_key_kind kind)
+{
+    return kind != FX_KEY_PUBLIC && kind != FX_KEY_SIGNER;
+}
 
 fx_status fx_crypto_start(fx_error *err)
 {
@@ -56,6 +75,11 @@ static void complete(fx_key *key)
     uint8_t digest[FX_KEY_SIZE];
     if (key->kind == FX_KEY_PRIVATE)
         crypto_scalarmult_base(key->public_key, key->secret);
+    if (key->kind == FX_KEY_SIGNING) {
+        uint8_t pair[crypto_sign_SECRETKEYBYTES];
+        crypto_sign_seed_keypair(key->public_key, pair, key->secret);
+        sodium_memzero(pair, sizeof pair);
+    }
     fx_key_derive(digest, key->kind == FX_KEY_SHARED ? key->secret : key->public_key, "fx key id");
     memcpy(key->id, digest, sizeof key->id);
 }
@@ -154,6 +178,8 @@ fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err)
             return parse_line(*key, line, err);
         }
     }
+    if (fx_minisign_claims(line))
+        return fx_minisign_parse_key(*key, line, err);
     uint8_t *secret = (*key)->secret;
     (*key)->bare = true;
     if (!decode_hex(secret, FX_KEY_SIZE, line) && !decode_base64(secret, line) &&
@@ -195,11 +221,16 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
     struct stat info;
     uint8_t *locked = sodium_malloc(MAX_KEY_FILE);
     fx_status st = locked ? read_key(key, fd, locked, err) : fx_out_of_memory(err);
-    *exposed = st == FX_OK && (*key)->kind != FX_KEY_PUBLIC && fstat(fd, &info) == 0 &&
+    *exposed = st == FX_OK && is_secret((*key)->kind) && fstat(fd, &info) == 0 &&
                S_ISREG(info.st_mode) && (info.st_mode & (S_IRGRP | S_IROTH));
     sodium_free(locked);
     close(fd);
     return fx_wrap(err, st, "key file '%s'", path);
+}
+
+void fx_key_warn_exposed(const char *path, const fx_context *ctx)
+{
+    fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private", path);
 }
 
 static void format_line(fx_label *line, const fx_key *key, fx_key_kind as)
@@ -234,8 +265,23 @@ bool fx_key_looks_secret(const char *text)
     return secret;
 }
 
+static fx_status save_signer(const fx_key *key, const char *path, fx_outfile_options options,
+                             fx_error *err)
+{
+    fx_buf text = {0};
+    fx_minisign_format_key(&text, key);
+    fx_status st = fx_buf_check(&text, err);
+    if (st == FX_OK)
+        st = fx_write_file(path, options, fx_buf_span(&text), err);
+    fx_buf_release(&text);
+    return st;
+}
+
 fx_status fx_key_save(const fx_key *key, fx_key_kind as, const char *path, fx_error *err)
 {
+    fx_outfile_options options = {.mode = is_secret(as) ? 0600 : 0644};
+    if (as == FX_KEY_SIGNER)
+        return save_signer(key, path, options, err);
     fx_label *line = sodium_malloc(sizeof *line);
     if (!line)
         return fx_out_of_memory(err);
@@ -243,7 +289,6 @@ fx_status fx_key_save(const fx_key *key, fx_key_kind as, const char *path, fx_er
     size_t size = strlen(line->text);
     line->text[size++] = '\n';
 
-    fx_outfile_options options = {.mode = as == FX_KEY_PUBLIC ? 0644 : 0600};
     fx_status st = fx_write_file(path, options, (fx_span){(uint8_t *)line->text, size}, err);
     sodium_free(line);
     return st;

@@ -2,6 +2,7 @@
 #ifndef FX_CORE_KEYS_KEY_H
 #define FX_CORE_KEYS_KEY_H
 
+#include "core/base/context.h"
 #include "core/base/text.h"
 
 #define FX_SECRET_PREFIX "fx-secret-"
@@ -11,8 +12,13 @@ enum { FX_KEY_SIZE = 32, FX_KEY_ID_SIZE = 8 };
 typedef enum {
     FX_KEY_SHARED,  /* Encrypts and decrypts. */
     FX_KEY_PRIVATE, /* The secret half of an X25519 pair. */
-    FX_KEY_PUBLIC   /* Only encrypts. */
+    FX_KEY_PUBLIC,  /* Only encrypts. */
+    FX_KEY_SIGNING, /* The secret half of an Ed25519 pair. */
+    FX_KEY_SIGNER   /* Its public half, which checks signatures. */
 } fx_key_kind;
+
+/* With its article. */
+const char *fx_key_kind_name(fx_key_kind kind);
 
 typedef struct {
     fx_key_kind kind;
@@ -26,11 +32,13 @@ typedef struct {
 fx_status fx_crypto_start(fx_error *err);
 
 fx_status fx_key_generate(fx_key **key, fx_key_kind kind, fx_error *err);
-/* Takes fx's own line, 32 raw bytes, hex or base64. An error never quotes the text. */
+/* Takes fx's own line, minisign's public key, 32 raw bytes, hex or base64. An error never quotes
+ * the text. */
 fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err);
 /* `exposed` is set if the key is secret and other users may read its file. */
 fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *err);
-/* Writes the key, or with FX_KEY_PUBLIC its public half. Never replaces a file. */
+void fx_key_warn_exposed(const char *path, const fx_context *ctx);
+/* Writes the key, or as FX_KEY_PUBLIC or FX_KEY_SIGNER its public half. Never replaces a file. */
 fx_status fx_key_save(const fx_key *key, fx_key_kind as, const char *path, fx_error *err);
 void fx_key_free(fx_key *key);
 

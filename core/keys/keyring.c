@@ -38,10 +38,19 @@ fx_status fx_keyring_add_copy(fx_keyring *ring, const fx_key *key, fx_error *err
     return keep(ring, copy, FX_OK, err);
 }
 
+static fx_status check_encrypts(const fx_key *key, const char *origin, fx_error *err)
+{
+    if (key->kind != FX_KEY_SIGNING && key->kind != FX_KEY_SIGNER)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "'fx key generate -o FILE' makes a key that does",
+                             "'%s' is %s, which neither encrypts nor decrypts", origin,
+                             fx_key_kind_name(key->kind));
+}
+
 static fx_status parse_key(fx_key **key, const char *text, const char *origin, fx_error *err)
 {
     fx_status st = fx_key_parse(key, fx_span_of(text), err);
-    return fx_wrap(err, st, "%s", origin);
+    return st == FX_OK ? check_encrypts(*key, origin, err) : fx_wrap(err, st, "%s", origin);
 }
 
 static fx_status add_text(fx_keyring *ring, const char *text, const char *origin, fx_error *err)
@@ -58,9 +67,8 @@ static fx_status read_key(fx_key **key, const char *source, const fx_context *ct
     bool exposed = false;
     FX_TRY(fx_key_load(key, source, &exposed, err));
     if (exposed)
-        fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private",
-                source);
-    return FX_OK;
+        fx_key_warn_exposed(source, ctx);
+    return check_encrypts(*key, source, err);
 }
 
 fx_status fx_keyring_add(fx_keyring *ring, const char *source, const fx_context *ctx, fx_error *err)
