@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import aggregation
+import history
 import peers
 import rounds
 from commands import fx_model, shell, snr_between, timed
@@ -183,6 +184,7 @@ def parse_options():
     parser.add_argument("--folder", default="build", help="on the disk to be measured")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--no-aggregate", action="store_true")
+    parser.add_argument("--history", type=int, default=200, help="how many rounds to store")
     parser.add_argument("--other-fx", type=absolute, help="a second fx to compare with")
     parser.add_argument("--rounds", type=absolute, help="a folder of models, numbered by round")
     options = parser.parse_args()
@@ -217,6 +219,9 @@ def main():
         if not options.no_aggregate:
             aggregation.report_time(options.runs, options.other_fx)
             aggregation.report_memory()
+        if options.history:
+            history.report_list(options.runs)
+            history.report_rounds(options.history)
         if options.rounds:
             rounds.report(rounds.last_two(options.rounds))
     report_growth(results)

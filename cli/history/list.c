@@ -1,0 +1,185 @@
+/* `fx history list`. */
+#include <math.h>
+
+#include "cli/command.h"
+#include "cli/history/overview.h"
+#include "cli/term/json.h"
+#include "cli/term/table.h"
+
+enum { CURVE_WIDTH = 24, CURVE_LEVELS = 8 };
+enum { MOST_METRIC_COLUMNS = 8 };
+
+static fx_status print_json(const cli_overview *o, const fx_round *round, bool is_best,
+                            fx_error *err)
+{
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_integer(&json, "round", round->round);
+    cli_json_string(&json, "name", cli_round_name(o, round));
+    cli_json_string(&json, "time", round->time);
+    cli_json_string(&json, "fingerprint", round->fingerprint);
+    cli_json_count(&json, "size", round->size);
+    cli_json_string(&json, "plan", round->plan);
+    cli_json_string(&json, "label", round->label);
+    cli_json_open(&json, "metrics", '{');
+    for (size_t i = 0; i < round->metric_count; i++)
+        cli_json_literal(&json, round->metrics[i].name, round->metrics[i].text);
+    cli_json_close(&json, '}');
+    if (is_best) {
+        cli_json_open(&json, "best", '{');
+        cli_json_string(&json, "metric", o->chosen.metric);
+        cli_json_bool(&json, "lower_is_better", o->chosen.direction == FX_LOWER_IS_BETTER);
+        cli_json_close(&json, '}');
+    } else {
+        cli_json_literal(&json, "best", "null");
+    }
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, err);
+}
+
+static void add_metric_cell(cli_table *table, const fx_metric *metric)
+{
+    enum { LONGEST_AS_WRITTEN = 7 };
+    if (!metric || strlen(metric->text) <= LONGEST_AS_WRITTEN)
+        cli_cell(table, "%s", metric ? metric->text : "-");
+    else
+        cli_cell(table, "%.5g", metric->value);
+}
+
+static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_error *err)
+{
+    const fx_history *h = o->history;
+    cli_column columns[CLI_MAX_COLUMNS] = {
+        {.title = "ROUND"}, {"TIME", .spare = CLI_EXTRA}, {"SIZE", true, CLI_EXTRA + 1}};
+    cli_table table = {.columns = columns, .count = 3};
+    for (size_t i = 0; i < o->rankings.count; i++) {
+        const char *name = o->rankings.items[i].metric;
+        bool decides = name == o->chosen.metric;
+        if (i >= MOST_METRIC_COLUMNS && !decides)
+            continue;
+        /* A title is printed as it is. */
+        const char *title = fx_arena_strdup(&table.arena, cli_safe(name));
+        table.failed |= !title;
+        columns[table.count++] = (cli_column){title ? title : "", true, !decides};
+    }
+    columns[table.count++] = (cli_column){.title = "NOTE"};
+
+    for (const fx_round *round = h->rounds; round < h->rounds + h->count; round++) {
+        if (round->is_pruned)
+            continue;
+        cli_cell(&table, "%s", cli_round_name(o, round));
+        cli_cell(&table, "%s", round->time);
+        cli_cell(&table, "%s", cli_size(round->size).text);
+        for (size_t i = 0; i < o->rankings.count; i++) {
+            const char *name = o->rankings.items[i].metric;
+            if (i < MOST_METRIC_COLUMNS || name == o->chosen.metric)
+                add_metric_cell(&table, fx_round_metric(round, name));
+        }
+        if (round->label)
+            cli_cell(&table, "%ssaved from %s", round == best ? "* best, " : "", round->label);
+        else
+            cli_cell(&table, "%s", round == best ? "* best" : "");
+    }
+    return cli_table_print(&table, err);
+}
+
+/* Each character stands for the mean of an equal share of the values. */
+static fx_label draw_curve(const double *values, size_t count)
+{
+    static const char *const blocks[CURVE_LEVELS] = {"\u2581", "\u2582", "\u2583", "\u2584",
+                                                     "\u2585", "\u2586", "\u2587", "\u2588"};
+    static const char *const ascii[CURVE_LEVELS] = {"_", ".", ":", "-", "=", "+", "*", "#"};
+    size_t width = FX_MIN(count, (size_t)CURVE_WIDTH);
+    double means[CURVE_WIDTH] = {0}, low = INFINITY, high = -INFINITY;
+    for (size_t x = 0; x < width; x++) {
+        size_t start = x * count / width, end = (x + 1) * count / width;
+        for (size_t i = start; i < end; i++)
+            means[x] += values[i] / 4 / (double)(end - start); /* So that no range overflows. */
+        low = fmin(low, means[x]);
+        high = fmax(high, means[x]);
+    }
+    fx_label curve = {""};
+    for (size_t x = 0; x < width; x++) {
+        long level = high > low ? lround((means[x] - low) / (high - low) * (CURVE_LEVELS - 1)) : 0;
+        curve = fx_label_printf("%s%s", curve.text, (cli_unicode() ? blocks : ascii)[level]);
+    }
+    return curve;
+}
+
+static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *err)
+{
+    static const cli_column columns[] = {
+        {.title = "METRIC"}, {"FIRST", true, 1}, {.title = "CURVE"}, {"LAST", .right = true}};
+    const fx_history *h = o->history;
+    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    double *values = FX_NEW(arena, double, h->count);
+    if (!values)
+        return fx_out_of_memory(err);
+    for (size_t m = 0; m < o->rankings.count; m++) {
+        size_t count = 0;
+        for (size_t i = 0; i < h->count; i++) {
+            const fx_metric *metric = fx_round_metric(&h->rounds[i], o->rankings.items[m].metric);
+            if (metric)
+                values[count++] = metric->value;
+        }
+        cli_cell(&table, "%s", o->rankings.items[m].metric);
+        cli_cell(&table, "%.5g", values[0]);
+        cli_cell(&table, "%s", draw_curve(values, count).text);
+        cli_cell(&table, "%.5g", values[count - 1]);
+    }
+    putchar('\n');
+    return cli_table_print(&table, err);
+}
+
+static fx_status print_text(const cli_overview *o, const fx_round *best, fx_arena *arena,
+                            fx_error *err)
+{
+    if (o->history->count == 0) {
+        cli_paragraph("%s has no rounds yet; 'fx history add' stores one.", o->history->folder);
+        return FX_OK;
+    }
+    FX_TRY(print_rounds(o, best, err));
+    if (o->rankings.count == 0)
+        return FX_OK;
+    FX_TRY(print_curves(o, arena, err));
+    putchar('\n');
+    if (best)
+        cli_paragraph("The best is %s, with the %s %s.", cli_round_name(o, best),
+                      cli_extreme(o->chosen), o->chosen.metric);
+    else
+        cli_paragraph(
+            "To mark the best, give --best with --lower-is-better or --higher-is-better.");
+    return FX_OK;
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    const fx_history *h = &session->history;
+    cli_overview overview;
+    FX_TRY(cli_open_history(session, err));
+    FX_TRY(cli_overview_init(&overview, session, err));
+    if (h->flaw_count)
+        cli_log(CLI_WARNING, "'%s' is damaged at line %zu, so rounds may be missing", h->log_path,
+                h->flaws[0].line);
+    const fx_round *best = fx_history_best(h, overview.chosen);
+    if (!cli_has(&session->args, &opt_json))
+        return print_text(&overview, best, &session->arena, err);
+    for (size_t i = 0; i < h->count; i++)
+        if (!h->rounds[i].is_pruned)
+            FX_TRY(print_json(&overview, &h->rounds[i], &h->rounds[i] == best, err));
+    return FX_OK;
+}
+
+const cli_command cmd_history_list = {
+    .group = "history",
+    .verb = "list",
+    .usage = "[--best NAME] [--json]",
+    .summary = "show the rounds, and which is the best",
+    .description = "Lists the rounds in save/history with their metrics, marks the best, and "
+                   "draws a small curve of each metric.",
+    .examples = "fx history list\n"
+                "fx history list --best drift --lower-is-better\n",
+    .options = (const cli_option *const[]){&opt_best, &opt_lower_is_better, &opt_higher_is_better,
+                                           &opt_json, &opt_plan, NULL},
+    .run = run,
+};
