@@ -61,10 +61,19 @@ size_t cli_columns(FILE *stream)
     return window.ws_col ? FX_MAX(window.ws_col, 20) : 80;
 }
 
+/* The printable ASCII at the start, which is all of most texts. */
+static size_t count_plain(const char *text)
+{
+    size_t count = 0;
+    while (text[count] >= ' ' && text[count] <= '~')
+        count++;
+    return count;
+}
+
 size_t cli_width(const char *text)
 {
-    size_t width = 0;
-    for (fx_cursor rest = fx_cursor_over(fx_span_of(text)); rest.left;) {
+    size_t width = count_plain(text);
+    for (fx_cursor rest = fx_cursor_over(fx_span_of(text + width)); rest.left;) {
         int cells = wcwidth((wchar_t)fx_utf8_take(&rest));
         width += cells < 0 ? 1 : (size_t)cells;
     }
@@ -79,7 +88,9 @@ const char *cli_safe(const char *text)
     char *result = results[turn++ % FX_COUNT(results)], *to = result;
     const char *full = result + sizeof results[0] - LONGEST_ESCAPE - sizeof "...";
 
-    fx_cursor rest = fx_cursor_over(fx_span_of(text));
+    size_t plain = FX_MIN(count_plain(text), (size_t)(full - to));
+    to = mempcpy(to, text, plain);
+    fx_cursor rest = fx_cursor_over(fx_span_of(text + plain));
     while (rest.left && to < full) {
         const uint8_t *from = rest.data;
         uint32_t point = fx_utf8_take(&rest);
@@ -92,7 +103,9 @@ const char *cli_safe(const char *text)
         else
             to = mempcpy(to, from, (size_t)(rest.data - from));
     }
-    snprintf(to, sizeof "...", "%s", rest.left ? "..." : "");
+    *to = '\0';
+    if (rest.left)
+        memcpy(to, "...", sizeof "...");
     return result;
 }
 

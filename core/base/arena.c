@@ -61,13 +61,16 @@ char *fx_arena_strdup(fx_arena *arena, const char *text)
 
 char *fx_arena_vprintf(fx_arena *arena, const char *fmt, va_list args)
 {
+    char brief[128]; /* Most texts fit, and are then formatted only once. */
     va_list again;
     va_copy(again, args);
-    int length = vsnprintf(NULL, 0, fmt, again);
+    int length = vsnprintf(brief, sizeof brief, fmt, again);
     va_end(again);
 
     char *text = length < 0 ? NULL : fx_arena_alloc(arena, (size_t)length + 1, 1);
-    if (text)
+    if (text && (size_t)length < sizeof brief)
+        memcpy(text, brief, (size_t)length + 1);
+    else if (text)
         vsnprintf(text, (size_t)length + 1, fmt, args);
     return text;
 }

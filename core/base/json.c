@@ -76,8 +76,12 @@ fx_status fx_json_each_member(fx_span text, fx_json_member_fn *visit, void *user
 
 void fx_json_string(fx_buf *out, const char *text)
 {
+    size_t plain = 0; /* Most texts need no escape, and are copied at once. */
+    while (text[plain] >= ' ' && text[plain] <= '~' && text[plain] != '"' && text[plain] != '\\')
+        plain++;
     fx_buf_puts(out, "\"");
-    for (fx_cursor rest = fx_cursor_over(fx_span_of(text)); rest.left;) {
+    fx_buf_append(out, text, plain);
+    for (fx_cursor rest = fx_cursor_over(fx_span_of(text + plain)); rest.left;) {
         uint32_t point = fx_utf8_take(&rest);
         if (point == '"' || point == '\\')
             fx_buf_printf(out, "\\%c", (char)point);

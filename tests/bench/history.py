@@ -1,13 +1,12 @@
 """The time to list a long history, and the time and memory to get a round back from one."""
 
-import filecmp
 import shlex
 import shutil
 import statistics
 
 from commands import shell, timed
 
-from support import FX, gaussian, write_safetensors
+from support import FX, gaussian, read_safetensors, write_safetensors
 from support.history_log import write_log
 
 LISTED_ROUNDS = 10_000
@@ -30,22 +29,22 @@ def report_list(runs):
 
 
 def write_rounds(count):
-    """Yields each round's number once round.safetensors holds it."""
+    """Yields each round's number and weights, once round.safetensors holds them."""
     weights, noise = gaussian(VALUES), gaussian(VALUES + count, seed=1) / 50
     for i in range(count):
         weights = weights + noise[i : i + VALUES]
         write_safetensors("round.safetensors", {"w": weights})
-        yield i
+        yield i, weights
 
 
 def report_rounds(count):
-    for i in write_rounds(count):
+    for i, _ in write_rounds(count):
         shell(f"{PROGRAM} history add round.safetensors --round {i}")
     plain, stored = [], []
-    for i in write_rounds(count):
+    for i, weights in write_rounds(count):
         plain.append(timed(f"{PROGRAM} model save -i round.safetensors -o {PLAIN}", PLAIN))
         stored.append(timed(f"{PROGRAM} model save -i @{i} -o {SAVED}", SAVED))
-        if not filecmp.cmp(PLAIN, SAVED, shallow=False):
+        if read_safetensors(SAVED)["w"].tobytes() != weights.tobytes():
             raise SystemExit(f"round {i} did not come back exactly")
     print(f"\nhistory, {count} rounds of 64 MiB, all exact: saving one, over a plain save")
     for k, name in enumerate(("time", "CPU time")):
