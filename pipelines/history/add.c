@@ -155,7 +155,8 @@ static fx_status record(adder *a, fx_error *err)
 /* A copy that is damaged does not count: adding the model again is how a round is mended. */
 static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
 {
-    const fx_round *latest = fx_history_find(a->history, a->request->round, 0);
+    const fx_round *latest =
+        fx_history_find_labelled(a->history, a->request->round, a->request->label);
     fx_label wanted = fx_fingerprint_label(&a->fingerprint);
     *same = NULL;
     if (!latest || !latest->fingerprint != !!a->request->audience ||

@@ -73,9 +73,21 @@ const fx_round *fx_history_numbered(const fx_history *h, uint64_t number)
                     : NULL;
 }
 
+const fx_round *fx_history_find_labelled(const fx_history *h, int32_t round, const char *label)
+{
+    for (size_t i = h->count; i--;) {
+        const fx_round *each = &h->rounds[i];
+        if (each->round == round && fx_streq(each->label ? each->label : "", label ? label : ""))
+            return each;
+    }
+    return NULL;
+}
+
 const fx_round *fx_history_find(const fx_history *h, int32_t round, size_t run)
 {
-    const fx_round *found = NULL;
+    const fx_round *found = run ? NULL : fx_history_find_labelled(h, round, NULL);
+    if (found)
+        return found;
     size_t runs = 0;
     for (size_t i = 0; i < h->count && (run == 0 || runs < run); i++) {
         if (h->rounds[i].round == round) {

@@ -61,8 +61,12 @@ void fx_history_release(fx_history *history);
 
 /* NULL if there is none. */
 const fx_round *fx_history_numbered(const fx_history *history, uint64_t number);
-/* A round may have been run more than once. `run` counts from 1, and 0 means the latest. */
+/* A round may have been run more than once. `run` counts from 1, and 0 means the latest: one with a
+ * label only if the round has no result of its own. */
 const fx_round *fx_history_find(const fx_history *history, int32_t round, size_t run);
+/* The round's latest model with that label or, for NULL, with none. */
+const fx_round *fx_history_find_labelled(const fx_history *history, int32_t round,
+                                         const char *label);
 const fx_metric *fx_round_metric(const fx_round *round, const char *name);
 /* The differences between it and a whole model, itself included; SIZE_MAX if one is lost. */
 size_t fx_history_depth(const fx_history *history, const fx_round *round);

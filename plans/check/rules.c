@@ -126,6 +126,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "
                             "packed it. From 1.8 a leftover tensor.db resumes the old run."},
+    [FX_RULE_LAST_AHEAD] = {"last-ahead", "the last model is ahead of the init file",
+                            "OpenFL starts from the init file, and overwrites best and last."},
     [FX_RULE_STATE_PATH] =
         {"state-path", "two state files have one path",
          "OpenFL writes best and last in place, so the model that was there is lost."},

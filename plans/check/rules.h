@@ -45,6 +45,7 @@ typedef enum {
     FX_RULE_STATE_FILE,
     FX_RULE_STATE_ROUND,
     FX_RULE_STATE_PATH,
+    FX_RULE_LAST_AHEAD,
     FX_RULE_UNSENT_TENSOR,
     FX_RULE_COUNT
 } fx_rule;

@@ -98,7 +98,8 @@ static void check_holdouts(fx_check *c, const fx_node *setting, const fx_model *
                        setting->at, problem.hint, "%s", problem.message);
 }
 
-static void check_file(fx_check *c, const fx_node *setting, bool is_init)
+/* Returns the file's round, or -1 if it cannot be read. */
+static int32_t check_file(fx_check *c, const fx_node *setting, bool is_init)
 {
     const char *path = fx_check_path(c, setting->text);
     if (!fx_path_exists(path)) {
@@ -106,7 +107,7 @@ static void check_file(fx_check *c, const fx_node *setting, bool is_init)
             fx_add_finding(c, FX_NOTE, FX_RULE_ABSENT_FILE,
                            (fx_mark){setting->at.source, setting->at.line, setting->at.column, 0},
                            "", "there is no %s to check; the aggregator needs it to start", path);
-        return;
+        return -1;
     }
     fx_model *model = NULL;
     fx_error problem;
@@ -126,7 +127,21 @@ static void check_file(fx_check *c, const fx_node *setting, bool is_init)
                                                           : FX_WARNING,
                        FX_RULE_STATE_FILE, setting->at, problem.hint, "%s", problem.message);
     }
+    int32_t round = st == FX_OK ? model->round : -1;
     fx_model_free(model);
+    return round;
+}
+
+static void check_progress(fx_check *c, int32_t init_round, int32_t last_round)
+{
+    if (init_round < 0 || last_round <= init_round || fx_check_is_evaluation(c))
+        return;
+    const fx_node *setting = fx_plan_state_setting(c->plan, "last");
+    fx_add_finding(c, FX_NOTE, FX_RULE_LAST_AHEAD, setting->at,
+                   "'fx workspace resume' makes it the next start",
+                   "'%s' is at round %d, but a restart would begin again from the init file, at "
+                   "round %d",
+                   fx_check_path(c, setting->text), last_round, init_round);
 }
 
 static bool is_analytics(const fx_check *c)
@@ -153,10 +168,10 @@ void fx_check_state(fx_check *c)
 
     if (c->mode != FX_MODE_TASK_RUNNER || c->pipeline.custom || is_analytics(c))
         return;
+    int32_t rounds[FX_COUNT(fx_state_names)];
     for (size_t i = 0; i < FX_COUNT(fx_state_names); i++) {
         const fx_node *setting = fx_plan_state_setting(c->plan, fx_state_names[i]);
-        if (setting)
-            check_file(c, setting, i == 0);
+        rounds[i] = setting ? check_file(c, setting, i == 0) : -1;
         for (size_t j = 0; setting && j < i; j++) {
             const fx_node *earlier = fx_plan_state_setting(c->plan, fx_state_names[j]);
             if (earlier && fx_streq(earlier->text, setting->text))
@@ -165,4 +180,5 @@ void fx_check_state(fx_check *c)
                                fx_state_names[i], fx_state_names[j]);
         }
     }
+    check_progress(c, rounds[0], rounds[FX_COUNT(rounds) - 1]);
 }
