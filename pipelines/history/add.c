@@ -63,6 +63,17 @@ static fx_status write_file(adder *a, const fx_model *base, const fx_step *lossy
     return FX_OK;
 }
 
+/* Whoever the new round is for must be able to read all that it needs. */
+static bool audience_can_read(const adder *a, const fx_model *model)
+{
+    const fx_keyring *audience = a->request->audience;
+    for (; audience && model; model = model->owned)
+        for (size_t i = 0; i < audience->count; i++)
+            if (!fx_round_is_for(model, audience->keys[i]))
+                return false;
+    return true;
+}
+
 /* A base that is damaged, or that no key here opens, only means that another form must serve. */
 static fx_status try_difference(adder *a, const fx_round *from, const fx_step *lossy, fx_error *err)
 {
@@ -72,6 +83,8 @@ static fx_status try_difference(adder *a, const fx_round *from, const fx_step *l
         return FX_OK;
     fx_model *base = NULL;
     fx_status st = fx_history_load(a->history, from, &base, a->options, err);
+    if (st == FX_OK && !audience_can_read(a, base))
+        st = FX_ERR_DATA;
     if (st == FX_OK)
         st = write_file(a, base, lossy, err);
     fx_model_free(base);
@@ -167,9 +180,10 @@ static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
     fx_status st = fx_history_load(a->history, latest, &model, a->options, err);
     if (st == FX_OK)
         st = fx_model_fingerprint(model, &found, a->options->ctx, err);
-    fx_model_free(model);
-    if (st == FX_OK && fx_streq(fx_fingerprint_label(&found).text, wanted.text))
+    if (st == FX_OK && fx_streq(fx_fingerprint_label(&found).text, wanted.text) &&
+        audience_can_read(a, model))
         *same = latest;
+    fx_model_free(model);
     return st == FX_ERR_DATA ? FX_OK : st;
 }
 

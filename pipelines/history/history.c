@@ -9,20 +9,6 @@
 #include "core/base/path.h"
 #include "pipelines/history/log.h"
 
-static fx_status take_lines(fx_history *h, fx_span text, fx_error *err)
-{
-    char *start = fx_arena_copy(&h->arena, text.data, text.size), *line = start, *end;
-    if (!start)
-        return fx_out_of_memory(err);
-    for (size_t number = 1; (end = memchr(line, '\n', text.size - h->log_size)); number++) {
-        *end = '\0';
-        FX_TRY(fx_log_take_line(h, line, number, err));
-        line = end + 1;
-        h->log_size = (uint64_t)(line - start);
-    }
-    return FX_OK;
-}
-
 fx_status fx_history_open(fx_history *h, const char *folder, fx_error *err)
 {
     FX_TRY(fx_crypto_start(err));
@@ -33,12 +19,8 @@ fx_status fx_history_open(fx_history *h, const char *folder, fx_error *err)
         return fx_out_of_memory(err);
     if (access(h->log_path, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))
         return FX_OK;
-    fx_buf text = {0};
-    fx_status st = fx_read_file(h->log_path, FX_MAX_LOG_SIZE, &text, err);
-    if (st == FX_OK)
-        st = take_lines(h, fx_buf_span(&text), err);
-    fx_buf_release(&text);
-    return st;
+    FX_TRY(fx_read_file(h->log_path, FX_MAX_LOG_SIZE, &h->text, err));
+    return fx_log_take(h, fx_buf_span(&h->text), err);
 }
 
 /* The lock is on the folder itself, and the system drops it if the writer dies. */
@@ -57,6 +39,7 @@ void fx_history_release(fx_history *h)
 {
     if (h->is_locked)
         close(h->lock);
+    fx_buf_release(&h->text);
     fx_arena_release(&h->arena);
     *h = (fx_history){0};
 }

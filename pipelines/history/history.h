@@ -9,6 +9,7 @@
 
 #define FX_HISTORY_FOLDER "save/history" /* In a workspace. */
 #define FX_HISTORY_LOG "log.txt"
+#define FX_HISTORY_SIGNATURE FX_HISTORY_LOG ".minisig"
 
 typedef struct {
     const char *name, *text; /* The text is the value as a JSON number. */
@@ -29,6 +30,7 @@ typedef struct fx_round {
     const char *plan, *label; /* Optional: the plan's hash, and a word such as "best". */
     fx_metric *metrics;
     size_t metric_count;
+    uint64_t stated_at, changed_at; /* Offsets of its line, and of the last to amend or prune it. */
 } fx_round;
 
 /* A line of the log that is damaged, or does not follow the one before it. */
@@ -49,7 +51,9 @@ typedef struct {
 
     bool is_locked;
     int lock;
-    uint64_t log_size; /* Up to the end of its last whole line. */
+    uint64_t log_size;  /* Up to the end of its last whole line. */
+    bool lacks_newline; /* That line does. */
+    fx_buf text;        /* The log as it was when opened, with any unfinished line. */
     fx_arena arena;
 } fx_history;
 
@@ -75,6 +79,8 @@ size_t fx_history_depth(const fx_history *history, const fx_round *round);
  * failure. */
 fx_status fx_history_load(const fx_history *history, const fx_round *round, fx_model **model,
                           const fx_read_options *options, fx_error *err);
+/* True if a round's file names the key among those that it is encrypted for. */
+bool fx_round_is_for(const fx_model *model, const fx_key *key);
 /* The latest round whose model has that checksum, or NULL. One that no key opens is passed over. */
 fx_status fx_history_match(const fx_history *history, uint64_t checksum, const fx_round **round,
                            const fx_read_options *options, fx_error *err);

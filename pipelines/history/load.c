@@ -4,6 +4,8 @@
 #include "pipelines/history/history.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/stages/encrypted.h"
+#include "pipelines/stages/recipients.h"
 
 static fx_status open_file(const fx_history *h, const fx_round *round, fx_model **model,
                            const fx_read_options *options, fx_error *err)
@@ -67,6 +69,16 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
                                  h->log_path);
     fx_status st = load(h, round, model, &checksum, options, err);
     return fx_wrap(err, st, "round %d", round->round);
+}
+
+bool fx_round_is_for(const fx_model *model, const fx_key *key)
+{
+    fx_label id;
+    for (fx_cursor stanzas = fx_encrypted_stanzas(fx_packing_of(model));
+         fx_recipients_next(&stanzas, &id);)
+        if (fx_streq(id.text, fx_key_id_label(key->id).text))
+            return true;
+    return false;
 }
 
 static fx_status matches(const fx_history *h, const fx_round *round, uint64_t checksum, bool *match,

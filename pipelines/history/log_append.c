@@ -69,7 +69,8 @@ static fx_status write_line(const fx_history *h, fx_span line, fx_error *err)
 {
     int fd = open(h->log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     bool written = fd >= 0 && ftruncate(fd, (off_t)h->log_size) == 0 &&
-                   write_at(fd, h->log_size, line) && fsync(fd) == 0 &&
+                   write_at(fd, h->log_size, fx_span_of(h->lacks_newline ? "\n" : "")) &&
+                   write_at(fd, h->log_size + h->lacks_newline, line) && fsync(fd) == 0 &&
                    (h->log_size > 0 || fsync(h->lock) == 0 || errno == EINVAL);
     fx_status st =
         written ? FX_OK : fx_fail_errno(err, FX_ERR_IO, "cannot write '%s'", h->log_path);
@@ -100,12 +101,16 @@ fx_status fx_log_append(fx_history *h, uint64_t number, fx_buf *fields, fx_error
     if (!line || fields->failed)
         return fx_out_of_memory(err);
     size_t size = strlen(line);
-    if (h->log_size + size > FX_MAX_LOG_SIZE)
+    if (number > FX_LOG_LARGEST_NUMBER)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "move the history away, and start another",
+                                 "'%s' has run out of numbers", h->log_path);
+    if (h->log_size + size >= FX_MAX_LOG_SIZE)
         return fx_fail_with_hint(err, FX_ERR_DATA, "move the history away, and start another",
                                  "'%s' has reached the limit of %d bytes", h->log_path,
                                  FX_MAX_LOG_SIZE);
     FX_TRY(write_line(h, fx_span_of(line), err));
-    h->log_size += size;
+    h->log_size += h->lacks_newline + size;
+    h->lacks_newline = false;
     line[size - 1] = '\0';
     return fx_log_take_line(h, line, 0, err);
 }

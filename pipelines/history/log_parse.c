@@ -18,10 +18,9 @@ fx_label fx_log_hash(fx_span text)
 
 static bool parse_count(const char *text, uint64_t limit, uint64_t *count)
 {
-    enum { MOST_DIGITS = 18 };
     size_t digits = strspn(text, "0123456789");
     *count = strtoull(text, NULL, 10);
-    return digits > 0 && digits <= MOST_DIGITS && !text[digits] && *count <= limit;
+    return digits > 0 && !text[digits] && *count <= FX_MIN(limit, FX_LOG_LARGEST_NUMBER);
 }
 
 /* What a line says: a round, or else what became of earlier ones. */
@@ -100,6 +99,8 @@ static fx_status parse_statement(statement *s, char *rest, fx_arena *arena, fx_e
 static fx_status apply(fx_history *h, statement *s, fx_error *err)
 {
     fx_round *amended = (fx_round *)fx_history_numbered(h, s->amends);
+    if (amended)
+        amended->changed_at = h->log_size;
     for (size_t i = 0;
          amended && i < s->round.metric_count && amended->metric_count < FX_MAX_METRICS; i++)
         FX_TRY(set_metric(amended, s->round.metrics[i], &h->arena, err));
@@ -107,8 +108,10 @@ static fx_status apply(fx_history *h, statement *s, fx_error *err)
         fx_round *pruned = parse_count(strsep(&s->prunes, ","), UINT64_MAX, &number)
                                ? (fx_round *)fx_history_numbered(h, number)
                                : NULL;
-        if (pruned)
+        if (pruned) {
             pruned->is_pruned = true;
+            pruned->changed_at = h->log_size;
+        }
     }
     if (!s->round.file)
         return FX_OK;
@@ -116,6 +119,7 @@ static fx_status apply(fx_history *h, statement *s, fx_error *err)
     if (!rounds)
         return fx_out_of_memory(err);
     h->rounds = rounds;
+    s->round.stated_at = h->log_size;
     rounds[h->count++] = s->round;
     return FX_OK;
 }
@@ -151,4 +155,32 @@ fx_status fx_log_take_line(fx_history *h, char *line, size_t line_number, fx_err
     h->head = hash;
     h->last_number = s.round.number;
     return apply(h, &s, err);
+}
+
+/* A crash leaves the start of a line. What has all of its hash was once whole, and must be kept. */
+static bool is_unfinished(const char *line)
+{
+    const char *hash = strstr(line, " hash=");
+    return !hash || strlen(hash) < strlen(" hash=") + (size_t)2 * HASH_SIZE;
+}
+
+fx_status fx_log_take(fx_history *h, fx_span text, fx_error *err)
+{
+    char *start = fx_arena_copy(&h->arena, text.data, text.size);
+    if (!start)
+        return fx_out_of_memory(err);
+    /* A zero byte would hide the rest of its line from the hash. */
+    for (char *zero = start; (zero = memchr(zero, '\0', text.size - (size_t)(zero - start)));)
+        *zero = '\x7f';
+
+    char *rest = start;
+    for (size_t number = 1; rest; number++) {
+        char *line = strsep(&rest, "\n");
+        if (!rest && is_unfinished(line))
+            break;
+        FX_TRY(fx_log_take_line(h, line, number, err));
+        h->log_size = rest ? (uint64_t)(rest - start) : text.size;
+        h->lacks_newline = !rest;
+    }
+    return FX_OK;
 }

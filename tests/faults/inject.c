@@ -1,7 +1,7 @@
 /* Linked into a second fx, this stands between the program, with its libraries, and libc.
  *
  * FAULT="CALLS N ACTION" strikes the Nth call of a kind, and says so on stderr.
- *   CALLS:  alloc, write (also sync, close and rename) or read
+ *   CALLS:  alloc, write (also truncate, sync, close and rename) or read
  *   ACTION: fail; shrink, which halves the file being read; or a signal's number */
 #include <dlfcn.h>
 #include <errno.h>
@@ -82,6 +82,8 @@ INTERPOSE(ssize_t, pwrite, (int fd, const void *buf, size_t n, off_t offset),
           (fd, buf, n, offset), WRITE(fd), -1)
 INTERPOSE(ssize_t, pwrite64, (int fd, const void *buf, size_t n, off_t offset),
           (fd, buf, n, offset), WRITE(fd), -1)
+INTERPOSE(int, ftruncate, (int fd, off_t length), (fd, length), WRITE(fd), -1)
+INTERPOSE(int, ftruncate64, (int fd, off_t length), (fd, length), WRITE(fd), -1)
 INTERPOSE(int, fsync, (int fd), (fd), WRITE(fd), -1)
 INTERPOSE(int, close, (int fd), (fd), WRITE(fd), -1)
 INTERPOSE(int, rename, (const char *old, const char *new), (old, new), WRITE(3), -1)

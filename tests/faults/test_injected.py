@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import CHUNK, FX, fx, gaussian, pack, write_safetensors
+from support import CHUNK, FX, fx, gaussian, history, pack, write_safetensors
 
 FAULTY = FX + "-faulty"
 OLD = b"the old output"
@@ -225,3 +225,44 @@ def test_two_writers_of_one_output(option, status, winner):
         assert first.wait() == status
     assert f"({winner}," in fx("model", "verify", "out.pbuf", "--like", "in.npz").stdout
     assert not list(Path().glob(".*.tmp"))
+
+
+@pytest.mark.parametrize(
+    ("calls", "action"), [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 9)]
+)
+@pytest.mark.parametrize("earlier", [0, 2])
+def test_adding_a_round_never_costs_an_earlier_one(earlier, calls, action, record_property):
+    history.FOLDER.mkdir(parents=True)
+    for number in range(earlier):
+        history.add(number)
+    shutil.copytree(history.FOLDER, "before")
+    write_safetensors("new.safetensors", history.model_of(earlier))
+    command = f"history add new.safetensors --round {earlier} --metric loss=1"
+
+    def reset():
+        shutil.rmtree(history.FOLDER)
+        shutil.copytree("before", history.FOLDER)
+
+    for status, _, said in each_fault(command, calls, action, record_property, reset):
+        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        for path in Path("before").iterdir():
+            assert (history.FOLDER / path.name).read_bytes().startswith(path.read_bytes()), said
+        assert status != 0 or len(history.entries()) == earlier + 1, said
+        fx(*command.split())
+        report = history.verify()
+        assert report["rounds"] == earlier + 1, said
+        assert status < 0 or not report["strays"], said
+
+
+@pytest.mark.parametrize(
+    ("calls", "action"), [("alloc", "fail"), ("read", "fail"), ("write", "fail"), ("write", 9)]
+)
+def test_signing_a_history_leaves_a_sound_signature(calls, action, record_property):
+    fx("key", "generate", "-o", "operator", "--sign")
+    command = "history sign --sign-key operator"
+    history.add(0)
+    fx(*command.split())
+    history.add(1)
+    for status, _, said in each_fault(command, calls, action, record_property):
+        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert history.verify("--signer", "operator.pub")["rounds"] == 2, said

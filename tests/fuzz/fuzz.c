@@ -17,6 +17,7 @@ static const struct {
                {"pickle", fuzz_pickle},
                {"plan", fuzz_plan},
                {"spec", fuzz_spec},
+               {"log", fuzz_log},
                {"key", fuzz_key}};
 
 const fx_read_options *fuzz_options(void)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import CHUNK, DATA, every_dtype, fx, gaussian, pack, proto, write_safetensors
+from support import CHUNK, DATA, every_dtype, fx, gaussian, history, pack, proto, write_safetensors
 from support.decoder import DTYPE_CODES, Envelope
 
 KEYS = [
@@ -144,6 +144,11 @@ def seeds():
         "key",
         [path.read_bytes() for path in DATA.glob("v1/*.key*")] + [b"ab" * 32, b"A" * 43 + b"="],
     )
+    for number in range(3):
+        history.add(number, "--metric", "loss=0.5")
+    lines = [line.split(" hash=")[0] for line in history.LOG.read_text().splitlines()]
+    lines += ["4 - amends=2 metric.a=1 previous=0", "5 - prunes=1,3 previous=0"]
+    yield "log", [history.LOG.read_bytes(), "\n".join(lines).encode()]
 
 
 def main(folder):

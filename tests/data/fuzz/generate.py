@@ -126,6 +126,12 @@ INPUTS = {
         "number-overflows": b"quantize:max_error=1e999",
         "wrong-order": b"encrypted+quantize",
     },
+    "log": {
+        "own-base": b"1 - round=0 file=a file-hash=0 base=1 previous=none\n",
+        "file-elsewhere": b"1 - round=0 file=../a file-hash=0 previous=none\n",
+        "number-overflows": b"9" * 30 + b" - amends=1 previous=none\n",
+        "prunes-nothing": b"1 - prunes=,,7, previous=none\n\0\n",
+    },
     "key": {
         "no-id": b"fx-secret-x25519:",
         "unknown-kind": b"fx-secret-absent:" + b"0" * 16 + b":" + b"A" * 43,

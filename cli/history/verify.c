@@ -1,0 +1,175 @@
+/* `fx history verify`. */
+#include "cli/command.h"
+#include "cli/history/findings.h"
+#include "cli/term/json.h"
+#include "pipelines/history/log_sign.h"
+
+static const cli_option opt_log_signer = {
+    "signer", 0, "FILE.pub", "require a signature by this key; may be repeated", .repeats = true};
+
+typedef struct {
+    cli_findings findings;
+    fx_signers signers;
+    fx_coverage coverage;
+} report;
+
+typedef bool round_filter(const report *r, const fx_round *round);
+
+static const fx_verdict *verdict_on(const report *r, const fx_round *round)
+{
+    return &r->findings.audit.verdicts[round - r->findings.overview.history->rounds];
+}
+
+static bool is_locked(const report *r, const fx_round *round)
+{
+    return verdict_on(r, round)->state == FX_ROUND_LOCKED;
+}
+
+static bool is_added_since(const report *r, const fx_round *round)
+{
+    return r->coverage.signer && round->stated_at >= r->coverage.size;
+}
+
+static bool is_changed_since(const report *r, const fx_round *round)
+{
+    return r->coverage.signer && !is_added_since(r, round) && round->changed_at >= r->coverage.size;
+}
+
+static void print_rounds(const report *r, const char *title, round_filter *filter)
+{
+    const cli_overview *o = &r->findings.overview;
+    size_t count = 0;
+    for (size_t i = 0; i < o->history->count; i++)
+        if (filter(r, &o->history->rounds[i]))
+            printf("%s %s", count++ ? "," : title, o->names[i]);
+    if (count)
+        putchar('\n');
+}
+
+static void print_success(const report *r)
+{
+    const fx_history *h = r->findings.overview.history;
+    const size_t *in_state = r->findings.audit.in_state;
+    size_t kept = h->count - in_state[FX_ROUND_PRUNED], locked = in_state[FX_ROUND_LOCKED];
+    printf("%s: ", cli_safe(h->folder));
+    cli_styled(stdout, CLI_GREEN, "ok");
+    printf(" (%s round%s)\n", cli_count(kept).text, fx_plural(kept));
+    cli_paragraph("  the log's chain is unbroken, and every file has its hash");
+    if (locked)
+        cli_paragraph("  not checked: the values of %s round%s, for lack of a key",
+                      cli_count(locked).text, fx_plural(locked));
+    else
+        cli_paragraph("  every round decodes to its fingerprint");
+    if (r->coverage.signer)
+        cli_paragraph("  signed by %s: %s", r->coverage.signer, r->coverage.signature.comment);
+    else
+        cli_paragraph("  not checked: who wrote it; that takes --signer");
+}
+
+static void put_rounds(cli_json *json, const char *key, const report *r, round_filter *filter)
+{
+    const cli_overview *o = &r->findings.overview;
+    cli_json_open(json, key, '[');
+    for (size_t i = 0; i < o->history->count; i++)
+        if (filter(r, &o->history->rounds[i]))
+            cli_json_string(json, NULL, o->names[i]);
+    cli_json_close(json, ']');
+}
+
+static void put_damage(cli_json *json, const cli_findings *f)
+{
+    const fx_history *h = f->overview.history;
+    cli_json_open(json, "bad_lines", '[');
+    for (size_t i = 0; i < h->flaw_count; i++)
+        cli_json_count(json, NULL, h->flaws[i].line);
+    cli_json_close(json, ']');
+    cli_json_open(json, "lost", '[');
+    for (size_t i = 0; i < h->count; i++) {
+        const fx_verdict *verdict = &f->audit.verdicts[i];
+        if (verdict->state != FX_ROUND_LOST)
+            continue;
+        cli_json_open(json, NULL, '{');
+        cli_json_integer(json, "round", h->rounds[i].round);
+        cli_json_string(json, "name", f->overview.names[i]);
+        cli_json_string(json, "file", verdict->file);
+        cli_json_string(json, "reason", verdict->reason);
+        cli_json_close(json, '}');
+    }
+    cli_json_close(json, ']');
+    cli_json_open(json, "strays", '[');
+    for (size_t i = 0; i < f->audit.stray_count; i++)
+        cli_json_string(json, NULL, f->audit.strays[i]);
+    cli_json_close(json, ']');
+}
+
+static fx_status print_json(const report *r, const fx_error *problem)
+{
+    const fx_history *h = r->findings.overview.history;
+    cli_json json = {0};
+    cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "path", h->folder);
+    cli_json_bool(&json, "ok", !problem);
+    cli_json_string(&json, "error", problem ? problem->message : NULL);
+    cli_json_count(&json, "rounds", h->count - r->findings.audit.in_state[FX_ROUND_PRUNED]);
+    put_damage(&json, &r->findings);
+    put_rounds(&json, "not_decoded", r, is_locked);
+    cli_json_string(&json, "signer", r->coverage.signer);
+    put_rounds(&json, "added_since_signing", r, is_added_since);
+    put_rounds(&json, "changed_since_signing", r, is_changed_since);
+    cli_json_close(&json, '}');
+    return cli_json_print(&json, &(fx_error){0});
+}
+
+static fx_status judge(cli_session *session, report *r, fx_error *err)
+{
+    const fx_history *h = &session->history;
+    if (r->signers.count)
+        FX_TRY(fx_history_check_signature(h, &r->signers, &r->coverage, err));
+    FX_TRY(cli_judge_history(session, &r->findings, err));
+    if (r->coverage.signer && r->coverage.size < h->log_size)
+        return fx_warn_or_reject(
+            &session->ctx, err, "the signature does not cover the lines that '%s' has gained since",
+            h->log_path);
+    return FX_OK;
+}
+
+static fx_status verify(cli_session *session, report *r, fx_error *err)
+{
+    cli_list signers = cli_values(&session->args, &opt_log_signer);
+    FX_TRY(fx_signers_load(&r->signers, signers.items, signers.count, err));
+    FX_TRY(cli_examine_history(session, &r->findings, err));
+    fx_status st = judge(session, r, err);
+    if (cli_has(&session->args, &opt_json))
+        return print_json(r, st == FX_OK ? NULL : err) == FX_OK ? st : fx_out_of_memory(err);
+    cli_print_damage(&r->findings);
+    if (st == FX_OK && !cli_is_quiet())
+        print_success(r);
+    print_rounds(r, "  not covered, since added after signing:", is_added_since);
+    print_rounds(r, "  pruned or given metrics after signing:", is_changed_since);
+    fflush(stdout);
+    return st;
+}
+
+static fx_status run(cli_session *session, fx_error *err)
+{
+    report r = {0};
+    fx_status st = verify(session, &r, err);
+    fx_audit_release(&r.findings.audit);
+    fx_signers_release(&r.signers);
+    return st;
+}
+
+const cli_command cmd_history_verify = {
+    .group = "history",
+    .verb = "verify",
+    .usage = "[--signer FILE.pub] [--json]",
+    .summary = "check the log and every round",
+    .description =
+        "Checks the log's chain of hashes, each file's hash, and that each round decodes "
+        "to its fingerprint. Names the rounds that any damage has lost.",
+    .examples = "fx history verify\n"
+                "fx history verify --signer operator.key.pub --strict\n",
+    .options =
+        (const cli_option *const[]){&opt_log_signer, &opt_plan, &opt_strict, &opt_json, NULL},
+    .run = run,
+};
