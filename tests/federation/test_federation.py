@@ -53,9 +53,10 @@ def prepare(template):
     }
 
 
-def federate(env):
+def federate(env, afresh=True):
     """Through this fx, which hands each command over."""
-    subprocess.run([FX, "plan", "initialize", "-a", "127.0.0.1"], env=env, check=True)
+    if afresh:
+        subprocess.run([FX, "plan", "initialize", "-a", "127.0.0.1"], env=env, check=True)
     commands = ["aggregator start", "collaborator start -n site-a", "collaborator start -n site-b"]
     parties = [subprocess.Popen([FX, *command.split()], env=env) for command in commands]
     try:
@@ -105,3 +106,20 @@ def test_federation(uncompressed, template, share):
     assert uncompressed["accuracy"] > 0.8
     assert abs(result["accuracy"] - uncompressed["accuracy"]) < 0.01
     assert result["up"] < share * uncompressed["up"]
+
+
+def test_a_watched_run_resumes():
+    env = prepare("quantize")
+    with subprocess.Popen([FX, "history", "watch"]) as watch:
+        try:
+            federate(env)
+            fx("workspace", "resume", "--from", "@1")
+            federate(env, afresh=False)
+        finally:
+            watch.terminate()
+    assert watch.returncode == 0
+    rounds = map(json.loads, fx("history", "list", "--json").stdout.splitlines())
+    results = [each["round"] for each in rounds if not each["label"]]
+    assert results[:3] == [0, 1, 2] and results[3:] in ([1, 2], [2])
+    fx("model", "save", "-i", "@2", "-o", "model.pt")
+    assert accuracy("model.pt") > 0.75
