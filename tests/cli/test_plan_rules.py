@@ -437,6 +437,7 @@ def test_every_rule_has_a_test():
         "missing-source",
         "state-file",
         "state-round",
+        "last-ahead",
         "unsent-tensor",
     }
     assert {text.split(":")[0] for text in explained} == {m.values[0] for m in MISTAKES} | elsewhere
