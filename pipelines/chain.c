@@ -206,3 +206,8 @@ fx_status fx_chain_unseal(const fx_chain *chain, fx_coding coding, fx_span in, f
 {
     return run_cipher(chain, false, coding, in, out, err);
 }
+
+const void *fx_chain_last_state(const fx_chain *chain)
+{
+    return chain->states[chain->pipeline->count - 1];
+}

@@ -16,6 +16,8 @@ fx_status fx_chain_begin_carrying(fx_chain **chain, const fx_pipeline *pipeline,
 /* For reading. */
 fx_status fx_chain_resume(fx_chain **chain, const fx_recipe *recipe, const fx_codec_env *env,
                           fx_error *err);
+/* The state of the last stage's codec. */
+const void *fx_chain_last_state(const fx_chain *chain);
 /* A chain lasts until each holder has dropped it, from whichever thread. */
 fx_chain *fx_chain_hold(fx_chain *chain);
 void fx_chain_drop(fx_chain *chain);

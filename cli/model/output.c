@@ -87,8 +87,8 @@ static bool holds_secret_key(const char *path)
     return fx_streq(start, FX_SECRET_PREFIX);
 }
 
-static fx_status may_replace(const cli_session *session, const char *path, bool *replace,
-                             fx_error *err)
+fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,
+                          fx_error *err)
 {
     if (fx_streq(path, "-"))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "write /dev/stdout for that, or ./- for a file",
@@ -176,7 +176,7 @@ fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error 
     FX_TRY(cli_settle_encryption(session, output, err));
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, output, err));
-    FX_TRY(may_replace(session, output->path, &output->replace, err));
+    FX_TRY(cli_may_replace(session, output->path, &output->replace, err));
     return cli_find_audience(session, output, err);
 }
 

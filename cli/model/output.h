@@ -31,6 +31,10 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
 fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
                                   fx_error *err);
 
+/* Gets leave to replace `path`, if it exists: from --force, or from the user. Never for a key. */
+fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,
+                          fx_error *err);
+
 /* Every input must have been through cli_unlock. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err);

@@ -4,14 +4,21 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/each_model.h"
+#include "cli/model/signed.h"
 #include "cli/term/json.h"
 #include "core/base/path.h"
 #include "core/measure/statistics.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/difference.h"
 
+static const cli_option opt_model_signer = {
+    "signer", 0, "FILE.pub", "require a signature by this key, or by another one given",
+    .repeats = true};
+
 typedef struct {
     const fx_model *model, *reference;
+    const fx_signers *signers; /* NULL if no signature is required. */
+    cli_signed claim;
     fx_statistics *statistics; /* Set once every value has been read. */
 } verdict;
 
@@ -46,10 +53,21 @@ static fx_status report_not_finite(cli_session *session, const verdict *v, fx_er
     return FX_OK;
 }
 
+/* The signature comes first, so that no parser sees a file that a stranger made. */
+static fx_status open_signed(cli_session *session, const char *name, verdict *v, fx_model **model,
+                             fx_error *err)
+{
+    FX_TRY(cli_open_bytes(session, name, model, err));
+    FX_TRY(fx_signature_check(&(*model)->input, (*model)->path, v->signers, &v->claim.signature,
+                              &v->claim.signer, err));
+    return cli_parse_bytes(session, *model, err);
+}
+
 static fx_status check(cli_session *session, const char *name, verdict *v, fx_error *err)
 {
     fx_model *model;
-    FX_TRY(cli_open_model(session, name, &model, err));
+    FX_TRY(v->signers ? open_signed(session, name, v, &model, err)
+                      : cli_open_model(session, name, &model, err));
     v->model = model;
     FX_TRY(cli_check_against_plan(session, model, err));
     if (v->reference && fx_streq(v->reference->path, model->path))
@@ -63,6 +81,8 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
         return fx_out_of_memory(err);
     FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
     FX_TRY(fx_check_stated_checksum(model, &session->ctx, err));
+    if (v->signers)
+        FX_TRY(cli_check_comment(session, model, &v->claim, err));
     v->statistics = each;
     return report_not_finite(session, v, err);
 }
@@ -72,7 +92,7 @@ static const char *const *unchecked(const verdict *v)
 {
     static const char *const all[] = {"names", "completeness", "round", "origin", NULL};
     const fx_packing *packing = v->statistics ? fx_packing_of(v->model) : NULL;
-    if (!packing || packing->sealed)
+    if (!packing || packing->sealed || v->signers)
         return &all[FX_COUNT(all) - 1];
     return v->reference ? &all[2] : all;
 }
@@ -99,13 +119,15 @@ static void print_text(const verdict *v)
     if (fx_is_difference(model))
         cli_paragraph("  with the base %s, it gives the checksum that it states",
                       fx_base_path(model));
-    if (packing && packing->travelled)
+    if (packing && packing->travelled && !v->signers)
         cli_paragraph("  not checked: that the tensors belong together. Each was packed alone, so "
                       "one from another round or model, or under another's name, would not show");
     if (v->reference)
         cli_paragraph("  names and shapes match %s", v->reference->path);
-    else if (packing && !packing->sealed)
+    else if (packing && !packing->sealed && !v->signers)
         cli_paragraph("  a cut between tensors would not show: compare with --like");
+    if (v->signers)
+        cli_print_signed(&v->claim);
 }
 
 static fx_status print_json(const char *name, const verdict *v, const fx_error *problem)
@@ -117,6 +139,7 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
     cli_json_string(&json, "error", problem ? problem->message : NULL);
     cli_json_string(&json, "like", v->reference ? v->reference->path : NULL);
     cli_json_string(&json, "base", v->model ? fx_base_path(v->model) : NULL);
+    cli_json_signed(&json, "signature", v->signers && !problem ? &v->claim : NULL);
     cli_json_open(&json, "unchecked", '[');
     for (const char *const *what = unchecked(v); *what; what++)
         cli_json_string(&json, NULL, *what);
@@ -137,9 +160,9 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
     return cli_json_print(&json, &(fx_error){0});
 }
 
-static fx_status verify(cli_session *session, const char *name, void *reference, fx_error *err)
+static fx_status verify(cli_session *session, const char *name, void *blank, fx_error *err)
 {
-    verdict v = {.reference = reference};
+    verdict v = *(const verdict *)blank;
     fx_status st = check(session, name, &v, err);
     if (!cli_has(&session->args, &opt_json)) {
         if (st == FX_OK && !cli_is_quiet())
@@ -155,21 +178,30 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_model *reference = NULL;
     FX_TRY(cli_build_plan_pipeline(session, err));
     FX_TRY(find_reference(session, &reference, err));
-    return cli_each_model(session, verify, reference, err);
+
+    cli_list paths = cli_values(&session->args, &opt_model_signer);
+    fx_signers signers = {0};
+    verdict blank = {.reference = reference, .signers = paths.count ? &signers : NULL};
+    fx_status st = fx_signers_load(&signers, paths.items, paths.count, err);
+    if (st == FX_OK)
+        st = cli_each_model(session, verify, &blank, err);
+    fx_signers_release(&signers);
+    return st;
 }
 
 const cli_command cmd_model_verify = {
     .group = "model",
     .verb = "verify",
-    .usage = "[MODEL...] [-p PLAN] [--like REF] [--json]",
+    .usage = "[MODEL...] [-p PLAN] [--like REF] [--signer FILE.pub] [--json]",
     .summary = "check that a model is whole",
     .description = "Decodes every value and writes nothing. Checks the pipeline against the plan, "
                    "and names and shapes against REF or the workspace's init file. With no MODEL "
                    "it checks init, best and last. Exits with 0 only if all are whole.",
     .examples = "fx model verify\n"
-                "fx model verify copy.pbuf --like save/init.pbuf\n",
-    .options = (const cli_option *const[]){&opt_plan, &opt_like, &opt_strict, &opt_json, &opt_base,
-                                           &opt_select, NULL},
+                "fx model verify copy.pbuf --like save/init.pbuf\n"
+                "fx model verify best --signer keys/release.key.pub\n",
+    .options = (const cli_option *const[]){&opt_plan, &opt_like, &opt_model_signer, &opt_strict,
+                                           &opt_json, &opt_base, &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

@@ -5,6 +5,7 @@
 #include "core/measure/fingerprint.h"
 #include "core/model/counterpart.h"
 #include "pipelines/pbuf/packed_tensor.h"
+#include "pipelines/stages/encrypted.h"
 
 bool fx_is_difference(const fx_model *model)
 {
@@ -35,6 +36,14 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
     fx_status st = fx_blame_damage(err, fx_open_note(model, err));
     *note = &((const fx_packed_state *)model->state)->note;
     return fx_wrap(err, st, "cannot read '%s'", model->path);
+}
+
+fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,
+                               fx_error *err)
+{
+    FX_TRY(fx_note_of(model, &(const fx_note *){0}, err));
+    *keyed = fx_encrypted_keyed_hash(((const fx_packed_state *)model->state)->chain, fingerprint);
+    return FX_OK;
 }
 
 bool fx_states_checksum(const fx_model *model)

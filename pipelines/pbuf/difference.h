@@ -15,6 +15,10 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
 /* The same, for a reader, which names the place itself. */
 fx_status fx_open_note(const fx_model *model, fx_error *err);
 
+/* For an encrypted difference: stands for its fingerprint, but only to those who have its key. */
+fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,
+                               fx_error *err);
+
 /* What a model's note states, or else what reading it gives. */
 fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_context *ctx,
                          fx_error *err);

@@ -95,6 +95,16 @@ fx_cursor fx_encrypted_stanzas(const fx_packing *packing)
     return stanzas_in(packing->recipe.headers[packing->recipe.pipeline.count - 1]);
 }
 
+fx_label fx_encrypted_keyed_hash(const fx_chain *chain, const char *text)
+{
+    const state *s = fx_chain_last_state(chain);
+    uint8_t hash[FX_KEY_SIZE];
+    fx_label label;
+    fx_key_derive(hash, s->file_key, fx_label_printf("fx signed %s", text).text);
+    sodium_bin2hex(label.text, sizeof label.text, hash, sizeof hash);
+    return label;
+}
+
 static fx_status resume(fx_span header, unsigned version, const fx_codec_env *env, void **memory,
                         fx_error *err)
 {

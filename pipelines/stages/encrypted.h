@@ -1,4 +1,4 @@
-/* What an encrypted model shows without its key. */
+/* What an encrypted model shows without its key, and what may be shown beside it. */
 #ifndef FX_PIPELINES_STAGES_ENCRYPTED_H
 #define FX_PIPELINES_STAGES_ENCRYPTED_H
 
@@ -7,5 +7,8 @@
 
 /* Its wrapped keys, for recipients.h; nothing for NULL, or for a model that is not encrypted. */
 fx_cursor fx_encrypted_stanzas(const fx_packing *packing);
+
+/* In hex: a hash of `text` that only the file's recipients can compute. The chain encrypts. */
+fx_label fx_encrypted_keyed_hash(const fx_chain *chain, const char *text);
 
 #endif

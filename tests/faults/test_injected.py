@@ -181,7 +181,12 @@ def test_a_lack_of_memory_never_changes_an_answer(command, record_property):
 
 @pytest.mark.parametrize("calls", ["alloc", "write"])
 @pytest.mark.parametrize(
-    "command", ["key generate -o new/key --pair", "workspace create --prefix new -q"]
+    "command",
+    [
+        "key generate -o new/key --pair",
+        "key generate -o new/key --sign",
+        "workspace create --prefix new -q",
+    ],
 )
 def test_several_files_come_together_or_not_at_all(command, calls, record_property):
     def reset():
@@ -190,6 +195,46 @@ def test_several_files_come_together_or_not_at_all(command, calls, record_proper
     for status, _, said in each_fault(command, calls, "fail", record_property, reset):
         files = [path for path in Path("new").rglob("*") if path.is_file()]
         assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 4)], said
+
+
+@pytest.mark.parametrize(
+    ("calls", "action"),
+    [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 15), ("write", 9)],
+)
+def test_a_signature_is_the_old_one_or_the_new(calls, action, record_property):
+    fx("key", "generate", "-o", "signing", "--sign")
+    command = f"model sign step.pbuf --sign-key signing --force {BASES}"
+    fx(*command.split())
+    output = Path("step.pbuf.minisig")
+    right, names = output.read_bytes(), set(os.listdir())
+
+    def reset():
+        output.write_bytes(OLD)
+
+    for status, _, said in each_fault(command, calls, action, record_property, reset):
+        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert output.read_bytes() in ([right] if status == 0 else [OLD, right]), said
+        for name in set(os.listdir()) - names:
+            assert status == -signal.SIGKILL and name.endswith(".tmp"), said
+            os.remove(name)
+
+
+@pytest.mark.parametrize("calls", ["alloc", "read"])
+def test_no_fault_passes_a_file_that_was_not_the_signed_one(calls, record_property):
+    fx("key", "generate", "-o", "signing", "--sign")
+    fx("model", "sign", "in.safetensors", "--sign-key", "signing")
+    command = "model verify in.safetensors --signer signing.pub --json"
+    right = fx(*command.split()).stdout
+    for status, printed, said in each_fault(command, calls, "fail", record_property):
+        assert status in (1, 3) or (status, printed) == (0, right), said
+
+    shutil.copy("next.safetensors", "in.safetensors")
+    for number in itertools.count(1):
+        with start(command, f"{calls} {number} fail") as process:
+            said = process.communicate(timeout=60)[1]
+        assert process.returncode in (1, 3), said
+        if "fault injected" not in said:
+            break
 
 
 @pytest.mark.parametrize("name", ["in.safetensors", "in.pt", "in.npz", "kc.pbuf", "sealed.pbuf"])

@@ -140,6 +140,10 @@ def seeds():
         "spec",
         [b"openfl.pipelines.KCPipeline:n_clusters=3", b"eden:n_bits=2,device=cpu", b"none+skc"],
     )
+    fx("key", "generate", "-o", "signing", "--sign")
+    fx("model", "sign", pack({"w": gaussian(4)}, "zstd"), "--sign-key", "signing")
+    signing = ("signing", "signing.pub", "packed.pbuf.minisig")
+    yield "key", [Path(name).read_bytes() for name in signing]
     yield (
         "key",
         [path.read_bytes() for path in DATA.glob("v1/*.key*")] + [b"ab" * 32, b"A" * 43 + b"="],

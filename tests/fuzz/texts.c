@@ -1,4 +1,5 @@
-/* Targets for what people write: plans, SPECs and keys. */
+/* Targets for what people write: plans, SPECs, keys and signatures. */
+#include "core/keys/minisign.h"
 #include "plans/build.h"
 #include "plans/check/validate.h"
 #include "plans/hash.h"
@@ -48,4 +49,8 @@ void fuzz_key(fx_span input)
     fx_error err = {0};
     fuzz_accepts(fx_key_parse(&key, input, &err), &err);
     fx_key_free(key);
+
+    fx_signature signature;
+    err = (fx_error){0};
+    fuzz_accepts(fx_minisign_parse_signature(&signature, input, &err), &err);
 }
