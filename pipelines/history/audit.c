@@ -56,11 +56,12 @@ static fx_status check_fingerprint(const fx_round *round, const fx_model *model,
 {
     const fx_note *note = NULL;
     fx_fingerprint found;
-    if (!round->fingerprint)
+    const char *logged = round->fingerprint;
+    if (!logged)
         FX_TRY(fx_note_of(model, &note, err));
     FX_TRY(fx_model_fingerprint(model, &found, ctx, err));
     fx_label label = fx_fingerprint_label(&found);
-    fx_span recorded = note ? note->subject : fx_span_of(round->fingerprint);
+    fx_span recorded = logged ? fx_span_of(logged) : note->subject;
     if (recorded.size != strlen(label.text) ||
         memcmp(recorded.data, label.text, recorded.size) != 0)
         return fx_reject(err, "'%s' does not decode to the recorded fingerprint", model->path);

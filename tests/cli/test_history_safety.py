@@ -1,6 +1,8 @@
 """A history under damage, tampering, encryption and two writers; and its signature."""
 
+import resource
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -132,6 +134,19 @@ def test_a_log_with_no_numbers_left(rounds):
     refused("history", "add", "0.safetensors", saying="run out of numbers")
 
 
+def test_room_for_half_a_line(rounds):
+    before = LOG.read_bytes()
+
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 100,) * 2)
+
+    command = ["history", "add", write_safetensors("4.safetensors", model_of(4))]
+    refused(*command, saying=f"cannot write '{LOG}'", status=3, preexec_fn=limit_files)
+    fx(*command)
+    assert verify("--strict")["rounds"] == 5
+
+
 def test_writers_at_once():
     paths = [write_safetensors(f"{n}.safetensors", model_of(n)) for n in range(6)]
     writers = [subprocess.Popen([FX, "history", "add", "-q", path]) for path in paths]
@@ -199,6 +214,14 @@ def test_later_lines_are_not_covered(signed):
     assert minisign("-V", "-p", "operator.pub", "-m", "then.txt", "-x", f"{LOG}.minisig") == 0
     fx("history", "sign", "--sign-key", "operator")
     verify(*SIGNER, "--strict")
+
+
+def test_a_signed_history_that_is_pruned(signed):
+    write_safetensors("other.safetensors", {"other": model_of(4)["secret.weight"] * 3})
+    fx("history", "add", "other.safetensors", "--metric", "loss=0")
+    fx("history", "prune", "--keep", 1)
+    report = verify(*SIGNER)
+    assert (report["rounds"], report["changed_since_signing"]) == (1, ["@0", "@1", "@2", "@3"])
 
 
 def test_only_a_signature_shows_a_log_that_was_made_anew(signed):
