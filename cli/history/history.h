@@ -17,8 +17,8 @@ bool cli_names_round(const char *name);
 fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* Such a model is stored exactly, whatever the plan's pipeline is. */
 bool cli_is_in_history(const cli_session *session, const fx_model *model);
-/* For fx_bases. */
-fx_status cli_find_base_in_history(void *session, uint64_t checksum, const fx_model **base,
+/* For fx_bases, with the session as its user. */
+fx_status cli_find_base_in_history(void *user, uint64_t checksum, const fx_model **base,
                                    fx_error *err);
 
 /* Locks the history, adds a model that was unlocked, and says so. It fills in the request's plan
