@@ -3,7 +3,8 @@
 #include "cli/history/findings.h"
 #include "pipelines/history/log_sign.h"
 
-static const cli_option opt_log_key = {"sign-key", 0, "FILE", .help = "the key to sign with"};
+static const cli_option opt_log_key = {
+    "sign-key", 0, "FILE", "the secret key from 'fx key generate --sign'", .required = true};
 
 static fx_status sign(cli_session *session, const fx_key *key, cli_findings *findings,
                       fx_error *err)
@@ -26,9 +27,6 @@ static fx_status sign(cli_session *session, const fx_key *key, cli_findings *fin
 static fx_status run(cli_session *session, fx_error *err)
 {
     const char *path = cli_value(&session->args, &opt_log_key);
-    if (!path)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "'fx key generate -o FILE --sign' makes one",
-                                 "name the signing key with --sign-key");
     fx_key *key = NULL;
     cli_findings findings = {0};
     fx_status st = fx_signing_key_load(&key, path, &session->ctx, err);
