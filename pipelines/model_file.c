@@ -133,6 +133,8 @@ fx_status fx_model_save(const fx_model *model, const char *path, const fx_format
         &out, path, (fx_outfile_options){.replace = options->replace, .seeks = format->seeks}, err);
     if (st == FX_OK)
         st = fx_model_write(model, out, format, options, err);
+    if (st == FX_OK && options->before_commit)
+        st = options->before_commit(options->user, err);
     if (st == FX_OK)
         st = companion ? fx_outfile_commit_all((fx_outfile *[]){out, companion}, 2, err)
                        : fx_outfile_commit(out, err);

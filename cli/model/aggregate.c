@@ -201,7 +201,11 @@ static fx_status print_result(const cli_session *session, const fx_model *model,
         }
         printf("Total weight: %s, from %zu model%s\n\n", fx_format_number(total_weight).text, count,
                fx_plural(count));
-        return cli_sites_print(sites, err);
+        /* The output is there by now, so a failure here must not say otherwise. */
+        fx_status st = cli_sites_print(sites, err);
+        if (st != FX_OK && output)
+            cli_log(CLI_WARNING, "cannot show the table of sites: %s", err->message);
+        return output ? FX_OK : st;
     }
     cli_json json = {0};
     cli_json_open(&json, NULL, '{');
@@ -231,6 +235,21 @@ static fx_status choose_output(cli_session *session, cli_output *output, fx_erro
                                  output->format->name);
     FX_TRY(cli_check_room_for_json(session, output, err));
     return cli_choose_pipeline(session, output, err);
+}
+
+typedef struct {
+    cli_session *session;
+    fx_model *aggregate;
+    cli_sites *sites;
+} round_to_judge;
+
+/* Writing the aggregate has measured the sites. */
+static fx_status judge_round(void *user, fx_error *err)
+{
+    const round_to_judge *r = user;
+    FX_TRY(cli_sites_judge(r->sites, r->session, r->aggregate, err));
+    FX_TRY(cli_sites_complain(r->sites, r->session, err));
+    return cli_warn_of_caveats(r->session, r->aggregate, r->sites->of, err);
 }
 
 static fx_status run_round(cli_session *session, cli_server_step *step, fx_error *err)
@@ -276,14 +295,13 @@ static fx_status run_round(cli_session *session, cli_server_step *step, fx_error
     FX_TRY(cli_view(session, model, &model, err));
     FX_TRY(fx_model_index_names(model, err));
     FX_TRY(cli_cast_floats(args, &output, model, err));
+    output.before_commit = judge_round;
+    output.user = &(round_to_judge){session, aggregate, &sites};
     FX_TRY(cli_write_prepared(session, model, &output, err));
     fx_view_report_casts(model, &session->ctx);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&of, &output);
-    FX_TRY(cli_sites_judge(&sites, session, aggregate, err));
-    FX_TRY(cli_sites_complain(&sites, session, err));
-    FX_TRY(cli_warn_of_caveats(session, aggregate, &of, err));
     return print_result(session, model, &output, step, &sites, total_weight, err);
 }
 

@@ -187,6 +187,8 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
     fx_write_options options = {.ctx = &session->ctx,
                                 .replace = output->replace,
                                 .companion = output->companion,
+                                .before_commit = output->before_commit,
+                                .user = output->user,
                                 .flat = cli_has(&session->args, &opt_flat),
                                 .particulars = &packing};
     if (output->residual)

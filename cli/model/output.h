@@ -14,8 +14,10 @@ typedef struct {
     bool from_spec, wants_passphrase, replace;
     const fx_model *base; /* Makes it a difference. */
     fx_residual *residual;
-    fx_outfile *companion; /* Is committed with it. */
-    uint64_t size;         /* Once written. */
+    fx_outfile *companion;                                 /* Is committed with it. */
+    fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
+    void *user;
+    uint64_t size; /* Once written. */
 } cli_output;
 
 /* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it

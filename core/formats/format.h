@@ -18,7 +18,10 @@ typedef struct {
 typedef struct {
     const fx_context *ctx;
     bool replace;
-    fx_outfile *companion;   /* Optional. Is committed in one step with the model, and after it. */
+    fx_outfile *companion; /* Optional. Is committed in one step with the model, and after it. */
+    /* Optional. Runs once all is written; if it fails, nothing is committed. */
+    fx_status (*before_commit)(void *user, fx_error *err);
+    void *user;
     bool flat;               /* PyTorch: the bare state dict. */
     const void *particulars; /* For a format that is defined above core/. */
 } fx_write_options;
