@@ -277,6 +277,52 @@ FX_API const fx_site_summary *fx_round_report_site(const fx_round_report *report
 FX_API const char *fx_round_report_text(const fx_round_report *report);
 FX_API void fx_round_report_free(fx_round_report *report);
 
+/* Writes a state file, such as OpenFL's init, best or last: the whole file or nothing. It keeps
+ * every bit, and of the pipeline only encryption applies. Each tensor also unpacks by itself. */
+FX_API fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_array *arrays,
+                                    size_t count, int32_t round, fx_error *err);
+/* Reads any whole model with the pipe's keys. A pipe that encrypts takes only what is encrypted. */
+FX_API fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot **model,
+                                    fx_error *err);
+
+/* A run's history, as fx-history(1) keeps it. Each call reads the log anew, so other programs may
+ * use the folder meanwhile. */
+typedef struct fx_run fx_run;
+
+/* A metric. Its name is one word without '=', and its value is finite. */
+typedef struct {
+    const char *name;
+    double value;
+} fx_figure;
+
+/* One round. This grows as fx_options does. */
+typedef struct {
+    int32_t round;
+    const fx_figure *metrics;
+    size_t metric_count;
+    const char *plan;  /* Optional: the plan's hash. */
+    const char *label; /* Optional: a word such as "init", for what is not a round's result. */
+} fx_run_entry;
+
+/* Touches no file. The pipe must outlive the run; if it encrypts, so does the history. */
+FX_API fx_status fx_run_new(fx_run **run, const char *folder, const fx_pipe *pipe, fx_error *err);
+/* Call it as fx_run_add(run, model, message, &entry, &err). It stores the model exactly. The
+ * message may be empty; a lossy difference from a stored round to this model is kept as that. */
+FX_API fx_status fx_run_add_sized(size_t entry_size, const fx_run *run, const fx_snapshot *model,
+                                  fx_bytes message, const fx_run_entry *entry, fx_error *err);
+/* These two take the latest run of the round. */
+FX_API fx_status fx_run_amend(const fx_run *run, int32_t round, const fx_figure *metrics,
+                              size_t count, fx_error *err);
+FX_API fx_status fx_run_load(const fx_run *run, int32_t round, fx_snapshot **model, fx_error *err);
+/* The round that was added last: one with a label only if there is no other. NULL if none. */
+FX_API fx_status fx_run_latest(const fx_run *run, fx_run_entry **entry, fx_error *err);
+/* The earliest of the best, or NULL if no round has the metric. `model` is optional. */
+FX_API fx_status fx_run_best(const fx_run *run, const char *metric, bool lower_is_better,
+                             fx_run_entry **entry, fx_snapshot **model, fx_error *err);
+/* For those that libfx made. */
+FX_API void fx_run_entry_free(fx_run_entry *entry);
+FX_API void fx_run_free(fx_run *run);
+
 /* A call of a function that takes options also tells the library how large this header's struct is,
  * through the macros below. Only bindings for other languages need the names that end in _sized. */
 FX_API fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
@@ -295,6 +341,7 @@ FX_API fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **c
     fx_server_optimizer_new_sized(sizeof(fx_server_optimizer_options), __VA_ARGS__)
 #define fx_average(...) \
     fx_average_sized(sizeof(fx_average_options), sizeof(fx_options), __VA_ARGS__)
+#define fx_run_add(...) fx_run_add_sized(sizeof(fx_run_entry), __VA_ARGS__)
 
 #ifdef __cplusplus
 }

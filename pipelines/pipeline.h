@@ -48,5 +48,7 @@ fx_label fx_setting_label(const fx_setting *setting, double number);
 fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
+/* What keeps every bit in its place: zstd, and its encryption. Neither narrows. */
+fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline);
 
 #endif

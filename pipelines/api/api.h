@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "core/formats/format.h"
 #include "pipelines/pipeline.h"
 
 /* A caller's fx_options, kept. Starts as {0}. */
@@ -52,6 +53,11 @@ struct fx_pipe {
 static inline fx_keyring *fx_pipe_keys(const fx_pipe *pipe)
 {
     return (fx_keyring *)&pipe->caller.keys;
+}
+
+static inline fx_read_options fx_pipe_reading(const fx_pipe *pipe)
+{
+    return (fx_read_options){.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
 }
 
 /* A view of the model in the dtypes that the pipe stores. Free it even after a failure. */

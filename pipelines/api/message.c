@@ -7,26 +7,13 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/difference.h"
 
-static fx_pipeline exact_pipeline(const fx_pipeline *pipeline)
-{
-    fx_pipeline exact = {{fx_step_of(fx_stage_find("zstd"))}, 1};
-    for (size_t i = 0; i < pipeline->count; i++) {
-        const fx_step *step = &pipeline->steps[i];
-        if (step->stage == exact.steps[0].stage)
-            exact.steps[0] = *step;
-        else if (step->stage->encrypts)
-            exact.steps[exact.count++] = *step;
-    }
-    return exact;
-}
-
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err)
 {
     *message = NULL;
     if (model->count == 0)
         return fx_fail(err, FX_ERR_USAGE, "a message needs at least one array");
-    fx_pipeline exact = exact_pipeline(&pipe->pipeline);
+    fx_pipeline exact = fx_pipeline_exact(&pipe->pipeline);
     options.pipeline = options.pipeline ? options.pipeline : &exact;
     options.audience = fx_pipe_keys(pipe);
     options.compact = options.packs_anew = true;
@@ -66,9 +53,9 @@ void fx_bytes_free(fx_bytes *bytes)
 }
 
 /* A peer's bytes go to no reader but that of protos. */
-static fx_status open_message(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
+fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
 {
-    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
+    fx_read_options options = fx_pipe_reading(pipe);
     if (message.size == 0)
         return fx_reject(err, "it is empty");
     file->input = fx_input_over((fx_span){message.data, message.size});
@@ -141,7 +128,7 @@ static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe
     /* A whole file from the command line has no note. */
     const fx_note *note = &(fx_note){.subject = fx_span_of("")};
     const fx_model *source = NULL;
-    FX_TRY(name_the_bytes(file, open_message(file, pipe, message, err), err));
+    FX_TRY(name_the_bytes(file, fx_message_open(file, pipe, message, err), err));
     bool has_note = fx_packing_of(file)->compact;
     if (has_note)
         FX_TRY(fx_note_of(file, &note, err));

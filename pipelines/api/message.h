@@ -10,6 +10,9 @@
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err);
 
+/* Reads the index and the note into `file`, a new model, which then borrows the bytes. */
+fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err);
+
 typedef struct {
     const char *what; /* Names the bytes in errors. */
     fx_heading demand;

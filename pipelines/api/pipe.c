@@ -167,7 +167,7 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
 {
     fx_record record = {
         .name = "", .metadata = packed->metadata, .metadata_count = packed->metadata_count};
-    fx_read_options options = {.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
+    fx_read_options options = fx_pipe_reading(pipe);
     fx_model *model = NULL;
     *array = NULL;
     FX_TRY(check_order(packed, err));

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._averaging import Optimizer, Report, SiteReport, average, report
 from ._convert import array_of, packed_argument, take_array, take_packed
+from ._files import History, load_state, save_state
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
 from ._messages import Receiver, Sender, Snapshot
 
@@ -22,6 +23,7 @@ __all__ = [
     "ChainPipeline",
     "EncryptedPipeline",
     "Error",
+    "History",
     "InputError",
     "MissingBaseError",
     "Optimizer",
@@ -34,7 +36,9 @@ __all__ = [
     "ZstdPipeline",
     "average",
     "load",
+    "load_state",
     "report",
+    "save_state",
 ]
 __version__: str = lib.fx_version().decode()
 

@@ -146,6 +146,20 @@ class SiteSummary(c.Structure):
     ]
 
 
+class Figure(c.Structure):
+    _fields_ = [("name", c.c_char_p), ("value", c.c_double)]
+
+
+class RunEntry(c.Structure):
+    _fields_ = [
+        ("round", c.c_int32),
+        ("metrics", c.POINTER(Figure)),
+        ("metric_count", c.c_size_t),
+        ("plan", c.c_char_p),
+        ("label", c.c_char_p),
+    ]
+
+
 def _open_library() -> c.CDLL:
     package = Path(__file__).resolve().parent
     folders = [package, package.parent / "../../build", Path(sys.prefix, "lib")]
@@ -158,7 +172,7 @@ def _open_library() -> c.CDLL:
             f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
             f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
         ) from None
-    if not hasattr(library, "fx_average_sized"):
+    if not hasattr(library, "fx_run_add_sized"):
         raise ImportError(
             f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
             f"FX_LIBRARY to the path of a later {SONAME}."

@@ -1,0 +1,261 @@
+/* A history, for callers of the library. The lock on its folder keeps threads apart too. */
+#include <stdlib.h>
+
+#include "pipelines/api/files/state.h"
+#include "pipelines/api/message.h"
+#include "pipelines/history/best.h"
+#include "pipelines/pbuf/difference.h"
+
+struct fx_run {
+    const fx_pipe *pipe;
+    char *folder;
+};
+
+typedef struct {
+    fx_run_entry entry;
+    fx_history history; /* It holds what the entry points to. */
+} owned_entry;
+
+fx_status fx_run_new(fx_run **run, const char *folder, const fx_pipe *pipe, fx_error *err)
+{
+    *run = NULL;
+    if (!folder[0])
+        return fx_fail(err, FX_ERR_USAGE, "the name of the history's folder is empty");
+    fx_run made = {pipe, strdup(folder)};
+    if (!made.folder || !(*run = malloc(sizeof made))) {
+        free(made.folder);
+        return fx_out_of_memory(err);
+    }
+    **run = made;
+    return FX_OK;
+}
+
+void fx_run_free(fx_run *run)
+{
+    if (run)
+        free(run->folder);
+    free(run);
+}
+
+/* NULL if memory runs out. */
+static fx_metric *metrics_of(const fx_figure *figures, size_t count, fx_arena *arena)
+{
+    fx_metric *metrics = FX_NEW(arena, fx_metric, count);
+    for (size_t i = 0; metrics && i < count; i++)
+        metrics[i] = (fx_metric){figures[i].name ? figures[i].name : "", .value = figures[i].value};
+    return metrics;
+}
+
+/* It will stand as it is in a line of the log. */
+static fx_status check_word(const char *what, const char *word, fx_error *err)
+{
+    if (!word || fx_metric_check(&(fx_metric){.name = word}, err) == FX_OK)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "use one short word, without spaces or '='",
+                             "the %s cannot be '%.200s'", what, word);
+}
+
+static fx_status open_message(fx_model **file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
+{
+    FX_TRY(fx_model_new(file, "message", err));
+    fx_status st = fx_message_open(*file, pipe, message, err);
+    return fx_wrap(err, st, "cannot read 'message'");
+}
+
+/* Leaves `file` ready to read, and sets `fits`, if it leads from a stored round to the model. */
+static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
+                                 const fx_history *history, const fx_snapshot *model, fx_error *err)
+{
+    fx_read_options options = fx_pipe_reading(run->pipe);
+    const fx_note *note;
+    const fx_round *base;
+    if (!fx_is_difference(file) || !fx_packing_of(file)->lossy)
+        return FX_OK;
+    FX_TRY(fx_note_of(file, &note, err));
+    if (note->checksum != model->checksum)
+        return FX_OK;
+    FX_TRY(fx_history_match(history, note->base_checksum, &base, &options, err));
+    if (!base)
+        return FX_OK;
+
+    fx_status st = fx_history_load(history, base, &file->owned, &options, err);
+    if (st == FX_OK)
+        st = fx_model_index_names(file, err);
+    if (st == FX_OK)
+        st = fx_attach_base(file, file->owned, err);
+    if (st == FX_OK)
+        st = fx_check_stated_checksum(file, options.ctx, err);
+    *fits = st == FX_OK;
+    return st == FX_ERR_DATA ? FX_OK : st; /* Damage must not cost this round too. */
+}
+
+static fx_status add(const fx_run *run, fx_history *history, const fx_snapshot *model,
+                     fx_model *message, const fx_run_entry *entry, fx_error *err)
+{
+    bool fits = false;
+    FX_TRY(fx_history_lock(history, run->folder, err));
+    if (message)
+        FX_TRY(open_difference(message, &fits, run, history, model, err));
+    fx_new_round request = {
+        .model = fits ? message : model->model,
+        .round = entry->round,
+        .metrics = metrics_of(entry->metrics, entry->metric_count, &history->arena),
+        .metric_count = entry->metric_count,
+        .plan = entry->plan,
+        .label = entry->label,
+        .audience = fx_pipeline_encrypts(&run->pipe->pipeline) ? fx_pipe_keys(run->pipe) : NULL,
+    };
+    if (!request.metrics)
+        return fx_out_of_memory(err);
+    fx_read_options options = fx_pipe_reading(run->pipe);
+    return fx_history_add(history, &request, &(const fx_round *){0}, &(bool){false}, &options, err);
+}
+
+fx_status fx_run_add_sized(size_t entry_size, const fx_run *run, const fx_snapshot *model,
+                           fx_bytes message, const fx_run_entry *entry, fx_error *err)
+{
+    static const fx_growing type = FX_GROWING(fx_run_entry, label);
+    fx_run_entry given;
+    FX_TRY(fx_growing_copy(&given, type, entry, entry_size, err));
+    FX_TRY(fx_take_round(&(fx_model){0}, (fx_heading){.round = given.round}, err));
+    FX_TRY(check_word("plan's hash", given.plan, err));
+    FX_TRY(check_word("label", given.label, err));
+    if (model->model->count == 0)
+        return fx_fail(err, FX_ERR_USAGE, "a round needs at least one array");
+
+    fx_history history = {0};
+    fx_model *file = NULL;
+    fx_status st = message.size ? open_message(&file, run->pipe, message, err) : FX_OK;
+    if (st == FX_OK)
+        st = add(run, &history, model, file, &given, err);
+    fx_model_free(file);
+    fx_history_release(&history);
+    return st;
+}
+
+static fx_status find(const fx_history *history, int32_t round, const fx_round **found,
+                      fx_error *err)
+{
+    *found = fx_history_find(history, round, 0);
+    if (*found)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "'fx history list' shows the rounds",
+                             "'%s' has no round %d", history->folder, round);
+}
+
+static fx_status amend(fx_history *history, int32_t round, const fx_figure *figures, size_t count,
+                       fx_error *err)
+{
+    const fx_round *found;
+    FX_TRY(find(history, round, &found, err));
+    const fx_metric *metrics = metrics_of(figures, count, &history->arena);
+    return metrics ? fx_history_amend(history, found->number, metrics, count, err)
+                   : fx_out_of_memory(err);
+}
+
+fx_status fx_run_amend(const fx_run *run, int32_t round, const fx_figure *metrics, size_t count,
+                       fx_error *err)
+{
+    fx_history history = {0};
+    fx_status st = fx_history_lock(&history, run->folder, err);
+    if (st == FX_OK)
+        st = amend(&history, round, metrics, count, err);
+    fx_history_release(&history);
+    return st;
+}
+
+static fx_status load(const fx_run *run, const fx_history *history, const fx_round *round,
+                      fx_snapshot **model, fx_error *err)
+{
+    fx_read_options options = fx_pipe_reading(run->pipe);
+    fx_model *file = NULL;
+    fx_status st = fx_history_load(history, round, &file, &options, err);
+    if (st == FX_OK)
+        st = fx_state_read(model, run->pipe, file, err);
+    fx_model_free(file);
+    return st;
+}
+
+fx_status fx_run_load(const fx_run *run, int32_t round, fx_snapshot **model, fx_error *err)
+{
+    fx_history history = {0};
+    const fx_round *found;
+    *model = NULL;
+    fx_status st = fx_history_open(&history, run->folder, err);
+    if (st == FX_OK)
+        st = find(&history, round, &found, err);
+    if (st == FX_OK)
+        st = load(run, &history, found, model, err);
+    fx_history_release(&history);
+    return st;
+}
+
+/* The entry takes the history over, and leaves it empty. */
+static fx_status describe(fx_run_entry **entry, fx_history *history, const fx_round *round,
+                          fx_error *err)
+{
+    fx_figure *figures = FX_NEW(&history->arena, fx_figure, round->metric_count);
+    owned_entry *owned = figures ? malloc(sizeof *owned) : NULL;
+    if (!owned)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < round->metric_count; i++)
+        figures[i] = (fx_figure){round->metrics[i].name, round->metrics[i].value};
+    *owned = (owned_entry){{round->round, figures, round->metric_count, round->plan, round->label},
+                           *history};
+    *history = (fx_history){0};
+    *entry = &owned->entry;
+    return FX_OK;
+}
+
+static const fx_round *latest_of(const fx_history *history)
+{
+    const fx_round *labelled = NULL;
+    for (size_t i = history->count; i--;) {
+        const fx_round *each = &history->rounds[i];
+        if (each->is_pruned)
+            continue;
+        if (!each->label)
+            return each;
+        labelled = labelled ? labelled : each;
+    }
+    return labelled;
+}
+
+fx_status fx_run_latest(const fx_run *run, fx_run_entry **entry, fx_error *err)
+{
+    fx_history history = {0};
+    *entry = NULL;
+    fx_status st = fx_history_open(&history, run->folder, err);
+    const fx_round *latest = st == FX_OK ? latest_of(&history) : NULL;
+    if (latest)
+        st = describe(entry, &history, latest, err);
+    fx_history_release(&history);
+    return st;
+}
+
+fx_status fx_run_best(const fx_run *run, const char *metric, bool lower_is_better,
+                      fx_run_entry **entry, fx_snapshot **model, fx_error *err)
+{
+    fx_ranking ranking = {metric, lower_is_better ? FX_LOWER_IS_BETTER : FX_HIGHER_IS_BETTER};
+    fx_history history = {0};
+    fx_snapshot *loaded = NULL;
+    *entry = NULL;
+    fx_status st = fx_history_open(&history, run->folder, err);
+    const fx_round *best = st == FX_OK ? fx_history_best(&history, ranking) : NULL;
+    if (best && model)
+        st = load(run, &history, best, &loaded, err);
+    if (best && st == FX_OK)
+        st = describe(entry, &history, best, err);
+    if (model)
+        *model = st == FX_OK ? fx_snapshot_share(loaded) : NULL;
+    fx_snapshot_free(loaded);
+    fx_history_release(&history);
+    return st;
+}
+
+void fx_run_entry_free(fx_run_entry *entry)
+{
+    if (entry)
+        fx_history_release(&((owned_entry *)entry)->history);
+    free(entry);
+}
