@@ -1,4 +1,4 @@
-/* Writes a workspace. Every template is one plan, and then a pipeline's section. */
+/* Writes a workspace. Every template is two classes, one plan, and a pipeline's section. */
 #include "plans/workspace.h"
 
 #include <sys/stat.h>
@@ -6,6 +6,7 @@
 
 #include "core/base/outfile.h"
 #include "core/base/path.h"
+#include "core/keys/key.h"
 #include "plans/plan.h"
 #include "plans/section.h"
 
@@ -16,38 +17,85 @@
             "\nfx_text_" #name ":\n"                                                 \
             ".incbin \"plans/templates/" path "\"\n.byte 0\n.popsection")
 
+EMBED(stock_classes, "workspace/stock-classes.yaml");
+EMBED(fx_classes, "workspace/fx-classes.yaml");
 EMBED(plan, "workspace/plan.yaml");
 EMBED(cols, "workspace/cols.yaml");
 EMBED(data, "workspace/data.yaml");
 EMBED(gitignore, "workspace/gitignore");
+EMBED(requirements, "workspace/requirements.txt");
+EMBED(marker, "workspace/marker");
 
-/* The one template that is not a single stage. */
-static const char chain_name[] = "chain",
-                  chain_spec[] = "zstd:narrow=true+encrypted:key_file=keys/model.key";
+#define KEY_FILE "keys/model.key"
+
+/* The templates that are not a single stage. */
+static const struct {
+    const char *name, *spec;
+    bool has_fx_classes;
+} composed[] = {
+    {"chain", "zstd:narrow=true+encrypted:key_file=" KEY_FILE, false},
+    {"federation", "quantize:bits=1+encrypted:key_file=" KEY_FILE, true},
+};
 
 const char *fx_template_name(size_t index)
 {
-    for (const fx_stage *const *stage = fx_stages; *stage; stage++) {
+    for (const fx_stage *const *stage = fx_stages; *stage; stage++)
         if (index-- == 0)
             return (*stage)->name;
-        if (fx_streq((*stage)->name, "encrypted") && index-- == 0)
-            return chain_name;
-    }
-    return NULL;
+    return index < FX_COUNT(composed) ? composed[index].name : NULL;
 }
 
-fx_status fx_template_pipeline(fx_pipeline *pipeline, const char *name, fx_arena *arena,
-                               fx_error *err)
+static fx_status refuse_secrets(const fx_step *step, fx_error *err)
 {
-    const fx_stage *stage = fx_stage_find(name);
-    const char *spec = fx_streq(name, chain_name) ? chain_spec : name;
+    for (size_t i = 0; i < step->stage->setting_count; i++)
+        for (size_t t = 0; step->stage->settings[i].is_path && t < step->values[i].text_count; t++)
+            if (!fx_key_is_public_line(step->values[i].texts[t]) &&
+                fx_key_looks_secret(step->values[i].texts[t]))
+                return fx_fail_with_hint(err, FX_ERR_USAGE, "name the file that holds it",
+                                         "'%s' holds a key itself, and keys are never in a plan",
+                                         step->stage->settings[i].name);
+    return FX_OK;
+}
+
+/* Gives a step the setting, if it has one of that name and it was left out. */
+static fx_status fill_in(fx_step *step, const char *name, const char *text, fx_arena *arena,
+                         fx_error *err)
+{
+    const fx_value *value = fx_step_value(step, name);
+    if (!value || value->given)
+        return FX_OK;
+    return fx_step_set(step, &step->stage->settings[value - step->values], text, arena, err);
+}
+
+/* OpenFL averages in float64, and every party must be able to decrypt. */
+static fx_status fit_for_openfl(fx_pipeline *pipeline, fx_arena *arena, fx_error *err)
+{
+    for (size_t i = 0; i < pipeline->count; i++) {
+        FX_TRY(refuse_secrets(&pipeline->steps[i], err));
+        FX_TRY(fill_in(&pipeline->steps[i], "key_file", KEY_FILE, arena, err));
+    }
+    return fill_in(&pipeline->steps[0], "narrow", "true", arena, err);
+}
+
+fx_status fx_template_parse(fx_template *template, const char *text, fx_arena *arena, fx_error *err)
+{
+    *template = (fx_template){0};
+    for (size_t i = 0; i < FX_COUNT(composed); i++) {
+        if (fx_streq(text, composed[i].name)) {
+            template->has_fx_classes = composed[i].has_fx_classes;
+            return fx_pipeline_parse(&template->pipeline, composed[i].spec, arena, err);
+        }
+    }
+    const fx_stage *stage = fx_stage_find(text);
     if (stage && stage->workspace_settings)
-        spec = fx_arena_printf(arena, "%s:%s", name, stage->workspace_settings);
-    return spec ? fx_pipeline_parse(pipeline, spec, arena, err) : fx_out_of_memory(err);
+        text = fx_arena_printf(arena, "%s:%s", text, stage->workspace_settings);
+    FX_TRY(text ? fx_pipeline_parse(&template->pipeline, text, arena, err) : fx_out_of_memory(err));
+    return fit_for_openfl(&template->pipeline, arena, err);
 }
 
 typedef struct {
     const char *path, *text;
+    bool gives_way; /* To one that the folder already has. The text is then NULL. */
 } file;
 
 static fx_status place_file(file *f, const char *folder, fx_arena *arena, fx_error *err)
@@ -56,11 +104,14 @@ static fx_status place_file(file *f, const char *folder, fx_arena *arena, fx_err
     f->path = fx_path_join(arena, folder, f->path);
     if (!f->path || !f->text)
         return fx_out_of_memory(err);
-    if (lstat(f->path, &info) == 0)
+    if (lstat(f->path, &info) != 0)
+        return FX_OK;
+    if (!f->gives_way)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             "choose another folder with " FX_OPTION("prefix") ", or move that file away",
             "'%s' already exists, and a new workspace replaces nothing", f->path);
+    f->text = NULL;
     return FX_OK;
 }
 
@@ -70,37 +121,50 @@ static fx_status make_folder(const char *folder, const char *name, fx_arena *are
     return path ? fx_path_make_folder(path, err) : fx_out_of_memory(err);
 }
 
-static fx_status create(const char *folder, const fx_pipeline *pipeline, fx_arena *arena,
-                        fx_error *err)
+static fx_status write_all_or_none(const file *files, size_t count, fx_error *err)
 {
-    const char *section = fx_pipeline_section(pipeline, arena);
-    if (!section)
-        return fx_out_of_memory(err);
-    file files[] = {{FX_PLAN_PATH, fx_arena_printf(arena, "%s%s", fx_text_plan, section)},
-                    {"plan/cols.yaml", fx_text_cols},
-                    {"plan/data.yaml", fx_text_data},
-                    {".gitignore", fx_text_gitignore}};
-    for (size_t i = 0; i < FX_COUNT(files); i++)
-        FX_TRY(place_file(&files[i], folder, arena, err));
-    FX_TRY(make_folder(folder, "plan", arena, err));
-    FX_TRY(make_folder(folder, "save", arena, err));
-
-    for (size_t i = 0; i < FX_COUNT(files); i++) {
+    for (size_t i = 0; i < count; i++) {
+        if (!files[i].text)
+            continue;
         fx_status st =
             fx_write_file(files[i].path, (fx_outfile_options){0}, fx_span_of(files[i].text), err);
         if (st != FX_OK) {
             while (i--)
-                unlink(files[i].path);
+                if (files[i].text)
+                    unlink(files[i].path);
             return st;
         }
     }
     return FX_OK;
 }
 
-fx_status fx_workspace_create(const char *folder, const fx_pipeline *pipeline, fx_error *err)
+static fx_status create(const char *folder, const fx_template *template, fx_arena *arena,
+                        fx_error *err)
+{
+    const char *classes = template->has_fx_classes ? fx_text_fx_classes : fx_text_stock_classes;
+    const char *section = fx_pipeline_section(&template->pipeline, arena);
+    if (!section)
+        return fx_out_of_memory(err);
+    /* OpenFL's `workspace export` fails without the last two. */
+    file files[] = {
+        {FX_PLAN_PATH, .text = fx_arena_printf(arena, "%s%s%s", classes, fx_text_plan, section)},
+        {"plan/cols.yaml", .text = fx_text_cols},
+        {"plan/data.yaml", .text = fx_text_data},
+        {".gitignore", .text = fx_text_gitignore},
+        {"requirements.txt", fx_text_requirements, .gives_way = true},
+        {".workspace", fx_text_marker, .gives_way = true},
+    };
+    for (size_t i = 0; i < FX_COUNT(files); i++)
+        FX_TRY(place_file(&files[i], folder, arena, err));
+    FX_TRY(make_folder(folder, "plan", arena, err));
+    FX_TRY(make_folder(folder, "save", arena, err));
+    return write_all_or_none(files, FX_COUNT(files), err);
+}
+
+fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_error *err)
 {
     fx_arena arena = {0};
-    fx_status st = create(folder, pipeline, &arena, err);
+    fx_status st = create(folder, template, &arena, err);
     fx_arena_release(&arena);
     return st;
 }

@@ -50,7 +50,11 @@ double fx_check_number(const fx_check *c, const char *section, const char *key, 
 /* The built-in class that a section names, or NULL. */
 const fx_class *fx_check_class_of(const fx_check *c, const char *section);
 bool fx_check_class_is(const fx_check *c, const char *section, const char *names);
-/* The setting that turns the collaborator's delta updates on; NULL if they are off. */
+/* True if the section names one of fx's subclasses. */
+bool fx_check_class_is_fx(const fx_check *c, const char *section);
+/* True if either party does. OpenFL's own way of sending tensors is then beside the point. */
+bool fx_check_has_fx_classes(const fx_check *c);
+/* The setting that turns the collaborator's delta updates on; NULL if off, or with fx's classes. */
 const fx_node *fx_check_site_deltas(const fx_check *c);
 bool fx_check_is_evaluation(const fx_check *c);
 /* Where the workspace would keep a template's module, without ".py". */
@@ -78,6 +82,7 @@ void fx_check_roster(fx_check *c);
 void fx_check_assigner(fx_check *c);
 void fx_check_tasks(fx_check *c);
 void fx_check_pipeline(fx_check *c);
+void fx_check_subclasses(fx_check *c);
 void fx_check_federation(fx_check *c);
 void fx_check_state(fx_check *c);
 

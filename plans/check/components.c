@@ -4,6 +4,7 @@
 
 #include "plans/check/check.h"
 
+#define FX_PACKAGE_PREFIX "fx_pipelines."
 #define WORKFLOW_PREFIX "openfl.experimental."
 
 static void check_choice(fx_check *c, const fx_schema_key *key, const fx_node *value)
@@ -100,6 +101,7 @@ typedef struct {
     fx_release release; /* Whose keys apply. */
     bool strict;        /* An unknown one is a TypeError. */
     bool open;          /* Others are expected. */
+    bool is_fx;
 } key_rules;
 
 static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *entry,
@@ -113,6 +115,15 @@ static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *ent
     for (const fx_schema_key *key = rules->keys; key->name; key++) {
         bool here = fx_releases_have(key->releases, rules->release),
              named = fx_streq(key->name, entry->key->text);
+        if (key->only_fx && !rules->is_fx) {
+            if (!named)
+                continue;
+            fx_add_finding(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+                           "remove it, or use the classes of " FX_CLASSES_MODULE,
+                           "only fx's %s has the setting '%s'; OpenFL 1.%d %s", rules->owner,
+                           key->name, c->release, consequence);
+            return;
+        }
         if (named && here) {
             fx_check_value(c, key, entry->value);
             return;
@@ -172,6 +183,8 @@ static void report_unknown_class(fx_check *c, const char *role, const fx_node *t
     const char *help = "name a class of OpenFL's, or one of your own such as 'src.module.Class'";
     fx_suggestion nearest = {.word = dot ? dot + 1 : template->text};
     for (const fx_class *class = fx_classes; class->role; class ++) {
+        if (class->is_fx != fx_starts_with(template->text, FX_PACKAGE_PREFIX))
+            continue;
         if (fx_streq(class->role, role) && fx_releases_have(class->releases, c->release))
             fx_suggest(&nearest, class->name);
         if (nearest.best == class->name && !fx_is_inherited(template))
@@ -206,6 +219,12 @@ static void check_custom(fx_check *c, const fx_node *section)
     }
 }
 
+static bool may_be_custom(const char *template)
+{
+    return strchr(template, '.') && !fx_starts_with(template, "openfl.") &&
+           !fx_starts_with(template, FX_PACKAGE_PREFIX);
+}
+
 void fx_check_component(fx_check *c, const char *role, const fx_entry *component)
 {
     const fx_node *template = fx_node_get(component->value, "template");
@@ -218,11 +237,17 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
     const fx_class *class = fx_class_find(role, template->text);
     if (fx_starts_with(template->text, WORKFLOW_PREFIX))
         check_workflow_class(c, template);
-    else if (!class && (fx_starts_with(template->text, "openfl.") || !strchr(template->text, '.')))
+    else if (!class && !may_be_custom(template->text))
         report_unknown_class(c, role, template);
     else if (class && class->abstract && c->mode != FX_MODE_INTERACTIVE)
         fx_add_finding(c, FX_ERROR, FX_RULE_UNKNOWN_CLASS, template->at,
                        "use one of its subclasses", "'%s' is abstract", template->text);
+    else if (class && class->is_fx && !fx_releases_have(class->releases, c->release))
+        fx_add_finding(c, FX_ERROR, FX_RULE_WRONG_RELEASE, template->at,
+                       fx_check_text(c, "run OpenFL 1.%d to 1.%d, or use 'openfl.component.%s'",
+                                     class->releases.first, class->releases.last, class->name),
+                       "'%s' does not know OpenFL 1.%d, and refuses to start", template->text,
+                       c->release);
     else if (class && !fx_releases_have(class->releases, c->release))
         fx_report_other_release(c, template, class->releases, class->other_name,
                                 class->unsure == c->release, FX_ERROR, "fails to import it");
@@ -231,9 +256,12 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
         check_custom(c, component->value);
         return;
     }
-    key_rules rules = {class->name, class->keys, c->release,
+    key_rules rules = {class->name,
+                       class->keys,
+                       c->release,
                        class->strict_from && c->release >= class->strict_from,
-                       fx_streq(role, "data_loader")};
+                       fx_streq(role, "data_loader"),
+                       class->is_fx};
     check_settings(c, &rules, component,
                    c->release < FX_1_8 || !fx_streq(role, "straggler_handling_policy"));
 }

@@ -10,7 +10,7 @@ const fx_node *fx_check_site_deltas(const fx_check *c)
         const fx_node *old = fx_check_setting(c, "collaborator", "delta_updates");
         flag = old ? old : flag;
     }
-    return flag && flag->number != 0 ? flag : NULL;
+    return flag && flag->number != 0 && !fx_check_has_fx_classes(c) ? flag : NULL;
 }
 
 bool fx_check_is_evaluation(const fx_check *c)

@@ -1,6 +1,11 @@
 /* Rules for the pipeline section. The builder itself finds most of them. */
 #include "plans/check/check.h"
 
+#define USE_FX_CLASSES "use the classes of " FX_CLASSES_MODULE
+
+/* Below this most values are sent as zero, and only a residual brings them back. */
+static const double least_stock_bits = 1;
+
 static fx_status report_flaw(void *user, fx_flaw flaw, const fx_node *where, fx_error *problem)
 {
     static const fx_rule rules[] = {
@@ -30,14 +35,30 @@ static void check_importable(fx_check *c, const fx_node *template)
                        "fx knows the short name '%s', but OpenFL cannot import it", template->text);
 }
 
+/* What OpenFL's own classes make of a lossy pipeline. */
 static void check_lossy(fx_check *c, const fx_node *template)
 {
     if (fx_pipeline_encrypts(&c->pipeline.pipeline))
         fx_add_finding(
             c, FX_WARNING, FX_RULE_LOSSY_ENCRYPTION, template->at,
-            "chain zstd with encrypted, or rely on TLS for those tensors",
-            "under a lossy chain, OpenFL sends the first model and all exact uploads without "
-            "this encryption");
+            USE_FX_CLASSES ", chain zstd with encrypted, or rely on TLS",
+            "under a lossy chain, OpenFL encrypts only the deltas of one direction, and sends the "
+            "first model and all else without this encryption");
+
+    const fx_value *bits = fx_pipeline_value(&c->pipeline.pipeline, "bits");
+    if (bits && bits->given && bits->number < least_stock_bits)
+        fx_add_finding(c, FX_WARNING, FX_RULE_LOW_RATE, template->at,
+                       USE_FX_CLASSES ", or more bits",
+                       "OpenFL's own classes forget what %g bits a value lose, and save best and "
+                       "last at that rate",
+                       bits->number);
+
+    const fx_node *treatment = fx_check_setting(c, "collaborator", "opt_treatment");
+    if (fx_node_text(treatment) && fx_streq(treatment->text, "CONTINUE_GLOBAL"))
+        fx_add_finding(c, FX_WARNING, FX_RULE_LOSSY_OPTIMIZER, treatment->at,
+                       USE_FX_CLASSES ", CONTINUE_LOCAL, or a lossless pipeline",
+                       "under CONTINUE_GLOBAL the optimizer's state passes through the lossy "
+                       "pipeline, which can ruin training with Adam");
 
     const fx_node *whole = fx_check_setting(c, "aggregator", "use_delta_updates");
     if (!fx_check_site_deltas(c))
@@ -68,7 +89,7 @@ void fx_check_pipeline(fx_check *c)
         return;
     check_importable(c, template);
     /* To OpenFL, RandomShift is lossless. */
-    if (fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
+    if (!fx_check_has_fx_classes(c) && fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
         c->pipeline.pipeline.steps[0].stage != &fx_stage_random_shift)
         check_lossy(c, template);
 }

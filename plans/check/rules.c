@@ -83,7 +83,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "A site reports its data size only for a task with 'train' or 'valid' in its name."},
     [FX_RULE_BEST_IS_LOSS] = {"best-is-loss", "the best model is chosen by a loss",
                               "OpenFL saves the best model whenever a metric of global validation "
-                              "rises. With a loss, it keeps the worst."},
+                              "rises. With a loss, it keeps the worst. fx's aggregator has "
+                              "best_metric and lower_is_better for this."},
     [FX_RULE_STORED_ROUNDS] =
         {"stored-rounds", "a model is dropped while it is still needed",
          "With delta updates a site needs the previous round's model from the aggregator. If "
@@ -97,7 +98,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_SECURE_AGGREGATION] = {"secure-aggregation",
                                     "a setting clashes with secure aggregation",
                                     "It needs every collaborator, so only WaitForAllPolicy is "
-                                    "allowed. It also replaces each task's aggregation_type."},
+                                    "allowed. It also replaces each task's aggregation_type. "
+                                    "fx's classes refuse it under a lossy pipeline."},
     [FX_RULE_ROSTER] = {"roster", "cols.yaml does not list usable names",
                         "It needs a list of text under 'collaborators'. Certificate commands "
                         "lower-case a name and authorisation does not, so upper case is a trap. An "
@@ -117,12 +119,16 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                              "lossy pipelines cannot be chained."},
     [FX_RULE_LOSSY_ENCRYPTION] =
         {"lossy-encryption", "a lossy chain leaves some tensors unencrypted",
-         "Under a lossy pipeline OpenFL sends whatever must be exact through NoCompression: the "
-         "first model, and uploads when deltas are off. Only TLS protects those."},
+         "Under a lossy pipeline OpenFL's own classes encrypt only the deltas, which go one way. "
+         "The other direction, the first model, the metrics and most optimizer state go through "
+         "NoCompression, and only TLS protects them. That can be nearly all of the traffic. The "
+         "classes of fx_pipelines.openfl encrypt everything."},
     [FX_RULE_LOSSY_DELTAS] =
         {"lossy-deltas", "a lossy pipeline runs without delta updates",
          "With the collaborator's deltas off, uploads are not compressed. With the aggregator's "
-         "off, the whole model is quantized again each round."},
+         "off, the whole model is quantized again each round. The collaborator of 1.9 probably "
+         "sends and fetches nothing lossy, whatever its settings. The classes of "
+         "fx_pipelines.openfl always send differences."},
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "
                             "packed it. From 1.8 a leftover tensor.db resumes the old run."},
@@ -140,4 +146,19 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "saves a model only when it has every tensor of the init file, so all rounds run and "
          "nothing trained is saved. OpenFL's own pipelines store a bool as float32, so under "
          "'none' fx notes a tensor of zeros and ones, and under the lossy ones it cannot tell."},
+    [FX_RULE_FX_CLASSES] =
+        {"fx-classes", "fx's aggregator or collaborator lacks what it needs",
+         "The two classes of fx_pipelines.openfl read only each other's messages, and code them "
+         "with one of fx's pipelines. They refuse to start otherwise."},
+    [FX_RULE_LOW_RATE] =
+        {"low-rate", "OpenFL's own classes run at under 1 bit a value",
+         "They code each tensor alone and forget what was lost, and at such a rate that costs "
+         "accuracy. They "
+         "also save best and last at that rate. The classes of fx_pipelines.openfl carry the loss "
+         "into the next round, and save exact models."},
+    [FX_RULE_LOSSY_OPTIMIZER] =
+        {"lossy-optimizer", "shared optimizer state passes through a lossy pipeline",
+         "Under CONTINUE_GLOBAL, OpenFL's own classes send the optimizer's state as lossy deltas. "
+         "Adam's second moments do not survive that, and training can collapse. The classes of "
+         "fx_pipelines.openfl send the state safely."},
 };

@@ -47,6 +47,10 @@ static const fx_schema_key aggregator_keys[] = {
     {"persistent_db_path", FX_KEY_TEXT, SINCE(1_8), .nullable = true},
     {"secure_aggregation", FX_KEY_BOOL, SINCE(1_8)},
     {"enable_remote_attestation", FX_KEY_BOOL, {FX_1_9 + 1, 0}, .unsure = FX_1_9},
+    {"best_metric", FX_KEY_TEXT, .nullable = true, .only_fx = true},
+    {"lower_is_better", FX_KEY_BOOL, .only_fx = true},
+    {"history", FX_KEY_BOOL, .only_fx = true},
+    {"resume", FX_KEY_BOOL, .only_fx = true},
     OVERWRITTEN("aggregator_uuid"),
     OVERWRITTEN("federation_uuid"),
     OVERWRITTEN("authorized_cols"),
@@ -157,6 +161,8 @@ static const fx_schema_key batched_loader_keys[] = {
     {"batch_size", FX_KEY_INT, .required = true, AT_LEAST(1)}, {0}};
 
 #define COMPONENT(role, name, submodules) role, name, "openfl.component", submodules
+#define SUBCLASS(role, name, table) \
+    role, name, FX_CLASSES_MODULE, "", {FX_1_6, FX_1_7}, table, FX_1_7, .is_fx = true
 #define OLD_POLICY(name, module)       \
     "straggler_handling_policy", name, \
         "openfl.component openfl.component.straggler_handling_functions", module, UNTIL(1_7)
@@ -173,6 +179,8 @@ const fx_class fx_classes[] = {
      .keys = aggregator_keys, .strict_from = FX_1_7},
     {COMPONENT("collaborator", "Collaborator", "collaborator collaborator.collaborator"),
      .keys = collaborator_keys, .strict_from = FX_1_7},
+    {SUBCLASS("aggregator", "Aggregator", aggregator_keys)},
+    {SUBCLASS("collaborator", "Collaborator", collaborator_keys)},
     {COMPONENT("assigner", "RandomGroupedAssigner", "assigner assigner.random_grouped_assigner"),
      .keys = assigner_keys},
     {COMPONENT("assigner", "StaticGroupedAssigner", "assigner assigner.static_grouped_assigner"),

@@ -1,10 +1,11 @@
-/* OpenFL's classes and their settings, by release. The pipelines have tables of their own. */
+/* The classes that a plan names and their settings, by release. Pipelines have their own tables. */
 #ifndef FX_PLANS_CHECK_SCHEMA_H
 #define FX_PLANS_CHECK_SCHEMA_H
 
 #include "plans/release.h"
 
 #define FX_AGGREGATION_ROLE "aggregation_type"
+#define FX_CLASSES_MODULE "fx_pipelines.openfl"
 
 typedef enum {
     FX_KEY_ANY,
@@ -30,6 +31,7 @@ typedef struct {
     double min, max;     /* Both zero: any. */
     const char *choices; /* Separated by spaces. */
     bool any_case;
+    bool only_fx; /* fx's subclass has it, and OpenFL's class does not. */
 } fx_schema_key;
 
 typedef struct {
@@ -42,6 +44,7 @@ typedef struct {
     const char *other_name;
     fx_release unsure;
     bool submodules_only, abstract;
+    bool is_fx; /* One of fx's subclasses. It refuses to start under the other releases. */
 } fx_class;
 
 typedef struct {

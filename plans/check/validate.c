@@ -7,9 +7,9 @@ static const struct {
     void (*run)(fx_check *c);
     bool tells_release;
 } groups[] = {
-    {fx_check_form_and_values, false}, {fx_check_sections, true}, {fx_check_roster, false},
-    {fx_check_assigner, true},         {fx_check_tasks, true},    {fx_check_pipeline, false},
-    {fx_check_federation, false},      {fx_check_state, false},
+    {fx_check_form_and_values, false}, {fx_check_sections, true},    {fx_check_roster, false},
+    {fx_check_assigner, true},         {fx_check_tasks, true},       {fx_check_pipeline, false},
+    {fx_check_subclasses, false},      {fx_check_federation, false}, {fx_check_state, false},
 };
 
 static fx_plan_mode mode_of(const fx_node *root)
