@@ -33,7 +33,52 @@ def case(rule, severity, at, saying, *changes, release="1.7"):
 
 
 FUNCTIONS = "openfl.interface.aggregation_functions"
+QUANTIZE = KC, "fx_pipelines.QuantizePipeline\n  settings: {bits: 0.25}"
+FX_AGGREGATOR = "openfl.component.Aggregator", "fx_pipelines.openfl.Aggregator"
+FX_COLLABORATOR = "openfl.component.Collaborator", "fx_pipelines.openfl.Collaborator"
+FX_CLASSES = (*FX_AGGREGATOR, *FX_COLLABORATOR)
+FEDERATION = (*FX_CLASSES, *QUANTIZE)
+SHARED_OPTIMIZER = "opt_treatment: RESET", "opt_treatment: CONTINUE_GLOBAL"
+
+
+def aggregator_setting(text):
+    return ROUNDS, f"{ROUNDS}\n    {text}"
+
+
 MISTAKES = [
+    case(
+        "fx-classes", "error", FX_COLLABORATOR[0], "collaborator is not", *FX_AGGREGATOR, *QUANTIZE
+    ),
+    case("fx-classes", "error", FX_AGGREGATOR[0], "aggregator is not", *FX_COLLABORATOR, *QUANTIZE),
+    case("fx-classes", "error", "openfl.pipelines.KC", "one of fx's pipelines", *FX_CLASSES),
+    case("low-rate", "warning", "fx_pipelines.Quantize", "0.25 bits", *QUANTIZE),
+    case("lossy-optimizer", "warning", "CONTINUE_GLOBAL", "Adam", *SHARED_OPTIMIZER),
+    case("unknown-setting", "error", "history", "only fx's", *aggregator_setting("history: true")),
+    case(
+        "unknown-setting",
+        "error",
+        "resum",
+        "'resume'",
+        *FEDERATION,
+        *aggregator_setting("resum: true"),
+    ),
+    case(
+        "wrong-type",
+        "error",
+        "[1]",
+        "best_metric",
+        *FEDERATION,
+        *aggregator_setting("best_metric: [1]"),
+    ),
+    case(
+        "unknown-class",
+        "error",
+        "fx_pipelines.openfl.Agregator",
+        FX_AGGREGATOR[1],
+        FX_AGGREGATOR[0],
+        "fx_pipelines.openfl.Agregator",
+    ),
+    case("best-is-loss", "warning", "val_loss", "best_metric", *FEDERATION, "[acc]", "[val_loss]"),
     case(
         "unknown-section",
         "warning",
@@ -453,6 +498,14 @@ WORKFLOW = (
     "changes",
     [
         (),
+        (*FEDERATION, *SHARED_OPTIMIZER, "delta_updates: true", "delta_updates: false"),
+        (*FX_CLASSES, *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline")),
+        (*FEDERATION, "[acc]", "[val_loss]", *aggregator_setting("lower_is_better: true")),
+        (
+            *FEDERATION,
+            *aggregator_setting("best_metric: acc\n    history: false\n    resume: false"),
+        ),
+        (*FX_AGGREGATOR, *QUANTIZE, FX_COLLABORATOR[0], "mine.Collaborator"),
         ("", "notes: {owner: me, checksum: " + SECRET + "}"),
         (
             "openfl.component.Aggregator",
@@ -491,3 +544,17 @@ WORKFLOW = (
 def test_no_false_alarm(changes):
     edit(*changes)
     assert findings() == []
+
+
+@pytest.mark.parametrize("release", ["1.5", "1.8", "1.9"])
+def test_fx_classes_know_only_some_releases(release):
+    edit(*FEDERATION)
+    found = [f for f in findings(release=release) if "refuses to start" in f["message"]]
+    assert [(f["rule"], f["severity"]) for f in found] == [("wrong-release", "error")] * 2
+
+
+def test_fx_classes_refuse_masks_under_a_lossy_pipeline():
+    edit(*FEDERATION, *aggregator_setting("secure_aggregation: true"))
+    assert "secure-aggregation" in {f["rule"] for f in findings()}
+    edit(QUANTIZE[1], "fx_pipelines.ZstdPipeline")
+    assert "secure-aggregation" not in {f["rule"] for f in findings()}

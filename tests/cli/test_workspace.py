@@ -29,6 +29,68 @@ def test_each_template_is_sound_and_runs_the_main_job(template):
     assert name == template.replace("chain", "zstd+encrypted")
 
 
+def create(template):
+    steps = fx("workspace", "create", "--prefix", ".", "--template", template).stdout
+    return steps, fx_json("plan", "print", "--json")
+
+
+def stage_settings(plan):
+    settings = plan["compression_pipeline"]["settings"]
+    return (
+        [stage["settings"] for stage in settings["stages"]] if "stages" in settings else [settings]
+    )
+
+
+def test_the_federation_template():
+    steps, plan = create("federation")
+    assert "fx key generate -o keys/model.key" in steps
+    assert plan["aggregator"]["template"] == "fx_pipelines.openfl.Aggregator"
+    assert plan["collaborator"]["template"] == "fx_pipelines.openfl.Collaborator"
+    assert stage_settings(plan) == [{"bits": 1}, {"key_file": "keys/model.key"}]
+    assert "OpenFL 1.7" in fx("plan", "validate", "--strict").stdout
+    fx("plan", "validate", "--strict", "--openfl", "1.6")
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        ("quantize:max_error=1e-5", [{"max_error": 1e-5, "narrow": True}]),
+        ("quantize:exclude=*/bias,narrow=false", [{"exclude": ["*/bias"], "narrow": False}]),
+        ("encrypted:key_file=keys/x", [{"key_file": "keys/x", "narrow": True}]),
+        ("zstd+encrypted", [{"narrow": True}, {"key_file": "keys/model.key"}]),
+        ("kc:n_clusters=4", [{"n_clusters": 4}]),
+    ],
+)
+def test_a_template_may_be_a_spec(spec, settings):
+    steps, plan = create(spec)
+    assert stage_settings(plan) == settings
+    assert re.findall(r"generate -o (\S+)", steps) == [
+        s["key_file"] for s in settings if "key_file" in s
+    ]
+    fx("plan", "validate", "--strict")
+
+
+@pytest.mark.parametrize(
+    ("spec", "saying"),
+    [
+        ("quantize:max_eror=1", "max_error"),
+        ("zsdt+encrypted:key_file=keys/x", "zstd"),
+        ("encrypted:key_file=" + "ab" * 32, "never in a plan"),
+    ],
+)
+def test_a_bad_spec_is_refused(spec, saying):
+    refused("workspace", "create", "--prefix", "x", "--template", spec, saying=saying, status=2)
+
+
+def test_what_export_needs_is_written_unless_it_is_there():
+    Path("requirements.txt").write_text("torch\n")
+    for folder in (".", "new"):
+        fx("workspace", "create", "--prefix", folder)
+        assert Path(folder, ".workspace").read_text() == "current_plan_name: default\n"
+    assert Path("requirements.txt").read_text() == "torch\n"
+    assert Path("new/requirements.txt").is_file()
+
+
 def test_every_pipeline_has_a_template():
     listed = fx("model", "pack", "-i", "x", "--pipeline", "?", status=2).stderr
     assert set(listed.split("the pipelines are ")[1].strip().split(", ")) < set(TEMPLATES)
@@ -70,6 +132,7 @@ OPENFL_COMMANDS = [
     "plan initialize --unknown-here",
     "workspace certify",
     "workspace create --prefix x --template torch_cnn_mnist",
+    "workspace create --prefix x --template keras/mnist",
 ]
 
 
