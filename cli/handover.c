@@ -43,7 +43,7 @@ static bool is_another_program(const char *path)
            self.st_ino != other.st_ino;
 }
 
-fx_status cli_hand_over(char **argv, const char *what, fx_error *err)
+fx_status cli_hand_over(char **argv, const char *what, cli_prepare_fn *prepare, fx_error *err)
 {
     const char *folders = getenv("PATH"), *state = getenv(SEARCH_STATE);
     fx_label mark = mark_of(argv);
@@ -57,6 +57,8 @@ fx_status cli_hand_over(char **argv, const char *what, fx_error *err)
         folders += length + (folders[length] == ':');
         if (position <= searched || length == 0 || !fits || !is_another_program(path))
             continue;
+        if (prepare && searched == 0)
+            FX_TRY(prepare(argv, err));
         if (setenv(SEARCH_STATE, fx_label_printf("%s%ld", mark.text, position).text, 1) != 0)
             return fx_out_of_memory(err);
         char *own_name = argv[0];

@@ -7,8 +7,11 @@
 /* True for a command that only OpenFL has. `verb` may be NULL. */
 bool cli_belongs_to_openfl(const char *group, const char *verb);
 
+typedef fx_status cli_prepare_fn(char **argv, fx_error *err);
+
 /* Becomes the next fx on PATH that is not this program. It returns only to say that there is none,
- * and that `what` is OpenFL's. `argv` starts with the program's name. */
-fx_status cli_hand_over(char **argv, const char *what, fx_error *err);
+ * and that `what` is OpenFL's. `argv` starts with the program's name. `prepare` may be NULL;
+ * it runs once, after an fx was found, and its failure ends the matter. */
+fx_status cli_hand_over(char **argv, const char *what, cli_prepare_fn *prepare, fx_error *err);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/handover.h"
+#include "cli/plan/initialize.h"
 #include "cli/term/passphrase.h"
 #include "core/base/outfile.h"
 
@@ -73,6 +74,13 @@ static fx_status run_command(cli_session *session, const cli_command *command, c
     return command->run(session, err);
 }
 
+static fx_status hand_over(char **argv, const char *group, const char *verb, fx_error *err)
+{
+    fx_label name = fx_label_printf("'fx %s%s%s'", group, verb ? " " : "", verb ? verb : "");
+    bool replaces_init = verb && fx_streq(verb, "initialize");
+    return cli_hand_over(argv, name.text, replaces_init ? cli_keep_init_file : NULL, err);
+}
+
 static fx_status run(cli_session *session, char **argv, const cli_command **command, fx_error *err)
 {
     /* The first two words name the command, which says how to read the rest. */
@@ -83,10 +91,8 @@ static fx_status run(cli_session *session, char **argv, const cli_command **comm
         if (args->operands.count < count)
             break;
         words[count - 1] = args->operands.items[count - 1];
-        fx_label name =
-            fx_label_printf("'fx %s%s%s'", words[0], words[1] ? " " : "", words[1] ? words[1] : "");
         if (cli_belongs_to_openfl(words[0], words[1]))
-            return cli_hand_over(session->argv, name.text, err);
+            return hand_over(session->argv, words[0], words[1], err);
     }
     const char *group = words[0], *verb = words[1];
     bool wants_help = cli_has(args, &opt_help);

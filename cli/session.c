@@ -40,7 +40,7 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
     session->bases = (fx_bases){.find_elsewhere = cli_find_base_in_history, .user = session};
     cli_list key_files = cli_values(args, &opt_key_file);
     session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};
-    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO))
+    if (cli_can_ask())
         session->keys.ask = cli_ask_passphrase;
     return FX_OK;
 }

@@ -99,13 +99,7 @@ fx_status cli_may_replace(const cli_session *session, const char *path, bool *re
     *replace = cli_has(&session->args, &opt_force);
     if (*replace || !fx_path_is_file(path) || fx_outfile_descriptor(path) >= 0)
         return FX_OK;
-    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
-        char answer[16];
-        fprintf(stderr, "fx: replace '%s'? [y/N] ", cli_safe(path));
-        fflush(stderr);
-        *replace =
-            fgets(answer, sizeof answer, stdin) && fx_word_in(answer, "y\n Y\n yes\n Yes\n YES\n");
-    }
+    *replace = cli_can_ask() && cli_agrees_to_replace(path);
     if (*replace)
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_DATA,

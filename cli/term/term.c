@@ -199,6 +199,19 @@ void cli_print_failure(const char *message, const char *hint)
     }
 }
 
+bool cli_can_ask(void)
+{
+    return isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+}
+
+bool cli_agrees_to_replace(const char *path)
+{
+    char answer[16];
+    fprintf(stderr, "fx: replace '%s'? [y/N] ", cli_safe(path));
+    fflush(stderr);
+    return fgets(answer, sizeof answer, stdin) && fx_word_in(answer, "y\n Y\n yes\n Yes\n YES\n");
+}
+
 fx_label cli_size(uint64_t bytes)
 {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

@@ -41,6 +41,11 @@ void cli_status_clear(void);
 void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
 void cli_print_failure(const char *message, const char *hint);
 
+/* True if there is a terminal to put a question to. */
+bool cli_can_ask(void);
+/* Asks there, and takes anything but a yes for a no. */
+bool cli_agrees_to_replace(const char *path);
+
 /* "1.21 MiB" and "316,298". */
 fx_label cli_size(uint64_t bytes);
 fx_label cli_count(uint64_t count);

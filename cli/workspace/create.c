@@ -51,7 +51,7 @@ static fx_status run(cli_session *session, fx_error *err)
         /* OpenFL's templates are named like torch_cnn_mnist or keras/mnist. */
         if (strpbrk(name, "_/"))
             return cli_hand_over(session->argv, fx_label_printf("the template '%s'", name).text,
-                                 err);
+                                 NULL, err);
         size_t index = 0;
         FX_TRY(cli_choice(&session->args, &opt_template, &index, err));
         name = fx_template_name(index);

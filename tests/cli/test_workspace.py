@@ -8,7 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from support import FX, fx, fx_json, new_key, refused, small_model, write_safetensors
+from support import (
+    FX,
+    fx,
+    fx_json,
+    fx_on_terminal,
+    new_key,
+    refused,
+    small_model,
+    write_safetensors,
+)
 
 TEMPLATES = "none zstd quantize encrypted chain kc stc skc eden random-shift".split()
 
@@ -149,3 +158,60 @@ def test_openfls_commands_are_handed_over(command):
 def test_a_slip_is_not_handed_over():
     theirs = install("openfl", "exit 7")
     assert "did you mean" in fx("model", "sve", env={"PATH": theirs}, status=2).stderr
+
+
+INIT = Path("save/init.pbuf")
+TRAINED = bytes(range(251)) * 5000
+
+
+@pytest.fixture
+def openfl():
+    """A workspace with an init file, and an OpenFL that writes over it, behind a second fx."""
+    fx("workspace", "create", "--prefix", ".")
+    INIT.write_bytes(TRAINED)
+    return {"PATH": install("copy") + ":" + install("openfl", f"printf new > {INIT}")}
+
+
+def copies():
+    return [path.read_bytes() for path in sorted(Path("save").glob("init.old-*.pbuf"))]
+
+
+def test_initialize_keeps_every_init_file(openfl):
+    INIT.chmod(0o600)
+    assert "save/init.old-1.pbuf" in fx("plan", "initialize", env=openfl).stderr
+    assert "save/init.old-2.pbuf" in fx("plan", "initialize", env=openfl).stderr
+    assert copies() == [TRAINED, b"new"]
+    assert Path("save/init.old-1.pbuf").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "option", ["-p o.yaml", "-po.yaml", "--plan_config o.yaml", "--plan_config=o.yaml"]
+)
+def test_initialize_follows_openfls_plan_option(openfl, option):
+    Path("plan/plan.yaml").rename("o.yaml")
+    fx("plan", "initialize", *option.split(), env=openfl)
+    assert copies() == [TRAINED]
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [("y", (0, b"new", [TRAINED])), ("", (1, TRAINED, []))]
+)
+def test_initialize_asks_once_on_a_terminal(openfl, answer, outcome):
+    status, screen = fx_on_terminal(
+        "plan", "initialize", typed=[("[y/N]", answer + "\n")], env=openfl
+    )
+    assert screen.count("[y/N]") == 1
+    assert (status, INIT.read_bytes(), copies()) == outcome
+
+
+def test_initialize_copies_nothing_without_cause(openfl):
+    fx("plan", "initialize", env={"PATH": ""}, status=2)
+    fx("plan", "initialize", "--help", env=openfl)
+    INIT.unlink()
+    assert fx_on_terminal("plan", "initialize", env=openfl) == (0, "")
+    assert copies() == []
+
+
+def test_initialize_does_not_run_on_a_plan_that_cannot_be_read(openfl):
+    Path("plan/plan.yaml").write_text("aggregator: [")
+    refused("plan", "initialize", env=openfl, saying="which init file")
