@@ -7,7 +7,7 @@ PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) 
 	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -38,6 +38,10 @@ test-interop: all $(TOOLS)/interop/ready
 # Needs a PYTHON that can import openfl and pytest.
 test-openfl: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/federation
+
+# Needs a PYTHON that can import flwr and pytest.
+test-flower: all
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/flower
 
 test-corpus: $(BUILD)/fx
 	$(if $(CORPUS),,$(error give the folder of real models and plans: CORPUS=FOLDER))
