@@ -48,7 +48,7 @@ static const fx_schema_key aggregator_keys[] = {
     {"secure_aggregation", FX_KEY_BOOL, SINCE(1_8)},
     {"enable_remote_attestation", FX_KEY_BOOL, {FX_1_9 + 1, 0}, .unsure = FX_1_9},
     {"best_metric", FX_KEY_TEXT, .nullable = true, .only_fx = true},
-    {"lower_is_better", FX_KEY_BOOL, .only_fx = true},
+    {"lower_is_better", FX_KEY_BOOL, .nullable = true, .only_fx = true},
     {"history", FX_KEY_BOOL, .only_fx = true},
     {"resume", FX_KEY_BOOL, .only_fx = true},
     OVERWRITTEN("aggregator_uuid"),

@@ -94,18 +94,14 @@ static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *functi
 
     if (!apply || !fx_streq(apply->text, "global") || fx_check_is_evaluation(c))
         return;
-    bool is_fx = fx_check_class_is_fx(c, "aggregator");
-    if (is_fx && (fx_node_text(fx_check_setting(c, "aggregator", "best_metric")) ||
-                  fx_check_number(c, "aggregator", "lower_is_better", 0) != 0))
-        return;
+    if (fx_check_class_is_fx(c, "aggregator"))
+        return; /* It knows a loss by its name. */
     for (size_t i = 0; metrics && i < FX_MAX(metrics->count, 1); i++) {
         const fx_node *metric = metrics->count ? metrics->entries[i].value : metrics;
         if (is_loss(metric->text))
             fx_add_finding(
                 c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
-                is_fx
-                    ? "set the aggregator's best_metric, or its lower_is_better"
-                    : "report only metrics that rise as the model improves, or use the last model",
+                "report only metrics that rise as the model improves, or use the last model",
                 "OpenFL saves the best model when '%s' rises, and lower is better", metric->text);
     }
 }

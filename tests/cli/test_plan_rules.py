@@ -78,7 +78,6 @@ MISTAKES = [
         FX_AGGREGATOR[0],
         "fx_pipelines.openfl.Agregator",
     ),
-    case("best-is-loss", "warning", "val_loss", "best_metric", *FEDERATION, "[acc]", "[val_loss]"),
     case(
         "unknown-section",
         "warning",
@@ -500,7 +499,8 @@ WORKFLOW = (
         (),
         (*FEDERATION, *SHARED_OPTIMIZER, "delta_updates: true", "delta_updates: false"),
         (*FX_CLASSES, *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline")),
-        (*FEDERATION, "[acc]", "[val_loss]", *aggregator_setting("lower_is_better: true")),
+        (*FEDERATION, "[acc]", "[val_loss]"),
+        (*FEDERATION, *aggregator_setting("lower_is_better: true")),
         (
             *FEDERATION,
             *aggregator_setting("best_metric: acc\n    history: false\n    resume: false"),
