@@ -220,7 +220,8 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
             "layout of '%s', "
             "and decoding that does not undo anything else the class did",
             plan_path, planned->custom, model->path, fx_packing_name(packing).text);
-    if (fx_packed_by(model, &planned->pipeline))
+    fx_pipeline for_state = fx_plan_state_pipeline(&session->plan, &planned->pipeline);
+    if (fx_packed_by(model, &planned->pipeline) || fx_packed_by(model, &for_state))
         return FX_OK;
     return fx_warn_or_reject(&session->ctx, err,
                              "'%s' names the pipeline '%s', but '%s' was packed with '%s'",

@@ -99,6 +99,9 @@ FX_API fx_status fx_pipe_from_words(fx_pipe **pipe, const char *const *words,
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
+/* The same, but it keeps every bit. Of the pipeline, only encryption applies. */
+FX_API fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array,
+                                       fx_packed **packed, fx_error *err);
 /* Takes what any pipeline packed; but if this one encrypts, only what is encrypted. */
 FX_API fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_array **array,
                                   fx_error *err);

@@ -1,5 +1,6 @@
 /* Tensors that OpenFL's sites keep to themselves. The aggregator saves a model only once it has a
- * new value for every tensor of the init file, so one of these there stops it from ever saving. */
+ * new value for every tensor of the init file, so one of these there stops it from ever saving.
+ * fx's own aggregator carries them along, so with that there are none. */
 #ifndef FX_PLANS_HOLDOUT_H
 #define FX_PLANS_HOLDOUT_H
 

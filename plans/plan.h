@@ -6,6 +6,7 @@
 #include "plans/yaml/read.h"
 
 #define FX_PLAN_PATH "plan/plan.yaml"
+#define FX_CLASSES_MODULE "fx_pipelines.openfl"
 
 /* Set `release`, and perhaps `shipped_defaults_only`, and leave the rest zero. Do not move it. */
 typedef struct {

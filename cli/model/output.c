@@ -72,6 +72,8 @@ static fx_status settle_pipeline(const cli_session *session, cli_output *output,
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
             "the input is encrypted, and there is no plan to say what the output should be");
+    if (!output->from_spec && !output->base)
+        output->pipeline = fx_plan_state_pipeline(&session->plan, &output->pipeline);
     fx_step *step;
     return output->pipeline.count ? FX_OK : fx_pipeline_add(&output->pipeline, "none", &step, err);
 }

@@ -74,7 +74,9 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
                               const char *init_path, const fx_model **init, fx_error *err)
 {
     drafter d = {.session = session, .silent = {.threads = session->ctx.threads}};
-    cli_output output = {init_path, &fx_format_pbuf, .pipeline = session->planned.pipeline};
+    cli_output output = {init_path, &fx_format_pbuf,
+                         .pipeline =
+                             fx_plan_state_pipeline(&session->plan, &session->planned.pipeline)};
     const fx_pipeline *planned = &output.pipeline;
     if (!planned->count)
         FX_TRY(fx_pipeline_parse(&output.pipeline, "none", &session->arena, err));

@@ -125,14 +125,20 @@ static fx_status say_what_is_next(cli_session *session, const state_files *state
     if (state->init)
         cli_paragraph("The old init model is kept as %s.",
                       kept_name(&session->history, state->init, "init").text);
-    if (state->best)
+    bool keeps_rounds = fx_plan_has_exact_state(&session->plan);
+    if (state->best && keeps_rounds)
+        cli_paragraph("The best model is kept as %s.",
+                      kept_name(&session->history, state->best, "best").text);
+    else if (state->best)
         cli_paragraph("The best model is kept as %s. OpenFL forgets its best score, and will "
                       "replace %s after the first round, even with a worse model.",
                       kept_name(&session->history, state->best, "best").text, state->best->path);
     if (!is_over)
         cli_paragraph("Start the aggregator and the collaborators again, and they will begin with "
-                      "round %d. Run 'fx history watch' beside them to keep each round.",
-                      init->round);
+                      "round %d.%s",
+                      init->round,
+                      keeps_rounds ? ""
+                                   : " Run 'fx history watch' beside them to keep each round.");
     return FX_OK;
 }
 

@@ -152,6 +152,13 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
     return st;
 }
 
+fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
+                                fx_error *err)
+{
+    fx_pipe exact = {pipe->caller, fx_pipeline_exact(&pipe->pipeline)}; /* It borrows the keys. */
+    return fx_pipe_forward(&exact, array, packed, err);
+}
+
 static fx_status check_order(const fx_packed *packed, fx_error *err)
 {
     for (size_t i = 0; i < packed->metadata_count; i++)

@@ -2,10 +2,9 @@
 #ifndef FX_PLANS_CHECK_SCHEMA_H
 #define FX_PLANS_CHECK_SCHEMA_H
 
-#include "plans/release.h"
+#include "plans/plan.h"
 
 #define FX_AGGREGATION_ROLE "aggregation_type"
-#define FX_CLASSES_MODULE "fx_pipelines.openfl"
 
 typedef enum {
     FX_KEY_ANY,

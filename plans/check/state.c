@@ -11,7 +11,9 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
 {
     const fx_pipeline *planned = &c->pipeline.pipeline;
     const fx_packing *packing = fx_packing_of(model);
-    if (!c->pipeline.complete || (packing && fx_packed_by(model, planned)))
+    fx_pipeline for_state = fx_plan_state_pipeline(c->plan, planned);
+    if (!c->pipeline.complete ||
+        (packing && (fx_packed_by(model, planned) || fx_packed_by(model, &for_state))))
         return;
     /* fx's classes read each other's tensors, and plain ones, unless they are to encrypt. */
     const fx_stage *first = packing ? packing->recipe.pipeline.steps[0].stage : NULL;
@@ -26,6 +28,17 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
             model->path, model->path),
         "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
         packing ? fx_packing_name(packing).text : model->format, fx_pipeline_name(planned).text);
+}
+
+static void check_exactness(fx_check *c, const fx_node *setting, const fx_model *init)
+{
+    const fx_packing *packing = fx_packing_of(init);
+    if (packing && packing->lossy)
+        fx_add_finding(c, FX_WARNING, FX_RULE_STATE_FILE, setting->at,
+                       "make it again from the original, with 'fx model pack' or "
+                       "'fx plan initialize'",
+                       "'%s' was packed with '%s', so the run would start from a lossy copy",
+                       init->path, fx_packing_name(packing).text);
 }
 
 static void check_round(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)
@@ -117,7 +130,9 @@ static int32_t check_file(fx_check *c, const fx_node *setting, bool is_init)
     if (st == FX_OK) {
         check_packing(c, setting, model, is_init);
         check_round(c, setting, model, is_init);
-        if (is_init && !fx_check_is_evaluation(c))
+        if (is_init && fx_plan_has_exact_state(c->plan))
+            check_exactness(c, setting, model);
+        else if (is_init && !fx_check_is_evaluation(c))
             check_holdouts(c, setting, model);
     } else {
         /* A checkout in CI often has only the pointer. */
@@ -180,5 +195,6 @@ void fx_check_state(fx_check *c)
                                fx_state_names[i], fx_state_names[j]);
         }
     }
-    check_progress(c, rounds[0], rounds[FX_COUNT(rounds) - 1]);
+    if (!fx_plan_has_exact_state(c->plan)) /* That aggregator resumes by itself. */
+        check_progress(c, rounds[0], rounds[FX_COUNT(rounds) - 1]);
 }

@@ -18,6 +18,7 @@ from ._convert import array_of, packed_argument, take_array, take_packed
 from ._files import History, load_state, save_state
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
 from ._messages import Receiver, Sender, Snapshot
+from ._plan import plan_has_exact_state
 
 __all__ = [
     "ChainPipeline",
@@ -55,13 +56,14 @@ class _Pipeline:
     """What OpenFL expects of a compression pipeline. Threads may share one."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        self.__setstate__({"words": list(words)})
+        self.__setstate__({"words": list(words), "exact_state": plan_has_exact_state()})
 
-    def __getstate__(self) -> dict[str, list[str]]:
-        return {"words": self._words}
+    def __getstate__(self) -> dict[str, Any]:
+        return {"words": self._words, "exact_state": self._exact_state}
 
-    def __setstate__(self, state: dict[str, list[str]]) -> None:
-        self._words = state["words"]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._words: list[str] = state["words"]
+        self._exact_state: bool = state.get("exact_state", False)
         if any("\0" in word for word in self._words):
             raise InputError("a setting holds a NUL character")
         words = (ctypes.c_char_p * (len(self._words) + 1))(*map(os.fsencode, self._words))
@@ -77,6 +79,8 @@ class _Pipeline:
 
     def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
+        if self._exact_state:  # fx's classes send messages, so this is for the init file.
+            return take_packed(lib.fx_pipe_forward_exact, self._pipe, ctypes.byref(array_of(data)))
         if any(word.startswith("exclude=") for word in self._words):
             warnings.warn(
                 "'exclude' has no effect here: OpenFL gives no tensor's name", stacklevel=2

@@ -172,7 +172,7 @@ def _open_library() -> c.CDLL:
             f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
             f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
         ) from None
-    if not hasattr(library, "fx_run_add_sized"):
+    if not hasattr(library, "fx_pipe_forward_exact"):
         raise ImportError(
             f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
             f"FX_LIBRARY to the path of a later {SONAME}."
