@@ -190,17 +190,21 @@ bool fx_pipeline_encrypts(const fx_pipeline *pipeline)
     return pipeline->count && pipeline->steps[pipeline->count - 1].stage->encrypts;
 }
 
+static fx_step without_narrowing(fx_step step)
+{
+    step.values[fx_step_value(&step, "narrow") - step.values] = (fx_value){0};
+    return step;
+}
+
 fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline)
 {
-    fx_pipeline exact = {{fx_step_of(fx_stage_find("zstd"))}, 1};
-    for (size_t i = 0; i < pipeline->count; i++) {
-        const fx_step *step = &pipeline->steps[i];
-        if (step->stage == exact.steps[0].stage)
-            exact.steps[0] = *step;
+    const fx_stage *zstd = fx_stage_find("zstd");
+    fx_pipeline exact = {.steps[0] = fx_step_of(zstd), .count = 1};
+    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
+        if (step->stage == zstd)
+            exact.steps[0] = without_narrowing(*step);
         else if (step->stage->encrypts)
-            exact.steps[exact.count++] = *step;
+            exact.steps[exact.count++] = without_narrowing(*step);
     }
-    for (fx_step *step = exact.steps; step < exact.steps + exact.count; step++)
-        step->values[fx_step_value(step, "narrow") - step->values] = (fx_value){0};
     return exact;
 }
