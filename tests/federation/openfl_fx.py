@@ -1,38 +1,65 @@
-"""OpenFL's own fx, but its server listens on loopback alone, and counts the tensors' bytes."""
+"""OpenFL's own fx, but its server listens on loopback alone, sleeps less, and logs the tensors.
 
-import atexit
+A party kills itself when a file such as `kill-site-b` names the round and task whose results are
+about to be sent or, for `kill-aggregator`, taken.
+"""
+
 import json
+import os
+import signal
+import time
 from pathlib import Path
 
-from openfl.component import Aggregator
+from openfl.component.collaborator import collaborator
 from openfl.interface.cli import entry
-from openfl.transport import AggregatorGRPCServer
+from openfl.transport import AggregatorGRPCClient, AggregatorGRPCServer
+from openfl.transport.grpc import aggregator_server
 
-traffic = {"up": [], "down": []}
 create_server = AggregatorGRPCServer.__init__
-take_results = Aggregator.send_local_task_results
-give_tensor = Aggregator.get_aggregated_tensor
+send_results = AggregatorGRPCClient.send_local_task_results
+
+
+def die_if_due(party, round, task):
+    order = Path(f"kill-{party}")
+    if order.exists() and order.read_text() == f"{round} {task}":
+        order.unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def record(way, site, round, tensors):
+    size = sum(tensor.ByteSize() for tensor in tensors)
+    with open("traffic.jsonl", "a") as log:
+        log.write(json.dumps({"way": way, "site": site, "round": round, "size": size}) + "\n")
+    if Path("wire").is_dir():
+        for i, tensor in enumerate(tensors):
+            Path(f"wire/{way}-{site}-{time.monotonic_ns()}-{i}").write_bytes(tensor.data_bytes)
 
 
 def on_loopback(self, aggregator, agg_port, *args, **options):
     create_server(self, aggregator, agg_port, *args, **options)
     self.uri = f"127.0.0.1:{agg_port}"
-    totals = Path("traffic.json")
-    atexit.register(lambda: totals.write_text(json.dumps({k: sum(v) for k, v in traffic.items()})))
+    take_results, give_tensor = aggregator.send_local_task_results, aggregator.get_aggregated_tensor
+
+    def up(site, round, task, size, tensors):
+        die_if_due("aggregator", round, task)
+        record("up", site, round, tensors)
+        take_results(site, round, task, size, tensors)
+
+    def down(site, name, round, *rest):
+        tensor = give_tensor(site, name, round, *rest)
+        record("down", site, round, [tensor])
+        return tensor
+
+    aggregator.send_local_task_results, aggregator.get_aggregated_tensor = up, down
 
 
-def counting_up(self, *args):
-    traffic["up"] += [tensor.ByteSize() for tensor in args[-1]]
-    return take_results(self, *args)
-
-
-def counting_down(self, *args):
-    tensor = give_tensor(self, *args)
-    traffic["down"].append(tensor.ByteSize())
-    return tensor
+def mortal_send(self, site, round, task, *rest):
+    die_if_due(site, round, task)
+    send_results(self, site, round, task, *rest)
 
 
 AggregatorGRPCServer.__init__ = on_loopback
-Aggregator.send_local_task_results = counting_up
-Aggregator.get_aggregated_tensor = counting_down
+AggregatorGRPCClient.send_local_task_results = mortal_send
+collaborator.sleep = lambda _: time.sleep(0.2)
+aggregator_server.sleep = lambda _: time.sleep(1)
 entry()

@@ -3,70 +3,21 @@
 import importlib
 import json
 import os
-import shutil
-import socket
 import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
-from support import FX, ROOT, fx, fx_json, new_key
-
-HERE = Path(__file__).parent
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from support import FX, fx, fx_json, parties
+from support.parties import HERE, federate, traffic
 
 
 def prepare(template):
-    fx("workspace", "create", "--prefix", ".", "--template", template)
-    shutil.copytree(HERE / "src", "src")
-    new_key("keys/model.key")
-    plan = yaml.safe_load(Path("plan/plan.yaml").read_text())
-    plan["aggregator"]["settings"]["rounds_to_train"] = 3
-    plan["task_runner"]["template"] = "src.learner.Runner"
-    plan["data_loader"] = {"template": "src.learner.Loader", "settings": {"batch_size": 128}}
-    plan["network"]["settings"] = {
-        "agg_addr": "127.0.0.1",
-        "agg_port": free_port(),
-        "use_tls": False,
-    }
-    if template == "quantize":
-        plan["compression_pipeline"]["settings"]["bits"] = 4
-    Path("plan/plan.yaml").write_text(yaml.safe_dump(plan))
+    def adjust(plan):
+        if template == "quantize":
+            plan["compression_pipeline"]["settings"]["bits"] = 4
 
-    Path("bin").mkdir()
-    Path("bin/fx").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{HERE}/openfl_fx.py" "$@"\n')
-    Path("bin/fx").chmod(0o755)
-    return {
-        **os.environ,
-        "PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{ROOT}/pipelines/python:{os.environ.get('PYTHONPATH', '')}",
-        "no_proxy": "127.0.0.1",
-    }
-
-
-def federate(env, afresh=True):
-    """Through this fx, which hands each command over."""
-    if afresh:
-        subprocess.run([FX, "plan", "initialize", "-a", "127.0.0.1"], env=env, check=True)
-    commands = ["aggregator start", "collaborator start -n site-a", "collaborator start -n site-b"]
-    parties = [subprocess.Popen([FX, *command.split()], env=env) for command in commands]
-    try:
-        # If one fails, the others would wait for it forever.
-        while None in (statuses := [party.poll() for party in parties]) and not any(statuses):
-            time.sleep(0.5)
-        assert statuses == [0, 0, 0]
-    finally:
-        for party in parties:
-            party.kill()
+    return parties.prepare(template, adjust)
 
 
 def accuracy(path):
@@ -86,8 +37,8 @@ def outcome(template):
     fx("model", "save", "-i", "best", "-o", "model.pt", "--strict")
     best = fx_json("model", "inspect", "best", "--json")
     assert best["pipeline"]["name"] == template
-    traffic = json.loads(Path("traffic.json").read_text())
-    result = {"accuracy": accuracy("model.pt"), "best.pbuf": best["size"], **traffic}
+    sent = {way: sum(t["size"] for t in traffic() if t["way"] == way) for way in ("up", "down")}
+    result = {"accuracy": accuracy("model.pt"), "best.pbuf": best["size"], **sent}
     print("outcome of", template, result)
     return result
 

@@ -9,13 +9,13 @@ from openfl.federated import PyTorchDataLoader, PyTorchTaskRunner
 from torch import nn
 
 
-def examples(part):
-    def read(kind, offset):
+def examples(part, most=60000):
+    def read(kind, offset, size):
         with gzip.open(f"/usr/share/datasets/fashion-mnist/{part}-{kind}-ubyte.gz") as file:
-            return np.frombuffer(file.read(), "u1", offset=offset)
+            return np.frombuffer(file.read(offset + most * size), "u1", offset=offset)
 
-    images = read("images-idx3", 16).reshape(-1, 1, 28, 28) / np.float32(255)
-    return images, read("labels-idx1", 8).astype("i8")
+    images = read("images-idx3", 16, 784).reshape(-1, 1, 28, 28) / np.float32(255)
+    return images, read("labels-idx1", 8, 1).astype("i8")
 
 
 def network():

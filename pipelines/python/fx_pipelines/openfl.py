@@ -1,0 +1,467 @@
+"""An aggregator and a collaborator that a plan names instead of OpenFL's. See fx-federation(7).
+
+OpenFL still assigns the tasks, runs them, aggregates, and cuts off stragglers. These classes change
+what its two calls for tensors carry, and who writes the state files.
+"""
+
+# mypy: disable-error-code="import", allow-subclassing-any
+
+from __future__ import annotations
+
+import inspect
+import logging
+import math
+import threading
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from openfl import component
+from openfl.__version__ import __version__ as openfl_release
+from openfl.protocols.base_pb2 import NamedTensor
+from openfl.utilities import TensorKey, change_tags
+
+from ._averaging import report
+from ._exchange import TRAINED, AggregatorEnd, Arrays, Key, Results, SiteEnd, restore_dtype
+from ._files import load_state
+from ._library import Error, InputError, MissingBaseError
+from ._messages import Snapshot
+from ._run import Run
+
+__all__ = ["Aggregator", "Collaborator"]
+
+logger = logging.getLogger("fx_pipelines")
+
+KNOWN_RELEASES = ("1.6", "1.7")
+HISTORY = "save/history"
+
+# Heads every list of tasks. OpenFL's own collaborator stops at it, with these words as its error,
+# and ours stops where it is missing. An error in the aggregator would only be retried for ever.
+NOTICE = "this aggregator needs 'collaborator.template: fx_pipelines.openfl.Collaborator'"
+
+# The name of the one tensor that carries a message.
+PARCEL = "fx"
+# gRPC takes a reply of up to 1 GiB, so an offer goes in pieces.
+PIECE_SIZE = 2**28
+# An upload is streamed, but is one protobuf, which must stay under 2 GiB with its header.
+UPLOAD_LIMIT = 2**31 - 2**16
+# Tasks that come back this often, with the same model, are being refused.
+MOST_ATTEMPTS = 3
+
+
+def _check_setup(settings: dict[str, Any]) -> Any:
+    """Returns the plan's pipeline."""
+    pipeline = settings.get("compression_pipeline")
+    if not hasattr(pipeline, "_pipe"):
+        raise InputError(
+            f"fx_pipelines.openfl needs one of fx's pipelines, not {type(pipeline).__name__}: "
+            "for an exact run, name fx_pipelines.ZstdPipeline"
+        )
+    secure = settings.pop("secure_aggregation", False)
+    if secure and settings["compression_pipeline"].is_lossy():
+        raise InputError(
+            "secure aggregation cannot work with a lossy pipeline, since the masks would no "
+            "longer cancel: turn one of them off"
+        )
+    if ".".join(openfl_release.split(".")[:2]) not in KNOWN_RELEASES:
+        raise InputError(
+            f"fx_pipelines.openfl knows OpenFL {' and '.join(KNOWN_RELEASES)}, and this is "
+            f"{openfl_release}: install one of those, or name OpenFL's own classes in the plan"
+        )
+    if secure:
+        raise InputError(f"OpenFL {openfl_release} has no secure aggregation: remove the setting")
+    return pipeline
+
+
+def _warn_of_tensor_db(settings: dict[str, Any]) -> None:
+    known = inspect.signature(component.Aggregator.__init__).parameters
+    path = Path(settings.get("persistent_db_path") or "local_state/tensor.db")
+    if "persist_checkpoint" in known and settings.get("persist_checkpoint", True):
+        logger.warning("'%s' will hold the model in the clear: set persist_checkpoint: false", path)
+    elif path.exists():
+        logger.warning("'%s' may hold a model in the clear, and is not used: delete it", path)
+
+
+def _name_of(task: Any) -> str:
+    return str(getattr(task, "name", task))
+
+
+def _store(tensor_db: Any, tensors: dict[Any, Any]) -> None:
+    """OpenFL would find the older of two tensors with one key, and tasks may be done again."""
+    tensor_db.cache_tensor(tensors)
+    with tensor_db.mutex:
+        key = ["tensor_name", "origin", "round", "report", "tags"]
+        tensor_db.tensor_db = tensor_db.tensor_db.drop_duplicates(key, keep="last")
+
+
+class _ClosingAssigner:
+    """The plan's assigner, and one more round in which the sites only score the final model."""
+
+    def __init__(self, assigner: Any, closing_round: int) -> None:
+        self._assigner, self._closing = assigner, closing_round
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._assigner, name)
+
+    def _scores_the_model(self, task: Any) -> bool:
+        if hasattr(task, "task_type"):
+            return bool(task.task_type == "validate" and not task.apply_local)
+        plan = getattr(self._assigner, "tasks", {}).get(task, {})
+        return bool((plan.get("kwargs") or {}).get("apply") == "global")
+
+    def get_tasks_for_collaborator(self, site: str, round: int) -> list[Any]:
+        tasks = self._assigner.get_tasks_for_collaborator(site, min(round, self._closing - 1))
+        return [task for task in tasks if round < self._closing or self._scores_the_model(task)]
+
+    def get_collaborators_for_task(self, task: str, round: int) -> Any:
+        return self._assigner.get_collaborators_for_task(task, min(round, self._closing - 1))
+
+    def get_all_tasks_for_round(self, round: int) -> Any:
+        return self._assigner.get_all_tasks_for_round(min(round, self._closing - 1))
+
+
+class Aggregator(component.Aggregator):
+    """Settings: OpenFL's own, and best_metric, lower_is_better, history and resume."""
+
+    round_number: int
+    rounds_to_train: int
+
+    def __init__(
+        self,
+        *,
+        best_metric: str | None = None,
+        lower_is_better: bool | None = None,
+        history: bool = True,
+        resume: bool = True,
+        **settings: Any,
+    ) -> None:
+        pipeline = _check_setup(settings)
+        _warn_of_tensor_db(settings)
+        self._run: Run | None = None  # A run that only evaluates leaves the files alone.
+        if settings.get("task_group") != "evaluation":
+            self._run = Run(
+                pipeline,
+                settings["best_state_path"],
+                settings["last_state_path"],
+                HISTORY if history else None,
+                metric=best_metric,
+                lower_is_better=lower_is_better,
+            )
+        self._resume = resume
+        self._offers: dict[str, bytes] = {}
+        self._failure: Exception | None = None
+        # A server optimizer steps from weights of its own, so the next difference makes up for
+        # what coding lost, and a residual would do so twice.
+        tasks = getattr(settings["assigner"], "tasks", {}).values()
+        functions = [task.get("aggregation_type") for task in tasks if isinstance(task, dict)]
+        has_optimizer = any(hasattr(function, "optimizer") for function in functions)
+        self._end = AggregatorEnd(pipeline, residual=not has_optimizer)
+
+        super().__init__(**settings)
+        self.lock = threading.RLock()
+        if self._run is not None:
+            self._add_closing_round()
+
+    # The start of a run.
+
+    def _load_initial_tensors(self) -> None:
+        init = load_state(self.init_state_path, self.compression_pipeline)
+        self._start(init, Path(self.init_state_path).read_bytes())
+
+    def _load_initial_tensors_from_dict(self, tensor_dict: Arrays) -> None:
+        init = Snapshot(tensor_dict)
+        self._start(init, init.checksum.encode())
+
+    def _start(self, init: Snapshot, origin: bytes) -> None:
+        self._closing_round = self.rounds_to_train
+        if self._run is None:
+            self._begin(0, init, {})
+            return
+        self.round_number, model, state = self._run.start(init, origin, resume=self._resume)
+        if self.round_number >= self._closing_round:
+            logger.warning("Round %d is reached already: raise rounds_to_train", self.round_number)
+        self._begin(self.round_number, model, state)
+        self.best_model_score = self._run.best_score
+
+    def _add_closing_round(self) -> None:
+        self.assigner: Any = _ClosingAssigner(self.assigner, self._closing_round)
+        if self._closing_round > 0 and self._sites_with_tasks(self._closing_round):
+            self.rounds_to_train += 1
+            self._end_of_round_check_done.append(False)
+
+    def _sites_with_tasks(self, round: int) -> list[str]:
+        tasks_of = self.assigner.get_tasks_for_collaborator
+        return [site for site in self.authorized_cols if tasks_of(site, round)]
+
+    def _begin(self, round: int, model: Arrays, state: Arrays) -> None:
+        self._end.begin(round, model, state, wants_state=round + 1 < self._closing_round)
+        shared = self._end.model
+        if self._run is not None:
+            self._run.begin(round, shared, self._end.difference, state)
+        self.last_tensor_dict = dict(shared)
+        self._store_as(("model",), round, {**state, **self.last_tensor_dict})
+        self._uploads: dict[str, Results] = {}
+        self._averages: dict[str, NDArray[Any]] = {}
+        self._scores: dict[str, float] = {}
+        self._other_metrics: dict[str, float] = {}
+
+    def _store_as(self, tags: tuple[str, ...], round: int, arrays: Arrays) -> None:
+        keyed = {TensorKey(name, self.uuid, round, False, tags): a for name, a in arrays.items()}
+        _store(self.tensor_db, keyed)
+
+    # What the sites call.
+
+    def get_tasks(self, collaborator_name: str) -> tuple[Any, ...]:
+        with self.lock:
+            if collaborator_name not in self.collaborators_done:
+                self._forget_results(collaborator_name)
+            tasks, *rest = super().get_tasks(collaborator_name)
+        if not tasks:
+            return (tasks, *rest)
+        notice = SimpleNamespace(name=NOTICE, function_name=NOTICE, task_type="", apply_local=False)
+        return ([NOTICE if isinstance(tasks[0], str) else notice, *tasks], *rest)
+
+    def _forget_results(self, site: str) -> None:
+        """A site that asks in mid-round may have lost what its later tasks need of the earlier."""
+        for key in list(self.collaborator_tasks_results):
+            if (key.owner, key.round_number) == (site, self.round_number):
+                del self.collaborator_tasks_results[key]
+        self._uploads.pop(site, None)
+
+    def get_aggregated_tensor(
+        self, site: str, name: str, round: int, report: bool, tags: tuple[str, ...], lossless: bool
+    ) -> Any:
+        """The tags are an offset into the offer, and the versions that the site holds."""
+        if name != PARCEL:
+            raise InputError(f"site '{site}' asks for the tensor '{name}', but {NOTICE}")
+        start = int(tags[0])
+        with self.lock:
+            offer = self._offers.pop(site, b"") if start else self._end.offer(list(tags[1:]))
+            if start + PIECE_SIZE < len(offer):
+                self._offers[site] = offer
+        piece = offer[start : start + PIECE_SIZE]
+        return NamedTensor(name=PARCEL, tags=[str(len(offer))], data_bytes=piece)
+
+    def send_local_task_results(
+        self, site: str, round: int, task: str, data_size: int, named_tensors: Any
+    ) -> None:
+        """Results that are refused leave the task undone, so the site is given it again."""
+        with self.lock:
+            if round != self.round_number or self._time_to_quit() or self._failure:
+                logger.warning("Ignoring the results of site '%s' for round %d", site, round)
+                return
+            if self._collaborator_task_completed(site, task, round):
+                return
+            try:
+                if [tensor.name for tensor in named_tensors] != [PARCEL]:
+                    raise InputError(NOTICE)
+                results = self._end.read(named_tensors[0].data_bytes, task, site)
+            except InputError as problem:
+                logger.error("Refusing the results of '%s' from '%s': %s", task, site, problem)
+                return
+            if any(key.tags == TRAINED for key in results.tensors):
+                self._uploads[site] = results
+            keyed = {
+                TensorKey(name, self.uuid, at, reported, change_tags(tags, add_field=site)): array
+                for (name, at, reported, tags), array in results.tensors.items()
+            }
+            _store(self.tensor_db, keyed)
+            super().send_local_task_results(site, round, task, results.weight, list(keyed.items()))
+
+    def _process_named_tensor(self, stored: tuple[Any, Any], site: str) -> tuple[Any, Any]:
+        return stored
+
+    def all_quit_jobs_sent(self) -> bool:
+        """The server's main thread asks this, and only there does an error stop the process."""
+        if self._failure is not None:
+            raise self._failure
+        return bool(super().all_quit_jobs_sent())
+
+    # The end of a round.
+
+    def _end_of_round_with_stragglers_check(self) -> None:
+        if self._time_to_quit() or self._failure:
+            return
+        try:
+            is_closing = self.round_number == self._closing_round
+            if is_closing and {*self._sites_with_tasks(self.round_number)} <= {
+                *self.collaborators_done
+            }:
+                self._end_of_round_check()
+            else:
+                super()._end_of_round_with_stragglers_check()
+        except Exception as problem:
+            logger.error("Cannot finish round %d: %s", self.round_number, problem)
+            self._failure = problem
+
+    def _compute_validation_related_task_metrics(self, task: str) -> Any:
+        round = self.round_number
+        results = [
+            (key.owner, tensor_keys)
+            for key, tensor_keys in self.collaborator_tasks_results.items()
+            if (key.task_name, key.round_number) == (task, round)
+            and key.owner in self.collaborators_done
+        ]
+        if not results:
+            return {}
+        self.best_model_score = math.inf  # So that OpenFL finds no best of its own.
+        logs = super()._compute_validation_related_task_metrics(task)
+        site, keys = results[0]
+        for key in (key for key in keys if key.report):
+            overall = key._replace(tags=change_tags(key.tags, remove_field=site))
+            average = self.tensor_db.get_tensor_from_cache(overall)
+            if average is not None:
+                self._note_metric(task, key.tensor_name, key.tags, float(average))
+        return logs
+
+    def _note_metric(self, task: str, name: str, tags: tuple[str, ...], value: float) -> None:
+        if "validate_agg" in tags:
+            self._scores[f"{task}/{name}" if name in self._scores else name] = value
+        else:
+            self._other_metrics[f"{'local' if 'validate_local' in tags else task}/{name}"] = value
+
+    def _prepare_trained(self, name: str, origin: str, round: int, report: bool, mean: Any) -> None:
+        key = Key(name, round, report, TRAINED)
+        sent = (each.tensors[key] for each in self._uploads.values() if key in each.tensors)
+        self._averages[name] = restore_dtype(mean, next(sent, np.asarray(mean)).dtype)
+
+    def _save_model(self, round: int, path: str) -> None:
+        """OpenFL calls this once a round, when all is aggregated."""
+        base, averages = self._end.model, self._averages
+        self._log_sites(base)
+        if self._run is not None:
+            if self._run.end(base, self._scores, self._other_metrics):
+                self.best_tensor_dict = self.last_tensor_dict
+            self.best_model_score = self._run.best_score
+        if round < self._closing_round:
+            self._store_as(("aggregated",), round + 1, averages)
+            model = {name: averages[name] if name in averages else base[name] for name in base}
+            state = {name: array for name, array in averages.items() if name not in base}
+            self._begin(round + 1, model, state)
+
+    def _log_sites(self, base: Snapshot) -> None:
+        done = {s: each for s, each in self._uploads.items() if s in self.collaborators_done}
+        if not done:
+            return
+        models = {
+            site: {
+                k.name: a for k, a in each.tensors.items() if k.tags == TRAINED and k.name in base
+            }
+            for site, each in sorted(done.items())
+        }
+        start = {name: base[name] for name in next(iter(models.values()))}
+        try:
+            table = report(models, {site: each.weight for site, each in done.items()}, base=start)
+        except Error as problem:  # Such as for trees, whose shapes differ.
+            logger.warning("Round %d: cannot compare the sites: %s", self.round_number, problem)
+            return
+        logger.info("Round %d: the sites' updates\n%s", self.round_number, table)
+        for warning in filter(None, (site.warning for site in table.sites)):
+            logger.warning("Round %d: %s", self.round_number, warning)
+
+
+class Collaborator(component.Collaborator):
+    """Settings: OpenFL's own."""
+
+    def __init__(self, **settings: Any) -> None:
+        pipeline = _check_setup(settings)
+        super().__init__(**settings)
+        self.delta_updates = False  # OpenFL's own differences, that is.
+        shares_state = self.opt_treatment.name == "CONTINUE_GLOBAL"
+        self._end = SiteEnd(pipeline, self.collaborator_name, shares_state=shares_state)
+        self._attempts: Counter[tuple[int, str]] = Counter()
+
+    def get_tasks(self) -> tuple[Any, ...]:
+        """Also fetches the model, and returns only tasks of that model's round."""
+        while True:
+            tasks, round, *rest = super().get_tasks()
+            if not tasks:
+                return (tasks, round, *rest)
+            if _name_of(tasks[0]) != NOTICE:
+                raise InputError(
+                    "this collaborator needs 'aggregator.template: fx_pipelines.openfl.Aggregator'"
+                )
+            self._fetch(round)
+            if self._end.round == round:
+                break
+        self._count_attempt(round)
+        shared = self._end.tensors.items()
+        origin = self.aggregator_uuid
+        _store(
+            self.tensor_db, {TensorKey(n, origin, round, False, ("model",)): a for n, a in shared}
+        )
+        return (list(tasks)[1:], round, *rest)
+
+    def _count_attempt(self, round: int) -> None:
+        attempt = round, self._end.held[0]
+        self._attempts[attempt] += 1
+        if self._attempts[attempt] > MOST_ATTEMPTS:
+            raise InputError(
+                f"the aggregator refused the results of round {round} {MOST_ATTEMPTS} times: "
+                "its log says why"
+            )
+
+    def _fetch(self, round: int) -> None:
+        try:
+            self._end.accept(self._download(round))
+        except MissingBaseError as problem:
+            logger.warning("Asking for the whole model: %s", problem)
+            self._end.accept(self._download(round))
+
+    def _download(self, round: int) -> bytes:
+        offer = bytearray()
+        while True:
+            tags = (str(len(offer)), *self._end.held)
+            reply = self.client.get_aggregated_tensor(
+                self.collaborator_name, PARCEL, round, False, tags, True
+            )
+            size = int(reply.tags[0])
+            if size == 0:  # The aggregator has restarted since the first piece.
+                offer.clear()
+                continue
+            offer += reply.data_bytes
+            if len(offer) >= size:
+                return bytes(offer)
+
+    def get_aggregated_tensor_from_aggregator(
+        self, key: Any, require_lossless: bool = False
+    ) -> Any:
+        """OpenFL asks this for what is not in tensor_db, where get_tasks put all that is shared."""
+        name, is_local = key.tensor_name, key.origin == self.collaborator_name
+        shared = self._end.tensors
+        if is_local and name in shared:
+            return shared[name]
+        # A site's own values serve for what it holds out, and for an optimizer that is not shared.
+        weights = self.task_runner.get_tensor_dict(with_opt_vars=False)
+        own = self.task_runner.get_tensor_dict(with_opt_vars=True)
+        if name in own and (is_local or name not in weights):
+            return own[name]
+        raise InputError(
+            f"the task needs '{name}' of round {key.round_number}, which the aggregator's model "
+            "lacks: check that the init file is of this network"
+        )
+
+    def send_task_results(self, tensor_dict: dict[Any, Any], round: int, task: str) -> Any:
+        _store(self.tensor_db, {})
+        weight = -1
+        if "train" in task:
+            weight = self.task_runner.get_train_data_size()
+        if "valid" in task:
+            weight = self.task_runner.get_valid_data_size()
+        tensors = {
+            Key(key.tensor_name, key.round_number, key.report, tuple(key.tags)): np.asarray(array)
+            for key, array in tensor_dict.items()
+        }
+        data = self._end.write(task, Results(weight, tensors))
+        if len(data) > UPLOAD_LIMIT:
+            raise InputError(
+                f"the results of '{task}' take {len(data)} bytes, and OpenFL carries 2 GiB at the "
+                "most: use fewer bits, or keep the optimizer's state local"
+            )
+        parcel = NamedTensor(name=PARCEL, round_number=round, data_bytes=data)
+        self.client.send_local_task_results(self.collaborator_name, round, task, weight, [parcel])
+        prefix = f"{self.collaborator_name}/{task}"
+        return {f"{prefix}/{key.name}": float(a) for key, a in tensors.items() if key.report}
