@@ -28,6 +28,7 @@ def workspace(template, adam, treatment, bits=None):
         plan["collaborator"]["settings"] = {"opt_treatment": treatment}
         plan["task_runner"] = {"template": "src.perceptron.Runner", "settings": {"adam": adam}}
         plan["data_loader"]["template"] = "src.perceptron.Loader"
+        plan["data_loader"]["settings"]["batch_size"] = 128 if adam else 32
         if bits:
             plan["compression_pipeline"]["settings"]["stages"][0]["settings"]["bits"] = bits
 

@@ -32,7 +32,7 @@ class Runner(PyTorchTaskRunner):
         torch.set_num_threads(1)
         super().__init__(device="cpu", loss_fn=loss, **settings)
         self.layers = network()
-        kind, rate = (torch.optim.Adam, 0.001) if adam else (torch.optim.SGD, 0.1)
+        kind, rate = (torch.optim.Adam, 0.001) if adam else (torch.optim.SGD, 0.05)
         self.optimizer = kind(self.parameters(), lr=rate)
 
     def forward(self, images):

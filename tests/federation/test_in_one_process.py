@@ -1,0 +1,194 @@
+"""fx's classes over the real OpenFL's, calling each other directly, so that a test sets the order."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pytest
+from openfl import component
+from openfl.component.straggler_handling_functions import PercentageBasedStragglerHandling
+from openfl.interface.aggregation_functions import AdamAdaptiveAggregation, Median, WeightedAverage
+from openfl.utilities import TensorKey
+
+from fx_pipelines import Error, History, InputError, QuantizePipeline, load_state, save_state
+from fx_pipelines import openfl as ours
+from support import gaussian
+
+SITES = ["a", "b", "c"]
+PIPELINE = QuantizePipeline(bits=1)
+GOAL = gaussian(8192)
+INIT = {"w": np.zeros_like(GOAL), "mask": np.array([True, False])}
+
+
+@pytest.fixture(autouse=True)
+def metric_level(monkeypatch):
+    """OpenFL 1.6 logs at a level that its own fx adds."""
+    monkeypatch.setattr(logging.Logger, "metric", logging.Logger.info, raising=False)
+
+
+class Runner:
+    """Goes half way to the goal each round. Like OpenFL's own, it holds the mask out."""
+
+    def __init__(self):
+        self.state, self.given = {"steps": np.array(0)}, []
+
+    def set_optimizer_treatment(self, treatment):
+        self.shares = treatment == "CONTINUE_GLOBAL"
+
+    def get_tensor_dict(self, with_opt_vars):
+        return {**INIT, **(self.state if with_opt_vars else {})}
+
+    def get_required_tensorkeys_for_function(self, function, **_):
+        shared = ["w", *(["steps"] if self.shares and self.given else [])]
+        keys = [TensorKey(name, "GLOBAL", 0, False, ("model",)) for name in shared]
+        return [*keys, TensorKey("mask", "LOCAL", 0, False, ("model",))]
+
+    def get_train_data_size(self):
+        return 1
+
+    get_valid_data_size = get_train_data_size
+
+    def validate(self, col_name, round_num, input_tensor_dict, apply):
+        key = TensorKey("error", col_name, round_num, True, ("metric", "validate_agg"))
+        return {key: np.std(input_tensor_dict["w"] - GOAL)}, {}
+
+    def train(self, col_name, round_num, input_tensor_dict):
+        self.given.append(input_tensor_dict)
+        self.state = {"steps": input_tensor_dict.get("steps", self.state["steps"]) + 1}
+        trained = {"w": (input_tensor_dict["w"] + GOAL) / 2, **self.state}
+        return {
+            TensorKey(name, col_name, round_num, False, ("trained",)): array
+            for name, array in trained.items()
+        }, {}
+
+
+TASKS = {
+    "validate": {"function": "validate", "kwargs": {"apply": "global"}},
+    "train": {"function": "train", "kwargs": {}},
+}
+
+
+def aggregator(kind=ours.Aggregator, rounds=4, function=None, **settings):
+    if not Path("init.pbuf").exists():
+        save_state("init.pbuf", INIT, 0, PIPELINE)
+    train = {**TASKS["train"], "aggregation_type": function or WeightedAverage()}
+    assigner = component.RandomGroupedAssigner(
+        task_groups=[{"name": "learning", "percentage": 1.0, "tasks": list(TASKS)}],
+        tasks={**TASKS, "train": train},
+        authorized_cols=SITES,
+        rounds_to_train=rounds,
+    )
+    return kind(
+        aggregator_uuid="aggregator",
+        federation_uuid="federation",
+        authorized_cols=SITES,
+        assigner=assigner,
+        rounds_to_train=rounds,
+        compression_pipeline=PIPELINE,
+        **{f"{which}_state_path": f"{which}.pbuf" for which in ("init", "best", "last")},
+        **settings,
+    )
+
+
+def collaborators(client, kind=ours.Collaborator, **settings):
+    return [
+        kind(
+            collaborator_name=name,
+            aggregator_uuid="aggregator",
+            federation_uuid="federation",
+            client=client,
+            task_runner=Runner(),
+            task_config=TASKS,
+            compression_pipeline=PIPELINE,
+            **settings,
+        )
+        for name in SITES
+    ]
+
+
+def work(site, assignment=None):
+    tasks, round, *_ = assignment or site.get_tasks()
+    for task in tasks or ():
+        site.do_task(task, round)
+    site.tensor_db.clean_up(1)
+
+
+def play(sites, rounds):
+    for site in sites * rounds:
+        work(site)
+
+
+def error(which):
+    return np.std(load_state(f"{which}.pbuf", PIPELINE)["w"] - GOAL)
+
+
+@pytest.mark.parametrize("function", [None, Median()], ids=["average", "median"])
+def test_the_final_round_is_scored_and_saved(function, monkeypatch):
+    monkeypatch.setattr(ours, "PIECE_SIZE", 500)
+    hub = aggregator(rounds=8, function=function)
+    play(collaborators(hub), 10)
+    assert hub.all_quit_jobs_sent()
+    best, last = (load_state(f"{which}.pbuf", PIPELINE) for which in ("best", "last"))
+    assert best == last and best.round == last.round == 8
+    assert list(last) == list(INIT) and np.array_equal(last["mask"], INIT["mask"])
+    assert error("last") == pytest.approx(hub.best_model_score) and error("last") < 0.1
+
+
+def test_a_server_optimizer():
+    function = AdamAdaptiveAggregation(params={"w": INIT["w"].copy()}, learning_rate=0.2)
+    play(collaborators(aggregator(rounds=10, function=function)), 11)
+    own = function.optimizer.params["w"]
+    assert np.std(load_state("last.pbuf", PIPELINE)["w"] - own) < 0.1 and error("last") < 0.6
+
+
+def test_a_straggler_carries_on():
+    policy = PercentageBasedStragglerHandling(percent_collaborators_needed=0.6, minimum_reporting=2)
+    hub = aggregator(straggler_handling_policy=policy)
+    a, b, slow = collaborators(hub)
+    late = slow.get_tasks()
+    play([a, b], 2)
+    work(slow, late)
+    play([slow, a], 1)
+    assert hub.round_number == 3
+    assert np.array_equal(slow.task_runner.given[-1]["w"], a.task_runner.given[-1]["w"])
+
+
+def test_a_restart_keeps_the_shared_optimizer_state():
+    sites = collaborators(aggregator(), opt_treatment="CONTINUE_GLOBAL")
+    play(sites, 2)
+    work(sites[0])
+    hub = aggregator()
+    assert hub.best_model_score == pytest.approx(error("best"))
+    for site in sites:
+        site.client = hub
+    play(sites, 3)
+    assert [given.get("steps") for given in sites[0].task_runner.given] == [None, 1, 2, 2, 3]
+    assert History("save/history", PIPELINE).latest.round == 4
+
+
+def test_results_from_another_base_are_done_again():
+    sites = collaborators(aggregator())
+    stale = sites[0].get_tasks()
+    save_state("init.pbuf", {**INIT, "w": -GOAL}, 0, PIPELINE)
+    hub = aggregator()
+    for site in sites:
+        site.client = hub
+    work(sites[0], stale)
+    assert not hub.collaborator_tasks_results
+    play(sites, 1)
+    assert hub.round_number == 1 and np.array_equal(sites[0].task_runner.given[-1]["w"], -GOAL)
+
+
+def test_one_side_alone_stops_at_once():
+    with pytest.raises(InputError, match=r"needs 'aggregator\.template"):
+        collaborators(aggregator(component.Aggregator))[0].run()
+    with pytest.raises(KeyError, match=r"needs 'collaborator\.template"):
+        collaborators(aggregator(), component.Collaborator)[0].run()
+
+
+def test_a_file_that_cannot_be_written_stops_the_aggregator():
+    hub = aggregator()
+    Path("best.pbuf").mkdir()
+    play(collaborators(hub), 1)
+    with pytest.raises(Error, match=r"best\.pbuf"):
+        hub.all_quit_jobs_sent()
