@@ -204,6 +204,7 @@ class Aggregator(component.Aggregator):
         self.last_tensor_dict = dict(shared)
         self._store_as(("model",), round, {**state, **self.last_tensor_dict})
         self._uploads: dict[str, Results] = {}
+        self._counted: set[str] = set()  # The sites whose results were in time.
         self._averages: dict[str, NDArray[Any]] = {}
         self._scores: dict[str, float] = {}
         self._other_metrics: dict[str, float] = {}
@@ -307,6 +308,7 @@ class Aggregator(component.Aggregator):
         ]
         if not results:
             return {}
+        self._counted.update(site for site, _ in results)
         self.best_model_score = math.inf  # So that OpenFL finds no best of its own.
         logs = super()._compute_validation_related_task_metrics(task)
         site, keys = results[0]
@@ -328,10 +330,10 @@ class Aggregator(component.Aggregator):
         sent = (each.tensors[key] for each in self._uploads.values() if key in each.tensors)
         self._averages[name] = restore_dtype(mean, next(sent, np.asarray(mean)).dtype)
 
-    def _save_model(self, round: int, path: str) -> None:
-        """OpenFL calls this once a round, when all is aggregated."""
-        base, averages = self._end.model, self._averages
-        self._log_sites(base)
+    def _save_model(self, *_: object) -> None:
+        """OpenFL calls this when a round is aggregated; 1.6 has moved on to the next by then."""
+        round, base, averages = self._end.round, self._end.model, self._averages
+        self._log_sites(round, base)
         if self._run is not None:
             if self._run.end(base, self._scores, self._other_metrics):
                 self.best_tensor_dict = self.last_tensor_dict
@@ -342,8 +344,8 @@ class Aggregator(component.Aggregator):
             state = {name: array for name, array in averages.items() if name not in base}
             self._begin(round + 1, model, state)
 
-    def _log_sites(self, base: Snapshot) -> None:
-        done = {s: each for s, each in self._uploads.items() if s in self.collaborators_done}
+    def _log_sites(self, round: int, base: Snapshot) -> None:
+        done = {s: each for s, each in self._uploads.items() if s in self._counted}
         if not done:
             return
         models = {
@@ -356,11 +358,11 @@ class Aggregator(component.Aggregator):
         try:
             table = report(models, {site: each.weight for site, each in done.items()}, base=start)
         except Error as problem:  # Such as for trees, whose shapes differ.
-            logger.warning("Round %d: cannot compare the sites: %s", self.round_number, problem)
+            logger.warning("Round %d: cannot compare the sites: %s", round, problem)
             return
-        logger.info("Round %d: the sites' updates\n%s", self.round_number, table)
+        logger.info("Round %d: the sites' updates\n%s", round, table)
         for warning in filter(None, (site.warning for site in table.sites)):
-            logger.warning("Round %d: %s", self.round_number, warning)
+            logger.warning("Round %d: %s", round, warning)
 
 
 class Collaborator(component.Collaborator):
