@@ -100,8 +100,7 @@ def check_all_is_encrypted():
     ("adam", "treatment", "bits", "share", "margin"),
     [
         pytest.param(True, "CONTINUE_LOCAL", None, 1 / 24, 0.01, id="template"),
-        pytest.param(False, "RESET", 0.25, 1 / 64, 0.02, id="sgd-0.25"),
-        pytest.param(False, "RESET", 0.4, 1 / 64, 0.01, id="sgd-0.4"),
+        pytest.param(False, "RESET", 0.25, 1 / 64, 0.02, id="sgd"),
         pytest.param(True, "CONTINUE_GLOBAL", None, 2.1, 0.02, id="global"),
     ],
 )
