@@ -9,6 +9,7 @@
 #include "cli/term/progress.h"
 #include "core/base/path.h"
 #include "core/base/pool.h"
+#include "core/base/spool.h"
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
@@ -141,8 +142,8 @@ static fx_status open_model(cli_session *session, const char *name, const char *
         FX_TRY(cli_state_path(session, name, &name, err));
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_model_open(slot, name,
-                         &(fx_read_options){&session->ctx, &session->keys, select, partial}, err));
+    FX_TRY((fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(
+        slot, name, &(fx_read_options){&session->ctx, &session->keys, select, partial}, err));
     *model = *slot;
     cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
     return FX_OK;

@@ -2,6 +2,7 @@
 #include "pipelines/model_file.h"
 
 #include "core/base/path.h"
+#include "core/base/spool.h"
 #include "core/model/view.h"
 
 /* Those that cannot be written come last. */
@@ -48,6 +49,14 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
 {
     FX_TRY(fx_model_new(model, path, err));
     FX_TRY(fx_input_open(&(*model)->input, path, err));
+    return fx_model_read_index(*model, options, err);
+}
+
+fx_status fx_model_open_stream(fx_model **model, const char *path, const fx_read_options *options,
+                               fx_error *err)
+{
+    FX_TRY(fx_model_new(model, path, err));
+    FX_TRY(fx_input_spool(&(*model)->input, path, err));
     return fx_model_read_index(*model, options, err);
 }
 

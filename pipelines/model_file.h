@@ -9,6 +9,9 @@ extern const fx_format fx_format_pbuf;
 /* The format is recognised by content. Free the model even after a failure. */
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err);
+/* The same for a pipe, or "-" for standard input. */
+fx_status fx_model_open_stream(fx_model **model, const char *path, const fx_read_options *options,
+                               fx_error *err);
 /* The same for a model whose input is set already. */
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
 

@@ -268,7 +268,7 @@ static fx_status run_round(cli_session *session, cli_server_step *step, fx_error
     FX_TRY(cli_parse_dtype(args, &of.dtype, err));
     FX_TRY(cli_integer(args, &opt_round, 0, INT32_MAX, &round, err));
 
-    cli_output output = {.path = cli_value(args, &opt_output)};
+    cli_output output = {.path = cli_output_path(args, &opt_output)};
     FX_TRY(choose_output(session, &output, err));
 
     fx_model **slot;

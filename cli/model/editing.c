@@ -13,6 +13,9 @@ const cli_option opt_strip_prefix = {"strip-prefix", 0, "TEXT",
                                      .help = "drop this from the start of names, such as module."};
 const cli_option opt_add_prefix = {"add-prefix", 0, "TEXT", .help = "put this before every name"};
 
+const cli_option opt_rename = {"rename", 0, "OLD=NEW",
+                               "replace OLD anywhere in a name; may be repeated", .repeats = true};
+
 /* Counts how many of the views each warning was given for. */
 typedef struct {
     const char *message;
@@ -21,7 +24,7 @@ typedef struct {
 
 typedef struct {
     fx_arena *arena;
-    doubt *doubts; /* Room for one about each glob, and one about the prefix. */
+    doubt *doubts; /* Room for one about each glob and rename, and one about the prefix. */
     size_t count;
 } tally;
 
@@ -36,22 +39,44 @@ static void count_warning(void *user, const char *message)
     found->views++;
 }
 
+static fx_status rename_tensors(cli_list renames, fx_model *view, const fx_context *ctx,
+                                fx_error *err)
+{
+    for (size_t i = 0; i < renames.count; i++) {
+        char *replacement = fx_arena_strdup(&view->arena, renames.items[i]);
+        if (!replacement)
+            return fx_out_of_memory(err);
+        const char *old = strsep(&replacement, "=");
+        if (!replacement || !old[0])
+            return fx_fail(err, FX_ERR_USAGE,
+                           "--rename needs OLD=NEW, of which NEW may be empty, not '%s'",
+                           renames.items[i]);
+        fx_status st = fx_view_rename(view, old, replacement, ctx, err);
+        FX_TRY(fx_wrap(err, st, "--rename %s", renames.items[i]));
+    }
+    return FX_OK;
+}
+
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err)
 {
     const cli_args *args = &session->args;
     cli_list include = cli_values(args, &opt_include), exclude = cli_values(args, &opt_exclude);
+    cli_list renames = cli_values(args, &opt_rename);
     fx_selection selection = {{include.items, include.count},
                               {exclude.items, exclude.count},
                               cli_value(args, &opt_strip_prefix),
                               cli_value(args, &opt_add_prefix)};
     tally seen = {&session->arena,
-                  FX_NEW(&session->arena, doubt, include.count + exclude.count + 1), 0};
+                  FX_NEW(&session->arena, doubt, include.count + exclude.count + renames.count + 1),
+                  0};
     if (!seen.doubts)
         return fx_out_of_memory(err);
     fx_context counting = {.warn = count_warning, .user = &seen};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         FX_TRY(fx_view_select(views[i], &selection, &counting, err));
+        FX_TRY(rename_tensors(renames, views[i], &counting, err));
+    }
     for (size_t i = 0; i < seen.count; i++)
         if (seen.doubts[i].views >= count)
             fx_warn(&session->ctx, "%s", seen.doubts[i].message);

@@ -4,12 +4,14 @@
 
 #include "cli/model/output.h"
 
-extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, opt_add_prefix;
+extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, opt_add_prefix,
+    opt_rename;
 
 #define CLI_EDITING_OPTIONS \
-    &opt_dtype, &opt_include, &opt_exclude, &opt_strip_prefix, &opt_add_prefix
+    &opt_dtype, &opt_include, &opt_exclude, &opt_strip_prefix, &opt_add_prefix, &opt_rename
 
-/* Applies the globs and the prefixes to each view. One that fits none of them gets a warning. */
+/* Applies the globs, the prefixes and the renames to each view. One that fits none of them gets a
+ * warning. */
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err);
 

@@ -17,6 +17,12 @@ const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   .repeats = true};
 const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
 
+const char *cli_output_path(const cli_args *args, const cli_option *option)
+{
+    const char *path = cli_value(args, option);
+    return path && fx_streq(path, "-") ? "/dev/stdout" : path;
+}
+
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err)
 {
     const char *spec = cli_value(&session->args, &opt_pipeline);
@@ -92,9 +98,10 @@ static bool holds_secret_key(const char *path)
 fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,
                           fx_error *err)
 {
-    if (fx_streq(path, "-"))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "write /dev/stdout for that, or ./- for a file",
-                                 "'-' does not mean standard output");
+    if (fx_outfile_descriptor(path) == STDOUT_FILENO && isatty(STDOUT_FILENO))
+        return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                 "pipe it to another command, or name a file with -o",
+                                 "a model is not text, and standard output is a terminal");
     if (holds_secret_key(path))
         return fx_fail_with_hint(err, FX_ERR_DATA, "choose another name with -o",
                                  "'%s' holds a key, and a model never replaces one", path);

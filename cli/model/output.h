@@ -20,6 +20,9 @@ typedef struct {
     uint64_t size; /* Once written. */
 } cli_output;
 
+/* The option's value, with "-" for standard output; or NULL. */
+const char *cli_output_path(const cli_args *args, const cli_option *option);
+
 /* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it
  * before opening any input, so that a bad one is refused first. */
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err);

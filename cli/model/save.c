@@ -118,7 +118,7 @@ static fx_status keep_exact(fx_pipeline *pipeline, fx_error *err)
 static fx_status save(cli_session *session, fx_error *err)
 {
     const cli_args *args = &session->args;
-    cli_output output = {.path = cli_has(args, &opt_saved) ? cli_value(args, &opt_saved)
+    cli_output output = {.path = cli_has(args, &opt_saved) ? cli_output_path(args, &opt_saved)
                                                            : DEFAULT_OUTPUT};
     FX_TRY(fx_format_for_output(output.path, cli_value(args, &opt_format), &output.format, err));
     FX_TRY(cli_choose_pipeline(session, &output, err));
@@ -164,7 +164,8 @@ static fx_status choose_base(cli_session *session, const fx_model *input, cli_ou
 
 static fx_status pack(cli_session *session, fx_error *err)
 {
-    cli_output output = {.path = cli_value(&session->args, &opt_packed), .format = &fx_format_pbuf};
+    cli_output output = {.path = cli_output_path(&session->args, &opt_packed),
+                         .format = &fx_format_pbuf};
     const fx_format *by_name = NULL;
     if (output.path && fx_format_for_output(output.path, NULL, &by_name, err) == FX_OK && by_name &&
         by_name != output.format)

@@ -4,8 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "core/base/temporary.h"
 
 static fx_status open_for_reading(const char *path, int flags, int *fd, struct stat *info,
                                   fx_error *err)
@@ -107,6 +110,11 @@ void fx_input_release(fx_input *input)
 {
     if (input->is_file)
         close(input->fd);
+    if (input->spool) {
+        unlink(input->spool);
+        fx_temporary_forget(input->spool);
+        free(input->spool);
+    }
     *input = (fx_input){0};
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     const uint8_t *memory;
     uint64_t size;
     struct timespec modified;
+    char *spool; /* The name of a file that is only a copy of a stream. */
 } fx_input;
 
 fx_status fx_input_open(fx_input *input, const char *path, fx_error *err);

@@ -86,6 +86,35 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
     return fx_model_index_names(view, err);
 }
 
+static const char *replace_all(fx_arena *arena, const char *name, const char *old,
+                               const char *replacement)
+{
+    fx_buf text = {0};
+    for (const char *found; (found = strstr(name, old)); name = found + strlen(old))
+        fx_buf_printf(&text, "%.*s%s", (int)(found - name), name, replacement);
+    fx_buf_puts(&text, name);
+    const char *result = text.failed ? NULL : fx_arena_copy(arena, text.data, text.size);
+    fx_buf_release(&text);
+    return result;
+}
+
+fx_status fx_view_rename(fx_model *view, const char *old, const char *replacement,
+                         const fx_context *ctx, fx_error *err)
+{
+    bool any = false;
+    for (fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
+        if (!strstr(tensor->name, old))
+            continue;
+        any = true;
+        const char *name = replace_all(&view->arena, tensor->name, old, replacement);
+        FX_TRY(name ? fx_tensor_check_name(name, err) : fx_out_of_memory(err));
+        tensor->name = name;
+    }
+    if (!any)
+        fx_warn(ctx, "no tensor's name has '%s' in it", old);
+    return fx_model_index_names(view, err);
+}
+
 static fx_label positional_name(size_t position)
 {
     return fx_label_printf("arr_%zu", position);

@@ -20,6 +20,10 @@ typedef struct {
 fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx_context *ctx,
                          fx_error *err);
 
+/* Replaces every `old`, which is not empty, in every name. */
+fx_status fx_view_rename(fx_model *view, const char *old, const char *replacement,
+                         const fx_context *ctx, fx_error *err);
+
 /* Checks names and shapes against the reference, and takes its dtypes and order. Positional names
  * become the reference's. With `allow_missing`, the view need not have all its tensors. */
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing,

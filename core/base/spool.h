@@ -1,0 +1,12 @@
+/* A pipe as an input. Models are read out of order, so it is first copied to a private file in
+ * TMPDIR, which goes when the input is released. */
+#ifndef FX_CORE_BASE_SPOOL_H
+#define FX_CORE_BASE_SPOOL_H
+
+#include "core/base/input.h"
+
+/* True for "-", which is standard input, and for the name of a pipe or a socket. */
+bool fx_is_stream(const char *path);
+fx_status fx_input_spool(fx_input *input, const char *path, fx_error *err);
+
+#endif
