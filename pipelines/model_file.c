@@ -3,12 +3,13 @@
 
 #include "core/base/path.h"
 #include "core/base/spool.h"
-#include "core/model/view.h"
+#include "core/formats/shards/shards.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
-    &fx_format_pbuf,  &fx_format_pytorch, &fx_format_safetensors, &fx_format_npz,
-    &fx_format_keras, &fx_format_xgboost, &fx_format_shards,      NULL,
+    &fx_format_pbuf,   &fx_format_pytorch, &fx_format_safetensors,
+    &fx_format_npz,    &fx_format_keras,   &fx_format_xgboost,
+    &fx_format_shards, &fx_format_npy,     NULL,
 };
 
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
@@ -44,11 +45,26 @@ fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, f
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 
+static fx_status enter_folder(fx_model *model, fx_error *err)
+{
+    const char *weights = fx_folder_weights(model->path);
+    if (!weights)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "name the model's file",
+                                 "'%s' is a folder, and has no model.safetensors, "
+                                 "pytorch_model.bin or index of shards",
+                                 model->path);
+    model->folder = model->path;
+    model->path = fx_path_join(&model->arena, model->folder, weights);
+    return model->path ? FX_OK : fx_out_of_memory(err);
+}
+
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err)
 {
     FX_TRY(fx_model_new(model, path, err));
-    FX_TRY(fx_input_open(&(*model)->input, path, err));
+    if (fx_path_is_folder(path))
+        FX_TRY(enter_folder(*model, err));
+    FX_TRY(fx_input_open(&(*model)->input, (*model)->path, err));
     return fx_model_read_index(*model, options, err);
 }
 
@@ -113,42 +129,4 @@ fx_status fx_format_for_output(const char *path, const char *name, const fx_form
         if ((*each)->check_output_name)
             FX_TRY((*each)->check_output_name(path, err));
     return name ? find_by_name(name, format, err) : find_by_extension(path, format, err);
-}
-
-fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
-                         const fx_write_options *options, fx_error *err)
-{
-    fx_model *stored = NULL;
-    fx_status st = fx_view_new(&stored, model, err);
-    if (st != FX_OK)
-        goto done;
-    fx_view_refuse_overflow(stored);
-    for (size_t i = 0; format->stored_dtype && i < stored->count; i++)
-        stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
-
-    st = format->write(stored, out, options, err);
-    if (st == FX_OK)
-        fx_view_report_casts(stored, options->ctx);
-done:
-    fx_model_free(stored);
-    return st;
-}
-
-fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
-                        const fx_write_options *options, uint64_t *size, fx_error *err)
-{
-    fx_outfile *out = NULL, *companion = options->companion;
-    fx_status st = fx_outfile_new(
-        &out, path, (fx_outfile_options){.replace = options->replace, .seeks = format->seeks}, err);
-    if (st == FX_OK)
-        st = fx_model_write(model, out, format, options, err);
-    if (st == FX_OK && options->before_commit)
-        st = options->before_commit(options->user, err);
-    if (st == FX_OK)
-        st = companion ? fx_outfile_commit_all((fx_outfile *[]){out, companion}, 2, err)
-                       : fx_outfile_commit(out, err);
-    if (st == FX_OK)
-        *size = fx_outfile_size(out);
-    fx_outfile_free(out);
-    return fx_wrap(err, st, "cannot save '%s'", path);
 }

@@ -6,7 +6,8 @@
 
 extern const fx_format fx_format_pbuf;
 
-/* The format is recognised by content. Free the model even after a failure. */
+/* The format is recognised by content, and a folder stands for the model in it. Free the model even
+ * after a failure. */
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err);
 /* The same for a pipe, or "-" for standard input. */
@@ -26,7 +27,11 @@ fx_status fx_format_for_output(const char *path, const char *name, const fx_form
  * seeks if the format does. */
 fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
                          const fx_write_options *options, fx_error *err);
-/* The same to a path: the whole file or nothing. */
+/* True if a copy of this template is a folder. */
+bool fx_template_is_folder(const fx_model *template);
+/* True if `max_shard_size` makes shards of the model. */
+bool fx_needs_shards(const fx_model *model, uint64_t max_shard_size);
+/* The same as fx_model_write to a path: every file or none. */
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
                         const fx_write_options *options, uint64_t *size, fx_error *err);
 

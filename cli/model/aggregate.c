@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/caveats.h"
+#include "cli/model/destination.h"
 #include "cli/model/editing.h"
 #include "cli/model/server_step.h"
 #include "cli/model/site_table.h"
@@ -226,7 +227,7 @@ static fx_status choose_output(cli_session *session, cli_output *output, fx_erro
         return FX_OK;
     if (!output->path)
         return fx_fail(err, FX_ERR_USAGE, "--output OUT is required");
-    FX_TRY(fx_format_for_output(output->path, cli_value(args, &opt_format), &output->format, err));
+    FX_TRY(cli_choose_destination(session, output, err));
     if (cli_has(args, &opt_pipeline) && !output->format)
         output->format = &fx_format_pbuf;
     if (cli_has(args, &opt_pipeline) && output->format != &fx_format_pbuf)
@@ -290,15 +291,19 @@ static fx_status run_round(cli_session *session, cli_server_step *step, fx_error
         FX_TRY(cli_sites_complain(&sites, session, err));
     }
     FX_TRY(cli_settle_format(session, model, &output, err));
-    FX_TRY(cli_prepare_output(session, &output, err));
+    FX_TRY(cli_prepare_output(session, model, &output, err));
     FX_TRY(cli_server_step_take(step, session, &of, &model, &output, err));
     FX_TRY(cli_view(session, model, &model, err));
     FX_TRY(fx_model_index_names(model, err));
     FX_TRY(cli_cast_floats(args, &output, model, err));
+    FX_TRY(cli_fit_template(session, &model, &output, err));
     output.before_commit = judge_round;
     output.user = &(round_to_judge){session, aggregate, &sites};
     FX_TRY(cli_write_prepared(session, model, &output, err));
     fx_view_report_casts(model, &session->ctx);
+    const fx_model *first = of.sites[0];
+    fx_view_trace(&first, &(const fx_tensor *){first->tensors});
+    cli_note_dropped(first, &output);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&of, &output);
@@ -323,13 +328,12 @@ const cli_command cmd_model_aggregate = {
                    "printed, to weigh this average by in another.",
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options = (const cli_option *const[]){&opt_output, &opt_weights,  &opt_method,
-                                           &opt_trim,   &opt_clip,     CLI_SERVER_STEP_OPTIONS,
-                                           &opt_plan,   &opt_pipeline, &opt_recipient,
-                                           &opt_round,  &opt_format,   &opt_flat,
-                                           &opt_base,   &opt_select,   CLI_EDITING_OPTIONS,
-                                           &opt_strict, &opt_dry_run,  &opt_force,
-                                           &opt_json,   NULL},
+    .options =
+        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_clip,
+                                    CLI_SERVER_STEP_OPTIONS, &opt_plan, &opt_pipeline,
+                                    &opt_recipient, &opt_round, CLI_DESTINATION_OPTIONS, &opt_base,
+                                    &opt_select, CLI_EDITING_OPTIONS, &opt_strict, &opt_dry_run,
+                                    &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

@@ -4,8 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/model/destination.h"
 #include "cli/model/encryption.h"
-#include "core/base/json.h"
+#include "cli/model/load_line.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "plans/holdout.h"
@@ -171,7 +172,8 @@ static void warn_of_low_rate(const cli_output *output)
                 output->path);
 }
 
-fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error *err)
+fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_output *output,
+                             fx_error *err)
 {
     if (cli_has(&session->args, &opt_flat) && output->format != &fx_format_pytorch)
         return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
@@ -179,7 +181,10 @@ fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error 
     FX_TRY(cli_settle_encryption(session, output, err));
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, output, err));
-    FX_TRY(cli_may_replace(session, output->path, &output->replace, err));
+    FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
+    const char *in_the_way = fx_path_is_file(output->path) ? output->path : output->entry_path;
+    FX_TRY(cli_may_replace(session, fx_path_exists(in_the_way) ? in_the_way : output->path,
+                           &output->replace, err));
     return cli_find_audience(session, output, err);
 }
 
@@ -193,6 +198,8 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                                 .before_commit = output->before_commit,
                                 .user = output->user,
                                 .flat = cli_has(&session->args, &opt_flat),
+                                .template = output->template,
+                                .max_shard_size = output->max_shard_size,
                                 .particulars = &packing};
     if (output->residual)
         fx_residual_attach(output->residual, &packing);
@@ -206,7 +213,7 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err)
 {
-    FX_TRY(cli_prepare_output(session, output, err));
+    FX_TRY(cli_prepare_output(session, model, output, err));
     return cli_write_prepared(session, model, output, err);
 }
 
@@ -217,22 +224,6 @@ bool cli_wants_summary(const cli_output *output)
            !(fstat(STDOUT_FILENO, &standard) == 0 && leads_to(output->path, &standard));
 }
 
-static void print_load_line(const cli_session *session, const cli_output *output)
-{
-    const char *line = output->format->python;
-    if (!line)
-        return;
-    if (cli_has(&session->args, &opt_flat))
-        line = "model.load_state_dict(torch.load(%s, weights_only=True))";
-    /* A JSON string is a Python string too. */
-    fx_buf path = {0};
-    fx_json_string(&path, output->path);
-    const char *place = strstr(line, "%s");
-    printf("Load it in Python with:\n  %.*s%s%s\n", (int)(place - line), line,
-           cli_safe(fx_buf_text(&path)), place + 2);
-    fx_buf_release(&path);
-}
-
 void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output)
 {
     bool packed = output->format == &fx_format_pbuf;
@@ -240,7 +231,8 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
     if (!cli_wants_summary(output))
         return;
     cli_styled(stdout, CLI_GREEN, "%s", packed ? "Packed" : "Saved");
-    printf(" %s (%s, %s): %s tensor%s, %s parameter%s", cli_safe(output->path),
+    printf(" %s (%s, %s): %s tensor%s, %s parameter%s",
+           cli_safe(output->template ? output->path : output->entry_path),
            packed ? fx_pipeline_spec(&output->pipeline).text : output->format->name,
            cli_size(output->size).text, cli_count(model->count).text, fx_plural(model->count),
            cli_count(values).text, fx_plural(values));
@@ -249,5 +241,5 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
     if (output->base)
         printf(", as a difference from %s", cli_safe(output->base->path));
     putchar('\n');
-    print_load_line(session, output);
+    cli_print_load_line(model, output, cli_has(&session->args, &opt_flat));
 }

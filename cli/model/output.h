@@ -12,7 +12,10 @@ typedef struct {
     const fx_format *format;
     fx_pipeline pipeline; /* For a proto. */
     bool from_spec, wants_passphrase, replace;
-    const fx_model *base; /* Makes it a difference. */
+    const fx_model *template;
+    uint64_t max_shard_size;
+    const char *entry_path; /* Once prepared; see cli_entry_path. */
+    const fx_model *base;   /* Makes it a difference. */
     fx_residual *residual;
     fx_outfile *companion;                                 /* Is committed with it. */
     fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
@@ -44,7 +47,8 @@ fx_status cli_may_replace(const cli_session *session, const char *path, bool *re
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err);
 /* The same in two steps. The first settles the pipeline and keys, and gets leave to replace. */
-fx_status cli_prepare_output(cli_session *session, cli_output *output, fx_error *err);
+fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_output *output,
+                             fx_error *err);
 fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err);
 

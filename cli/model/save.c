@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/model/bases.h"
 #include "cli/model/companion.h"
+#include "cli/model/destination.h"
 #include "cli/model/editing.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
@@ -56,7 +57,7 @@ static fx_status write_with_residual(cli_session *session, const fx_model *input
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
             "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
-    FX_TRY(cli_prepare_output(session, output, err));
+    FX_TRY(cli_prepare_output(session, model, output, err));
 
     cli_companion file = {.path = cli_value(&session->args, &opt_residual)};
     fx_status st = cli_companion_open(&file, session, output, err);
@@ -85,6 +86,8 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     FX_TRY(edit(session, model, err));
     FX_TRY(cli_settle_format(session, model, output, err));
     FX_TRY(cli_cast_floats(&session->args, output, model, err));
+    const fx_model *edited = model;
+    FX_TRY(cli_fit_template(session, &model, output, err));
 
     /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
     bool plan_binds = session->plan.root && !output->from_spec && output->pipeline.count &&
@@ -97,6 +100,9 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     else
         FX_TRY(cli_write_model(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
+    if (edited != model)
+        fx_view_report_casts(edited, &session->ctx);
+    cli_note_dropped(input, output);
     cli_print_summary(session, model, output);
     return FX_OK;
 }
@@ -120,7 +126,7 @@ static fx_status save(cli_session *session, fx_error *err)
     const cli_args *args = &session->args;
     cli_output output = {.path = cli_has(args, &opt_saved) ? cli_output_path(args, &opt_saved)
                                                            : DEFAULT_OUTPUT};
-    FX_TRY(fx_format_for_output(output.path, cli_value(args, &opt_format), &output.format, err));
+    FX_TRY(cli_choose_destination(session, &output, err));
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
     fx_model *input;
@@ -194,10 +200,10 @@ const cli_command cmd_model_save = {
         "shows another pipeline, fx follows the file and warns.",
     .examples = "fx model save -i save/best.pbuf -o model.pt\n"
                 "fx model save -i best -o model.safetensors --key-file keys/model.key\n",
-    .options =
-        (const cli_option *const[]){&opt_input, &opt_saved, &opt_base, &opt_plan, &opt_format,
-                                    &opt_flat, &opt_recipient, &opt_strict, &opt_force,
-                                    EDITING_OPTIONS, &opt_cols, &opt_data, &opt_shape, NULL},
+    .options = (const cli_option *const[]){&opt_input, &opt_saved, &opt_base, &opt_plan,
+                                           CLI_DESTINATION_OPTIONS, &opt_recipient, &opt_strict,
+                                           &opt_force, EDITING_OPTIONS, &opt_cols, &opt_data,
+                                           &opt_shape, NULL},
     .run = save,
 };
 

@@ -21,7 +21,7 @@ bool fx_is_stream(const char *path)
            (stat(path, &info) == 0 && (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode)));
 }
 
-static fx_status create(fx_input *input, fx_error *err)
+fx_status fx_spool_create(fx_input *input, fx_error *err)
 {
     const char *folder = fx_environment("TMPDIR") ? fx_environment("TMPDIR") : "/tmp";
     for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
@@ -41,7 +41,7 @@ static fx_status create(fx_input *input, fx_error *err)
     return fx_fail_errno(err, FX_ERR_IO, "cannot create a file in '%s'", folder);
 }
 
-static fx_status keep(fx_input *input, const uint8_t *piece, size_t size, fx_error *err)
+fx_status fx_spool_append(fx_input *input, const uint8_t *piece, size_t size, fx_error *err)
 {
     for (size_t done = 0; done < size;) {
         ssize_t wrote = write(input->fd, piece + done, size - done);
@@ -53,16 +53,17 @@ static fx_status keep(fx_input *input, const uint8_t *piece, size_t size, fx_err
         }
         done += (size_t)FX_MAX(wrote, 0);
     }
+    input->size += size;
     return FX_OK;
 }
 
 static fx_status copy(fx_input *input, int from, fx_error *err)
 {
     uint8_t piece[PIECE];
-    FX_TRY(create(input, err));
+    FX_TRY(fx_spool_create(input, err));
     for (ssize_t got; (got = read(from, piece, sizeof piece)) != 0;) {
         if (got > 0)
-            FX_TRY(keep(input, piece, (size_t)got, err));
+            FX_TRY(fx_spool_append(input, piece, (size_t)got, err));
         else if (errno == EAGAIN)
             poll(&(struct pollfd){.fd = from, .events = POLLIN}, 1, -1);
         else if (errno != EINTR)
@@ -71,7 +72,6 @@ static fx_status copy(fx_input *input, int from, fx_error *err)
     struct stat info;
     if (fstat(input->fd, &info) != 0)
         return fx_fail_errno(err, FX_ERR_IO, "cannot examine '%s'", input->spool);
-    input->size = (uint64_t)info.st_size;
     input->modified = info.st_mtim;
     if (input->size == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA,

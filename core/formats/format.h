@@ -22,8 +22,10 @@ typedef struct {
     /* Optional. Runs once all is written; if it fails, nothing is committed. */
     fx_status (*before_commit)(void *user, fx_error *err);
     void *user;
-    bool flat;               /* PyTorch: the bare state dict. */
-    const void *particulars; /* For a format that is defined above core/. */
+    bool flat;                /* PyTorch: the bare state dict. */
+    const fx_model *template; /* Optional. The output is a copy of this, with other weights. */
+    uint64_t max_shard_size;  /* Optional. A larger model is written as shards and an index. */
+    const void *particulars;  /* For a format that is defined above core/. */
 } fx_write_options;
 
 enum { FX_PROBE_SIZE = 1024 };
@@ -42,12 +44,16 @@ typedef struct {
     fx_dtype (*stored_dtype)(const fx_tensor *tensor, const fx_write_options *options);
     fx_status (*write)(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                        fx_error *err);
+    /* Optional, for a format whose files hold more than `write` writes. Copies the file of
+     * `options->template` with the values of `model`, which has just its tensors, in order. */
+    fx_status (*fill)(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                      fx_error *err);
     bool seeks;         /* `write` goes back to fill things in. */
     const char *python; /* The line that loads such a file; "%s" stands for its quoted path. */
 } fx_format;
 
 extern const fx_format fx_format_safetensors, fx_format_shards, fx_format_pytorch, fx_format_npz,
-    fx_format_keras, fx_format_xgboost;
+    fx_format_npy, fx_format_keras, fx_format_xgboost;
 
 #define FX_KERAS_CONVERSION \
     "load it in Keras, and save the legacy format with model.save(\"NEW.h5\")"
@@ -57,6 +63,8 @@ bool fx_json_mentions(fx_span head, const char *text);
 /* The refusal of a dtype that `format` does not have. */
 fx_status fx_lacks_dtype(const fx_tensor *tensor, const char *format, fx_error *err);
 
+fx_status fx_copy_bytes(const fx_input *input, uint64_t offset, uint64_t size, fx_outfile *out,
+                        fx_error *err);
 /* Writes the values of every tensor, one after another. */
 fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_context *ctx,
                           fx_error *err);

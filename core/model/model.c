@@ -108,6 +108,19 @@ fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err)
     return FX_OK;
 }
 
+fx_status fx_model_add_extra(fx_model *model, fx_extra extra, fx_error *err)
+{
+    fx_extra *extras =
+        fx_arena_grow(&model->arena, model->extras, model->extra_count, sizeof extra);
+    extra.name = fx_arena_strdup(&model->arena, extra.name);
+    extra.kind = fx_arena_strdup(&model->arena, extra.kind);
+    if (!extras || !extra.name || !extra.kind)
+        return fx_out_of_memory(err);
+    model->extras = extras;
+    model->extras[model->extra_count++] = extra;
+    return FX_OK;
+}
+
 /* Tensors of one name stay in the order of the file. */
 static int compare_names(const void *left, const void *right)
 {

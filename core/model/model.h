@@ -60,6 +60,12 @@ bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);
 /* "[3, 4]" */
 fx_label fx_tensor_shape_label(const fx_tensor *tensor);
 
+/* Something that a file holds beside its model, such as an optimizer's state. */
+typedef struct {
+    const char *name, *kind;
+    bool is_model; /* It could have been chosen instead, as an average of the weights could. */
+} fx_extra;
+
 typedef struct fx_model fx_model;
 typedef struct fx_reader fx_reader;
 typedef struct fx_omission fx_omission;
@@ -91,6 +97,7 @@ struct fx_model {
     const fx_model_class *class;
     void *state;
     const char *path;
+    const char *folder; /* Set if the file was found by naming its folder. */
     const char *format;
     fx_input input;
     uint64_t size; /* Bytes on disk. */
@@ -101,6 +108,11 @@ struct fx_model {
     const fx_tensor **by_name; /* Set by fx_model_sort_names. */
     fx_omission *omissions;
     size_t omission_count;
+    fx_extra *extras;
+    size_t extra_count;
+    /* Optional. For each tensor, the position of the first that is the same memory: tied weights.
+     */
+    size_t *twins;
     fx_model *owned; /* Optional: a model that this one reads, and that is freed with it. */
     fx_arena arena;
 };
@@ -113,6 +125,7 @@ void fx_model_free(fx_model *model);
 
 /* Appends a copy of `tensor`, its name and its shape, after checking them against the limits. */
 fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err);
+fx_status fx_model_add_extra(fx_model *model, fx_extra extra, fx_error *err);
 /* Prepares fx_model_find. `repeated` is set to a name that occurs twice, or to NULL. */
 fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *err);
 /* The same, but a repeated name is an error. */

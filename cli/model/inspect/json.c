@@ -108,6 +108,14 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     cli_json_count(&json, "parameters", fx_model_values(model));
     add_pipeline(&json, fx_packing_of(model));
     add_base(&json, inspection);
+    cli_json_open(&json, "also_holds", '[');
+    for (size_t i = 0; i < model->extra_count; i++) {
+        cli_json_open(&json, NULL, '{');
+        cli_json_string(&json, "name", model->extras[i].name);
+        cli_json_string(&json, "kind", model->extras[i].kind);
+        cli_json_close(&json, '}');
+    }
+    cli_json_close(&json, ']');
     cli_json_open(&json, "tensors", '[');
     for (size_t i = 0; i < model->count; i++)
         add_tensor(&json, inspection, i);

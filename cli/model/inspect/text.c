@@ -58,6 +58,11 @@ static void print_summary(const fx_model *model)
             cli_wrapped(stdout, s.facts[i].text, INDENT, INDENT, cli_columns(stdout));
         }
     }
+    for (size_t i = 0; i < model->extra_count; i++) {
+        fx_line extra = {""};
+        fx_line_add(&extra, "", "%.200s (%s)", model->extras[i].name, model->extras[i].kind);
+        printf("%-*s%s\n", INDENT, i ? "" : "also holds", cli_safe(extra.text));
+    }
     putchar('\n');
 }
 

@@ -4,10 +4,15 @@
 
 #include "core/formats/format.h"
 
+/* A member of fx's own, which PyTorch passes over: the round number, in decimal. */
+#define FX_TORCH_ROUND "fx_round"
+
 /* The storage class of each dtype. The newer ones have none, and use an untyped storage. */
 extern const char *const fx_torch_storages[FX_DTYPE_COUNT];
 
 int fx_torch_probe(fx_span head);
 fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
+fx_status fx_torch_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                        fx_error *err);
 
 #endif

@@ -1,8 +1,9 @@
 /* Writes a PyTorch checkpoint that loads with weights_only=True, and with mmap=True. */
 #include "core/formats/zip/write.h"
 #include "core/base/limits.h"
-#include "core/formats/torch/pickle_opcodes.h"
+#include "core/formats/pickle/opcodes.h"
 #include "core/formats/torch/torch.h"
+#include "core/model/view.h"
 #include "core/model/walk.h"
 
 const char *const fx_torch_storages[FX_DTYPE_COUNT] = {
@@ -89,7 +90,34 @@ static void put_tensor(fx_buf *pickle, const fx_tensor *tensor, size_t position)
     put_opcode(pickle, PICKLE_REDUCE);
 }
 
-static void put_checkpoint(fx_buf *pickle, const fx_model *model, bool flat)
+/* Fills `stored` with each tensor that needs a storage, and says which storage each of the model's
+ * has. Weights that were tied in the input stay tied. */
+static fx_status share_storages(const fx_model *model, fx_model *stored, size_t **storages,
+                                fx_error *err)
+{
+    const fx_tensor **firsts = NULL; /* By the position of their twin in the input. */
+    *storages = FX_NEW(&stored->arena, size_t, model->count);
+    if (!*storages)
+        return fx_out_of_memory(err);
+    stored->count = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        const fx_model *input = model;
+        const fx_tensor *tensor = &model->tensors[i], *origin = tensor;
+        fx_view_trace(&input, &origin);
+        if (input->twins && !firsts &&
+            !(firsts = FX_NEW(&stored->arena, const fx_tensor *, input->count)))
+            return fx_out_of_memory(err);
+        const fx_tensor *own = NULL, **first = input->twins
+                                                   ? &firsts[input->twins[origin - input->tensors]]
+                                                   : &own;
+        if (!*first || (*first)->dtype != tensor->dtype)
+            *first = fx_view_append(stored, tensor);
+        (*storages)[i] = (size_t)(*first - stored->tensors);
+    }
+    return FX_OK;
+}
+
+static void put_checkpoint(fx_buf *pickle, const fx_model *model, const size_t *storages, bool flat)
 {
     put_opcode(pickle, PICKLE_PROTO);
     fx_buf_number(pickle, 2, 1);
@@ -100,7 +128,7 @@ static void put_checkpoint(fx_buf *pickle, const fx_model *model, bool flat)
     put_ordered_dict(pickle);
     for (size_t i = 0; i < model->count; i++) {
         put_string(pickle, model->tensors[i].name);
-        put_tensor(pickle, &model->tensors[i], i);
+        put_tensor(pickle, &model->tensors[i], storages[i]);
         put_opcode(pickle, PICKLE_SETITEM);
     }
     if (!flat) {
@@ -131,6 +159,9 @@ static fx_status write_members(fx_zip_writer *zip, const fx_model *model, const 
     FX_TRY(fx_zip_add(zip, "archive/byteorder", fx_span_of("little"), err));
     FX_TRY(fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = zip}, ctx, err));
     FX_TRY(fx_zip_add(zip, "archive/version", fx_span_of("3\n"), err));
+    if (model->has_round)
+        FX_TRY(fx_zip_add(zip, "archive/" FX_TORCH_ROUND,
+                          fx_span_of(fx_label_printf("%d", model->round).text), err));
     return fx_zip_finish(zip, err);
 }
 
@@ -139,8 +170,16 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
 {
     fx_zip_writer zip = {.out = out};
     fx_buf pickle = {0};
-    put_checkpoint(&pickle, model, options->flat);
-    fx_status st = write_members(&zip, model, &pickle, options->ctx, err);
+    fx_model *stored = NULL;
+    size_t *storages;
+    fx_status st = fx_view_new(&stored, model, err);
+    if (st == FX_OK)
+        st = share_storages(model, stored, &storages, err);
+    if (st == FX_OK) {
+        put_checkpoint(&pickle, model, storages, options->flat);
+        st = write_members(&zip, stored, &pickle, options->ctx, err);
+    }
+    fx_model_free(stored);
     fx_buf_release(&pickle);
     fx_zip_writer_release(&zip);
     return st;
@@ -162,6 +201,7 @@ const fx_format fx_format_pytorch = {
     .read = fx_torch_read,
     .stored_dtype = stored_dtype,
     .write = write_model,
+    .fill = fx_torch_fill,
     .seeks = true,
     .python = "model.load_state_dict(torch.load(%s, weights_only=True)[\"model_state_dict\"])",
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/base/limits.h"
+#include "core/base/spool.h"
 #include "core/formats/zip/read.h"
 #include "core/model/cast.h"
 
@@ -16,6 +17,7 @@ typedef struct {
 typedef struct {
     fx_reader reader;
     fx_zip_member member;
+    fx_input inflated;
     size_t width;
     uint8_t *window, *cache;
     uint64_t first, end; /* The values in the window. */
@@ -56,6 +58,15 @@ fx_status fx_zip_add_array(fx_model *model, fx_tensor tensor, fx_zip_array array
     tensor.stored_size = array.entry.seekable ? fx_tensor_size(&tensor) : array.entry.stored_size;
     tensor.detail = fx_arena_copy(&model->arena, &array, sizeof array);
     return tensor.detail ? fx_model_add(model, &tensor, err) : fx_out_of_memory(err);
+}
+
+bool fx_zip_same_array(const fx_tensor *a, const fx_tensor *b)
+{
+    const fx_zip_array *x = a->detail, *y = b->detail;
+    return x->entry.index == y->entry.index && x->entry.source == y->entry.source &&
+           x->entry.start + x->offset == y->entry.start + y->offset && a->dtype == b->dtype &&
+           fx_tensor_same_shape(a, b) && !x->strides == !y->strides &&
+           (!x->strides || memcmp(x->strides, y->strides, a->rank * sizeof *x->strides) == 0);
 }
 
 /* Copies along the innermost axis. `to` wraps below zero for values before the window. */
@@ -126,6 +137,21 @@ static fx_status fill_window(array_reader *r, uint64_t first, fx_error *err)
     return copy_box(r, 0, from, to, err);
 }
 
+/* Each window would otherwise inflate the whole member again. */
+static fx_status inflate_once(array_reader *r, fx_error *err)
+{
+    fx_zip_entry *entry = &r->member.entry;
+    FX_TRY(fx_spool_create(&r->inflated, err));
+    for (uint64_t at = 0; at < entry->size; at += CACHE_SIZE) {
+        size_t size = FX_MIN(entry->size - at, (uint64_t)CACHE_SIZE);
+        FX_TRY(fx_zip_read(&r->member, at, r->cache, size, err));
+        FX_TRY(fx_spool_append(&r->inflated, r->cache, size, err));
+    }
+    FX_TRY(fx_zip_verify(&r->member, err));
+    entry->source = &r->inflated;
+    return FX_OK;
+}
+
 static void swap_bytes(uint8_t *values, fx_dtype dtype, size_t count)
 {
     size_t width = fx_dtype_size(fx_real_parts(dtype, &count));
@@ -143,6 +169,8 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     const fx_zip_array *array = tensor->detail;
     uint64_t first = chunk * FX_CHUNK_VALUES;
     if (array->strides) {
+        if (chunk == 0 && !array->entry.seekable && fx_tensor_size(tensor) > WINDOW_SIZE)
+            FX_TRY(inflate_once(r, err));
         if (first >= r->end)
             FX_TRY(fill_window(r, first, err));
         memcpy(values, r->window + (first - r->first) * r->width, fx_chunk_size(tensor, chunk));
@@ -159,6 +187,7 @@ static void release_reader(fx_reader *reader)
 {
     array_reader *r = (array_reader *)reader;
     fx_zip_member_release(&r->member);
+    fx_input_release(&r->inflated);
     free(r->window);
     free(r->cache);
 }

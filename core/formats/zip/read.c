@@ -71,6 +71,8 @@ static fx_status zip_failed(const archive *a, zip_error_t *error, const char *me
 void fx_zip_close(void *state)
 {
     archive *a = state;
+    if (!a)
+        return;
     if (a->zip)
         zip_discard(a->zip);
     zip_error_fini(&a->error);
@@ -97,6 +99,18 @@ fx_status fx_zip_open(fx_model *model, fx_error *err)
     return a->verified ? FX_OK : fx_out_of_memory(err);
 }
 
+fx_zip_entry fx_zip_loose(fx_model *model, const char *name, const fx_input *source, uint64_t start,
+                          uint64_t size)
+{
+    model->class = &fx_zip_model;
+    return (fx_zip_entry){.name = name,
+                          .size = size,
+                          .stored_size = size,
+                          .seekable = true,
+                          .source = source,
+                          .start = start};
+}
+
 size_t fx_zip_count(const fx_model *model)
 {
     return (size_t)zip_get_num_entries(((const archive *)model->state)->zip, 0);
@@ -109,8 +123,12 @@ fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *ent
     if (zip_stat_index(a->zip, index, 0, &info) != 0)
         return zip_failed(a, zip_get_error(a->zip), NULL, err);
     /* PyTorch can be told to write zeros for the CRCs. */
-    *entry = (fx_zip_entry){info.name,      index,         info.size,
-                            info.comp_size, info.crc != 0, info.comp_method == ZIP_CM_STORE};
+    *entry = (fx_zip_entry){.name = info.name,
+                            .index = index,
+                            .size = info.size,
+                            .stored_size = info.comp_size,
+                            .has_crc = info.crc != 0,
+                            .seekable = info.comp_method == ZIP_CM_STORE};
     if (info.comp_size > model->size ||
         (entry->seekable ? info.size != info.comp_size
                          : info.size / FX_DEFLATE_MAX_RATIO > info.comp_size))
@@ -139,7 +157,7 @@ fx_status fx_zip_check_names(const fx_model *model, fx_error *err)
     zip_t *zip = ((const archive *)model->state)->zip;
     uint8_t header[HEADER_SIZE];
     char name[UINT16_MAX + 1];
-    for (uint64_t at = 0, left = fx_zip_count(model); left; left--) {
+    for (uint64_t at = 0, index = 0; index < fx_zip_count(model); index++) {
         FX_TRY(fx_input_read(&model->input, at, header, sizeof header, err));
         if (memcmp(header, "PK\3\4", 4) != 0)
             break;
@@ -148,7 +166,10 @@ fx_status fx_zip_check_names(const fx_model *model, fx_error *err)
         name[length] = '\0';
 
         zip_stat_t info;
-        if (zip_stat(zip, name, ZIP_FL_ENC_RAW, &info) != 0)
+        /* By position first: libzip finds no name that has a control character in it. */
+        if ((zip_stat_index(zip, index, ZIP_FL_ENC_RAW, &info) != 0 ||
+             !fx_streq(info.name, name)) &&
+            zip_stat(zip, name, ZIP_FL_ENC_RAW, &info) != 0)
             return fx_reject(err, "its zip member '%.200s' has another name in the directory",
                              name);
         if (header[FLAGS_AT] & SIZES_FOLLOW)
@@ -205,6 +226,8 @@ static fx_status skip_to(fx_zip_member *member, uint64_t offset, fx_error *err)
 fx_status fx_zip_read(fx_zip_member *member, uint64_t offset, void *to, size_t size, fx_error *err)
 {
     enum { SHORT_HOP = 4096 };
+    if (member->entry.source)
+        return fx_input_read(member->entry.source, member->entry.start + offset, to, size, err);
     if (!member->file || (offset < member->position && !member->entry.seekable))
         FX_TRY(restart(member, err));
     if (member->entry.seekable && offset - member->position > SHORT_HOP) {
@@ -219,8 +242,10 @@ fx_status fx_zip_read(fx_zip_member *member, uint64_t offset, void *to, size_t s
 
 fx_status fx_zip_verify(fx_zip_member *member, fx_error *err)
 {
+    if (!member->entry.has_crc)
+        return FX_OK;
     bool *verified = &((const archive *)member->model->state)->verified[member->entry.index];
-    if (*verified || !member->entry.has_crc)
+    if (*verified)
         return FX_OK;
     if (!member->file || member->has_jumped)
         FX_TRY(restart(member, err));

@@ -11,7 +11,13 @@ typedef struct {
     const char *name;
     uint64_t index, size, stored_size;
     bool has_crc, seekable;
+    const fx_input *source; /* Only of a loose entry, which starts at `start` of this. */
+    uint64_t start;
 } fx_zip_entry;
+
+/* Bytes that are in no archive, to be read as a member is. The model need not be a zip. */
+fx_zip_entry fx_zip_loose(fx_model *model, const char *name, const fx_input *source, uint64_t start,
+                          uint64_t size);
 
 size_t fx_zip_count(const fx_model *model);
 fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *entry, fx_error *err);
@@ -47,6 +53,9 @@ typedef struct {
 
 /* Adds a tensor to the model, after checking that it lies within its member. Copies everything. */
 fx_status fx_zip_add_array(fx_model *model, fx_tensor tensor, fx_zip_array array, fx_error *err);
+
+/* True if two tensors of one model are the same memory. */
+bool fx_zip_same_array(const fx_tensor *a, const fx_tensor *b);
 
 /* For read.c, which owns the rest of the class. */
 extern const fx_model_class fx_zip_model;

@@ -123,6 +123,28 @@ static void append_end_64(fx_buf *to, uint64_t members, uint64_t start, uint64_t
     fx_buf_number(to, 1, 4); /* Disks. */
 }
 
+static fx_status copy_member(fx_zip_writer *zip, fx_zip_member *member, fx_error *err)
+{
+    uint8_t piece[64 << 10];
+    FX_TRY(fx_zip_begin(zip, member->entry.name, "", member->entry.size, err));
+    for (uint64_t at = 0; at < member->entry.size; at += sizeof piece) {
+        size_t size = FX_MIN(member->entry.size - at, sizeof piece);
+        FX_TRY(fx_zip_read(member, at, piece, size, err));
+        FX_TRY(fx_zip_write(zip, (fx_span){piece, size}, err));
+    }
+    FX_TRY(fx_zip_verify(member, err));
+    return fx_zip_end(zip, err);
+}
+
+fx_status fx_zip_copy(fx_zip_writer *zip, const fx_model *from, const fx_zip_entry *entry,
+                      fx_error *err)
+{
+    fx_zip_member member = {.model = from, .entry = *entry};
+    fx_status st = copy_member(zip, &member, err);
+    fx_zip_member_release(&member);
+    return fx_wrap(err, st, "copying '%s'", from->path);
+}
+
 fx_status fx_zip_finish(fx_zip_writer *zip, fx_error *err)
 {
     fx_buf *to = &zip->directory;

@@ -4,6 +4,7 @@
 #define FX_CORE_FORMATS_ZIP_WRITE_H
 
 #include "core/base/outfile.h"
+#include "core/formats/zip/read.h"
 
 /* Starts as {.out = ...}, on an output that seeks. */
 typedef struct {
@@ -20,6 +21,9 @@ fx_status fx_zip_write(fx_zip_writer *zip, fx_span data, fx_error *err);
 fx_status fx_zip_end(fx_zip_writer *zip, fx_error *err);
 /* All three. */
 fx_status fx_zip_add(fx_zip_writer *zip, const char *name, fx_span data, fx_error *err);
+/* Likewise, with a member of another zip. */
+fx_status fx_zip_copy(fx_zip_writer *zip, const fx_model *from, const fx_zip_entry *entry,
+                      fx_error *err);
 
 fx_status fx_zip_finish(fx_zip_writer *zip, fx_error *err);
 void fx_zip_writer_release(fx_zip_writer *zip);

@@ -1,5 +1,5 @@
 /* Parses and writes .npy headers. */
-#include "core/formats/npy.h"
+#include "core/formats/numpy/header.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -71,7 +71,7 @@ static bool take_shape(fx_cursor *text, fx_npy_header *header)
     return true;
 }
 
-static fx_status read_type(fx_npy_header *header, const char *code, fx_error *err)
+fx_status fx_npy_read_type(fx_npy_header *header, const char *code, fx_error *err)
 {
     header->big_endian = code[0] == '>';
     const char *bare = code + (code[0] && strchr("<>|=", code[0]));
@@ -81,6 +81,7 @@ static fx_status read_type(fx_npy_header *header, const char *code, fx_error *er
             return FX_OK;
     }
     header->unsupported = true;
+    header->is_pickle = bare[0] == 'O';
     return fx_fail_with_hint(
         err, FX_ERR_DATA, "save each numeric array under a name of its own",
         bare[0] == 'O' ? "it is an object array ('%s'), which is a pickle, and fx never runs one"
@@ -111,7 +112,7 @@ fx_status fx_npy_parse(fx_npy_header *header, fx_span start, fx_error *err)
             return malformed(err);
         if (fx_streq(key.text, "descr")) {
             take_string(&text, &code);
-            FX_TRY(read_type(header, code.text, err));
+            FX_TRY(fx_npy_read_type(header, code.text, err));
             keys_seen |= 1;
         } else if (fx_streq(key.text, "shape") && take_shape(&text, header)) {
             keys_seen |= 2;
@@ -124,4 +125,23 @@ fx_status fx_npy_parse(fx_npy_header *header, fx_span start, fx_error *err)
         }
     }
     return keys_seen == 7 ? FX_OK : malformed(err);
+}
+
+fx_status fx_npy_add(fx_model *model, const char *name, const fx_npy_header *header,
+                     const fx_zip_entry *entry, uint64_t offset, uint64_t size, fx_error *err)
+{
+    fx_tensor tensor = {
+        .name = name, .dtype = header->dtype, .rank = header->rank, .shape = header->shape};
+    FX_TRY(fx_tensor_count_values(&tensor, err));
+    if (size != fx_tensor_size(&tensor))
+        return fx_reject(err, "it has %" PRIu64 " bytes of data, but its shape %s needs %" PRIu64,
+                         size, fx_tensor_shape_label(&tensor).text, fx_tensor_size(&tensor));
+
+    uint64_t strides[FX_MAX_RANK];
+    for (size_t i = 0; i < header->rank; i++)
+        strides[i] = i ? strides[i - 1] * header->shape[i - 1] : 1;
+    return fx_zip_add_array(
+        model, tensor,
+        (fx_zip_array){*entry, offset, header->fortran_order ? strides : NULL, header->big_endian},
+        err);
 }

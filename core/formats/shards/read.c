@@ -1,8 +1,9 @@
-/* A model in several safetensors files, read through model.safetensors.index.json. */
+/* Reads a model in several safetensors or PyTorch files, through their index. */
 #include "core/base/json.h"
 #include "core/base/limits.h"
 #include "core/base/path.h"
-#include "core/formats/safetensors.h"
+#include "core/formats/foreign.h"
+#include "core/formats/shards/shards.h"
 
 typedef struct {
     const char *name;
@@ -26,13 +27,31 @@ static int probe(fx_span head)
                                                                                                 : 0;
 }
 
-/* A shard's reader has no state of its own, so ours can simply become one. */
+typedef struct {
+    fx_reader reader;
+    fx_reader *source;
+} shard_reader;
+
+static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    return fx_reader_read(((shard_reader *)reader)->source, chunk, values, scratch, err);
+}
+
+static void release_reader(fx_reader *reader)
+{
+    fx_reader_free(((shard_reader *)reader)->source);
+}
+
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
+    shard_reader *self = (shard_reader *)reader;
     const origin *from = reader->tensor->detail;
-    reader->model = from->shard;
-    reader->tensor = from->tensor;
-    return fx_reader_open_plain(reader, err);
+    reader->read = read_chunk;
+    reader->release = release_reader;
+    FX_TRY(fx_reader_new(&self->source, from->shard, from->tensor, err));
+    reader->sequential = self->source->sequential;
+    return FX_OK;
 }
 
 static void close_shards(void *state)
@@ -42,11 +61,38 @@ static void close_shards(void *state)
         fx_model_free(set->shards[i].model);
 }
 
+static const fx_model_class shards_class = {.reader_size = sizeof(shard_reader),
+                                            .open = open_reader,
+                                            .release = close_shards,
+                                            .is_derived = true};
+
+size_t fx_shard_count(const fx_model *model)
+{
+    return model->class == &shards_class ? ((const shard_set *)model->state)->count : 0;
+}
+
+const fx_model *fx_shard_at(const fx_model *model, size_t position, const char **name)
+{
+    const shard *found = &((const shard_set *)model->state)->shards[position];
+    *name = found->name;
+    return found->model;
+}
+
 static fx_status read_shard(fx_model *part, const fx_read_options *options, fx_error *err)
 {
+    uint8_t bytes[FX_PROBE_SIZE];
     part->size = part->input.size;
-    FX_TRY(fx_format_safetensors.read(part, options, err));
-    return fx_model_index_names(part, err);
+    fx_span head = {bytes, FX_MIN(part->size, sizeof bytes)};
+    FX_TRY(fx_input_read(&part->input, 0, bytes, head.size, err));
+    const fx_format *format = fx_format_pytorch.probe(head) > fx_format_safetensors.probe(head)
+                                  ? &fx_format_pytorch
+                                  : &fx_format_safetensors;
+    if (head.size && !format->probe(head) && fx_describe_foreign(head, err))
+        return FX_ERR_DATA;
+    part->format = format->name;
+    FX_TRY(format->read(part, options, err));
+    return part->omission_count ? fx_omission_refuse(part->omissions, err)
+                                : fx_model_index_names(part, err);
 }
 
 static fx_status find_shard(fx_model *model, const char *name, const fx_read_options *options,
@@ -75,6 +121,7 @@ static fx_status find_shard(fx_model *model, const char *name, const fx_read_opt
     fx_status st = read_shard(added->model, options, err);
     *found = added->model;
     model->size += added->model->size;
+    model->format = added->model->format;
     model->has_round = added->model->has_round;
     model->round = added->model->round;
     return fx_wrap(err, st, "shard '%s'", path);
@@ -105,6 +152,27 @@ static fx_status omit_unlisted(fx_model *model, const json_t *map, const fx_cont
                   : FX_OK;
 }
 
+static fx_status find_twins(fx_model *model, fx_error *err)
+{
+    FX_TRY(fx_model_index_names(model, err));
+    size_t *twins = FX_NEW(&model->arena, size_t, model->count);
+    if (!twins)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < model->count; i++) {
+        const origin *from = model->tensors[i].detail;
+        const fx_model *part = from->shard;
+        const fx_tensor *twin =
+            part->twins ? fx_model_find(
+                              model, part->tensors[part->twins[from->tensor - part->tensors]].name)
+                        : NULL;
+        bool is_same = twin && ((const origin *)twin->detail)->shard == part;
+        twins[i] = is_same ? (size_t)(twin - model->tensors) : i;
+        if (twins[i] != i)
+            model->twins = twins;
+    }
+    return FX_OK;
+}
+
 static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *options,
                           fx_error *err)
 {
@@ -125,18 +193,16 @@ static fx_status read_map(fx_model *model, json_t *map, const fx_read_options *o
         tensor.detail = from;
         FX_TRY(fx_model_add(model, &tensor, err));
     }
-
+    FX_TRY(find_twins(model, err));
     return omit_unlisted(model, map, options->ctx, err);
 }
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
-    static const fx_model_class class = {
-        .reader_size = sizeof(fx_reader), .open = open_reader, .release = close_shards};
     if (model->size > FX_MAX_HEADER)
         return fx_reject(err, "it is larger than the limit of %d bytes for an index",
                          FX_MAX_HEADER);
-    model->class = &class;
+    model->class = &shards_class;
     model->state = FX_NEW(&model->arena, shard_set, 1);
 
     fx_buf text = {0};
@@ -152,13 +218,13 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     return st;
 }
 
-/* Only ever an input: safetensors' own row comes first for the name. */
 static fx_status check_output_name(const char *path, fx_error *err)
 {
-    if (!fx_ends_with(path, ".index.json"))
+    if (!fx_ends_with(path, FX_INDEX_SUFFIX))
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_USAGE, "write one .safetensors file",
-                             "fx reads shards, and does not write them");
+    return fx_fail_with_hint(
+        err, FX_ERR_USAGE, "name one .safetensors file, and give " FX_OPTION("max_shard_size"),
+        "'%s' is named like an index, which fx names itself when it writes shards", path);
 }
 
 const fx_format fx_format_shards = {

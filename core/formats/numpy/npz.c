@@ -1,8 +1,7 @@
-/* NumPy's .npz: a zip with one NAME.npy for each tensor. */
-#include <inttypes.h>
-
+/* NumPy's .npz, a zip with one NAME.npy for each tensor; and one .npy by itself. */
 #include "core/formats/format.h"
-#include "core/formats/npy.h"
+#include "core/formats/numpy/flower.h"
+#include "core/formats/numpy/header.h"
 #include "core/formats/zip/read.h"
 #include "core/formats/zip/write.h"
 #include "core/model/walk.h"
@@ -36,7 +35,8 @@ static fx_status read_header(const fx_model *model, const fx_zip_entry *entry,
     return st == FX_OK ? fx_npy_parse(header, start, err) : st;
 }
 
-static fx_status add_member(fx_model *model, const fx_zip_entry *entry, fx_error *err)
+static fx_status add_member(fx_model *model, const fx_zip_entry *entry, bool *has_pickle,
+                            fx_error *err)
 {
     fx_npy_header header = {0};
     fx_status st = read_header(model, entry, &header, err);
@@ -44,41 +44,29 @@ static fx_status add_member(fx_model *model, const fx_zip_entry *entry, fx_error
         return st;
     size_t name_length =
         strlen(entry->name) - (fx_ends_with(entry->name, SUFFIX) ? strlen(SUFFIX) : 0);
-    fx_tensor tensor = {.name = fx_arena_copy(&model->arena, entry->name, name_length),
-                        .dtype = header.dtype,
-                        .rank = header.rank,
-                        .shape = header.shape};
-    if (!tensor.name)
+    const char *name = fx_arena_copy(&model->arena, entry->name, name_length);
+    if (!name)
         return fx_out_of_memory(err);
-    if (header.unsupported)
-        return fx_model_omit(model, (fx_omission){tensor.name, err->message, err->hint}, err);
-    FX_TRY(fx_tensor_count_values(&tensor, err));
-    if (entry->size - header.size != fx_tensor_size(&tensor))
-        return fx_reject(err, "it has %" PRIu64 " bytes of data, but its shape %s needs %" PRIu64,
-                         entry->size - header.size, fx_tensor_shape_label(&tensor).text,
-                         fx_tensor_size(&tensor));
-
-    uint64_t strides[FX_MAX_RANK];
-    for (size_t i = 0; i < header.rank; i++)
-        strides[i] = i ? strides[i - 1] * header.shape[i - 1] : 1;
-    return fx_zip_add_array(model, tensor,
-                            (fx_zip_array){*entry, header.size,
-                                           header.fortran_order ? strides : NULL,
-                                           header.big_endian},
+    *has_pickle |= header.is_pickle;
+    return header.unsupported
+               ? fx_model_omit(model, (fx_omission){name, err->message, err->hint}, err)
+               : fx_npy_add(model, name, &header, entry, header.size, entry->size - header.size,
                             err);
 }
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     (void)options;
+    bool has_pickle = false;
     FX_TRY(fx_zip_open(model, err));
     for (size_t i = 0; i < fx_zip_count(model); i++) {
         fx_zip_entry entry;
         FX_TRY(fx_zip_entry_at(model, i, &entry, err));
-        fx_status st = add_member(model, &entry, err);
+        fx_status st = add_member(model, &entry, &has_pickle, err);
         FX_TRY(fx_wrap(err, st, "array '%.200s'", entry.name));
     }
-    return fx_zip_check_names(model, err);
+    FX_TRY(fx_zip_check_names(model, err));
+    return has_pickle ? fx_read_flower_round(model, err) : FX_OK;
 }
 
 static fx_status begin_array(fx_zip_writer *zip, const fx_tensor *tensor, fx_error *err)
@@ -127,3 +115,27 @@ const fx_format fx_format_npz = {
     .seeks = true,
     .python = "arrays = dict(numpy.load(%s))",
 };
+
+static int probe_lone(fx_span head)
+{
+    return fx_span_starts_with(head, "\x93NUMPY") ? 90 : 0;
+}
+
+static fx_status read_lone(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    (void)options;
+    fx_zip_entry entry = fx_zip_loose(model, "the array", &model->input, 0, model->size);
+    fx_npy_header header = {0};
+    fx_status st = read_header(model, &entry, &header, err);
+    if (header.is_pickle) {
+        fx_error refusal = *err;
+        FX_TRY(fx_read_pickled_arrays(model, &entry, err));
+        *err = refusal;
+        return model->count ? FX_OK : st;
+    }
+    FX_TRY(st);
+    return fx_npy_add(model, "arr_0", &header, &entry, header.size, entry.size - header.size, err);
+}
+
+const fx_format fx_format_npy = {
+    .name = "npy", .aliases = "", .extensions = "", .probe = probe_lone, .read = read_lone};

@@ -1,0 +1,135 @@
+/* --into and --max-shard-size. */
+#include "cli/model/destination.h"
+
+#include "cli/model/editing.h"
+#include "core/base/path.h"
+#include "core/formats/shards/shards.h"
+#include "core/model/fit.h"
+
+const cli_option opt_into = {"into", 0, "TEMPLATE",
+                             .help = "write a copy of this file or folder, with the new weights"};
+const cli_option opt_max_shard_size = {"max-shard-size", 0, "SIZE",
+                                       .help = "write a larger model as shards and their index"};
+
+static fx_status open_template(cli_session *session, cli_output *output, fx_error *err)
+{
+    static const cli_option *const decided[] = {&opt_flat, &opt_dtype, &opt_max_shard_size, NULL};
+    for (const cli_option *const *option = decided; *option; option++)
+        if (cli_has(&session->args, *option))
+            return fx_fail(err, FX_ERR_USAGE,
+                           "--%s cannot go with --into: the template decides that",
+                           (*option)->name);
+
+    /* A reader's doubts are about what it leaves out, and a copy keeps all of that. */
+    fx_context before = session->ctx;
+    fx_model *template;
+    session->ctx = (fx_context){.threads = before.threads};
+    fx_status st =
+        cli_open_reference(session, cli_value(&session->args, &opt_into), &template, err);
+    session->ctx = before;
+    FX_TRY(fx_wrap(err, st, "--into"));
+    if (template->omission_count)
+        return fx_fail_with_hint(err, FX_ERR_DATA, template->omissions->remedy,
+                                 "'%s' of the template '%s' cannot be replaced: %s",
+                                 template->omissions->name, template->path,
+                                 template->omissions->cause);
+    output->template = template;
+    FX_TRY(fx_format_for_output("", template->format, &output->format, err));
+    if (output->format == &fx_format_pbuf)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "--like takes the names and dtypes of a proto",
+                                 "the template '%s' is a proto, which holds only weights",
+                                 template->path);
+    return FX_OK;
+}
+
+static fx_status check_against_template(const cli_args *args, const cli_output *output,
+                                        fx_error *err)
+{
+    const fx_model *template = output->template;
+    const fx_format *named = NULL;
+    const char *format = cli_value(args, &opt_format);
+    if (format)
+        FX_TRY(fx_format_for_output("", format, &named, err));
+    else if (fx_format_for_output(output->path, NULL, &named, err) != FX_OK)
+        named = NULL;
+    if (named && named != output->format)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "name the output as the template is named",
+                                 "a copy of '%s' is %s, and '%s' asks for %s", template->path,
+                                 output->format->name, format ? format : output->path, named->name);
+    if (!fx_template_is_folder(template))
+        return FX_OK;
+    if ((named && !format) || fx_ends_with(output->path, FX_INDEX_SUFFIX) ||
+        (fx_path_exists(output->path) && !fx_path_is_folder(output->path)))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "name a folder with -o",
+                                 "a copy of '%s' is a folder, and '%s' is not one",
+                                 cli_value(args, &opt_into), output->path);
+    const char *present = fx_folder_weights(output->path);
+    if (present && !fx_streq(present, fx_path_base(template->path)))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "name another folder with -o",
+                                 "'%s' has a model in '%s', which the copy would not replace",
+                                 output->path, present);
+    return FX_OK;
+}
+
+fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    if (cli_has(args, &opt_into)) {
+        FX_TRY(open_template(session, output, err));
+        return check_against_template(args, output, err);
+    }
+    FX_TRY(fx_format_for_output(output->path, cli_value(args, &opt_format), &output->format, err));
+    if (!cli_has(args, &opt_max_shard_size))
+        return FX_OK;
+    double size = 0;
+    FX_TRY(cli_bytes(args, &opt_max_shard_size, &size, err));
+    output->max_shard_size = (uint64_t)FX_MAX(FX_MIN(size, (double)INT64_MAX), 1.0);
+    bool is_file = fx_outfile_descriptor(output->path) < 0 &&
+                   (fx_path_is_file(output->path) || !fx_path_exists(output->path));
+    if (!is_file ||
+        (output->format != &fx_format_safetensors && output->format != &fx_format_pytorch))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file such as DIR/model.safetensors",
+                                 "shards are safetensors or PyTorch files, and '%s' is neither",
+                                 output->path);
+    return FX_OK;
+}
+
+fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_output *output,
+                           fx_error *err)
+{
+    if (!output->template)
+        return FX_OK;
+    FX_TRY(cli_view(session, *model, model, err));
+    fx_status st = fx_view_fit(*model, output->template, &session->ctx, err);
+    return fx_wrap(err, st, "--into");
+}
+
+fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
+                         const char **path, fx_error *err)
+{
+    *path = output->path;
+    if (fx_template_is_folder(output->template))
+        *path = fx_path_join(&session->arena, *path, fx_path_base(output->template->path));
+    else if (fx_needs_shards(model, output->max_shard_size))
+        *path = fx_arena_printf(&session->arena, "%s" FX_INDEX_SUFFIX, *path);
+    return *path ? FX_OK : fx_out_of_memory(err);
+}
+
+void cli_note_dropped(const fx_model *input, const cli_output *output)
+{
+    enum { MOST_NAMED = 4 };
+    fx_line names = {""};
+    if (input->folder)
+        fx_line_add(&names, ", ", "the folder's other files");
+    for (size_t i = 0; i < input->extra_count; i++) {
+        const fx_extra *extra = &input->extras[i];
+        if (extra->is_model)
+            cli_log(CLI_INFO, "'%s' also holds '%s' (%s); --select takes that instead", input->path,
+                    extra->name, extra->kind);
+        if (i <= MOST_NAMED)
+            fx_line_add(&names, ", ", "%.60s", i < MOST_NAMED ? extra->name : "and more");
+    }
+    if (names.text[0] && !output->template && output->format != &fx_format_pbuf)
+        cli_log(CLI_INFO, "only the weights are saved; --into '%s' keeps the rest: %s",
+                input->folder ? input->folder : input->path, names.text);
+}

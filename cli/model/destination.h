@@ -1,0 +1,25 @@
+/* The form of an output: its format, the template that it copies, and its shards. */
+#ifndef FX_CLI_MODEL_DESTINATION_H
+#define FX_CLI_MODEL_DESTINATION_H
+
+#include "cli/model/output.h"
+
+extern const cli_option opt_into, opt_max_shard_size;
+
+#define CLI_DESTINATION_OPTIONS &opt_format, &opt_flat, &opt_into, &opt_max_shard_size
+
+/* By the options and the output's name. The format stays NULL if they do not say. */
+fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_error *err);
+
+/* Makes `*model` a view that fits the template, if there is one. */
+fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_output *output,
+                           fx_error *err);
+
+/* The file that a loader opens first: the output, its index, or the weights in its folder. */
+fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
+                         const char **path, fx_error *err);
+
+/* Tells of what the input holds, and the output does not. */
+void cli_note_dropped(const fx_model *input, const cli_output *output);
+
+#endif

@@ -1,0 +1,18 @@
+/* NumPy's arrays as a pickle has them. */
+#ifndef FX_CORE_FORMATS_NUMPY_PICKLED_H
+#define FX_CORE_FORMATS_NUMPY_PICKLED_H
+
+#include "core/formats/pickle/pickle.h"
+#include "core/model/model.h"
+
+bool fx_py_is_array(const fx_py *value);
+bool fx_py_is_scalar(const fx_py *value);
+/* What an array of objects holds, as a sequence; empty for any other value. */
+fx_py *fx_py_objects(const fx_py *value);
+
+/* Adds an array or a scalar, and keeps its values in memory. One that is not of numbers becomes an
+ * omission. `room` starts as FX_MAX_PICKLE_REPEATS times the size of the pickle. */
+fx_status fx_add_pickled_array(fx_model *model, const char *name, const fx_py *value,
+                               uint64_t *room, fx_error *err);
+
+#endif

@@ -1,0 +1,104 @@
+/* What lies in a Hugging Face folder. */
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/base/path.h"
+#include "core/formats/shards/shards.h"
+
+enum { DEEPEST = 8 }; /* A link can lead back into the folder. */
+
+const char *fx_folder_weights(const char *folder)
+{
+    /* In the order in which transformers tries them. */
+    static const char *const names[] = {
+        "model.safetensors",
+        "model.safetensors" FX_INDEX_SUFFIX,
+        "pytorch_model.bin",
+        "pytorch_model.bin" FX_INDEX_SUFFIX,
+        "adapter_model.safetensors",
+        "adapter_model.bin",
+        "diffusion_pytorch_model.safetensors",
+        "diffusion_pytorch_model.safetensors" FX_INDEX_SUFFIX,
+        "diffusion_pytorch_model.bin",
+        NULL,
+    };
+    for (const char *const *name = names; *name; name++) {
+        char path[PATH_MAX];
+        if (snprintf(path, sizeof path, "%s/%s", folder, *name) < PATH_MAX && fx_path_is_file(path))
+            return *name;
+    }
+    return NULL;
+}
+
+static bool looks_like_weights(const char *name)
+{
+    const char *extension = fx_path_extension(name);
+    if (fx_streq(extension, ".bin"))
+        return strstr(fx_path_base(name), "model") != NULL;
+    return fx_ends_with(name, FX_INDEX_SUFFIX) ||
+           fx_word_in(extension, ".safetensors .h5 .msgpack .onnx .gguf .ot .tflite");
+}
+
+typedef struct {
+    const char *root;
+    fx_arena *arena;
+    fx_folder_files *others, *weights;
+    fx_error *err;
+} listing;
+
+static fx_status list_folder(const listing *l, const char *prefix, int depth);
+
+static fx_status list_entry(const listing *l, const char *prefix, const char *entry, int depth)
+{
+    const char *name = fx_arena_printf(l->arena, "%s%s", prefix, entry);
+    const char *path = name ? fx_path_join(l->arena, l->root, name) : NULL;
+    if (!path)
+        return fx_out_of_memory(l->err);
+    if (fx_path_is_folder(path)) {
+        const char *inner = fx_arena_printf(l->arena, "%s/", name);
+        return inner ? list_folder(l, inner, depth + 1) : fx_out_of_memory(l->err);
+    }
+    fx_folder_files *list = looks_like_weights(name) ? l->weights : l->others;
+    const char **names = fx_arena_grow(l->arena, list->names, list->count, sizeof *names);
+    if (!names)
+        return fx_out_of_memory(l->err);
+    names[list->count++] = name;
+    list->names = names;
+    return FX_OK;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static fx_status list_folder(const listing *l, const char *prefix, int depth)
+{
+    const char *path = fx_arena_printf(l->arena, "%s/%s", l->root, prefix);
+    if (!path)
+        return fx_out_of_memory(l->err);
+    if (depth > DEEPEST)
+        return fx_fail_with_hint(l->err, FX_ERR_DATA, "check it for a link that leads in a circle",
+                                 "'%s' is more than %d folders deep", path, DEEPEST);
+    struct dirent **entries;
+    int count = scandir(path, &entries, is_visible, alphasort);
+    if (count < 0)
+        return fx_fail_errno(l->err, FX_ERR_DATA, "cannot list '%s'", path);
+    fx_status st = FX_OK;
+    for (int i = 0; i < count; i++) {
+        if (st == FX_OK)
+            st = list_entry(l, prefix, entries[i]->d_name, depth);
+        free(entries[i]);
+    }
+    free(entries);
+    return st;
+}
+
+fx_status fx_folder_list(const char *folder, fx_arena *arena, fx_folder_files *others,
+                         fx_folder_files *weights, fx_error *err)
+{
+    *others = *weights = (fx_folder_files){0};
+    return list_folder(&(listing){folder, arena, others, weights, err}, "", 0);
+}

@@ -1,0 +1,27 @@
+/* A model in several files, as Hugging Face keeps one: shards, their index, and their folder. */
+#ifndef FX_CORE_FORMATS_SHARDS_SHARDS_H
+#define FX_CORE_FORMATS_SHARDS_SHARDS_H
+
+#include "core/formats/format.h"
+
+#define FX_INDEX_SUFFIX ".index.json"
+
+/* Zero unless the model was read from an index. */
+size_t fx_shard_count(const fx_model *model);
+/* `name` is the shard's in the index. */
+const fx_model *fx_shard_at(const fx_model *model, size_t position, const char **name);
+
+/* The name of the file that holds the folder's model, or NULL. */
+const char *fx_folder_weights(const char *folder);
+
+typedef struct {
+    const char **names; /* As seen from the folder. */
+    size_t count;
+} fx_folder_files;
+
+/* Lists in order what belongs with the weights, and what looks like weights itself. Hidden files
+ * are in neither list. */
+fx_status fx_folder_list(const char *folder, fx_arena *arena, fx_folder_files *others,
+                         fx_folder_files *weights, fx_error *err);
+
+#endif

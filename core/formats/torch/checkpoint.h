@@ -1,0 +1,49 @@
+/* What the parts of the reader of PyTorch checkpoints share. */
+#ifndef FX_CORE_FORMATS_TORCH_CHECKPOINT_H
+#define FX_CORE_FORMATS_TORCH_CHECKPOINT_H
+
+#include "core/formats/pickle/pickle.h"
+#include "core/formats/torch/torch.h"
+#include "core/formats/zip/read.h"
+
+typedef struct {
+    const char *key;
+    uint64_t width; /* Of a value. */
+    fx_zip_entry entry;
+} fx_storage;
+
+typedef struct {
+    fx_model *model;
+    const fx_read_options *options;
+    fx_arena arena;
+    fx_buf code;
+    fx_pickle pickle;
+    uint64_t array_room;
+    bool big_endian;
+    const char *folder;   /* In a zip, all members are in one. */
+    fx_storage *storages; /* Before PyTorch 1.6 they follow the pickle. Sorted by key. */
+    size_t storage_count;
+    fx_error *err;
+} fx_torch_file;
+
+/* read.c. `entry->name` is NULL if there is no such storage. */
+fx_status fx_torch_find_storage(fx_torch_file *c, const char *key, fx_zip_entry *entry);
+
+/* legacy.c */
+bool fx_torch_is_legacy(fx_span head);
+fx_status fx_torch_open_legacy(fx_torch_file *c);
+fx_storage *fx_torch_legacy_storage(const fx_torch_file *c, const char *key);
+
+/* entries.c */
+bool fx_torch_is_tensor(const fx_py *value);
+bool fx_torch_is_optimizer(const fx_py *value);
+/* True for the globals that fx gives a meaning. It calls none of them. */
+bool fx_torch_allows(const char *global);
+/* From the class of a storage, or the name of a dtype. */
+bool fx_torch_dtype(const char *global, fx_dtype *dtype);
+fx_status fx_torch_add_entry(fx_torch_file *c, const char *name, fx_py *value);
+
+/* state_dict.c. Adds the entries of the state dict, and notes what else the checkpoint holds. */
+fx_status fx_torch_add_state_dict(fx_torch_file *c);
+
+#endif

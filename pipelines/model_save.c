@@ -1,0 +1,264 @@
+/* Writes a model as one file, as shards, or as a copy of a template's folder. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "core/base/json.h"
+#include "core/base/path.h"
+#include "core/formats/shards/shards.h"
+#include "core/model/view.h"
+#include "pipelines/model_file.h"
+
+/* Files that are committed together, in this order. */
+typedef struct {
+    const fx_format *format;
+    fx_write_options options;
+    fx_arena arena;
+    fx_outfile **outs;
+    size_t count;
+    const char **new_folders;
+    size_t new_folder_count;
+    fx_error *err;
+} batch;
+
+fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
+                         const fx_write_options *options, fx_error *err)
+{
+    fx_model *stored = NULL;
+    fx_status st = fx_view_new(&stored, model, err);
+    if (st != FX_OK)
+        goto done;
+    fx_view_refuse_overflow(stored);
+    for (size_t i = 0; format->stored_dtype && !options->template && i < stored->count; i++)
+        stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
+
+    st = (options->template && format->fill ? format->fill : format->write)(stored, out, options,
+                                                                            err);
+    if (st == FX_OK)
+        fx_view_report_casts(stored, options->ctx);
+done:
+    fx_model_free(stored);
+    return st;
+}
+
+static fx_status add_slot(batch *b, fx_outfile *out)
+{
+    fx_outfile **outs = fx_arena_grow(&b->arena, b->outs, b->count, sizeof(fx_outfile *));
+    if (!outs)
+        return fx_out_of_memory(b->err);
+    b->outs = outs;
+    outs[b->count++] = out;
+    return FX_OK;
+}
+
+static fx_status add_file(batch *b, const char *path, fx_outfile **out)
+{
+    if (b->count)
+        FX_TRY(fx_outfile_finish(b->outs[b->count - 1], b->err));
+    FX_TRY(path ? add_slot(b, NULL) : fx_out_of_memory(b->err));
+    fx_outfile_options options = {.replace = b->options.replace, .seeks = b->format->seeks};
+    FX_TRY(fx_outfile_new(&b->outs[b->count - 1], path, options, b->err));
+    *out = b->outs[b->count - 1];
+    return FX_OK;
+}
+
+static fx_status add_model(batch *b, const fx_model *model, const char *path)
+{
+    fx_outfile *out;
+    FX_TRY(add_file(b, path, &out));
+    return fx_model_write(model, out, b->format, &b->options, b->err);
+}
+
+bool fx_needs_shards(const fx_model *model, uint64_t max_shard_size)
+{
+    return max_shard_size && model->count > 1 && fx_model_raw_size(model) > max_shard_size;
+}
+
+/* A tensor is never cut, so one that is too large has a shard to itself. */
+static size_t shard_end(const fx_model *model, size_t start, uint64_t limit)
+{
+    uint64_t size = fx_tensor_size(&model->tensors[start]);
+    size_t end = start + 1;
+    while (end < model->count && (size += fx_tensor_size(&model->tensors[end])) <= limit)
+        end++;
+    return end;
+}
+
+static fx_status add_shards(batch *b, const fx_model *model, fx_model *part, const char *path,
+                            fx_buf *index)
+{
+    uint64_t limit = b->options.max_shard_size;
+    const char *extension = fx_path_extension(path);
+    size_t total = 0;
+    for (size_t at = 0; at < model->count; at = shard_end(model, at, limit))
+        total++;
+
+    b->options.flat = true;
+    fx_buf_printf(index, "{\n  \"metadata\": {\"total_size\": %" PRIu64 "},\n  \"weight_map\": {",
+                  fx_model_raw_size(model));
+    for (size_t at = 0, number = 1; at < model->count; number++) {
+        const char *shard = fx_arena_printf(&b->arena, "%.*s-%05zu-of-%05zu%s",
+                                            (int)(strlen(path) - strlen(extension)), path, number,
+                                            total, extension);
+        if (!shard)
+            return fx_out_of_memory(b->err);
+        part->count = 0;
+        for (size_t end = shard_end(model, at, limit); at < end; at++) {
+            fx_buf_puts(index, at ? ",\n    " : "\n    ");
+            fx_json_string(index, fx_view_append(part, &model->tensors[at])->name);
+            fx_buf_puts(index, ": ");
+            fx_json_string(index, fx_path_base(shard));
+        }
+        FX_TRY(add_model(b, part, shard));
+    }
+    fx_buf_puts(index, "\n  }\n}\n");
+
+    fx_outfile *out;
+    FX_TRY(add_file(b, fx_arena_printf(&b->arena, "%s" FX_INDEX_SUFFIX, path), &out));
+    return fx_outfile_drain(out, index, b->err);
+}
+
+bool fx_template_is_folder(const fx_model *template)
+{
+    return template && (template->folder || fx_shard_count(template));
+}
+
+/* Remembers the folders that it made, to take them back after a failure. */
+static fx_status make_folder(batch *b, const char *path)
+{
+    if (!path)
+        return fx_out_of_memory(b->err);
+    if (fx_path_exists(path))
+        return FX_OK;
+    const char *parent = fx_path_parent(&b->arena, path);
+    if (!parent || !fx_streq(parent, path))
+        FX_TRY(make_folder(b, parent));
+    const char **folders =
+        fx_arena_grow(&b->arena, b->new_folders, b->new_folder_count, sizeof *folders);
+    if (!folders)
+        return fx_out_of_memory(b->err);
+    b->new_folders = folders;
+    folders[b->new_folder_count++] = path;
+    return fx_path_make_folder(path, b->err);
+}
+
+static fx_status place_in(batch *b, const char *folder, const char *name, const char **path)
+{
+    *path = fx_path_join(&b->arena, folder, name);
+    return make_folder(b, *path ? fx_path_parent(&b->arena, *path) : NULL);
+}
+
+static fx_status add_copy(batch *b, const char *from, const char *folder, const char *name)
+{
+    const char *path;
+    fx_outfile *out;
+    fx_input input = {0};
+    FX_TRY(from ? place_in(b, folder, name, &path) : fx_out_of_memory(b->err));
+    FX_TRY(add_file(b, path, &out));
+    fx_status st = fx_input_open(&input, from, b->err);
+    if (st == FX_OK)
+        st = fx_copy_bytes(&input, 0, input.size, out, b->err);
+    fx_input_release(&input);
+    return st;
+}
+
+static bool is_own_file(const fx_model *template, const char *name)
+{
+    const char *own = fx_path_base(template->path);
+    for (size_t i = 0; !fx_streq(own, name) && i < fx_shard_count(template); i++)
+        fx_shard_at(template, i, &own);
+    return fx_streq(own, name);
+}
+
+static fx_status add_other_files(batch *b, const fx_model *template, const char *folder)
+{
+    fx_folder_files others, weights;
+    FX_TRY(fx_folder_list(template->folder, &b->arena, &others, &weights, b->err));
+    for (size_t i = 0; i < weights.count; i++)
+        if (!is_own_file(template, weights.names[i]))
+            fx_warn(b->options.ctx, "'%s' of '%s' is left out, since it would have the old weights",
+                    weights.names[i], template->folder);
+    for (size_t i = 0; i < others.count; i++)
+        if (!is_own_file(template, others.names[i]))
+            FX_TRY(add_copy(b, fx_path_join(&b->arena, template->folder, others.names[i]), folder,
+                            others.names[i]));
+    return FX_OK;
+}
+
+static fx_status add_folder(batch *b, const fx_model *model, fx_model *part, const char *folder)
+{
+    const fx_model *template = b->options.template;
+    const char *name = fx_path_base(template->path), *shard_name, *path;
+    if (template->folder)
+        FX_TRY(add_other_files(b, template, folder));
+    if (!fx_shard_count(template)) {
+        FX_TRY(place_in(b, folder, name, &path));
+        return add_model(b, model, path);
+    }
+    for (size_t i = 0; i < fx_shard_count(template); i++) {
+        const fx_model *shard = fx_shard_at(template, i, &shard_name);
+        part->count = 0;
+        for (size_t j = 0; j < shard->count; j++) {
+            const fx_tensor *tensor = fx_model_find(model, shard->tensors[j].name);
+            if (!tensor || tensor->dtype != shard->tensors[j].dtype ||
+                !fx_tensor_same_shape(tensor, &shard->tensors[j]))
+                return fx_fail_with_hint(b->err, FX_ERR_DATA, "save the template again",
+                                         "the shards of '%s' disagree about tensor '%s'",
+                                         template->path, shard->tensors[j].name);
+            fx_view_append(part, tensor);
+        }
+        b->options.template = shard;
+        FX_TRY(place_in(b, folder, shard_name, &path));
+        FX_TRY(add_model(b, part, path));
+    }
+    return add_copy(b, template->path, folder, name);
+}
+
+static fx_status add_files(batch *b, const fx_model *model, const char *path)
+{
+    bool is_folder = fx_template_is_folder(b->options.template);
+    if (!is_folder && !fx_needs_shards(model, b->options.max_shard_size))
+        return add_model(b, model, path);
+    fx_model *part = NULL;
+    fx_buf index = {0};
+    fx_status st = fx_view_new(&part, model, b->err);
+    if (st == FX_OK)
+        st =
+            is_folder ? add_folder(b, model, part, path) : add_shards(b, model, part, path, &index);
+    fx_buf_release(&index);
+    fx_model_free(part);
+    return st;
+}
+
+static fx_status commit(batch *b)
+{
+    if (b->options.before_commit)
+        FX_TRY(b->options.before_commit(b->options.user, b->err));
+    if (!b->options.companion)
+        return b->count == 1 ? fx_outfile_commit(b->outs[0], b->err)
+                             : fx_outfile_commit_all(b->outs, b->count, b->err);
+    FX_TRY(add_slot(b, b->options.companion));
+    return fx_outfile_commit_all(b->outs, b->count--, b->err); /* Its owner frees it. */
+}
+
+fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
+                        const fx_write_options *options, uint64_t *size, fx_error *err)
+{
+    batch b = {.format = format, .options = *options, .err = err};
+    fx_status st = add_files(&b, model, path);
+    if (st == FX_OK)
+        st = commit(&b);
+    /* Loaders would prefer an older whole file to the shards that replace it. */
+    if (st == FX_OK && options->replace && fx_needs_shards(model, options->max_shard_size) &&
+        fx_path_is_file(path) && unlink(path) != 0)
+        st = fx_fail_errno(err, FX_ERR_IO,
+                           "the shards are written, but the old file cannot be removed");
+    *size = 0;
+    for (size_t i = 0; i < b.count; i++) {
+        *size += st == FX_OK ? fx_outfile_size(b.outs[i]) : 0;
+        fx_outfile_free(b.outs[i]);
+    }
+    while (st != FX_OK && b.new_folder_count)
+        rmdir(b.new_folders[--b.new_folder_count]);
+    fx_arena_release(&b.arena);
+    return fx_wrap(err, st, "cannot save '%s'", path);
+}
