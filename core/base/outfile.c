@@ -249,6 +249,7 @@ fx_status fx_outfile_lend(fx_outfile *out,
                           fx_status (*write)(const char *path, void *user, fx_error *err),
                           void *user, fx_error *err)
 {
+    FX_TRY(flush(out, err));
     /* The file may have the mode of a read-only one that it will replace. */
     struct stat info;
     if (fstat(out->fd, &info) != 0)

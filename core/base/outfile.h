@@ -28,7 +28,7 @@ fx_status fx_outfile_drain(fx_outfile *out, fx_buf *buf, fx_error *err);
 /* Overwrites bytes that were already written. */
 fx_status fx_outfile_patch(fx_outfile *out, uint64_t offset, const void *data, size_t size,
                            fx_error *err);
-/* Lets a library that wants a file's name write the start of an output that seeks. */
+/* Lets a library that wants a file's name write to an output that seeks. */
 fx_status fx_outfile_lend(fx_outfile *out,
                           fx_status (*write)(const char *path, void *user, fx_error *err),
                           void *user, fx_error *err);

@@ -1,6 +1,8 @@
 /* Loads libhdf5, and puts Keras in the table of formats whether or not it can be loaded. */
 #include "core/formats/keras/hdf5.h"
 
+#include "core/formats/keras/fill.h"
+
 #ifdef FX_HDF5_LIBRARY
 #include <dlfcn.h>
 #include <pthread.h>
@@ -125,6 +127,7 @@ const fx_format fx_format_keras = {
     .read = fx_keras_read,
     .check_output_name = check_output_name,
     .write = fx_keras_write,
+    .fill = fx_hdf5_fill,
     .seeks = true,
     .python = "model.load_weights(%s)",
 };

@@ -5,7 +5,7 @@
 #ifdef FX_HDF5_LIBRARY
 #include <stdlib.h>
 
-#include "core/model/walk.h"
+#include "core/formats/keras/fill.h"
 
 enum { ATTRIBUTE_LIMIT = 64000 };
 
@@ -272,11 +272,7 @@ static fx_status lay_out(const char *path, void *user, fx_error *err)
 static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     const writer *w = user;
-    uint64_t offset = w->offsets[chunk->position] +
-                      chunk->index * FX_CHUNK_VALUES * fx_dtype_size(chunk->tensor->dtype);
-    return chunk->count
-               ? fx_outfile_patch(w->out, offset, chunk->values.data, chunk->values.size, err)
-               : FX_OK;
+    return fx_hdf5_patch(w->out, w->offsets[chunk->position], chunk, err);
 }
 
 fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_options *options,
