@@ -129,7 +129,7 @@ bench: $(BUILD)/fx $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/re
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \
-		'py-xgboost=*=cpu*' numpy protobuf pyyaml pytest pip setuptools
+		'py-xgboost=*=cpu*' transformers=4 pytorch-lightning numpy protobuf pyyaml pytest pip setuptools
 	@touch $@
 
 $(TOOLS)/ruff/ready:

@@ -21,7 +21,7 @@ def test_a_line_for_each_file_that_can_be_read():
     result = fx("model", "inspect", "--brief", *inherit(), status=1)
     assert [line.split() for line in result.stdout.splitlines()[1:]] == [
         ["a.pbuf", "pbuf", "kc", "7", "3,056", "PyTorch", "A"],
-        ["b.pt", "pytorch", "-", "-", "3,056", "PyTorch", "A"],
+        ["b.pt", "pytorch", "-", "7", "3,056", "PyTorch", "A"],
         ["c.npz", "npz", "-", "-", "3,056", "Flower", "A*"],
         ["d.safetensors", "safetensors", "-", "-", "16", "Keras", "B"],
     ]

@@ -10,27 +10,7 @@ import safetensors.torch
 import torch
 
 from support import fx, proto, refused
-
-
-def network():
-    torch.manual_seed(0)
-    net = torch.nn.Sequential(
-        torch.nn.Conv2d(1, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Linear(6, 2)
-    )
-    net(torch.randn(5, 1, 8, 8))
-    return net
-
-
-def assert_same(got, want):
-    assert list(got) == list(want)
-    for name, tensor in want.items():
-        assert (got[name].dtype, got[name].shape) == (tensor.dtype, tensor.shape), name
-        assert bits(got[name]) == bits(tensor), name
-
-
-def bits(tensor):
-    dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
-    return dense.reshape(-1).view(torch.uint8).numpy().tobytes()
+from support.torch_models import assert_same, network
 
 
 def every_dtype():
@@ -215,17 +195,13 @@ class Payload:
             lambda: torch.jit.trace(network(), torch.ones(2, 1, 8, 8)).save("in.pt"),
             "torch.jit.load",
         ),
-        (
-            lambda: torch.save({"w": torch.ones(1)}, "in.pt", _use_new_zipfile_serialization=False),
-            "before 1.6",
-        ),
         (lambda: torch.save({"w": torch.ones(1), "x": Payload()}, "in.pt"), "posix.mkdir"),
         (lambda: torch.save({"w": torch.eye(2).to_sparse()}, "in.pt"), "not a dense tensor"),
         (
             lambda: torch.save({"w": torch.ones(2, dtype=torch.cfloat).conj()}, "in.pt"),
             "conjugated",
         ),
-        (lambda: torch.save(torch.ones(1), "in.pt"), "no state dict"),
+        (lambda: torch.save({"epoch": 1}, "in.pt"), "no state dict"),
     ],
 )
 def test_what_is_not_a_state_dict_is_explained(save, words):
@@ -261,5 +237,6 @@ def test_the_counter_survives_a_narrow_dtype():
 
 def test_a_loss_beside_the_model_is_not_taken_for_it():
     torch.save({"net": {"w": torch.ones(5)}, "loss": torch.tensor(0.3)}, "net.pt")
-    refused("model", "save", "-i", "net.pt", saying="--select: ., net")
-    assert "1 tensor, 5 parameters" in fx("model", "save", "-i", "net.pt", "--select", "net").stdout
+    assert "1 tensor, 5 parameters" in fx("model", "save", "-i", "net.pt").stdout
+    torch.save({"net": {"w": torch.ones(5)}, "head": torch.ones(2)}, "two.pt")
+    refused("model", "save", "-i", "two.pt", "-o", "x.pt", saying="--select: ., net")

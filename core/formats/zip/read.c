@@ -16,7 +16,18 @@ typedef struct {
     fx_status input_status; /* libzip passes on only a code. */
     fx_error input_error;
     bool *verified;
+    bool hides_encoding;
 } archive;
+
+/* libzip calls an archive inconsistent if a name that is marked as UTF-8 has a control character.
+ */
+static void unmark_names(uint8_t *data, size_t size)
+{
+    enum { MARK_AT = 9, MARK = 8 };
+    for (size_t at = 0; at + MARK_AT < size; at++)
+        if (memcmp(data + at, "PK\1\2", 4) == 0)
+            data[at + MARK_AT] &= (uint8_t)~MARK;
+}
 
 static zip_int64_t serve_input(void *user, void *data, zip_uint64_t size, zip_source_cmd_t command)
 {
@@ -30,6 +41,8 @@ static zip_int64_t serve_input(void *user, void *data, zip_uint64_t size, zip_so
             zip_error_set(&a->error, ZIP_ER_READ, 0);
             return -1;
         }
+        if (a->hides_encoding)
+            unmark_names(data, size);
         a->position += size;
         return (zip_int64_t)size;
     case ZIP_SOURCE_SEEK:
@@ -90,6 +103,11 @@ fx_status fx_zip_open(fx_model *model, fx_error *err)
     errno = 0;
     zip_source_t *source = zip_source_function_create(serve_input, a, &a->error);
     a->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &a->error) : NULL;
+    if (source && !a->zip && zip_error_code_zip(&a->error) == ZIP_ER_INCONS) {
+        a->hides_encoding = true;
+        a->zip = zip_open_from_source(source, ZIP_RDONLY, &a->error);
+        a->hides_encoding = false;
+    }
     if (!a->zip) {
         fx_status st = zip_failed(a, &a->error, NULL, err);
         zip_source_free(source);
@@ -120,7 +138,10 @@ fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *ent
 {
     const archive *a = model->state;
     zip_stat_t info;
-    if (zip_stat_index(a->zip, index, 0, &info) != 0)
+    /* Left to guess, libzip takes a control character for a sign of the old code page. */
+    const char *raw = zip_get_name(a->zip, index, ZIP_FL_ENC_RAW);
+    bool is_utf8 = raw && fx_utf8_valid(fx_span_of(raw));
+    if (zip_stat_index(a->zip, index, is_utf8 ? ZIP_FL_ENC_RAW : 0, &info) != 0)
         return zip_failed(a, zip_get_error(a->zip), NULL, err);
     /* PyTorch can be told to write zeros for the CRCs. */
     *entry = (fx_zip_entry){.name = info.name,

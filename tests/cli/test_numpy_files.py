@@ -1,0 +1,83 @@
+"""What NumPy saves besides plain arrays in an npz: Flower's rounds, lone arrays and odd names."""
+
+import io
+import os
+import resource
+import sys
+import types
+import zipfile
+
+import numpy as np
+import pytest
+
+from support import assert_identical, fx, gaussian, load, refused
+
+ARRAYS = [gaussian(3, 4), np.asfortranarray(gaussian(2, 5, seed=1)), np.arange(3)]
+NUMBERED = {f"arr_{i}": np.ascontiguousarray(array) for i, array in enumerate(ARRAYS)}
+
+
+def as_npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+@pytest.fixture
+def parameters(monkeypatch):
+    """Pickles as Flower's class of that name does."""
+    module = types.ModuleType("flwr.common.typing")
+    module.Parameters = type("Parameters", (), {"__module__": module.__name__})
+    for name in "flwr", "flwr.common", module.__name__:
+        monkeypatch.setitem(sys.modules, name, module)
+    value = module.Parameters()
+    value.tensors, value.tensor_type = [as_npy(array) for array in ARRAYS], "numpy.ndarray"
+    return value
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_each_way_to_save_a_round(parameters, save):
+    for members in [parameters], [parameters, {"loss": 1.0}], [(parameters, {})]:
+        save("round.npz", *members)
+        assert_identical(load("round.npz"), NUMBERED)
+    save("ragged.npz", np.array([*ARRAYS, None], dtype=object)[:-1])
+    assert_identical(load("ragged.npz"), NUMBERED)
+
+
+def test_a_doubtful_round_is_refused(parameters):
+    np.savez("two.npz", parameters, parameters)
+    refused("model", "verify", "two.npz", saying="more than one model")
+    parameters.tensors[1] = parameters.tensors[1][:-1]
+    np.savez("short.npz", parameters)
+    refused("model", "verify", "short.npz", saying="tensor 1 of its Parameters")
+
+
+def test_a_lone_array():
+    for array in ARRAYS:
+        np.save("one.npy", array)
+        assert_identical(load("one.npy"), {"arr_0": np.ascontiguousarray(array)})
+
+
+def test_names_with_control_characters_come_back():
+    arrays = {"a\x01b": ARRAYS[0], "é\x1b": ARRAYS[2]}
+    np.savez("odd.npz", **arrays)
+    fx("model", "save", "-i", "odd.npz", "-o", "again.npz")
+    assert_identical(load("again.npz"), arrays)
+
+
+def test_a_deflated_fortran_array_of_several_windows():
+    array = np.asfortranarray(np.add.outer(np.arange(2100.0), np.arange(2100.0) * 4096))
+    with zipfile.ZipFile("large.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("w.npy", as_npy(array))
+    assert np.array_equal(load("large.npz")["w"], array)
+
+
+@pytest.mark.parametrize("opcode", [b"N", b"(", b"2"])
+def test_a_pickle_past_its_limit_is_refused_in_little_memory(opcode):
+    with zipfile.ZipFile("huge.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("m/data.pkl", b"\x80\x02N" + opcode * 20_000_001 + b".")
+
+    def confine():
+        if not os.environ.get("FX_SANITIZE"):  # A sanitizer reserves terabytes.
+            resource.setrlimit(resource.RLIMIT_AS, (256 << 20, 256 << 20))
+
+    refused("model", "inspect", "huge.pt", saying="limit of 20000000", preexec_fn=confine)
