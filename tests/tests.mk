@@ -92,7 +92,8 @@ coverage:
 		PYTEST_ARGS="-k 'not exports_its_header'" test test-faults
 	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
-FUZZ_TARGETS ?= proto envelope compact zstd exact quantize safetensors npy pickle plan spec log key
+FUZZ_TARGETS ?= proto envelope compact zstd exact quantize safetensors npy lone_npy flower \
+	pickle old_torch plan spec log key
 FUZZ_SECONDS ?= 600
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/replay.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_DATA = -DFX_FUZZ_DATA='"$(abspath tests/data/v1)"'

@@ -79,6 +79,28 @@ void fuzz_npy(fx_span input)
     read_zipped(&fx_format_npz, &(member){"w.npy", input}, 1);
 }
 
+void fuzz_lone_npy(fx_span input)
+{
+    read_as(&fx_format_npy, input);
+}
+
+/* The input is the pickle in an array of objects. */
+void fuzz_flower(fx_span input)
+{
+    static const char header[] = "\x93NUMPY\1\0\x34\0"
+                                 "{'descr': '|O', 'fortran_order': False, 'shape': ()}";
+    fx_buf array = {0};
+    fx_buf_append(&array, header, sizeof header - 1);
+    fx_buf_append(&array, input.data, input.size);
+    read_zipped(&fx_format_npz, &(member){"arr_0.npy", fx_buf_span(&array)}, 1);
+    fx_buf_release(&array);
+}
+
+void fuzz_old_torch(fx_span input)
+{
+    read_as(&fx_format_pytorch, input);
+}
+
 void fuzz_pickle(fx_span input)
 {
     static const uint8_t storage[96];

@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import shutil
 import struct
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from data.fuzz import generate
 
 from support import CHUNK, DATA, every_dtype, fx, gaussian, history, pack, proto, write_safetensors
 from support.decoder import DTYPE_CODES, Envelope
@@ -92,6 +94,23 @@ def differences():
             yield pack(model, spec, "--base", base, *KEYS).read_bytes()
 
 
+def flower_rounds(arrays):
+    yield generate.parameters(generate.npy())
+    for protocol in (0, 2, 3, 5):
+        yield pickle.dumps(np.array([*arrays, None], dtype=object)[:-1], protocol)
+
+
+def before_zip(checkpoint):
+    """The two storages of a checkpoint, as PyTorch kept them before 1.6."""
+    opening = [0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}]
+    parts = [pickle.dumps(value, 2) for value in opening]
+    parts += [member(checkpoint, "data.pkl"), pickle.dumps(["0", "1"], 2)]
+    for key, width in (("0", 4), ("1", 8)):
+        storage = member(checkpoint, "data/" + key)
+        parts += [struct.pack("<Q", len(storage) // width), storage]
+    return b"".join(parts)
+
+
 def seeds():
     pair = {"a.weight": gaussian(4, 6), "a.steps": np.arange(6)}
     torch, npz = exported(pair, "x.pt"), exported(pair, "x.npz")
@@ -119,7 +138,11 @@ def seeds():
         yield "safetensors", [content, content[8:]]
     for array in (gaussian(2, 3), gaussian(2, 3, 4).T, np.arange(3, dtype=">i2"), np.array(True)):
         np.save("x.npy", array)
-        yield "npy", [Path("x.npy").read_bytes()]
+        yield from ((target, [Path("x.npy").read_bytes()]) for target in ("npy", "lone_npy"))
+    np.save("x.npy", pair)
+    yield "lone_npy", [Path("x.npy").read_bytes()]
+    yield "flower", flower_rounds([*pair.values(), gaussian(2, 3).T, np.float32(1)])
+    yield "old_torch", [generate.old_torch(), before_zip(torch)]
     yield (
         "pickle",
         [member(torch, "data.pkl"), member(exported(every_dtype(3), "x.pt"), "data.pkl")],

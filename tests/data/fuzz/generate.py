@@ -50,6 +50,25 @@ def npy(descr="<f4", shape=(1,)):
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(4)
 
 
+def objects(items):
+    """The pickle of a NumPy array of objects. `items` is their opcodes."""
+    return b"\x80\3cnumpy.core.multiarray\n_reconstruct\n)R(K\1)N\x89(" + items + b"ltb."
+
+
+def parameters(content):
+    """Flower's Parameters with one tensor of under 256 bytes."""
+    tensors = b"}Vtensors\n]C" + bytes([len(content)]) + content + b"as"
+    return objects(b"cflwr.common.typing\nParameters\n)\x81" + tensors + b"b")
+
+
+def old_torch(keys=b"V0\n", count=1):
+    """A checkpoint from before PyTorch 1.6, of one float32 value."""
+    storage = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\1NtQ"
+    state = b"}Vw\nctorch._utils\n_rebuild_tensor\n(" + storage + b"K\0))tRs."
+    opening = b"L119547037146038801333356L\n.I1001\n.}."
+    return opening + state + b"(" + keys + b"l." + struct.pack("<Qf", count, 1)
+
+
 INPUTS = {
     "proto": {
         "cut-short": tensor(b"\1", bytes(4))[:-1],
@@ -105,6 +124,25 @@ INPUTS = {
         "objects": npy(descr="|O"),
         "negative-dimension": npy(shape=(-1,)),
         "too-few-values": npy(shape=(2,)),
+    },
+    "lone_npy": {
+        "header-cut-short": npy()[:20],
+        "objects-without-a-pickle": npy(descr="|O"),
+        "shape-overflows": npy(shape=(1 << 40, 1 << 40)),
+    },
+    "flower": {
+        "cut-short": parameters(npy())[:-9],
+        "tensor-is-no-array": parameters(b"w"),
+        "tensor-of-objects": parameters(npy(descr="|O")),
+        "too-few-values": parameters(npy(shape=(2,))),
+        "array-without-a-state": objects(b"cnumpy.core.multiarray\n_reconstruct\n)R"),
+    },
+    "old_torch": {
+        "pickle-cut-short": old_torch()[:60],
+        "storage-absent": old_torch(keys=b""),
+        "storage-repeated": old_torch(keys=b"V0\nV0\n"),
+        "storage-too-short": old_torch(count=0),
+        "count-overflows": old_torch(count=1 << 62),
     },
     "pickle": {
         "empty-stack": b"\x80\2R.",
