@@ -33,6 +33,11 @@ static fx_status open_template(cli_session *session, cli_output *output, fx_erro
                                  "'%s' of the template '%s' cannot be replaced: %s",
                                  template->omissions->name, template->path,
                                  template->omissions->cause);
+    if (template->is_pickled_numpy)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "save a plain .npz; --like takes the names and dtypes of this file",
+            "the template '%s' holds its arrays in a pickle, which fx does not write",
+            template->path);
     output->template = template;
     FX_TRY(fx_format_for_output("", template->format, &output->format, err));
     if (output->format == &fx_format_pbuf)
@@ -129,7 +134,8 @@ void cli_note_dropped(const fx_model *input, const cli_output *output)
         if (i <= MOST_NAMED)
             fx_line_add(&names, ", ", "%.60s", i < MOST_NAMED ? extra->name : "and more");
     }
-    if (names.text[0] && !output->template && output->format != &fx_format_pbuf)
+    if (names.text[0] && !input->is_pickled_numpy && !output->template &&
+        output->format != &fx_format_pbuf)
         cli_log(CLI_INFO, "only the weights are saved; --into '%s' keeps the rest: %s",
                 input->folder ? input->folder : input->path, names.text);
 }

@@ -100,7 +100,8 @@ struct fx_model {
     const char *folder; /* Set if the file was found by naming its folder. */
     const char *format;
     fx_input input;
-    uint64_t size; /* Bytes on disk. */
+    uint64_t size;         /* Bytes on disk. */
+    bool is_pickled_numpy; /* fx cannot write such a file, so it is no template. */
     bool has_round;
     int32_t round;
     fx_tensor *tensors;

@@ -57,6 +57,21 @@ def test_a_lone_array():
         assert_identical(load("one.npy"), {"arr_0": np.ascontiguousarray(array)})
 
 
+def test_a_lone_dict_of_arrays():
+    named = {"conv.weight": ARRAYS[0], "conv.bias": ARRAYS[2]}
+    np.save("dict.npy", named)
+    assert_identical(load("dict.npy"), named)
+    np.save("mixed.npy", {**named, "nested": named})
+    refused("model", "verify", "mixed.npy", saying="object array")
+
+
+def test_a_round_is_no_template(parameters):
+    np.savez("round.npz", parameters, {"confusion": np.eye(2)})
+    assert "--into" not in fx("model", "save", "-i", "round.npz", "-o", "plain.npz").stderr
+    into = ("--into", "round.npz", "-o", "copy.npz")
+    refused("model", "save", "-i", "plain.npz", *into, saying="in a pickle")
+
+
 def test_names_with_control_characters_come_back():
     arrays = {"a\x01b": ARRAYS[0], "é\x1b": ARRAYS[2]}
     np.savez("odd.npz", **arrays)

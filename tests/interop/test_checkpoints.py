@@ -155,3 +155,32 @@ def test_a_round_and_tied_weights_survive():
     for options in [], ["--flat"], ["--into", "in.pt"]:
         fx("model", "save", "-i", "7.pbuf", "-o", "7.pt", "--force", *options)
         assert fx_json("model", "inspect", "7.pt", "--json")["round"] == 7
+
+
+@pytest.mark.parametrize("key", [(1, 2), 0.5, b"w", "a\0b"])
+def test_an_odd_key_is_not_called_damage(key):
+    torch.save({key: torch.ones(2)}, "in.pt")
+    refused("model", "verify", "in.pt", saying="give each tensor a plain name")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8, torch.qint32, torch.quint4x2])
+def test_old_quantized_storages_are_stepped_over(dtype):
+    state = {f"w{i}": torch.randn(3) for i in range(8)}
+    quantized = torch.quantize_per_tensor(torch.randn(6), 0.1, 0, dtype)
+    torch.save({"q": quantized, **state}, "in.pt", **OLD)
+    assert_same(read("in.pt", "--exclude", "q"), state)
+
+
+def test_an_old_whole_module_is_named():
+    torch.save(torch.nn.Linear(2, 2), "in.pt", **OLD)
+    refused("model", "verify", "in.pt", saying="torch.nn.modules.linear.Linear")
+
+
+def test_permuted_axes_are_read_or_explained():
+    array = np.arange(24.0).reshape(2, 3, 4).transpose(1, 0, 2)
+    torch.save({"w": array}, "in.pt", pickle_protocol=5)
+    if b"_frombuffer" in Path("in.pt").read_bytes():  # Older NumPy makes a copy in C order.
+        refused("model", "verify", "in.pt", saying="ascontiguousarray")
+    else:
+        assert np.array_equal(read("in.pt")["w"], array)

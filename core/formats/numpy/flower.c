@@ -9,6 +9,11 @@ static fx_label next_name(const fx_model *model)
     return fx_label_printf("arr_%zu", model->count);
 }
 
+static bool is_numeric(const fx_py *value)
+{
+    return fx_py_is_array(value) || fx_py_is_scalar(value);
+}
+
 static fx_py *tensors_of(const fx_py *value)
 {
     bool is_parameters = value->kind == FX_PY_CALL && fx_starts_with(value->text, "flwr.") &&
@@ -43,13 +48,28 @@ static fx_status add_objects(fx_model *model, const fx_py *objects, const fx_zip
         const fx_py *found = tensors_of(objects->items[i]);
         tensors = found ? found : tensors;
         rounds += found != NULL;
-        arrays += fx_py_is_array(objects->items[i]) || fx_py_is_scalar(objects->items[i]);
+        arrays += is_numeric(objects->items[i]);
     }
     if (rounds == 1)
         return add_parameters(model, tensors, entry, member, err);
     uint64_t room = FX_MAX_PICKLE_REPEATS * member.size;
     for (size_t i = 0; arrays == objects->count && i < arrays; i++)
         FX_TRY(fx_add_pickled_array(model, next_name(model).text, objects->items[i], &room, err));
+    return FX_OK;
+}
+
+/* As from numpy.save(FILE, weights_by_name). */
+static fx_status add_dict(fx_model *model, const fx_py *dict, fx_span member, fx_error *err)
+{
+    for (size_t i = 0; i + 1 < dict->count; i += 2)
+        if (dict->items[i]->kind != FX_PY_TEXT || !is_numeric(dict->items[i + 1]))
+            return FX_OK;
+    uint64_t room = FX_MAX_PICKLE_REPEATS * member.size;
+    for (size_t i = 0; i + 1 < dict->count; i += 2) {
+        const char *name = dict->items[i]->text;
+        fx_status st = fx_add_pickled_array(model, name, dict->items[i + 1], &room, err);
+        FX_TRY(fx_wrap(err, st, "entry '%.200s'", name));
+    }
     return FX_OK;
 }
 
@@ -68,7 +88,11 @@ static fx_status read_member(fx_model *model, const fx_zip_entry *entry, fx_buf 
     err->hint[0] = '\0';
     FX_TRY(fx_pickle_read(
         &pickle, (fx_span){member->data + header.size, member->size - header.size}, arena, err));
-    return add_objects(model, fx_py_objects(pickle.root), entry, fx_buf_span(member), err);
+    const fx_py *objects = fx_py_objects(pickle.root);
+    /* In an npz, a dict is the metrics of the round. */
+    bool is_lone_dict = entry->source && objects->count == 1 && fx_py_is_dict(objects->items[0]);
+    return is_lone_dict ? add_dict(model, objects->items[0], fx_buf_span(member), err)
+                        : add_objects(model, objects, entry, fx_buf_span(member), err);
 }
 
 fx_status fx_read_pickled_arrays(fx_model *model, const fx_zip_entry *entry, fx_error *err)
@@ -76,6 +100,7 @@ fx_status fx_read_pickled_arrays(fx_model *model, const fx_zip_entry *entry, fx_
     fx_buf member = {0};
     fx_arena arena = {0};
     fx_status st = read_member(model, entry, &member, &arena, err);
+    model->is_pickled_numpy = model->count > 0;
     fx_buf_release(&member);
     fx_arena_release(&arena);
     return fx_wrap(err, st, "array '%.200s'", entry->name);

@@ -73,9 +73,14 @@ fx_status fx_add_pickled_array(fx_model *model, const char *name, const fx_py *v
 {
     parts array = parts_of(value);
     fx_npy_header header = {.fortran_order = array.fortran_order, .rank = array.shape->count};
-    if (header.rank > FX_MAX_RANK || !fx_py_sizes(array.shape, header.shape) ||
-        fx_py_item(value->argument, 4)->count)
-        return fx_reject(err, "its shape is malformed, or its axes are in an unusual order");
+    if (header.rank > FX_MAX_RANK || !fx_py_sizes(array.shape, header.shape))
+        return fx_reject(err, "its shape is malformed");
+    if (fx_py_item(value->argument, 4)->count)
+        return fx_model_omit(
+            model,
+            (fx_omission){name, "its axes are stored in neither C nor Fortran order",
+                          "apply numpy.ascontiguousarray to it, and save it again"},
+            err);
     fx_label code = fx_label_printf("%s%s", fx_py_item(array.dtype->attributes, 1)->text,
                                     fx_py_item(array.dtype->argument, 0)->text);
     if (fx_npy_read_type(&header, code.text, err) != FX_OK)

@@ -194,6 +194,9 @@ static fx_status push_call(machine *m, const fx_py *callee, fx_py *argument)
     /* Protocols 0 and 1 make an object through a helper, whose first argument is the class. */
     if (fx_word_in(callee->text, "copy_reg._reconstructor copyreg._reconstructor"))
         callee = fx_py_item(argument, 0);
+    /* Before PyTorch 1.6, the class of a module is a reference, with its source code. */
+    if (callee->kind == FX_PY_PERSISTENT)
+        callee = fx_py_item(callee->argument, 1);
     fx_py call = {FX_PY_CALL, .text = callee->kind == FX_PY_GLOBAL ? callee->text : "?",
                   .argument = argument};
     /* Python 2 gives an OrderedDict its items as a list of pairs. */

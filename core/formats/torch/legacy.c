@@ -55,6 +55,20 @@ fx_storage *fx_torch_legacy_storage(const fx_torch_file *c, const char *key)
                    by_key);
 }
 
+/* Zero for an unknown class. Quantized storages are not read, but they must be stepped over. */
+static uint64_t width_of(const char *storage_class)
+{
+    fx_dtype dtype;
+    if (fx_torch_dtype(storage_class, &dtype))
+        return fx_dtype_size(dtype);
+    if (fx_streq(storage_class, "torch.QInt32Storage"))
+        return sizeof(int32_t);
+    return fx_starts_with(storage_class, "torch.Q") ||
+                   fx_ends_with(storage_class, ".UntypedStorage")
+               ? 1
+               : 0;
+}
+
 /* Only the references in the object tell how wide a storage's values are. */
 static void find_widths(fx_torch_file *c)
 {
@@ -62,10 +76,8 @@ static void find_widths(fx_torch_file *c)
         const fx_py *reference = c->pickle.references.items[i]->argument;
         const char *type = fx_py_item(reference, 1)->text;
         fx_storage *storage = fx_torch_legacy_storage(c, fx_py_item(reference, 2)->text);
-        fx_dtype dtype = FX_U8;
-        if (storage && (fx_ends_with(type, ".UntypedStorage") ||
-                        fx_ends_with(type, "Int8Storage") || fx_torch_dtype(type, &dtype)))
-            storage->width = fx_dtype_size(dtype);
+        if (storage)
+            storage->width = width_of(type);
     }
 }
 

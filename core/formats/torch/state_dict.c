@@ -231,7 +231,9 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
         fx_label room = fx_label_printf("arr_%zu", i);
         const char *name = fx_py_is_dict(state) ? key_at(state, i, &room) : room.text;
         if (!name)
-            return fx_reject(c->err, "a key of its state dict is not text");
+            return fx_fail_with_hint(c->err, FX_ERR_DATA,
+                                     "give each tensor a plain name in Python, and save it again",
+                                     "key %zu of its state dict cannot be a tensor's name", i + 1);
         FX_TRY(fx_torch_add_entry(c, name, part_at(state, i)));
     }
     return note_extras(c, state, found);
