@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
+#include "core/model/metadata.h"
 #include "core/model/view.h"
 #include "pipelines/model_file.h"
 
@@ -20,11 +21,25 @@ typedef struct {
     fx_error *err;
 } batch;
 
+static fx_status choose_metadata(fx_model *stored, const fx_write_options *options, fx_error *err)
+{
+    const fx_model *template = options->template;
+    if (template)
+        fx_metadata_share(stored, template);
+    if (template && template->has_round && !stored->has_round && !stored->round) {
+        stored->has_round = true;
+        stored->round = template->round;
+    }
+    return fx_metadata_update(stored, options->metadata, err);
+}
+
 fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
                          const fx_write_options *options, fx_error *err)
 {
     fx_model *stored = NULL;
     fx_status st = fx_view_new(&stored, model, err);
+    if (st == FX_OK)
+        st = choose_metadata(stored, options, err);
     if (st != FX_OK)
         goto done;
     fx_view_refuse_overflow(stored);

@@ -1,15 +1,19 @@
-/* --into and --max-shard-size. */
+/* --into, --max-shard-size and --metadata. */
 #include "cli/model/destination.h"
 
 #include "cli/model/editing.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
 #include "core/model/fit.h"
+#include "core/model/metadata.h"
 
 const cli_option opt_into = {"into", 0, "TEMPLATE",
                              .help = "write a copy of this file or folder, with the new weights"};
 const cli_option opt_max_shard_size = {"max-shard-size", 0, "SIZE",
                                        .help = "write a larger model as shards and their index"};
+const cli_option opt_metadata = {"metadata", 0, "KEY=VALUE",
+                                 "add this to the output's metadata; may be repeated",
+                                 .repeats = true};
 
 static fx_status open_template(cli_session *session, cli_output *output, fx_error *err)
 {
@@ -118,6 +122,40 @@ fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_
     else if (fx_needs_shards(model, output->max_shard_size))
         *path = fx_arena_printf(&session->arena, "%s" FX_INDEX_SUFFIX, *path);
     return *path ? FX_OK : fx_out_of_memory(err);
+}
+
+static bool holds_metadata(const cli_output *output)
+{
+    return output->format == &fx_format_safetensors;
+}
+
+fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err)
+{
+    cli_list given = cli_values(args, &opt_metadata);
+    for (size_t i = 0; i < given.count; i++) {
+        const char *entry = given.items[i];
+        if (entry[0] == '=' || !strchr(entry, '=') || !fx_utf8_valid(fx_span_of(entry)))
+            return fx_fail(err, FX_ERR_USAGE, "--metadata takes KEY=VALUE in UTF-8, not '%s'",
+                           entry);
+    }
+    if (!given.count || holds_metadata(output))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             "write safetensors, or a proto with 'zstd', 'quantize' or 'encrypted'",
+                             "'%s' has no place for --metadata", output->path);
+}
+
+fx_status cli_given_metadata(const cli_args *args, json_t **entries, fx_error *err)
+{
+    cli_list given = cli_values(args, &opt_metadata);
+    *entries = given.count ? json_object() : NULL;
+    for (size_t i = 0; i < given.count; i++) {
+        const char *entry = given.items[i];
+        size_t key_size = strcspn(entry, "=");
+        if (json_object_setn_new(*entries, entry, key_size, json_string(entry + key_size + 1)))
+            return fx_out_of_memory(err);
+    }
+    return FX_OK;
 }
 
 void cli_note_dropped(const fx_model *input, const cli_output *output)

@@ -4,9 +4,10 @@
 
 #include "cli/model/output.h"
 
-extern const cli_option opt_into, opt_max_shard_size;
+extern const cli_option opt_into, opt_max_shard_size, opt_metadata;
 
-#define CLI_DESTINATION_OPTIONS &opt_format, &opt_flat, &opt_into, &opt_max_shard_size
+#define CLI_DESTINATION_OPTIONS \
+    &opt_format, &opt_flat, &opt_into, &opt_max_shard_size, &opt_metadata
 
 /* By the options and the output's name. The format stays NULL if they do not say. */
 fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_error *err);
@@ -18,6 +19,11 @@ fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_out
 /* The file that a loader opens first: the output, its index, or the weights in its folder. */
 fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
                          const char **path, fx_error *err);
+
+/* Refuses a --metadata that is malformed, or that the output has no place for. */
+fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err);
+/* Its entries, once checked, or NULL if there are none. Free them with json_decref in any case. */
+fx_status cli_given_metadata(const cli_args *args, struct json_t **entries, fx_error *err);
 
 /* Tells of what the input holds, and the output does not. */
 void cli_note_dropped(const fx_model *input, const cli_output *output);

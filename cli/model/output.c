@@ -7,6 +7,7 @@
 #include "cli/model/destination.h"
 #include "cli/model/encryption.h"
 #include "cli/model/load_line.h"
+#include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 #include "plans/holdout.h"
@@ -181,6 +182,7 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
     FX_TRY(cli_settle_encryption(session, output, err));
     if (output->format == &fx_format_pbuf)
         FX_TRY(settle_pipeline(session, output, err));
+    FX_TRY(cli_check_metadata(&session->args, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
     const char *in_the_way = fx_path_is_file(output->path) ? output->path : output->entry_path;
     FX_TRY(cli_may_replace(session, fx_path_exists(in_the_way) ? in_the_way : output->path,
@@ -203,7 +205,13 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                                 .particulars = &packing};
     if (output->residual)
         fx_residual_attach(output->residual, &packing);
-    FX_TRY(fx_model_save(model, output->path, output->format, &options, &output->size, err));
+    json_t *metadata;
+    fx_status st = cli_given_metadata(&session->args, &metadata, err);
+    options.metadata = metadata;
+    if (st == FX_OK)
+        st = fx_model_save(model, output->path, output->format, &options, &output->size, err);
+    json_decref(metadata);
+    FX_TRY(st);
     warn_of_misleading_name(output);
     warn_of_low_rate(output);
     warn_of_untrainable_init(session, model, output);

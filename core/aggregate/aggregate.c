@@ -7,6 +7,7 @@
 #include "core/aggregate/method.h"
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
+#include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "core/model/walk.h"
 
@@ -304,6 +305,7 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
     state->of = *aggregation;
     model->class = &aggregate_class;
     model->state = state;
+    FX_TRY(fx_metadata_merge(model, aggregation->sites, aggregation->count, err));
 
     size_t held = 1;
     for (size_t i = 0; i < first->count; i++)

@@ -6,6 +6,7 @@
 #include "core/aggregate/treatment.h"
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
+#include "core/model/metadata.h"
 
 /* What a step works with. The moments come first, under their own numbers. */
 enum { VALUES = FX_MAX_MOMENTS, BASE, PARTS };
@@ -153,6 +154,7 @@ static fx_status fill_model(fx_model *model, step_state state, fx_error *err)
         return fx_out_of_memory(err);
     model->has_round = aggregate->has_round;
     model->round = aggregate->round;
+    fx_metadata_share(model, aggregate);
     for (size_t t = 0; t < aggregate->count; t++) {
         fx_tensor tensor = aggregate->tensors[t];
         if (state.part != VALUES)

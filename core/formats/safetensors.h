@@ -5,7 +5,6 @@
 #include "core/formats/format.h"
 
 #define FX_SAFETENSORS_METADATA "__metadata__"
-#define FX_SAFETENSORS_ROUND "round"
 
 /* NULL for a dtype that the format lacks. */
 extern const char *const fx_safetensors_dtypes[FX_DTYPE_COUNT];

@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/limits.h"
 #include "core/formats/safetensors.h"
+#include "core/model/metadata.h"
 
 enum { LENGTH_SIZE = 8 };
 
@@ -125,30 +126,33 @@ static fx_status check_coverage(fx_model *model, uint64_t end, fx_error *err)
     return FX_OK;
 }
 
-static void read_round(fx_model *model, const json_t *metadata)
-{
-    const char *text = json_string_value(json_object_get(metadata, FX_SAFETENSORS_ROUND));
-    double round;
-    if (text && fx_parse_number(text, &round) && round >= INT32_MIN && round <= INT32_MAX &&
-        round == (int32_t)round) {
-        model->has_round = true;
-        model->round = (int32_t)round;
-    }
-}
-
 typedef struct {
     fx_model *model;
     uint64_t data_start;
+    const fx_context *ctx;
 } header_reader;
+
+static fx_status read_metadata(const header_reader *r, const json_t *entries, fx_error *err)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)entries, key, value) {
+        if (!json_is_string(value)) {
+            fx_warn(r->ctx,
+                    "'%s' has metadata that is not text, such as '%.200s'; that is left out",
+                    r->model->path, key);
+            break;
+        }
+    }
+    return fx_metadata_update(r->model, entries, err);
+}
 
 static fx_status read_entry(void *user, const char *name, const json_t *entry, fx_error *err)
 {
     const header_reader *r = user;
-    fx_status st = FX_OK;
     if (fx_streq(name, FX_SAFETENSORS_METADATA))
-        read_round(r->model, entry);
-    else
-        st = add_tensor(r->model, name, entry, r->data_start, err);
+        return read_metadata(r, entry, err);
+    fx_status st = add_tensor(r->model, name, entry, r->data_start, err);
     return fx_wrap(err, st, "tensor '%.200s'", name);
 }
 
@@ -163,10 +167,9 @@ static fx_status read_header(const fx_input *input, fx_buf *text, fx_error *err)
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
-    (void)options;
     fx_buf text = {0};
     fx_status st = read_header(&model->input, &text, err);
-    header_reader r = {model, LENGTH_SIZE + text.size};
+    header_reader r = {model, LENGTH_SIZE + text.size, options->ctx};
     if (st == FX_OK)
         st = fx_json_each_member(fx_buf_span(&text), read_entry, &r, err);
     fx_buf_release(&text);

@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/limits.h"
 #include "core/formats/safetensors.h"
+#include "core/model/metadata.h"
 #include "core/model/view.h"
 
 enum { WIDEST = 8 };
@@ -43,6 +44,20 @@ static fx_status append_entry(fx_buf *header, const fx_tensor *tensor, uint64_t 
     return FX_OK;
 }
 
+static fx_status append_metadata(fx_buf *header, const fx_model *model, fx_error *err)
+{
+    json_t *all = json_object();
+    bool failed = json_object_set_new(all, FX_METADATA_FORMAT, json_string(FX_DEFAULT_FRAMEWORK)) ||
+                  (model->metadata && json_object_update(all, model->metadata));
+    /* A proto has round 0 if it was given none, which is no reason to replace "round": "final". */
+    if (model->has_round && (model->round || !fx_metadata_get(model, FX_METADATA_ROUND)))
+        failed |= json_object_set_new(all, FX_METADATA_ROUND,
+                                      json_string(fx_label_printf("%d", model->round).text)) != 0;
+    fx_metadata_append(header, all);
+    json_decref(all);
+    return failed ? fx_out_of_memory(err) : FX_OK;
+}
+
 static fx_status write_header(const fx_model *model, fx_model *by_width, fx_buf *header,
                               fx_outfile *out, fx_error *err)
 {
@@ -51,12 +66,10 @@ static fx_status write_header(const fx_model *model, fx_model *by_width, fx_buf 
         return fx_out_of_memory(err);
     lay_out(model, by_width, offsets);
 
-    fx_buf_puts(header, "{");
-    if (model->has_round)
-        fx_buf_printf(header, "\"%s\":{\"%s\":\"%d\"}", FX_SAFETENSORS_METADATA,
-                      FX_SAFETENSORS_ROUND, model->round);
+    fx_buf_puts(header, "{\"" FX_SAFETENSORS_METADATA "\":");
+    FX_TRY(append_metadata(header, model, err));
     for (size_t i = 0; i < model->count; i++) {
-        fx_buf_puts(header, i || model->has_round ? "," : "");
+        fx_buf_puts(header, ",");
         FX_TRY(append_entry(header, &model->tensors[i], offsets[i], err));
     }
     fx_buf_puts(header, "}");

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/base/json.h"
 #include "core/base/limits.h"
 
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err)
@@ -86,6 +87,7 @@ void fx_model_free(fx_model *model)
         model->class->release(model->state);
     fx_model_free(model->owned);
     fx_input_release(&model->input);
+    json_decref(model->metadata);
     fx_arena_release(&model->arena);
     free(model);
 }

@@ -104,6 +104,7 @@ struct fx_model {
     bool is_pickled_numpy; /* fx cannot write such a file, so it is no template. */
     bool has_round;
     int32_t round;
+    struct json_t *metadata; /* Optional; see metadata.h. */
     fx_tensor *tensors;
     size_t count;
     const fx_tensor **by_name; /* Set by fx_model_sort_names. */

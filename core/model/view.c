@@ -7,6 +7,7 @@
 
 #include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "core/model/metadata.h"
 
 typedef struct {
     const fx_model *base;
@@ -101,6 +102,7 @@ static fx_status view_range(fx_model **view, const fx_model *base, const fx_tens
     model->size = base->size;
     model->has_round = base->has_round;
     model->round = base->round;
+    fx_metadata_share(model, base);
     model->omissions = base->omissions;
     model->omission_count = base->omission_count;
     for (size_t i = 0; i < count; i++)

@@ -4,6 +4,7 @@
 #include "core/base/path.h"
 #include "core/formats/foreign.h"
 #include "core/formats/shards/shards.h"
+#include "core/model/metadata.h"
 
 typedef struct {
     const char *name;
@@ -124,6 +125,8 @@ static fx_status find_shard(fx_model *model, const char *name, const fx_read_opt
     model->format = added->model->format;
     model->has_round = added->model->has_round;
     model->round = added->model->round;
+    if (st == FX_OK)
+        st = fx_metadata_update(model, added->model->metadata, err);
     return fx_wrap(err, st, "shard '%s'", path);
 }
 

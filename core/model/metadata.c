@@ -1,0 +1,90 @@
+/* Copies, joins and prints metadata. */
+#include "core/model/metadata.h"
+
+static void replace(fx_model *model, json_t *metadata)
+{
+    json_decref(model->metadata);
+    model->metadata = metadata;
+}
+
+void fx_metadata_share(fx_model *model, const fx_model *source)
+{
+    replace(model, json_incref(source->metadata));
+}
+
+static bool take_round(fx_model *model, const char *text)
+{
+    double round;
+    if (!fx_parse_number(text, &round) || round < INT32_MIN || round > INT32_MAX ||
+        round != (int32_t)round)
+        return false;
+    model->has_round = true;
+    model->round = (int32_t)round;
+    return true;
+}
+
+fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *err)
+{
+    if (!json_object_size(entries))
+        return FX_OK;
+    json_t *updated = json_object(), *value;
+    bool failed = !updated || (model->metadata && json_object_update(updated, model->metadata));
+    replace(model, updated);
+
+    const char *key;
+    json_object_foreach ((json_t *)entries, key, value) {
+        if (!json_is_string(value))
+            continue;
+        if (fx_streq(key, FX_METADATA_ROUND) && take_round(model, json_string_value(value)))
+            json_object_del(updated, key);
+        else
+            failed |= json_object_set(updated, key, value) != 0;
+    }
+    return failed ? fx_out_of_memory(err) : FX_OK;
+}
+
+fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
+                            fx_error *err)
+{
+    replace(model, json_object());
+    bool failed = !model->metadata;
+    for (size_t i = 0; i < count; i++)
+        failed |= sources[i]->metadata && json_object_update(model->metadata, sources[i]->metadata);
+
+    const char *key;
+    json_t *value;
+    for (size_t i = 0; i < count; i++) {
+        json_object_foreach (sources[i]->metadata, key, value) {
+            if (!json_equal(value, json_object_get(model->metadata, key)))
+                json_object_del(model->metadata, key);
+        }
+    }
+    return failed ? fx_out_of_memory(err) : FX_OK;
+}
+
+const char *fx_metadata_get(const fx_model *model, const char *key)
+{
+    return json_string_value(json_object_get(model->metadata, key));
+}
+
+bool fx_metadata_matters(const fx_model *model)
+{
+    const char *framework = fx_metadata_get(model, FX_METADATA_FORMAT);
+    size_t implied = framework && fx_streq(framework, FX_DEFAULT_FRAMEWORK);
+    return json_object_size(model->metadata) > implied;
+}
+
+void fx_metadata_append(fx_buf *out, json_t *metadata)
+{
+    const char *key, *separator = "";
+    json_t *value;
+    fx_buf_puts(out, "{");
+    json_object_foreach (metadata, key, value) {
+        fx_buf_puts(out, separator);
+        fx_json_string(out, key);
+        fx_buf_puts(out, ":");
+        fx_json_string(out, json_string_value(value));
+        separator = ",";
+    }
+    fx_buf_puts(out, "}");
+}

@@ -1,0 +1,30 @@
+/* A model's metadata: texts by key, as safetensors has them. Models share the JSON object that
+ * holds them, so a change makes a new one. */
+#ifndef FX_CORE_MODEL_METADATA_H
+#define FX_CORE_MODEL_METADATA_H
+
+#include "core/base/json.h"
+#include "core/model/model.h"
+
+#define FX_METADATA_ROUND "round"
+#define FX_METADATA_FORMAT "format"
+/* transformers refuses a file that names no framework, and takes this one. */
+#define FX_DEFAULT_FRAMEWORK "pt"
+
+/* Gives `model` the metadata of `source` in place of its own. */
+void fx_metadata_share(fx_model *model, const fx_model *source);
+/* Adds the texts of the object `entries`, which may be NULL. A whole number under "round" becomes
+ * the model's round instead. */
+fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *err);
+/* Gives `model` every entry of the sources that no other one contradicts. */
+fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
+                            fx_error *err);
+
+/* NULL if there is no such entry. */
+const char *fx_metadata_get(const fx_model *model, const char *key);
+/* False if it says no more than a model without any does. */
+bool fx_metadata_matters(const fx_model *model);
+/* Appends a JSON object. */
+void fx_metadata_append(fx_buf *out, json_t *metadata);
+
+#endif
