@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "core/model/keras_names.h"
 #include "core/model/omission.h"
 
 /* Marks each glob that matches in `used`. */
@@ -186,6 +187,12 @@ fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, 
 
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
 {
+    if (fx_starts_with(reference->format, "keras") && !fx_model_is_positional(reference)) {
+        if (!fx_model_is_positional(view))
+            FX_TRY(fx_view_respell(view, reference, err));
+        else if (view->count == reference->count)
+            FX_TRY(fx_view_name_arrays(view, reference, err));
+    }
     bool by_position = fx_model_is_positional(view) && !fx_model_is_positional(reference);
     if (by_position && view->count != reference->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",

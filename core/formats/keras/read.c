@@ -8,7 +8,9 @@
 
 #include "core/base/inflate.h"
 #include "core/base/limits.h"
+#include "core/formats/keras/names.h"
 #include "core/formats/keras/rehearsal.h"
+#include "core/model/view.h"
 
 typedef struct {
     const char **items;
@@ -17,7 +19,8 @@ typedef struct {
 
 typedef struct {
     hid_t file, group_access, dataset_access;
-    names listed; /* The paths of the datasets that Keras would load. */
+    names listed;            /* The paths of the datasets that Keras would load. */
+    fx_keras_entry *entries; /* One for each tensor. */
 } keras_file;
 
 typedef struct {
@@ -154,26 +157,20 @@ static fx_status add_dataset(fx_model *model, const char *name, const dataset *d
     return fx_model_add(model, &tensor, err);
 }
 
-/* OpenFL's name for a weight starts with its layer. Keras 3 may store less, or the model's too. */
-static const char *tensor_name(fx_model *model, const char *layer, const char *weight)
-{
-    size_t length = strlen(layer);
-    for (const char *at = weight; at; at = strchr(at, '/') ? strchr(at, '/') + 1 : NULL)
-        if (strncmp(at, layer, length) == 0 && at[length] == '/')
-            return at;
-    return fx_arena_printf(&model->arena, "%s/%s", layer, weight);
-}
-
 static fx_status read_weight(fx_model *model, const char *folder, const char *layer,
                              const char *weight, fx_error *err)
 {
     keras_file *keras = model->state;
-    const char *name = tensor_name(model, layer, weight);
+    const char *name = fx_keras_full_name(&model->arena, layer, weight);
     dataset d = {.path = fx_arena_printf(&model->arena, "%s/%s", folder, weight)};
     const char **paths =
         fx_arena_grow(&model->arena, keras->listed.items, keras->listed.count, sizeof *paths);
-    if (!name || !d.path || !paths)
+    fx_keras_entry *entries =
+        fx_arena_grow(&model->arena, keras->entries, model->count, sizeof *entries);
+    if (!name || !d.path || !paths || !entries)
         return fx_out_of_memory(err);
+    keras->entries = entries;
+    entries[model->count] = (fx_keras_entry){layer, weight};
     keras->listed.items = paths;
     paths[keras->listed.count++] = d.path;
     d.id = fx_h5.H5Dopen2(keras->file, d.path, keras->dataset_access);
@@ -238,7 +235,8 @@ static fx_status omit_if_unlisted(const search *s, const char *link)
 
     const char *slash = strchr(link, '/');
     const char *layer = fx_arena_copy(&s->model->arena, link, strcspn(link, "/"));
-    const char *name = layer && slash ? tensor_name(s->model, layer, slash + 1) : layer;
+    const char *name =
+        layer && slash ? fx_keras_full_name(&s->model->arena, layer, slash + 1) : layer;
     fx_omission omission = {name, "it is a dataset that no layer lists",
                             "list it in 'layer_names' and 'weight_names'"};
     return name ? fx_model_omit(s->model, omission, s->err) : fx_out_of_memory(s->err);
@@ -262,6 +260,38 @@ static fx_status omit_unlisted(fx_model *model, const char *root, fx_error *err)
     herr_t result = fx_h5.H5Lvisit(group, H5_INDEX_NAME, H5_ITER_NATIVE, visit_link, &s);
     fx_hdf5_close(group);
     return result < 0 ? damaged("its groups", err) : s.status;
+}
+
+static fx_status note_extras(fx_model *model, fx_error *err)
+{
+    const keras_file *keras = model->state;
+    if (fx_h5.H5Aexists(keras->file, "model_config") > 0)
+        FX_TRY(fx_model_add_extra(model, (fx_extra){"model_config", "architecture", false}, err));
+    if (fx_h5.H5Lexists(keras->file, "optimizer_weights", H5P_DEFAULT) > 0)
+        FX_TRY(fx_model_add_extra(model, (fx_extra){"optimizer_weights", "group", false}, err));
+    for (size_t i = 0; i < model->count; i++)
+        if (!fx_starts_with(model->tensors[i].name, keras->entries[i].layer))
+            return fx_model_add_extra(model, (fx_extra){"layer_names", "nesting", false}, err);
+    return FX_OK;
+}
+
+static fx_status read_layers(fx_model *model, const char *root, fx_error *err)
+{
+    const keras_file *keras = model->state;
+    names layers, version = {0};
+    FX_TRY(read_group(model, root, "layer_names", &layers, err));
+    for (size_t i = 0; i < layers.count; i++)
+        if (!fx_streq(layers.items[i], FX_KERAS_OWN_WEIGHTS))
+            FX_TRY(read_layer(model, root, layers.items[i], err));
+    if (fx_h5.H5Lexists(keras->file, fx_label_printf("%s" FX_KERAS_OWN_WEIGHTS, root).text,
+                        keras->group_access) > 0)
+        FX_TRY(read_layer(model, root, FX_KERAS_OWN_WEIGHTS, err));
+
+    /* Only the spelling of names hangs on the version, so the file is of use without one. */
+    bool is_keras3 = read_group(model, root, "keras_version", &version, &(fx_error){0}) == FX_OK &&
+                     version.count && fx_starts_with(version.items[0], "3.");
+    FX_TRY(fx_keras_use_openfl_names(model, keras->entries, is_keras3, err));
+    return note_extras(model, err);
 }
 
 /* HDF5 opens only by name, and the model's path may lead to another file by now. /proc has a name
@@ -299,14 +329,7 @@ static fx_status read_index(fx_model *model, fx_error *err)
         return fx_fail_with_hint(err, FX_ERR_DATA, FX_KERAS_CONVERSION,
                                  "it is HDF5, but not Keras's legacy layout; a .weights.h5 has no "
                                  "names without the architecture");
-    names layers;
-    FX_TRY(read_group(model, root, "layer_names", &layers, err));
-    for (size_t i = 0; i < layers.count; i++)
-        FX_TRY(read_layer(model, root, layers.items[i], err));
-    const char *own_weights = "top_level_model_weights";
-    if (fx_h5.H5Lexists(keras->file, fx_label_printf("%s%s", root, own_weights).text,
-                        keras->group_access) > 0)
-        FX_TRY(read_layer(model, root, own_weights, err));
+    FX_TRY(read_layers(model, root, err));
     return omit_unlisted(model, root, err);
 }
 
@@ -363,6 +386,16 @@ static void close_file(void *state)
     if (keras->file > 0)
         fx_h5.H5Fclose(keras->file);
     fx_hdf5_unlock();
+}
+
+const char *fx_keras_source_layer(const fx_model *model, const fx_tensor *tensor)
+{
+    const char *name = tensor->name;
+    fx_view_trace(&model, &tensor);
+    if (model->class->release != close_file || !fx_streq(name, tensor->name))
+        return NULL;
+    const keras_file *keras = model->state;
+    return keras->entries ? keras->entries[tensor - model->tensors].layer : NULL;
 }
 
 static fx_status read_in_child(void *user, fx_error *err)

@@ -6,12 +6,13 @@
 #include <stdlib.h>
 
 #include "core/formats/keras/fill.h"
+#include "core/formats/keras/names.h"
 
 enum { ATTRIBUTE_LIMIT = 64000 };
 
 typedef struct {
     const fx_tensor *tensor;
-    const char *layer;
+    const char *layer, *name_in_layer;
     size_t layer_start; /* The position of the layer's first tensor. */
     size_t rank;        /* Its place in the layer. */
 } weight;
@@ -32,7 +33,7 @@ static size_t usual_rank(const weight *w)
     static const char *const order[] = {
         "embeddings", "kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias",
         "gamma",      "beta",   "moving_mean",      "moving_variance"};
-    const char *name = w->tensor->name + strlen(w->layer) + 1;
+    const char *name = w->name_in_layer;
     for (size_t i = 0; i < FX_COUNT(order); i++)
         if (fx_starts_with(name, order[i]) && strchr(":", name[strlen(order[i])]))
             return i + 1;
@@ -130,23 +131,92 @@ static void undo_sorting(writer *w, const fx_context *ctx)
     }
 }
 
+/* Keras 2 starts the names in a subclassed model with the model's own: "net/dense/kernel:0".
+ * Returns the length of "net/", or zero. */
+static size_t model_prefix_length(const fx_model *model)
+{
+    /* These show that the first part names the model's only layer. */
+    static const char *const parts_of_layers[] = {"forward_", "query/"};
+    const char *first = NULL;
+    size_t length = 0;
+    bool has_several_layers = false;
+    for (size_t i = 0; i < model->count; i++) {
+        const char *name = model->tensors[i].name, *slash = strchr(name, '/');
+        if (!fx_is_keras2_name(name))
+            return 0;
+        if (!slash)
+            continue;
+        if (!first) {
+            first = name;
+            length = (size_t)(slash + 1 - name);
+        }
+        if (strncmp(name, first, length) != 0)
+            return 0;
+        has_several_layers |= strchr(slash + 1, '/') &&
+                              strncmp(name, first, length + strcspn(first + length, "/") + 1) != 0;
+    }
+    for (size_t i = 0; first && i < FX_COUNT(parts_of_layers); i++)
+        if (fx_starts_with(first + length, parts_of_layers[i]))
+            return 0;
+    return has_several_layers && strchr(first + length, '/') ? length : 0;
+}
+
+/* Keras 2 leaves the layer out of some names, as in "mean:0". At the end of the model such weights
+ * are its own; elsewhere each run of them is a layer. */
+static const char *layer_of_bare_name(writer *w, size_t position, size_t prefix)
+{
+    const fx_model *model = w->model;
+    if (position && !strchr(model->tensors[position - 1].name, '/'))
+        return w->weights[position - 1].layer;
+    for (size_t i = position; i < model->count; i++) {
+        const char *name = model->tensors[i].name;
+        if (strchr(name, '/') && strchr(name + prefix, '/'))
+            return fx_arena_printf(&w->arena, "unnamed_layer_%zu", position);
+    }
+    return FX_KERAS_OWN_WEIGHTS;
+}
+
+static fx_status find_layer(writer *w, size_t position, size_t prefix, fx_error *err)
+{
+    const fx_tensor *tensor = &w->model->tensors[position];
+    const char *name = tensor->name + (strchr(tensor->name, '/') ? prefix : 0);
+    const char *slash = strchr(name, '/'), *layer = fx_keras_source_layer(w->model, tensor);
+    if (layer) {
+        w->weights[position] = (weight){.tensor = tensor, .layer = layer, .name_in_layer = name};
+        return FX_OK;
+    }
+    if (slash == name || (!slash && !fx_is_keras2_name(name)))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "for a model that is not from Keras, write .pt, .safetensors or .npz",
+            "tensor '%s' is not named 'layer/weight', as Keras's are", tensor->name);
+    layer = slash ? fx_arena_copy(&w->arena, name, (size_t)(slash - name))
+                  : layer_of_bare_name(w, position, prefix);
+    w->weights[position] =
+        (weight){.tensor = tensor, .layer = layer, .name_in_layer = slash ? slash + 1 : name};
+    if (!layer)
+        return fx_out_of_memory(err);
+
+    /* A file has a layer's trainable weights first, and names do not say which are frozen. */
+    if (prefix && position && fx_streq(w->weights[position - 1].layer, layer) &&
+        fx_tensor_is_statistic(tensor - 1) && !fx_tensor_is_statistic(tensor) &&
+        strchr(w->weights[position].name_in_layer, '/'))
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "save the model's weights once from Keras, and give that file "
+                                 "to " FX_OPTION("into"),
+                                 "'%s' is a nested model, and names do not show in which order "
+                                 "Keras loads its weights",
+                                 layer);
+    return FX_OK;
+}
+
 static fx_status arrange(writer *w, const fx_context *ctx, fx_error *err)
 {
     const fx_model *model = w->model;
+    size_t prefix = model_prefix_length(model);
     for (size_t i = 0; i < model->count; i++) {
-        const fx_tensor *tensor = &model->tensors[i];
-        size_t length = strcspn(tensor->name, "/");
-        if (length == 0 || !tensor->name[length])
-            return fx_fail_with_hint(
-                err, FX_ERR_DATA,
-                "for a model that is not from Keras, write .pt, .safetensors or .npz",
-                "tensor '%s' is not named 'layer/weight', as Keras's are", tensor->name);
-        if (!fx_h5.types[tensor->dtype])
-            return fx_lacks_dtype(tensor, "Keras's .h5", err);
-        w->weights[i] =
-            (weight){.tensor = tensor, .layer = fx_arena_copy(&w->arena, tensor->name, length)};
-        if (!w->weights[i].layer)
-            return fx_out_of_memory(err);
+        FX_TRY(find_layer(w, i, prefix, err));
+        if (!fx_h5.types[model->tensors[i].dtype])
+            return fx_lacks_dtype(&model->tensors[i], "Keras's .h5", err);
     }
     qsort(w->weights, model->count, sizeof *w->weights, by_layer_name);
     for (size_t first = 0, count; first < model->count; first += count) {
@@ -234,7 +304,8 @@ static fx_status put_layers(writer *w, fx_error *err)
         return fx_out_of_memory(err);
     for (size_t first = 0, count; first < w->model->count; first += count) {
         count = layer_size(w, first);
-        layers[layer_count++] = w->weights[first].layer;
+        if (!fx_streq(w->weights[first].layer, FX_KERAS_OWN_WEIGHTS))
+            layers[layer_count++] = w->weights[first].layer;
         if (!put_layer(w, w->weights + first, count))
             return fx_fail_with_hint(err, FX_ERR_IO,
                                      "check that no tensor's name is a folder of another's",

@@ -1,0 +1,146 @@
+/* One weight can be "lstm/kernel", "lstm/lstm_cell/kernel" or "model/lstm/lstm_cell/kernel:0". */
+#include "core/model/keras_names.h"
+
+/* Of the name without its ":0". */
+static size_t bare_length(const char *name)
+{
+    size_t length = strlen(name);
+    return fx_is_keras2_name(name) ? length - strlen(":0") : length;
+}
+
+bool fx_is_keras2_name(const char *name)
+{
+    return fx_ends_with(name, ":0");
+}
+
+static bool same_but_for_suffix(const char *a, const char *b)
+{
+    return bare_length(a) == bare_length(b) && memcmp(a, b, bare_length(a)) == 0;
+}
+
+/* True if `brief` is `full` with some of its folders left out. */
+static bool abridges(const char *brief, const char *full)
+{
+    for (const char *slash; (slash = strchr(full, '/')); full = slash + 1)
+        if (strncmp(brief, full, (size_t)(slash + 1 - full)) == 0)
+            brief += slash + 1 - full;
+    return same_but_for_suffix(brief, full);
+}
+
+static bool same_but_for_folders(const char *a, const char *b)
+{
+    return abridges(a, b) || abridges(b, a);
+}
+
+static fx_status ambiguous(const fx_model *model, const char *name, const fx_model *other,
+                           const char *first, const char *second, fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "tell the weights apart by name; OpenFL 1.7 keeps only one 'kernel' "
+                             "of a layer that has several",
+                             "'%s' of '%s' could be '%s' or '%s' of '%s'", name, model->path, first,
+                             second, other->path);
+}
+
+static fx_status respell(fx_model *view, const fx_model *keras,
+                         bool (*same)(const char *, const char *), fx_error *err)
+{
+    fx_tensor **strangers = FX_NEW(&view->arena, fx_tensor *, view->count);
+    const char **names = FX_NEW(&view->arena, const char *, view->count);
+    size_t count = 0;
+    if (!strangers || !names)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < view->count; i++)
+        if (!fx_model_find(keras, view->tensors[i].name))
+            strangers[count++] = &view->tensors[i];
+
+    for (size_t k = 0; k < keras->count; k++) {
+        const char *wanted = keras->tensors[k].name, *found = NULL;
+        if (fx_model_find(view, wanted))
+            continue;
+        for (size_t i = 0; i < count; i++) {
+            const char *name = strangers[i]->name;
+            if (!same(name, wanted))
+                continue;
+            if (found)
+                return ambiguous(keras, wanted, view, found, name, err);
+            if (names[i])
+                return ambiguous(view, name, keras, names[i], wanted, err);
+            found = name;
+            names[i] = wanted;
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        if (names[i])
+            strangers[i]->name = names[i];
+    return fx_model_index_names(view, err);
+}
+
+fx_status fx_view_respell(fx_model *view, const fx_model *keras, fx_error *err)
+{
+    FX_TRY(respell(view, keras, same_but_for_suffix, err));
+    return respell(view, keras, same_but_for_folders, err);
+}
+
+/* The weight called `leaf` beside `tensor`, or NULL. */
+static const fx_tensor *find_sibling(const fx_model *keras, const fx_tensor *tensor,
+                                     const char *leaf, fx_arena *arena)
+{
+    const char *name = tensor->name, *slash = strrchr(name, '/');
+    const char *sibling = fx_arena_printf(arena, "%.*s%s%s", slash ? (int)(slash + 1 - name) : 0,
+                                          name, leaf, name + bare_length(name));
+    return sibling ? fx_model_find(keras, sibling) : NULL;
+}
+
+/* A file has the statistics of a nested model last; get_weights() has them after their layer's
+ * beta, or its gamma if it has no beta. */
+static bool order_as_get_weights(const fx_model *keras, const fx_tensor **order, fx_arena *arena)
+{
+    static const char *const statistics[] = {"moving_mean", "moving_variance"};
+    bool *placed = FX_NEW(arena, bool, keras->count);
+    for (size_t i = 0; placed && i < keras->count; i++) {
+        const fx_tensor *tensor = &keras->tensors[i];
+        if (placed[i])
+            continue;
+        placed[i] = true;
+        *order++ = tensor;
+        const fx_tensor *beta = find_sibling(keras, tensor, "beta", arena);
+        if (tensor != (beta ? beta : find_sibling(keras, tensor, "gamma", arena)))
+            continue;
+        for (size_t s = 0; s < FX_COUNT(statistics); s++) {
+            const fx_tensor *statistic = find_sibling(keras, tensor, statistics[s], arena);
+            if (statistic && !placed[statistic - keras->tensors]) {
+                placed[statistic - keras->tensors] = true;
+                *order++ = statistic;
+            }
+        }
+    }
+    return placed;
+}
+
+fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *err)
+{
+    const fx_tensor **order = FX_NEW(&view->arena, const fx_tensor *, keras->count);
+    size_t *arrays = FX_NEW(&view->arena, size_t, keras->count);
+    if (!order || !arrays || !order_as_get_weights(keras, order, &view->arena))
+        return fx_out_of_memory(err);
+    const fx_tensor *moved = NULL;
+    bool fits_file = true;
+    for (size_t i = 0; i < keras->count; i++) {
+        const fx_tensor *array = fx_model_find(view, fx_label_printf("arr_%zu", i).text);
+        if (!array || !fx_tensor_same_shape(array, order[i]))
+            return FX_OK;
+        arrays[i] = (size_t)(array - view->tensors);
+        fits_file &= fx_tensor_same_shape(array, &keras->tensors[i]);
+        if (!moved && order[i] != &keras->tensors[i])
+            moved = order[i];
+    }
+    if (moved && fits_file)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "load the arrays with model.set_weights()",
+                                 "get_weights() and '%s' may have '%s' in different places, and "
+                                 "the arrays of '%s' fit both orders",
+                                 keras->path, moved->name, view->path);
+    for (size_t i = 0; moved && i < keras->count; i++)
+        view->tensors[arrays[i]].name = order[i]->name;
+    return fx_model_index_names(view, err);
+}
