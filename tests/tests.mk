@@ -7,7 +7,7 @@ PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) 
 	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-openfl test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-keras2 test-openfl test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -34,6 +34,10 @@ test-install: all
 test-interop: all $(TOOLS)/interop/ready
 	@.ci/install-packages interop
 	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
+
+# Needs a PYTHON that can import tf_keras and pytest.
+test-keras2: all
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/interop/keras2_cases.py
 
 # Needs a PYTHON that can import openfl and pytest.
 test-openfl: all

@@ -5,6 +5,7 @@
 #include "cli/model/destination.h"
 #include "cli/model/editing.h"
 #include "core/base/path.h"
+#include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/carry.h"
@@ -168,6 +169,21 @@ static fx_status choose_base(cli_session *session, const fx_model *input, cli_ou
                : fx_pipeline_add(&output->pipeline, "zstd", &step, err);
 }
 
+/* A Keras 3 weight keeps a longer name than 'layer/weight' only if that one would not be unique. */
+static void warn_of_keras_names(const fx_model *input)
+{
+    for (size_t i = 0; fx_starts_with(input->format, "keras") && i < input->count; i++) {
+        const char *name = input->tensors[i].name;
+        if (fx_is_keras2_name(name) || strchr(name, '/') == strrchr(name, '/'))
+            continue;
+        cli_log(CLI_WARNING,
+                "the Keras runner of OpenFL 1.7 will not find '%s': it names weights "
+                "'layer/weight', and cannot tell those of this layer apart",
+                name);
+        return;
+    }
+}
+
 static fx_status pack(cli_session *session, fx_error *err)
 {
     cli_output output = {.path = cli_output_path(&session->args, &opt_packed),
@@ -186,6 +202,7 @@ static fx_status pack(cli_session *session, fx_error *err)
         FX_TRY(choose_base(session, input, &output, err));
     if (!output.path)
         FX_TRY(default_pack_path(session, &output.path, err));
+    warn_of_keras_names(input);
     return convert(session, input, &output, err);
 }
 

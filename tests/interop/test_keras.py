@@ -6,6 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
+from interop import keras_models
+from interop.keras_models import assert_weights, randomize
 from support import assert_identical, fx, gaussian, load, proto, refused, write_safetensors
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -137,3 +139,86 @@ def test_a_model_cannot_pull_in_other_files():
         one_layer(file, "w").create_dataset("w", (4,), "f4", external=[("other.h5", 0, 16)])
     refused("model", "save", "-i", "link.h5", saying="cannot read its dataset")
     refused("model", "save", "-i", "raw.h5", saying="another file")
+
+
+def test_names_are_those_that_openfl_asks_for():
+    model = keras_models.sequences(keras)
+    tensors = openfl_names(model)
+    model.set_weights(list(tensors.values()))
+    model.save("start.h5")
+    assert not fx("model", "pack", "-i", "start.h5", "-o", "init.pbuf").stderr
+    assert list(load("init.pbuf")) == list(tensors)
+    randomize(model, 1)
+    fx("model", "save", "-i", "init.pbuf", "-o", "out.h5")
+    model.load_weights("out.h5")
+    assert_weights(model, tensors.values())
+
+
+@pytest.mark.parametrize("kind", ["sequences", "bidirectional", "attention", "nested"])
+def test_a_whole_model_gets_new_weights(kind):
+    model = getattr(keras_models, kind)(keras)
+    model.save("whole.h5")
+    assert "--into" in fx("model", "save", "-i", "whole.h5", "-o", "plain.npz").stderr
+    trained = randomize(model, 1)
+    np.savez("flower.npz", *trained)
+    np.savez("paths.npz", **{f"{w.path}:0": value for w, value in zip(model.weights, trained)})
+    for name in ("flower.npz", "paths.npz"):
+        fx("model", "save", "-i", name, "--into", "whole.h5", "-o", "out.h5", "--force")
+        assert_weights(keras.models.load_model("out.h5"), trained)
+
+
+def test_a_name_that_openfl_gives_to_two_weights():
+    model = keras_models.bidirectional(keras)
+    model.save("whole.h5")
+    assert "OpenFL 1.7" in fx("model", "pack", "-i", "whole.h5", "-o", "init.pbuf").stderr
+    np.savez("in.npz", **openfl_names(model))
+    refused("model", "save", "-i", "in.npz", "--into", "whole.h5", "-o", "x.h5", saying="could be")
+
+
+def test_a_models_own_weights_are_not_a_layer():
+    model = keras_models.subclassed(keras)
+    weights = randomize(model, 1)
+    model.save("start.h5")
+    fx("model", "save", "-i", "start.h5", "-o", "between.npz")
+    fx("model", "save", "-i", "between.npz", "-o", "out.h5")
+    randomize(model, 2)
+    model.load_weights("out.h5")
+    assert_weights(model, weights)
+
+
+@pytest.mark.parametrize(
+    ("names", "layers"),
+    [
+        (["net/a/kernel:0", "net/b/kernel:0", "scale:0"], ["a", "b"]),
+        (["lstm/lstm_cell/kernel:0", "lstm/lstm_cell/bias:0"], ["lstm"]),
+        (["mean:0", "variance:0", "a/kernel:0"], ["unnamed_layer_0", "a"]),
+    ],
+)
+def test_layers_are_found_in_the_names_of_keras_2(names, layers):
+    np.savez("in.npz", **{name: gaussian(2) for name in names})
+    fx("model", "save", "-i", "in.npz", "-o", "out.h5")
+    with h5py.File("out.h5") as file:
+        assert [name.decode() for name in file.attrs["layer_names"]] == layers
+    assert list(load("out.h5")) == names
+
+
+def test_the_order_of_a_nested_model_is_not_guessed():
+    names = ["body/a/moving_mean", "body/b/gamma", "head/kernel"]
+    np.savez("in.npz", **{f"net/{name}:0": gaussian(2) for name in names})
+    refused("model", "save", "-i", "in.npz", "-o", "out.h5", saying="--into")
+
+
+def test_a_template_with_compressed_and_big_endian_datasets():
+    tensors = {"a/w": gaussian(400, 400), "a/i": np.int64([-1, 2**40]), "a/b": gaussian(3)}
+    np.savez("in.npz", **tensors)
+    for name, storage in (("zip.h5", {"compression": "gzip"}), ("lossy.h5", {"scaleoffset": 2})):
+        with h5py.File(name, "w") as file:
+            group = one_layer(file, "w", "i", "b")
+            group.create_dataset("w", data=tensors["a/w"].round(), **storage)
+            group["i"], group["b"] = np.zeros(2, ">i8"), np.zeros(3, "f4")
+    save = ("model", "save", "-i", "in.npz", "-o", "out.h5", "--into")
+    refused(*save, "lossy.h5", saying="would change its values")
+    fx(*save, "zip.h5")
+    with h5py.File("out.h5") as file:
+        for name, values in tensors.items():
+            np.testing.assert_array_equal(file[name], values)

@@ -14,13 +14,18 @@ typedef struct {
     fx_buf values;           /* Gathered for a dataset that is not ordinary. */
 } filler;
 
-/* Reads the values back, because some of HDF5's filters round them. */
-static fx_status store(const filler *f, hid_t dataset, void *stored, fx_error *err)
+/* Reads the values back, because some of HDF5's filters round them. Closing the dataset in between
+ * empties its cache. */
+static fx_status store(const filler *f, hid_t file, void *stored, fx_error *err)
 {
     hid_t type = fx_h5.types[f->target->dtype];
-    if (fx_h5.H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, f->values.data) < 0 ||
-        fx_h5.H5Dflush(dataset) < 0 || fx_h5.H5Drefresh(dataset) < 0 ||
-        fx_h5.H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, stored) < 0)
+    hid_t dataset = fx_h5.H5Dopen2(file, f->target->detail, H5P_DEFAULT);
+    bool done = fx_h5.H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, f->values.data) >= 0;
+    fx_hdf5_close(dataset);
+    dataset = fx_h5.H5Dopen2(file, f->target->detail, H5P_DEFAULT);
+    done = done && fx_h5.H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, stored) >= 0;
+    fx_hdf5_close(dataset);
+    if (!done)
         return fx_fail(err, FX_ERR_IO, "HDF5 cannot write tensor '%s'", f->target->name);
     if (memcmp(stored, f->values.data, f->values.size) != 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "save the template again from Keras",
@@ -37,9 +42,7 @@ static fx_status write_dataset(const char *path, void *user, fx_error *err)
     fx_status st = stored && !f->values.failed ? fx_hdf5_load(err) : fx_out_of_memory(err);
     if (st == FX_OK) {
         hid_t file = fx_h5.H5Fopen(path, H5F_ACC_RDWR, fx_h5.file_access);
-        hid_t dataset = fx_h5.H5Dopen2(file, f->target->detail, H5P_DEFAULT);
-        st = store(f, dataset, stored, err);
-        fx_hdf5_close(dataset);
+        st = store(f, file, stored, err);
         if (fx_h5.H5Fclose(file) < 0 && st == FX_OK)
             st = fx_fail_errno(err, FX_ERR_IO, "HDF5 cannot write the file");
     }
