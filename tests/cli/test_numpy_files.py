@@ -69,7 +69,13 @@ def test_a_round_is_no_template(parameters):
     np.savez("round.npz", parameters, {"confusion": np.eye(2)})
     assert "--into" not in fx("model", "save", "-i", "round.npz", "-o", "plain.npz").stderr
     into = ("--into", "round.npz", "-o", "copy.npz")
-    refused("model", "save", "-i", "plain.npz", *into, saying="in a pickle")
+    refused("model", "save", "-i", "plain.npz", *into, saying="a pickle of arrays")
+
+
+def test_a_lone_array_is_no_template():
+    np.save("one.npy", ARRAYS[0])
+    into = ("--into", "one.npy", "-o", "copy.npy")
+    refused("model", "save", "-i", "one.npy", *into, saying="a lone array")
 
 
 def test_names_with_control_characters_come_back():
