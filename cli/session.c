@@ -12,6 +12,7 @@
 #include "core/base/spool.h"
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/encrypted.h"
 
@@ -194,6 +195,7 @@ fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
         recipients++;
     session->most_recipients = FX_MAX(session->most_recipients, recipients);
     FX_TRY(cli_find_key(session, model, err));
+    FX_TRY(fx_appendix_unlock(model, err));
     if (!fx_lacks_base(model))
         return FX_OK;
     FX_TRY(cli_open_bases(session, err));

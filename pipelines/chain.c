@@ -24,7 +24,8 @@ static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, 
     if (st == FX_OK)
         st = fx_buf_check(&header, err);
     if (st == FX_OK)
-        st = fx_recipe_append(recipe, step, chain->versions[i], fx_buf_span(&header), err);
+        st = fx_recipe_append(recipe, step, chain->versions[i], fx_buf_span(&header),
+                              i == 0 && env->has_metadata, err);
     fx_buf_release(&header);
     return st;
 }

@@ -2,6 +2,8 @@
 #include "pipelines/recipe.h"
 
 enum { MAX_STAGE_HEADER = UINT16_MAX };
+/* Stands among the first stage's settings, where release 1 passes over it. */
+enum { METADATA_MARK = 255 };
 
 fx_status fx_too_new(fx_error *err, const char *what, unsigned number)
 {
@@ -33,6 +35,7 @@ static fx_status parse_step(fx_recipe *recipe, fx_cursor *rest, fx_error *err)
     for (uint64_t settings = fx_take_number(rest, 1); settings; settings--) {
         size_t index = fx_take_number(rest, 1);
         double number = fx_double_from_bits(fx_take_number(rest, 8));
+        recipe->has_metadata |= index == METADATA_MARK;
         /* Settings only inform: decoding needs none, so one that is new to us is passed over. */
         if (index < (*stage)->setting_count && (*stage)->settings[index].recorded)
             FX_TRY(fx_step_set_number(step, &(*stage)->settings[index], number, err));
@@ -58,13 +61,13 @@ static bool is_recorded(const fx_step *step, size_t setting)
 }
 
 fx_status fx_recipe_append(fx_buf *recipe, const fx_step *step, unsigned version, fx_span header,
-                           fx_error *err)
+                           bool marks_metadata, fx_error *err)
 {
     const fx_stage *stage = step->stage;
     if (header.size > MAX_STAGE_HEADER)
         return fx_reject(err, "the header of '%s' takes %zu bytes; the limit is %d", stage->name,
                          header.size, MAX_STAGE_HEADER);
-    size_t recorded = 0;
+    size_t recorded = marks_metadata;
     for (size_t i = 0; i < stage->setting_count; i++)
         recorded += is_recorded(step, i);
     fx_buf_number(recipe, stage->codec->id, 1);
@@ -75,6 +78,10 @@ fx_status fx_recipe_append(fx_buf *recipe, const fx_step *step, unsigned version
             fx_buf_number(recipe, i, 1);
             fx_buf_number(recipe, fx_double_bits(step->values[i].number), 8);
         }
+    }
+    if (marks_metadata) {
+        fx_buf_number(recipe, METADATA_MARK, 1);
+        fx_buf_number(recipe, fx_double_bits(1), 8);
     }
     fx_buf_number(recipe, header.size, 2);
     fx_buf_append(recipe, header.data, header.size);

@@ -10,12 +10,13 @@ typedef struct {
     unsigned versions[FX_MAX_STEPS];
     fx_span headers[FX_MAX_STEPS]; /* Each stage's own. */
     fx_span bytes;
+    bool has_metadata; /* The file was written with an appendix. */
 } fx_recipe;
 
 fx_status fx_recipe_parse(fx_recipe *recipe, fx_span bytes, fx_error *err);
 /* Appends one stage to a recipe's bytes. */
 fx_status fx_recipe_append(fx_buf *recipe, const fx_step *step, unsigned version, fx_span header,
-                           fx_error *err);
+                           bool marks_metadata, fx_error *err);
 
 /* The refusal of something that a later release wrote. */
 fx_status fx_too_new(fx_error *err, const char *what, unsigned number);

@@ -92,7 +92,11 @@ typedef struct {
     bool whole_file;       /* False for a tensor that travels alone. */
     const fx_model *model; /* To write: all that will pass through the stage. */
     const fx_model *base;  /* To write, and optional: a counterpart of the model. */
+    bool has_metadata;     /* For writing: the file will have an appendix. */
 } fx_codec_env;
+
+/* The chunks at the position after the last tensor's. */
+enum { FX_CLOSING_NOTE, FX_CLOSING_METADATA, FX_CLOSING_CHUNKS };
 
 typedef struct {
     uint8_t id;             /* As stored in files. */

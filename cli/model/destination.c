@@ -126,7 +126,8 @@ fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_
 
 static bool holds_metadata(const cli_output *output)
 {
-    return output->format == &fx_format_safetensors;
+    return output->format == &fx_format_safetensors ||
+           (output->format == &fx_format_pbuf && output->pipeline.steps[0].stage->codec);
 }
 
 fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err)
@@ -161,6 +162,9 @@ fx_status cli_given_metadata(const cli_args *args, json_t **entries, fx_error *e
 void cli_note_dropped(const fx_model *input, const cli_output *output)
 {
     enum { MOST_NAMED = 4 };
+    if (fx_metadata_matters(input) && !holds_metadata(output))
+        cli_log(CLI_INFO, "the metadata of '%s' is left out, since '%s' has no place for it",
+                input->path, output->path);
     fx_line names = {""};
     if (input->folder)
         fx_line_add(&names, ", ", "the folder's other files");

@@ -19,9 +19,16 @@ typedef struct {
     bool untagged;         /* To write: without the marks that only OpenFL reads. */
 } fx_record;
 
-/* Reads every record into the arena, touching no tensor's data. */
+/* The one field that fx adds to a ModelProto, numbered far from any that OpenFL might add. */
+enum { FX_PROTO_APPENDIX = 2047 };
+
+typedef struct {
+    uint64_t offset, size;
+} fx_extent;
+
+/* Reads every record into the arena, touching no tensor's data, and finds any appendix. */
 fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
-                        fx_error *err);
+                        fx_extent *appendix, fx_error *err);
 
 /* Where a packed tensor goes: `begin`, any number of `write`, then `end`. A record whose size is
  * not known at the start has FX_SIZE_UNKNOWN. */
@@ -44,6 +51,9 @@ typedef struct {
 
 fx_proto_writer fx_proto_writer_for(fx_outfile *out);
 fx_proto_writer fx_proto_writer_into(fx_buf *memory);
+
+/* Follows the last record. */
+fx_status fx_proto_write_appendix(fx_proto_writer *writer, fx_span appendix, fx_error *err);
 
 /* About the bytes that a record of unknown size takes in a file, besides its data. */
 size_t fx_proto_overhead(const fx_record *record);

@@ -16,6 +16,7 @@ typedef struct {
     const fx_input *input;
     fx_arena *arena;
     fx_buf small_fields;
+    fx_extent appendix;
     uint64_t window_start; /* A window saves a system call for each field. */
     size_t window_size;
     uint8_t window[1024];
@@ -254,6 +255,8 @@ static fx_status read_records(scanner *s, fx_record **records, size_t *count, fx
         if (f.number != MODEL_TENSORS) {
             if (f.end > s->input->size)
                 return fx_reject(err, "it is cut short in the field at byte %" PRIu64, f.start);
+            if (f.number == FX_PROTO_APPENDIX && f.wire == WIRE_BYTES)
+                s->appendix = (fx_extent){f.value, f.end - f.value};
             continue;
         }
         if (f.wire != WIRE_BYTES)
@@ -270,12 +273,13 @@ static fx_status read_records(scanner *s, fx_record **records, size_t *count, fx
 }
 
 fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
-                        fx_error *err)
+                        fx_extent *appendix, fx_error *err)
 {
     scanner s = {.input = input, .arena = arena};
     *records = NULL;
     *count = 0;
     fx_status st = read_records(&s, records, count, err);
+    *appendix = s.appendix;
     fx_buf_release(&s.small_fields);
     return st;
 }

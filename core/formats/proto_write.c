@@ -180,6 +180,18 @@ static fx_status end_record(fx_record_sink *sink, fx_error *err)
     return patch_length(writer, writer->data_start, err);
 }
 
+fx_status fx_proto_write_appendix(fx_proto_writer *writer, fx_span appendix, fx_error *err)
+{
+    fx_buf head = {0};
+    fx_buf_varint(&head, FX_PROTO_APPENDIX << 3 | 2);
+    fx_buf_varint(&head, appendix.size);
+    fx_status st = fx_buf_check(&head, err);
+    if (st == FX_OK)
+        st = write_data(&writer->sink, head.data, head.size, err);
+    fx_buf_release(&head);
+    return st == FX_OK ? write_data(&writer->sink, appendix.data, appendix.size, err) : st;
+}
+
 fx_proto_writer fx_proto_writer_for(fx_outfile *out)
 {
     return (fx_proto_writer){.sink = {begin_record, write_data, end_record}, .out = out};

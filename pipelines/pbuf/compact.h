@@ -34,7 +34,7 @@ typedef struct {
     fx_record_sink *sink;
 
     fx_buf index, table, edge;
-    uint64_t skipped;
+    uint64_t skipped, seal;
 } fx_compact_writer;
 
 /* Takes every chunk in order. One that is as in the base has nothing `stored`. */

@@ -53,7 +53,8 @@ static fx_status put_closing(fx_compact_writer *w, fx_error *err)
     FX_TRY(fx_chain_seal(w->chain, coding, (fx_span){plain, 16 + subject.size}, &note, err));
     fx_buf_append(&w->edge, note.data, note.size);
     fx_buf_number(&w->edge, note.size, 2);
-    fx_buf_number(&w->edge, fx_envelope_seal(coding.binding, (fx_span){note.data, note.size}), 8);
+    w->seal = fx_envelope_seal(coding.binding, (fx_span){note.data, note.size});
+    fx_buf_number(&w->edge, w->seal, 8);
     return FX_OK;
 }
 

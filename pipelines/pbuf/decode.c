@@ -4,6 +4,7 @@
 
 #include "core/model/counterpart.h"
 #include "pipelines/openfl/layout.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/packed_tensor.h"
 
@@ -157,6 +158,7 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
 
     if (state->packing.compact)
         FX_TRY(fx_open_note(reader->model, err));
+    FX_TRY(fx_appendix_open(reader->model, err));
     FX_TRY(fx_packed_resume(state, packed->recipe, err));
     self->coded.chain = fx_chain_hold(state->chain);
     reader->read = read_chunk;

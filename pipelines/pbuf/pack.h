@@ -22,6 +22,7 @@ typedef struct {
     const fx_model *base; /* Makes a difference, which is always compact. */
     bool compact;         /* Format version 2. */
     fx_span subject;      /* For its note. */
+    fx_buf *appendix;     /* Is filled if the model has metadata to keep. */
     bool keeps_loss;
     const fx_model *residual; /* With that: what the last pack lost, by name. */
     /* Hears of every chunk, in order. */

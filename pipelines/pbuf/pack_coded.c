@@ -3,7 +3,9 @@
 
 #include "core/measure/fingerprint.h"
 #include "core/model/counterpart.h"
+#include "core/model/metadata.h"
 #include "core/model/view.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/packer.h"
 
@@ -264,7 +266,10 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(line_up_base(p, options->base, err));
     if (options->keeps_loss && options->residual)
         FX_TRY(line_up_residual(p, options->residual, err));
-    fx_codec_env env = {options->audience, job->ctx, !options->alone, job->model, p->base};
+    fx_codec_env env = {
+        options->audience, job->ctx,
+        !options->alone,   job->model,
+        p->base,           .has_metadata = options->appendix && fx_metadata_matters(job->model)};
     FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
                                    &p->recipe, err));
     bool all_is_carried = job->carry->version && !job->carry->redone;
@@ -272,8 +277,11 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(survey(p, err));
     p->compact.chain = p->chain;
     p->compact.recipe = fx_buf_span(&p->recipe);
-    return fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},
-                   job->ctx, err);
+    FX_TRY(fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},
+                   job->ctx, err));
+    uint64_t seal = p->is_compact ? p->compact.seal : p->seal;
+    return env.has_metadata ? fx_appendix_make(options->appendix, job->model, p->chain, seal, err)
+                            : FX_OK;
 }
 
 fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err)

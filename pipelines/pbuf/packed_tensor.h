@@ -19,6 +19,7 @@ typedef struct {
     fx_codec_env env;
     const fx_recipe *resumed; /* Unwrapping a key is slow, so the latest chain is kept. */
     fx_chain *chain;
+    fx_span appendix; /* As stored, until it is opened. */
 
     fx_compact_file compact; /* The rest is for format version 2. */
     bool note_is_open;

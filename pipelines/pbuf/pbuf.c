@@ -1,6 +1,7 @@
 /* The .pbuf format: core's ModelProto, with a pipeline's backward and forward passes. */
 #include "core/formats/foreign.h"
 #include "pipelines/model_file.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/pack.h"
 #include "pipelines/pbuf/unpack.h"
 
@@ -43,7 +44,8 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     enum { OLD_TENSORS_TAG = 2 << 3 | 2 };
     fx_record *records;
     size_t count;
-    fx_status st = fx_proto_read(&model->input, &model->arena, &records, &count, err);
+    fx_extent appendix;
+    fx_status st = fx_proto_read(&model->input, &model->arena, &records, &count, &appendix, err);
     if (st != FX_OK && st != FX_ERR_DATA)
         return st;
     if (count == 0 || records[0].metadata_count == 0) {
@@ -64,7 +66,7 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
             "if you trust its source, load it in Python, with the code that wrote it",
             "tensor '%s' holds a Python pickle instead of numbers, and fx never runs one",
             records[model->count].name);
-    return st;
+    return st == FX_OK ? fx_appendix_read(model, appendix, err) : st;
 }
 
 static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
@@ -80,7 +82,14 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input",
                                  "the model has no tensors, and its proto would be an empty file");
     fx_proto_writer writer = fx_proto_writer_for(out);
-    FX_TRY(fx_pack(model, options->particulars, &writer.sink, options->ctx, err));
+    fx_buf appendix = {0};
+    fx_pack_options packing = *(const fx_pack_options *)options->particulars;
+    packing.appendix = &appendix;
+    fx_status st = fx_pack(model, &packing, &writer.sink, options->ctx, err);
+    if (st == FX_OK && appendix.size)
+        st = fx_proto_write_appendix(&writer, fx_buf_span(&appendix), err);
+    fx_buf_release(&appendix);
+    FX_TRY(st);
     if (fx_outfile_size(out) > FX_PROTO_MAX_MESSAGE)
         fx_warn(options->ctx, "the proto is over 2 GiB: fx reads it, but Python's protobuf, and so "
                               "OpenFL, will not");

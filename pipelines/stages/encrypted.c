@@ -49,11 +49,12 @@ static void derive(state *s)
 
 static fx_status open_ledger(state *s, const fx_model *model, fx_error *err)
 {
-    s->positions = model->count + 1; /* The last is for a closing note. */
+    s->positions = model->count + 1; /* The last is for what closes the file. */
     s->first_chunk = calloc(s->positions + 1, sizeof *s->first_chunk);
     for (size_t i = 0; s->first_chunk && i < s->positions; i++)
         s->first_chunk[i + 1] =
-            s->first_chunk[i] + (i < model->count ? fx_tensor_chunks(&model->tensors[i]) : 1);
+            s->first_chunk[i] +
+            (i < model->count ? fx_tensor_chunks(&model->tensors[i]) : FX_CLOSING_CHUNKS);
     s->used = s->first_chunk ? calloc(s->first_chunk[s->positions] + 1, sizeof *s->used) : NULL;
     return s->used ? FX_OK : fx_out_of_memory(err);
 }

@@ -13,7 +13,8 @@ static fx_status open_file(fx_span file, fx_model **model, fx_record *last, fx_e
     size_t count;
     promise(fx_model_new(model, "/absent/fuzzed", err) == FX_OK);
     (*model)->input = fx_input_over(file);
-    FX_TRY(fx_proto_read(&(*model)->input, &(*model)->arena, &records, &count, err));
+    FX_TRY(
+        fx_proto_read(&(*model)->input, &(*model)->arena, &records, &count, &(fx_extent){0}, err));
     if (count)
         *last = records[count - 1];
     return fx_unpack(*model, records, count, false, fuzz_options(), err);

@@ -103,8 +103,8 @@ static void a_chain_that_is_too_long_is_refused(void **state)
     check_round_trip("a+b:mask+c+d");
     fx_buf bytes = {0};
     for (const fx_stage *const *stage = fx_stages; *stage; stage++)
-        assert_ok(
-            fx_recipe_append(&bytes, &(fx_step){.stage = *stage}, 1, (fx_span){0}, &test_error));
+        assert_ok(fx_recipe_append(&bytes, &(fx_step){.stage = *stage}, 1, (fx_span){0}, false,
+                                   &test_error));
     assert_int_equal(fx_recipe_parse(&(fx_recipe){0}, fx_buf_span(&bytes), &test_error),
                      FX_ERR_DATA);
     assert_non_null(strstr(test_error.message, "limit of 4 stages"));

@@ -5,6 +5,7 @@
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "core/model/view.h"
+#include "pipelines/pbuf/appendix.h"
 
 #define OPENFL_MESSAGE_LIMIT ((uint64_t)1 << 30)
 
@@ -67,21 +68,22 @@ static fx_status measure_one(cli_session *session, const char *name, cli_inspect
     return FX_OK;
 }
 
-/* An encrypted difference names its base only to someone who has a key. */
-static fx_status find_note(cli_session *session, cli_inspection *inspection, fx_error *err)
+/* An encrypted file shows its base and its metadata only to someone who has a key. */
+static fx_status open_secrets(cli_session *session, cli_inspection *inspection, fx_error *err)
 {
     const fx_model *model = inspection->model;
-    if (!fx_is_difference(model))
+    if (!fx_is_difference(model) && !fx_appendix_is_locked(model))
         return FX_OK;
-    if (!fx_packing_of(model)->encrypted)
-        return fx_note_of(model, &inspection->note, err);
-    fx_passphrase_prompt *ask = session->keys.ask;
-    session->keys.ask = NULL;
-    fx_status st = cli_find_key(session, model, err);
-    session->keys.ask = ask;
-    if (st != FX_OK)
-        return st == FX_ERR_DATA ? FX_OK : st;
-    return fx_note_of(model, &inspection->note, err);
+    if (fx_packing_of(model)->encrypted) {
+        fx_passphrase_prompt *ask = session->keys.ask;
+        session->keys.ask = NULL;
+        fx_status st = cli_find_key(session, model, err);
+        session->keys.ask = ask;
+        if (st != FX_OK)
+            return st == FX_ERR_DATA ? FX_OK : st;
+    }
+    FX_TRY(fx_appendix_unlock(model, err));
+    return fx_is_difference(model) ? fx_note_of(model, &inspection->note, err) : FX_OK;
 }
 
 static fx_status inspect(cli_session *session, const char *name, void *printed_any, fx_error *err)
@@ -96,7 +98,7 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     cli_inspection inspection = {.model = model};
     if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram) || cli_has(args, &opt_base))
         FX_TRY(cli_unlock(session, model, err));
-    FX_TRY(find_note(session, &inspection, err));
+    FX_TRY(open_secrets(session, &inspection, err));
     if (cli_has(args, &opt_histogram))
         FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
     if (cli_has(args, &opt_stats))

@@ -3,6 +3,8 @@
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "core/measure/fingerprint.h"
+#include "core/model/metadata.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/encrypted.h"
 
@@ -52,6 +54,20 @@ static void add_base(cli_json *json, const cli_inspection *inspection)
     cli_json_string(json, "fingerprint",
                     inspection->note ? fx_checksum_label(inspection->note->base_checksum).text
                                      : NULL);
+    cli_json_close(json, '}');
+}
+
+static void add_metadata(cli_json *json, const fx_model *model)
+{
+    if (fx_appendix_is_locked(model)) {
+        cli_json_literal(json, "metadata", "null");
+        return;
+    }
+    const char *key;
+    json_t *value;
+    cli_json_open(json, "metadata", '{');
+    json_object_foreach (model->metadata, key, value)
+        cli_json_string(json, key, json_string_value(value));
     cli_json_close(json, '}');
 }
 
@@ -108,6 +124,7 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     cli_json_count(&json, "parameters", fx_model_values(model));
     add_pipeline(&json, fx_packing_of(model));
     add_base(&json, inspection);
+    add_metadata(&json, model);
     cli_json_open(&json, "also_holds", '[');
     for (size_t i = 0; i < model->extra_count; i++) {
         cli_json_open(&json, NULL, '{');

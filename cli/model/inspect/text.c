@@ -2,6 +2,8 @@
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "cli/term/table.h"
+#include "core/model/metadata.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/encrypted.h"
 #include "plans/plan.h"
@@ -43,9 +45,27 @@ static summary summarise(const fx_model *model)
     return s;
 }
 
+enum { INDENT = 14 };
+
+/* A value may be a whole configuration or a picture, so only its start is shown. */
+static void print_metadata(const fx_model *model)
+{
+    enum { MOST_SHOWN = 200 };
+    const char *title = "metadata", *key;
+    json_t *value;
+    if (fx_appendix_is_locked(model))
+        printf("%-*sencrypted\n", INDENT, title);
+    json_object_foreach (model->metadata, key, value) {
+        fx_line entry = {""};
+        fx_line_add(&entry, "", "%.*s: %.*s%s", MOST_SHOWN, key, MOST_SHOWN,
+                    json_string_value(value), json_string_length(value) > MOST_SHOWN ? "..." : "");
+        printf("%-*s%s\n", INDENT, title, cli_safe(entry.text));
+        title = "";
+    }
+}
+
 static void print_summary(const fx_model *model)
 {
-    enum { INDENT = 14 };
     const fx_packing *packing = fx_packing_of(model);
     summary s = summarise(model);
     if (packing)
@@ -58,6 +78,7 @@ static void print_summary(const fx_model *model)
             cli_wrapped(stdout, s.facts[i].text, INDENT, INDENT, cli_columns(stdout));
         }
     }
+    print_metadata(model);
     for (size_t i = 0; i < model->extra_count; i++) {
         fx_line extra = {""};
         fx_line_add(&extra, "", "%.200s (%s)", model->extras[i].name, model->extras[i].kind);
