@@ -65,6 +65,8 @@ static fx_status check_against_template(const cli_args *args, const cli_output *
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name the output as the template is named",
                                  "a copy of '%s' is %s, and '%s' asks for %s", template->path,
                                  output->format->name, format ? format : output->path, named->name);
+    if (output->format->check_copy_name)
+        FX_TRY(output->format->check_copy_name(template, output->path, err));
     if (!fx_template_is_folder(template))
         return FX_OK;
     if ((named && !format) || fx_ends_with(output->path, FX_INDEX_SUFFIX) ||

@@ -12,6 +12,7 @@
 #define FX_MAX_PICKLE_REPEATS 4 /* How often over a pickle may use the bytes of its arrays. */
 #define FX_MAX_FLOWER_ROUND (1LL << 31) /* Bytes in the pickle of a round that Flower saved. */
 #define FX_MAX_NESTING 100              /* Depth of YAML, and of wrappers in a pickle. */
+#define FX_MAX_KERAS_CONFIG (32 << 20)  /* Bytes in the config.json of a .keras. */
 #define FX_MAX_PLAN_SIZE (16 << 20)     /* Bytes in plan.yaml, cols.yaml or data.yaml. */
 #define FX_MAX_PLAN_NODES 1000000       /* With aliases expanded. */
 #define FX_MAX_KEYS 64                  /* Recipients of a file, or keys to open one with. */

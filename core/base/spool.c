@@ -57,6 +57,15 @@ fx_status fx_spool_append(fx_input *input, const uint8_t *piece, size_t size, fx
     return FX_OK;
 }
 
+fx_status fx_spool_finish(fx_input *input, fx_error *err)
+{
+    struct stat info;
+    if (fstat(input->fd, &info) != 0)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot examine '%s'", input->spool);
+    input->modified = info.st_mtim;
+    return FX_OK;
+}
+
 static fx_status copy(fx_input *input, int from, fx_error *err)
 {
     uint8_t piece[PIECE];
@@ -69,10 +78,7 @@ static fx_status copy(fx_input *input, int from, fx_error *err)
         else if (errno != EINTR)
             return fx_fail_errno(err, FX_ERR_IO, "read failed");
     }
-    struct stat info;
-    if (fstat(input->fd, &info) != 0)
-        return fx_fail_errno(err, FX_ERR_IO, "cannot examine '%s'", input->spool);
-    input->modified = info.st_mtim;
+    FX_TRY(fx_spool_finish(input, err));
     if (input->size == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "check the command that feeds it; a pipe can be read only once",

@@ -12,5 +12,7 @@ fx_status fx_input_spool(fx_input *input, const char *path, fx_error *err);
 /* Such a file for any other bytes that come only in order. */
 fx_status fx_spool_create(fx_input *input, fx_error *err);
 fx_status fx_spool_append(fx_input *input, const uint8_t *piece, size_t size, fx_error *err);
+/* After the last append, so that fx_input_check_unchanged passes. */
+fx_status fx_spool_finish(fx_input *input, fx_error *err);
 
 #endif

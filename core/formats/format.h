@@ -49,15 +49,14 @@ typedef struct {
      * `options->template` with the values of `model`, which has just its tensors, in order. */
     fx_status (*fill)(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                       fx_error *err);
+    /* Optional. Refuses a name under which a copy of the template would not load. */
+    fx_status (*check_copy_name)(const fx_model *template, const char *path, fx_error *err);
     bool seeks;         /* `write` goes back to fill things in. */
     const char *python; /* The line that loads such a file; "%s" stands for its quoted path. */
 } fx_format;
 
 extern const fx_format fx_format_safetensors, fx_format_shards, fx_format_pytorch, fx_format_npz,
     fx_format_npy, fx_format_keras, fx_format_xgboost;
-
-#define FX_KERAS_CONVERSION \
-    "load it in Keras, and save the legacy format with model.save(\"NEW.h5\")"
 
 /* For probes: true if the file starts as a JSON object, and has `text` near its start. */
 bool fx_json_mentions(fx_span head, const char *text);

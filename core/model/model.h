@@ -115,7 +115,8 @@ struct fx_model {
     /* Optional. For each tensor, the position of the first that is the same memory: tied weights.
      */
     size_t *twins;
-    fx_model *owned; /* Optional: a model that this one reads, and that is freed with it. */
+    const char *unordered; /* Optional: a part whose tensors the file leaves in no known order. */
+    fx_model *owned;       /* Optional: a model that this one reads, and that is freed with it. */
     fx_arena arena;
 };
 

@@ -194,6 +194,12 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
             FX_TRY(fx_view_name_arrays(view, reference, err));
     }
     bool by_position = fx_model_is_positional(view) && !fx_model_is_positional(reference);
+    if (by_position && reference->unordered)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "in Python, call model.set_weights(arrays) and save the model",
+                                 "'%s' has arrays without names, and '%s' does not record the "
+                                 "order of the layers in '%s'",
+                                 view->path, reference->path, reference->unordered);
     if (by_position && view->count != reference->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
                                  "'%s' has %zu arrays, and '%s' has %zu tensors", view->path,

@@ -1,6 +1,7 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
 #include <zlib.h>
 
+#include "core/formats/keras/tree.h"
 #include "pipelines/model_file.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -109,4 +110,24 @@ void fuzz_pickle(fx_span input)
                               {"m/data/1", {storage, sizeof storage / 2}},
                               {"m/version", fx_span_of("3\n")}};
     read_zipped(&fx_format_pytorch, members, FX_COUNT(members));
+}
+
+/* A config.json on the first line, and then a link on each. A final digit makes it a dataset. */
+void fuzz_keras(fx_span input)
+{
+    fx_model *model;
+    fx_error err = {0};
+    promise(fx_model_new(&model, "/absent/fuzzed", &err) == FX_OK);
+    char *rest = fx_arena_copy(&model->arena, input.data, input.size);
+    fx_keras_links links = {FX_NEW(&model->arena, fx_keras_link, input.size), 0}, weights;
+    promise(rest && links.items);
+    const char *config = strsep(&rest, "\n");
+    for (char *name; (name = strsep(&rest, "\n"));) {
+        const char *path = strsep(&name, " ");
+        bool is_dataset = *path && strchr("0123456789", path[strlen(path) - 1]);
+        links.items[links.count++] = (fx_keras_link){path, name, is_dataset, !name};
+    }
+    if (fuzz_accepts(fx_keras_name_weights(model, links, fx_span_of(config), &weights, &err), &err))
+        promise(weights.count <= links.count);
+    fx_model_free(model);
 }

@@ -18,6 +18,7 @@ static const struct {
                {"flower", fuzz_flower},
                {"pickle", fuzz_pickle},
                {"old_torch", fuzz_old_torch},
+               {"keras", fuzz_keras},
                {"plan", fuzz_plan},
                {"spec", fuzz_spec},
                {"log", fuzz_log},

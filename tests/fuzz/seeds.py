@@ -163,6 +163,14 @@ def seeds():
         "spec",
         [b"openfl.pipelines.KCPipeline:n_clusters=3", b"eden:n_bits=2,device=cpu", b"none+skc"],
     )
+    yield (
+        "keras",
+        [
+            b'{"config": {"a": NaN, "layers": [{"class_name": "Dense", "config": {"name": "d"}}]}}'
+            b"\nlayers/dense/vars/0\nlayers/dense/vars/1\nlayers/gru/cell/vars c"
+            b"\nlayers/gru/cell/vars/0\nblock/key_dense/vars/0\noptimizer/vars/0\nvars/0"
+        ],
+    )
     fx("key", "generate", "-o", "signing", "--sign")
     fx("model", "sign", pack({"w": gaussian(4)}, "zstd"), "--sign-key", "signing")
     signing = ("signing", "signing.pub", "packed.pbuf.minisig")

@@ -103,7 +103,7 @@ def test_fx_reads_what_keras_saves():
     assert_identical(load("legacy.h5"), tensors)
     for name in ("new.keras", "new.weights.h5"):
         model.save(name) if name.endswith("keras") else model.save_weights(name)
-        refused("model", "save", "-i", name, saying="architecture")
+        assert_identical(load(name), tensors)
 
 
 def one_layer(file, *names):

@@ -1,7 +1,7 @@
 /* Loads libhdf5, and puts Keras in the table of formats whether or not it can be loaded. */
 #include "core/formats/keras/hdf5.h"
 
-#include "core/formats/keras/fill.h"
+#include "core/formats/keras/archive.h"
 
 #ifdef FX_HDF5_LIBRARY
 #include <dlfcn.h>
@@ -104,7 +104,7 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
 
 static int probe(fx_span head)
 {
-    return fx_span_starts_with(head, "\x89HDF\r\n\x1a\n") ? 100 : 0;
+    return fx_span_starts_with(head, "\x89HDF\r\n\x1a\n") || fx_keras_is_archive(head) ? 100 : 0;
 }
 
 static fx_status check_output_name(const char *path, fx_error *err)
@@ -112,8 +112,8 @@ static fx_status check_output_name(const char *path, fx_error *err)
     if (!fx_ends_with(path, ".keras") && !fx_ends_with(path, ".weights.h5"))
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE,
-                             "write model.h5; in Python, build the model, call "
-                             "model.load_weights(\"model.h5\"), and save it as you like",
+                             "name a file of that kind, saved from the same model, with " FX_OPTION(
+                                 "into") "; or write model.h5",
                              "'%s' would need the model's architecture: Keras files weights "
                              "there by layer class, and a model file has only their names",
                              path);
@@ -124,10 +124,11 @@ const fx_format fx_format_keras = {
     .aliases = "h5 hdf5",
     .extensions = ".h5 .hdf5",
     .probe = probe,
-    .read = fx_keras_read,
+    .read = fx_keras_open,
     .check_output_name = check_output_name,
     .write = fx_keras_write,
-    .fill = fx_hdf5_fill,
+    .fill = fx_keras_fill,
+    .check_copy_name = fx_keras_check_copy_name,
     .seeks = true,
     .python = "model.load_weights(%s)",
 };

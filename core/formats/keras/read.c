@@ -8,6 +8,7 @@
 
 #include "core/base/inflate.h"
 #include "core/base/limits.h"
+#include "core/formats/keras/archive.h"
 #include "core/formats/keras/names.h"
 #include "core/formats/keras/rehearsal.h"
 #include "core/model/view.h"
@@ -157,23 +158,10 @@ static fx_status add_dataset(fx_model *model, const char *name, const dataset *d
     return fx_model_add(model, &tensor, err);
 }
 
-static fx_status read_weight(fx_model *model, const char *folder, const char *layer,
-                             const char *weight, fx_error *err)
+static fx_status read_dataset(fx_model *model, const char *path, const char *name, fx_error *err)
 {
-    keras_file *keras = model->state;
-    const char *name = fx_keras_full_name(&model->arena, layer, weight);
-    dataset d = {.path = fx_arena_printf(&model->arena, "%s/%s", folder, weight)};
-    const char **paths =
-        fx_arena_grow(&model->arena, keras->listed.items, keras->listed.count, sizeof *paths);
-    fx_keras_entry *entries =
-        fx_arena_grow(&model->arena, keras->entries, model->count, sizeof *entries);
-    if (!name || !d.path || !paths || !entries)
-        return fx_out_of_memory(err);
-    keras->entries = entries;
-    entries[model->count] = (fx_keras_entry){layer, weight};
-    keras->listed.items = paths;
-    paths[keras->listed.count++] = d.path;
-    d.id = fx_h5.H5Dopen2(keras->file, d.path, keras->dataset_access);
+    const keras_file *keras = model->state;
+    dataset d = {.path = path, .id = fx_h5.H5Dopen2(keras->file, path, keras->dataset_access)};
     d.type = fx_h5.H5Dget_type(d.id);
     d.space = fx_h5.H5Dget_space(d.id);
     d.creation = fx_h5.H5Dget_create_plist(d.id);
@@ -183,6 +171,25 @@ static fx_status read_weight(fx_model *model, const char *folder, const char *la
     fx_hdf5_close(d.type);
     fx_hdf5_close(d.id);
     return fx_wrap(err, st, "tensor '%s'", name);
+}
+
+static fx_status read_weight(fx_model *model, const char *folder, const char *layer,
+                             const char *weight, fx_error *err)
+{
+    keras_file *keras = model->state;
+    const char *name = fx_keras_full_name(&model->arena, layer, weight);
+    const char *path = fx_arena_printf(&model->arena, "%s/%s", folder, weight);
+    const char **paths =
+        fx_arena_grow(&model->arena, keras->listed.items, keras->listed.count, sizeof *paths);
+    fx_keras_entry *entries =
+        fx_arena_grow(&model->arena, keras->entries, model->count, sizeof *entries);
+    if (!name || !path || !paths || !entries)
+        return fx_out_of_memory(err);
+    keras->entries = entries;
+    entries[model->count] = (fx_keras_entry){layer, weight};
+    keras->listed.items = paths;
+    paths[keras->listed.count++] = path;
+    return read_dataset(model, path, name, err);
 }
 
 static fx_status read_group(fx_model *model, const char *path, const char *attribute, names *list,
@@ -312,6 +319,17 @@ static fx_status open_same_file(const fx_model *model, hid_t *file, fx_error *er
     return FX_OK;
 }
 
+static fx_status read_keras_3(fx_model *model, fx_error *err)
+{
+    const keras_file *keras = model->state;
+    fx_keras_links weights;
+    FX_TRY(fx_keras_list_weights(model, keras->file, keras->group_access, keras->dataset_access,
+                                 &weights, err));
+    for (size_t i = 0; i < weights.count; i++)
+        FX_TRY(read_dataset(model, weights.items[i].path, weights.items[i].name, err));
+    return FX_OK;
+}
+
 static fx_status read_index(fx_model *model, fx_error *err)
 {
     keras_file *keras = model->state;
@@ -326,9 +344,7 @@ static fx_status read_index(fx_model *model, fx_error *err)
         fx_h5.H5Lexists(keras->file, "model_weights", H5P_DEFAULT) > 0 ? "/model_weights/" : "/";
     if (!root[1] && fx_h5.H5Aexists(keras->file, "layer_names") == 0 &&
         fx_h5.H5Aexists(keras->file, "layer_names0") == 0)
-        return fx_fail_with_hint(err, FX_ERR_DATA, FX_KERAS_CONVERSION,
-                                 "it is HDF5, but not Keras's legacy layout; a .weights.h5 has no "
-                                 "names without the architecture");
+        return read_keras_3(model, err);
     FX_TRY(read_layers(model, root, err));
     return omit_unlisted(model, root, err);
 }

@@ -37,17 +37,16 @@ static fx_status open_zip(fx_torch_file *c)
 {
     fx_buf *code = &c->code;
     FX_TRY(fx_zip_open(c->model, c->err));
-    fx_zip_entry entry = {.name = ""}, script, config;
+    fx_zip_entry entry = {.name = ""}, script, weights;
     if (fx_zip_count(c->model))
         FX_TRY(fx_zip_entry_at(c->model, 0, &entry, c->err));
     c->folder = fx_arena_copy(&c->arena, entry.name, strcspn(entry.name, "/"));
     if (!c->folder)
         return fx_out_of_memory(c->err);
-    FX_TRY(fx_zip_find(c->model, "model.weights.h5", &config, c->err));
-    if (config.name)
-        return fx_fail_with_hint(
-            c->err, FX_ERR_DATA, FX_KERAS_CONVERSION,
-            "it is a .keras archive, whose weights have no names without the architecture");
+    FX_TRY(fx_zip_find(c->model, "model.weights.h5", &weights, c->err));
+    if (weights.name)
+        return fx_fail_with_hint(c->err, FX_ERR_DATA, "unzip it, and read model.weights.h5",
+                                 "it is a .keras archive that was packed again with other files");
     FX_TRY(find_member(c, "", "constants.pkl", &script));
     if (script.name)
         return fx_fail_with_hint(c->err, FX_ERR_DATA,

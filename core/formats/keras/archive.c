@@ -1,0 +1,170 @@
+/* Reads and fills a .keras archive. HDF5 takes only whole files, so its weights go through one. */
+#include "core/formats/keras/archive.h"
+
+#include "core/base/limits.h"
+#include "core/base/spool.h"
+#include "core/formats/keras/fill.h"
+#include "core/formats/zip/write.h"
+
+#define WEIGHTS "model.weights.h5"
+#define CONFIG "config.json"
+
+enum { PIECE = 1 << 16 };
+
+/* By the name of the first member. */
+bool fx_keras_is_archive(fx_span head)
+{
+    enum { NAME_LENGTH_AT = 26 };
+    fx_cursor header = fx_cursor_over(head);
+    fx_take(&header, NAME_LENGTH_AT);
+    size_t length = fx_take_number(&header, 2);
+    fx_take(&header, 2);
+    fx_span name = fx_take(&header, length);
+    static const char *const members[] = {"metadata.json", CONFIG, WEIGHTS, "assets/"};
+    for (size_t i = 0; i < FX_COUNT(members); i++)
+        if (fx_span_equal(name, fx_span_of(members[i])))
+            return fx_span_starts_with(head, "PK\3\4");
+    return false;
+}
+
+fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *err)
+{
+    fx_zip_entry entry = {0};
+    if (model->owned)
+        FX_TRY(fx_zip_find(model->owned, CONFIG, &entry, err));
+    if (entry.name && entry.size > FX_MAX_KERAS_CONFIG)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "unzip it, and read " WEIGHTS,
+                                 "its " CONFIG " is past the limit of %d bytes",
+                                 FX_MAX_KERAS_CONFIG);
+    return entry.name ? fx_zip_load(model->owned, &entry, config, err) : FX_OK;
+}
+
+static fx_status extract(fx_zip_member *member, fx_input *copy, fx_error *err)
+{
+    uint8_t piece[PIECE];
+    FX_TRY(fx_spool_create(copy, err));
+    while (copy->size < member->entry.size) {
+        size_t size = FX_MIN(member->entry.size - copy->size, sizeof piece);
+        FX_TRY(fx_zip_read(member, copy->size, piece, size, err));
+        FX_TRY(fx_spool_append(copy, piece, size, err));
+    }
+    FX_TRY(fx_zip_verify(member, err));
+    return fx_spool_finish(copy, err);
+}
+
+static fx_status open_archive(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    FX_TRY(fx_model_new(&model->owned, model->path, err));
+    fx_model *zip = model->owned;
+    zip->input = model->input;
+    zip->size = model->size;
+    model->input = (fx_input){0};
+    FX_TRY(fx_zip_open(zip, err));
+
+    fx_zip_member member = {.model = zip};
+    FX_TRY(fx_zip_find(zip, WEIGHTS, &member.entry, err));
+    if (!member.entry.name)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "unzip it; or in Keras, call model.save_weights(\"NEW.weights.h5\")",
+            "it is a zip without the " WEIGHTS " of a .keras archive");
+    fx_status st = extract(&member, &model->input, err);
+    fx_zip_member_release(&member);
+    FX_TRY(st);
+    FX_TRY(fx_model_add_extra(model, (fx_extra){CONFIG, "the architecture", false}, err));
+
+    model->size = model->input.size;
+    st = fx_keras_read(model, options, err);
+    model->size = zip->size;
+    return st;
+}
+
+fx_status fx_keras_open(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    uint8_t start[2];
+    FX_TRY(fx_input_read(&model->input, 0, start, sizeof start, err));
+    FX_TRY(start[0] == 'P' ? open_archive(model, options, err)
+                           : fx_keras_read(model, options, err));
+    if (model->unordered && options->ctx)
+        fx_warn(options->ctx,
+                "'%s' does not record the order of the layers in '%s'; the tensors may not be in "
+                "the order of get_weights()",
+                model->path, model->unordered);
+    return FX_OK;
+}
+
+/* Fills a copy of the template's weights, under a name that `spool` holds and will remove. */
+static fx_status fill_weights(const fx_model *model, fx_input *spool, fx_input *filled,
+                              const fx_write_options *options, fx_error *err)
+{
+    fx_outfile *out = NULL;
+    FX_TRY(fx_spool_create(spool, err));
+    fx_status st = fx_outfile_new(&out, spool->spool,
+                                  (fx_outfile_options){.replace = true, .seeks = true}, err);
+    if (st == FX_OK)
+        st = fx_hdf5_fill(model, out, options, err);
+    if (st == FX_OK)
+        st = fx_outfile_commit(out, err);
+    fx_outfile_free(out);
+    return st == FX_OK ? fx_input_open(filled, spool->spool, err) : st;
+}
+
+static fx_status add_weights(fx_zip_writer *zip, const fx_input *weights, fx_error *err)
+{
+    uint8_t piece[PIECE];
+    FX_TRY(fx_zip_begin(zip, WEIGHTS, "", weights->size, err));
+    for (uint64_t at = 0; at < weights->size; at += sizeof piece) {
+        size_t size = FX_MIN(weights->size - at, sizeof piece);
+        FX_TRY(fx_input_read(weights, at, piece, size, err));
+        FX_TRY(fx_zip_write(zip, (fx_span){piece, size}, err));
+    }
+    return fx_zip_end(zip, err);
+}
+
+static fx_status add_members(fx_zip_writer *zip, const fx_model *from, const fx_input *weights,
+                             fx_error *err)
+{
+    for (size_t i = 0; i < fx_zip_count(from); i++) {
+        fx_zip_entry entry;
+        FX_TRY(fx_zip_entry_at(from, i, &entry, err));
+        FX_TRY(fx_streq(entry.name, WEIGHTS) ? add_weights(zip, weights, err)
+                                             : fx_zip_copy(zip, from, &entry, err));
+    }
+    FX_TRY(fx_input_check_unchanged(&from->input, err));
+    return fx_zip_finish(zip, err);
+}
+
+fx_status fx_keras_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                        fx_error *err)
+{
+    if (!options->template->owned)
+        return fx_hdf5_fill(model, out, options, err);
+    fx_input spool = {0}, weights = {0};
+    fx_zip_writer zip = {.out = out};
+    fx_status st = fill_weights(model, &spool, &weights, options, err);
+    if (st == FX_OK)
+        st = add_members(&zip, options->template->owned, &weights, err);
+    fx_zip_writer_release(&zip);
+    fx_input_release(&weights);
+    fx_input_release(&spool);
+    return st;
+}
+
+/* Keras chooses its reader by the name. */
+static const char *ending(const char *path)
+{
+    static const char *const endings[] = {".keras", ".weights.h5", ".h5", ".hdf5"};
+    for (size_t i = 0; i < FX_COUNT(endings); i++)
+        if (fx_ends_with(path, endings[i]))
+            return fx_streq(endings[i], ".hdf5") ? ".h5" : endings[i];
+    return NULL;
+}
+
+fx_status fx_keras_check_copy_name(const fx_model *template, const char *path, fx_error *err)
+{
+    const char *asked = ending(path), *own = template->owned ? ".keras" : ending(template->path);
+    if (!asked || !own || fx_streq(asked, own))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "name the output as the template is named",
+                             "a copy of '%s' is a %s file, which Keras would not open as '%s'",
+                             template->path, own, path);
+}
