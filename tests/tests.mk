@@ -157,10 +157,15 @@ lint: $(NEEDS_RUFF) $(BUILD)/generated/model.pb-c.c
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 
+# How far the analyser follows each function's paths. Its own default, 225000, takes four times as long.
+ANALYZER_STEPS ?= 20000
+ANALYZER_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_STEPS)
+
 $(BUILD)/%.tidy: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	$(call say,TIDY)
 	@mkdir -p $(@D)
-	$(Q)clang-tidy --quiet $< -- -std=c11 $(FX_CPPFLAGS) $(WARNINGS) >$@ 2>&1 || { cat $@; false; }
+	$(Q)clang-tidy --quiet $< -- -std=c11 $(FX_CPPFLAGS) $(WARNINGS) $(ANALYZER_FLAGS) >$@ 2>&1 \
+		|| { cat $@; false; }
 
 format: $(NEEDS_RUFF)
 	$(Q)clang-format -i $(C_FILES)

@@ -31,6 +31,7 @@ WRITING = [
     "model pack -i next.safetensors -o out.pbuf --base in.npz --pipeline zstd",
     f"model pack -i in.pt -o out.pbuf --pipeline quantize:bits=1+encrypted {BASES}",
     f"model save -i back.pbuf -o out.safetensors {BASES}",
+    "model save -i next.safetensors -o out.pt --into in.pt",
 ]
 KERAS = "model save -i in.npz -o out.h5 --add-prefix layer/"
 READING = [
