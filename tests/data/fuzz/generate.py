@@ -164,6 +164,11 @@ INPUTS = {
         "number-overflows": b"quantize:max_error=1e999",
         "wrong-order": b"encrypted+quantize",
     },
+    "keras": {
+        "config-cut-short": b'{"config": {"a": NaN, "b": "\\',
+        "nested-too-deep": b"{}\n" + b"a/" * 101 + b"vars/0",
+        "weight-in-a-weight": b"{}\nd/vars/0\nd/vars/0/vars/1",
+    },
     "log": {
         "own-base": b"1 - round=0 file=a file-hash=0 base=1 previous=none\n",
         "file-elsewhere": b"1 - round=0 file=../a file-hash=0 previous=none\n",
