@@ -94,7 +94,7 @@ static const fx_tensor *find_sibling(const fx_model *keras, const fx_tensor *ten
 
 /* A file has the statistics of a nested model last; get_weights() has them after their layer's
  * beta, or its gamma if it has no beta. */
-static bool order_as_get_weights(const fx_model *keras, const fx_tensor **order, fx_arena *arena)
+static bool order_as_get_weights(const fx_model *keras, size_t *order, fx_arena *arena)
 {
     static const char *const statistics[] = {"moving_mean", "moving_variance"};
     bool *placed = FX_NEW(arena, bool, keras->count);
@@ -103,7 +103,7 @@ static bool order_as_get_weights(const fx_model *keras, const fx_tensor **order,
         if (placed[i])
             continue;
         placed[i] = true;
-        *order++ = tensor;
+        *order++ = i;
         const fx_tensor *beta = find_sibling(keras, tensor, "beta", arena);
         if (tensor != (beta ? beta : find_sibling(keras, tensor, "gamma", arena)))
             continue;
@@ -111,7 +111,7 @@ static bool order_as_get_weights(const fx_model *keras, const fx_tensor **order,
             const fx_tensor *statistic = find_sibling(keras, tensor, statistics[s], arena);
             if (statistic && !placed[statistic - keras->tensors]) {
                 placed[statistic - keras->tensors] = true;
-                *order++ = statistic;
+                *order++ = (size_t)(statistic - keras->tensors);
             }
         }
     }
@@ -120,7 +120,7 @@ static bool order_as_get_weights(const fx_model *keras, const fx_tensor **order,
 
 fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *err)
 {
-    const fx_tensor **order = FX_NEW(&view->arena, const fx_tensor *, keras->count);
+    size_t *order = FX_NEW(&view->arena, size_t, keras->count);
     size_t *arrays = FX_NEW(&view->arena, size_t, keras->count);
     if (!order || !arrays || !order_as_get_weights(keras, order, &view->arena))
         return fx_out_of_memory(err);
@@ -128,12 +128,12 @@ fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *e
     bool fits_file = true;
     for (size_t i = 0; i < keras->count; i++) {
         const fx_tensor *array = fx_model_find(view, fx_label_printf("arr_%zu", i).text);
-        if (!array || !fx_tensor_same_shape(array, order[i]))
+        if (!array || !fx_tensor_same_shape(array, &keras->tensors[order[i]]))
             return FX_OK;
         arrays[i] = (size_t)(array - view->tensors);
         fits_file &= fx_tensor_same_shape(array, &keras->tensors[i]);
-        if (!moved && order[i] != &keras->tensors[i])
-            moved = order[i];
+        if (!moved && order[i] != i)
+            moved = &keras->tensors[order[i]];
     }
     if (moved && fits_file)
         return fx_fail_with_hint(err, FX_ERR_DATA, "load the arrays with model.set_weights()",
@@ -141,6 +141,6 @@ fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *e
                                  "the arrays of '%s' fit both orders",
                                  keras->path, moved->name, view->path);
     for (size_t i = 0; moved && i < keras->count; i++)
-        view->tensors[arrays[i]].name = order[i]->name;
+        view->tensors[arrays[i]].name = keras->tensors[order[i]].name;
     return fx_model_index_names(view, err);
 }
