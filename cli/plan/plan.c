@@ -6,16 +6,22 @@
 
 const cli_option opt_openfl = {"openfl", 0, "VERSION",
                                "OpenFL's release, 1.5 to 1.9 (default: the best fit)",
-                               .choices = "1.5 1.6 1.7 1.8 1.9"};
+                               .choices = CLI_RELEASES};
 
 fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err)
 {
-    const char *text = cli_value(&session->args, &opt_openfl);
+    return cli_named_release(session, &opt_openfl, release, err);
+}
+
+fx_status cli_named_release(const cli_session *session, const cli_option *option,
+                            fx_release *release, fx_error *err)
+{
+    const char *text = cli_value(&session->args, option);
     *release = 0;
     if (!text)
         return FX_OK;
     if (!fx_release_parse(text, release) || *release < FX_OLDEST_RELEASE)
-        return fx_fail(err, FX_ERR_USAGE, "--openfl cannot be '%s'; fx knows %s", text,
+        return fx_fail(err, FX_ERR_USAGE, "--%s cannot be '%s'; fx knows %s", option->name, text,
                        opt_openfl.choices);
     if (*release > FX_LATEST_RELEASE)
         return fx_fail_with_hint(

@@ -5,10 +5,15 @@
 #include "cli/session.h"
 #include "cli/term/json.h"
 
+#define CLI_RELEASES "1.5 1.6 1.7 1.8 1.9"
+
 extern const cli_option opt_openfl;
 
 /* Zero if --openfl was not given. */
 fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err);
+/* The same for another option that names a release. */
+fx_status cli_named_release(const cli_session *session, const cli_option *option,
+                            fx_release *release, fx_error *err);
 /* The plan that -p names, or that of the current workspace. */
 fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err);
 /* Merges a plan for its `release`; if that is zero, for --openfl or else for the best fit. */

@@ -1,13 +1,15 @@
 /* `fx plan validate`. */
 #include "cli/command.h"
+#include "cli/plan/editing.h"
 #include "cli/plan/findings.h"
-#include "cli/plan/plan.h"
 
 static const cli_option opt_fail_on_warning = {"strict", .help = "exit with 1 on a warning too"};
 static const cli_option opt_format = {"format", 0, "FORMAT", "text, json, github or sarif",
                                       .choices = CLI_FINDING_FORMATS};
 static const cli_option opt_ignore = {
     "ignore", 0, "RULE", "silence a rule; may be repeated, or a list", .repeats = true};
+static const cli_option opt_fix = {"fix",
+                                   .help = "first mend the findings that have one right answer"};
 static const cli_option opt_explain = {"explain", 0, "RULE",
                                        .help = "explain a rule, or 'all' of them"};
 
@@ -90,7 +92,10 @@ static fx_status run(cli_session *session, fx_error *err)
     bool failed = false;
     for (; st == FX_OK && count < plans.count; count++) {
         reports[count] = blank;
-        st = fx_validate(&reports[count], plans.items[count], err);
+        if (cli_has(args, &opt_fix))
+            st = cli_fix_plan(plans.items[count], &blank, err);
+        if (st == FX_OK)
+            st = fx_validate(&reports[count], plans.items[count], err);
         failed |=
             fails(&reports[count], cli_has(args, &opt_fail_on_warning) ? FX_WARNING : FX_ERROR);
     }
@@ -113,8 +118,9 @@ const cli_command cmd_plan_validate = {
                    "The comment '# fx: ignore[RULE]' silences a rule on its line.",
     .examples = "fx plan validate\nfx plan validate --openfl 1.7 --strict --format github "
                 "workspaces/*/\nfx plan validate --explain stored-rounds\n",
-    .options = (const cli_option *const[]){&opt_plan, &opt_openfl, &opt_fail_on_warning,
-                                           &opt_format, &opt_json, &opt_ignore, &opt_explain, NULL},
+    .options =
+        (const cli_option *const[]){&opt_plan, &opt_openfl, &opt_fail_on_warning, &opt_format,
+                                    &opt_json, &opt_ignore, &opt_fix, &opt_explain, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

@@ -20,6 +20,7 @@ typedef struct {
     fx_release release;
     fx_plan_mode mode;
     bool out_of_memory;
+    size_t fixes;
     unsigned misfit; /* Evidence that the plan was written for another release. */
 
     const fx_node *roster; /* The list in cols.yaml, if it names anyone. */
@@ -29,6 +30,11 @@ typedef struct {
 
 void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
                     const char *fmt, ...) FX_PRINTF(6, 7);
+/* Gives the last finding a fix: `text` in the place of that scalar. Returns false if the scalar is
+ * not simply written in the plan, and then the finding has no fix at all. */
+bool fx_offer_fix(fx_check *c, const fx_node *scalar, const char *text);
+/* The same for a name that this release spells otherwise. An inferred release is only a guess. */
+bool fx_offer_new_name(fx_check *c, const fx_node *name, const char *text);
 /* Text that lasts as long as the report. */
 const char *fx_check_text(fx_check *c, const char *fmt, ...) FX_PRINTF(2, 3);
 /* "did you mean ...?" if there is a suggestion, and else `otherwise`. */

@@ -104,8 +104,19 @@ typedef struct {
     bool is_fx;
 } key_rules;
 
-static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *entry,
-                        bool outside_settings)
+static void offer_new_key(fx_check *c, const fx_node *map, const fx_entry *entry, const char *name)
+{
+    const fx_entry *present = fx_node_entry(map, name);
+    bool inverts = strstr(name, "_client_auth") != NULL;
+    if (strchr(name, '.') || (present && !fx_is_inherited(present->key)) ||
+        (inverts && entry->value->kind != FX_NODE_BOOL))
+        return;
+    if (fx_offer_new_name(c, entry->key, name) && inverts)
+        fx_offer_fix(c, entry->value, entry->value->number != 0 ? "false" : "true");
+}
+
+static void check_entry(fx_check *c, const key_rules *rules, const fx_node *map,
+                        const fx_entry *entry, bool outside_settings)
 {
     const char *consequence =
         rules->strict ? "crashes on it with a TypeError" : "silently ignores it";
@@ -136,14 +147,17 @@ static void check_entry(fx_check *c, const key_rules *rules, const fx_entry *ent
         fx_suggest(&nearest, "settings");
         fx_suggest(&nearest, "defaults");
     }
-    if (elsewhere && !(elsewhere->unsure == c->release && fx_is_inherited(entry->key)))
+    if (elsewhere && !(elsewhere->unsure == c->release && fx_is_inherited(entry->key))) {
         fx_report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
                                 elsewhere->unsure == c->release, severity, consequence);
-    else if (!elsewhere && (!rules->open || nearest.best))
+        if (elsewhere->other_name && elsewhere->unsure != c->release)
+            offer_new_key(c, map, entry, elsewhere->other_name);
+    } else if (!elsewhere && (!rules->open || nearest.best)) {
         fx_add_finding(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
                        fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
                        "%s has no setting '%s'; OpenFL 1.%d %s", rules->owner, entry->key->text,
                        c->release, consequence);
+    }
 }
 
 static bool is_section_key(const fx_entry *entry)
@@ -157,11 +171,11 @@ static void check_settings(fx_check *c, const key_rules *rules, const fx_entry *
 {
     const fx_node *section = component->value, *settings = fx_node_get(section, "settings");
     for (size_t i = 0; fx_node_is(settings, FX_NODE_MAP) && i < settings->count; i++)
-        check_entry(c, rules, &settings->entries[i], false);
+        check_entry(c, rules, settings, &settings->entries[i], false);
     for (const fx_entry *entry = section->entries;
          entry && entry < section->entries + section->count; entry++) {
         if (!is_section_key(entry) && passes_others)
-            check_entry(c, rules, entry, true);
+            check_entry(c, rules, section, entry, true);
         else if (!is_section_key(entry))
             fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
                            "settings go under 'settings'", "OpenFL silently ignores '%s' here",
@@ -194,15 +208,24 @@ static void report_unknown_class(fx_check *c, const char *role, const fx_node *t
                    "OpenFL 1.%d cannot import '%s' as its %s", c->release, template->text, role);
 }
 
+static void report_other_class(fx_check *c, const fx_node *template, fx_releases releases,
+                               const char *other_name, bool unsure)
+{
+    fx_report_other_release(c, template, releases, other_name, unsure, FX_ERROR,
+                            "fails to import it");
+    if (other_name && !unsure)
+        fx_offer_new_name(c, template, other_name);
+}
+
 static void check_workflow_class(fx_check *c, const fx_node *template)
 {
     const char *rest = template->text + strlen(WORKFLOW_PREFIX);
     bool is_new = fx_starts_with(rest, "workflow.");
     if (is_new != (c->release >= FX_1_7))
-        fx_report_other_release(c, template, (fx_releases){0},
-                                fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
-                                              rest + (is_new ? strlen("workflow.") : 0)),
-                                false, FX_ERROR, "fails to import it");
+        report_other_class(c, template, (fx_releases){0},
+                           fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
+                                         rest + (is_new ? strlen("workflow.") : 0)),
+                           false);
 }
 
 /* A class of the workspace's own takes any setting, but not a misspelt "settings". */
@@ -249,8 +272,8 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
                        "'%s' does not know OpenFL 1.%d, and refuses to start", template->text,
                        c->release);
     else if (class && !fx_releases_have(class->releases, c->release))
-        fx_report_other_release(c, template, class->releases, class->other_name,
-                                class->unsure == c->release, FX_ERROR, "fails to import it");
+        report_other_class(c, template, class->releases, class->other_name,
+                           class->unsure == c->release);
 
     if (!class || !class->keys) {
         check_custom(c, component->value);

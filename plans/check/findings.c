@@ -57,7 +57,7 @@ void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at,
     c->out_of_memory |= !findings;
     if (findings) {
         findings[report->count++] =
-            (fx_finding){rule, severity, at, message, fx_check_text(c, "%s", help), {0}};
+            (fx_finding){rule, severity, at, message, .help = fx_check_text(c, "%s", help)};
         report->findings = findings;
     }
 }

@@ -28,11 +28,14 @@ bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity sever
         return false;
     fx_label right = fx_format_double(number);
     int mantissa = (int)strcspn(right.text, "e");
+    fx_label spelt = fx_label_printf("%.*s%s%s", mantissa, right.text,
+                                     strchr(right.text, '.') ? "" : ".0", right.text + mantissa);
     fx_add_finding(c, severity, FX_RULE_FLOAT_AS_TEXT, value->at,
-                   fx_check_text(c, "write %.*s%s%s, or put it in quotes if it is text", mantissa,
-                                 right.text, strchr(right.text, '.') ? "" : ".0",
-                                 right.text + mantissa),
+                   fx_check_text(c, "write %s, or put it in quotes if it is text", spelt.text),
                    "YAML reads %s as text, not as a number", value->text);
+    /* Where any value will do, 12e3 could be a name or a hash. 1e-3 could not. */
+    if (severity == FX_ERROR || strcasestr(value->text, "e-"))
+        fx_offer_fix(c, value, spelt.text);
     return true;
 }
 

@@ -28,11 +28,13 @@ static fx_status report_flaw(void *user, fx_flaw flaw, const fx_node *where, fx_
 static void check_importable(fx_check *c, const fx_node *template)
 {
     const fx_stage *stage = fx_stage_find(template->text);
-    if (!strchr(template->text, '.') && (stage || fx_stage_is_chain(template->text)))
-        fx_add_finding(c, FX_WARNING, FX_RULE_SHORT_NAME, template->at,
-                       fx_check_text(c, "write '%s'",
-                                     stage ? fx_stage_template(stage).text : FX_CHAIN_TEMPLATE),
-                       "fx knows the short name '%s', but OpenFL cannot import it", template->text);
+    if (strchr(template->text, '.') || !(stage || fx_stage_is_chain(template->text)))
+        return;
+    fx_label full = stage ? fx_stage_template(stage) : (fx_label){FX_CHAIN_TEMPLATE};
+    fx_add_finding(c, FX_WARNING, FX_RULE_SHORT_NAME, template->at,
+                   fx_check_text(c, "write '%s'", full.text),
+                   "fx knows the short name '%s', but OpenFL cannot import it", template->text);
+    fx_offer_fix(c, template, full.text);
 }
 
 /* What OpenFL's own classes make of a lossy pipeline. */

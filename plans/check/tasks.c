@@ -42,11 +42,13 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
             continue;
         bool built_in = fx_check_class_is(c, "task_runner", f->runner);
         if (built_in || (strstr(source, fx_label_printf("(%s):", f->runner).text) &&
-                         !strstr(source, fx_label_printf("def %s(", wrong).text)))
+                         !strstr(source, fx_label_printf("def %s(", wrong).text))) {
             fx_add_finding(c, built_in ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
                            fx_check_text(c, "use '%s'", right),
                            "%s's '%s' is '%s' in OpenFL 1.%d, which fails at the first task",
                            f->runner, wrong, right, c->release);
+            fx_offer_new_name(c, function, right);
+        }
     }
     /* A runner may define any function, so by itself an old name only hints at the release. */
     if (!fx_is_inherited(function))

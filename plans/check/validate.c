@@ -88,6 +88,14 @@ fx_status fx_validate(fx_report *report, const char *path, fx_error *err)
     return c.out_of_memory ? fx_out_of_memory(err) : FX_OK;
 }
 
+size_t fx_report_count(const fx_report *report, fx_severity severity)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < report->count; i++)
+        count += report->findings[i].severity == severity;
+    return count;
+}
+
 void fx_report_release(fx_report *report)
 {
     fx_arena_release(&report->arena);

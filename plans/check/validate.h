@@ -11,12 +11,25 @@ typedef enum {
     FX_ERROR    /* OpenFL or fx will fail or hang. */
 } fx_severity;
 
+/* Of ASCII within one line of the plan, so the mark's length is in bytes too. */
+typedef struct {
+    fx_mark at;
+    size_t offset; /* In the source's text. */
+    const char *text;
+} fx_replacement;
+
+enum { FX_MOST_REPLACEMENTS = 2 };
+
 typedef struct {
     fx_rule rule;
     fx_severity severity;
     fx_mark at;
     const char *message, *help;
     fx_span line; /* The text of that line; NULL if there is none, or it holds a secret. */
+    struct {
+        fx_replacement replacements[FX_MOST_REPLACEMENTS];
+        size_t count; /* Zero unless there is one right answer. */
+    } fix;
 } fx_finding;
 
 /* Starts as {0}, and may set `release` and `ignored`. */
@@ -35,6 +48,7 @@ typedef struct {
 fx_status fx_validate(fx_report *report, const char *path, fx_error *err);
 /* The same for a plan's text, which must outlive the report. */
 fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_error *err);
+size_t fx_report_count(const fx_report *report, fx_severity severity);
 void fx_report_release(fx_report *report);
 
 /* The release that the plan's names fit best; of equals, the latest. */

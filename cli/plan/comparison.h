@@ -1,0 +1,12 @@
+/* Prints how two merged plans differ. */
+#ifndef FX_CLI_PLAN_COMPARISON_H
+#define FX_CLI_PLAN_COMPARISON_H
+
+#include "cli/plan/plan.h"
+
+/* With `defaults_heading`, only values from defaults files count, and that is printed before them.
+ */
+fx_status cli_compare_plans(const fx_plan *a, const fx_plan *b, const char *defaults_heading,
+                            size_t *differences, fx_error *err);
+
+#endif

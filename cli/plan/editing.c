@@ -1,0 +1,103 @@
+/* Opens a plan to edit, shows the edit, and commits it. */
+#include "cli/plan/editing.h"
+
+#include "plans/edit/fix.h"
+#include "plans/hash.h"
+
+fx_status cli_open_draft(cli_session *session, fx_draft_file *draft, fx_release *release,
+                         fx_error *err)
+{
+    const char *path;
+    FX_TRY(cli_release(session, release, err));
+    FX_TRY(cli_plan_path(session, &path, err));
+    path = fx_plan_file(&session->arena, path);
+    FX_TRY(path ? fx_draft_open(draft, path, err) : fx_out_of_memory(err));
+    return *release ? FX_OK : fx_infer_release(draft->source, release, err);
+}
+
+static bool has_secret(const fx_report *report, size_t line)
+{
+    for (size_t i = 0; i < report->count; i++)
+        if (report->findings[i].at.line == line && !report->findings[i].line.data)
+            return true;
+    return false;
+}
+
+static void print_line(FILE *to, char sign, const char *line, bool hidden)
+{
+    fx_line text = {""};
+    fx_line_add(&text, "", "%.*s", (int)strcspn(line, "\n"), line);
+    hidden |= strstr(text.text, "fx-secret-") != NULL;
+    cli_styled(to, sign == '-' ? CLI_RED : CLI_GREEN, "%c%s\n", sign,
+               hidden ? "(a line with a secret)" : cli_safe(text.text));
+}
+
+void cli_print_changed_lines(FILE *to, const fx_draft_file *draft, const fx_report *report)
+{
+    const char *old = draft->before->text, *new = draft->source->text;
+    const char *path = cli_safe(draft->source->path);
+    fprintf(to, "--- %s\n+++ %s\n", path, path);
+    for (size_t line = 1; *old && *new; line++) {
+        size_t old_size = strcspn(old, "\n"), new_size = strcspn(new, "\n");
+        if (old_size != new_size || memcmp(old, new, old_size) != 0) {
+            cli_styled(to, CLI_CYAN, "@@ -%zu +%zu @@\n", line, line);
+            print_line(to, '-', old, has_secret(report, line));
+            print_line(to, '+', new, has_secret(report, line));
+        }
+        old += old_size + (old[old_size] == '\n');
+        new += new_size + (new[new_size] == '\n');
+    }
+}
+
+/* Empty for a plan that has none. */
+static fx_label hash_of(const fx_source *source, fx_release release)
+{
+    fx_plan plan = {.release = release, .shipped_defaults_only = true};
+    fx_label hash;
+    fx_error ignored;
+    bool has_hash = fx_plan_parse(&plan, source, &ignored) == FX_OK &&
+                    fx_plan_hash(&plan, &hash, &ignored) == FX_OK;
+    fx_plan_release(&plan);
+    return has_hash ? hash : (fx_label){""};
+}
+
+fx_status cli_commit_draft(const fx_draft_file *draft, fx_release before, fx_release after,
+                           fx_error *err)
+{
+    fx_label old = hash_of(draft->before, before), new = hash_of(draft->source, after);
+    if (fx_draft_changed(draft))
+        FX_TRY(fx_draft_commit(draft, err));
+    if (!fx_streq(old.text, new.text))
+        cli_log(CLI_INFO,
+                "the plan's hash has changed from %.8s to %.8s; every site needs the new '%s'",
+                old.text, new.text, draft->source->path);
+    return FX_OK;
+}
+
+static fx_status fix(fx_draft_file *draft, fx_report *report, const char *path, fx_error *err)
+{
+    size_t fixed;
+    path = fx_plan_file(&draft->arena, path);
+    fx_status st = path ? fx_draft_open(draft, path, err) : fx_out_of_memory(err);
+    if (st != FX_OK)
+        return st == FX_ERR_DATA ? FX_OK : st;
+    FX_TRY(fx_draft_fix(draft, report, &fixed, err));
+    if (!fixed)
+        return FX_OK;
+    FX_TRY(fx_validate_source(report, draft->source, err));
+    FX_TRY(cli_commit_draft(draft, report->release, report->release, err));
+    if (!cli_is_quiet()) /* Standard output may be for a program to read. */
+        cli_print_changed_lines(stderr, draft, report);
+    cli_log(CLI_INFO, "fixed %zu finding%s in '%s'", fixed, fx_plural(fixed), path);
+    return FX_OK;
+}
+
+fx_status cli_fix_plan(const char *path, const fx_report *blank, fx_error *err)
+{
+    fx_draft_file draft = {0};
+    fx_report report = *blank;
+    fx_status st = fix(&draft, &report, path, err);
+    fx_report_release(&report);
+    fx_draft_release(&draft);
+    return st;
+}
