@@ -96,6 +96,12 @@ def test_what_else_a_checkpoint_holds_is_told():
     assert_same(read("in.pt", "--select", "ema"), retrained(state))
 
 
+def test_a_layers_packed_weights_are_not_taken_for_the_model():
+    state = {"0.scale": torch.tensor(1.0), "0._packed_params": (torch.ones(2, 2), torch.ones(2))}
+    torch.save(state, "in.pt")
+    refused("model", "save", "-i", "in.pt", saying="packed weights of a quantized layer")
+
+
 def test_extra_state_is_left_out_with_a_word():
     torch.save({"w": torch.ones(2), "0._extra_state": io.BytesIO(b"x")}, "in.pt")
     assert "0._extra_state" in fx("model", "save", "-i", "in.pt", "-o", "out.pt").stderr

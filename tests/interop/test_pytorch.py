@@ -65,7 +65,7 @@ def test_every_dtype_and_the_round_reach_safetensors():
     got = safetensors.torch.load_file("out.safetensors")
     assert_same({name: got[name] for name in every_dtype()}, every_dtype())
     with safetensors.safe_open("out.safetensors", "np") as file:
-        assert file.metadata() == {"round": "12"}
+        assert file.metadata() == {"format": "pt", "round": "12"}
         assert file.get_tensor("scalar") == np.float32(2.5)
 
 

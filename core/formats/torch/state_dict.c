@@ -101,6 +101,7 @@ static void find_candidates(fx_py *whole, const char *path, int depth, candidate
     if (whole->seen || depth > DEEPEST || (depth && fx_torch_is_optimizer(whole)))
         return;
     whole->seen = true;
+    bool is_state = holds_tensors(whole);
     if (found->count < MOST_LISTED && holds_weights(whole)) {
         found->items[found->count].path = fx_label_printf("%s", depth ? path : ".");
         found->items[found->count++].value = whole;
@@ -108,7 +109,9 @@ static void find_candidates(fx_py *whole, const char *path, int depth, candidate
     for (size_t i = 0; i < part_count(whole); i++) {
         fx_label room;
         const char *key = key_at(whole, i, &room);
-        if (key && part_count(part_at(whole, i)) && !strstr(key, "rng_state"))
+        /* A module's entry, such as a quantized layer's packed weights, is no model by itself. */
+        bool is_entry = key && is_state && (key[0] == '_' || strchr(key, '.'));
+        if (key && !is_entry && part_count(part_at(whole, i)) && !strstr(key, "rng_state"))
             find_candidates(part_at(whole, i),
                             fx_label_printf("%s%s%s", path, depth ? "." : "", key).text, depth + 1,
                             found);
