@@ -21,7 +21,7 @@ fish_path = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(PROGRAM).fish
 SHELLS := bash zsh fish
 REFRESH_LOADER = $(if $(DESTDIR),,if [ "$$(id -u)" = 0 ] && command -v ldconfig >/dev/null; then ldconfig; fi)
 
-.PHONY: install uninstall dist deb
+.PHONY: install uninstall dist deb portable
 
 install: all $(MAN_PAGES)
 	install -D -m 755 $(BUILD)/fx '$(DESTDIR)$(BINDIR)/$(PROGRAM)'
@@ -53,7 +53,7 @@ dist:
 	$(Q)tar --create --gzip --file $(BUILD)/fx-$(VERSION).tar.gz --transform 's,^,fx-$(VERSION)/,' \
 		--sort=name --owner=0 --group=0 --numeric-owner --exclude=__pycache__ --exclude='*.egg-info' \
 		--exclude=pipelines/python/build $(SOURCE_FOLDERS) man Makefile README.md .ci .clang-format \
-		.clang-tidy .gitignore .ruff.toml
+		.clang-tidy .github .gitignore .pre-commit-hooks.yaml .ruff.toml
 	@echo $(BUILD)/fx-$(VERSION).tar.gz
 
 deb:
@@ -62,3 +62,20 @@ deb:
 	$(Q)$(MAKE) -s install DESTDIR='$(abspath $(BUILD))/deb/debian/fx' PREFIX=/usr \
 		LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH) PYTHONDIR=/usr/lib/python3/dist-packages
 	$(Q).ci/build-deb $(BUILD)/deb $(VERSION) '$(HDF5_SONAME)'
+
+# Each library of LIBS as an archive, if the system has one. Those of glibc stay shared.
+archive_of = $(filter /%.a,$(shell $(CC) -print-file-name=$(1:-l%=lib%.a)))
+PORTABLE_LIBS = $(foreach lib,$(filter-out $(GLIBC_LIBS),$(LIBS)),$(or $(call archive_of,$(lib)),$(lib)))
+GLIBC_LIBS := -ldl -lm
+
+# An RPATH, unlike a RUNPATH, also serves the libraries that the carried ones load. Debian's
+# libxxhash.a does not choose vectors by CPU; its plain function gives the same hashes.
+$(BUILD)/portable/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
+	$(call say,LINK)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(FX_LDFLAGS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib' \
+		-Wl,--undefined=XXH3_64bits,--defsym=XXH3_64bits_dispatch=XXH3_64bits \
+		-o $@ $^ $(PORTABLE_LIBS) $(GLIBC_LIBS)
+
+portable: $(BUILD)/portable/fx
+	$(Q).ci/build-portable $< $(<D)/fx-$(VERSION)-linux-$$(uname -m) $(filter %.a,$(PORTABLE_LIBS))

@@ -142,7 +142,7 @@ $(TOOLS)/ruff/ready:
 	@touch $@
 
 C_FILES = $(filter-out tests/data/%,$(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
-SHELL_FILES = $(wildcard .ci/* tests/*.sh tests/*/*.sh)
+SHELL_FILES = $(wildcard .ci/* .github/actions/*/*.sh tests/*.sh tests/*/*.sh)
 RUFF ?= $(or $(shell command -v ruff),$(TOOLS)/ruff/bin/ruff)
 NEEDS_RUFF = $(if $(filter $(TOOLS)/%,$(RUFF)),$(TOOLS)/ruff/ready)
 

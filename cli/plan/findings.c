@@ -155,39 +155,101 @@ static void sarif_text(cli_json *json, const char *key, const char *text)
     cli_json_close(json, '}');
 }
 
-static void sarif_result(cli_json *json, const fx_finding *finding)
+static void close_all(cli_json *json, const char *brackets)
 {
-    fx_buf message = {0}, uri = {0};
-    fx_buf_printf(&message, "%s%s%s", finding->message, finding->help[0] ? "; " : "",
-                  cli_with_flags(finding->help).text);
-    for (const char *at = finding->at.source->path; *at; at++)
+    for (; *brackets; brackets++)
+        cli_json_close(json, *brackets);
+}
+
+static void sarif_file(cli_json *json, const char *path)
+{
+    fx_buf uri = {0};
+    for (const char *at = path; *at; at++)
         fx_buf_printf(&uri, isalnum((unsigned char)*at) || strchr("/.-_~", *at) ? "%c" : "%%%02X",
                       (unsigned char)*at);
+    cli_json_open(json, "artifactLocation", '{');
+    cli_json_string(json, "uri", fx_buf_text(&uri));
+    cli_json_close(json, '}');
+    json->text.failed |= uri.failed;
+    fx_buf_release(&uri);
+}
+
+static void sarif_start(cli_json *json, fx_mark at)
+{
+    cli_json_integer(json, "startLine", at.line);
+    cli_json_integer(json, "startColumn", at.column);
+}
+
+static void sarif_fix(cli_json *json, const fx_finding *finding)
+{
+    const fx_replacement *first = finding->fix.replacements;
+    cli_json_open(json, "fixes", '[');
+    cli_json_open(json, NULL, '{');
+    sarif_text(json, "description",
+               finding->help[0] ? cli_with_flags(finding->help).text : finding->message);
+    cli_json_open(json, "artifactChanges", '[');
+    cli_json_open(json, NULL, '{');
+    sarif_file(json, first->at.source->path);
+    cli_json_open(json, "replacements", '[');
+    for (const fx_replacement *each = first; each < first + finding->fix.count; each++) {
+        cli_json_open(json, NULL, '{');
+        cli_json_open(json, "deletedRegion", '{');
+        sarif_start(json, each->at);
+        cli_json_count(json, "endColumn", each->at.column + each->at.length);
+        cli_json_close(json, '}');
+        sarif_text(json, "insertedContent", each->text);
+        cli_json_close(json, '}');
+    }
+    close_all(json, "]}]}]");
+}
+
+static void sarif_result(cli_json *json, const fx_finding *finding)
+{
+    fx_buf message = {0};
+    fx_buf_printf(&message, "%s%s%s", finding->message, finding->help[0] ? "; " : "",
+                  cli_with_flags(finding->help).text);
 
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "ruleId", fx_rules[finding->rule].name);
+    cli_json_integer(json, "ruleIndex", finding->rule);
     cli_json_string(json, "level", severities[finding->severity]);
     sarif_text(json, "message", fx_buf_text(&message));
     cli_json_open(json, "locations", '[');
     cli_json_open(json, NULL, '{');
     cli_json_open(json, "physicalLocation", '{');
-    cli_json_open(json, "artifactLocation", '{');
-    cli_json_string(json, "uri", fx_buf_text(&uri));
-    cli_json_close(json, '}');
+    sarif_file(json, finding->at.source->path);
     cli_json_open(json, "region", '{');
-    cli_json_integer(json, "startLine", finding->at.line);
-    cli_json_integer(json, "startColumn", finding->at.column);
-    for (const char *bracket = "}}}]}"; *bracket; bracket++)
-        cli_json_close(json, *bracket);
-    json->text.failed |= message.failed || uri.failed;
+    sarif_start(json, finding->at);
+    close_all(json, "}}}]");
+    if (finding->fix.count)
+        sarif_fix(json, finding);
+    cli_json_close(json, '}');
+    json->text.failed |= message.failed;
     fx_buf_release(&message);
-    fx_buf_release(&uri);
+}
+
+static void sarif_rule(cli_json *json, const fx_rule_info *rule)
+{
+    fx_buf help = {0};
+    fx_buf_printf(&help, "%s To silence it on one line, add the comment '# fx: ignore[%s]'.",
+                  cli_with_flags(rule->explanation).text, rule->name);
+    cli_json_open(json, NULL, '{');
+    cli_json_string(json, "id", rule->name);
+    sarif_text(json, "shortDescription", rule->summary);
+    sarif_text(json, "fullDescription", cli_with_flags(rule->explanation).text);
+    sarif_text(json, "help", fx_buf_text(&help));
+    cli_json_close(json, '}');
+    json->text.failed |= help.failed;
+    fx_buf_release(&help);
 }
 
 static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *err)
 {
     cli_json json = {0};
     cli_json_open(&json, NULL, '{');
+    cli_json_string(&json, "$schema",
+                    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/"
+                    "sarif-schema-2.1.0.json");
     cli_json_string(&json, "version", "2.1.0");
     cli_json_open(&json, "runs", '[');
     cli_json_open(&json, NULL, '{');
@@ -197,23 +259,16 @@ static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *e
     cli_json_string(&json, "name", "fx");
     cli_json_string(&json, "version", FX_VERSION);
     cli_json_open(&json, "rules", '[');
-    for (const fx_rule_info *rule = fx_rules; rule < fx_rules + FX_RULE_COUNT; rule++) {
-        cli_json_open(&json, NULL, '{');
-        cli_json_string(&json, "id", rule->name);
-        sarif_text(&json, "shortDescription", rule->summary);
-        sarif_text(&json, "fullDescription", cli_with_flags(rule->explanation).text);
-        cli_json_close(&json, '}');
-    }
-    for (const char *bracket = "]}}"; *bracket; bracket++)
-        cli_json_close(&json, *bracket);
+    for (size_t rule = 0; rule < FX_RULE_COUNT; rule++)
+        sarif_rule(&json, &fx_rules[rule]);
+    close_all(&json, "]}}");
     cli_json_open(&json, "results", '[');
     for (const fx_report *report = reports; report < reports + count; report++)
         for (size_t i = 0; i < report->count; i++)
             sarif_result(&json, &report->findings[i]);
-    for (const char *bracket = "]}]}"; *bracket; bracket++)
-        cli_json_close(&json, *bracket);
+    close_all(&json, "]}]}");
     return cli_json_print(&json, err);
 }
 
-cli_findings_printer *const cli_findings_printers[4] = {print_text, print_json, print_github,
-                                                        print_sarif};
+cli_findings_printer *const cli_findings_printers[CLI_FINDING_FORMAT_COUNT] = {
+    print_text, print_json, print_github, print_sarif};

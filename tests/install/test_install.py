@@ -3,29 +3,14 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from support import EXAMPLE, FX, ROOT, fx
-
-BUILD = Path(FX).parent
-
-
-def run(command, **env):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FX", "MAKE", "PYTHON"))}
-    result = subprocess.run(
-        command, shell=True, capture_output=True, text=True, env={**inherited, **env}
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def make_here(goal):
-    run(f"make -C {ROOT} BUILD={BUILD.relative_to(ROOT)} {goal}")
+from support import EXAMPLE, ROOT, fx
+from support.shell import BUILD, make_here, run
 
 
 def unpack_tarball():
