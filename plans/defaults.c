@@ -19,6 +19,7 @@
 #define NETWORK(more)                                                                 \
     "{template: openfl.federation.Network, settings: {agg_addr: auto, agg_port: auto" \
     ", hash_salt: auto, client_reconnect_interval: 5, cert_folder: cert, " more "}}"
+#define OLD_TLS "tls: true, disable_client_auth: false"
 #define TLS "use_tls: true, require_client_auth: true"
 #define ATOMIC ", enable_atomic_connections: false"
 
@@ -43,14 +44,14 @@
     TASKS(validate, "batch_size: 32, metrics: [" metrics "]", train, \
           "batch_size: 32, epochs: 1, metrics: [" losses "]", "")
 
-const fx_defaults_file fx_defaults_files[] = {
+const fx_defaults_file fx_task_runner_defaults[] = {
     {PATH("aggregator"), {0, FX_1_6}, AGGREGATOR(", write_logs: true")},
     {PATH("aggregator"), {FX_1_7, FX_1_7}, AGGREGATOR("")},
     {PATH("aggregator"), {FX_1_8, FX_1_8}, AGGREGATOR(CHECKPOINTS)},
     {PATH("aggregator"), {FX_1_9, 0}, AGGREGATOR(STATE_PATHS CHECKPOINTS)},
     {PATH("collaborator"), {0, FX_1_8}, COLLABORATOR("delta_updates")},
     {PATH("collaborator"), {FX_1_9, 0}, COLLABORATOR("use_delta_updates")},
-    {PATH("network"), {0, FX_1_6}, NETWORK("tls: true, disable_client_auth: false")},
+    {PATH("network"), {0, FX_1_6}, NETWORK(OLD_TLS)},
     {PATH("network"), {FX_1_7, FX_1_7}, NETWORK(TLS)},
     {PATH("network"), {FX_1_8, FX_1_8}, NETWORK(TLS ATOMIC)},
     {PATH("network"), {FX_1_9, 0}, NETWORK(TLS ATOMIC ", transport_protocol: grpc")},
@@ -93,11 +94,26 @@ const fx_defaults_file fx_defaults_files[] = {
     {NULL, {0}, NULL},
 };
 
-const fx_defaults_file *fx_defaults_find(const char *path, fx_release release)
+/* Those of 1.8 and 1.9 are unconfirmed, and taken to be 1.7's. */
+const fx_defaults_file fx_workflow_defaults[] = {
+    {PATH("aggregator"), {0, FX_1_6}, "template: openfl.experimental.component.Aggregator"},
+    {PATH("aggregator"),
+     {FX_1_7, 0},
+     "template: openfl.experimental.workflow.component.Aggregator"},
+    {PATH("collaborator"), {0, FX_1_6}, "template: openfl.experimental.component.Collaborator"},
+    {PATH("collaborator"),
+     {FX_1_7, 0},
+     "template: openfl.experimental.workflow.component.Collaborator"},
+    {PATH("network"), {0}, NETWORK(OLD_TLS)},
+    {NULL, {0}, NULL},
+};
+
+const fx_defaults_file *fx_defaults_find(const fx_defaults_file *table, const char *path,
+                                         fx_release release)
 {
     while (fx_starts_with(path, "./"))
         path += 2;
-    for (const fx_defaults_file *file = fx_defaults_files; file->path; file++)
+    for (const fx_defaults_file *file = table; file->path; file++)
         if (fx_streq(path, file->path) && fx_releases_have(file->releases, release))
             return file;
     return NULL;

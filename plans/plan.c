@@ -67,10 +67,31 @@ static fx_status parse_map(fx_plan *plan, const fx_source *source, fx_yaml *yaml
                              fx_node_kind_name(yaml->root));
 }
 
+bool fx_plan_is_workflow(const fx_plan *plan)
+{
+    return fx_node_get(plan->root, "federated_flow") != NULL;
+}
+
+const fx_defaults_file *fx_plan_shipped_defaults(const fx_plan *plan)
+{
+    return fx_plan_is_workflow(plan) ? fx_workflow_defaults : fx_task_runner_defaults;
+}
+
+static fx_status parse_defaults(fx_plan *plan, fx_source *source, const fx_node *name,
+                                fx_node **defaults, fx_error *err)
+{
+    fx_yaml yaml;
+    source->included_at = name->at;
+    FX_TRY(parse_map(plan, source, &yaml, err));
+    *defaults = yaml.root;
+    return FX_OK;
+}
+
 /* Leaves `defaults` NULL if there is no such file, which OpenFL takes for an empty one. */
 static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults, fx_error *err)
 {
-    const fx_defaults_file *shipped = fx_defaults_find(name->text, plan->release);
+    const fx_defaults_file *shipped =
+        fx_defaults_find(fx_plan_shipped_defaults(plan), name->text, plan->release);
     const char *local = fx_plan_resolve(plan, name->text);
     fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
     bool is_local = local && fx_path_is_file(local);
@@ -79,21 +100,20 @@ static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults,
         return fx_out_of_memory(err);
 
     /* Python joins an absolute path to its own folder by dropping the folder. */
-    if (is_local && (!plan->shipped_defaults_only || name->text[0] == '/'))
-        FX_TRY(fx_source_read(source, local, &plan->arena, &plan->failed_at, err));
-    else if (shipped)
-        *source = (fx_source){
-            .path = shipped->path, .text = shipped->yaml, .size = strlen(shipped->yaml)};
-    else
+    bool uses_local = is_local && (!plan->shipped_defaults_only || name->text[0] == '/');
+    if (!uses_local && !shipped)
         return fx_node_append(&plan->arena, &plan->missing_defaults, NULL, name)
                    ? FX_OK
                    : fx_out_of_memory(err);
-
-    fx_yaml yaml;
-    source->included_at = name->at;
-    FX_TRY(parse_map(plan, source, &yaml, err));
-    *defaults = yaml.root;
-    return FX_OK;
+    if (uses_local) {
+        FX_TRY(fx_source_read(source, local, &plan->arena, &plan->failed_at, err));
+        FX_TRY(parse_defaults(plan, source, name, defaults, err));
+    }
+    if (!shipped || (uses_local && !plan->shipped_defaults_first))
+        return FX_OK;
+    *source =
+        (fx_source){.path = shipped->path, .text = shipped->yaml, .size = strlen(shipped->yaml)};
+    return parse_defaults(plan, source, name, defaults, err);
 }
 
 /* The merge is shallow, except that `settings` is merged one level further. */

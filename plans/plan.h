@@ -8,10 +8,11 @@
 #define FX_PLAN_PATH "plan/plan.yaml"
 #define FX_CLASSES_MODULE "fx_pipelines.openfl"
 
-/* Set `release`, and perhaps `shipped_defaults_only`, and leave the rest zero. Do not move it. */
+/* Set `release`, and perhaps one of the flags, and leave the rest zero. Do not move it. */
 typedef struct {
     fx_release release;
-    bool shipped_defaults_only; /* Ignore defaults files in the workspace, as OpenFL does. */
+    bool shipped_defaults_only;  /* Ignore defaults files in the workspace, as OpenFL does. */
+    bool shipped_defaults_first; /* Use one only if OpenFL ships none of that name. */
 
     fx_arena arena;
     const fx_source *source;
@@ -33,6 +34,11 @@ fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err);
 /* The same for text that outlives the plan. The place of an error goes to `failed_at` instead. */
 fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err);
 void fx_plan_release(fx_plan *plan);
+
+/* True if the plan is for the workflow API, and not for the task runner API. */
+bool fx_plan_is_workflow(const fx_plan *plan);
+/* The table of defaults files that OpenFL ships for a plan of this kind. */
+const fx_defaults_file *fx_plan_shipped_defaults(const fx_plan *plan);
 
 /* section.settings.key, or NULL. */
 fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key);

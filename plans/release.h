@@ -29,10 +29,11 @@ typedef struct {
     const char *yaml;
 } fx_defaults_file;
 
-/* Ends with a NULL path. */
-extern const fx_defaults_file fx_defaults_files[];
+/* The workflow API has files of its own under the same paths. Each table ends with a NULL path. */
+extern const fx_defaults_file fx_task_runner_defaults[], fx_workflow_defaults[];
 
 /* NULL if that release ships no such file. */
-const fx_defaults_file *fx_defaults_find(const char *path, fx_release release);
+const fx_defaults_file *fx_defaults_find(const fx_defaults_file *table, const char *path,
+                                         fx_release release);
 
 #endif

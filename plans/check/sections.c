@@ -113,7 +113,7 @@ static void check_defaults(fx_check *c)
     for (size_t i = 0; i < c->plan->missing_defaults.count; i++) {
         const fx_node *name = c->plan->missing_defaults.entries[i].value;
         fx_suggestion nearest = {.word = name->text};
-        for (const fx_defaults_file *file = fx_defaults_files; file->path; file++)
+        for (const fx_defaults_file *file = fx_plan_shipped_defaults(c->plan); file->path; file++)
             if (fx_releases_have(file->releases, c->release))
                 fx_suggest(&nearest, file->path);
         fx_add_finding(c, FX_WARNING, FX_RULE_DEFAULTS, name->at,
@@ -123,12 +123,12 @@ static void check_defaults(fx_check *c)
     }
     for (size_t i = 0; i < c->plan->local_defaults.count; i++) {
         const fx_node *name = c->plan->local_defaults.entries[i].value;
+        bool shipped = fx_defaults_find(fx_plan_shipped_defaults(c->plan), name->text, c->release);
         if (name->text[0] != '/')
-            fx_add_finding(
-                c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
-                "if you changed the file, write the change into the plan",
-                "checked with the workspace's '%s'; OpenFL reads only its installed copy",
-                name->text);
+            fx_add_finding(c, FX_NOTE, FX_RULE_DEFAULTS, name->at,
+                           "if you changed the file, write the change into the plan",
+                           "checked %s the workspace's '%s'; OpenFL reads only its installed copy",
+                           shipped ? "without" : "with", name->text);
     }
 }
 

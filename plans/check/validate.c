@@ -1,4 +1,6 @@
 /* Runs the rules: first to see which release fits, then in full. */
+#include <limits.h>
+
 #include "core/base/path.h"
 #include "plans/check/check.h"
 
@@ -7,53 +9,84 @@ static const struct {
     void (*run)(fx_check *c);
     bool tells_release;
 } groups[] = {
-    {fx_check_form_and_values, false}, {fx_check_sections, true},    {fx_check_roster, false},
-    {fx_check_assigner, true},         {fx_check_tasks, true},       {fx_check_pipeline, false},
-    {fx_check_subclasses, false},      {fx_check_federation, false}, {fx_check_state, false},
+    {fx_check_form_and_values, false}, {fx_check_sections, true},   {fx_check_roster, false},
+    {fx_check_assigner, true},         {fx_check_tasks, true},      {fx_check_pipeline, true},
+    {fx_check_subclasses, true},       {fx_check_federation, true}, {fx_check_state, false},
 };
 
-static fx_plan_mode mode_of(const fx_node *root)
+typedef enum {
+    FOR_THE_REPORT,
+    FOR_ERRORS, /* Only the groups that tell the release. */
+    FOR_NAMES   /* Those, with the workspace's defaults files, which show what release made it. */
+} purpose;
+
+static fx_plan_mode mode_of(const fx_plan *plan)
 {
-    if (fx_node_get(root, "federated_flow"))
+    if (fx_plan_is_workflow(plan))
         return FX_MODE_WORKFLOW;
-    if (fx_node_get(root, "api_layer"))
+    if (fx_node_get(plan->root, "api_layer"))
         return FX_MODE_INTERACTIVE;
-    return fx_node_get(root, "connector") ? FX_MODE_CONNECTOR : FX_MODE_TASK_RUNNER;
+    return fx_node_get(plan->root, "connector") ? FX_MODE_CONNECTOR : FX_MODE_TASK_RUNNER;
 }
 
-static fx_status run_rules(fx_check *c, const fx_source *source, bool in_full, fx_error *err)
+static fx_status run_rules(fx_check *c, const fx_source *source, purpose why, fx_error *err)
 {
-    fx_plan plan = {.release = c->release};
+    fx_plan plan = {.release = c->release, .shipped_defaults_first = why != FOR_NAMES};
     fx_status st = fx_plan_parse(&plan, source, err);
     c->plan = &plan;
     if (st != FX_OK)
         fx_check_failure(c, st, source, plan.failed_at, err);
     else
-        c->mode = mode_of(plan.root);
+        c->mode = mode_of(&plan);
     for (size_t i = 0; st == FX_OK && i < FX_COUNT(groups); i++)
-        if (in_full || groups[i].tells_release)
+        if (why == FOR_THE_REPORT || groups[i].tells_release)
             groups[i].run(c);
-    if (in_full)
-        fx_finish_findings(c);
+    fx_finish_findings(c);
     c->plan = NULL;
     fx_plan_release(&plan);
     return c->out_of_memory ? fx_out_of_memory(err) : st;
 }
 
+typedef struct {
+    size_t errors;
+    unsigned misfit;
+} release_fit;
+
+static fx_status measure_fit(const fx_source *source, fx_release release, release_fit *fit,
+                             fx_error *err)
+{
+    fx_report discarded = {0};
+    fx_check errors = {.report = &discarded, .release = release}, names = errors;
+    fx_status st = run_rules(&errors, source, FOR_ERRORS, err);
+    fit->errors = fx_report_count(&discarded, FX_ERROR);
+    discarded.count = 0; /* Their marks point into a plan that is gone. */
+    if (st == FX_OK)
+        st = run_rules(&names, source, FOR_NAMES, err);
+    fit->misfit = names.misfit;
+    fx_report_release(&discarded);
+    return st;
+}
+
+/* A release that runs the plan beats any that does not, whatever the names suggest. */
+static bool fits_better(release_fit a, release_fit b)
+{
+    if (!a.errors != !b.errors)
+        return !a.errors;
+    return a.misfit != b.misfit ? a.misfit < b.misfit : a.errors < b.errors;
+}
+
 fx_status fx_infer_release(const fx_source *source, fx_release *release, fx_error *err)
 {
-    unsigned least_misfit = UINT32_MAX;
+    release_fit best = {SIZE_MAX, UINT_MAX}, fit;
     *release = FX_LATEST_RELEASE;
-    for (int each = FX_LATEST_RELEASE; each >= FX_OLDEST_RELEASE && least_misfit; each--) {
-        fx_report discarded = {0};
-        fx_check c = {.report = &discarded, .release = (fx_release)each};
-        fx_status st = run_rules(&c, source, false, err);
-        fx_report_release(&discarded);
+    for (int each = FX_LATEST_RELEASE; each >= FX_OLDEST_RELEASE && (best.errors || best.misfit);
+         each--) {
+        fx_status st = measure_fit(source, (fx_release)each, &fit, err);
         if (st != FX_OK)
             return st == FX_ERR_NOMEM ? st : FX_OK;
-        if (c.misfit < least_misfit) {
-            least_misfit = c.misfit;
-            *release = c.release;
+        if (fits_better(fit, best)) {
+            best = fit;
+            *release = (fx_release)each;
         }
     }
     return FX_OK;
@@ -65,7 +98,7 @@ fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_erro
     if (report->inferred)
         FX_TRY(fx_infer_release(source, &report->release, err));
     fx_check c = {.report = report, .release = report->release};
-    fx_status st = run_rules(&c, source, true, err);
+    fx_status st = run_rules(&c, source, FOR_THE_REPORT, err);
     return st == FX_ERR_DATA ? FX_OK : st;
 }
 

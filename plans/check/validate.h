@@ -51,7 +51,8 @@ fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_erro
 size_t fx_report_count(const fx_report *report, fx_severity severity);
 void fx_report_release(fx_report *report);
 
-/* The release that the plan's names fit best; of equals, the latest. */
+/* Of the releases under which the plan has no error, or else of all, the one that its names fit
+ * best; of equals, the latest. */
 fx_status fx_infer_release(const fx_source *source, fx_release *release, fx_error *err);
 
 #endif

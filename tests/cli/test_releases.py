@@ -1,10 +1,32 @@
-"""How --openfl reads the number of a release."""
+"""How fx reads or infers the release of OpenFL, and what it knows of each."""
+
+import hashlib
+import shutil
+from pathlib import Path
 
 import pytest
+import yaml
 
-from support import EXAMPLE, fx
+from support import DATA, EXAMPLE, fx, plans
+from support.plans import ROUNDS, edit, findings
 
 PLAN = EXAMPLE / "plan/plan.yaml"
+WORKFLOW = """\
+aggregator: {defaults: plan/defaults/aggregator.yaml, settings: {rounds_to_train: 1}}
+collaborator: {defaults: plan/defaults/collaborator.yaml}
+federated_flow: {template: flows.Flow}
+network: {defaults: plan/defaults/network.yaml}
+"""
+
+
+@pytest.fixture
+def workspace(own_folder):
+    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+
+
+def change_section(name, section):
+    plan = yaml.safe_load(plans.PLAN.read_text())
+    plans.PLAN.write_text(yaml.dump({**plan, name: section}))
 
 
 @pytest.mark.parametrize("text", ["1.7", "v1.7", "1.7.1", "1.7.10"])
@@ -24,3 +46,76 @@ def test_a_later_release_is_named_as_one(text, release):
 def test_anything_else_is_refused(text):
     result = fx("plan", "validate", PLAN, "--openfl", text, status=2)
     assert f"--openfl cannot be '{text}'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("release", "package"), [("1.6", "experimental"), ("1.7", "experimental.workflow")]
+)
+def test_a_workflow_has_its_own_defaults(own_folder, release, package):
+    plans.PLAN.parent.mkdir()
+    plans.PLAN.write_text(WORKFLOW)
+    network = {
+        **dict.fromkeys(["agg_addr", "agg_port", "hash_salt"], "auto"),
+        "tls": True,
+        "disable_client_auth": False,
+        "client_reconnect_interval": 5,
+        "cert_folder": "cert",
+    }
+    merged = {
+        "aggregator": {
+            "template": f"openfl.{package}.component.Aggregator",
+            "settings": {"rounds_to_train": 1},
+        },
+        "collaborator": {"template": f"openfl.{package}.component.Collaborator", "settings": {}},
+        "federated_flow": {"template": "flows.Flow", "settings": {}},
+        "network": {"template": "openfl.federation.Network", "settings": network},
+    }
+    assert findings(release=release) == []
+    expected = hashlib.sha384(yaml.dump(merged).encode()).hexdigest()
+    assert expected in fx("plan", "hash", "--openfl", release).stdout
+
+
+def test_a_workflow_is_upgraded_and_keeps_its_network(own_folder):
+    old = WORKFLOW.replace(
+        "collaborator.yaml",
+        "collaborator.yaml, template: openfl.experimental.component.Collaborator",
+    ).replace("network.yaml", "network.yaml, settings: {disable_client_auth: false}")
+    plans.PLAN.parent.mkdir()
+    plans.PLAN.write_text(old)
+    fx("plan", "upgrade", "--to", "1.7")
+    assert plans.PLAN.read_text() == old.replace("experimental", "experimental.workflow")
+
+
+def test_a_release_that_runs_the_plan_is_preferred(workspace):
+    change_section("network", {"defaults": "plan/defaults/network.yaml"})
+    edit("opt_treatment: RESET", "opt_treatment: RESET\n    polling_interval: 4")
+    assert "error" in [finding["severity"] for finding in findings(release="1.7")]
+    assert "for OpenFL 1.6 (inferred" in fx("plan", "validate").stdout
+
+
+def test_stale_defaults_tell_the_release_and_raise_no_alarm(workspace):
+    change_section("network", {"defaults": "plan/defaults/network.yaml"})
+    Path("plan/defaults").mkdir()
+    Path("plan/defaults/network.yaml").write_text(
+        "settings: {agg_addr: auto, agg_port: auto, tls: true, disable_client_auth: false}"
+    )
+    assert "for OpenFL 1.6 (inferred" in fx("plan", "validate").stdout
+    assert findings(release="1.7") == []
+
+
+def test_gandlf_is_in_the_oldest_release(workspace):
+    change_section("network", {"defaults": "plan/defaults/network.yaml"})
+    change_section(
+        "task_runner", {"template": "openfl.federated.task.runner_gandlf.GaNDLFTaskRunner"}
+    )
+    change_section(
+        "data_loader", {"template": "openfl.federated.data.loader_gandlf.GaNDLFDataLoaderWrapper"}
+    )
+    assert findings(release="1.5") == []
+
+
+@pytest.mark.parametrize(("release", "severity"), [("1.7", "error"), ("1.9", "warning")])
+def test_an_unconfirmed_setting_is_only_a_warning(workspace, release, severity):
+    edit(ROUNDS, f"{ROUNDS}\n    save_native_model: true")
+    found = [f for f in findings(release=release) if "save_native_model" in f["message"]]
+    assert [finding["severity"] for finding in found] == [severity]
