@@ -23,13 +23,12 @@ static const char *take_characters(fx_cursor *line, size_t count)
 
 static void print_excerpt(const fx_finding *finding, cli_style style)
 {
-    enum { CONTEXT = 70, LONGEST_MARK = 100 };
+    enum { LONGEST_MARK = 100 };
     fx_cursor line = fx_cursor_over(finding->line);
-    size_t column = finding->at.column - 1, skipped = column > CONTEXT ? column - CONTEXT : 0;
-    take_characters(&line, skipped);
+    size_t column = finding->at.column - 1, skipped = finding->skipped;
     const char *before = take_characters(&line, column - skipped);
     const char *marked = take_characters(&line, FX_MIN(finding->at.length, LONGEST_MARK));
-    const char *after = take_characters(&line, CONTEXT);
+    const char *after = take_characters(&line, FX_EXCERPT_CONTEXT);
 
     fx_label number = fx_label_printf("%u", finding->at.line);
     cli_styled(stdout, CLI_DIM, "  %s | ", number.text);

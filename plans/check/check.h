@@ -46,6 +46,17 @@ const char *fx_check_path(fx_check *c, const char *path);
 /* True if the node is not written in the plan, but comes from a defaults file. */
 bool fx_is_inherited(const fx_node *node);
 bool fx_holds_secret(const fx_check *c, fx_mark at);
+
+typedef struct {
+    const char *comment; /* NULL if the line has no silencer. */
+    bool rules[FX_RULE_COUNT];
+    bool misspelt;
+    fx_label unknown; /* The first name in its brackets that is no rule's. */
+} fx_silencer;
+
+/* Reads up to the end of the line. */
+fx_silencer fx_read_silencer(const char *line);
+void fx_check_silencers(fx_check *c, const fx_source *source);
 /* Drops repeats and silenced findings, and sorts the rest. */
 void fx_finish_findings(fx_check *c);
 

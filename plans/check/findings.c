@@ -1,4 +1,5 @@
 /* Collects findings, and puts them in order. */
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "plans/check/check.h"
@@ -109,40 +110,83 @@ static int compare_findings(const void *left, const void *right)
     return 0;
 }
 
-/* "# fx: ignore" silences every rule, and "# fx: ignore[a, b]" those that it names. */
-static bool silences(const char *line, fx_rule rule)
+/* Where the YAML is broken, nothing says which value is a secret, so this errs towards hiding. */
+static bool may_hold_secret(fx_span line)
 {
-    static const char marker[] = "# fx: ignore", letters[] = "abcdefghijklmnopqrstuvwxyz-";
-    const char *at = memmem(line, strcspn(line, "\n"), marker, strlen(marker));
-    if (!at)
-        return false;
-    at += strlen(marker);
-    bool names_any = false;
-    while (*(at += strspn(at, "[=, ")) && strchr(letters, *at)) {
-        size_t length = strspn(at, letters);
-        if (length == strlen(fx_rules[rule].name) && strncmp(at, fx_rules[rule].name, length) == 0)
+    enum { SHORTEST_KEY = 43 }; /* 32 bytes in base64. */
+    static const char names[] = "key secret_key encryption_key secret passphrase password";
+    const char *text = (const char *)line.data;
+    for (size_t start = 0, end = 0; start < line.size; start = ++end) {
+        while (end < line.size && (isalnum(line.data[end]) || strchr("+/_", text[end])))
+            end++;
+        if (end - start >= SHORTEST_KEY ||
+            (end > start &&
+             fx_word_in(fx_label_printf("%.*s", (int)(end - start), text + start).text, names)))
             return true;
-        names_any = true;
-        at += length;
     }
-    return !names_any;
+    return false;
 }
 
+/* What is known of a line is worked out once, since it may have any number of findings. */
 typedef struct {
     const fx_source *source;
     uint32_t number;
-    const char *text, *above;
+    fx_span text;
+    fx_silencer own, above;
+    bool has_secret, may_have_secret;
+    fx_cursor excerpt; /* The line without its first `skipped` characters. */
+    uint32_t skipped;
 } line_cursor;
 
-static void move_to(line_cursor *line, fx_mark at)
+static void move_to_line(const fx_check *c, line_cursor *line, fx_mark at)
 {
-    if (line->source != at.source)
-        *line = (line_cursor){at.source, 1, at.source->text, ""};
-    for (; line->number < at.line; line->number++) {
-        line->above = line->text;
-        line->text += strcspn(line->text, "\n");
-        line->text += *line->text == '\n';
+    bool same_file = line->source && line->source == at.source;
+    if (same_file && line->number == at.line)
+        return;
+    const char *text = same_file ? (const char *)line->text.data : at.source->text, *above = "";
+    for (uint32_t number = same_file ? line->number : 1; number < at.line; number++) {
+        above = text;
+        text += strcspn(text, "\n");
+        text += *text == '\n';
     }
+    fx_span span = {(const uint8_t *)text, strcspn(text, "\n")};
+    *line = (line_cursor){
+        .source = at.source,
+        .number = at.line,
+        .text = span,
+        .own = fx_read_silencer(text),
+        /* A comment on a line of its own covers the next: data.yaml allows no other kind. */
+        .above = fx_read_silencer(above[strspn(above, " ")] == '#' ? above : ""),
+        .has_secret = fx_holds_secret(c, at) ||
+                      memmem(text, span.size, FX_SECRET_PREFIX, strlen(FX_SECRET_PREFIX)),
+        .may_have_secret = may_hold_secret(span),
+        .excerpt = fx_cursor_over(span)};
+}
+
+/* True if the message quotes more of the line than its punctuation. */
+static bool quotes_line(const char *message, fx_span line)
+{
+    enum { LONGEST_PUNCTUATION = 3 };
+    const char *open = strchr(message, '\'');
+    size_t length = open ? strcspn(open + 1, "'") : 0;
+    return length > LONGEST_PUNCTUATION && memmem(line.data, line.size, open + 1, length);
+}
+
+static void add_excerpt(fx_finding *finding, line_cursor *line)
+{
+    bool is_syntax = finding->rule == FX_RULE_SYNTAX;
+    if (line->has_secret || (is_syntax && line->may_have_secret)) {
+        if (is_syntax && quotes_line(finding->message, line->text))
+            finding->message = "invalid YAML, on a line that may hold a secret";
+        return;
+    }
+    if (!finding->at.length)
+        return;
+    for (; line->skipped + FX_EXCERPT_CONTEXT + 1 < finding->at.column && line->excerpt.left;
+         line->skipped++)
+        fx_utf8_take(&line->excerpt);
+    finding->line = (fx_span){line->excerpt.data, line->excerpt.left};
+    finding->skipped = line->skipped;
 }
 
 void fx_finish_findings(fx_check *c)
@@ -153,22 +197,18 @@ void fx_finish_findings(fx_check *c)
     qsort(report->findings, report->count, sizeof *report->findings, compare_findings);
 
     size_t count = 0;
-    line_cursor line = {.text = "", .above = ""};
+    line_cursor line = {0};
     fx_finding previous = report->findings[0];
     for (size_t i = 0; i < report->count; i++) {
         fx_finding finding = report->findings[i];
         previous.severity = finding.severity;
         bool repeat = i && compare_findings(&previous, &finding) == 0;
         previous = finding;
-        move_to(&line, finding.at);
-        /* A comment on a line of its own covers the next: data.yaml allows no other kind. */
-        if (repeat || report->ignored[finding.rule] || silences(line.text, finding.rule) ||
-            (line.above[strspn(line.above, " ")] == '#' && silences(line.above, finding.rule)))
+        move_to_line(c, &line, finding.at);
+        if (repeat || report->ignored[finding.rule] || line.own.rules[finding.rule] ||
+            line.above.rules[finding.rule])
             continue;
-        fx_span text = {(const uint8_t *)line.text, strcspn(line.text, "\n")};
-        if (finding.at.length && !fx_holds_secret(c, finding.at) &&
-            !memmem(text.data, text.size, "fx-secret-", 10))
-            finding.line = text;
+        add_excerpt(&finding, &line);
         report->findings[count++] = finding;
     }
     report->count = count;

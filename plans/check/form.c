@@ -12,6 +12,10 @@ void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
     if (yaml->stray_tab.source)
         fx_add_finding(c, FX_ERROR, FX_RULE_SYNTAX, yaml->stray_tab, "use spaces",
                        "a tab character, which PyYAML refuses outside quotes and comments");
+    if (yaml->odd_space.source)
+        fx_add_finding(c, FX_WARNING, FX_RULE_SYNTAX, yaml->odd_space, FX_ODD_SPACE_HINT,
+                       FX_ODD_SPACE_PROBLEM);
+    fx_check_silencers(c, source);
     for (size_t i = 0; i < yaml->duplicates.count; i++) {
         const fx_entry *pair = &yaml->duplicates.entries[i];
         fx_add_finding(c, FX_WARNING, FX_RULE_DUPLICATE_KEY, pair->value->at, "remove one of them",

@@ -135,9 +135,11 @@ static void check_data(fx_check *c, fx_node *names)
 static void report_missing(fx_check *c, const fx_node *name, const fx_node *others,
                            const char *problem, const char *help)
 {
-    enum { MOST_TO_COMPARE = 200 };
+    /* Comparing is slow, and past the first findings nobody reads the suggestions. */
+    enum { MOST_TO_COMPARE = 200, MOST_TO_HELP = 500 };
+    size_t count = c->report->count < MOST_TO_HELP ? FX_MIN(others->count, MOST_TO_COMPARE) : 0;
     fx_suggestion nearest = {.word = name->text};
-    for (size_t i = 0; i < others->count && i < MOST_TO_COMPARE; i++)
+    for (size_t i = 0; i < count; i++)
         fx_suggest(&nearest, others->entries[i].key->text);
     fx_add_finding(c, FX_WARNING, FX_RULE_NAME_MISMATCH, name->at,
                    nearest.best

@@ -9,12 +9,16 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_SYNTAX] = {"syntax", "the file is not YAML that OpenFL loads",
                         "OpenFL reads plans with PyYAML's safe_load. That refuses tabs outside "
                         "quotes and comments, Python tags and a second document. fx also refuses "
-                        "nesting over 100 deep, and aliases that expand past a million nodes."},
+                        "nesting over 100 deep, and aliases that expand past a million nodes or "
+                        "16 MiB."},
     [FX_RULE_ENCODING] = {"encoding", "OpenFL cannot read the file's encoding",
                           "fx reads UTF-16 and byte order marks. OpenFL fails on UTF-16, and in "
                           "data.yaml it takes a byte order mark for part of the first line."},
     [FX_RULE_DUPLICATE_KEY] = {"duplicate-key", "a key or a name is given twice",
                                "The later one silently replaces the earlier one."},
+    [FX_RULE_BAD_SILENCER] = {"bad-silencer", "a comment that should silence a rule is misspelt",
+                              "Write '# fx: ignore[RULE, RULE]', or '# fx: ignore' for every rule. "
+                              "A misspelt comment or name silences nothing."},
     [FX_RULE_ABSENT_FILE] =
         {"absent-file", "a file is not there to check",
          "Only a note: CI often has just plan.yaml. A federation needs cols.yaml and the init file "

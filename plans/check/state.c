@@ -1,6 +1,7 @@
 /* Rules for the state files that are present. No key is needed. */
 #include <stdlib.h>
 
+#include "core/base/input.h"
 #include "core/base/path.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/unpack.h"
@@ -111,6 +112,18 @@ static void check_holdouts(fx_check *c, const fx_node *setting, const fx_model *
                        setting->at, problem.hint, "%s", problem.message);
 }
 
+static bool is_lfs_pointer(const char *path)
+{
+    enum { LARGEST_POINTER = 1024 }; /* By Git LFS's specification. */
+    fx_buf bytes = {0};
+    fx_error ignored;
+    bool is_pointer = fx_path_is_file(path) &&
+                      fx_read_file(path, LARGEST_POINTER, &bytes, &ignored) == FX_OK &&
+                      fx_span_starts_with(fx_buf_span(&bytes), "version https://git-lfs");
+    fx_buf_release(&bytes);
+    return is_pointer;
+}
+
 /* Returns the file's round, or -1 if it cannot be read. */
 static int32_t check_file(fx_check *c, const fx_node *setting, bool is_init)
 {
@@ -137,9 +150,9 @@ static int32_t check_file(fx_check *c, const fx_node *setting, bool is_init)
     } else {
         /* A checkout in CI often has only the pointer. */
         fx_add_finding(c,
-                       strstr(problem.message, "Git LFS") ? FX_NOTE
-                       : is_init                          ? FX_ERROR
-                                                          : FX_WARNING,
+                       is_lfs_pointer(path) ? FX_NOTE
+                       : is_init            ? FX_ERROR
+                                            : FX_WARNING,
                        FX_RULE_STATE_FILE, setting->at, problem.hint, "%s", problem.message);
     }
     int32_t round = st == FX_OK ? model->round : -1;

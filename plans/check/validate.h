@@ -11,6 +11,9 @@ typedef enum {
     FX_ERROR    /* OpenFL or fx will fail or hang. */
 } fx_severity;
 
+/* The characters of a line that are shown on each side of a finding. */
+enum { FX_EXCERPT_CONTEXT = 70 };
+
 /* Of ASCII within one line of the plan, so the mark's length is in bytes too. */
 typedef struct {
     fx_mark at;
@@ -25,7 +28,8 @@ typedef struct {
     fx_severity severity;
     fx_mark at;
     const char *message, *help;
-    fx_span line; /* The text of that line; NULL if there is none, or it holds a secret. */
+    fx_span line;     /* The text of that line; NULL if there is none, or it holds a secret. */
+    uint32_t skipped; /* The characters that `line` leaves out at its start. */
     struct {
         fx_replacement replacements[FX_MOST_REPLACEMENTS];
         size_t count; /* Zero unless there is one right answer. */

@@ -5,6 +5,7 @@
 #include <yaml.h>
 
 #include "core/base/limits.h"
+#include "plans/yaml/respell.h"
 #include "plans/yaml/scalar.h"
 
 #define TAG_PREFIX "tag:yaml.org,2002:"
@@ -13,10 +14,12 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
     const fx_source *source;
+    fx_respelling respelling;
     fx_arena *arena;
     fx_yaml *document;
     void *anchors;
-    size_t nodes;
+    size_t nodes, bytes; /* So far, with aliases expanded. */
+    bool in_brackets;
     size_t scanned_bytes, scanned_characters; /* How far the search for tabs has come. */
     fx_error *err;
 } loader;
@@ -24,6 +27,7 @@ typedef struct {
 typedef struct {
     const char *name;
     fx_node *node; /* NULL until it is complete. */
+    size_t bytes;
 } anchor;
 
 static fx_mark event_mark(const loader *l)
@@ -38,8 +42,8 @@ static fx_mark event_mark(const loader *l)
 #define refuse(l, at, hint, ...) \
     ((l)->document->failed_at = (at), fx_fail_with_hint((l)->err, FX_ERR_DATA, hint, __VA_ARGS__))
 
-/* Moves on to a character index, noting any tab on the way that is outside a comment. */
-static void scan_to(loader *l, size_t index, bool tabs_allowed)
+/* Moves on to a character index, noting any tab or odd space on the way, outside comments. */
+static void scan_to(loader *l, size_t index, bool in_quotes)
 {
     const char *text = l->source->text;
     bool comment = false;
@@ -47,8 +51,11 @@ static void scan_to(loader *l, size_t index, bool tabs_allowed)
         size_t at = l->scanned_bytes;
         comment = text[at] != '\n' &&
                   (comment || (text[at] == '#' && (!at || strchr(" \n", text[at - 1]))));
-        if (text[at] == '\t' && !comment && !tabs_allowed && !l->document->stray_tab.source)
+        if (text[at] == '\t' && !comment && !in_quotes && !l->document->stray_tab.source)
             l->document->stray_tab = fx_source_mark(l->source, at);
+        if (!comment && !in_quotes && !l->document->odd_space.source &&
+            strncmp(text + at, "\u00a0", 2) == 0 && (!at || strchr(" \n:-,", text[at - 1])))
+            l->document->odd_space = fx_source_mark(l->source, at);
         do
             l->scanned_bytes++;
         while ((text[l->scanned_bytes] & 0xc0) == 0x80);
@@ -57,18 +64,29 @@ static void scan_to(loader *l, size_t index, bool tabs_allowed)
 
 static fx_status syntax_error(loader *l)
 {
-    const yaml_parser_t *p = &l->parser;
+    yaml_parser_t *p = &l->parser;
     if (p->error == YAML_MEMORY_ERROR || !p->problem)
         return fx_out_of_memory(l->err);
-    if (p->error == YAML_READER_ERROR)
-        return refuse(l, fx_source_mark(l->source, p->problem_offset), "remove the character", "%s",
-                      p->problem);
+    if (p->error == YAML_READER_ERROR) {
+        /* The reader runs ahead of the scanner, and so of any respelling. */
+        size_t added = l->respelling.text.size - l->source->size;
+        return refuse(l, fx_source_mark(l->source, p->problem_offset - added),
+                      "remove the character", "%s", p->problem);
+    }
 
-    scan_to(l, p->problem_mark.index, true);
+    fx_respelling_restore_mark(&l->respelling, &p->problem_mark);
+    fx_respelling_restore_mark(&l->respelling, &p->context_mark);
+    scan_to(l, p->problem_mark.index, false);
     fx_mark at = fx_source_mark(l->source, l->scanned_bytes);
     if (l->source->text[l->scanned_bytes] == '\t' || strstr(p->problem, "tab character"))
         return refuse(l, at, "indent with spaces",
                       "a tab character, where YAML allows only spaces");
+    if (fx_starts_with(l->source->text + l->scanned_bytes, "```"))
+        return refuse(l, at, "remove the lines of backticks before and after the YAML",
+                      "a Markdown code fence, which is not YAML");
+    scan_to(l, l->scanned_characters + 1, false);
+    if (l->document->odd_space.source)
+        return refuse(l, l->document->odd_space, FX_ODD_SPACE_HINT, FX_ODD_SPACE_PROBLEM);
     const char *hint = strstr(p->problem, "mapping values")
                            ? "check the indentation, and the colon of the line above; a value that "
                              "holds ': ' needs quotes"
@@ -86,7 +104,11 @@ static fx_status syntax_error(loader *l)
 static fx_status next_event(loader *l)
 {
     yaml_event_delete(&l->event);
-    return yaml_parser_parse(&l->parser, &l->event) ? FX_OK : syntax_error(l);
+    if (!yaml_parser_parse(&l->parser, &l->event))
+        return syntax_error(l);
+    fx_respelling_restore_mark(&l->respelling, &l->event.start_mark);
+    fx_respelling_restore_mark(&l->respelling, &l->event.end_mark);
+    return FX_OK;
 }
 
 static int compare_anchors(const void *a, const void *b)
@@ -120,6 +142,7 @@ static fx_status resolve_alias(loader *l, fx_node **node)
             found ? "the alias '*%s' refers to itself" : "the alias '*%s' has no anchor",
             wanted.name);
     *node = (*found)->node;
+    l->bytes += (*found)->bytes;
     return FX_OK;
 }
 
@@ -152,10 +175,17 @@ static fx_status read_scalar(loader *l, fx_node *node)
     }
     FX_TRY(check_tag(l, tag, "! null bool int float str timestamp", "binary"));
     node->plain = bare && !tag;
-    node->size = l->event.data.scalar.length;
-    node->text = fx_arena_copy(l->arena, l->event.data.scalar.value, node->size);
+    fx_buf text = {0};
+    fx_respelling_restore_text(
+        &l->respelling, (fx_span){l->event.data.scalar.value, l->event.data.scalar.length}, &text);
+    node->size = text.size;
+    node->text = text.failed ? NULL : fx_arena_copy(l->arena, text.data, text.size);
+    fx_buf_release(&text);
     if (!node->text)
         return fx_out_of_memory(l->err);
+    if (bare && l->in_brackets && strchr(node->text, '?'))
+        return refuse(l, node->at, "put the text in quotes",
+                      "PyYAML cannot load a bare '?' between brackets or braces");
 
     bool implicit = node->plain || (tag && fx_streq(short_tag(tag), "!"));
     fx_node_kind kind = implicit ? fx_scalar_kind(node->text) : FX_NODE_TEXT;
@@ -202,6 +232,10 @@ static fx_status read_entries(loader *l, fx_node *node, size_t depth)
 {
     fx_node merged = {.kind = FX_NODE_MAP};
     node->height = 1;
+    bool was_in_brackets = l->in_brackets;
+    l->in_brackets = node->kind == FX_NODE_MAP
+                         ? l->event.data.mapping_start.style == YAML_FLOW_MAPPING_STYLE
+                         : l->event.data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE;
     FX_TRY(next_event(l));
     while (l->event.type != YAML_SEQUENCE_END_EVENT && l->event.type != YAML_MAPPING_END_EVENT) {
         fx_node *key = NULL, *value = NULL;
@@ -220,6 +254,7 @@ static fx_status read_entries(loader *l, fx_node *node, size_t depth)
         else if (!fx_node_append(l->arena, node, key, value))
             return fx_out_of_memory(l->err);
     }
+    l->in_brackets = was_in_brackets;
     if (node->kind == FX_NODE_LIST)
         return FX_OK;
     if (!fx_node_drop_repeats(l->arena, node, &l->document->duplicates) ||
@@ -241,6 +276,10 @@ static fx_status check_limits(loader *l, size_t depth, size_t weight)
     if (l->nodes > FX_MAX_PLAN_NODES)
         return refuse(l, event_mark(l), hint,
                       "more than the limit of %d nodes, with aliases expanded", FX_MAX_PLAN_NODES);
+    if (l->bytes > FX_MAX_PLAN_SIZE)
+        return refuse(l, event_mark(l), hint,
+                      "more than the limit of %d MiB of text, with aliases expanded",
+                      FX_MAX_PLAN_SIZE >> 20);
     return FX_OK;
 }
 
@@ -254,6 +293,8 @@ static fx_status read_node(loader *l, size_t depth, fx_node **node)
     }
     bool is_scalar = event->type == YAML_SCALAR_EVENT,
          is_map = event->type == YAML_MAPPING_START_EVENT;
+    size_t bytes_before = l->bytes;
+    l->bytes += is_scalar ? event->data.scalar.length : 0;
     FX_TRY(check_limits(l, depth + !is_scalar, 1));
     *node = fx_node_new(l->arena,
                         is_scalar ? FX_NODE_TEXT
@@ -272,7 +313,7 @@ static fx_status read_node(loader *l, size_t depth, fx_node **node)
                          is_map ? "set" : "omap pairs"));
     FX_TRY(is_scalar ? read_scalar(l, *node) : read_entries(l, *node, depth));
     if (declared)
-        declared->node = *node;
+        *declared = (anchor){declared->name, *node, l->bytes - bytes_before};
     return FX_OK;
 }
 
@@ -305,9 +346,15 @@ fx_status fx_yaml_parse(fx_yaml *document, const fx_source *source, fx_arena *ar
     *document = (fx_yaml){0};
     if (!yaml_parser_initialize(&l.parser))
         return fx_out_of_memory(err);
-    yaml_parser_set_input_string(&l.parser, (const unsigned char *)source->text, source->size);
-    yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);
-    fx_status st = read_stream(&l);
+    fx_status st = fx_respell(&l.respelling, source, err);
+    if (st == FX_OK) {
+        const char *text = fx_buf_text(&l.respelling.text);
+        yaml_parser_set_input_string(&l.parser, (const unsigned char *)text,
+                                     l.respelling.text.size);
+        yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);
+        st = read_stream(&l);
+    }
+    fx_respelling_release(&l.respelling);
     yaml_event_delete(&l.event);
     yaml_parser_delete(&l.parser);
     tdestroy(l.anchors, keep);

@@ -475,6 +475,7 @@ def test_mistake(rule, severity, at, saying, changes, release):
 def test_every_rule_has_a_test():
     explained = fx("plan", "validate", "--explain", "all").stdout.split("\n\n")
     elsewhere = {
+        "bad-silencer",
         "unreadable",
         "encoding",
         "absent-file",

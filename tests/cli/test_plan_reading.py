@@ -1,0 +1,127 @@
+"""Odd YAML, silencers, secrets on broken lines, and plans that ask for much work."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support import DATA, fx
+from support.plans import COLS, PLAN, ROUNDS, SECRET, SITES, edit, findings
+
+
+@pytest.fixture(autouse=True)
+def workspace(own_folder):
+    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{a:}",
+        "{é:, b:[c:], 'd':{e:}, f: 'g:,', h: \"i:]\"}",
+        "b:,c?",
+        "|\n    {a:} \\ud83d",
+        r'"\ud83d\ude00 \0 \x00\U0000DC00 \\ud83d \ud7ff"',
+        r"""['\ud83d', \ud83d, "\ud83d", {"\ue000":, "\udfff":}]""",
+        "['what?', ? a]",
+    ],
+)
+def test_what_pyyaml_loads_is_loaded_alike(value):
+    PLAN.write_text(f"extra:\n  settings: {{}}\n  value: {value}\n", encoding="utf-8")
+    assert fx("plan", "print").stdout == yaml.dump(yaml.safe_load(PLAN.read_bytes()))
+
+
+@pytest.mark.parametrize("value", ["[what?]", "{a: b?}", "{a?b: c}", "[[a], b ? c]"])
+def test_a_question_mark_in_brackets_is_refused_as_by_pyyaml(value):
+    edit("", f"extra:\n  value: {value}")
+    with pytest.raises(yaml.YAMLError):
+        yaml.safe_load(PLAN.read_text())
+    assert ["bare '?'" in finding["message"] for finding in findings()] == [True]
+
+
+def test_columns_after_a_tight_colon():
+    line = "extra: {a:, b:, c: 1e-3}"
+    edit("", line)
+    assert [finding["column"] for finding in findings()] == [line.index("1e-3") + 1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("    " + ROUNDS, "\xa0" * 4 + ROUNDS, "non-breaking space"),
+        (ROUNDS, ROUNDS.replace(" ", "\xa0"), "non-breaking space"),
+        ("- north", "-\xa0north", "non-breaking space"),
+        ("aggregator:", "```yaml\naggregator:", "Markdown"),
+        ("", "```", "Markdown"),
+    ],
+)
+def test_what_comes_with_pasted_text_is_named(old, new, name):
+    edit(old, new)
+    assert any(name in finding["message"] for finding in findings())
+
+
+def test_a_non_breaking_space_is_fine_within_text():
+    edit("", "extra: {a: 10\xa0MB, b: ' \xa0'}  # \xa0")
+    assert findings() == []
+
+
+@pytest.mark.parametrize(
+    ("comment", "rules"),
+    [
+        ("# fx: ignore", []),
+        ("# fx: ignore[tls-off, wrong-type] as agreed", []),
+        ("# fx: ignore=wrong-type", []),
+        ("# fx: ignore[tls-off]", ["wrong-type"]),
+        ("# fx: ignore[wrong-type, tls-of]", ["bad-silencer"]),
+        ("# fx: ignore: tls-off", ["wrong-type", "bad-silencer"]),
+        ("# fx: ignore[TLS-OFF]", ["wrong-type", "bad-silencer"]),
+        ("# fx: ignore[]", ["wrong-type", "bad-silencer"]),
+        ("#fx:ignore", ["wrong-type", "bad-silencer"]),
+    ],
+)
+def test_silencers(comment, rules):
+    edit(ROUNDS, f"{ROUNDS}x  {comment}")
+    assert [finding["rule"] for finding in findings()] == rules
+
+
+def test_only_a_real_lfs_pointer_is_a_note():
+    edit("save/init.pbuf", "Git LFS.pbuf")
+    Path("Git LFS.pbuf").write_bytes(b"\n\x7f")
+    assert [(f["rule"], f["severity"]) for f in findings()] == [("state-file", "error")]
+    Path("Git LFS.pbuf").write_text("version https://git-lfs.github.com/spec/v1\nsize 1\n")
+    assert findings() == []
+
+
+@pytest.mark.parametrize(
+    "line", [f"a: {SECRET}: b", "password: hunter2: b", "password: *hunter2", "key: !!int hunter2"]
+)
+def test_a_secret_on_a_broken_line_is_not_shown(line):
+    edit("", line)
+    shown = fx("plan", "validate", status=1).stdout
+    assert "[syntax]" in shown
+    assert SECRET[:8] not in shown
+    assert "hunter2" not in shown
+
+
+def test_aliases_expand_to_a_limited_size():
+    edit("", f"extra:\n  a: &a [{'x' * 100_000}]\n  b: [{'*a, ' * 200}]")
+    assert ["16 MiB" in finding["message"] for finding in findings()] == [True]
+    assert "16 MiB" in fx("plan", "hash", status=1).stderr
+
+
+def test_each_finding_on_a_long_line_has_its_own_excerpt():
+    edit("", "extra: {é: [" + ", ".join(f"{i}e-3" for i in range(1, 300)) + "]}")
+    lines = fx("plan", "validate").stdout.splitlines()
+    marked = [
+        above[line.index("^") : line.rindex("^") + 1]
+        for above, line in zip(lines, lines[1:])
+        if line.endswith("^")
+    ]
+    assert marked == [f"{i}e-3" for i in range(1, 300)]
+
+
+def test_every_mismatched_name_is_reported():
+    COLS.write_text("collaborators:\n" + "".join(f"- site-{i}\n" for i in range(1000)))
+    SITES.write_text("".join(f"site_{i},data\n" for i in range(1000)))
+    assert sum(finding["rule"] == "name-mismatch" for finding in findings()) == 2000
