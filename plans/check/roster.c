@@ -91,6 +91,11 @@ static void check_cols(fx_check *c, fx_node *names)
 static void check_data_line(fx_check *c, fx_node *names, const char *line, size_t length,
                             fx_mark at)
 {
+    if (fx_starts_with(line, "```")) {
+        fx_add_finding(c, FX_ERROR, FX_RULE_DATA_LINE, at, "remove the lines of backticks",
+                       "a Markdown code fence, on which OpenFL fails to parse the plan");
+        return;
+    }
     const char *comma = memchr(line, ',', length);
     if (!comma) {
         fx_add_finding(c, FX_ERROR, FX_RULE_DATA_LINE, at,

@@ -54,6 +54,7 @@ def test_columns_after_a_tight_colon():
         ("- north", "-\xa0north", "non-breaking space"),
         ("aggregator:", "```yaml\naggregator:", "Markdown"),
         ("", "```", "Markdown"),
+        ("north,", "```\nnorth,", "Markdown"),
     ],
 )
 def test_what_comes_with_pasted_text_is_named(old, new, name):
@@ -125,3 +126,12 @@ def test_every_mismatched_name_is_reported():
     COLS.write_text("collaborators:\n" + "".join(f"- site-{i}\n" for i in range(1000)))
     SITES.write_text("".join(f"site_{i},data\n" for i in range(1000)))
     assert sum(finding["rule"] == "name-mismatch" for finding in findings()) == 2000
+
+
+@pytest.mark.parametrize("value", ["{a:}", r'"\ud83d"'])
+def test_set_leaves_alone_what_it_cannot_outline(value):
+    edit("", f"extra:\n  value: {value}")
+    before = PLAN.read_bytes()
+    result = fx("plan", "set", "aggregator.settings.rounds_to_train", 3, status=1)
+    assert "by hand" in result.stderr
+    assert PLAN.read_bytes() == before
