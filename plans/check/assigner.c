@@ -178,6 +178,61 @@ static void check_group_tasks(const assigner *a, const fx_node *group)
     }
 }
 
+bool fx_check_is_assigned(const fx_check *c, const fx_node *name)
+{
+    const fx_node *groups = fx_check_setting(c, "assigner", "task_groups");
+    const char *selected = fx_node_text(fx_check_setting(c, "assigner", "selected_task_group"));
+    if (!fx_check_class_of(c, "assigner") || !fx_node_is(groups, FX_NODE_LIST) ||
+        groups->weight > MOST_TO_COMPARE)
+        return false;
+    for (size_t i = 0; i < groups->count; i++) {
+        const fx_node *title = fx_node_get(groups->entries[i].value, "name"),
+                      *names = fx_node_get(groups->entries[i].value, "tasks");
+        bool runs = !selected || c->release < FX_1_8 || (title && fx_streq(title->text, selected));
+        if (runs && fx_node_is(names, FX_NODE_LIST) && count_in(names, name))
+            return true;
+    }
+    return false;
+}
+
+/* Without 'apply', a runner of the workspace's own may still report a global score. */
+static bool may_validate_globally(const fx_node *name, const fx_node *task)
+{
+    const fx_node *apply = fx_node_find(task, "kwargs.apply");
+    if (apply)
+        return !fx_streq(apply->text, "local");
+    return !task || !strstr(name->text, "train") || strstr(name->text, "val");
+}
+
+static void check_best_is_chosen(const assigner *a)
+{
+    const fx_node *training = NULL;
+    if (a->c->mode != FX_MODE_TASK_RUNNER || !fx_check_class_of(a->c, "aggregator") ||
+        fx_check_setting(a->c, "aggregator", "best_metric"))
+        return;
+    for (size_t i = 0; i < a->groups->count; i++) {
+        if (a->selected && a->selected != group_at(a, i))
+            continue;
+        const fx_node *names = fx_node_get(group_at(a, i), "tasks");
+        for (size_t j = 0; j < names->count; j++) {
+            const fx_node *name = names->entries[j].value;
+            if (may_validate_globally(name, fx_node_get(a->tasks, name->text)))
+                return;
+            if (!training && strstr(name->text, "train"))
+                training = name;
+            if (!training)
+                return; /* Local validation comes first, which is reported. */
+        }
+    }
+    const char *runner = fx_node_text(fx_node_find(a->c->plan->root, "task_runner.template"));
+    const char *source = fx_read_module(a->c, runner, &a->c->plan->arena);
+    /* The aggregator goes by this tag, which a runner may put on any metric. */
+    if (training && !(source && strstr(source, "validate_agg")))
+        fx_add_finding(a->c, FX_WARNING, FX_RULE_NO_BEST_MODEL, training->at,
+                       "add a task with 'apply: global' to the group",
+                       "no task validates the shared model, so no best model is ever chosen");
+}
+
 void fx_check_assigner(fx_check *c)
 {
     assigner a = {.c = c,
@@ -205,4 +260,5 @@ void fx_check_assigner(fx_check *c)
     for (size_t i = 0; i < a.groups->count; i++)
         if (!a.selected || a.selected == group_at(&a, i))
             check_group_tasks(&a, group_at(&a, i));
+    check_best_is_chosen(&a);
 }

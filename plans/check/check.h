@@ -76,6 +76,10 @@ const fx_node *fx_check_site_deltas(const fx_check *c);
 bool fx_check_is_evaluation(const fx_check *c);
 /* Where the workspace would keep a template's module, without ".py". */
 const char *fx_module_path(fx_check *c, const char *template);
+/* The Python of a template under src; NULL unless that is one file, and can be read. */
+const char *fx_read_module(fx_check *c, const char *template, fx_arena *arena);
+/* True if one of OpenFL's assigners surely gives out the task of that name. */
+bool fx_check_is_assigned(const fx_check *c, const fx_node *name);
 /* Checks a template and its settings. `role` is a section's name, or FX_AGGREGATION_ROLE. */
 void fx_check_component(fx_check *c, const char *role, const fx_entry *component);
 void fx_check_network(fx_check *c, const fx_entry *section);
@@ -98,6 +102,7 @@ void fx_check_sections(fx_check *c);
 void fx_check_roster(fx_check *c);
 void fx_check_assigner(fx_check *c);
 void fx_check_tasks(fx_check *c);
+void fx_check_python(fx_check *c);
 void fx_check_pipeline(fx_check *c);
 void fx_check_subclasses(fx_check *c);
 void fx_check_federation(fx_check *c);

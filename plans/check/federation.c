@@ -1,4 +1,6 @@
 /* Rules for settings that are each valid, and together stop or weaken a running federation. */
+#include <math.h>
+
 #include "plans/check/check.h"
 
 #define POLICY "straggler_handling_policy"
@@ -127,14 +129,47 @@ static void check_stragglers(fx_check *c)
 
     if (!fx_check_class_is(c, POLICY, "PercentagePolicy PercentageBasedStragglerHandling"))
         return;
+    /* 1.5 also ends a round when all have reported, whatever the policy says. */
+    fx_severity severity = c->release == FX_1_5 ? FX_WARNING : FX_ERROR;
+    const char *effect = c->release == FX_1_5 ? "the policy never applies" : "no round ever ends";
     if (fx_node_is_number(share) && share->number > 1)
-        fx_add_finding(c, FX_ERROR, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
-                       "percent_collaborators_needed is %s, so no round ever ends", share->text);
+        fx_add_finding(c, severity, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
+                       "percent_collaborators_needed is %s, so %s", share->text, effect);
     if (fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
-        fx_add_finding(c, FX_ERROR, FX_RULE_STRAGGLERS, minimum->at,
+        fx_add_finding(c, severity, FX_RULE_STRAGGLERS, minimum->at,
                        "lower it, or add sites to cols.yaml",
-                       "minimum_reporting is %s and cols.yaml lists %zu, so no round ever ends",
-                       minimum->text, c->roster->count);
+                       "minimum_reporting is %s and cols.yaml lists %zu, so %s", minimum->text,
+                       c->roster->count, effect);
+}
+
+/* Until the cutoff, a round ends when all have reported. After it, only the minimum counts. */
+static void check_cutoff(fx_check *c)
+{
+    const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
+    if (fx_check_class_is(c, POLICY, "CutoffTimePolicy CutoffTimeBasedStragglerHandling") &&
+        isfinite(fx_check_number(c, POLICY, "straggler_cutoff_time", INFINITY)) &&
+        fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
+        fx_add_finding(c, FX_WARNING, FX_RULE_STRAGGLERS, minimum->at,
+                       "lower it, or add sites to cols.yaml",
+                       "minimum_reporting is %s and cols.yaml lists %zu, so %s", minimum->text,
+                       c->roster->count,
+                       c->release == FX_1_5 ? "the cutoff never applies"
+                                            : "a round that outlasts the cutoff never ends");
+}
+
+/* The loaders of OpenFL's templates give a site every collaborator_count-th sample. */
+static void check_site_count(fx_check *c)
+{
+    const fx_node *count = fx_check_setting(c, "data_loader", "collaborator_count");
+    if (!c->roster || !fx_node_is(count, FX_NODE_INT) || count->number == (double)c->roster->count)
+        return;
+    bool too_few = count->number < (double)c->roster->count;
+    fx_add_finding(c, too_few ? FX_WARNING : FX_NOTE, FX_RULE_SITE_COUNT, count->at,
+                   fx_check_text(c, "set it to %zu", c->roster->count),
+                   "collaborator_count is %s and cols.yaml lists %zu, so a loader that splits the "
+                   "data by it %s",
+                   count->text, c->roster->count,
+                   too_few ? "has too few parts for the sites" : "leaves some unused");
 }
 
 void fx_check_federation(fx_check *c)
@@ -143,4 +178,6 @@ void fx_check_federation(fx_check *c)
     check_stored_rounds(c);
     check_xgboost(c);
     check_stragglers(c);
+    check_cutoff(c);
+    check_site_count(c);
 }

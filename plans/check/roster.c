@@ -64,12 +64,42 @@ static const fx_node *read_list(fx_check *c, const fx_source *source)
     return NULL;
 }
 
+/* The names that templates come with, and what a name that goes on in their style starts with. */
+static const struct {
+    const char *names[2], *style;
+} template_rosters[] = {
+    {{"collaborator1", "collaborator2"}, "col"},
+    {{"site-a", "site-b"}, "site"},
+    {{"one"}, "two"},
+};
+
+/* Certifying a site appends its name, so a template's names stay at the top. */
+static void check_leftovers(fx_check *c)
+{
+    const fx_entry *listed = c->roster->entries;
+    for (size_t t = 0; t < FX_COUNT(template_rosters); t++) {
+        const char *const *names = template_rosters[t].names;
+        size_t count = names[1] ? 2 : 1;
+        bool left_over = c->roster->count > count;
+        for (size_t i = 0; left_over && i < c->roster->count; i++)
+            left_over = i < count
+                            ? fx_streq(listed[i].value->text, names[i])
+                            : !fx_starts_with(listed[i].value->text, template_rosters[t].style);
+        for (size_t i = 0; left_over && i < count; i++)
+            fx_add_finding(c, FX_WARNING, FX_RULE_LEFTOVER_NAME, listed[i].value->at,
+                           "remove it, unless a site has that name",
+                           "'%s' looks left over from a template, and each round will wait for it",
+                           names[i]);
+    }
+}
+
 static void check_cols(fx_check *c, fx_node *names)
 {
     const fx_source *source = read_beside_plan(c, "cols.yaml");
     c->roster = source ? read_list(c, source) : NULL;
     if (!c->roster)
         return;
+    check_leftovers(c);
     for (size_t i = 0; i < c->roster->count; i++) {
         fx_node *name = c->roster->entries[i].value;
         if (name->kind != FX_NODE_TEXT)
@@ -126,14 +156,21 @@ static void check_data(fx_check *c, fx_node *names)
             c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 1},
             "save it as UTF-8 without a BOM",
             "OpenFL takes the byte order mark for part of the first line, and fails on it");
+    bool is_empty = true;
     for (uint32_t number = 1; *line; number++) {
         size_t end = strcspn(line, "\n"), length = end;
         while (length && isspace((unsigned char)line[length - 1]))
             length--;
-        if (length && line[0] != '#')
+        if (length && line[0] != '#') {
             check_data_line(c, names, line, length, (fx_mark){source, number, 1, (uint32_t)length});
+            is_empty = false;
+        }
         line += end + (line[end] == '\n');
     }
+    if (is_empty && c->roster)
+        fx_add_finding(c, FX_WARNING, FX_RULE_NAME_MISMATCH, c->roster->entries[0].value->at,
+                       "add a line 'name,path' to data.yaml for each site",
+                       "no site has a line in data.yaml, so none can start from this workspace");
     settle_names(c, names, source);
 }
 

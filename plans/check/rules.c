@@ -56,8 +56,10 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_FLOAT_AS_TEXT] =
         {"float-as-text", "a number is read as text",
          "YAML 1.1 needs a dot and a signed exponent: 1e-3 is text, and 1.0e-3 is a number."},
-    [FX_RULE_MISSING_SOURCE] = {"missing-source", "a src class has no file",
-                                "Checked only where the workspace has a src folder."},
+    [FX_RULE_MISSING_SOURCE] =
+        {"missing-source", "a class or a task's function is not in src",
+         "Checked only where the workspace has a src folder. fx runs no Python, and says nothing "
+         "if an import, an assignment or a base class could supply the name."},
     [FX_RULE_KEY_IN_PLAN] = {"key-in-plan", "a secret key is written in the plan",
                              "A plan is copied to every site, logged at start-up and often "
                              "committed. fx never prints the line. Replace the key."},
@@ -89,6 +91,9 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                               "OpenFL saves the best model whenever a metric of global validation "
                               "rises. With a loss, it keeps the worst. fx's aggregator has "
                               "best_metric and lower_is_better for this."},
+    [FX_RULE_NO_BEST_MODEL] = {"no-best-model", "no task validates the shared model",
+                               "The best model is chosen by the metrics of a task with 'apply: "
+                               "global'. Without one, only the last model is saved."},
     [FX_RULE_STORED_ROUNDS] =
         {"stored-rounds", "a model is dropped while it is still needed",
          "With delta updates a site needs the previous round's model from the aggregator. If "
@@ -97,8 +102,9 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                          "The model is JSON text that grows each round, so it survives neither "
                          "deltas nor a lossy pipeline."},
     [FX_RULE_STRAGGLERS] = {"stragglers", "the straggler policy can never be met",
-                            "The percentage policy waits for more collaborators than there are, so "
-                            "the first round never ends."},
+                            "The policy waits for more collaborators than there are. Under the "
+                            "percentage policy the first round never ends, and under the cutoff "
+                            "policy a round that outlasts the cutoff never does."},
     [FX_RULE_SECURE_AGGREGATION] = {"secure-aggregation",
                                     "a setting clashes with secure aggregation",
                                     "It needs every collaborator, so only WaitForAllPolicy is "
@@ -116,6 +122,14 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
         {"name-mismatch", "cols.yaml and data.yaml name different sites",
          "A site without a line in its data.yaml cannot start, and one that is not in cols.yaml is "
          "refused. Silence this where each site keeps only its own line."},
+    [FX_RULE_LEFTOVER_NAME] =
+        {"leftover-name", "cols.yaml still lists a template's sites",
+         "Certifying a site adds its name and removes none. The aggregator waits for every name in "
+         "the list, whether or not there is such a site."},
+    [FX_RULE_SITE_COUNT] =
+        {"site-count", "collaborator_count is not the number of sites",
+         "The loaders of OpenFL's templates split one data set into that many parts. With more "
+         "sites than parts, sites train on the same samples or fail. Fewer sites are only a note."},
     [FX_RULE_SHORT_NAME] = {"short-name", "OpenFL cannot import a short pipeline name",
                             "fx takes 'zstd' as a template. OpenFL needs the import path."},
     [FX_RULE_CHAIN_ORDER] = {"chain-order", "a chain's stages make no sense together",

@@ -1,7 +1,6 @@
 /* Rules for each entry of the tasks section. */
 #include <ctype.h>
 
-#include "core/base/path.h"
 #include "plans/check/check.h"
 
 typedef struct {
@@ -15,22 +14,6 @@ static const renamed_function renamed_functions[] = {
     {"KerasTaskRunner", "train", "train_task", FX_1_7},
     {"KerasTaskRunner", "validate", "validate_task", FX_1_7},
 };
-
-/* The Python of the workspace's own runner; empty if it is not there. */
-static const char *runner_source(fx_check *c)
-{
-    const char *template = fx_node_text(fx_node_find(c->plan->root, "task_runner.template"));
-    if (!template || !fx_starts_with(template, "src."))
-        return "";
-    const char *path = fx_check_text(c, "%s.py", fx_module_path(c, template));
-    fx_source source;
-    fx_error problem;
-    fx_status st = fx_path_is_file(path)
-                       ? fx_source_read(&source, path, &c->plan->arena, &(fx_mark){0}, &problem)
-                       : FX_ERR_DATA;
-    c->out_of_memory |= st == FX_ERR_NOMEM;
-    return st == FX_OK ? source.text : "";
-}
 
 static void check_function(fx_check *c, const fx_node *function, const char *source)
 {
@@ -177,11 +160,12 @@ void fx_check_tasks(fx_check *c)
     const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
     if (c->mode == FX_MODE_INTERACTIVE || !fx_node_is(tasks, FX_NODE_MAP))
         return; /* The interactive API takes its tasks from Python. */
-    const char *source = runner_source(c);
+    const char *runner = fx_node_text(fx_node_find(c->plan->root, "task_runner.template"));
+    const char *source = fx_read_module(c, runner, &c->plan->arena);
     for (size_t i = 0; i < tasks->count; i++) {
         const fx_entry *task = &tasks->entries[i];
         if (!fx_word_in(task->key->text, "settings defaults") &&
             fx_check_kind(c, task->value, FX_NODE_MAP, task->key->text))
-            check_task(c, task, source);
+            check_task(c, task, source ? source : "");
     }
 }

@@ -45,7 +45,29 @@ def aggregator_setting(text):
     return ROUNDS, f"{ROUNDS}\n    {text}"
 
 
+def cutoff(settings):
+    return "", policy("CutoffTimeBasedStragglerHandling", settings)
+
+
+def renamed(*names):
+    """The first sites under other names, in both files."""
+    pairs = zip(("north", "south", "east"), names)
+    return [text for old, new in pairs for text in (f"- {old}", f"- {new}", f"{old},", f"{new},")]
+
+
+def split_for(count):
+    return "batch_size: 64", f"batch_size: 64\n    collaborator_count: {count}"
+
+
+TOO_MANY = cutoff("straggler_cutoff_time: 9, minimum_reporting: 4")
+NO_DATA = "north,data/1\nsouth,data/2\neast,data/3", "# name,path"
+
 MISTAKES = [
+    case("stragglers", "warning", "4", "outlasts the cutoff", *TOO_MANY),
+    case("name-mismatch", "warning", "north", "no site has a line", *NO_DATA),
+    case("no-best-model", "warning", "train", "no best", "[aggregated_model_validation, ", "["),
+    case("site-count", "warning", "2", "set it to 3", *split_for(2)),
+    case("leftover-name", "warning", "one", "left over", *renamed("one")),
     case(
         "fx-classes", "error", FX_COLLABORATOR[0], "collaborator is not", *FX_AGGREGATOR, *QUANTIZE
     ),
@@ -472,6 +494,20 @@ def test_mistake(rule, severity, at, saying, changes, release):
     assert line[finding["column"] - 1 :].startswith(at)
 
 
+@pytest.mark.parametrize("names", [("collaborator1", "collaborator2"), ("site-a", "site-b")])
+def test_each_leftover_name_is_found(names):
+    edit(*renamed(*names))
+    assert [(f["rule"], f["line"]) for f in findings()] == [("leftover-name", n) for n in (2, 3)]
+
+
+@pytest.mark.parametrize("kind", ["CutoffTime", "Percentage"])
+def test_under_1_5_a_round_ends_whatever_the_policy(kind):
+    edit(*TOO_MANY, "CutoffTime", kind)
+    (finding,) = (f for f in findings(release="1.5") if f["rule"] == "stragglers")
+    assert finding["severity"] == "warning"
+    assert "never applies" in finding["message"]
+
+
 def test_every_rule_has_a_test():
     explained = fx("plan", "validate", "--explain", "all").stdout.split("\n\n")
     elsewhere = {
@@ -498,6 +534,13 @@ WORKFLOW = (
     "changes",
     [
         (),
+        cutoff("straggler_cutoff_time: 9, minimum_reporting: 3"),
+        cutoff("minimum_reporting: 4"),
+        (*NO_DATA, "- north\n- south\n- east", ""),
+        split_for(3),
+        split_for(4),
+        renamed("one", "two"),
+        renamed("collaborator1", "collaborator2", "collaborator3"),
         (*FEDERATION, *SHARED_OPTIMIZER, "delta_updates: true", "delta_updates: false"),
         (*FX_CLASSES, *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline")),
         (*FEDERATION, "[acc]", "[val_loss]"),
