@@ -10,7 +10,7 @@ static const struct {
     bool tells_release;
 } groups[] = {
     {fx_check_form_and_values, false}, {fx_check_sections, true},   {fx_check_roster, false},
-    {fx_check_assigner, true},         {fx_check_tasks, true},      {fx_check_python, true},
+    {fx_check_assigner, true},         {fx_check_tasks, true},      {fx_check_python, false},
     {fx_check_pipeline, true},         {fx_check_subclasses, true}, {fx_check_federation, true},
     {fx_check_state, false},
 };
