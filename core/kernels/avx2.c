@@ -419,6 +419,11 @@ AVX2 static void order(double *low, double *high, size_t count)
         portable->order(low + i, high + i, count - i);
 }
 
+#define TRELLIS_WIDTH 8
+#define TRELLIS_TARGET AVX2
+#define TRELLIS_GATHER(table, places) _mm256_i32gather_ps(table, (__m256i)(places), 4)
+#include "core/kernels/trellis.h"
+
 const fx_kernels fx_kernels_avx2 = FX_KERNEL_TABLE(avx2);
 
 #endif

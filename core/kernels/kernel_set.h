@@ -7,12 +7,12 @@
 #include "core/kernels/kernels.h"
 
 /* Every version defines every kernel, under these names. */
-#define FX_KERNEL_TABLE(version)                                                                \
-    {                                                                                           \
-#version, split_planes, join_planes, quantize, dequantize, peak, subtract, add_changes, \
-            f16_to_f32, f32_to_f16, bf16_to_f32, f32_to_bf16, f32_to_f64, f64_to_f32, hadamard, \
-            scale_with_signs, compare, moments, all_finite, add_scaled, order,                  \
-            fx_rans_encode_##version, fx_rans_decode_##version                                  \
+#define FX_KERNEL_TABLE(version)                                                                   \
+    {                                                                                              \
+#version, split_planes, join_planes, quantize, dequantize, trellis_search, trellis_levels, \
+            peak, subtract, add_changes, f16_to_f32, f32_to_f16, bf16_to_f32, f32_to_bf16,         \
+            f32_to_f64, f64_to_f32, hadamard, scale_with_signs, compare, moments, all_finite,      \
+            add_scaled, order, fx_rans_encode_##version, fx_rans_decode_##version                  \
     }
 
 fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;

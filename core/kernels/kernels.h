@@ -14,7 +14,12 @@ typedef struct {
     /* In steps toward zero. A value moves by `dead_zone` before it is rounded. When it is restored,
      * the pull is the first for a level of 1 or -1, the second for any beyond, and none for 0. */
     float dead_zone, pulls[2];
+    bool trellis; /* Indices are not levels, but lead to them through a trellis. */
 } fx_grid;
+
+/* Value i goes through trellis i % FX_TRELLIS_LANES. Each context has a price, in squared steps,
+ * for each magnitude of an index; that of zero is 0, and the last is for all greater ones too. */
+enum { FX_TRELLIS_LANES = 8, FX_TRELLIS_PRICES = 16 };
 
 /* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version
  * alike, because the order of additions decides the last bits. */
@@ -54,6 +59,12 @@ typedef struct {
                      int32_t *indices, uint8_t *tokens);
     void (*dequantize)(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                        float *values);
+
+    /* For both, `count` is a multiple of FX_TRELLIS_LANES. The search finds the indices with the
+     * least sum of squared error and price; `contexts` may be NULL. `states` start as zeros. */
+    void (*trellis_search)(const fx_grid *grid, const float *prices, const uint8_t *contexts,
+                           const float *values, size_t count, int32_t *indices, uint8_t *tokens);
+    void (*trellis_levels)(int32_t *states, const int32_t *indices, size_t count, int32_t *levels);
 
     /* The bits of the greatest magnitude. Those of a NaN are above all others. */
     uint32_t (*peak)(const float *values, size_t count);

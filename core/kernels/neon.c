@@ -350,6 +350,10 @@ static void order(double *low, double *high, size_t count)
         portable->order(low + i, high + i, count - i);
 }
 
+#define TRELLIS_WIDTH 4
+#define TRELLIS_TARGET
+#include "core/kernels/trellis.h"
+
 const fx_kernels fx_kernels_neon = FX_KERNEL_TABLE(neon);
 
 #endif

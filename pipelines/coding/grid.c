@@ -7,6 +7,7 @@
 #include "core/measure/distance.h"
 #include "core/model/cast.h"
 #include "pipelines/coding/step_search.h"
+#include "pipelines/coding/trellis.h"
 #include "pipelines/coding/update.h"
 
 enum { CENTRE_SAMPLES = 31, SPREAD_SAMPLES = 2048 };
@@ -155,7 +156,9 @@ static void set_grid(fx_quantized *q, float step, float centre)
     double reach = (double)step * FX_INDEX_LIMIT / 2;
     q->grid.step = step;
     /* Rounding up must not overflow the dtype. */
-    q->grid.limit = (float)fmin(reach, (double)fx_largest_value(q->dtype) * (1 - 0x1p-20) - step);
+    double overshoot = (double)step * (q->grid.trellis ? 3 : 1);
+    q->grid.limit =
+        (float)fmin(reach, (double)fx_largest_value(q->dtype) * (1 - 0x1p-20) - overshoot);
     q->grid.centre = fabsf(centre) < reach / 2 ? (int32_t)lrintf(centre / step) : 0;
 }
 
@@ -259,7 +262,7 @@ static void shorten_step(fx_quantized *q)
 }
 
 /* The better way, where the form allows it: each level is restored to the mean of its values. */
-static void fit_pulls(fx_quantized *q)
+static void fit_pulls(fx_quantized *q, const int32_t *levels)
 {
     enum { RUN = 8, ENOUGH = 2048 }; /* So many values give a mean to a hundredth of a step. */
     const uint32_t *of = q->symbols.counts.of;
@@ -270,7 +273,7 @@ static void fit_pulls(fx_quantized *q)
         if (end - first == RUN && fx_load(q->tokens + first, RUN) == 0)
             continue;
         for (size_t i = first; i < end; i++) {
-            uint32_t magnitude = fx_magnitude_of(q->indices[i]);
+            uint32_t magnitude = fx_magnitude_of(levels[i]);
             if (q->tokens[i] > FX_TOKEN_ESCAPE) {
                 sums[magnitude > 1] += magnitude - fabsf(q->values[i]) * inverse;
                 counts[magnitude > 1]++;
@@ -278,7 +281,7 @@ static void fit_pulls(fx_quantized *q)
         }
     }
     /* For a single level, the step alone can say it, and exactly. */
-    if (counts[0] > 0 && of[fx_token_of(1)] + of[fx_token_of(-1)] == nonzero) {
+    if (!q->grid.trellis && counts[0] > 0 && of[fx_token_of(1)] + of[fx_token_of(-1)] == nonzero) {
         q->grid.step = clamp_step(q, q->grid.step * (1 - sums[0] / counts[0]));
         return;
     }
@@ -333,6 +336,74 @@ static double find_shortfall(const fx_quantized *q, const size_target *target)
     return missing > far_worse_bits ? decibels_per_bit * missing : 0;
 }
 
+typedef struct {
+    size_target *target;
+    fx_prices prices;
+    int trials;
+    double excess;
+} trellis_search;
+
+static double trellis_excess_at(void *coder, float step)
+{
+    trellis_search *t = coder;
+    fx_quantized *q = t->target->q;
+    /* The prices settle at once, and must then hold still for the search to close in. */
+    if (t->trials++ < 2)
+        fx_trellis_price(&t->prices, &q->symbols);
+    set_grid(q, step, 0);
+    fx_trellis_quantize(&q->grid, &t->prices, q->symbols.layout.contexts, q->values, q->count,
+                        q->indices, q->tokens);
+    fx_count_tokens(&q->symbols);
+    return t->excess = counted_excess(t->target);
+}
+
+static double squared_error(const fx_quantized *q, const int32_t *levels)
+{
+    enum { RUN = 256, ENOUGH = 32768 };
+    double sum = 0;
+    for (size_t first = 0; first < q->count; first += RUN * (q->count / ENOUGH | 1)) {
+        float restored[RUN];
+        size_t count = FX_MIN(q->count - first, (size_t)RUN);
+        fx_kernel()->dequantize(&q->grid, levels + first, first, count, restored);
+        for (size_t i = 0; i < count; i++) {
+            double error = (double)q->values[first + i] - restored[i];
+            sum += q->tokens[first + i] == FX_TOKEN_ESCAPE ? 0 : error * error;
+        }
+    }
+    return sum;
+}
+
+/* A state has every second level, so the step is about half of a plain grid's. Fitted to Gaussians.
+ */
+static float trellis_step_share(double bits)
+{
+    return bits < 1 ? 0.5F : (float)fmin(0.49 + 0.52 / (bits * bits), 0.62);
+}
+
+/* Starts from the plain grid that meets the size, and goes back to it if that was better, as it is
+ * for values of a few levels. */
+static void try_trellis(size_target *target, fx_step_search search)
+{
+    fx_quantized *q = target->q;
+    fx_grid plain = q->grid;
+    fit_pulls(q, q->indices);
+    double plain_error = squared_error(q, q->indices), plain_excess = counted_excess(target);
+
+    trellis_search t = {.target = target};
+    search.excess_at = trellis_excess_at;
+    search.rough_excess_at = NULL;
+    search.coder = &t;
+    search.guess = fx_float_bits(plain.step * trellis_step_share(target->bits));
+    q->grid = (fx_grid){.trellis = true};
+    fx_step_search_run(&search);
+    fx_trellis_levels(&(fx_trellis_states){0}, q->indices, q->count, q->levels);
+    fit_pulls(q, q->levels);
+    if (t.excess <= fmax(plain_excess, 0) && squared_error(q, q->levels) < plain_error)
+        return;
+    q->grid = plain;
+    excess_at(target, plain.step);
+}
+
 fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
 {
     size_target target = {
@@ -352,10 +423,12 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
                      excess_at(&target, q->grid.step) < -most_unspent_bits;
     fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
+    if (q->levels && target.centre == 0 && !fit.bits_to_spare)
+        try_trellis(&target, search);
     settle_contexts(q);
     if (q->grid.dead_zone > 0)
-        fit_pulls(q);
-    else if (bits < fine_grid_bits && !q->grid.dithered && q->grid.centre == 0)
+        fit_pulls(q, q->indices);
+    else if (bits < fine_grid_bits && !q->grid.trellis && !q->grid.dithered && q->grid.centre == 0)
         shorten_step(q);
     return fit;
 }
@@ -363,11 +436,15 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
 void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                      fx_dtype dtype, const void *base, void *values)
 {
+    fx_trellis_states states = {0};
     for (size_t done = 0; done < count; done += FX_BLOCK) {
         float block[FX_BLOCK];
+        int32_t levels[FX_BLOCK];
         size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
         void *to = (uint8_t *)values + done * fx_dtype_size(dtype);
-        fx_kernel()->dequantize(grid, indices + done, first + done, part,
+        if (grid->trellis)
+            fx_trellis_levels(&states, indices + done, part, levels);
+        fx_kernel()->dequantize(grid, grid->trellis ? levels : indices + done, first + done, part,
                                 dtype == FX_F32 && !base ? to : block);
         if (base)
             fx_add_to_base(to, (const uint8_t *)base + (first + done) * fx_dtype_size(dtype), block,

@@ -23,6 +23,8 @@ typedef struct {
     const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
     bool modelled; /* It may have contexts, a dead zone and pulls, which version 1 lacks. */
+    int32_t
+        *levels; /* Optional, if it is modelled: room for `count`, which lets it try the trellis. */
 
     fx_grid grid;
     fx_scales scales;
@@ -50,7 +52,7 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead);
 void fx_fit_error(fx_quantized *q, double aim, double max_error);
 
 /* Turns indices back into values of `dtype`, on top of `base` unless that is NULL, which is the
- * whole chunk's. What it stores for an escape is meaningless. */
+ * whole chunk's. Through a trellis, `first` is 0. What it stores for an escape is meaningless. */
 void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                      fx_dtype dtype, const void *base, void *values);
 

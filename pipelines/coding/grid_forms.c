@@ -111,7 +111,7 @@ static fx_status put_chunk(writer *w, const fx_quantized *q)
         return FX_OK;
     }
     if (q->modelled)
-        put_number(w, FX_FORM_MODELLED | flags << 8, 2);
+        put_number(w, (q->grid.trellis ? FX_FORM_TRELLIS : FX_FORM_MODELLED) | flags << 8, 2);
     else
         put_number(w, flags & HAS_DITHER ? FX_FORM_DITHERED : FX_FORM_GRID, 1);
     put_grid(w, &q->grid, flags);
@@ -138,7 +138,7 @@ typedef struct {
     fx_cursor rest;
     fx_dtype dtype;
     size_t count;
-    bool modelled;
+    bool modelled, trellis;
     fx_scratch *scratch;
     fx_error *err;
 } reader;
@@ -215,6 +215,7 @@ static fx_status take_values(reader *r, unsigned flags, const void *base, int32_
                              uint8_t *values)
 {
     fx_grid grid = take_grid(&r->rest, flags);
+    grid.trellis = r->trellis;
     fx_entropy_layout layout = {.lanes = r->modelled ? (size_t)1 << (flags >> LANES_SHIFT) : 0,
                                 .tables = 1};
     if (!(grid.step > 0 && isfinite(grid.step)) || layout.lanes > FX_RANS_MAX_LANES)
@@ -238,13 +239,15 @@ fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx
     reader r = {fx_cursor_over(stored), dtype, out->capacity / fx_dtype_size(dtype),
                 .scratch = coding->scratch, .err = err};
     uint64_t form = fx_take_number(&r.rest, 1);
-    if (form > (coding->version < 2 ? FX_FORM_DITHERED : FX_FORM_ZERO) || !fx_can_quantize(dtype))
+    if (form > (coding->version < 2 ? FX_FORM_DITHERED : FX_FORM_TRELLIS) ||
+        !fx_can_quantize(dtype))
         return fx_reject(err, "its quantizer header is malformed");
     int32_t *indices = fx_scratch_push(r.scratch, r.count * sizeof *indices);
     if (!indices)
         return fx_out_of_memory(err);
 
-    r.modelled = form == FX_FORM_MODELLED;
+    r.trellis = form == FX_FORM_TRELLIS;
+    r.modelled = form == FX_FORM_MODELLED || r.trellis;
     if (form == FX_FORM_ZERO) {
         memset(indices, 0, r.count * sizeof *indices);
         fx_grid_restore(&(fx_grid){.step = 1}, indices, 0, r.count, dtype, coding->base, out->data);

@@ -5,7 +5,14 @@
 #include "pipelines/coding/grid.h"
 
 /* A chunk's first byte. The stage's version 1 has the first three. */
-enum { FX_FORM_EXACT, FX_FORM_GRID, FX_FORM_DITHERED, FX_FORM_MODELLED, FX_FORM_ZERO };
+enum {
+    FX_FORM_EXACT,
+    FX_FORM_GRID,
+    FX_FORM_DITHERED,
+    FX_FORM_MODELLED,
+    FX_FORM_ZERO,
+    FX_FORM_TRELLIS
+};
 
 /* Writes the chunk only if it `fits` in less than its values take. */
 fx_status fx_grid_write(const fx_quantized *q, fx_room *out, bool *fits, fx_scratch *scratch,

@@ -13,7 +13,7 @@
 #include "pipelines/stages/narrow.h"
 #include "pipelines/stages/scale_probe.h"
 
-enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW };
+enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW, TRELLIS };
 
 static const fx_setting settings[] = {
     [BITS] = {"bits", FX_SETTING_NUMBER, 0.05, 16, 8, "mean stored bits for each value",
@@ -27,6 +27,8 @@ static const fx_setting settings[] = {
                   "tensors with fewer values stay exact", .recorded = true},
     [EXCLUDE] = {"exclude", FX_SETTING_LIST, .help = "globs of tensor names that stay exact"},
     [NARROW] = FX_NARROW_SETTING,
+    [TRELLIS] = {"trellis", FX_SETTING_BOOLEAN, 0, 1, 0,
+                 "less error at the same size, for slower packing", .recorded = true},
 };
 
 static fx_status check(const fx_step *step, fx_error *err)
@@ -34,6 +36,12 @@ static fx_status check(const fx_step *step, fx_error *err)
     if (step->values[BITS].given && step->values[MAX_ERROR].given)
         return fx_fail_with_hint(err, FX_ERR_DATA, "keep one: each decides the step by itself",
                                  "'bits' and 'max_error' are both given");
+    if (step->values[TRELLIS].number != 0 &&
+        (step->values[MAX_ERROR].given || step->values[UNBIASED].number != 0))
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "keep one: a trellis neither bounds each error nor dithers",
+                                 "'trellis' and '%s' are both given",
+                                 step->values[MAX_ERROR].given ? "max_error" : "unbiased");
     return FX_OK;
 }
 
@@ -73,6 +81,9 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
+    if (values[TRELLIS].number != 0 && q->modelled &&
+        !(q->levels = fx_scratch_push(coding->scratch, q->count * sizeof *q->levels)))
+        return fx_out_of_memory(err);
     return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
                ? FX_OK
                : fx_out_of_memory(err);
@@ -310,7 +321,7 @@ static unsigned version_for(const fx_step *step, const fx_codec_env *env, const 
 {
     (void)state;
     double bits = step->values[BITS].number;
-    if (env->base || bits < 1)
+    if (env->base || bits < 1 || step->values[TRELLIS].number != 0)
         return 2;
     if (!env->whole_file || !env->model)
         return 1;

@@ -17,6 +17,8 @@ static const char *const specs[] = {"none",
                                     "quantize:bits=3",
                                     "quantize:bits=2",
                                     "quantize:bits=1",
+                                    "quantize:bits=4,trellis=true",
+                                    "quantize:bits=2,trellis=true",
                                     "eden:n_bits=8",
                                     "eden:n_bits=4",
                                     "eden:n_bits=2",
@@ -71,9 +73,10 @@ static fx_status measure(tuner *t, fx_trial *trial, bool whole, fx_error *err)
     return FX_OK;
 }
 
-static fx_status try_rung(tuner *t, int rung, fx_trial *trial, fx_error *err)
+static fx_status try_rung(tuner *t, int rung, bool trellis, fx_trial *trial, fx_error *err)
 {
-    fx_label spec = fx_label_printf("quantize:bits=%g", bits_at(rung));
+    fx_label spec =
+        fx_label_printf("quantize:bits=%g%s", bits_at(rung), trellis ? ",trellis=true" : "");
     FX_TRY(fx_pipeline_parse(&trial->pipeline, spec.text, &t->arena, err));
     return measure(t, trial, false, err);
 }
@@ -110,13 +113,13 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
 }
 
 /* Bisects for the bits that just meet the limit, after allowing for how the sample has misled. */
-static fx_status fit_bits(tuner *t, double snr_bias, double size_bias, fx_error *err)
+static fx_status fit_bits(tuner *t, bool trellis, double snr_bias, double size_bias, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
     fx_trial trial = {0}, fitted = {0};
     for (int low = tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, high = HIGHEST_RUNG; low <= high;) {
         int middle = (low + high) / 2;
-        FX_TRY(try_rung(t, middle, &trial, err));
+        FX_TRY(try_rung(t, middle, trellis, &trial, err));
         trial.snr += snr_bias;
         trial.size = (uint64_t)((double)trial.size * size_bias);
         bool meets = seeks_smallest(tuning) ? trial.snr >= tuning->min_snr
@@ -160,8 +163,9 @@ static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
         return FX_OK;
     /* The sample shares its bits out differently, and so can mislead in either direction. */
     double snr_bias = trial->snr - estimate.snr;
-    return fit_bits(t, isfinite(snr_bias) ? snr_bias : 0,
-                    (double)trial->size / (double)estimate.size, err);
+    return fit_bits(t, fx_pipeline_value(&trial->pipeline, "trellis")->number != 0,
+                    isfinite(snr_bias) ? snr_bias : 0, (double)trial->size / (double)estimate.size,
+                    err);
 }
 
 static int largest_first(const void *left, const void *right)
@@ -179,8 +183,10 @@ static fx_status tune(tuner *t, fx_error *err)
     FX_TRY(try_specs(t, specs, FX_COUNT(specs), err));
     if (tuning->base)
         FX_TRY(try_specs(t, specs_for_updates, FX_COUNT(specs_for_updates), err));
-    if (isfinite(tuning->min_snr) || isfinite(tuning->max_size))
-        FX_TRY(fit_bits(t, 0, 1, err));
+    if (isfinite(tuning->min_snr) || isfinite(tuning->max_size)) {
+        FX_TRY(fit_bits(t, false, 0, 1, err));
+        FX_TRY(fit_bits(t, true, 0, 1, err));
+    }
     for (fx_trial *best; (best = find_best(tuning)) && best->estimated;)
         FX_TRY(confirm(t, best, err));
     qsort(tuning->candidates, tuning->count, sizeof *tuning->candidates, largest_first);

@@ -80,6 +80,7 @@ def two_rounds():
         "quantize:bits=3,unbiased+encrypted",
         "quantize:bits=0.3,min_size=0",
         "quantize:bits=16",
+        "quantize:bits=3,trellis,min_size=0",
         "quantize:max_error=1e-4+zstd+encrypted",
         "quantize:max_error=1e-8,unbiased,exclude=bias",
     ],

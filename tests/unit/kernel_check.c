@@ -92,6 +92,21 @@ static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned
     k->dequantize(&grid, in.indices, 5, length, out->b.floats + 1);
 }
 
+static void trellis(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    fx_grid grid = grid_for(variant);
+    float prices[TABLES * FX_TRELLIS_PRICES];
+    int32_t states[FX_TRELLIS_LANES] = {0};
+    size_t count = length / 2 - length / 2 % FX_TRELLIS_LANES;
+    for (size_t i = 0; i < FX_COUNT(prices); i++)
+        prices[i] = (float)(i % FX_TRELLIS_PRICES * i) / 512;
+    for (size_t i = 0; i < count; i++)
+        in.contexts[i] = in.words[i] % TABLES;
+    k->trellis_search(&grid, prices, variant % 2 ? in.contexts : NULL, in.any_floats + 1, count,
+                      out->a.indices, out->b.bytes);
+    k->trellis_levels(states, out->a.indices, count, out->a.indices + count);
+}
+
 static void changes(const fx_kernels *k, output *out, size_t length, unsigned variant)
 {
     const float *values = variant % 2 ? in.any_floats : in.floats;
@@ -246,6 +261,7 @@ kernel_verdict check_kernels(const fx_kernels *table)
 {
     static const trial trials[] = {{"planes", planes},
                                    {"quantize", quantize},
+                                   {"trellis", trellis},
                                    {"dequantize", dequantize},
                                    {"changes", changes},
                                    {"casts", casts},

@@ -106,7 +106,7 @@ class ZstdPipeline(_Pipeline):
 
 
 class QuantizePipeline(_Pipeline):
-    """Lossy. Settings: bits or max_error, unbiased, seed, min_size, narrow."""
+    """Lossy. Settings: bits or max_error, trellis, unbiased, seed, min_size, narrow."""
 
     def __init__(self, **settings: object) -> None:
         super().__init__(_words("quantize", settings))

@@ -23,7 +23,7 @@ def read_classes(reader, count, present):
 
 
 def read_tokens(reader, count, flags):
-    """Of form 3."""
+    """Of forms 3 and 5."""
     lanes = 1 << (flags >> 5)
     if not flags & (ROWS | COLUMNS):
         return entropy_decode(reader, count, True, lanes)
@@ -43,6 +43,17 @@ def indices_of(tokens, low_bits):
     return (magnitudes + low_bits) * np.where(tokens % 2, -1, 1)
 
 
+NEXT_STATES = [(0, 2), (7, 5), (1, 3), (6, 4), (2, 0), (5, 7), (3, 1), (4, 6)]
+
+
+def through_trellis(indices):
+    levels, states = 2 * indices, [0] * 8
+    for i, index in enumerate(indices[: len(indices) // 8 * 8].tolist()):
+        levels[i] -= states[i % 8] % 2 * ((index > 0) - (index < 0))
+        states[i % 8] = NEXT_STATES[states[i % 8]][index % 2]
+    return levels
+
+
 def add_to_base(changes, base):
     largest = float.fromhex("0x1.fep127") if is_bfloat16(base.dtype) else np.finfo(base.dtype).max
     old = base if base.itemsize == 8 else widened(base).astype("f4")
@@ -60,7 +71,7 @@ def quantize_decode(stored, dtype, count, base):
         values = np.zeros(count, "f4")
         return cast(values if base is None else add_to_base(values, base), dtype).tobytes()
 
-    flags = reader.number(1) if form == 3 else {1: CENTRE, 2: CENTRE | DITHER}[form]
+    flags = reader.number(1) if form in (3, 5) else {1: CENTRE, 2: CENTRE | DITHER}[form]
     step = np.frombuffer(reader.take(4), "<f4")
     centre = reader.number(3) - (1 << 23) if flags & CENTRE else 0
     offsets = dither(reader.number(4), count) if flags & DITHER else np.float32(0)
@@ -68,15 +79,16 @@ def quantize_decode(stored, dtype, count, base):
         [0, *(reader.number(1) / 256 - 0.5 if flags & PULLS else 0 for _ in range(2))]
     )
     tokens, low_bits = (
-        read_tokens(reader, count, flags) if form == 3 else entropy_decode(reader, count, True)
+        read_tokens(reader, count, flags) if form in (3, 5) else entropy_decode(reader, count, True)
     )
 
-    levels = indices_of(tokens, low_bits) + centre
+    indices = indices_of(tokens, low_bits)
+    levels = (through_trellis(indices) if form == 5 else indices) + centre
     pull = pulls[np.minimum(np.abs(levels), 2)] * np.sign(levels).astype("f4")
     values = (levels.astype("f4") - pull - offsets) * step
     values = cast(values if base is None else add_to_base(values, base), dtype)
     escaped, escapes = tokens == 1, reader.rest()
-    if form == 3 and escaped.any():
+    if form in (3, 5) and escaped.any():
         escapes = lossless_decode(escapes, dtype, int(escaped.sum()))
     values[escaped] = np.frombuffer(escapes, dtype)
     return values.tobytes()
