@@ -20,7 +20,14 @@ from models import MODELS, write_model
 
 from support import EXAMPLE, FX
 
-PIPELINES = ["none", "zstd", "encrypted", "quantize:bits=4", "quantize:bits=8"]
+PIPELINES = [
+    "none",
+    "zstd",
+    "encrypted",
+    "quantize:bits=4",
+    "quantize:bits=8",
+    "quantize:bits=4,trellis=true",
+]
 DIFFERENCES = ["zstd", "quantize:bits=4", "quantize:bits=0.5"]
 MODELS_WITH_A_BASE = ["gaussian", "bfloat16", "one-tensor", "small-tensors"]
 COLUMNS = ["pack", "save", "pack/1", "save/1"]
