@@ -278,6 +278,7 @@ static fx_status run_round(cli_session *session, cli_server_step *step, fx_error
     FX_TRY(fx_aggregate_new(slot, &of, &session->ctx, err));
     fx_model *aggregate = *slot, *model = aggregate;
     model->round = (int32_t)(round < 0 ? next_round(&of) : round);
+    model->has_round |= round >= 0;
 
     cli_sites sites = {.of = &of};
     if (cli_has(args, &opt_dry_run)) {
