@@ -101,12 +101,33 @@ static fx_status drop_second_names(fx_model *view, const fx_model *template, con
     return fx_model_index_names(view, err);
 }
 
+/* An .h5 file has the frozen weights of a nested model last, and does not say which they are. */
+static void warn_of_nested_model(const fx_model *view, const fx_model *template,
+                                 const fx_context *ctx)
+{
+    bool is_legacy = fx_streq(template->format, "keras") &&
+                     !fx_ends_with(template->path, ".keras") &&
+                     !fx_ends_with(template->path, ".weights.h5");
+    for (size_t i = 0; is_legacy && i < template->count; i++) {
+        const char *name = template->tensors[i].name;
+        if (strchr(name, '/') != strrchr(name, '/')) {
+            fx_warn(ctx,
+                    "the arrays of '%s' have no names, and '%s' has nested layers; if only some of "
+                    "those are frozen, the order may differ, so use set_weights() instead",
+                    view->path, template->path);
+            return;
+        }
+    }
+}
+
 fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context *ctx,
                       fx_error *err)
 {
     FX_TRY(fx_model_index_names(view, err));
     fx_view_refuse_overflow(view);
     bool has_names = !fx_model_is_positional(view);
+    if (!has_names)
+        warn_of_nested_model(view, template, ctx);
     if (has_names && fx_model_is_positional(template))
         FX_TRY(fx_view_positional(view, err));
     else if (has_names && template->twins)

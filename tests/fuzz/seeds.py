@@ -61,7 +61,7 @@ def modelled_chunks():
     values = values.astype("f4")
     values[::9, 3] = -np.inf
     for kind, settings in enumerate(
-        ["bits=3", "bits=0.05", "bits=2,unbiased", "max_error=0.01"], 4
+        ["bits=3,trellis", "bits=0.05", "bits=2,unbiased", "max_error=0.01"], 4
     ):
         start = struct.pack("<BBH", kind, DTYPE_CODES.index("f4"), values.size)
         packed = proto.read(pack({"w": values}, "quantize:" + settings))

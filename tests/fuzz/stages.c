@@ -106,7 +106,7 @@ void fuzz_quantize(fx_span input)
         {"quantize:min_size=0,bits=12,unbiased", 1e300, 1, false},
         {"quantize:min_size=0,max_error=0.01", 0.01, 1, false},
         {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false},
-        {"quantize:min_size=0,bits=3", 1e300, 2, false},
+        {"quantize:min_size=0,bits=3,trellis", 1e300, 2, false},
         {"quantize:min_size=0,bits=0.05", 1e300, 2, true},
         {"quantize:min_size=0,bits=2,unbiased", 1e300, 2, true},
         {"quantize:min_size=0,max_error=0.01", 0.01, 2, true},

@@ -2,6 +2,7 @@
 #include "core/formats/keras/archive.h"
 
 #include "core/base/limits.h"
+#include "core/base/path.h"
 #include "core/base/spool.h"
 #include "core/formats/keras/fill.h"
 #include "core/formats/zip/write.h"
@@ -78,6 +79,22 @@ static fx_status open_archive(fx_model *model, const fx_read_options *options, f
     return st;
 }
 
+/* Keras names the shards of NAME.weights.json NAME_00000.weights.h5 and so on. */
+static fx_status note_other_shards(fx_model *model, fx_error *err)
+{
+    const char *end = strrchr(model->path, '_');
+    if (!end || !fx_streq(end + 1 + strspn(end + 1, "0123456789"), ".weights.h5"))
+        return FX_OK;
+    const char *index =
+        fx_arena_printf(&model->arena, "%.*s.weights.json", (int)(end - model->path), model->path);
+    if (!index || !fx_path_is_file(index))
+        return index ? FX_OK : fx_out_of_memory(err);
+    return fx_model_omit(model,
+                         (fx_omission){index, "it lists other shards, which fx does not read",
+                                       "in Keras, save the weights without max_shard_size"},
+                         err);
+}
+
 fx_status fx_keras_open(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     uint8_t start[2];
@@ -89,7 +106,7 @@ fx_status fx_keras_open(fx_model *model, const fx_read_options *options, fx_erro
                 "'%s' does not record the order of the layers in '%s'; the tensors may not be in "
                 "the order of get_weights()",
                 model->path, model->unordered);
-    return FX_OK;
+    return note_other_shards(model, err);
 }
 
 /* Fills a copy of the template's weights, under a name that `spool` holds and will remove. */
