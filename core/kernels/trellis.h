@@ -103,7 +103,7 @@ TRELLIS_TARGET static inline void advance(floats *paths, scaled value, const flo
         bool is_even = subset == 0 || subset == 3;
         ints takes_zero = is_even ? zero_cost <= cost : value.size == 0;
         costs[subset] = pick_float(takes_zero, is_even ? zero_cost : (floats){0} + 1e20F, cost);
-        chosen |= takes_zero & (1 << (STATES + subset));
+        chosen |= (takes_zero & 1) << (STATES + subset);
     }
 #pragma GCC unroll 8
     for (unsigned state = 0; state < STATES; state++) {
@@ -111,7 +111,7 @@ TRELLIS_TARGET static inline void advance(floats *paths, scaled value, const flo
         floats by_even = paths[even] + costs[SUBSET(even, 0)];
         floats by_odd = paths[odd] + costs[SUBSET(odd, 1)];
         next[state] = pick_float(by_odd < by_even, by_odd, by_even);
-        chosen |= (by_odd < by_even) & (1 << state);
+        chosen |= ((by_odd < by_even) & 1) << state;
     }
 #pragma GCC unroll 8
     for (unsigned state = 0; state < STATES; state++)

@@ -347,8 +347,10 @@ fx_status fx_yaml_parse(fx_yaml *document, const fx_source *source, fx_arena *ar
     if (!yaml_parser_initialize(&l.parser))
         return fx_out_of_memory(err);
     fx_status st = fx_respell(&l.respelling, source, err);
+    const char *text = fx_buf_text(&l.respelling.text);
+    if (st == FX_OK)
+        st = fx_buf_check(&l.respelling.text, err);
     if (st == FX_OK) {
-        const char *text = fx_buf_text(&l.respelling.text);
         yaml_parser_set_input_string(&l.parser, (const unsigned char *)text,
                                      l.respelling.text.size);
         yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);

@@ -195,7 +195,7 @@ def test_several_files_come_together_or_not_at_all(command, calls, record_proper
 
     for status, _, said in each_fault(command, calls, "fail", record_property, reset):
         files = [path for path in Path("new").rglob("*") if path.is_file()]
-        assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 4)], said
+        assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 6)], said
 
 
 @pytest.mark.parametrize(
