@@ -10,7 +10,11 @@
 #include "core/base/cpus.h"
 #include "core/base/limits.h"
 
-enum { SLOTS_PER_THREAD = 2, STACK_SIZE = 1 << 20 };
+enum {
+    SLOTS_PER_THREAD = 2,
+    SMALL_SLOTS_PER_THREAD = 32, /* Enough that no thread sleeps while another writes. */
+    STACK_SIZE = 1 << 20,
+};
 
 typedef struct {
     bool ready;
@@ -140,9 +144,10 @@ fx_status fx_pool_run(const fx_jobs *jobs, unsigned threads, fx_error *err)
 {
     threads = (unsigned)FX_MIN(FX_MIN(threads, (unsigned)FX_MAX_THREADS), jobs->count);
     threads = FX_MAX(threads, 1U);
+    size_t slots_per_thread = jobs->small ? SMALL_SLOTS_PER_THREAD : SLOTS_PER_THREAD;
     pool p = {
         .jobs = jobs,
-        .slot_count = threads == 1 ? 1 : (size_t)threads * SLOTS_PER_THREAD,
+        .slot_count = threads == 1 ? 1 : threads * slots_per_thread,
         .start_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .slot_freed = PTHREAD_COND_INITIALIZER,

@@ -13,6 +13,7 @@ typedef fx_status fx_job_fn(void *user, uint64_t job, void *slot, fx_scratch *sc
 typedef struct {
     uint64_t count;
     size_t slot_size;
+    bool small;        /* Jobs are brief and hold little memory, so many may wait their turn. */
     fx_job_fn *start;  /* One at a time, in order. */
     fx_job_fn *work;   /* Many at a time. */
     fx_job_fn *finish; /* One at a time, in order; may overlap `start`. */

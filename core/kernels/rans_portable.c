@@ -18,6 +18,17 @@ __attribute__((constructor)) static void fill_shuffles(void)
     }
 }
 
+/* Multiplying by one of these is quicker than dividing. It is exact, as a state that has shed its
+ * word is under frequency * 2^19, and a reciprocal is rounded up by less than 1 / 2^43. */
+enum { RECIPROCAL_BITS = 31 + FX_RANS_PRECISION };
+static uint64_t reciprocals[FX_RANS_SLOTS + 1];
+
+__attribute__((constructor)) static void fill_reciprocals(void)
+{
+    for (uint64_t frequency = 1; frequency <= FX_RANS_SLOTS; frequency++)
+        reciprocals[frequency] = (((uint64_t)1 << RECIPROCAL_BITS) + frequency - 1) / frequency;
+}
+
 static inline unsigned piece_width(unsigned token, unsigned shift)
 {
     unsigned width = fx_low_bit_count(token);
@@ -27,10 +38,10 @@ static inline unsigned piece_width(unsigned token, unsigned shift)
 /* Without a branch, which would be wrong half the time. */
 static inline uint32_t shed(uint32_t state, uint32_t highest, uint8_t **end)
 {
-    bool full = state > highest;
+    uint32_t full = -((highest - state) >> 31); /* All ones, or none. */
     fx_store(*end - 2, state, 2);
-    *end -= 2 * (size_t)full;
-    return state >> 16 * full;
+    *end -= full & 2;
+    return state ^ ((state ^ state >> 16) & full);
 }
 
 static inline uint8_t *put_pieces(uint32_t *states, const uint8_t *tokens, const int32_t *indices,
@@ -44,15 +55,37 @@ static inline uint8_t *put_pieces(uint32_t *states, const uint8_t *tokens, const
     return end;
 }
 
+static inline uint32_t put_token(uint32_t state, uint32_t range, uint8_t **end)
+{
+    uint32_t start = range & 0xffff, frequency = range >> 16;
+    state = shed(state, (frequency << (31 - FX_RANS_PRECISION)) - 1, end);
+    uint32_t quotient = (uint32_t)(state * reciprocals[frequency] >> RECIPROCAL_BITS);
+    return state + start + quotient * (FX_RANS_SLOTS - frequency);
+}
+
 static inline uint8_t *put_tokens(uint32_t *states, const uint32_t *ranges, const uint8_t *contexts,
                                   const uint8_t *tokens, size_t lanes, uint8_t *end)
 {
     while (lanes--) {
         uint32_t range = ranges[(contexts ? contexts[lanes] * FX_TOKEN_COUNT : 0) + tokens[lanes]];
-        uint32_t start = range & 0xffff, frequency = range >> 16;
-        uint32_t state = shed(states[lanes], (frequency << (31 - FX_RANS_PRECISION)) - 1, &end);
-        states[lanes] = (state / frequency << FX_RANS_PRECISION) + state % frequency + start;
+        states[lanes] = put_token(states[lanes], range, &end);
     }
+    return end;
+}
+
+/* The planes of a small tensor have two lanes: too few for a vector, but they fit in registers. */
+static uint8_t *put_pairs(uint32_t *states, const uint32_t *ranges, const uint8_t *tokens,
+                          size_t count, uint8_t *end)
+{
+    uint32_t even = states[0], odd = states[1];
+    if (count % 2)
+        even = put_token(even, ranges[tokens[--count]], &end);
+    for (; count; count -= 2) {
+        odd = put_token(odd, ranges[tokens[count - 1]], &end);
+        even = put_token(even, ranges[tokens[count - 2]], &end);
+    }
+    states[0] = even;
+    states[1] = odd;
     return end;
 }
 
@@ -68,6 +101,8 @@ uint8_t *fx_rans_encode_portable(fx_rans *coder, const uint32_t *ranges, const u
                                  const uint8_t *tokens, const int32_t *indices, size_t count,
                                  uint8_t *end)
 {
+    if (coder->lanes == 2 && !contexts && !indices)
+        return put_pairs(coder->states, ranges, tokens, count, end);
     while (count) {
         size_t lanes = ((count - 1) & (coder->lanes - 1)) + 1;
         count -= lanes;
@@ -89,13 +124,31 @@ typedef struct {
     size_t taken;
 } word_reader;
 
+/* In bytes. A state is under 2^31, so the top bit tells. */
+static inline size_t refill_size(uint32_t state)
+{
+    return (state - FX_RANS_LOWEST) >> 31 << 1;
+}
+
+static inline uint32_t refilled(uint32_t state, uint32_t word)
+{
+    uint32_t longer = state << 16 | word;
+    return state < FX_RANS_LOWEST ? longer : state;
+}
+
 static inline uint32_t refill(uint32_t state, word_reader *r)
 {
-    bool low = state < FX_RANS_LOWEST;
     uint32_t word =
         r->taken + 2 <= r->words.size ? (uint32_t)fx_load(r->words.data + r->taken, 2) : 0;
-    r->taken += 2 * (size_t)low;
-    return state << 16 * low | (word & -(uint32_t)low);
+    r->taken += refill_size(state);
+    return refilled(state, word);
+}
+
+/* The state without the token of `slot`, before it is refilled. */
+static inline uint32_t without_token(uint32_t state, uint32_t slot)
+{
+    uint32_t frequency = (slot >> 20) + 1, offset = slot >> 8 & (FX_RANS_SLOTS - 1);
+    return frequency * (state >> FX_RANS_PRECISION) + offset;
 }
 
 static inline void take_tokens(uint32_t *states, const uint32_t *slots, const uint8_t *contexts,
@@ -104,10 +157,32 @@ static inline void take_tokens(uint32_t *states, const uint32_t *slots, const ui
     for (size_t i = 0; i < lanes; i++) {
         size_t table = contexts ? contexts[i] : 0;
         uint32_t slot = slots[table * FX_RANS_SLOTS + states[i] % FX_RANS_SLOTS];
-        uint32_t frequency = (slot >> 20) + 1, offset = slot >> 8 & (FX_RANS_SLOTS - 1);
-        states[i] = refill(frequency * (states[i] >> FX_RANS_PRECISION) + offset, r);
+        states[i] = refill(without_token(states[i], slot), r);
         tokens[i] = (uint8_t)slot;
     }
+}
+
+/* The reverse of put_pairs. Returns how many tokens it took: whole pairs, while words remain. */
+static size_t take_pairs(uint32_t *states, const uint32_t *slots, uint8_t *tokens, size_t count,
+                         word_reader *r)
+{
+    uint32_t even = states[0], odd = states[1];
+    size_t done = 0;
+    for (; done + 2 <= count && r->taken + 4 <= r->words.size; done += 2) {
+        uint32_t first = slots[even % FX_RANS_SLOTS], second = slots[odd % FX_RANS_SLOTS];
+        const uint8_t *next = r->words.data + r->taken;
+        even = without_token(even, first);
+        odd = without_token(odd, second);
+        size_t skip = refill_size(even);
+        r->taken += skip + refill_size(odd);
+        even = refilled(even, (uint32_t)fx_load(next, 2));
+        odd = refilled(odd, (uint32_t)fx_load(next + skip, 2));
+        tokens[done] = (uint8_t)first;
+        tokens[done + 1] = (uint8_t)second;
+    }
+    states[0] = even;
+    states[1] = odd;
+    return done;
 }
 
 static inline void take_indices(uint32_t *states, const uint8_t *tokens, int32_t *indices,
@@ -135,7 +210,10 @@ void fx_rans_decode_portable(fx_rans *coder, const uint32_t *slots, const uint8_
                              fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
     word_reader r = {{words->data, words->left}, 0};
-    for (size_t done = 0; done < count; done += coder->lanes) {
+    size_t done = 0;
+    if (coder->lanes == 2 && !contexts && tokens)
+        done = take_pairs(coder->states, slots, tokens, count, &r);
+    for (; done < count; done += coder->lanes) {
         uint8_t row[FX_RANS_MAX_LANES];
         size_t lanes = FX_MIN(count - done, coder->lanes);
         take_tokens(coder->states, slots, fx_contexts_from(contexts, done),

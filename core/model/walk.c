@@ -3,7 +3,10 @@
 
 #include "core/base/pool.h"
 
-enum { MAX_SIDES = 3 };
+enum {
+    MAX_SIDES = 3,
+    SMALL_TENSOR_SIZE = 32 << 10, /* Many slots of this size take no more memory than two chunks. */
+};
 
 typedef struct {
     fx_reader *reader; /* NULL if the values were read when the job started. */
@@ -122,6 +125,15 @@ static void release_slot(void *memory)
     }
 }
 
+/* The reader of a derived model may hold any number of others. */
+static bool has_only_small_jobs(const fx_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (fx_tensor_size(&model->tensors[i]) > SMALL_TENSOR_SIZE)
+            return false;
+    return !model->class->is_derived;
+}
+
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
                   fx_error *err)
 {
@@ -130,6 +142,7 @@ fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_con
               .models = {model, visitor->peer, visitor->second_peer},
               .total = fx_model_raw_size(model)};
     fx_jobs jobs = {.slot_size = sizeof(slot),
+                    .small = !visitor->peer && has_only_small_jobs(model),
                     .start = start,
                     .work = work,
                     .finish = finish,

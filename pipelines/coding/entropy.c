@@ -45,7 +45,7 @@ static size_t tables_in(fx_entropy_layout layout)
 
 /* A count is known only to about its square root, so the table stores that root: the weight. */
 typedef struct {
-    unsigned used; /* Tokens from here on have no weight. */
+    unsigned first, used; /* Tokens before `first` and from `used` on have no weight. */
     uint16_t weight[FX_TOKEN_COUNT], frequency[FX_TOKEN_COUNT];
 } distribution;
 
@@ -54,11 +54,11 @@ typedef struct {
 static bool share_slots(distribution *d)
 {
     uint64_t total = 0, spare = FX_RANS_SLOTS, so_far = 0, shared = 0;
-    for (unsigned t = 0; t < d->used; t++) {
+    for (unsigned t = d->first; t < d->used; t++) {
         total += (uint64_t)d->weight[t] * d->weight[t];
         spare -= d->weight[t] != 0;
     }
-    for (unsigned t = 0; total && t < d->used; t++) {
+    for (unsigned t = d->first; total && t < d->used; t++) {
         if (d->weight[t]) {
             so_far += (uint64_t)d->weight[t] * d->weight[t];
             d->frequency[t] = (uint16_t)(1 + spare * so_far / total - shared);
@@ -68,18 +68,19 @@ static bool share_slots(distribution *d)
     return total != 0;
 }
 
-static distribution fit_distribution(const fx_token_counts *counts)
+static distribution weigh_tokens(const fx_token_counts *counts)
 {
     distribution d = {.used = FX_TOKEN_COUNT};
     while (d.used > 2 && fx_load(&counts->of[d.used - 2], 2 * sizeof *counts->of) == 0)
         d.used -= 2;
     while (d.used > 1 && counts->of[d.used - 1] == 0)
         d.used--;
-    for (unsigned t = 0; t < d.used; t++)
+    while (d.first + 1 < d.used && counts->of[d.first] == 0)
+        d.first++;
+    for (unsigned t = d.first; t < d.used; t++)
         d.weight[t] = (uint16_t)lrint(sqrt(counts->of[t]));
     /* A context that nothing is in still needs a table. */
     d.weight[d.used - 1] = FX_MAX(d.weight[d.used - 1], (uint16_t)1);
-    share_slots(&d);
     return d;
 }
 
@@ -132,10 +133,13 @@ static void count_together(fx_symbols *symbols)
     }
     while (next < end)
         tables[0][*next++]++;
-    symbols->counts = (fx_token_counts){0};
-    for (size_t i = 0; i < TABLES; i++)
-        for (size_t t = 0; t < FX_TOKEN_COUNT; t++)
-            symbols->counts.of[t] += tables[i][t];
+    for (size_t t = 0; t < FX_TOKEN_COUNT; t++) {
+        uint32_t sum = 0;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < TABLES; i++)
+            sum += tables[i][t];
+        symbols->counts.of[t] = sum;
+    }
 }
 
 void fx_count_tokens(fx_symbols *symbols)
@@ -143,18 +147,31 @@ void fx_count_tokens(fx_symbols *symbols)
     (symbols->layout.contexts ? count_in_contexts : count_together)(symbols);
 }
 
+/* A token before the first takes one bit. */
+static unsigned table_bits(const distribution *d)
+{
+    unsigned bits = 12 + d->first;
+    for (unsigned t = d->first; t < d->used; t++)
+        bits += 2 * floor_log2(weight_code(d, t)) + 1;
+    return bits;
+}
+
+static double payload_bits(distribution *d, const fx_token_counts *counts, bool of_indices)
+{
+    double bits = 0;
+    share_slots(d);
+    for (unsigned t = d->first; t < d->used; t++) {
+        unsigned low_bits = of_indices ? fx_low_bit_count(t) : 0;
+        if (counts->of[t])
+            bits += counts->of[t] * (FX_RANS_PRECISION - fx_exact_log2(d->frequency[t]) + low_bits);
+    }
+    return bits;
+}
+
 fx_entropy_cost fx_table_cost(const fx_token_counts *counts, bool of_indices)
 {
-    fx_entropy_cost cost = {.overhead = 12};
-    distribution d = fit_distribution(counts);
-    for (unsigned t = 0; t < d.used; t++) {
-        unsigned low_bits = of_indices ? fx_low_bit_count(t) : 0;
-        cost.overhead += 2 * floor_log2(weight_code(&d, t)) + 1;
-        if (counts->of[t])
-            cost.payload +=
-                counts->of[t] * (FX_RANS_PRECISION - fx_exact_log2(d.frequency[t]) + low_bits);
-    }
-    return cost;
+    distribution d = weigh_tokens(counts);
+    return (fx_entropy_cost){payload_bits(&d, counts, of_indices), table_bits(&d)};
 }
 
 /* On average a state ends with a byte of payload in it. */
@@ -168,6 +185,27 @@ fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols)
     fx_entropy_cost cost = fx_table_cost(&symbols->counts, symbols->indices);
     cost.overhead += fx_states_cost(symbols);
     return cost;
+}
+
+/* No code takes fewer bits a token than -log2 of the chance that two tokens are equal. */
+static double least_payload_bits(const fx_symbols *symbols)
+{
+    uint64_t squares = 0;
+    for (size_t t = 0; t < FX_TOKEN_COUNT; t++)
+        squares += (uint64_t)symbols->counts.of[t] * symbols->counts.of[t];
+    double count = (double)symbols->count;
+    return count * fx_exact_log2(count * count / (double)squares);
+}
+
+bool fx_entropy_likely_fits(const fx_symbols *symbols, size_t size)
+{
+    distribution d = weigh_tokens(&symbols->counts);
+    double table = table_bits(&d), room = 8 * (double)size;
+    /* The bound is quick, and rules out most of what is nearly noise. */
+    if (least_payload_bits(symbols) + table >= room)
+        return false;
+    double overhead = table + fx_states_cost(symbols);
+    return payload_bits(&d, &symbols->counts, symbols->indices) + overhead < room;
 }
 
 /* Elias's gamma codes, from the lowest bit up. Returns the size. */
@@ -206,7 +244,8 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
     uint32_t ranges[FX_MAX_TABLES * FX_TOKEN_COUNT];
     size_t table_size = 0;
     for (size_t k = 0; k < tables_in(symbols->layout); k++) {
-        distribution d = fit_distribution(contexts ? &symbols->counts_in[k] : &symbols->counts);
+        distribution d = weigh_tokens(contexts ? &symbols->counts_in[k] : &symbols->counts);
+        share_slots(&d);
         for (unsigned t = 0, start = 0; t < d.used; start += d.frequency[t++])
             ranges[k * FX_TOKEN_COUNT + t] = fx_rans_range(start, d.frequency[t]);
         table_size += write_table(table + table_size, &d);
@@ -235,7 +274,7 @@ typedef struct {
     unsigned count;
 } bit_reader;
 
-static unsigned take_bits(bit_reader *r, unsigned count)
+static inline unsigned take_bits(bit_reader *r, unsigned count)
 {
     for (; r->count < count; r->count += 8)
         r->pending |= fx_take_number(r->bytes, 1) << r->count;
@@ -259,6 +298,7 @@ static bool read_table(fx_cursor *stored, distribution *d)
         if (weight < 0 || weight > MAX_WEIGHT)
             return false;
         d->weight[t] = (uint16_t)weight;
+        d->first += d->first == t && weight == 0;
     }
     return share_slots(d);
 }
@@ -266,12 +306,15 @@ static bool read_table(fx_cursor *stored, distribution *d)
 /* In whole runs where it can, which the compiler turns into vectors. */
 static void fill_slots(uint32_t *slots, const distribution *d)
 {
-    enum { RUN = 8 };
-    for (unsigned t = 0; t < d->used; slots += d->frequency[t++]) {
+    enum { RUN = 16 };
+    for (unsigned t = d->first; t < d->used; slots += d->frequency[t++]) {
         uint32_t frequency = d->frequency[t], offset = 0;
-        for (uint32_t *run = slots; offset + RUN <= frequency; offset += RUN, run += RUN)
+        for (uint32_t *run = slots; offset + RUN <= frequency; offset += RUN, run += RUN) {
+            uint32_t first = fx_rans_slot(t, offset, frequency);
+#pragma GCC unroll 16
             for (uint32_t i = 0; i < RUN; i++)
-                run[i] = fx_rans_slot(t, offset + i, frequency);
+                run[i] = first + fx_rans_slot(0, i, 1);
+        }
         for (; offset < frequency; offset++)
             slots[offset] = fx_rans_slot(t, offset, frequency);
     }

@@ -46,6 +46,8 @@ typedef struct {
 fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols);
 fx_entropy_cost fx_table_cost(const fx_token_counts *counts, bool of_indices);
 double fx_states_cost(const fx_symbols *symbols);
+/* True if that estimate is under `size` bytes. */
+bool fx_entropy_likely_fits(const fx_symbols *symbols, size_t size);
 
 /* Appends to `out`, or sets `fits` to false. */
 fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,

@@ -58,10 +58,14 @@ static bool looks_like_noise(const uint8_t *plane, size_t count)
 {
     /* An odd stride, so as not to sample one column of a matrix. */
     size_t samples = FX_MIN(count, (size_t)1024), stride = (count / samples - 1) | 1;
-    uint16_t histogram[256] = {0};
-    size_t collisions = 0;
+    uint32_t histogram[256] = {0};
+#pragma GCC unroll 8
     for (size_t i = 0; i < samples; i++)
-        collisions += histogram[plane[i * stride]]++;
+        histogram[plane[i * stride]]++;
+    uint32_t squares = 0;
+    for (size_t byte = 0; byte < 256; byte++)
+        squares += histogram[byte] * histogram[byte];
+    size_t collisions = (squares - samples) / 2;
     return collisions * 512 * 8 < samples * samples * 9;
 }
 
@@ -106,10 +110,9 @@ static size_t entropy_code(encoder *e, fx_span plane, uint8_t *to, size_t limit)
 {
     fx_symbols symbols = {.tokens = plane.data, .count = plane.size};
     fx_count_tokens(&symbols);
-    fx_entropy_cost cost = fx_entropy_estimate(&symbols);
     fx_room room = {to, 0, FX_MIN(limit, plane.size - plane.size / 128)};
     bool fits = false;
-    if (cost.payload + cost.overhead < 8 * (double)room.capacity)
+    if (fx_entropy_likely_fits(&symbols, room.capacity))
         e->out_of_memory |=
             fx_entropy_encode(&symbols, &room, &fits, e->scratch, &(fx_error){0}) != FX_OK;
     return fits ? room.size : DOES_NOT_FIT;

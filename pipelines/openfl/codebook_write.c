@@ -129,7 +129,12 @@ fx_status fx_codebook_write(const fx_centroids *centroids, float *values, size_t
         e.first_stride = stride;
 
     fx_buf_append(e.out, gzip_header, sizeof gzip_header);
-    fx_jobs jobs = {e.pieces, sizeof(fx_buf), NULL, deflate_piece, append_piece, release_piece, &e};
+    fx_jobs jobs = {.count = e.pieces,
+                    .slot_size = sizeof(fx_buf),
+                    .work = deflate_piece,
+                    .finish = append_piece,
+                    .release_slot = release_piece,
+                    .user = &e};
     FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
     fx_buf_number(e.out, e.crc, 4);
     fx_buf_number(e.out, count * sizeof *values, 4);

@@ -35,9 +35,9 @@ static fx_status finish(void *user, uint64_t job, void *slot, fx_scratch *scratc
     return FX_OK;
 }
 
-static fx_status run(ledger *seen, unsigned threads)
+static fx_status run(ledger *seen, unsigned threads, bool small)
 {
-    fx_jobs jobs = {JOBS, sizeof(uint64_t), start, work, finish, NULL, seen};
+    fx_jobs jobs = {JOBS, sizeof(uint64_t), small, start, work, finish, NULL, seen};
     return fx_pool_run(&jobs, threads, &test_error);
 }
 
@@ -46,7 +46,7 @@ static void jobs_start_and_finish_in_order(void **state)
     (void)state;
     for (unsigned threads = 0; threads <= 9; threads++) {
         ledger seen = {.first_bad = JOBS, .in_order = true};
-        assert_ok(run(&seen, threads));
+        assert_ok(run(&seen, threads, threads % 2 == 0));
         assert_true(seen.in_order);
         assert_int_equal(seen.finished, JOBS);
     }
@@ -57,7 +57,7 @@ static void the_earliest_failure_is_the_one_reported(void **state)
     (void)state;
     for (unsigned threads = 1; threads <= 9; threads++) {
         ledger seen = {.first_bad = 777, .in_order = true};
-        assert_int_equal(run(&seen, threads), FX_ERR_DATA);
+        assert_int_equal(run(&seen, threads, false), FX_ERR_DATA);
         assert_string_equal(test_error.message, "job 777");
         assert_int_equal(seen.finished, 777);
         assert_in_range(seen.started, 778, 777 + 2 * threads);
