@@ -1,5 +1,5 @@
 /* The tables. They were read from OpenFL's source; `unsure` marks what could not be confirmed. */
-#include "plans/check/schema.h"
+#include "plans/schema.h"
 
 #include <math.h>
 

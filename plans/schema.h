@@ -1,6 +1,6 @@
 /* The classes that a plan names and their settings, by release. Pipelines have their own tables. */
-#ifndef FX_PLANS_CHECK_SCHEMA_H
-#define FX_PLANS_CHECK_SCHEMA_H
+#ifndef FX_PLANS_SCHEMA_H
+#define FX_PLANS_SCHEMA_H
 
 #include "plans/plan.h"
 
