@@ -1,5 +1,5 @@
 /* Reads the optimizer's options, and takes its step. */
-#include "cli/model/server_step.h"
+#include "cli/model/aggregate/server_step.h"
 
 #include <inttypes.h>
 #include <math.h>

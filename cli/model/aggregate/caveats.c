@@ -1,5 +1,5 @@
 /* Warns of an update lost to rounding, and of averaged LoRA factors. */
-#include "cli/model/caveats.h"
+#include "cli/model/aggregate/caveats.h"
 
 /* Below this share of the update, rounding is less than the noise of training. */
 static const double tolerable_rounding = 0.1;

@@ -1,6 +1,6 @@
 /* Warnings about an average that is right, and still may not be what its user wanted. */
-#ifndef FX_CLI_MODEL_CAVEATS_H
-#define FX_CLI_MODEL_CAVEATS_H
+#ifndef FX_CLI_MODEL_AGGREGATE_CAVEATS_H
+#define FX_CLI_MODEL_AGGREGATE_CAVEATS_H
 
 #include "cli/session.h"
 #include "core/aggregate/aggregate.h"

@@ -3,12 +3,12 @@
 #include <sys/resource.h>
 
 #include "cli/command.h"
+#include "cli/model/aggregate/caveats.h"
+#include "cli/model/aggregate/server_step.h"
+#include "cli/model/aggregate/site_table.h"
 #include "cli/model/bases.h"
-#include "cli/model/caveats.h"
 #include "cli/model/destination.h"
 #include "cli/model/editing.h"
-#include "cli/model/server_step.h"
-#include "cli/model/site_table.h"
 #include "core/aggregate/method.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"

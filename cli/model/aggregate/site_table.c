@@ -1,5 +1,5 @@
 /* Among many sites, the text names the remarkable ones and sums up the rest. JSON has them all. */
-#include "cli/model/site_table.h"
+#include "cli/model/aggregate/site_table.h"
 
 #include <math.h>
 

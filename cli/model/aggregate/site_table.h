@@ -1,6 +1,6 @@
 /* Telling how the sites of an aggregate compare: warnings, a table and JSON. */
-#ifndef FX_CLI_MODEL_SITE_TABLE_H
-#define FX_CLI_MODEL_SITE_TABLE_H
+#ifndef FX_CLI_MODEL_AGGREGATE_SITE_TABLE_H
+#define FX_CLI_MODEL_AGGREGATE_SITE_TABLE_H
 
 #include "cli/session.h"
 #include "cli/term/json.h"

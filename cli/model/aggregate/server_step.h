@@ -1,6 +1,6 @@
 /* The optimizer of `fx model aggregate`: its options, its step and its state file. */
-#ifndef FX_CLI_MODEL_SERVER_STEP_H
-#define FX_CLI_MODEL_SERVER_STEP_H
+#ifndef FX_CLI_MODEL_AGGREGATE_SERVER_STEP_H
+#define FX_CLI_MODEL_AGGREGATE_SERVER_STEP_H
 
 #include "cli/model/companion.h"
 #include "pipelines/pbuf/optimizer_state.h"
