@@ -1,5 +1,4 @@
-/* Fits a uniform grid to one chunk, for a size or for an error. Only IEEE arithmetic is used:
- * every machine picks the same grid. */
+/* One chunk on a uniform grid. grid_fit.h chooses the grid. */
 #ifndef FX_PIPELINES_CODING_GRID_H
 #define FX_PIPELINES_CODING_GRID_H
 
@@ -8,6 +7,8 @@
 
 /* A grid's pulls are stored in so many parts of a step. */
 enum { FX_PULL_PARTS = 256 };
+/* What contexts add to a chunk's form, besides their classes. */
+enum { FX_CONTEXT_HEADER_BYTES = 6 };
 
 static inline bool fx_can_quantize(fx_dtype dtype)
 {
@@ -39,17 +40,19 @@ typedef struct {
 bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chunk,
                           fx_scratch *scratch);
 
-typedef struct {
-    bool bits_to_spare; /* Even the finest grid of all takes less. */
-    bool too_narrow;    /* The values differ by less than a float around them can show. */
-    double shortfall;   /* Decibels, if a typical value comes out far worse than `bits` suggests. */
-} fx_fit;
+/* The step and its inverse must both be normal numbers. */
+float fx_clamp_step(const fx_quantized *q, double step);
+void fx_set_grid(fx_quantized *q, float step, float centre);
+/* Sets the grid, and fills in the indices and tokens. It does not count them. */
+void fx_quantize_at(fx_quantized *q, float step, float centre);
 
-/* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */
-fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead);
-/* A grid whose own error is at most `aim`. A value that would end further than `max_error` from
- * where it was, escapes. */
-void fx_fit_error(fx_quantized *q, double aim, double max_error);
+/* With contexts, `part` receives the window of them that costs least. */
+fx_entropy_cost fx_symbols_cost(const fx_quantized *q, const fx_symbols *symbols, fx_window *part);
+double fx_escape_bits(const fx_symbols *symbols, fx_dtype dtype);
+
+/* Two ways to bring the restored values closer, once the tokens are settled and counted. */
+void fx_shorten_step(fx_quantized *q);
+void fx_fit_pulls(fx_quantized *q, const int32_t *levels);
 
 /* Turns indices back into values of `dtype`, on top of `base` unless that is NULL, which is the
  * whole chunk's. Through a trellis, `first` is 0. What it stores for an escape is meaningless. */

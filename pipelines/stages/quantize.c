@@ -6,6 +6,7 @@
 #include "core/model/cast.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
+#include "pipelines/coding/grid_fit.h"
 #include "pipelines/coding/grid_forms.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
