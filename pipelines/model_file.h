@@ -23,15 +23,11 @@ const char *fx_format_name(size_t index);
 fx_status fx_format_for_output(const char *path, const char *name, const fx_format **format,
                                fx_error *err);
 
-/* Leaves the commit to the caller, and warns of any value that the format made it change. `out`
- * seeks if the format does. */
-fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
-                         const fx_write_options *options, fx_error *err);
 /* True if a copy of this template is a folder. */
 bool fx_template_is_folder(const fx_model *template);
 /* True if `max_shard_size` makes shards of the model. */
 bool fx_needs_shards(const fx_model *model, uint64_t max_shard_size);
-/* The same as fx_model_write to a path: every file or none. */
+/* Writes every file or none, and warns of any value that the format made it change. */
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
                         const fx_write_options *options, uint64_t *size, fx_error *err);
 

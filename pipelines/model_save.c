@@ -33,8 +33,8 @@ static fx_status choose_metadata(fx_model *stored, const fx_write_options *optio
     return fx_metadata_update(stored, options->metadata, err);
 }
 
-fx_status fx_model_write(const fx_model *model, fx_outfile *out, const fx_format *format,
-                         const fx_write_options *options, fx_error *err)
+static fx_status write_model(const fx_model *model, fx_outfile *out, const fx_format *format,
+                             const fx_write_options *options, fx_error *err)
 {
     fx_model *stored = NULL;
     fx_status st = fx_view_new(&stored, model, err);
@@ -80,7 +80,7 @@ static fx_status add_model(batch *b, const fx_model *model, const char *path)
 {
     fx_outfile *out;
     FX_TRY(add_file(b, path, &out));
-    return fx_model_write(model, out, b->format, &b->options, b->err);
+    return write_model(model, out, b->format, &b->options, b->err);
 }
 
 bool fx_needs_shards(const fx_model *model, uint64_t max_shard_size)

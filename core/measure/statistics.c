@@ -83,7 +83,7 @@ static fx_statistics summarise_block(double block[static FX_BLOCK], size_t count
     return result;
 }
 
-fx_statistics fx_statistics_of(const void *values, fx_dtype dtype, size_t count)
+static fx_statistics statistics_of(const void *values, fx_dtype dtype, size_t count)
 {
     fx_statistics total = nothing;
     double block[FX_BLOCK];
@@ -98,7 +98,7 @@ fx_statistics fx_statistics_of(const void *values, fx_dtype dtype, size_t count)
 static fx_status summarise_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
-    fx_statistics part = fx_statistics_of(chunk->values.data, chunk->tensor->dtype, chunk->count);
+    fx_statistics part = statistics_of(chunk->values.data, chunk->tensor->dtype, chunk->count);
     fx_buf_append(&chunk->result, &part, sizeof part);
     return FX_OK;
 }

@@ -11,7 +11,6 @@ typedef struct {
     long double squares;   /* Of their distances from the mean. It may not fit in a double. */
 } fx_statistics;
 
-fx_statistics fx_statistics_of(const void *values, fx_dtype dtype, size_t count);
 void fx_statistics_add(fx_statistics *total, const fx_statistics *part);
 /* Of the population, as NumPy's `std` is. */
 double fx_statistics_deviation(const fx_statistics *statistics);

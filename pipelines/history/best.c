@@ -30,7 +30,8 @@ static bool has_word(const char *name, const char *words)
     return false;
 }
 
-fx_direction fx_metric_direction(const char *name)
+/* A guess from the words in the name: "val_accuracy" should rise, and "DiceLoss" fall. */
+static fx_direction guess_direction(const char *name)
 {
     if (has_word(name, losses))
         return FX_LOWER_IS_BETTER;
@@ -45,7 +46,7 @@ static fx_status note_metric(fx_rankings *all, const char *name, fx_arena *arena
     all->items = fx_arena_grow(arena, all->items, all->count, sizeof *all->items);
     if (!all->items)
         return fx_out_of_memory(err);
-    all->items[all->count++] = (fx_ranking){name, fx_metric_direction(name)};
+    all->items[all->count++] = (fx_ranking){name, guess_direction(name)};
     return FX_OK;
 }
 

@@ -16,10 +16,8 @@ typedef struct {
     size_t count;
 } fx_rankings;
 
-/* A guess from the words in the name: "val_accuracy" should rise, and "DiceLoss" fall. */
-fx_direction fx_metric_direction(const char *name);
-
-/* Every metric of the rounds that are left, as they first appear, each with its guess. */
+/* Every metric of the rounds that are left, as they first appear, each with a direction that
+ * is guessed from its name. */
 fx_status fx_history_rankings(const fx_history *history, fx_rankings *rankings, fx_arena *arena,
                               fx_error *err);
 /* The one to go by if nobody says: a score before a loss, and either before a figure of training.
