@@ -59,7 +59,7 @@ sources_in = $(sort $(shell find $(1) -name '*.c'))
 LIB_SOURCES := $(call sources_in,core pipelines plans)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,cli))
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/unit/*/test_*.c))
 MAN_PAGES := $(patsubst %.md,$(BUILD)/%,$(wildcard man/*.md))
 
 .PHONY: all deps demo man clean

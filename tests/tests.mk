@@ -52,7 +52,7 @@ test-corpus: $(BUILD)/fx
 	@.ci/install-packages corpus
 	$(Q)$(PYTEST_ENV) FX_CORPUS=$(abspath $(CORPUS)) $(PYTHON) $(PYTEST_FLAGS) tests/corpus
 
-$(BUILD)/tests/unit/test_%: $(BUILD)/tests/unit/test_%.o $(BUILD)/tests/unit/support.o $(BUILD)/libfx.a
+$(UNIT_TESTS): %: %.o $(BUILD)/tests/unit/support.o $(BUILD)/libfx.a
 	$(call say,LINK)
 	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $(filter %.o,$^) $(BUILD)/libfx.a -lcmocka $(LIBS)
 
@@ -82,8 +82,8 @@ test-faults: $(BUILD)/fx $(BUILD)/fx-faulty
 
 # Without address randomisation, which this sanitizer cannot bear on recent kernels.
 test-threads:
-	@$(MAKE) SANITIZE=thread build/thread/fx $(addprefix build/thread/tests/unit/test_,pool api)
-	$(Q)setarch -R build/thread/tests/unit/test_pool && setarch -R build/thread/tests/unit/test_api
+	@$(MAKE) SANITIZE=thread build/thread/fx $(addprefix build/thread/tests/unit/,base/test_pool test_api)
+	$(Q)setarch -R build/thread/tests/unit/base/test_pool && setarch -R build/thread/tests/unit/test_api
 	$(Q)setarch -R $(MAKE) SANITIZE=thread test-threaded-commands
 
 test-threaded-commands:
@@ -172,4 +172,4 @@ format: $(NEEDS_RUFF)
 	$(Q)$(RUFF) check --no-cache --quiet --select I --fix $(SOURCE_FOLDERS)
 	$(Q)$(RUFF) format --no-cache --quiet $(SOURCE_FOLDERS)
 
--include $(wildcard $(BUILD)/tests/*/*.d)
+-include $(wildcard $(BUILD)/tests/*/*.d $(BUILD)/tests/unit/*/*.d)
