@@ -64,18 +64,19 @@ def fx_contender(name, binary, spec, has_base=False):
 
 
 def fx_contenders(model, other_fx):
-    """The other fx may be too old for differences. Then they are held against its whole models."""
+    """What the other fx is too old for is held against its whole models and its plain grid."""
     work = [(spec, False) for spec in PIPELINES]
     work += [(spec, True) for spec in DIFFERENCES if model in MODELS_WITH_A_BASE]
     ours = {job: fx_contender("fx", FX, *job) for job in work}
     if not other_fx:
         return [*ours.values()]
-    takes_base = "--base" in shell(shlex.join([str(other_fx), "model", "pack", "--help"]))
-    theirs = {
-        job: fx_contender("other", other_fx, *job) for job in work if takes_base or not job[1]
-    }
+    usage, theirs = shell(shlex.join([str(other_fx), "model", "pack", "--help"])), {}
     for (spec, has_base), contender in ours.items():
-        contender.rival = theirs.get((spec, has_base and takes_base))
+        known_spec = spec if "trellis" in usage else spec.removesuffix(",trellis=true")
+        if "--base" not in usage:  # Then it has no fewer bits than 1 either.
+            known_spec = known_spec.replace("bits=0.5", "bits=1")
+        job = (known_spec, has_base and "--base" in usage)
+        contender.rival = theirs.setdefault(job, fx_contender("other", other_fx, *job))
     return [*ours.values(), *theirs.values()]
 
 
