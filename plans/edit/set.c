@@ -185,8 +185,10 @@ static void replace_part(change *c, const fx_part *key, const fx_part *part, con
         fx_buf_puts(&c->text, " ");
     if (part->anchor)
         fx_buf_printf(&c->text, "&%s ", part->anchor);
-    char last = part->kind == FX_PART_SCALAR && part->start < part->end ? text[part->start] : '\0';
-    fx_spell_node(&c->text, wanted, last == '"' || last == '\'' ? last : '\0');
+    char quote = text[part->start];
+    if (part->start == part->end || (quote != '"' && quote != '\''))
+        quote = '\0';
+    fx_spell_node(&c->text, wanted, quote);
 }
 
 /* What an alias leads to must not change, so the place gets a map of its own that takes in the
