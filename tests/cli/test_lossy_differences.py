@@ -39,7 +39,7 @@ def test_a_mask_stays_exact_even_where_it_moves(fill, spec):
     new = np.where(masked, fill, weights + gaussian(30_000, seed=1) / 100).astype("f4")
     got = through({"w": old}, {"w": new}, spec)[0]["w"]
     np.testing.assert_array_equal(got[:10_100], new[:10_100])
-    assert snr_db((new - old)[10_100:], (got - old)[10_100:]) > 18
+    assert snr_db(new[10_100:] - old[10_100:], got[10_100:] - old[10_100:]) > 18
 
 
 def test_a_variance_that_falls_stays_positive():
