@@ -1,5 +1,7 @@
 /* Targets for fx's own stages. OpenFL's layouts have no checksum to pass, so `proto` covers them.
  */
+#include <float.h>
+
 #include "core/measure/distance.h"
 #include "pipelines/pbuf/envelope.h"
 #include "pipelines/pbuf/lone_tensor.h"
@@ -102,13 +104,13 @@ void fuzz_quantize(fx_span input)
 {
     /* Under `bits` any finite error is allowed: a value must not become infinite or NaN. */
     static const trial kinds[] = {
-        {"quantize:min_size=0,bits=1", 1e300, 1, false},
-        {"quantize:min_size=0,bits=12,unbiased", 1e300, 1, false},
+        {"quantize:min_size=0,bits=1", DBL_MAX, 1, false},
+        {"quantize:min_size=0,bits=12,unbiased", DBL_MAX, 1, false},
         {"quantize:min_size=0,max_error=0.01", 0.01, 1, false},
         {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false},
-        {"quantize:min_size=0,bits=3,trellis", 1e300, 2, false},
-        {"quantize:min_size=0,bits=0.05", 1e300, 2, true},
-        {"quantize:min_size=0,bits=2,unbiased", 1e300, 2, true},
+        {"quantize:min_size=0,bits=3,trellis", DBL_MAX, 2, false},
+        {"quantize:min_size=0,bits=0.05", DBL_MAX, 2, true},
+        {"quantize:min_size=0,bits=2,unbiased", DBL_MAX, 2, true},
         {"quantize:min_size=0,max_error=0.01", 0.01, 2, true},
     };
     size_t kind = input.size ? input.data[0] % FX_COUNT(kinds) : 0;
