@@ -198,6 +198,11 @@ void fx_plan_release(fx_plan *plan)
     *plan = (fx_plan){0};
 }
 
+bool fx_is_inherited(const fx_node *node)
+{
+    return node && node->at.source->included_at.source;
+}
+
 fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key)
 {
     return fx_node_get(fx_node_get(fx_node_get(plan->root, section), "settings"), key);

@@ -40,6 +40,8 @@ bool fx_plan_is_workflow(const fx_plan *plan);
 /* The table of defaults files that OpenFL ships for a plan of this kind. */
 const fx_defaults_file *fx_plan_shipped_defaults(const fx_plan *plan);
 
+/* True if the node is not written in the plan, but comes from a defaults file. False for NULL. */
+bool fx_is_inherited(const fx_node *node);
 /* section.settings.key, or NULL. */
 fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key);
 /* A path in the plan as seen from the current folder. NULL if memory runs out. */

@@ -8,18 +8,10 @@
 #define TORCH_LOAD "torch.load(%s, weights_only=True)"
 #define STATE_DICT TORCH_LOAD "[\"model_state_dict\"]"
 
-static bool has_layer_names(const fx_model *model)
-{
-    for (size_t i = 0; i < model->count; i++)
-        if (!strchr(model->tensors[i].name, '/'))
-            return false;
-    return model->count > 0;
-}
-
 /* "%s" stands for the quoted path. */
 static const char *line_for(const fx_model *model, const fx_format *format, bool flat)
 {
-    bool nameless = fx_model_is_positional(model), foreign = has_layer_names(model);
+    bool nameless = fx_model_is_positional(model), foreign = fx_model_has_layer_names(model);
     if (format == &fx_format_pytorch && nameless)
         return flat ? "tensors = list(" TORCH_LOAD ".values())"
                     : "tensors = list(" STATE_DICT ".values())";

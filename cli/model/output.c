@@ -45,15 +45,13 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 static const fx_format *framework_format(const fx_plan *plan, const fx_model *model)
 {
     const char *runner = fx_node_text(fx_node_find(plan->root, "task_runner.template"));
-    bool has_layers = model->count > 0;
-    for (size_t i = 0; i < model->count; i++)
-        has_layers &= strchr(model->tensors[i].name, '/') != NULL;
     if (model->count == 1 && fx_tensor_is_opaque(model->tensors))
         return &fx_format_xgboost;
     if (fx_model_is_positional(model) || fx_node_get(plan->root, "connector"))
         return &fx_format_npz;
-    return has_layers && !(runner && strcasestr(runner, "torch")) ? &fx_format_keras
-                                                                  : &fx_format_pytorch;
+    return fx_model_has_layer_names(model) && !(runner && strcasestr(runner, "torch"))
+               ? &fx_format_keras
+               : &fx_format_pytorch;
 }
 
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,

@@ -23,11 +23,6 @@ static void print_side(differ *d, const fx_node *node, cli_style style, char sig
     fx_buf_release(&json.text);
 }
 
-static bool is_inherited(const fx_node *node)
-{
-    return node && node->at.source->included_at.source;
-}
-
 static void compare(differ *d, const fx_node *a, const fx_node *b);
 
 static void compare_under(differ *d, const char *name, const fx_node *a, const fx_node *b)
@@ -58,7 +53,7 @@ static void compare(differ *d, const fx_node *a, const fx_node *b)
 {
     if (!a || !b || a->kind != b->kind || a->size != b->size ||
         memcmp(a->text, b->text, a->size) != 0) {
-        if (d->defaults_heading && !is_inherited(a) && !is_inherited(b))
+        if (d->defaults_heading && !fx_is_inherited(a) && !fx_is_inherited(b))
             return;
         if (!d->differences++ && d->defaults_heading)
             puts(d->defaults_heading);

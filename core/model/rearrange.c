@@ -129,6 +129,14 @@ bool fx_model_is_positional(const fx_model *model)
     return model->count > 0;
 }
 
+bool fx_model_has_layer_names(const fx_model *model)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (!strchr(model->tensors[i].name, '/'))
+            return false;
+    return model->count > 0;
+}
+
 fx_status fx_view_positional(fx_model *view, fx_error *err)
 {
     for (size_t i = 0; i < view->count; i++) {

@@ -35,5 +35,7 @@ fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, 
 /* arr_0, arr_1 and so on, as Flower names them. */
 fx_status fx_view_positional(fx_model *view, fx_error *err);
 bool fx_model_is_positional(const fx_model *model);
+/* True if every name is like layer/weight, as Keras names them. */
+bool fx_model_has_layer_names(const fx_model *model);
 
 #endif

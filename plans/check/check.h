@@ -43,8 +43,6 @@ const char *fx_check_suggest(fx_check *c, const fx_suggestion *nearest, const ch
 bool fx_check_kind(fx_check *c, const fx_node *value, fx_node_kind kind, const char *name);
 /* A path in the plan as seen from here; empty if memory ran out. */
 const char *fx_check_path(fx_check *c, const char *path);
-/* True if the node is not written in the plan, but comes from a defaults file. */
-bool fx_is_inherited(const fx_node *node);
 bool fx_holds_secret(const fx_check *c, fx_mark at);
 
 typedef struct {

@@ -29,11 +29,6 @@ const char *fx_check_suggest(fx_check *c, const fx_suggestion *nearest, const ch
     return nearest->best ? fx_check_text(c, "did you mean '%s'?", nearest->best) : otherwise;
 }
 
-bool fx_is_inherited(const fx_node *node)
-{
-    return node->at.source->included_at.source;
-}
-
 void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
                     const char *fmt, ...)
 {
