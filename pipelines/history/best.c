@@ -3,8 +3,10 @@
 
 #include <ctype.h>
 
-static const char losses[] = "loss losses error err mae mse rmse mape nll perplexity ppl wer cer "
-                             "fid crossentropy hausdorff hd95 brier";
+/* The long names count anywhere, as in "logloss", and the short ones only as words. */
+static const char *const long_losses[] = {"loss", "error", "entropy", "perplexity", "hausdorff"};
+static const char short_losses[] = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid "
+                                   "hd95 brier";
 static const char scores[] = "accuracy acc dice iou miou jaccard f1 auc auroc auprc precision "
                              "recall sensitivity specificity map r2 bleu rouge psnr ssim kappa mcc";
 
@@ -30,11 +32,13 @@ static bool has_word(const char *name, const char *words)
     return false;
 }
 
-/* A guess from the words in the name: "val_accuracy" should rise, and "DiceLoss" fall. */
-static fx_direction guess_direction(const char *name)
+fx_direction fx_guess_direction(const char *name)
 {
-    if (has_word(name, losses))
-        return FX_LOWER_IS_BETTER;
+    bool is_loss = has_word(name, short_losses);
+    for (size_t i = 0; i < FX_COUNT(long_losses); i++)
+        is_loss |= strcasestr(name, long_losses[i]) != NULL;
+    if (is_loss)
+        return has_word(name, "neg negative") ? FX_HIGHER_IS_BETTER : FX_LOWER_IS_BETTER;
     return has_word(name, scores) ? FX_HIGHER_IS_BETTER : FX_DIRECTION_UNKNOWN;
 }
 
@@ -46,7 +50,7 @@ static fx_status note_metric(fx_rankings *all, const char *name, fx_arena *arena
     all->items = fx_arena_grow(arena, all->items, all->count, sizeof *all->items);
     if (!all->items)
         return fx_out_of_memory(err);
-    all->items[all->count++] = (fx_ranking){name, guess_direction(name)};
+    all->items[all->count++] = (fx_ranking){name, fx_guess_direction(name)};
     return FX_OK;
 }
 

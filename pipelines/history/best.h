@@ -6,6 +6,10 @@
 
 typedef enum { FX_DIRECTION_UNKNOWN, FX_HIGHER_IS_BETTER, FX_LOWER_IS_BETTER } fx_direction;
 
+/* From a metric's name: "val_accuracy" and "neg_log_loss" should rise, and "DiceLoss" fall. The
+ * plug-in's _run.py must guess alike. */
+fx_direction fx_guess_direction(const char *name);
+
 typedef struct {
     const char *metric;
     fx_direction direction;

@@ -1,6 +1,5 @@
 /* Rules for each entry of the tasks section. */
-#include <ctype.h>
-
+#include "pipelines/history/best.h"
 #include "plans/check/check.h"
 
 typedef struct {
@@ -40,24 +39,6 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
                                                                        : "");
 }
 
-static bool is_loss(const char *metric)
-{
-    static const char losses[] = "loss losses logloss error err mse rmse mae mape msle rmsle nll "
-                                 "ce bce crossentropy entropy perplexity wer cer hausdorff hd95";
-    fx_label lower = fx_label_printf("%s", metric);
-    bool loss = false;
-    for (char *letter = lower.text; *letter; letter++)
-        *letter = (char)tolower((unsigned char)*letter);
-    for (char *rest = lower.text; rest;) {
-        const char *word = strsep(&rest, "_-/. ");
-        if (fx_word_in(word, "neg negative"))
-            return false;
-        loss |=
-            fx_word_in(word, losses) || fx_ends_with(word, "loss") || fx_ends_with(word, "error");
-    }
-    return loss;
-}
-
 static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *function)
 {
     static const fx_schema_key apply_key = {"apply", FX_KEY_TEXT, .choices = "global local"};
@@ -83,7 +64,7 @@ static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *functi
         return; /* It knows a loss by its name. */
     for (size_t i = 0; metrics && i < FX_MAX(metrics->count, 1); i++) {
         const fx_node *metric = metrics->count ? metrics->entries[i].value : metrics;
-        if (is_loss(metric->text))
+        if (fx_guess_direction(metric->text) == FX_LOWER_IS_BETTER)
             fx_add_finding(
                 c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
                 "report only metrics that rise as the model improves, or use the last model",

@@ -1,5 +1,6 @@
 """The files that fx_pipelines.openfl.Aggregator keeps, without OpenFL."""
 
+import json
 import math
 import shutil
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from fx_pipelines import History, InputError, Snapshot, load_state
 from fx_pipelines._run import Run
-from support import gaussian, new_key
+from support import fx, gaussian, new_key
 
 SPEC = "quantize:bits=1+encrypted:key_file=model.key"
 STATE = {"step": np.array(3.0)}
@@ -63,6 +64,18 @@ def test_settings_choose_the_best(settings, best):
     scores = [{"loss": 3, "dice": 1}, {"loss": 2, "dice": 3}, {"loss": 1, "dice": 2}]
     play(start(**settings)[0], 0, scores)
     assert saved("best") == best
+
+
+FALLING = "val_loss logloss loss2 DiceLoss top5_errors valRMSE MAPE wer hd95 nll val_ce".split()
+RISING = "accuracy dice mIoU neg_log_loss neg_mse".split()
+
+
+@pytest.mark.parametrize("metric", FALLING + RISING)
+def test_the_best_is_the_one_that_the_history_finds(metric):
+    play(start()[0], 0, [{metric: 2}, {metric: 1}, {metric: 3}])
+    assert saved("best") == (1 if metric in FALLING else 2)
+    listed = fx("history", "list", "--json").stdout.splitlines()
+    assert [each["round"] for each in map(json.loads, listed) if each["best"]] == [saved("best")]
 
 
 def test_an_unknown_metric_is_an_error():

@@ -23,7 +23,16 @@ Arrays = Mapping[str, NDArray[Any]]
 
 logger = logging.getLogger("fx_pipelines")
 
-_SHOULD_FALL = re.compile(r"loss|error|entropy|perplexity|(?<![a-z])(r?mse|mae)(?![a-z])", re.I)
+# The same guess as fx_guess_direction's, so that this best is the one that `fx history` finds.
+_LONG_LOSSES = re.compile("loss|error|entropy|perplexity|hausdorff", re.I)
+_SHORT_LOSSES = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid hd95 brier".split()
+_WORD_BREAK = re.compile(r"[^A-Za-z0-9]|(?<=[A-Za-z0-9]{2}[a-z])(?=[A-Z][A-Za-z0-9])")
+
+
+def _should_fall(metric: str) -> bool:
+    words = {word.lower() for word in _WORD_BREAK.split(metric)}
+    is_loss = bool(_LONG_LOSSES.search(metric) or words.intersection(_SHORT_LOSSES))
+    return is_loss and not words & {"neg", "negative"}
 
 
 @dataclass
@@ -139,15 +148,13 @@ class Run:
 
     def _criterion(self, scores: Mapping[str, float]) -> tuple[str, bool]:
         lower = self._lower_is_better
-        metric = self._metric or min(
-            scores, key=lambda name: bool(_SHOULD_FALL.search(name)) != bool(lower)
-        )
+        metric = self._metric or min(scores, key=lambda name: _should_fall(name) != bool(lower))
         if metric not in scores:
             raise InputError(
                 f"best_metric is '{metric}', but the sites judge the shared model by: "
                 + ", ".join(scores)
             )
-        return metric, bool(_SHOULD_FALL.search(metric)) if lower is None else lower
+        return metric, _should_fall(metric) if lower is None else lower
 
     def _write_progress(self) -> None:
         draft = self._progress_file.with_suffix(".progress-new")
