@@ -36,6 +36,12 @@ fx_status cli_find_command(const char *group, const char *verb, const cli_comman
 void cli_help_overview(FILE *stream, const char *group);
 void cli_help_command(const cli_command *command);
 
+/* The status that stands for two. Being unable to finish outweighs any rejected input. */
+static inline fx_status cli_worse(fx_status a, fx_status b)
+{
+    return FX_MAX(a == FX_ERR_BASE ? FX_ERR_DATA : a, b == FX_ERR_BASE ? FX_ERR_DATA : b);
+}
+
 /* The status of a command that has printed its own reasons. */
 static inline fx_status cli_already_reported(fx_error *err, fx_status st)
 {

@@ -171,14 +171,19 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
     return st;
 }
 
-fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
+bool cli_is_encrypted(const fx_model *model)
 {
     const fx_packing *packing = fx_packing_of(model);
-    if (!packing || !packing->encrypted)
+    return packing && packing->encrypted;
+}
+
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
+{
+    if (!cli_is_encrypted(model))
         return FX_OK;
     if (!fx_keyring_has_own_source(&session->keys))
         FX_TRY(cli_build_plan_pipeline(session, err));
-    if (packing->compact)
+    if (fx_packing_of(model)->compact)
         return fx_note_of(model, &(const fx_note *){0}, err);
 
     fx_reader *reader = NULL;
@@ -209,7 +214,7 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     if (!session->plan.root)
         return FX_OK;
     const char *plan_path = session->plan.source->path;
-    if (fx_pipeline_encrypts(&planned->pipeline) && !(packing && packing->encrypted))
+    if (fx_pipeline_encrypts(&planned->pipeline) && !cli_is_encrypted(model))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",

@@ -54,6 +54,7 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
 /* Makes an input ready to read: finds its key and, for a difference, its base. */
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
+bool cli_is_encrypted(const fx_model *model);
 static inline bool cli_has_encrypted_input(const cli_session *session)
 {
     return session->most_recipients > 0;

@@ -30,6 +30,15 @@ static fx_status parse_metrics(cli_session *session, fx_new_round *request, fx_e
     return metrics ? FX_OK : fx_out_of_memory(err);
 }
 
+fx_status cli_refuse_passphrase(const cli_session *session, fx_error *err)
+{
+    if (!cli_has(&session->args, &opt_passphrase))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             "leave it out: a round is encrypted if the plan or its model is",
+                             "--passphrase encrypts a model, not a history");
+}
+
 static fx_status find_audience(cli_session *session, fx_new_round *request, fx_error *err)
 {
     FX_TRY(cli_build_plan_pipeline(session, err));
@@ -98,13 +107,18 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_new_round request = {0};
     fx_model *model;
     double round = -1;
+    FX_TRY(cli_refuse_passphrase(session, err));
     FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
     FX_TRY(parse_metrics(session, &request, err));
     FX_TRY(cli_open_model(session, session->args.operands.items[0], &model, err));
     FX_TRY(cli_unlock(session, model, err));
     request.model = model;
     request.round = round < 0 && model->has_round ? model->round : (int32_t)round;
-    return cli_add_round(session, request, err);
+    FX_TRY(cli_add_round(session, request, err));
+    if (session->keys.file_count && !session->audience.loaded)
+        cli_log(CLI_WARNING, "--key-file is given, but the round is not encrypted: it is only if "
+                             "the plan or the model is");
+    return FX_OK;
 }
 
 const cli_command cmd_history_add = {

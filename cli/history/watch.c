@@ -183,6 +183,7 @@ static void watch(watcher *w)
 static fx_status run(cli_session *session, fx_error *err)
 {
     watcher w = {.session = session};
+    FX_TRY(cli_refuse_passphrase(session, err));
     FX_TRY(cli_state_path(session, "last", &w.path, err));
     if (cli_has(&session->args, &opt_once))
         return record(&w, err);

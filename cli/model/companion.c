@@ -56,17 +56,12 @@ static fx_status open_with(cli_companion *c, fx_keyring *keys, const fx_context 
     return st;
 }
 
-static bool is_encrypted(const fx_model *model)
-{
-    return model && fx_packing_of(model) && fx_packing_of(model)->encrypted;
-}
-
 /* The output's secrets open it as a rule, and the user's when the output moves to another key. */
 static fx_status open_old(cli_companion *c, cli_session *session, fx_error *err)
 {
     if (has_secret(&c->audience)) {
         FX_TRY(open_with(c, &c->audience, &session->ctx, err));
-        if (!is_encrypted(c->old) || !fx_packing_of(c->old)->compact)
+        if (!cli_is_encrypted(c->old) || !fx_packing_of(c->old)->compact)
             return FX_OK;
         fx_status st = fx_note_of(c->old, &(const fx_note *){0}, err);
         if (st != FX_ERR_DATA)
@@ -86,7 +81,7 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
         FX_TRY(open_old(c, session, err));
 
     /* A file that was encrypted stays so, whatever the output is. */
-    bool is_secret = has_secret(&session->audience) || is_encrypted(c->old);
+    bool is_secret = has_secret(&session->audience) || (c->old && cli_is_encrypted(c->old));
     fx_step *step;
     FX_TRY(fx_pipeline_add(&c->pipeline, "zstd", &step, err));
     if (is_secret)

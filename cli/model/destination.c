@@ -132,6 +132,12 @@ static bool holds_metadata(const cli_output *output)
            (output->format == &fx_format_pbuf && output->pipeline.steps[0].stage->codec);
 }
 
+bool cli_holds_round(const cli_output *output)
+{
+    return output->format == &fx_format_pbuf || output->format == &fx_format_safetensors ||
+           output->format == &fx_format_pytorch;
+}
+
 fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err)
 {
     cli_list given = cli_values(args, &opt_metadata);

@@ -20,6 +20,9 @@ fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_out
 fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
                          const char **path, fx_error *err);
 
+/* False if the output's format has no place for a round number. */
+bool cli_holds_round(const cli_output *output);
+
 /* Refuses a --metadata that is malformed, or that the output has no place for. */
 fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err);
 /* Its entries, once checked, or NULL if there are none. Free them with json_decref in any case. */

@@ -41,7 +41,7 @@ fx_status cli_each_model(cli_session *session, cli_model_fn *visit, void *user, 
         fx_status st = names.items[i] ? visit(session, names.items[i], user, err) : FX_OK;
         if (st != FX_OK)
             cli_report(err);
-        worst = FX_MAX(worst, st);
+        worst = cli_worse(worst, st);
         cli_close_models(session, keep);
     }
     return cli_already_reported(err, worst);

@@ -69,3 +69,31 @@ fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_e
                                    .user = session};
     return fx_audience_decide(&session->audience, &request, &session->ctx, err);
 }
+
+static bool is_recipient(const fx_keyring *audience, const char *key_file)
+{
+    fx_key *key = NULL;
+    bool found = false;
+    if (fx_key_load(&key, key_file, &(bool){false}, &(fx_error){0}) == FX_OK)
+        for (size_t i = 0; i < audience->count; i++)
+            found |= memcmp(audience->keys[i]->id, key->id, sizeof key->id) == 0;
+    fx_key_free(key);
+    return found;
+}
+
+void cli_warn_of_unused_keys(const cli_session *session, const cli_output *output)
+{
+    const fx_keyring *offered = &session->keys;
+    /* Keys that were read have opened a file, or joined the audience. */
+    if (offered->loaded || session->audience.count == 0)
+        return;
+    for (size_t i = 0; i < offered->file_count; i++) {
+        if (is_recipient(&session->audience, offered->files[i]))
+            continue;
+        /* It goes unnamed, since a key itself may have been given by mistake. */
+        cli_log(CLI_WARNING,
+                "--key-file will not open '%s': the key_file in --pipeline takes its place",
+                output->path);
+        return;
+    }
+}

@@ -8,5 +8,7 @@
 fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err);
 /* After that: fills in the session's `audience`, if the output is encrypted. */
 fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_error *err);
+/* Once the output is written: warns if --key-file had no part in it, and cannot open it. */
+void cli_warn_of_unused_keys(const cli_session *session, const cli_output *output);
 
 #endif

@@ -9,6 +9,7 @@
 #include "cli/model/load_line.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
+#include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "plans/holdout.h"
 
@@ -122,13 +123,27 @@ static bool leads_to(const char *path, const struct stat *file)
     return stat(path, &info) == 0 && info.st_dev == file->st_dev && info.st_ino == file->st_ino;
 }
 
+/* A terminal or /dev/null keeps no model to spoil. */
+static bool text_would_spoil(const cli_output *output, int descriptor)
+{
+    struct stat stream;
+    return fstat(descriptor, &stream) == 0 && !S_ISCHR(stream.st_mode) &&
+           leads_to(output->path, &stream);
+}
+
+fx_status cli_check_unspoiled(const cli_output *output, fx_error *err)
+{
+    if (!cli_has_logged() || !text_would_spoil(output, STDERR_FILENO))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "leave out 2>&1, or give --no-warnings",
+                             "the model in '%s' is spoiled, since messages went there too",
+                             output->path);
+}
+
 fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
                                   fx_error *err)
 {
-    /* A terminal or /dev/null keeps no model to spoil. */
-    struct stat standard;
-    if (!cli_has(&session->args, &opt_json) || fstat(STDOUT_FILENO, &standard) != 0 ||
-        S_ISCHR(standard.st_mode) || !leads_to(output->path, &standard))
+    if (!cli_has(&session->args, &opt_json) || !text_would_spoil(output, STDOUT_FILENO))
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE, "leave out --json, or name another file with -o",
                              "--json and the model '%s' would both go to standard output",
@@ -188,6 +203,19 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
     return cli_find_audience(session, output, err);
 }
 
+/* --metadata may name a round, which takes the place of the model's. */
+static fx_status find_stored_round(cli_session *session, const fx_model *model,
+                                   const json_t *metadata, cli_output *output, fx_error *err)
+{
+    fx_model *stored;
+    FX_TRY(cli_view(session, model, &stored, err));
+    FX_TRY(fx_metadata_update(stored, metadata, err));
+    output->has_round =
+        output->format == &fx_format_pbuf || (stored->has_round && cli_holds_round(output));
+    output->round = stored->round;
+    return FX_OK;
+}
+
 fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err)
 {
@@ -207,9 +235,12 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
     fx_status st = cli_given_metadata(&session->args, &metadata, err);
     options.metadata = metadata;
     if (st == FX_OK)
+        st = find_stored_round(session, model, metadata, output, err);
+    if (st == FX_OK)
         st = fx_model_save(model, output->path, output->format, &options, &output->size, err);
     json_decref(metadata);
     FX_TRY(st);
+    cli_warn_of_unused_keys(session, output);
     warn_of_misleading_name(output);
     warn_of_low_rate(output);
     warn_of_untrainable_init(session, model, output);
@@ -242,8 +273,8 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
            packed ? fx_pipeline_spec(&output->pipeline).text : output->format->name,
            cli_size(output->size).text, cli_count(model->count).text, fx_plural(model->count),
            cli_count(values).text, fx_plural(values));
-    if (packed || model->has_round)
-        printf(", round %d", model->round);
+    if (output->has_round)
+        printf(", round %d", output->round);
     if (output->base)
         printf(", as a difference from %s", cli_safe(output->base->path));
     putchar('\n');

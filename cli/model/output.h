@@ -20,7 +20,10 @@ typedef struct {
     fx_outfile *companion;                                 /* Is committed with it. */
     fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
     void *user;
-    uint64_t size; /* Once written. */
+    /* Once written. */
+    uint64_t size;
+    bool has_round;
+    int32_t round;
 } cli_output;
 
 /* The option's value, with "-" for standard output; or NULL. */
@@ -38,6 +41,9 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
 /* Refuses --json if it would end up inside the model. */
 fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
                                   fx_error *err);
+
+/* Fails if a message has ended up inside the model, as after 2>&1. Call it last of all. */
+fx_status cli_check_unspoiled(const cli_output *output, fx_error *err);
 
 /* Gets leave to replace `path`, if it exists: from --force, or from the user. Never for a key. */
 fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,

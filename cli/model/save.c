@@ -105,7 +105,7 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
         fx_view_report_casts(edited, &session->ctx);
     cli_note_dropped(input, output);
     cli_print_summary(session, model, output);
-    return FX_OK;
+    return cli_check_unspoiled(output, err);
 }
 
 /* A rate that suits a difference would ruin the whole model. */
@@ -161,12 +161,18 @@ static fx_status choose_base(cli_session *session, const fx_model *input, cli_ou
     FX_TRY(cli_unlock(session, input, err));
     FX_TRY(cli_starting_model(session, &output->base, err));
     FX_TRY(cli_spare_bases(session, output->path, err));
-    const fx_packing *packing = fx_packing_of(output->base);
-    bool is_secret = cli_has_encrypted_input(session) || (packing && packing->encrypted);
+    if (output->pipeline.count)
+        return FX_OK;
+
+    const fx_model *secret = cli_is_encrypted(input) ? input : output->base;
+    if (cli_is_encrypted(secret) && !cli_has(&session->args, &opt_recipient) &&
+        !cli_has(&session->args, &opt_passphrase))
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "give --pipeline zstd+encrypted, or --pipeline zstd for a plain one",
+            "'%s' is encrypted, and there is no plan to say what the difference should be",
+            secret->path);
     fx_step *step;
-    return output->pipeline.count || is_secret
-               ? FX_OK
-               : fx_pipeline_add(&output->pipeline, "zstd", &step, err);
+    return fx_pipeline_add(&output->pipeline, "zstd", &step, err);
 }
 
 /* A Keras 3 weight keeps a longer name than 'layer/weight' only if that one would not be unique. */

@@ -5,7 +5,6 @@
 #include "cli/model/bases.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
-#include "pipelines/pbuf/unpack.h"
 #include "pipelines/tune/tune.h"
 #include "plans/section.h"
 
@@ -99,7 +98,7 @@ static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_a
                fx_pipeline_spec(&tuning->best->pipeline).text);
     else
         FX_TRY(print_section(tuning->best->pipeline, model, arena, err));
-    if (fx_packing_of(model) && fx_packing_of(model)->encrypted)
+    if (cli_is_encrypted(model))
         cli_log(CLI_WARNING,
                 "'%s' is encrypted, and this %s alone is not: chain it with 'encrypted'",
                 model->path, tuning->base ? "pipeline" : "section");

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@
 
 static cli_level least_level = CLI_INFO;
 static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
+static atomic_bool has_logged;
 
 /* A warning from one thread may clear the status line while another draws it. */
 static pthread_mutex_t status_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -84,7 +86,7 @@ const char *cli_safe(const char *text)
 {
     enum { LONGEST_ESCAPE = sizeof "\\U0010ffff" };
     static char results[8][8192];
-    static size_t turn;
+    static atomic_size_t turn; /* A warning may come from any thread. */
     char *result = results[turn++ % FX_COUNT(results)], *to = result;
     const char *full = result + sizeof results[0] - LONGEST_ESCAPE - sizeof "...";
 
@@ -183,11 +185,17 @@ void cli_log(cli_level level, const char *fmt, ...)
     vsnprintf(line.message, sizeof line.message, fmt, args);
     va_end(args);
 
+    has_logged = true;
     cli_status_clear();
     fflush(stdout); /* Keeps the order when both go to one log. */
     fputs("fx: ", stderr);
     cli_styled(stderr, styles[level], "%s:", names[level]);
     fprintf(stderr, " %s\n", cli_safe(line.message));
+}
+
+bool cli_has_logged(void)
+{
+    return has_logged;
 }
 
 void cli_print_failure(const char *message, const char *hint)

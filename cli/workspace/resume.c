@@ -148,6 +148,7 @@ static fx_status run(cli_session *session, fx_error *err)
     state_files state = {0};
     fx_model *source;
     const fx_model *init;
+    FX_TRY(cli_refuse_passphrase(session, err));
     FX_TRY(cli_state_path(session, "init", &init_path, err));
     FX_TRY(cli_build_plan_pipeline(session, err));
     if (session->planned.custom)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import DATA, FX, fx, gaussian, load, pack, refused, write_safetensors
+from support import DATA, FX, fx, gaussian, load, new_key, pack, refused, write_safetensors
 from support.plans import edit
 
 TENSORS = {"layer/w": gaussian(50_000)}
@@ -59,6 +59,79 @@ def test_a_descriptor_that_is_not_for_writing(number):
 def test_json_never_joins_the_model(path):
     result = fx(*AGGREGATE, path, "--json", status=2)
     assert result.stdout == "" and "--json" in result.stderr
+
+
+@pytest.mark.parametrize("command", [SAVE, ["model", "aggregate", "in.safetensors", "-o"]])
+def test_a_message_that_joins_the_model_is_a_failure(command):
+    def joined(*options):
+        args = [FX, *command, "-", "--format", "safetensors", *options]
+        return subprocess.run(args, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    fx(*command, "plain.safetensors")
+    for options in ([], ["--exclude", "nothing", "--no-warnings"]):
+        result = joined(*options)
+        assert (result.returncode, result.stdout) == (0, Path("plain.safetensors").read_bytes())
+    result = joined("--exclude", "nothing")
+    assert result.returncode == 2 and b"is spoiled" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("output", "stored"),
+    [
+        (["x.pbuf"], 3),
+        (["x.pt"], 3),
+        (["x.safetensors"], 3),
+        (["x.safetensors", "--metadata", "round=7"], 7),
+        (["x.npz"], None),
+        (["x.h5"], None),
+    ],
+)
+def test_the_summary_has_the_round_that_was_stored(output, stored):
+    source = pack(TENSORS, "zstd", "--round", 3)
+    summary = fx("model", "save", "-i", source, "-o", *output).stdout.splitlines()[0]
+    assert summary.endswith(f"round {stored}" if stored else "parameters")
+    assert json.loads(fx("model", "inspect", output[0], "--json").stdout)["round"] == stored
+    said = fx("model", "aggregate", source, "--round", 4, "--force", "-o", *output).stderr
+    assert ("no place for --round" in said) == (stored is None)
+
+
+def test_an_average_of_models_without_tensors():
+    write_safetensors("in.safetensors", {})
+    fx(*AGGREGATE, "out.safetensors")
+    assert load("out.safetensors") == {}
+
+
+def test_a_key_that_the_spec_displaces():
+    spec = f"encrypted:key_file={new_key('a.key')}"
+    command = ["model", "pack", "-o", "x.pbuf", "--force", "--pipeline", spec, "-i"]
+    said = fx(*command, "in.safetensors", "--key-file", new_key("b.key")).stderr
+    assert "--key-file will not open 'x.pbuf'" in said
+    refused("model", "verify", "x.pbuf", "--key-file", "b.key", saying="wrong key")
+    assert fx(*command, "in.safetensors", "--key-file", shutil.copy("a.key", "c.key")).stderr == ""
+    fx("model", "aggregate", "x.pbuf", "--pipeline", spec, "--dry-run")
+
+    old = pack(TENSORS, "encrypted", "--key-file", "b.key")
+    assert fx(*command, old, "--key-file", "b.key").stderr == ""
+
+
+@pytest.mark.parametrize("secret", ["-i", "--base"])
+def test_a_difference_with_an_encrypted_side_needs_a_pipeline(secret):
+    sealed = pack(TENSORS, "encrypted", "--key-file", new_key())
+    plain = "--base" if secret == "-i" else "-i"
+    command = ["model", "pack", secret, sealed, plain, "in.safetensors", "-o", "x.pbuf"]
+    command += ["--key-file", "model.key"]
+    refused(*command, saying=[f"'{sealed}' is encrypted", "zstd+encrypted"], status=2)
+    fx("key", "generate", "-o", "site", "--pair")
+    assert "(zstd+encrypted" in fx(*command, "--recipient", "site.pub").stdout
+
+
+def test_a_history_is_never_plain_against_an_option():
+    add = ["history", "add", "in.safetensors"]
+    for command in (add, ["history", "watch", "--once"], ["workspace", "resume"]):
+        refused(*command, "--passphrase", saying="not a history", status=2)
+    assert "the round is not encrypted" in fx(*add, "--key-file", new_key()).stderr
+    sealed = pack(TENSORS, "encrypted", "--key-file", "model.key", "--round", 1)
+    assert fx("history", "add", sealed, "--key-file", "model.key").stderr == ""
 
 
 def test_a_name_that_belies_the_format():

@@ -212,7 +212,7 @@ static fx_status print_result(const cli_session *session, const fx_model *model,
     cli_json_open(&json, NULL, '{');
     cli_json_string(&json, "path", output ? output->path : NULL);
     cli_json_count(&json, "size", output ? output->size : 0);
-    cli_json_integer(&json, "round", model->round);
+    cli_json_integer(&json, "round", output ? output->round : model->round);
     cli_json_count(&json, "models", count);
     cli_json_number(&json, "total_weight", total_weight);
     cli_sites_json(sites, &json);
@@ -223,8 +223,8 @@ static fx_status print_result(const cli_session *session, const fx_model *model,
 static fx_status choose_output(cli_session *session, cli_output *output, fx_error *err)
 {
     const cli_args *args = &session->args;
-    if (cli_has(args, &opt_dry_run))
-        return FX_OK;
+    if (cli_has(args, &opt_dry_run)) /* A key in the SPEC may open the sites. */
+        return cli_has(args, &opt_pipeline) ? cli_choose_pipeline(session, output, err) : FX_OK;
     if (!output->path)
         return fx_fail(err, FX_ERR_USAGE, "--output OUT is required");
     FX_TRY(cli_choose_destination(session, output, err));
@@ -302,13 +302,14 @@ static fx_status run_round(cli_session *session, cli_server_step *step, fx_error
     output.user = &(round_to_judge){session, aggregate, &sites};
     FX_TRY(cli_write_prepared(session, model, &output, err));
     fx_view_report_casts(model, &session->ctx);
-    const fx_model *first = of.sites[0];
-    fx_view_trace(&first, &(const fx_tensor *){first->tensors});
-    cli_note_dropped(first, &output);
+    cli_note_dropped(fx_view_base(of.sites[0]), &output);
     if (output.format == &fx_format_pbuf && !output.from_spec && !session->plan.root &&
         output.pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&of, &output);
-    return print_result(session, model, &output, step, &sites, total_weight, err);
+    if (round >= 0 && !cli_holds_round(&output))
+        cli_log(CLI_WARNING, "'%s' has no place for --round", output.path);
+    FX_TRY(print_result(session, model, &output, step, &sites, total_weight, err));
+    return cli_check_unspoiled(&output, err);
 }
 
 static fx_status run(cli_session *session, fx_error *err)

@@ -74,7 +74,7 @@ static fx_status open_secrets(cli_session *session, cli_inspection *inspection, 
     const fx_model *model = inspection->model;
     if (!fx_is_difference(model) && !fx_appendix_is_locked(model))
         return FX_OK;
-    if (fx_packing_of(model)->encrypted) {
+    if (cli_is_encrypted(model)) {
         fx_passphrase_prompt *ask = session->keys.ask;
         session->keys.ask = NULL;
         fx_status st = cli_find_key(session, model, err);
@@ -122,7 +122,7 @@ static fx_status inspect_workspace(cli_session *session, fx_error *err)
     for (size_t i = 0; i < FX_COUNT(paths); i++) {
         fx_model *model = NULL;
         fx_status st = paths[i] ? cli_open_model(session, paths[i], &model, err) : FX_OK;
-        worst = FX_MAX(worst, st);
+        worst = cli_worse(worst, st);
         if (st != FX_OK) {
             cli_report(err);
         } else if (model) {
