@@ -106,7 +106,9 @@ static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults,
                    ? FX_OK
                    : fx_out_of_memory(err);
     if (uses_local) {
-        FX_TRY(fx_source_read(source, local, &plan->arena, &plan->failed_at, err));
+        fx_status st = fx_source_read(source, local, &plan->arena, &plan->failed_at, err);
+        source->included_at = name->at; /* A finding outlives the source, and must point here. */
+        FX_TRY(st);
         FX_TRY(parse_defaults(plan, source, name, defaults, err));
     }
     if (!shipped || (uses_local && !plan->shipped_defaults_first))

@@ -135,3 +135,12 @@ def test_set_leaves_alone_what_it_cannot_outline(value):
     result = fx("plan", "set", "aggregator.settings.rounds_to_train", 3, status=1)
     assert "by hand" in result.stderr
     assert PLAN.read_bytes() == before
+
+
+@pytest.mark.parametrize(("content", "saying"), [(b"# caf\xe9", "UTF-8"), (b"a: [", "YAML")])
+def test_a_broken_defaults_file_is_reported_where_the_plan_names_it(content, saying):
+    Path("mine.yaml").write_bytes(content)
+    edit("", "extra: {defaults: mine.yaml}")
+    (finding,) = findings()
+    assert (finding["file"], finding["line"]) == (str(PLAN), PLAN.read_text().count("\n"))
+    assert saying in finding["message"] and "mine.yaml" in finding["message"]
