@@ -207,8 +207,12 @@ static void override_alias(change *c, const fx_part *alias, size_t step, const f
 /* Of repeated keys the last counts. */
 static const fx_part *find_part(const fx_part *whole, const fx_node *node, const char *step)
 {
-    if (whole->kind == FX_PART_LIST)
-        return &whole->parts[entry_at(node, step) - node->entries];
+    if (whole->kind == FX_PART_LIST) {
+        /* The tree may lack the list: it knows a key that is written `on` as `true`. */
+        const fx_entry *item = fx_node_is(node, FX_NODE_LIST) ? entry_at(node, step) : NULL;
+        size_t index = item ? (size_t)(item - node->entries) : whole->count;
+        return index < whole->count ? &whole->parts[index] : NULL;
+    }
     for (size_t i = whole->count; i; i -= 2)
         if (fx_streq(whole->parts[i - 2].text, step) && whole->parts[i - 2].kind == FX_PART_SCALAR)
             return &whole->parts[i - 1];

@@ -134,6 +134,12 @@ def test_set_refuses_what_would_be_an_error(key, value, saying):
     refused("plan", "set", "--openfl", "1.7", key, value, saying=saying)
 
 
+@pytest.mark.parametrize("key", ["extra.on", "extra.on.0", "extra.on.0.a"])
+def test_set_refuses_a_key_that_yaml_reads_as_something_else(key):
+    edit("", "extra:\n  on: [{a: 1}]")
+    refused("plan", "set", key, "2", saying="by hand")
+
+
 def merged(release):
     return json.loads(fx("plan", "print", "--json", "--openfl", release).stdout)
 
