@@ -31,13 +31,12 @@ static void put_text(fx_buf *out, const char *text)
     fx_buf_puts(out, "\"");
 }
 
-/* OpenFL's YAML reads 1e-05 as text, and 1.0e-05 as a number. */
 static void put_number(fx_buf *out, const fx_setting *setting, double number)
 {
     fx_label label = fx_setting_label(setting, number);
-    size_t digits = strspn(label.text, "-0123456789");
-    fx_buf_printf(out, "%.*s%s%s", (int)digits, label.text, label.text[digits] == 'e' ? ".0" : "",
-                  label.text + digits);
+    if (fx_scalar_kind(label.text) == FX_NODE_TEXT)
+        label = fx_scalar_spell_float(number);
+    fx_buf_puts(out, label.text);
 }
 
 static void put_value(fx_buf *out, const fx_setting *setting, const fx_value *value)

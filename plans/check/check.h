@@ -86,8 +86,9 @@ void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases relea
                              const char *other_name, bool unsure, fx_severity severity,
                              const char *consequence);
 void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value);
-/* True if the float-as-text rule applies, which it then reports. */
-bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity severity);
+/* True if the float-as-text rule applies, which it then reports: as an error if a number is
+ * wanted. */
+bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_key_type wanted);
 /* Tabs, repeated keys and the encoding of one file. */
 void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml);
 /* Reports a file that could not be read or parsed; `at` is where, if it is set. */

@@ -30,7 +30,7 @@ static void check_number(fx_check *c, const fx_schema_key *key, const fx_node *v
         (fx_streq(value->text, "auto") ||
          (value->kind == FX_NODE_TEXT && fx_parse_number(value->text, &number))))
         return;
-    if (fx_check_float_as_text(c, value, FX_ERROR))
+    if (fx_check_float_as_text(c, value, key->type))
         return;
     if (!(key->type == FX_KEY_NUMBER ? fx_node_is_number(value) : value->kind == FX_NODE_INT))
         fx_add_finding(c, FX_ERROR, FX_RULE_WRONG_TYPE, value->at,

@@ -1,6 +1,7 @@
 /* Rules that need no schema: the form of the file, and single values wherever they stand. */
 #include "core/base/path.h"
 #include "plans/check/check.h"
+#include "plans/yaml/scalar.h"
 
 enum { MAX_SECRETS = 100 };
 
@@ -24,21 +25,22 @@ void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
     }
 }
 
-bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_severity severity)
+bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_key_type wanted)
 {
     double number;
     if (value->kind != FX_NODE_TEXT || !value->plain || !strpbrk(value->text, "eE.") ||
         !fx_parse_number(value->text, &number))
         return false;
-    fx_label right = fx_format_double(number);
-    int mantissa = (int)strcspn(right.text, "e");
-    fx_label spelt = fx_label_printf("%.*s%s%s", mantissa, right.text,
-                                     strchr(right.text, '.') ? "" : ".0", right.text + mantissa);
+    bool wants_whole = wanted == FX_KEY_INT || wanted == FX_KEY_PORT;
+    fx_label spelt = fx_format_number(number);
+    if (!wants_whole || fx_scalar_kind(spelt.text) != FX_NODE_INT)
+        spelt = fx_scalar_spell_float(number);
+    fx_severity severity = wanted == FX_KEY_ANY ? FX_WARNING : FX_ERROR;
     fx_add_finding(c, severity, FX_RULE_FLOAT_AS_TEXT, value->at,
                    fx_check_text(c, "write %s, or put it in quotes if it is text", spelt.text),
                    "YAML reads %s as text, not as a number", value->text);
     /* Where any value will do, 12e3 could be a name or a hash. 1e-3 could not. */
-    if (severity == FX_ERROR || strcasestr(value->text, "e-"))
+    if (wanted != FX_KEY_ANY || strcasestr(value->text, "e-"))
         fx_offer_fix(c, value, spelt.text);
     return true;
 }
@@ -100,7 +102,7 @@ static void check_values(fx_check *c, const char *key, fx_node *node, bool in_pi
     } else if (node->kind == FX_NODE_TEXT && fx_streq(key, "template")) {
         check_template(c, node);
     } else if (!in_pipeline) { /* fx's own classes convert text. */
-        fx_check_float_as_text(c, node, FX_WARNING);
+        fx_check_float_as_text(c, node, FX_KEY_ANY);
     }
     for (const fx_entry *entry = node->entries; entry && entry < node->entries + node->count;
          entry++)

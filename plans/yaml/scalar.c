@@ -225,18 +225,22 @@ static bool parse_float(const char *text, double *value, fx_buf *spare)
     return true;
 }
 
+fx_label fx_scalar_spell_float(double number)
+{
+    if (!isfinite(number))
+        return fx_label_printf("%s", isnan(number) ? ".nan" : number < 0 ? "-.inf" : ".inf");
+    fx_label repr = fx_format_double(number);
+    int mantissa = (int)strcspn(repr.text, "e");
+    return fx_label_printf("%.*s%s%s", mantissa, repr.text, strchr(repr.text, '.') ? "" : ".0",
+                           repr.text + mantissa);
+}
+
 static bool format_float(fx_node *node, fx_buf *out)
 {
     if (!parse_float(node->text, &node->number, out))
         return false;
-    fx_label repr = fx_format_double(node->number);
-    size_t mantissa = strcspn(repr.text, "e");
     out->size = 0;
-    if (!isfinite(node->number))
-        fx_buf_puts(out, isnan(node->number) ? ".nan" : node->number < 0 ? "-.inf" : ".inf");
-    else
-        fx_buf_printf(out, "%.*s%s%s", (int)mantissa, repr.text, strchr(repr.text, '.') ? "" : ".0",
-                      repr.text + mantissa);
+    fx_buf_puts(out, fx_scalar_spell_float(node->number).text);
     return true;
 }
 

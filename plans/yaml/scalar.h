@@ -7,6 +7,9 @@
 /* The kind that `text` has when it is written without quotes. */
 fx_node_kind fx_scalar_kind(const char *text);
 
+/* A float as PyYAML writes it, and so reads it: 1e-05 would be text, and is spelt 1.0e-05. */
+fx_label fx_scalar_spell_float(double number);
+
 /* Gives a text node the kind, with its number and its canonical text. */
 fx_status fx_scalar_convert(fx_node *node, fx_node_kind kind, fx_arena *arena, fx_error *err);
 

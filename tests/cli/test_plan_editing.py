@@ -201,6 +201,12 @@ def test_fix_mends_only_what_is_certain():
     assert {finding["rule"] for finding in left} == {"float-as-text", "unknown-setting"}
 
 
+def test_fix_writes_a_whole_number_where_one_is_wanted():
+    edit("rounds_to_train: 10", "rounds_to_train: 1e3")
+    assert findings("--fix") == []
+    assert "rounds_to_train: 1000\n" in PLAN.read_text()
+
+
 def test_fix_does_not_choose_between_two_keys():
     edit("use_tls: true", "use_tls: true\n    tls: false")
     old = PLAN.read_text()
