@@ -5,17 +5,6 @@
 
 enum { MOST_FIXES = 1000 }; /* Each costs a pass over the text. */
 
-static size_t offset_of(fx_mark at)
-{
-    const char *text = at.source->text, *end = text + at.source->size, *place = text;
-    for (uint32_t line = 1; line < at.line && place < end; line++)
-        place += strcspn(place, "\n") + 1;
-    for (uint32_t column = 1; place < end && (column < at.column || (*place & 0xc0) == 0x80);
-         place++)
-        column += (*place & 0xc0) != 0x80;
-    return (size_t)(FX_MIN(place, end) - text);
-}
-
 /* With an anchor, it may stand for other values too. */
 static bool is_simple(const fx_node *scalar, fx_replacement *place)
 {
@@ -42,7 +31,7 @@ bool fx_offer_fix(fx_check *c, const fx_node *scalar, const char *text)
         return false;
     fx_finding *finding = &c->report->findings[c->report->count - 1];
     bool can = scalar->at.source == c->plan->source && c->fixes++ < MOST_FIXES;
-    fx_replacement place = {scalar->at, can ? offset_of(scalar->at) : 0,
+    fx_replacement place = {scalar->at, can ? fx_mark_offset(scalar->at) : 0,
                             fx_check_text(c, "%s", text)};
     if (can && is_simple(scalar, &place))
         finding->fix.replacements[finding->fix.count++] = place;

@@ -135,7 +135,7 @@ static void check_data_line(fx_check *c, fx_node *names, const char *line, size_
                        "the line has no comma, so OpenFL fails to parse the plan");
         return;
     }
-    at.length = (uint32_t)FX_MAX(comma - line, 1);
+    at.length = (uint32_t)FX_MAX(fx_count_characters(line, (size_t)(comma - line)), 1);
     const char *name = fx_check_text(c, "%.*s", (int)(comma - line), line);
     if (isblank((unsigned char)line[0]) || (comma > line && isblank((unsigned char)comma[-1])) ||
         (comma + 1 < line + length && isblank((unsigned char)comma[1])))
@@ -162,7 +162,8 @@ static void check_data(fx_check *c, fx_node *names)
         while (length && isspace((unsigned char)line[length - 1]))
             length--;
         if (length && line[0] != '#') {
-            check_data_line(c, names, line, length, (fx_mark){source, number, 1, (uint32_t)length});
+            fx_mark at = {source, number, 1, (uint32_t)fx_count_characters(line, length)};
+            check_data_line(c, names, line, length, at);
             is_empty = false;
         }
         line += end + (line[end] == '\n');

@@ -79,9 +79,9 @@ void fx_check_silencers(fx_check *c, const fx_source *source)
         const char *end = line + strcspn(line, "\n");
         fx_silencer silencer = fx_read_silencer(line);
         if (silencer.misspelt) {
-            fx_mark at = {source, number, 1, 0};
-            for (const char *byte = line; byte < end; byte++)
-                *(byte < silencer.comment ? &at.column : &at.length) += (*byte & 0xc0) != 0x80;
+            size_t before = fx_count_characters(line, (size_t)(silencer.comment - line));
+            size_t length = fx_count_characters(line, (size_t)(end - line)) - before;
+            fx_mark at = {source, number, (uint32_t)before + 1, (uint32_t)length};
             report_misspelt(c, &silencer, at);
         }
         line = end + (*end == '\n');

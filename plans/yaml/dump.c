@@ -192,9 +192,7 @@ static void put_node(emitter *e, fx_node *node, size_t indent, role as);
 static bool is_simple_key(const fx_node *key)
 {
     size_t tag = key->kind == FX_NODE_TEXT || key->kind == FX_NODE_INT ? sizeof "!!str" - 1 : 0;
-    size_t length = 0;
-    for (size_t i = 0; i < key->size; i++)
-        length += (key->text[i] & 0xc0) != 0x80;
+    size_t length = fx_count_characters(key->text, key->size);
     return length && length + tag <= LONGEST_SIMPLE_KEY && !is_multiline(key);
 }
 

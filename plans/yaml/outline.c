@@ -91,9 +91,8 @@ fx_status fx_outline_read(fx_part *root, const fx_source *source, fx_arena *aren
                   .err = err};
     if (!o.offsets || !yaml_parser_initialize(&o.parser))
         return fx_out_of_memory(err);
-    for (size_t at = 0; at < source->size; at++)
-        if ((source->text[at] & 0xc0) != 0x80)
-            o.offsets[o.characters++] = (uint32_t)at;
+    for (size_t at = 0; at < source->size; at += fx_character_size(source->text + at))
+        o.offsets[o.characters++] = (uint32_t)at;
     o.offsets[o.characters] = (uint32_t)source->size;
     yaml_parser_set_input_string(&o.parser, (const unsigned char *)source->text, source->size);
     yaml_parser_set_encoding(&o.parser, YAML_UTF8_ENCODING);

@@ -10,6 +10,12 @@
 
 #define TAG_PREFIX "tag:yaml.org,2002:"
 
+/* How far a pass over the source has come. */
+typedef struct {
+    size_t byte, character;
+    uint32_t line, column; /* From 0. */
+} place;
+
 typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
@@ -20,7 +26,7 @@ typedef struct {
     void *anchors;
     size_t nodes, bytes; /* So far, with aliases expanded. */
     bool in_brackets;
-    size_t scanned_bytes, scanned_characters; /* How far the search for tabs has come. */
+    place marked, scanned; /* By the latest mark, and by the search for tabs. */
     fx_error *err;
 } loader;
 
@@ -30,13 +36,38 @@ typedef struct {
     size_t bytes;
 } anchor;
 
-static fx_mark event_mark(const loader *l)
+static void advance(place *at, const char *text)
+{
+    bool ends_line = text[at->byte] == '\n';
+    at->line += ends_line;
+    at->column = ends_line ? 0 : at->column + 1;
+    at->byte += fx_character_size(text + at->byte);
+    at->character++;
+}
+
+static size_t index_of(const loader *l, yaml_mark_t mark)
+{
+    return fx_respelling_source_index(&l->respelling, mark.index);
+}
+
+/* libyaml's own line will not do: it also starts one at U+0085, U+2028 and U+2029. */
+static fx_mark mark_of(loader *l, yaml_mark_t mark)
+{
+    size_t index = index_of(l, mark);
+    if (index < l->marked.character)
+        l->marked = (place){0};
+    while (l->marked.character < index && l->source->text[l->marked.byte])
+        advance(&l->marked, l->source->text);
+    return (fx_mark){l->source, l->marked.line + 1, l->marked.column + 1, 1};
+}
+
+static fx_mark event_mark(loader *l)
 {
     yaml_mark_t start = l->event.start_mark, end = l->event.end_mark;
-    size_t length =
-        end.line == start.line && end.column > start.column ? end.column - start.column : 1;
-    return (fx_mark){l->source, (uint32_t)start.line + 1, (uint32_t)start.column + 1,
-                     (uint32_t)length};
+    fx_mark at = mark_of(l, start);
+    if (end.line == start.line && index_of(l, end) > index_of(l, start))
+        at.length = (uint32_t)(index_of(l, end) - index_of(l, start));
+    return at;
 }
 
 #define refuse(l, at, hint, ...) \
@@ -47,8 +78,8 @@ static void scan_to(loader *l, size_t index, bool in_quotes)
 {
     const char *text = l->source->text;
     bool comment = false;
-    for (; l->scanned_characters < index && text[l->scanned_bytes]; l->scanned_characters++) {
-        size_t at = l->scanned_bytes;
+    for (; l->scanned.character < index && text[l->scanned.byte]; advance(&l->scanned, text)) {
+        size_t at = l->scanned.byte;
         comment = text[at] != '\n' &&
                   (comment || (text[at] == '#' && (!at || strchr(" \n", text[at - 1]))));
         if (text[at] == '\t' && !comment && !in_quotes && !l->document->stray_tab.source)
@@ -56,9 +87,6 @@ static void scan_to(loader *l, size_t index, bool in_quotes)
         if (!comment && !in_quotes && !l->document->odd_space.source &&
             strncmp(text + at, "\u00a0", 2) == 0 && (!at || strchr(" \n:-,", text[at - 1])))
             l->document->odd_space = fx_source_mark(l->source, at);
-        do
-            l->scanned_bytes++;
-        while ((text[l->scanned_bytes] & 0xc0) == 0x80);
     }
 }
 
@@ -74,17 +102,15 @@ static fx_status syntax_error(loader *l)
                       "remove the character", "%s", p->problem);
     }
 
-    fx_respelling_restore_mark(&l->respelling, &p->problem_mark);
-    fx_respelling_restore_mark(&l->respelling, &p->context_mark);
-    scan_to(l, p->problem_mark.index, false);
-    fx_mark at = fx_source_mark(l->source, l->scanned_bytes);
-    if (l->source->text[l->scanned_bytes] == '\t' || strstr(p->problem, "tab character"))
+    scan_to(l, index_of(l, p->problem_mark), false);
+    fx_mark at = fx_source_mark(l->source, l->scanned.byte);
+    if (l->source->text[l->scanned.byte] == '\t' || strstr(p->problem, "tab character"))
         return refuse(l, at, "indent with spaces",
                       "a tab character, where YAML allows only spaces");
-    if (fx_starts_with(l->source->text + l->scanned_bytes, "```"))
+    if (fx_starts_with(l->source->text + l->scanned.byte, "```"))
         return refuse(l, at, "remove the lines of backticks before and after the YAML",
                       "a Markdown code fence, which is not YAML");
-    scan_to(l, l->scanned_characters + 1, false);
+    scan_to(l, l->scanned.character + 1, false);
     if (l->document->odd_space.source)
         return refuse(l, l->document->odd_space, FX_ODD_SPACE_HINT, FX_ODD_SPACE_PROBLEM);
     const char *hint = strstr(p->problem, "mapping values")
@@ -93,22 +119,18 @@ static fx_status syntax_error(loader *l)
                            : "check the indentation, brackets and quotes here and just above";
     if (!p->context)
         return refuse(l, at, hint, "invalid YAML: %s", p->problem);
+    fx_mark context = mark_of(l, p->context_mark);
     /* A missing colon is only noticed on a later line. */
     if (strstr(p->context, "simple key"))
-        at = (fx_mark){l->source, (uint32_t)p->context_mark.line + 1,
-                       (uint32_t)p->context_mark.column + 1, 1};
-    return refuse(l, at, hint, "invalid YAML: %s, %s from line %zu", p->problem, p->context,
-                  p->context_mark.line + 1);
+        at = context;
+    return refuse(l, at, hint, "invalid YAML: %s, %s from line %u", p->problem, p->context,
+                  context.line);
 }
 
 static fx_status next_event(loader *l)
 {
     yaml_event_delete(&l->event);
-    if (!yaml_parser_parse(&l->parser, &l->event))
-        return syntax_error(l);
-    fx_respelling_restore_mark(&l->respelling, &l->event.start_mark);
-    fx_respelling_restore_mark(&l->respelling, &l->event.end_mark);
-    return FX_OK;
+    return yaml_parser_parse(&l->parser, &l->event) ? FX_OK : syntax_error(l);
 }
 
 static int compare_anchors(const void *a, const void *b)
@@ -170,8 +192,8 @@ static fx_status read_scalar(loader *l, fx_node *node)
     const yaml_char_t *tag = l->event.data.scalar.tag;
     bool bare = l->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     if (!bare) {
-        scan_to(l, l->event.start_mark.index, false);
-        scan_to(l, l->event.end_mark.index, true);
+        scan_to(l, index_of(l, l->event.start_mark), false);
+        scan_to(l, index_of(l, l->event.end_mark), true);
     }
     FX_TRY(check_tag(l, tag, "! null bool int float str timestamp", "binary"));
     node->plain = bare && !tag;

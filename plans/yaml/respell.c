@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <yaml.h>
 
 #include "core/base/limits.h"
 
@@ -55,10 +56,9 @@ static bool mask(char *text)
 
 static void copy_character(copier *c)
 {
-    size_t start = c->byte++;
-    while ((c->text[c->byte] & 0xc0) == 0x80)
-        c->byte++;
-    fx_buf_append(&c->out->text, c->text + start, c->byte - start);
+    size_t size = fx_character_size(c->text + c->byte);
+    fx_buf_append(&c->out->text, c->text + c->byte, size);
+    c->byte += size;
     c->character++;
 }
 
@@ -145,7 +145,7 @@ void fx_respelling_release(fx_respelling *respelling)
     fx_buf_release(&respelling->nuls);
 }
 
-static size_t spaces_before(const fx_respelling *respelling, size_t index)
+size_t fx_respelling_source_index(const fx_respelling *respelling, size_t index)
 {
     size_t low = 0, high = respelling->spaces.size / sizeof index;
     while (low < high) {
@@ -156,14 +156,7 @@ static size_t spaces_before(const fx_respelling *respelling, size_t index)
         else
             high = middle;
     }
-    return low;
-}
-
-void fx_respelling_restore_mark(const fx_respelling *respelling, yaml_mark_t *mark)
-{
-    size_t added = spaces_before(respelling, mark->index);
-    mark->column -= added - spaces_before(respelling, mark->index - mark->column);
-    mark->index -= added;
+    return index - low;
 }
 
 void fx_respelling_restore_text(fx_respelling *respelling, fx_span scalar, fx_buf *text)

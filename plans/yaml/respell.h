@@ -4,8 +4,6 @@
 #ifndef FX_PLANS_YAML_RESPELL_H
 #define FX_PLANS_YAML_RESPELL_H
 
-#include <yaml.h>
-
 #include "plans/yaml/source.h"
 
 /* Starts empty. */
@@ -19,8 +17,8 @@ typedef struct {
 fx_status fx_respell(fx_respelling *respelling, const fx_source *source, fx_error *err);
 void fx_respelling_release(fx_respelling *respelling);
 
-/* Turns a place in the copy into the same place in the source. */
-void fx_respelling_restore_mark(const fx_respelling *respelling, yaml_mark_t *mark);
+/* Turns the index of a character in the copy into its index in the source. */
+size_t fx_respelling_source_index(const fx_respelling *respelling, size_t index);
 /* Appends a scalar's true text, in which a surrogate takes three bytes as its neighbours do in
  * UTF-8. Call it for every scalar, in order. */
 void fx_respelling_restore_text(fx_respelling *respelling, fx_span scalar, fx_buf *text);

@@ -4,14 +4,47 @@
 #include "core/base/input.h"
 #include "core/base/limits.h"
 
+static bool starts_character(char byte)
+{
+    return (byte & 0xc0) != 0x80;
+}
+
+size_t fx_count_characters(const char *text, size_t size)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += starts_character(text[i]);
+    return count;
+}
+
+size_t fx_character_size(const char *text)
+{
+    size_t size = 1;
+    while (!starts_character(text[size]))
+        size++;
+    return size;
+}
+
 fx_mark fx_source_mark(const fx_source *source, size_t offset)
 {
     fx_mark at = {source, 1, 1, 1};
     for (size_t i = 0; i < offset && i < source->size; i++) {
         at.line += source->text[i] == '\n';
-        at.column = source->text[i] == '\n' ? 1 : at.column + ((source->text[i] & 0xc0) != 0x80);
+        at.column = source->text[i] == '\n' ? 1 : at.column + starts_character(source->text[i]);
     }
     return at;
+}
+
+size_t fx_mark_offset(fx_mark at)
+{
+    const char *place = at.source->text;
+    for (uint32_t line = 1; line < at.line && *place; line++) {
+        place += strcspn(place, "\n");
+        place += *place == '\n';
+    }
+    for (uint32_t column = 1; column < at.column && *place; column++)
+        place += fx_character_size(place);
+    return (size_t)(place - at.source->text);
 }
 
 fx_status fx_fail_at(fx_error *err, fx_status st, fx_mark at)

@@ -27,8 +27,14 @@ fx_status fx_source_read(fx_source *source, const char *path, fx_arena *arena, f
 fx_status fx_source_decode(fx_source *source, fx_span bytes, fx_arena *arena, fx_mark *failed_at,
                            fx_error *err);
 
-/* The place of a byte of the text. */
+/* How many characters start within those bytes. */
+size_t fx_count_characters(const char *text, size_t size);
+/* The bytes in the first character of a text that is not empty. */
+size_t fx_character_size(const char *text);
+
+/* The place of a byte of the text, and the reverse. */
 fx_mark fx_source_mark(const fx_source *source, size_t offset);
+size_t fx_mark_offset(fx_mark at);
 
 /* Prefixes a failure with "path:line:column", if the mark is set. */
 fx_status fx_fail_at(fx_error *err, fx_status st, fx_mark at);

@@ -144,3 +144,16 @@ def test_a_broken_defaults_file_is_reported_where_the_plan_names_it(content, say
     (finding,) = findings()
     assert (finding["file"], finding["line"]) == (str(PLAN), PLAN.read_text().count("\n"))
     assert saying in finding["message"] and "mine.yaml" in finding["message"]
+
+
+@pytest.mark.parametrize("separator", ["\x85", "\u2028", "\u2029"])
+def test_lines_are_counted_as_an_editor_counts_them(separator):
+    edit("aggregator:", f"aggregator: # pasted{separator}", "0.001", "1e-3")
+    line = PLAN.read_text().split("\n").index("    lr: 1e-3") + 1
+    assert [(f["line"], f["column"]) for f in findings()] == [(line, 9)]
+    assert findings("--fix") == []
+
+
+def test_a_name_in_data_yaml_is_marked_by_its_characters():
+    edit("east,", "zürich-öst,")
+    assert "| zürich-öst,data/3\n    | ^^^^^^^^^^\n" in fx("plan", "validate").stdout
