@@ -45,15 +45,24 @@ const char *fx_template_name(size_t index)
     return index < FX_COUNT(composed) ? composed[index].name : NULL;
 }
 
-static fx_status refuse_secrets(const fx_step *step, fx_error *err)
+static fx_status check_writable(const fx_setting *setting, const char *text, fx_error *err)
+{
+    if (setting->is_path && !fx_key_is_public_line(text) && fx_key_looks_secret(text))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "name the file that holds it",
+                                 "'%s' holds a key itself, and keys are never in a plan",
+                                 setting->name);
+    if (!fx_utf8_valid(fx_span_of(text)))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "choose another name",
+                                 "'%s' is not UTF-8, and a plan can hold nothing else",
+                                 setting->name);
+    return FX_OK;
+}
+
+static fx_status check_step_writable(const fx_step *step, fx_error *err)
 {
     for (size_t i = 0; i < step->stage->setting_count; i++)
-        for (size_t t = 0; step->stage->settings[i].is_path && t < step->values[i].text_count; t++)
-            if (!fx_key_is_public_line(step->values[i].texts[t]) &&
-                fx_key_looks_secret(step->values[i].texts[t]))
-                return fx_fail_with_hint(err, FX_ERR_USAGE, "name the file that holds it",
-                                         "'%s' holds a key itself, and keys are never in a plan",
-                                         step->stage->settings[i].name);
+        for (size_t t = 0; t < step->values[i].text_count; t++)
+            FX_TRY(check_writable(&step->stage->settings[i], step->values[i].texts[t], err));
     return FX_OK;
 }
 
@@ -71,7 +80,7 @@ static fx_status fill_in(fx_step *step, const char *name, const char *text, fx_a
 static fx_status fit_for_openfl(fx_pipeline *pipeline, fx_arena *arena, fx_error *err)
 {
     for (size_t i = 0; i < pipeline->count; i++) {
-        FX_TRY(refuse_secrets(&pipeline->steps[i], err));
+        FX_TRY(check_step_writable(&pipeline->steps[i], err));
         FX_TRY(fill_in(&pipeline->steps[i], "key_file", KEY_FILE, arena, err));
     }
     return fill_in(&pipeline->steps[0], "narrow", "true", arena, err);

@@ -85,6 +85,7 @@ def test_a_template_may_be_a_spec(spec, settings):
         ("quantize:max_eror=1", "max_error"),
         ("zsdt+encrypted:key_file=keys/x", "zstd"),
         ("encrypted:key_file=" + "ab" * 32, "never in a plan"),
+        ("encrypted:key_file=caf\udce9", "not UTF-8"),
     ],
 )
 def test_a_bad_spec_is_refused(spec, saying):
