@@ -182,18 +182,7 @@ fx_status fx_plan_build(fx_plan *plan, fx_plan_pipeline *built, const fx_context
     return fx_plan_build_with(plan, built, stop_or_warn, (void *)ctx, err);
 }
 
-/* They only run as a pair, so either shows that the other is one too, or a subclass. */
-bool fx_plan_has_exact_state(const fx_plan *plan)
-{
-    if (!plan->root)
-        return false;
-    const char *aggregator = fx_node_text(fx_node_find(plan->root, "aggregator.template"));
-    const char *collaborator = fx_node_text(fx_node_find(plan->root, "collaborator.template"));
-    return (aggregator && fx_streq(aggregator, FX_CLASSES_MODULE ".Aggregator")) ||
-           (collaborator && fx_streq(collaborator, FX_CLASSES_MODULE ".Collaborator"));
-}
-
 fx_pipeline fx_plan_state_pipeline(const fx_plan *plan, const fx_pipeline *planned)
 {
-    return fx_plan_has_exact_state(plan) ? fx_pipeline_exact(planned) : *planned;
+    return fx_plan_has_fx_classes(plan) ? fx_pipeline_exact(planned) : *planned;
 }

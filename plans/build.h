@@ -27,10 +27,7 @@ typedef struct {
     bool complete;      /* No flaw kept a stage or a setting out. */
 } fx_plan_pipeline;
 
-/* True if the plan names a class of fx_pipelines.openfl. Those keep their state files exact, and
- * carry along the tensors that sites never send. */
-bool fx_plan_has_exact_state(const fx_plan *plan);
-/* What a whole model is packed with: the plan's pipeline or, with those classes, its exact form. */
+/* What a whole model is packed with: the plan's pipeline or, with fx's classes, its exact form. */
 fx_pipeline fx_plan_state_pipeline(const fx_plan *plan, const fx_pipeline *planned);
 
 fx_status fx_plan_build_with(fx_plan *plan, fx_plan_pipeline *built, fx_flaw_fn *on_flaw,

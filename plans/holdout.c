@@ -1,8 +1,6 @@
 /* Mirrors OpenFL's split_tensor_dict_for_holdouts. */
 #include "plans/holdout.h"
 
-#include "plans/build.h"
-
 /* More names than this would crowd the rest out of the message. */
 enum { MAX_NAMED = 3 };
 
@@ -21,7 +19,7 @@ static fx_holdout holdout_of(const fx_node *split, const fx_tensor *tensor)
 fx_holdout fx_find_holdouts(const fx_plan *plan, const fx_model *model, const char *path,
                             fx_error *problem)
 {
-    if (fx_plan_has_exact_state(plan))
+    if (fx_plan_has_fx_classes(plan))
         return FX_HOLDOUT_NONE;
     const fx_node *split = fx_plan_setting(plan, "task_runner", "tensor_dict_split_fn_kwargs");
     fx_holdout surest = FX_HOLDOUT_NONE;

@@ -210,6 +210,20 @@ fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *k
     return fx_node_get(fx_node_get(fx_node_get(plan->root, section), "settings"), key);
 }
 
+const fx_node *fx_plan_template(const fx_plan *plan, const char *section)
+{
+    return fx_node_get(fx_node_get(plan->root, section), "template");
+}
+
+/* They only run as a pair, so either shows that the other is one too, or a subclass. */
+bool fx_plan_has_fx_classes(const fx_plan *plan)
+{
+    const char *aggregator = fx_node_text(fx_plan_template(plan, "aggregator"));
+    const char *collaborator = fx_node_text(fx_plan_template(plan, "collaborator"));
+    return (aggregator && fx_streq(aggregator, FX_CLASSES_MODULE ".Aggregator")) ||
+           (collaborator && fx_streq(collaborator, FX_CLASSES_MODULE ".Collaborator"));
+}
+
 const fx_node *fx_plan_state_setting(const fx_plan *plan, const char *state_name)
 {
     const fx_node *path =

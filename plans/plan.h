@@ -44,6 +44,11 @@ const fx_defaults_file *fx_plan_shipped_defaults(const fx_plan *plan);
 bool fx_is_inherited(const fx_node *node);
 /* section.settings.key, or NULL. */
 fx_node *fx_plan_setting(const fx_plan *plan, const char *section, const char *key);
+/* section.template, or NULL. */
+const fx_node *fx_plan_template(const fx_plan *plan, const char *section);
+/* True if the plan names a class of fx_pipelines.openfl. Those send differences their own way, keep
+ * their state files exact, and carry along the tensors that sites never send. */
+bool fx_plan_has_fx_classes(const fx_plan *plan);
 /* A path in the plan as seen from the current folder. NULL if memory runs out. */
 const char *fx_plan_resolve(fx_plan *plan, const char *path);
 

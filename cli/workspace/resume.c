@@ -125,7 +125,7 @@ static fx_status say_what_is_next(cli_session *session, const state_files *state
     if (state->init)
         cli_paragraph("The old init model is kept as %s.",
                       kept_name(&session->history, state->init, "init").text);
-    bool keeps_rounds = fx_plan_has_exact_state(&session->plan);
+    bool keeps_rounds = fx_plan_has_fx_classes(&session->plan);
     if (state->best && keeps_rounds)
         cli_paragraph("The best model is kept as %s.",
                       kept_name(&session->history, state->best, "best").text);

@@ -224,8 +224,7 @@ static void check_best_is_chosen(const assigner *a)
                 return; /* Local validation comes first, which is reported. */
         }
     }
-    const char *runner = fx_node_text(fx_node_find(a->c->plan->root, "task_runner.template"));
-    const char *source = fx_read_module(a->c, runner, &a->c->plan->arena);
+    const char *source = fx_read_module(a->c, fx_check_runner(a->c), &a->c->plan->arena);
     /* The aggregator goes by this tag, which a runner may put on any metric. */
     if (training && !(source && strstr(source, "validate_agg")))
         fx_add_finding(a->c, FX_WARNING, FX_RULE_NO_BEST_MODEL, training->at,

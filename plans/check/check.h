@@ -30,6 +30,9 @@ typedef struct {
 
 void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at, const char *help,
                     const char *fmt, ...) FX_PRINTF(6, 7);
+/* Reports a file that could not be read or parsed; `at` is where, if it is set. */
+void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mark at,
+                      const fx_error *problem);
 /* Gives the last finding a fix: `text` in the place of that scalar. Returns false if the scalar is
  * not simply written in the plan, and then the finding has no fix at all. */
 bool fx_offer_fix(fx_check *c, const fx_node *scalar, const char *text);
@@ -58,6 +61,8 @@ void fx_check_silencers(fx_check *c, const fx_source *source);
 /* Drops repeats and silenced findings, and sorts the rest. */
 void fx_finish_findings(fx_check *c);
 
+/* Questions about the plan, which report nothing. */
+
 /* A setting of a section, wherever OpenFL takes it from: `settings`, or the section itself. */
 const fx_node *fx_check_setting(const fx_check *c, const char *section, const char *key);
 /* A number or a flag; `fallback` if it is absent, or anything else. */
@@ -67,15 +72,18 @@ const fx_class *fx_check_class_of(const fx_check *c, const char *section);
 bool fx_check_class_is(const fx_check *c, const char *section, const char *names);
 /* True if the section names one of fx's subclasses. */
 bool fx_check_class_is_fx(const fx_check *c, const char *section);
-/* True if either party does. OpenFL's own way of sending tensors is then beside the point. */
-bool fx_check_has_fx_classes(const fx_check *c);
 /* The setting that turns the collaborator's delta updates on; NULL if off, or with fx's classes. */
 const fx_node *fx_check_site_deltas(const fx_check *c);
 bool fx_check_is_evaluation(const fx_check *c);
+/* The task runner's template, or NULL. */
+const char *fx_check_runner(const fx_check *c);
 /* Where the workspace would keep a template's module, without ".py". */
 const char *fx_module_path(fx_check *c, const char *template);
 /* The Python of a template under src; NULL unless that is one file, and can be read. */
 const char *fx_read_module(fx_check *c, const char *template, fx_arena *arena);
+
+/* What one group of rules lends to another. */
+
 /* True if one of OpenFL's assigners surely gives out the task of that name. */
 bool fx_check_is_assigned(const fx_check *c, const fx_node *name);
 /* Checks a template and its settings. `role` is a section's name, or FX_AGGREGATION_ROLE. */
@@ -91,9 +99,6 @@ void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
 bool fx_check_float_as_text(fx_check *c, const fx_node *value, fx_key_type wanted);
 /* Tabs, repeated keys and the encoding of one file. */
 void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml);
-/* Reports a file that could not be read or parsed; `at` is where, if it is set. */
-void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mark at,
-                      const fx_error *problem);
 
 /* The groups of rules, a file each. */
 void fx_check_form_and_values(fx_check *c);

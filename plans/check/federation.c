@@ -5,25 +5,6 @@
 
 #define POLICY "straggler_handling_policy"
 
-const fx_node *fx_check_site_deltas(const fx_check *c)
-{
-    const fx_node *flag = fx_check_setting(c, "collaborator", "use_delta_updates");
-    if (!flag || c->release < FX_1_8 || fx_is_inherited(flag)) {
-        const fx_node *old = fx_check_setting(c, "collaborator", "delta_updates");
-        flag = old ? old : flag;
-    }
-    return flag && flag->number != 0 && !fx_check_has_fx_classes(c) ? flag : NULL;
-}
-
-bool fx_check_is_evaluation(const fx_check *c)
-{
-    const fx_node *selected = fx_check_setting(c, "assigner", "selected_task_group");
-    const fx_node *groups = fx_check_setting(c, "assigner", "task_groups");
-    if (!selected && groups && groups->count == 1)
-        selected = fx_node_find(groups, "0.name");
-    return selected && fx_streq(selected->text, "evaluation");
-}
-
 static void check_tls(fx_check *c)
 {
     static const struct {
@@ -80,7 +61,7 @@ static const fx_node *sign_of_xgboost(const fx_check *c)
 {
     const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
     if (fx_check_class_is(c, "task_runner", "XGBoostTaskRunner"))
-        return fx_node_find(c->plan->root, "task_runner.template");
+        return fx_plan_template(c->plan, "task_runner");
     for (size_t i = 0; tasks && i < tasks->count; i++) {
         const fx_node *template =
             fx_node_find(tasks->entries[i].value, FX_AGGREGATION_ROLE ".template");
@@ -108,17 +89,16 @@ static void check_xgboost(fx_check *c)
             c, FX_WARNING, FX_RULE_XGBOOST, site_deltas->at, "turn them off",
             "XGBoost's model changes shape, so the collaborator cannot use delta updates");
     if (fx_pipeline_is_lossy(&c->pipeline.pipeline))
-        fx_add_finding(c, FX_ERROR, FX_RULE_XGBOOST,
-                       fx_node_find(c->plan->root, FX_PIPELINE_SECTION ".template")->at,
-                       "use a lossless pipeline",
-                       "XGBoost's model is text, which a lossy pipeline destroys");
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_XGBOOST, fx_plan_template(c->plan, FX_PIPELINE_SECTION)->at,
+            "use a lossless pipeline", "XGBoost's model is text, which a lossy pipeline destroys");
 }
 
 static void check_stragglers(fx_check *c)
 {
     const fx_node *share = fx_check_setting(c, POLICY, "percent_collaborators_needed");
     const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
-    const fx_node *template = fx_node_find(c->plan->root, POLICY ".template");
+    const fx_node *template = fx_plan_template(c->plan, POLICY);
     if (template && c->release >= FX_1_8 &&
         fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
         !fx_check_class_is(c, POLICY, "WaitForAllPolicy"))

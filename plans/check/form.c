@@ -66,16 +66,6 @@ static void check_template(fx_check *c, const fx_node *template)
                        "'%s' cannot be imported: there is no %s.py", text, module);
 }
 
-const char *fx_module_path(fx_check *c, const char *template)
-{
-    const char *dot = strrchr(template, '.');
-    char *module = fx_arena_copy(&c->plan->arena, template, dot ? (size_t)(dot - template) : 0);
-    c->out_of_memory |= !module;
-    for (char *at = module; at && (at = strchr(at, '.'));)
-        *at = '/';
-    return fx_check_path(c, module ? module : "");
-}
-
 /* Elsewhere, 64 hex digits are more likely a checksum than a key. */
 static bool is_secret(const char *key, const fx_node *value, bool in_pipeline)
 {

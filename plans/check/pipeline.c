@@ -91,7 +91,7 @@ void fx_check_pipeline(fx_check *c)
         return;
     check_importable(c, template);
     /* To OpenFL, RandomShift is lossless. */
-    if (!fx_check_has_fx_classes(c) && fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
+    if (!fx_plan_has_fx_classes(c->plan) && fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
         c->pipeline.pipeline.steps[0].stage != &fx_stage_random_shift)
         check_lossy(c, template);
 }

@@ -2,7 +2,6 @@
  * parser: a name that occurs anywhere in the code is taken to be defined. */
 #include <ctype.h>
 
-#include "core/base/path.h"
 #include "plans/check/check.h"
 
 /* Each task costs a pass over a file, so the checks stop here, far beyond any real plan. */
@@ -20,20 +19,6 @@ static const char stock_runners[] = "TaskRunner PyTorchTaskRunner KerasTaskRunne
                                     "TensorFlowTaskRunner GaNDLFTaskRunner XGBoostTaskRunner";
 static const char *const stock_functions[] = {"train_task", "validate_task", "train", "validate",
                                               "train_batches"};
-
-const char *fx_read_module(fx_check *c, const char *template, fx_arena *arena)
-{
-    if (!template || !fx_starts_with(template, "src."))
-        return NULL;
-    const char *module = fx_module_path(c, template), *path = fx_check_text(c, "%s.py", module);
-    if (fx_path_is_folder(module) || !fx_path_is_file(path))
-        return NULL;
-    fx_source source;
-    fx_error problem;
-    fx_status st = fx_source_read(&source, path, arena, &(fx_mark){0}, &problem);
-    c->out_of_memory |= st == FX_ERR_NOMEM;
-    return st == FX_OK ? source.text : NULL;
-}
 
 static size_t string_length(const char *text)
 {
@@ -203,7 +188,7 @@ static void check_function(fx_check *c, const fx_node *function, const char *cod
 static void check_functions(fx_check *c, const fx_node *tasks)
 {
     fx_arena arena = {0};
-    const char *runner = fx_node_text(fx_node_find(c->plan->root, "task_runner.template"));
+    const char *runner = fx_check_runner(c);
     const char *code = read_code(c, runner, &arena);
     ancestry base = code ? ancestry_of(code, strrchr(runner, '.') + 1) : BASE_UNKNOWN;
     bool is_known = base == BASE_NONE || (base == BASE_STOCK && c->release <= FX_1_7);

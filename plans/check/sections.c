@@ -1,30 +1,5 @@
-/* The top level of a plan: which sections it has, what they say, and their defaults files. */
+/* The top level of a plan: which sections it has, and their defaults files. */
 #include "plans/check/check.h"
-
-const fx_node *fx_check_setting(const fx_check *c, const char *section, const char *key)
-{
-    const fx_node *outer = fx_node_get(fx_node_get(c->plan->root, section), key);
-    return outer && !fx_streq(section, "network") ? outer : fx_plan_setting(c->plan, section, key);
-}
-
-double fx_check_number(const fx_check *c, const char *section, const char *key, double fallback)
-{
-    const fx_node *value = fx_check_setting(c, section, key);
-    return fx_node_is_number(value) || fx_node_is(value, FX_NODE_BOOL) ? value->number : fallback;
-}
-
-const fx_class *fx_check_class_of(const fx_check *c, const char *section)
-{
-    const char *template =
-        fx_node_text(fx_node_get(fx_node_get(c->plan->root, section), "template"));
-    return template ? fx_class_find(section, template) : NULL;
-}
-
-bool fx_check_class_is(const fx_check *c, const char *section, const char *names)
-{
-    const fx_class *class = fx_check_class_of(c, section);
-    return class && fx_word_in(class->name, names);
-}
 
 /* The section that a built-in class belongs in, or NULL. */
 static const char *section_of_class(const char *template)

@@ -143,7 +143,7 @@ static int32_t check_file(fx_check *c, const fx_node *setting, bool is_init)
     if (st == FX_OK) {
         check_packing(c, setting, model, is_init);
         check_round(c, setting, model, is_init);
-        if (is_init && fx_plan_has_exact_state(c->plan))
+        if (is_init && fx_plan_has_fx_classes(c->plan))
             check_exactness(c, setting, model);
         else if (is_init && !fx_check_is_evaluation(c))
             check_holdouts(c, setting, model);
@@ -208,6 +208,6 @@ void fx_check_state(fx_check *c)
                                fx_state_names[i], fx_state_names[j]);
         }
     }
-    if (!fx_plan_has_exact_state(c->plan)) /* That aggregator resumes by itself. */
+    if (!fx_plan_has_fx_classes(c->plan)) /* That aggregator resumes by itself. */
         check_progress(c, rounds[0], rounds[FX_COUNT(rounds) - 1]);
 }

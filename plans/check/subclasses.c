@@ -1,28 +1,13 @@
 /* Rules for a plan that names fx's aggregator or collaborator: what they refuse to start with. */
 #include "plans/check/check.h"
 
-bool fx_check_class_is_fx(const fx_check *c, const char *section)
-{
-    const fx_class *class = fx_check_class_of(c, section);
-    return class && class->is_fx;
-}
-
-bool fx_check_has_fx_classes(const fx_check *c)
-{
-    return fx_check_class_is_fx(c, "aggregator") || fx_check_class_is_fx(c, "collaborator");
-}
-
-static const fx_node *template_of(const fx_check *c, const char *section)
-{
-    return fx_node_get(fx_node_get(c->plan->root, section), "template");
-}
-
 /* A class of the workspace's own may derive from fx's, so that is only noted. */
 static void check_partner(fx_check *c, const char *section, const char *partner, const char *name)
 {
     if (!fx_check_class_is_fx(c, section) || fx_check_class_is_fx(c, partner))
         return;
-    const fx_node *theirs = template_of(c, partner), *ours = template_of(c, section);
+    const fx_node *theirs = fx_plan_template(c->plan, partner),
+                  *ours = fx_plan_template(c->plan, section);
     if (theirs && !fx_check_class_of(c, partner))
         fx_add_finding(c, FX_NOTE, FX_RULE_FX_CLASSES, theirs->at,
                        fx_check_text(c, "it must derive from '" FX_CLASSES_MODULE ".%s'", name),
@@ -41,11 +26,11 @@ static void check_own_pipeline(fx_check *c)
     const fx_pipeline *pipeline = &c->pipeline.pipeline;
     if (!c->pipeline.complete || (pipeline->count && pipeline->steps[0].stage->codec))
         return;
-    const fx_node *named = template_of(c, FX_PIPELINE_SECTION);
+    const fx_node *named = fx_plan_template(c->plan, FX_PIPELINE_SECTION);
     const char *party = fx_check_class_is_fx(c, "aggregator") ? "aggregator" : "collaborator";
     bool may_derive = c->pipeline.custom != NULL;
     fx_add_finding(c, may_derive ? FX_WARNING : FX_ERROR, FX_RULE_FX_CLASSES,
-                   (named ? named : template_of(c, party))->at,
+                   (named ? named : fx_plan_template(c->plan, party))->at,
                    "use zstd, quantize, encrypted or a chain of them",
                    "fx's classes need one of fx's pipelines, and the plan has %s",
                    named ? fx_check_text(c, "'%s'", named->text) : "none");
@@ -63,7 +48,7 @@ static void check_masked_values(fx_check *c, const char *section)
 
 void fx_check_subclasses(fx_check *c)
 {
-    if (!fx_check_has_fx_classes(c))
+    if (!fx_plan_has_fx_classes(c->plan))
         return;
     check_partner(c, "aggregator", "collaborator", "Collaborator");
     check_partner(c, "collaborator", "aggregator", "Aggregator");

@@ -141,8 +141,7 @@ void fx_check_tasks(fx_check *c)
     const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
     if (c->mode == FX_MODE_INTERACTIVE || !fx_node_is(tasks, FX_NODE_MAP))
         return; /* The interactive API takes its tasks from Python. */
-    const char *runner = fx_node_text(fx_node_find(c->plan->root, "task_runner.template"));
-    const char *source = fx_read_module(c, runner, &c->plan->arena);
+    const char *source = fx_read_module(c, fx_check_runner(c), &c->plan->arena);
     for (size_t i = 0; i < tasks->count; i++) {
         const fx_entry *task = &tasks->entries[i];
         if (!fx_word_in(task->key->text, "settings defaults") &&
