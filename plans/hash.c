@@ -6,7 +6,8 @@
 
 #include "plans/yaml/dump.h"
 
-enum { FIRST_AUTO_PORT = 49152, AUTO_PORTS = 11847 };
+/* OpenFL takes the first digits of the hash for a place in this range. */
+enum { PORT_DIGITS = 8, FIRST_AUTO_PORT = 49152, AUTO_PORTS = 11847 };
 
 static fx_status check_hashable(const fx_plan *plan, fx_error *err)
 {
@@ -52,7 +53,7 @@ fx_status fx_plan_auto_port(fx_plan *plan, const char *host, unsigned *port, fx_
     }
     fx_label hash;
     FX_TRY(fx_plan_hash(plan, &hash, err));
-    hash.text[8] = '\0';
+    hash.text[PORT_DIGITS] = '\0';
     *port = FIRST_AUTO_PORT + (unsigned)(strtoul(hash.text, NULL, 16) % AUTO_PORTS);
     return FX_OK;
 }

@@ -6,6 +6,9 @@
 /* Comparisons of every group, task or site with every other stop here, far beyond any real plan. */
 enum { MOST_TO_COMPARE = 2000 };
 
+/* OpenFL's own allowance for the sum of the percentages. */
+static const double sum_tolerance = 0.01;
+
 typedef struct {
     fx_check *c;
     const fx_node *groups, *tasks;
@@ -18,27 +21,39 @@ static const fx_node *group_at(const assigner *a, size_t i)
     return a->groups->entries[i].value;
 }
 
+static const fx_node *needed_key(const assigner *a, const fx_node *group, const char *key)
+{
+    const fx_node *value = fx_node_get(group, key);
+    if (!value)
+        fx_add_finding(a->c, FX_ERROR, FX_RULE_MISSING_KEY, group->at, "add it to the group",
+                       "the task group has no '%s'", key);
+    return value;
+}
+
+static bool has_list(const assigner *a, const fx_node *group, const char *key)
+{
+    const fx_node *list = needed_key(a, group, key);
+    return list && fx_check_kind(a->c, list, FX_NODE_LIST, key);
+}
+
+static bool has_share(const assigner *a, const fx_node *group)
+{
+    static const fx_schema_key key = {"percentage", FX_KEY_NUMBER, .min = 0, .max = INFINITY};
+    const fx_node *share = needed_key(a, group, key.name);
+    if (share)
+        fx_check_value(a->c, &key, share);
+    return fx_node_is_number(share);
+}
+
+/* True if the other rules can rely on the group's keys. */
 static bool check_group_shape(const assigner *a, const fx_node *group)
 {
-    const char *const needed[] = {"name", "tasks", a->is_static ? "collaborators" : "percentage"};
-    static const fx_schema_key percentage = {"percentage", FX_KEY_NUMBER, .min = 0,
-                                             .max = INFINITY};
     if (!fx_check_kind(a->c, group, FX_NODE_MAP, "a task group"))
         return false;
-    bool sound = true;
-    for (size_t i = 0; i < FX_COUNT(needed); i++) {
-        const fx_node *value = fx_node_get(group, needed[i]);
-        if (!value)
-            fx_add_finding(a->c, FX_ERROR, FX_RULE_MISSING_KEY, group->at, "add it to the group",
-                           "the task group has no '%s'", needed[i]);
-        bool is_share = fx_streq(needed[i], percentage.name);
-        if (value && is_share)
-            fx_check_value(a->c, &percentage, value);
-        sound &=
-            value && (i == 0 || (is_share ? fx_node_is_number(value)
-                                          : fx_check_kind(a->c, value, FX_NODE_LIST, needed[i])));
-    }
-    return sound;
+    bool has_name = needed_key(a, group, "name") != NULL;
+    bool has_tasks = has_list(a, group, "tasks");
+    bool has_sites = a->is_static ? has_list(a, group, "collaborators") : has_share(a, group);
+    return has_name && has_tasks && has_sites;
 }
 
 static void find_selected(assigner *a, const fx_node *name)
@@ -76,7 +91,7 @@ static void check_percentages(const assigner *a)
         placed += trunc(share_of(group_at(a, i)) * sites);
     }
     fx_mark at = a->groups->count ? fx_node_get(group_at(a, 0), "percentage")->at : a->groups->at;
-    if (!(fabs(1 - sum) < 0.01))
+    if (!(fabs(1 - sum) < sum_tolerance))
         fx_add_finding(a->c, FX_ERROR, FX_RULE_PERCENTAGES, at,
                        "each percentage is a fraction, such as 0.5",
                        "the percentages of the task groups add up to %g, not to 1", sum);

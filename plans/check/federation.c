@@ -94,10 +94,8 @@ static void check_xgboost(fx_check *c)
             "use a lossless pipeline", "XGBoost's model is text, which a lossy pipeline destroys");
 }
 
-static void check_stragglers(fx_check *c)
+static void check_secure_policy(fx_check *c)
 {
-    const fx_node *share = fx_check_setting(c, POLICY, "percent_collaborators_needed");
-    const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
     const fx_node *template = fx_plan_template(c->plan, POLICY);
     if (template && c->release >= FX_1_8 &&
         fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
@@ -106,15 +104,11 @@ static void check_stragglers(fx_check *c)
             c, c->release == FX_1_8 ? FX_WARNING : FX_ERROR, FX_RULE_SECURE_AGGREGATION,
             template->at, "remove the section, or use WaitForAllPolicy",
             "secure_aggregation needs every collaborator, so OpenFL refuses this straggler policy");
+}
 
-    if (!fx_check_class_is(c, POLICY, "PercentagePolicy PercentageBasedStragglerHandling"))
-        return;
-    /* 1.5 also ends a round when all have reported, whatever the policy says. */
-    fx_severity severity = c->release == FX_1_5 ? FX_WARNING : FX_ERROR;
-    const char *effect = c->release == FX_1_5 ? "the policy never applies" : "no round ever ends";
-    if (fx_node_is_number(share) && share->number > 1)
-        fx_add_finding(c, severity, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
-                       "percent_collaborators_needed is %s, so %s", share->text, effect);
+static void check_minimum(fx_check *c, fx_severity severity, const char *effect)
+{
+    const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
     if (fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
         fx_add_finding(c, severity, FX_RULE_STRAGGLERS, minimum->at,
                        "lower it, or add sites to cols.yaml",
@@ -122,19 +116,28 @@ static void check_stragglers(fx_check *c)
                        c->roster->count, effect);
 }
 
-/* Until the cutoff, a round ends when all have reported. After it, only the minimum counts. */
-static void check_cutoff(fx_check *c)
+static void check_percentage_policy(fx_check *c)
 {
-    const fx_node *minimum = fx_check_setting(c, POLICY, "minimum_reporting");
+    if (!fx_check_class_is(c, POLICY, "PercentagePolicy PercentageBasedStragglerHandling"))
+        return;
+    /* 1.5 also ends a round when all have reported, whatever the policy says. */
+    fx_severity severity = c->release == FX_1_5 ? FX_WARNING : FX_ERROR;
+    const char *effect = c->release == FX_1_5 ? "the policy never applies" : "no round ever ends";
+    const fx_node *share = fx_check_setting(c, POLICY, "percent_collaborators_needed");
+    if (fx_node_is_number(share) && share->number > 1)
+        fx_add_finding(c, severity, FX_RULE_STRAGGLERS, share->at, "it is a fraction, such as 0.8",
+                       "percent_collaborators_needed is %s, so %s", share->text, effect);
+    check_minimum(c, severity, effect);
+}
+
+/* Until the cutoff, a round ends when all have reported. After it, only the minimum counts. */
+static void check_cutoff_policy(fx_check *c)
+{
     if (fx_check_class_is(c, POLICY, "CutoffTimePolicy CutoffTimeBasedStragglerHandling") &&
-        isfinite(fx_check_number(c, POLICY, "straggler_cutoff_time", INFINITY)) &&
-        fx_node_is_number(minimum) && c->roster && minimum->number > (double)c->roster->count)
-        fx_add_finding(c, FX_WARNING, FX_RULE_STRAGGLERS, minimum->at,
-                       "lower it, or add sites to cols.yaml",
-                       "minimum_reporting is %s and cols.yaml lists %zu, so %s", minimum->text,
-                       c->roster->count,
-                       c->release == FX_1_5 ? "the cutoff never applies"
-                                            : "a round that outlasts the cutoff never ends");
+        isfinite(fx_check_number(c, POLICY, "straggler_cutoff_time", INFINITY)))
+        check_minimum(c, FX_WARNING,
+                      c->release == FX_1_5 ? "the cutoff never applies"
+                                           : "a round that outlasts the cutoff never ends");
 }
 
 /* The loaders of OpenFL's templates give a site every collaborator_count-th sample. */
@@ -157,7 +160,8 @@ void fx_check_federation(fx_check *c)
     check_tls(c);
     check_stored_rounds(c);
     check_xgboost(c);
-    check_stragglers(c);
-    check_cutoff(c);
+    check_secure_policy(c);
+    check_percentage_policy(c);
+    check_cutoff_policy(c);
     check_site_count(c);
 }

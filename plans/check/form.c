@@ -3,7 +3,7 @@
 #include "plans/check/check.h"
 #include "plans/yaml/scalar.h"
 
-enum { MAX_SECRETS = 100 };
+enum { MAX_SECRETS = 100 }; /* Each line with a finding is compared with them all. */
 
 void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
 {
@@ -71,12 +71,12 @@ static bool is_secret(const char *key, const fx_node *value, bool in_pipeline)
 {
     if (!fx_node_is_scalar(value) || value->kind == FX_NODE_NULL)
         return false;
-    if (strstr(value->text, "fx-secret-") || strstr(value->text, "PRIVATE KEY-----"))
+    if (strstr(value->text, FX_SECRET_PREFIX) || strstr(value->text, "PRIVATE KEY-----"))
         return true;
     if (in_pipeline || fx_word_in(key, "key secret_key encryption_key"))
         return fx_key_looks_secret(value->text) ||
                (in_pipeline && fx_word_in(key, "secret passphrase password")) ||
-               (in_pipeline && fx_streq(key, "key") && !strpbrk(value->text, "."));
+               (in_pipeline && fx_streq(key, "key") && !strchr(value->text, '.'));
     return false;
 }
 

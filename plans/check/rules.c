@@ -171,9 +171,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_LOW_RATE] =
         {"low-rate", "OpenFL's own classes run at under 1 bit a value",
          "They code each tensor alone and forget what was lost, and at such a rate that costs "
-         "accuracy. They "
-         "also save best and last at that rate. The classes of fx_pipelines.openfl carry the loss "
-         "into the next round, and save exact models."},
+         "accuracy. They also save best and last at that rate. The classes of fx_pipelines.openfl "
+         "carry the loss into the next round, and save exact models."},
     [FX_RULE_LOSSY_OPTIMIZER] =
         {"lossy-optimizer", "shared optimizer state passes through a lossy pipeline",
          "Under CONTINUE_GLOBAL, OpenFL's own classes send the optimizer's state as lossy deltas. "

@@ -18,8 +18,7 @@ static bool needs_no_quotes(const fx_node *node)
 /* YAML takes some of these for line breaks, and refuses the others. */
 static bool needs_escape(uint32_t point)
 {
-    return fx_is_control(point) || point == 0x2028 || point == 0x2029 || point == 0xfeff ||
-           (point >= 0xfffe && point <= 0xffff);
+    return fx_is_control(point) || point == 0xfeff || (point >= 0xfffe && point <= 0xffff);
 }
 
 static void spell_text(fx_buf *out, const fx_node *node, char quote)

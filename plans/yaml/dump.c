@@ -170,7 +170,7 @@ static void forget_visits(fx_node *node, bool anchors_too)
 /* What Python holds by reference is numbered when it is met for the second time. */
 static void number_anchors(emitter *e, fx_node *node)
 {
-    if (!node || node->kind < FX_NODE_TIMESTAMP)
+    if (!node || (fx_node_is_scalar(node) && node->kind != FX_NODE_TIMESTAMP))
         return;
     if (node->visits++) {
         node->anchor = node->anchor ? node->anchor : ++e->anchors;

@@ -140,16 +140,16 @@ static int compare_anchors(const void *a, const void *b)
 
 static fx_status declare_anchor(loader *l, const yaml_char_t *name, anchor **declared)
 {
-    anchor *new = FX_NEW(l->arena, anchor, 1);
-    if (new)
-        new->name = fx_arena_strdup(l->arena, (const char *)name);
-    anchor **found = new &&new->name ? tsearch(new, &l->anchors, compare_anchors) : NULL;
+    anchor *fresh = FX_NEW(l->arena, anchor, 1);
+    if (!fresh || !(fresh->name = fx_arena_strdup(l->arena, (const char *)name)))
+        return fx_out_of_memory(l->err);
+    anchor **found = tsearch(fresh, &l->anchors, compare_anchors);
     if (!found)
         return fx_out_of_memory(l->err);
-    if (*found != new)
+    if (*found != fresh)
         return refuse(l, event_mark(l), "rename one of them", "the anchor '&%s' is defined twice",
-                      new->name);
-    *declared = new;
+                      fresh->name);
+    *declared = fresh;
     return FX_OK;
 }
 
@@ -188,7 +188,10 @@ static fx_status check_tag(loader *l, const yaml_char_t *tag, const char *usual,
 
 static fx_status read_scalar(loader *l, fx_node *node)
 {
-    static const char *const tags[] = {"null", "bool", "int", "float", "str", "timestamp"};
+    static const char *const tags[] = {
+        [FX_NODE_NULL] = "null",   [FX_NODE_BOOL] = "bool", [FX_NODE_INT] = "int",
+        [FX_NODE_FLOAT] = "float", [FX_NODE_TEXT] = "str",  [FX_NODE_TIMESTAMP] = "timestamp",
+    };
     const yaml_char_t *tag = l->event.data.scalar.tag;
     bool bare = l->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     if (!bare) {
