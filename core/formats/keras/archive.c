@@ -10,21 +10,13 @@
 #define WEIGHTS "model.weights.h5"
 #define CONFIG "config.json"
 
-enum { PIECE = 1 << 16 };
-
 /* By the name of the first member. */
 bool fx_keras_is_archive(fx_span head)
 {
-    enum { NAME_LENGTH_AT = 26 };
-    fx_cursor header = fx_cursor_over(head);
-    fx_take(&header, NAME_LENGTH_AT);
-    size_t length = fx_take_number(&header, 2);
-    fx_take(&header, 2);
-    fx_span name = fx_take(&header, length);
     static const char *const members[] = {"metadata.json", CONFIG, WEIGHTS, "assets/"};
     for (size_t i = 0; i < FX_COUNT(members); i++)
-        if (fx_span_equal(name, fx_span_of(members[i])))
-            return fx_span_starts_with(head, "PK\3\4");
+        if (fx_span_equal(fx_zip_first_name(head), fx_span_of(members[i])))
+            return true;
     return false;
 }
 
@@ -38,19 +30,6 @@ fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *
                                  "its " CONFIG " is past the limit of %d bytes",
                                  FX_MAX_KERAS_CONFIG);
     return entry.name ? fx_zip_load(model->owned, &entry, config, err) : FX_OK;
-}
-
-static fx_status extract(fx_zip_member *member, fx_input *copy, fx_error *err)
-{
-    uint8_t piece[PIECE];
-    FX_TRY(fx_spool_create(copy, err));
-    while (copy->size < member->entry.size) {
-        size_t size = FX_MIN(member->entry.size - copy->size, sizeof piece);
-        FX_TRY(fx_zip_read(member, copy->size, piece, size, err));
-        FX_TRY(fx_spool_append(copy, piece, size, err));
-    }
-    FX_TRY(fx_zip_verify(member, err));
-    return fx_spool_finish(copy, err);
 }
 
 static fx_status open_archive(fx_model *model, const fx_read_options *options, fx_error *err)
@@ -68,7 +47,7 @@ static fx_status open_archive(fx_model *model, const fx_read_options *options, f
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "unzip it; or in Keras, call model.save_weights(\"NEW.weights.h5\")",
             "it is a zip without the " WEIGHTS " of a .keras archive");
-    fx_status st = extract(&member, &model->input, err);
+    fx_status st = fx_zip_spool(&member, &model->input, err);
     fx_zip_member_release(&member);
     FX_TRY(st);
     FX_TRY(fx_model_add_extra(model, (fx_extra){CONFIG, "the architecture", false}, err));
@@ -125,26 +104,15 @@ static fx_status fill_weights(const fx_model *model, fx_input *spool, fx_input *
     return st == FX_OK ? fx_input_open(filled, spool->spool, err) : st;
 }
 
-static fx_status add_weights(fx_zip_writer *zip, const fx_input *weights, fx_error *err)
-{
-    uint8_t piece[PIECE];
-    FX_TRY(fx_zip_begin(zip, WEIGHTS, "", weights->size, err));
-    for (uint64_t at = 0; at < weights->size; at += sizeof piece) {
-        size_t size = FX_MIN(weights->size - at, sizeof piece);
-        FX_TRY(fx_input_read(weights, at, piece, size, err));
-        FX_TRY(fx_zip_write(zip, (fx_span){piece, size}, err));
-    }
-    return fx_zip_end(zip, err);
-}
-
 static fx_status add_members(fx_zip_writer *zip, const fx_model *from, const fx_input *weights,
                              fx_error *err)
 {
     for (size_t i = 0; i < fx_zip_count(from); i++) {
         fx_zip_entry entry;
         FX_TRY(fx_zip_entry_at(from, i, &entry, err));
-        FX_TRY(fx_streq(entry.name, WEIGHTS) ? add_weights(zip, weights, err)
-                                             : fx_zip_copy(zip, from, &entry, err));
+        if (fx_streq(entry.name, WEIGHTS))
+            entry = (fx_zip_entry){.name = WEIGHTS, .size = weights->size, .source = weights};
+        FX_TRY(fx_zip_copy(zip, from, &entry, err));
     }
     FX_TRY(fx_input_check_unchanged(&from->input, err));
     return fx_zip_finish(zip, err);

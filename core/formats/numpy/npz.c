@@ -11,17 +11,11 @@
 /* By the name of the first member. An empty archive starts with its end record. */
 static int probe(fx_span head)
 {
-    enum { NAME_LENGTH_AT = 26 };
-    fx_cursor header = fx_cursor_over(head);
-    fx_take(&header, NAME_LENGTH_AT);
-    size_t length = fx_take_number(&header, 2);
-    fx_take(&header, 2 + length - FX_MIN(length, strlen(SUFFIX)));
-    bool first_is_npy = fx_span_equal(fx_take(&header, strlen(SUFFIX)), fx_span_of(SUFFIX)) ||
-                        length > FX_PROBE_SIZE / 2;
-    return (fx_span_starts_with(head, "PK\3\4") && first_is_npy) ||
-                   fx_span_starts_with(head, "PK\5\6")
-               ? 60
-               : 0;
+    fx_span name = fx_zip_first_name(head);
+    size_t stem = name.size - FX_MIN(name.size, strlen(SUFFIX));
+    bool is_npy = fx_span_equal((fx_span){name.data + stem, name.size - stem}, fx_span_of(SUFFIX));
+    bool may_be_cut = name.size > FX_PROBE_SIZE / 2; /* Only a tensor's name is that long. */
+    return is_npy || may_be_cut || fx_span_starts_with(head, "PK\5\6") ? 60 : 0;
 }
 
 static fx_status read_header(const fx_model *model, const fx_zip_entry *entry,

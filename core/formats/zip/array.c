@@ -4,11 +4,14 @@
 #include <stdlib.h>
 
 #include "core/base/limits.h"
-#include "core/base/spool.h"
 #include "core/formats/zip/read.h"
 #include "core/model/cast.h"
 
-enum { WINDOW_SIZE = 32 << 20, CACHE_SIZE = 256 << 10, SMALL_GAP = 8 << 10 };
+enum {
+    WINDOW_SIZE = 32 << 20, /* Of the values that are gathered in one pass over the member. */
+    CACHE_SIZE = 256 << 10, /* Of one read from it. */
+    SMALL_GAP = 8 << 10,    /* Reading through this much is cheaper than another read. */
+};
 
 typedef struct {
     uint64_t count, from_stride, to_stride; /* In values. */
@@ -140,15 +143,8 @@ static fx_status fill_window(array_reader *r, uint64_t first, fx_error *err)
 /* Each window would otherwise inflate the whole member again. */
 static fx_status inflate_once(array_reader *r, fx_error *err)
 {
-    fx_zip_entry *entry = &r->member.entry;
-    FX_TRY(fx_spool_create(&r->inflated, err));
-    for (uint64_t at = 0; at < entry->size; at += CACHE_SIZE) {
-        size_t size = FX_MIN(entry->size - at, (uint64_t)CACHE_SIZE);
-        FX_TRY(fx_zip_read(&r->member, at, r->cache, size, err));
-        FX_TRY(fx_spool_append(&r->inflated, r->cache, size, err));
-    }
-    FX_TRY(fx_zip_verify(&r->member, err));
-    entry->source = &r->inflated;
+    FX_TRY(fx_zip_spool(&r->member, &r->inflated, err));
+    r->member.entry.source = &r->inflated;
     return FX_OK;
 }
 

@@ -7,6 +7,11 @@
 #include <zip.h>
 
 #include "core/base/inflate.h"
+#include "core/base/spool.h"
+
+/* The header that lies before each member. Its name follows it. */
+#define HEADER_MARK "PK\3\4"
+enum { FLAGS_AT = 6, NAME_LENGTH_AT = 26, EXTRA_LENGTH_AT = 28, HEADER_SIZE = 30 };
 
 typedef struct {
     zip_t *zip;
@@ -18,6 +23,14 @@ typedef struct {
     bool *verified;
     bool hides_encoding;
 } archive;
+
+fx_span fx_zip_first_name(fx_span head)
+{
+    if (head.size < HEADER_SIZE || !fx_span_starts_with(head, HEADER_MARK))
+        return fx_span_of("");
+    size_t length = fx_load(head.data + NAME_LENGTH_AT, 2);
+    return (fx_span){head.data + HEADER_SIZE, FX_MIN(length, head.size - HEADER_SIZE)};
+}
 
 /* libzip calls an archive inconsistent if a name that is marked as UTF-8 has a control character.
  */
@@ -168,19 +181,13 @@ fx_status fx_zip_find(const fx_model *model, const char *name, fx_zip_entry *ent
 
 fx_status fx_zip_check_names(const fx_model *model, fx_error *err)
 {
-    enum {
-        FLAGS_AT = 6,
-        NAME_LENGTH_AT = 26,
-        EXTRA_LENGTH_AT = 28,
-        HEADER_SIZE = 30,
-        SIZES_FOLLOW = 8
-    };
+    enum { SIZES_FOLLOW = 8 };
     zip_t *zip = ((const archive *)model->state)->zip;
     uint8_t header[HEADER_SIZE];
     char name[UINT16_MAX + 1];
     for (uint64_t at = 0, index = 0; index < fx_zip_count(model); index++) {
         FX_TRY(fx_input_read(&model->input, at, header, sizeof header, err));
-        if (memcmp(header, "PK\3\4", 4) != 0)
+        if (!fx_span_starts_with((fx_span){header, sizeof header}, HEADER_MARK))
             break;
         size_t length = fx_load(header + NAME_LENGTH_AT, 2);
         FX_TRY(fx_input_read(&model->input, at + HEADER_SIZE, name, length, err));
@@ -238,7 +245,7 @@ static fx_status read_on(fx_zip_member *member, void *to, size_t size, fx_error 
 
 static fx_status skip_to(fx_zip_member *member, uint64_t offset, fx_error *err)
 {
-    uint8_t skipped[64 << 10];
+    uint8_t skipped[FX_ZIP_PIECE];
     while (member->position < offset)
         FX_TRY(read_on(member, skipped, FX_MIN(offset - member->position, sizeof skipped), err));
     return FX_OK;
@@ -294,4 +301,17 @@ fx_status fx_zip_load(const fx_model *model, const fx_zip_entry *entry, fx_buf *
     }
     fx_zip_member_release(&member);
     return st;
+}
+
+fx_status fx_zip_spool(fx_zip_member *member, fx_input *copy, fx_error *err)
+{
+    uint8_t piece[FX_ZIP_PIECE];
+    FX_TRY(fx_spool_create(copy, err));
+    while (copy->size < member->entry.size) {
+        size_t size = FX_MIN(member->entry.size - copy->size, sizeof piece);
+        FX_TRY(fx_zip_read(member, copy->size, piece, size, err));
+        FX_TRY(fx_spool_append(copy, piece, size, err));
+    }
+    FX_TRY(fx_zip_verify(member, err));
+    return fx_spool_finish(copy, err);
 }

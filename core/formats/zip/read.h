@@ -4,8 +4,14 @@
 
 #include "core/model/model.h"
 
+/* For probes: as much of the first member's name as `head` has. Empty if it starts with none. */
+fx_span fx_zip_first_name(fx_span head);
+
 /* Makes the model, whose input is a zip, one whose tensors' details are fx_zip_array. */
 fx_status fx_zip_open(fx_model *model, fx_error *err);
+
+/* How much of a member to hold at a time when passing over it. */
+enum { FX_ZIP_PIECE = 64 << 10 };
 
 typedef struct {
     const char *name;
@@ -43,6 +49,8 @@ void fx_zip_member_release(fx_zip_member *member);
 /* Appends a whole member, verified. The caller has checked its size. */
 fx_status fx_zip_load(const fx_model *model, const fx_zip_entry *entry, fx_buf *contents,
                       fx_error *err);
+/* Copies a whole member, verified, to a temporary file. Release `copy` even after a failure. */
+fx_status fx_zip_spool(fx_zip_member *member, fx_input *copy, fx_error *err);
 
 typedef struct {
     fx_zip_entry entry;

@@ -125,7 +125,7 @@ static void append_end_64(fx_buf *to, uint64_t members, uint64_t start, uint64_t
 
 static fx_status copy_member(fx_zip_writer *zip, fx_zip_member *member, fx_error *err)
 {
-    uint8_t piece[64 << 10];
+    uint8_t piece[FX_ZIP_PIECE];
     FX_TRY(fx_zip_begin(zip, member->entry.name, "", member->entry.size, err));
     for (uint64_t at = 0; at < member->entry.size; at += sizeof piece) {
         size_t size = FX_MIN(member->entry.size - at, sizeof piece);
