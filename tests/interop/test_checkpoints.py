@@ -158,7 +158,9 @@ def test_a_round_and_tied_weights_survive():
     assert sum("/data/" in name for name in zipfile.ZipFile("read.pt").namelist()) == len(tied) - 1
 
     fx("model", "pack", "-i", "in.pt", "-o", "7.pbuf", "--pipeline", "zstd", "--round", 7)
-    for options in [], ["--flat"], ["--into", "in.pt"]:
+    long_name = "n" * 200 + ".pt"  # PyTorch names the folder in the zip after the file.
+    torch.save(awkward_state(), long_name)
+    for options in [], ["--flat"], ["--into", "in.pt"], ["--into", long_name]:
         fx("model", "save", "-i", "7.pbuf", "-o", "7.pt", "--force", *options)
         assert fx_json("model", "inspect", "7.pt", "--json")["round"] == 7
 

@@ -4,8 +4,6 @@
 #include <xxhash.h>
 
 #include "core/formats/torch/torch.h"
-#include "core/formats/zip/read.h"
-#include "core/formats/zip/write.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
@@ -145,14 +143,11 @@ static fx_status place_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     return f->is_zip ? fx_zip_end(&f->zip, err) : FX_OK;
 }
 
-static fx_status finish_zip(filler *f, const fx_model *model, fx_error *err)
+static fx_status finish_zip(filler *f, fx_model *model, fx_error *err)
 {
     const char *member = array_of(f->places[0])->entry.name;
-    fx_label name = fx_label_printf("%.*s/" FX_TORCH_ROUND, (int)strcspn(member, "/"), member);
-    if (model->has_round && fx_ends_with(name.text, FX_TORCH_ROUND))
-        FX_TRY(fx_zip_add(&f->zip, name.text, fx_span_of(fx_label_printf("%d", model->round).text),
-                          err));
-    return fx_zip_finish(&f->zip, err);
+    const char *folder = fx_arena_copy(&model->arena, member, strcspn(member, "/"));
+    return folder ? fx_torch_finish(&f->zip, folder, model, err) : fx_out_of_memory(err);
 }
 
 static fx_status fill(filler *f, const fx_model *model, fx_model *ordered, const fx_context *ctx,
@@ -179,7 +174,7 @@ static fx_status fill(filler *f, const fx_model *model, fx_model *ordered, const
     f->is_zip = !array_of(f->places[0])->entry.source;
     FX_TRY(fx_walk(ordered, &(fx_visitor){.finish = place_chunk, .user = f}, ctx, err));
     FX_TRY(copy_up_to(f, NULL, err));
-    return f->is_zip ? finish_zip(f, model, err) : FX_OK;
+    return f->is_zip ? finish_zip(f, ordered, err) : FX_OK;
 }
 
 fx_status fx_torch_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,

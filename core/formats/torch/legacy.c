@@ -20,26 +20,33 @@ bool fx_torch_is_legacy(fx_span head)
                    strlen(binary)));
 }
 
+static fx_status read_more(fx_torch_file *c)
+{
+    enum { FIRST_READ = 1 << 16 };
+    uint64_t have = c->code.size, limit = FX_MIN(c->model->size, (uint64_t)FX_MAX_HEADER);
+    if (have == c->model->size)
+        return fx_reject(c->err, "its pickle is cut short");
+    if (have == limit)
+        return fx_fail_with_hint(c->err, FX_ERR_DATA, "save only its state dict in Python",
+                                 "its pickle is larger than the limit of %d bytes", FX_MAX_HEADER);
+    return fx_input_append(&c->model->input, have, FX_MIN(have + FIRST_READ, limit - have),
+                           &c->code, c->err);
+}
+
 /* Nothing says how long the pickles are, so this reads more until all have ended. `starts` has one
  * place more, for the end of the last. */
 static fx_status load_pickles(fx_torch_file *c, size_t *starts)
 {
-    enum { FIRST_READ = 1 << 16 };
-    uint64_t limit = FX_MIN(c->model->size, (uint64_t)FX_MAX_HEADER);
-    for (size_t done = 0, size = 0; done<PICKLE_COUNT; done += size> 0) {
-        if (!size && c->code.size == limit)
-            return limit < c->model->size
-                       ? fx_fail_with_hint(
-                             c->err, FX_ERR_DATA, "save only its state dict in Python",
-                             "its pickle is larger than the limit of %d bytes", FX_MAX_HEADER)
-                       : fx_reject(c->err, "its pickle is cut short");
-        if (!size)
-            FX_TRY(fx_input_append(&c->model->input, c->code.size,
-                                   FX_MIN(c->code.size + FIRST_READ, limit - c->code.size),
-                                   &c->code, c->err));
-        FX_TRY(fx_pickle_measure(
-            (fx_span){c->code.data + starts[done], c->code.size - starts[done]}, &size, c->err));
+    FX_TRY(read_more(c));
+    for (size_t done = 0; done < PICKLE_COUNT;) {
+        fx_span rest = {c->code.data + starts[done], c->code.size - starts[done]};
+        size_t size;
+        FX_TRY(fx_pickle_measure(rest, &size, c->err));
         starts[done + 1] = starts[done] + size;
+        if (size)
+            done++;
+        else
+            FX_TRY(read_more(c));
     }
     return FX_OK;
 }
@@ -63,10 +70,9 @@ static uint64_t width_of(const char *storage_class)
         return fx_dtype_size(dtype);
     if (fx_streq(storage_class, "torch.QInt32Storage"))
         return sizeof(int32_t);
-    return fx_starts_with(storage_class, "torch.Q") ||
-                   fx_ends_with(storage_class, ".UntypedStorage")
-               ? 1
-               : 0;
+    bool is_bytes =
+        fx_starts_with(storage_class, "torch.Q") || fx_ends_with(storage_class, ".UntypedStorage");
+    return is_bytes ? 1 : 0;
 }
 
 /* Only the references in the object tell how wide a storage's values are. */

@@ -2,7 +2,10 @@
 #include "core/formats/numpy/pickled.h"
 #include "core/formats/torch/checkpoint.h"
 
-enum { DEEPEST = 3, MOST_LISTED = 64 };
+enum {
+    DEEPEST = 3,     /* How far down a state dict is looked for. A deeper one must be selected. */
+    MOST_LISTED = 64 /* Parts that are told to the user. */
+};
 
 static const char usual_keys[] = "model_state_dict state_dict model";
 static const char module_hint[] =

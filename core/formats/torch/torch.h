@@ -3,6 +3,7 @@
 #define FX_CORE_FORMATS_TORCH_TORCH_H
 
 #include "core/formats/format.h"
+#include "core/formats/zip/write.h"
 
 /* A member of fx's own, which PyTorch passes over: the round number, in decimal. */
 #define FX_TORCH_ROUND "fx_round"
@@ -14,5 +15,8 @@ int fx_torch_probe(fx_span head);
 fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
 fx_status fx_torch_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                         fx_error *err);
+/* Ends a checkpoint whose members are in `folder`, after adding the model's round if it has one. */
+fx_status fx_torch_finish(fx_zip_writer *zip, const char *folder, const fx_model *model,
+                          fx_error *err);
 
 #endif

@@ -1,5 +1,4 @@
 /* Writes a PyTorch checkpoint that loads with weights_only=True, and with mmap=True. */
-#include "core/formats/zip/write.h"
 #include "core/base/limits.h"
 #include "core/formats/pickle/opcodes.h"
 #include "core/formats/torch/torch.h"
@@ -107,9 +106,9 @@ static fx_status share_storages(const fx_model *model, fx_model *stored, size_t 
         if (input->twins && !firsts &&
             !(firsts = FX_NEW(&stored->arena, const fx_tensor *, input->count)))
             return fx_out_of_memory(err);
-        const fx_tensor *own = NULL, **first = input->twins
-                                                   ? &firsts[input->twins[origin - input->tensors]]
-                                                   : &own;
+        const fx_tensor *untied = NULL, **first = &untied;
+        if (input->twins)
+            first = &firsts[input->twins[origin - input->tensors]];
         if (!*first || (*first)->dtype != tensor->dtype)
             *first = fx_view_append(stored, tensor);
         (*storages)[i] = (size_t)(*first - stored->tensors);
@@ -149,6 +148,18 @@ static fx_status write_chunk(void *zip, const fx_chunk *chunk, fx_error *err)
     return chunk->last ? fx_zip_end(zip, err) : FX_OK;
 }
 
+fx_status fx_torch_finish(fx_zip_writer *zip, const char *folder, const fx_model *model,
+                          fx_error *err)
+{
+    if (model->has_round) {
+        fx_label round = fx_label_printf("%d", model->round);
+        FX_TRY(fx_zip_begin(zip, folder, "/" FX_TORCH_ROUND, strlen(round.text), err));
+        FX_TRY(fx_zip_write(zip, fx_span_of(round.text), err));
+        FX_TRY(fx_zip_end(zip, err));
+    }
+    return fx_zip_finish(zip, err);
+}
+
 /* There is no .format_version on purpose: with it, PyTorch assumes the offsets of its own writer.
  */
 static fx_status write_members(fx_zip_writer *zip, const fx_model *model, const fx_buf *pickle,
@@ -159,10 +170,7 @@ static fx_status write_members(fx_zip_writer *zip, const fx_model *model, const 
     FX_TRY(fx_zip_add(zip, "archive/byteorder", fx_span_of("little"), err));
     FX_TRY(fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = zip}, ctx, err));
     FX_TRY(fx_zip_add(zip, "archive/version", fx_span_of("3\n"), err));
-    if (model->has_round)
-        FX_TRY(fx_zip_add(zip, "archive/" FX_TORCH_ROUND,
-                          fx_span_of(fx_label_printf("%d", model->round).text), err));
-    return fx_zip_finish(zip, err);
+    return fx_torch_finish(zip, "archive", model, err);
 }
 
 static fx_status write_model(const fx_model *model, fx_outfile *out,
