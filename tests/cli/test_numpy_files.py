@@ -51,6 +51,19 @@ def test_a_doubtful_round_is_refused(parameters):
     refused("model", "verify", "short.npz", saying="tensor 1 of its Parameters")
 
 
+@pytest.mark.parametrize(("save", "name"), [(np.save, "list.npy"), (np.savez, "list.npz")])
+def test_an_array_of_text_keeps_its_place_in_a_list(save, name):
+    save(name, np.array([ARRAYS[0], np.array(["cat"]), ARRAYS[2], None], dtype=object)[:-1])
+    refused("model", "save", "-i", name, "-o", "x.npz", saying="'arr_1' would be lost")
+    assert_identical(load(name, "--exclude", "arr_1"), {"arr_0": ARRAYS[0], "arr_2": ARRAYS[2]})
+
+
+def test_lists_of_text_beside_a_round(parameters):
+    labels = np.array([np.array(["cat"]), np.array(["dog", "hen"])], dtype=object)
+    np.savez("round.npz", labels, parameters)
+    assert_identical(load("round.npz"), NUMBERED)
+
+
 def test_a_lone_array():
     for array in ARRAYS:
         np.save("one.npy", array)

@@ -4,9 +4,9 @@
 #include "core/formats/numpy/header.h"
 #include "core/formats/numpy/pickled.h"
 
-static fx_label next_name(const fx_model *model)
+static fx_label name_at(size_t position)
 {
-    return fx_label_printf("arr_%zu", model->count);
+    return fx_label_printf("arr_%zu", position);
 }
 
 static bool is_numeric(const fx_py *value)
@@ -32,7 +32,7 @@ static fx_status add_parameters(fx_model *model, const fx_py *tensors, const fx_
         fx_status st = offset < member.size ? fx_npy_parse(&header, bytes, err)
                                             : fx_reject(err, "it is not the bytes of an array");
         if (st == FX_OK)
-            st = fx_npy_add(model, next_name(model).text, &header, entry, offset + header.size,
+            st = fx_npy_add(model, name_at(i).text, &header, entry, offset + header.size,
                             bytes.size - header.size, err);
         FX_TRY(fx_wrap(err, st, "tensor %zu of its Parameters", i));
     }
@@ -54,7 +54,7 @@ static fx_status add_objects(fx_model *model, const fx_py *objects, const fx_zip
         return add_parameters(model, tensors, entry, member, err);
     uint64_t room = FX_MAX_PICKLE_REPEATS * member.size;
     for (size_t i = 0; arrays == objects->count && i < arrays; i++)
-        FX_TRY(fx_add_pickled_array(model, next_name(model).text, objects->items[i], &room, err));
+        FX_TRY(fx_add_pickled_array(model, name_at(i).text, objects->items[i], &room, err));
     return FX_OK;
 }
 
@@ -106,27 +106,41 @@ fx_status fx_read_pickled_arrays(fx_model *model, const fx_zip_entry *entry, fx_
     return fx_wrap(err, st, "array '%.200s'", entry->name);
 }
 
-fx_status fx_read_flower_round(fx_model *model, fx_error *err)
+/* Any member that is not the round is only something that the file also holds. */
+static fx_status find_round(fx_model *model, fx_error *err)
 {
-    /* Beside named arrays, a pickle is only a part of the model. */
-    size_t pickles = model->omission_count, rounds = 0;
-    if (model->count)
-        return FX_OK;
     for (size_t i = 0; i < fx_zip_count(model); i++) {
         fx_zip_entry entry;
-        size_t before = model->count;
+        size_t tensors = model->count, omissions = model->omission_count;
         FX_TRY(fx_zip_entry_at(model, i, &entry, err));
         FX_TRY(fx_read_pickled_arrays(model, &entry, err));
-        if (model->count == before)
+        if (model->count == tensors) {
+            model->omission_count = omissions;
             FX_TRY(fx_model_add_extra(model, (fx_extra){entry.name, "a pickle", false}, err));
-        else if (rounds++)
+        } else if (tensors) {
             return fx_fail_with_hint(err, FX_ERR_DATA, "save each in a file of its own",
                                      "it holds more than one model; the second is '%s'",
                                      entry.name);
+        }
     }
-    if (rounds && model->omission_count == pickles)
-        model->omission_count = 0;
-    if (!rounds)
+    return FX_OK;
+}
+
+fx_status fx_read_flower_round(fx_model *model, fx_error *err)
+{
+    /* Beside named arrays, a pickle is only a part of the model. */
+    if (model->count)
+        return FX_OK;
+    /* So far every member is an omission. That stands only if none of them is a round. */
+    fx_omission *members = model->omissions;
+    size_t member_count = model->omission_count;
+    model->omissions = NULL;
+    model->omission_count = 0;
+    FX_TRY(find_round(model, err));
+    if (!model->count) {
+        model->omissions = members;
+        model->omission_count = member_count;
         model->extra_count = 0;
+    }
     return FX_OK;
 }
