@@ -5,6 +5,7 @@
 #include "core/base/path.h"
 #include "core/base/spool.h"
 #include "core/formats/keras/fill.h"
+#include "core/formats/keras/hdf5.h"
 #include "core/formats/zip/write.h"
 
 #define WEIGHTS "model.weights.h5"
@@ -80,7 +81,7 @@ fx_status fx_keras_open(fx_model *model, const fx_read_options *options, fx_erro
     FX_TRY(fx_input_read(&model->input, 0, start, sizeof start, err));
     FX_TRY(start[0] == 'P' ? open_archive(model, options, err)
                            : fx_keras_read(model, options, err));
-    if (model->unordered && options->ctx)
+    if (model->unordered)
         fx_warn(options->ctx,
                 "'%s' does not record the order of the layers in '%s'; the tensors may not be in "
                 "the order of get_weights()",

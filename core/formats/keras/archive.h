@@ -2,8 +2,7 @@
 #ifndef FX_CORE_FORMATS_KERAS_ARCHIVE_H
 #define FX_CORE_FORMATS_KERAS_ARCHIVE_H
 
-#include "core/formats/keras/hdf5.h"
-#include "core/formats/keras/tree.h"
+#include "core/formats/format.h"
 
 bool fx_keras_is_archive(fx_span head);
 /* Reads any Keras file. Of an archive, the model's input becomes a copy of the weights, and the
@@ -14,11 +13,5 @@ fx_status fx_keras_fill(const fx_model *model, fx_outfile *out, const fx_write_o
 fx_status fx_keras_check_copy_name(const fx_model *template, const char *path, fx_error *err);
 /* Appends nothing if the model came from no archive. */
 fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *err);
-
-#ifdef FX_HDF5_LIBRARY
-/* The paths and names of the weights in an open .weights.h5, in the order of get_weights(). */
-fx_status fx_keras_list_weights(fx_model *model, hid_t file, hid_t group_access,
-                                hid_t dataset_access, fx_keras_links *weights, fx_error *err);
-#endif
 
 #endif

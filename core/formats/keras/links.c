@@ -1,13 +1,14 @@
 /* Lists the links of a .weights.h5 in the order in which Keras made them, which is that of the
  * model's layers. HDF5 gives only the alphabetical order, but it appends each new name to a heap
  * in the group, and that is read here. */
-#include "core/formats/keras/archive.h"
+#include "core/formats/keras/file.h"
 
 #ifdef FX_HDF5_LIBRARY
 #include <stdlib.h>
 
-#include "core/base/bytes.h"
 #include "core/base/limits.h"
+#include "core/formats/keras/archive.h"
+#include "core/formats/keras/tree.h"
 
 /* Room for the names of 30,000 layers in one list. The order of more counts as unknown. */
 enum { MAX_HEAP = 1 << 20 };
@@ -19,7 +20,6 @@ typedef struct {
 
 typedef struct {
     fx_model *model;
-    hid_t file, group_access, dataset_access;
     placed_link *links;
     size_t count;
     bool has_vars;
@@ -36,10 +36,7 @@ static uint64_t number_at(const fx_input *input, uint64_t offset, size_t size)
 {
     uint8_t bytes[8];
     fx_error ignored;
-    if (offset > input->size || fx_input_read(input, offset, bytes, size, &ignored) != FX_OK)
-        return 0;
-    fx_cursor cursor = fx_cursor_over((fx_span){bytes, size});
-    return fx_take_number(&cursor, size);
+    return fx_input_read(input, offset, bytes, size, &ignored) == FX_OK ? fx_load(bytes, size) : 0;
 }
 
 /* Leaves `heap` empty unless the group is as h5py writes one: a header of version 1 that starts
@@ -70,27 +67,6 @@ static size_t place_in_heap(const fx_buf *heap, const char *name)
     return 0;
 }
 
-/* Early releases of Keras 3 wrote none. */
-static fx_status read_layer_name(survey *s, fx_keras_link *link)
-{
-    char *text = NULL;
-    hid_t group = fx_h5.H5Gopen2(s->file, link->path, s->group_access);
-    hid_t attribute = fx_h5.H5Aopen(group, "name", H5P_DEFAULT);
-    hid_t type = fx_h5.H5Aget_type(attribute), space = fx_h5.H5Aget_space(attribute);
-    bool found = fx_h5.H5Tis_variable_str(type) > 0 &&
-                 fx_h5.H5Sget_simple_extent_npoints(space) == 1 &&
-                 fx_h5.H5Aread(attribute, type, (void *)&text) >= 0 && text;
-    if (found) {
-        link->name = fx_arena_strdup(&s->model->arena, text);
-        fx_h5.H5free_memory(text);
-    }
-    fx_hdf5_close(space);
-    fx_hdf5_close(type);
-    fx_hdf5_close(attribute);
-    fx_hdf5_close(group);
-    return found && !link->name ? fx_out_of_memory(s->err) : FX_OK;
-}
-
 static fx_status add_link(survey *s, const char *path, const H5L_info_t *info)
 {
     fx_arena *arena = &s->model->arena;
@@ -112,18 +88,16 @@ static fx_status add_link(survey *s, const char *path, const H5L_info_t *info)
         return fx_out_of_memory(s->err);
     s->links = links;
 
-    hid_t id = fx_h5.H5Dopen2(s->file, path, s->dataset_access);
-    fx_hdf5_close(id);
-    new.link.is_dataset = id > 0;
+    new.link.is_dataset = fx_keras_is_dataset(s->model, path);
     if (!new.link.is_dataset) {
         /* Its address, which later releases of HDF5 wrap in a token. */
-        fx_cursor address = fx_cursor_over((fx_span){(const uint8_t *)&info->u, 8});
-        read_heap(&s->model->input, fx_take_number(&address, 8), &s->trail[depth + 1].heap);
+        read_heap(&s->model->input, fx_load(&info->u, 8), &s->trail[depth + 1].heap);
         s->trail[depth + 1].place = new.place;
     }
     if (!new.link.is_dataset && fx_streq(key, "vars")) {
         s->has_vars = true;
-        FX_TRY(read_layer_name(s, &new.link));
+        /* Early releases of Keras 3 wrote no name. */
+        FX_TRY(fx_keras_find_text(s->model, path, "name", &new.link.name, s->err));
     }
     links[s->count++] = new;
     return FX_OK;
@@ -146,10 +120,11 @@ static fx_status list_links(survey *s, fx_keras_links *links)
 {
     enum { ROOT_HEADER_AT = 64 }; /* In a superblock of version 0. */
     const fx_input *input = &s->model->input;
+    const fx_keras_file *keras = s->model->state;
     for (size_t i = 0; i < FX_COUNT(s->trail); i++)
         s->trail[i].place = "";
     read_heap(input, number_at(input, ROOT_HEADER_AT, 8), &s->trail[0].heap);
-    if (fx_h5.H5Lvisit(s->file, H5_INDEX_NAME, H5_ITER_INC, visit, s) < 0)
+    if (fx_h5.H5Lvisit(keras->file, H5_INDEX_NAME, H5_ITER_INC, visit, s) < 0)
         return fx_reject(s->err, "HDF5 cannot read its groups");
     FX_TRY(s->status);
     if (!s->has_vars)
@@ -162,21 +137,18 @@ static fx_status list_links(survey *s, fx_keras_links *links)
     return links->items ? FX_OK : fx_out_of_memory(s->err);
 }
 
-fx_status fx_keras_list_weights(fx_model *model, hid_t file, hid_t group_access,
-                                hid_t dataset_access, fx_keras_links *weights, fx_error *err)
+fx_status fx_keras_read_links(fx_model *model, fx_error *err)
 {
-    survey s = {.model = model,
-                .file = file,
-                .group_access = group_access,
-                .dataset_access = dataset_access,
-                .err = err};
-    fx_keras_links links = {0};
+    survey s = {.model = model, .err = err};
+    fx_keras_links links = {0}, weights = {0};
     fx_buf config = {0};
     fx_status st = list_links(&s, &links);
     if (st == FX_OK)
         st = fx_keras_load_config(model, &config, err);
     if (st == FX_OK)
-        st = fx_keras_name_weights(model, links, fx_buf_span(&config), weights, err);
+        st = fx_keras_name_weights(model, links, fx_buf_span(&config), &weights, err);
+    for (size_t i = 0; st == FX_OK && i < weights.count; i++)
+        st = fx_keras_add_dataset(model, weights.items[i].path, weights.items[i].name, err);
     fx_buf_release(&config);
     for (size_t i = 0; i < FX_COUNT(s.trail); i++)
         fx_buf_release(&s.trail[i].heap);

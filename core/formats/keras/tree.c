@@ -6,6 +6,7 @@
 
 #include "core/base/limits.h"
 #include "core/formats/keras/config.h"
+#include "core/model/keras_names.h"
 #include "core/model/omission.h"
 
 typedef struct node {
@@ -263,7 +264,7 @@ static fx_status add_parts(walk *w, node *layer, const char *prefix)
         if (!fx_streq(child->key, "vars"))
             FX_TRY(add_group(w, child, layer->config, prefix));
         else if (child->weights)
-            FX_TRY(add_vars(w, child, prefix ? prefix : "top_level_model_weights",
+            FX_TRY(add_vars(w, child, prefix ? prefix : FX_KERAS_OWN_WEIGHTS,
                             prefix ? weight_names(layer, child->count) : NULL));
     }
     return FX_OK;

@@ -1,0 +1,153 @@
+/* Makes tensors of datasets. HDF5 only locates the data; an ordinary dataset is then read like any
+ * other file's. */
+#include "core/formats/keras/file.h"
+
+#ifdef FX_HDF5_LIBRARY
+#include <stdlib.h>
+
+#include "core/base/inflate.h"
+
+static bool find_dtype(hid_t type, fx_dtype *dtype)
+{
+    H5T_class_t class = fx_h5.H5Tget_class(type);
+    fx_kind kind = class == H5T_FLOAT                        ? FX_KIND_FLOAT
+                   : fx_h5.H5Tget_sign(type) == H5T_SGN_NONE ? FX_KIND_UNSIGNED
+                                                             : FX_KIND_SIGNED;
+    for (int i = 0; (class == H5T_FLOAT || class == H5T_INTEGER) && i < FX_DTYPE_COUNT; i++) {
+        *dtype = (fx_dtype)i;
+        if (fx_h5.types[i] && fx_dtypes[i].kind == kind &&
+            fx_dtypes[i].size == fx_h5.H5Tget_size(type))
+            return true;
+    }
+    return false;
+}
+
+typedef struct {
+    const char *path;
+    hid_t id, type, space, creation;
+} dataset;
+
+static fx_status add_dataset(fx_model *model, const char *name, const dataset *d, fx_error *err)
+{
+    hsize_t sizes[H5S_MAX_RANK];
+    uint64_t shape[H5S_MAX_RANK];
+    int rank = fx_h5.H5Sget_simple_extent_ndims(d->space);
+    if (rank < 0 || rank > H5S_MAX_RANK ||
+        fx_h5.H5Sget_simple_extent_dims(d->space, sizes, NULL) < 0)
+        return fx_reject(err, "HDF5 cannot read its dataset");
+    for (int i = 0; i < rank; i++)
+        shape[i] = sizes[i];
+    fx_tensor tensor = {.name = name,
+                        .rank = (size_t)rank,
+                        .shape = shape,
+                        .stored_size = fx_h5.H5Dget_storage_size(d->id)};
+    FX_TRY(fx_tensor_count_values(&tensor, err));
+    if (!find_dtype(d->type, &tensor.dtype))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "save the weights as float32",
+                                 "its dtype is not a plain number");
+    H5D_layout_t layout = fx_h5.H5Pget_layout(d->creation);
+    if (layout == H5D_VIRTUAL || fx_h5.H5Pget_external_count(d->creation) != 0)
+        return fx_reject(err, "its data is in another file");
+
+    haddr_t offset = fx_h5.H5Dget_offset(d->id);
+    uint64_t size = fx_tensor_size(&tensor);
+    bool fits = tensor.stored_size <= model->size &&
+                (layout == H5D_CHUNKED ? size / FX_DEFLATE_MAX_RATIO <= tensor.stored_size
+                                       : size == tensor.stored_size);
+    if (!fits || (size && layout == H5D_CONTIGUOUS && offset > model->size - size))
+        return fx_reject(err, "its data does not fit its shape %s",
+                         fx_tensor_shape_label(&tensor).text);
+    if (size && layout == H5D_CONTIGUOUS && fx_h5.H5Tequal(d->type, fx_h5.types[tensor.dtype]) > 0)
+        tensor.offset = offset;
+    else if (size)
+        tensor.detail = d->path;
+    return fx_model_add(model, &tensor, err);
+}
+
+fx_status fx_keras_add_dataset(fx_model *model, const char *path, const char *name, fx_error *err)
+{
+    const fx_keras_file *keras = model->state;
+    dataset d = {.path = path, .id = fx_h5.H5Dopen2(keras->file, path, keras->dataset_access)};
+    d.type = fx_h5.H5Dget_type(d.id);
+    d.space = fx_h5.H5Dget_space(d.id);
+    d.creation = fx_h5.H5Dget_create_plist(d.id);
+    fx_status st = add_dataset(model, name, &d, err);
+    fx_hdf5_close(d.creation);
+    fx_hdf5_close(d.space);
+    fx_hdf5_close(d.type);
+    fx_hdf5_close(d.id);
+    return fx_wrap(err, st, "tensor '%s'", name);
+}
+
+bool fx_keras_is_dataset(const fx_model *model, const char *path)
+{
+    const fx_keras_file *keras = model->state;
+    hid_t id = fx_h5.H5Dopen2(keras->file, path, keras->dataset_access);
+    fx_hdf5_close(id);
+    return id > 0;
+}
+
+typedef struct {
+    fx_reader reader;
+    uint8_t *values;
+} whole_reader;
+
+static fx_status copy_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    (void)scratch, (void)err;
+    size_t start = chunk * FX_CHUNK_VALUES * fx_dtype_size(reader->tensor->dtype);
+    memcpy(values, ((whole_reader *)reader)->values + start, fx_chunk_size(reader->tensor, chunk));
+    return FX_OK;
+}
+
+static void release_reader(fx_reader *reader)
+{
+    free(((whole_reader *)reader)->values);
+}
+
+/* A compressed or big-endian dataset, which Keras itself never writes, is read whole. */
+static fx_status read_whole(fx_reader *reader, fx_error *err)
+{
+    const fx_keras_file *keras = reader->model->state;
+    const fx_tensor *tensor = reader->tensor;
+    FX_TRY(fx_hdf5_load(err));
+    FX_TRY(fx_input_check_unchanged(&reader->model->input, err));
+    void *values = ((whole_reader *)reader)->values = fx_allocate_large(fx_tensor_size(tensor));
+    reader->read = copy_chunk;
+    reader->release = release_reader;
+    reader->sequential = true;
+    if (!values)
+        return fx_out_of_memory(err);
+    hid_t id = fx_h5.H5Dopen2(keras->file, tensor->detail, keras->dataset_access);
+    herr_t result =
+        fx_h5.H5Dread(id, fx_h5.types[tensor->dtype], H5S_ALL, H5S_ALL, H5P_DEFAULT, values);
+    fx_hdf5_close(id);
+    return result < 0 ? fx_reject(err, "HDF5 cannot read its data") : FX_OK;
+}
+
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    if (!reader->tensor->detail)
+        return fx_reader_open_plain(reader, err);
+    fx_hdf5_lock();
+    fx_status st = read_whole(reader, err);
+    fx_hdf5_unlock();
+    return st;
+}
+
+static void close_file(void *state)
+{
+    const fx_keras_file *keras = state;
+    fx_hdf5_lock();
+    fx_hdf5_close(keras->group_access);
+    fx_hdf5_close(keras->dataset_access);
+    if (keras->file > 0)
+        fx_h5.H5Fclose(keras->file);
+    fx_hdf5_unlock();
+}
+
+const fx_model_class fx_keras_model = {
+    .reader_size = sizeof(whole_reader), .open = open_reader, .release = close_file};
+
+#endif
