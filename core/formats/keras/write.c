@@ -1,234 +1,24 @@
-/* Writes Keras's legacy .h5 from names like "layer/weight". HDF5 lays out the file and reserves the
- * datasets; the values are then streamed into place. */
+/* Writes Keras's legacy .h5. HDF5 lays out the file and reserves the datasets; the values are then
+ * streamed into place. */
 #include "core/formats/keras/hdf5.h"
 
 #ifdef FX_HDF5_LIBRARY
-#include <stdlib.h>
-
+#include "core/base/limits.h"
+#include "core/formats/keras/arrange.h"
 #include "core/formats/keras/fill.h"
-#include "core/formats/keras/names.h"
+#include "core/model/keras_names.h"
 
+/* An attribute must fit in the 64 KiB of its group's header. */
 enum { ATTRIBUTE_LIMIT = 64000 };
-
-typedef struct {
-    const fx_tensor *tensor;
-    const char *layer, *name_in_layer;
-    size_t layer_start; /* The position of the layer's first tensor. */
-    size_t rank;        /* Its place in the layer. */
-} weight;
 
 typedef struct {
     const fx_model *model;
     fx_outfile *out;
     fx_arena arena;
-    weight *weights;
+    fx_keras_layers layers;
     uint64_t *offsets; /* By position in the model. */
     hid_t file, links, creation;
 } writer;
-
-/* Keras loads a layer's weights by position, and a safetensors file may have sorted them by name.
- * Returns zero for a weight that is not one of the usual ones, directly in its layer. */
-static size_t usual_rank(const weight *w)
-{
-    static const char *const order[] = {
-        "embeddings", "kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias",
-        "gamma",      "beta",   "moving_mean",      "moving_variance"};
-    const char *name = w->name_in_layer;
-    for (size_t i = 0; i < FX_COUNT(order); i++)
-        if (fx_starts_with(name, order[i]) && strchr(":", name[strlen(order[i])]))
-            return i + 1;
-    return 0;
-}
-
-static int by_layer_name(const void *left, const void *right)
-{
-    const weight *a = left, *b = right;
-    int order = strcmp(a->layer, b->layer);
-    return order ? order : (a->tensor > b->tensor) - (a->tensor < b->tensor);
-}
-
-static int by_place(const void *left, const void *right)
-{
-    const weight *a = left, *b = right;
-    if (a->layer_start != b->layer_start)
-        return a->layer_start < b->layer_start ? -1 : 1;
-    return a->rank != b->rank ? (a->rank < b->rank ? -1 : 1) : by_layer_name(a, b);
-}
-
-static size_t layer_size(const writer *w, size_t first)
-{
-    size_t end = first + 1;
-    while (end < w->model->count && fx_streq(w->weights[end].layer, w->weights[first].layer))
-        end++;
-    return end - first;
-}
-
-/* Keras's own order never is: a kernel comes before its bias. */
-static bool layers_are_alphabetical(const writer *w)
-{
-    const fx_model *model = w->model;
-    for (size_t i = 1; i < model->count; i++)
-        if (strcmp(model->tensors[i - 1].name, model->tensors[i].name) > 0)
-            return false;
-    return model->count && layer_size(w, 0) < model->count;
-}
-
-/* True if the layer has only the usual weights, in another order than Keras's own layers. */
-static bool is_unusual(const weight *layer, size_t count)
-{
-    bool out_of_order = false;
-    for (size_t i = 0; i < count; i++) {
-        if (!usual_rank(&layer[i]))
-            return false;
-        out_of_order |= i > 0 && usual_rank(&layer[i - 1]) > usual_rank(&layer[i]);
-    }
-    return out_of_order;
-}
-
-static bool each_layer_is_alphabetical(const writer *w)
-{
-    for (const weight *at = w->weights + 1; at < w->weights + w->model->count; at++)
-        if (fx_streq(at[-1].layer, at->layer) && strcmp(at[-1].tensor->name, at->tensor->name) > 0)
-            return false;
-    return true;
-}
-
-/* Restores Keras's order within layers, if the model was plainly sorted. Beta before gamma alone
- * does not show that: many a custom layer makes them so. */
-static void undo_sorting(writer *w, const fx_context *ctx)
-{
-    const char *example = NULL;
-    bool plainly_sorted = layers_are_alphabetical(w);
-    if (!w->model->count || !each_layer_is_alphabetical(w))
-        return;
-    for (size_t first = 0, count; first < w->model->count; first += count) {
-        const weight *layer = w->weights + first;
-        count = layer_size(w, first);
-        if (!is_unusual(layer, count))
-            continue;
-        example = example ? example : layer->layer;
-        plainly_sorted |= count > 2 || !strstr(layer->tensor->name, "/beta");
-    }
-    if (!example)
-        return;
-    if (!plainly_sorted) {
-        fx_warn(ctx,
-                "layer '%s' has beta before gamma, and that order is kept; if '%s' was sorted by "
-                "name, restore its order with " FX_OPTION("like") " MODEL.h5",
-                example, w->model->path);
-        return;
-    }
-    fx_warn(ctx,
-            "the weights of '%s' were sorted by name, so layers such as '%s' are reordered as "
-            "Keras's own layers have them",
-            w->model->path, example);
-    for (size_t first = 0, count; first < w->model->count; first += count) {
-        weight *layer = w->weights + first;
-        count = layer_size(w, first);
-        bool reorder = is_unusual(layer, count);
-        for (size_t i = 0; reorder && i < count; i++)
-            layer[i].rank = usual_rank(&layer[i]);
-    }
-}
-
-/* Keras 2 starts the names in a subclassed model with the model's own: "net/dense/kernel:0".
- * Returns the length of "net/", or zero. */
-static size_t model_prefix_length(const fx_model *model)
-{
-    /* These show that the first part names the model's only layer. */
-    static const char *const parts_of_layers[] = {"forward_", "query/"};
-    const char *first = NULL;
-    size_t length = 0;
-    bool has_several_layers = false;
-    for (size_t i = 0; i < model->count; i++) {
-        const char *name = model->tensors[i].name, *slash = strchr(name, '/');
-        if (!fx_is_keras2_name(name))
-            return 0;
-        if (!slash)
-            continue;
-        if (!first) {
-            first = name;
-            length = (size_t)(slash + 1 - name);
-        }
-        if (strncmp(name, first, length) != 0)
-            return 0;
-        has_several_layers |= strchr(slash + 1, '/') &&
-                              strncmp(name, first, length + strcspn(first + length, "/") + 1) != 0;
-    }
-    for (size_t i = 0; first && i < FX_COUNT(parts_of_layers); i++)
-        if (fx_starts_with(first + length, parts_of_layers[i]))
-            return 0;
-    return has_several_layers && strchr(first + length, '/') ? length : 0;
-}
-
-/* Keras 2 leaves the layer out of some names, as in "mean:0". At the end of the model such weights
- * are its own; elsewhere each run of them is a layer. */
-static const char *layer_of_bare_name(writer *w, size_t position, size_t prefix)
-{
-    const fx_model *model = w->model;
-    if (position && !strchr(model->tensors[position - 1].name, '/'))
-        return w->weights[position - 1].layer;
-    for (size_t i = position; i < model->count; i++) {
-        const char *name = model->tensors[i].name;
-        if (strchr(name, '/') && strchr(name + prefix, '/'))
-            return fx_arena_printf(&w->arena, "unnamed_layer_%zu", position);
-    }
-    return FX_KERAS_OWN_WEIGHTS;
-}
-
-static fx_status find_layer(writer *w, size_t position, size_t prefix, fx_error *err)
-{
-    const fx_tensor *tensor = &w->model->tensors[position];
-    const char *name = tensor->name + (strchr(tensor->name, '/') ? prefix : 0);
-    const char *slash = strchr(name, '/'), *layer = fx_keras_source_layer(w->model, tensor);
-    if (layer) {
-        w->weights[position] = (weight){.tensor = tensor, .layer = layer, .name_in_layer = name};
-        return FX_OK;
-    }
-    if (slash == name || (!slash && !fx_is_keras2_name(name)))
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA, "for a model that is not from Keras, write .pt, .safetensors or .npz",
-            "tensor '%s' is not named 'layer/weight', as Keras's are", tensor->name);
-    layer = slash ? fx_arena_copy(&w->arena, name, (size_t)(slash - name))
-                  : layer_of_bare_name(w, position, prefix);
-    w->weights[position] =
-        (weight){.tensor = tensor, .layer = layer, .name_in_layer = slash ? slash + 1 : name};
-    if (!layer)
-        return fx_out_of_memory(err);
-
-    /* A file has a layer's trainable weights first, and names do not say which are frozen. */
-    if (prefix && position && fx_streq(w->weights[position - 1].layer, layer) &&
-        fx_tensor_is_statistic(tensor - 1) && !fx_tensor_is_statistic(tensor) &&
-        strchr(w->weights[position].name_in_layer, '/'))
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "save the model's weights once from Keras, and give that file "
-                                 "to " FX_OPTION("into"),
-                                 "'%s' is a nested model, and names do not show in which order "
-                                 "Keras loads its weights",
-                                 layer);
-    return FX_OK;
-}
-
-static fx_status arrange(writer *w, const fx_context *ctx, fx_error *err)
-{
-    const fx_model *model = w->model;
-    size_t prefix = model_prefix_length(model);
-    for (size_t i = 0; i < model->count; i++) {
-        FX_TRY(find_layer(w, i, prefix, err));
-        if (!fx_h5.types[model->tensors[i].dtype])
-            return fx_lacks_dtype(&model->tensors[i], "Keras's .h5", err);
-    }
-    qsort(w->weights, model->count, sizeof *w->weights, by_layer_name);
-    for (size_t first = 0, count; first < model->count; first += count) {
-        weight *layer = w->weights + first;
-        count = layer_size(w, first);
-        for (size_t i = 0; i < count; i++)
-            layer[i].layer_start = (size_t)(layer->tensor - model->tensors);
-    }
-    undo_sorting(w, ctx);
-    qsort(w->weights, model->count, sizeof *w->weights, by_place);
-    return FX_OK;
-}
 
 /* `count` strings of `width` bytes; with a NULL count, one scalar string. */
 static bool put_strings(hid_t group, const char *name, const char *strings, size_t width,
@@ -282,7 +72,7 @@ static bool reserve_dataset(writer *w, hid_t group, const fx_tensor *tensor)
     return id >= 0 && (offset != HADDR_UNDEF || tensor->count == 0);
 }
 
-static bool put_layer(writer *w, const weight *weights, size_t count)
+static bool put_layer(writer *w, const fx_keras_weight *weights, size_t count)
 {
     const char **names = FX_NEW(&w->arena, const char *, count);
     hid_t group = fx_h5.H5Gcreate2(w->file, weights->layer, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
@@ -303,13 +93,14 @@ static fx_status put_layers(writer *w, fx_error *err)
     if (!layers)
         return fx_out_of_memory(err);
     for (size_t first = 0, count; first < w->model->count; first += count) {
-        count = layer_size(w, first);
-        if (!fx_streq(w->weights[first].layer, FX_KERAS_OWN_WEIGHTS))
-            layers[layer_count++] = w->weights[first].layer;
-        if (!put_layer(w, w->weights + first, count))
+        const fx_keras_weight *weights = w->layers.weights + first;
+        count = fx_keras_layer_size(&w->layers, first);
+        if (!fx_streq(weights->layer, FX_KERAS_OWN_WEIGHTS))
+            layers[layer_count++] = weights->layer;
+        if (!put_layer(w, weights, count))
             return fx_fail_with_hint(err, FX_ERR_IO,
                                      "check that no tensor's name is a folder of another's",
-                                     "HDF5 cannot store the layer '%s'", w->weights[first].layer);
+                                     "HDF5 cannot store the layer '%s'", weights->layer);
     }
     /* Without a version, Keras 2 takes the weights for Keras 1's and transposes some. */
     if (!put_names(w, w->file, "layer_names", layers, layer_count) ||
@@ -355,20 +146,17 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
     if (st != FX_OK)
         return st;
 
-    writer w = {.model = model, .out = out};
-    w.weights = FX_NEW(&w.arena, weight, model->count);
+    writer w = {.model = model, .out = out, .layers = {.model = model}};
     w.offsets = FX_NEW(&w.arena, uint64_t, model->count);
-    st = w.weights && w.offsets ? arrange(&w, options->ctx, err) : fx_out_of_memory(err);
-    if (st == FX_OK && layers_are_alphabetical(&w))
-        fx_warn(
-            options->ctx,
-            "the tensors of '%s' are in alphabetical order, and Keras loads layers by position; "
-            "restore their order with " FX_OPTION("like") " MODEL.h5, or load with by_name=True",
-            model->path);
+    st = w.offsets ? fx_keras_arrange(&w.layers, options->ctx, err) : fx_out_of_memory(err);
+    for (size_t i = 0; st == FX_OK && i < model->count; i++)
+        if (!fx_h5.types[model->tensors[i].dtype])
+            st = fx_lacks_dtype(&model->tensors[i], "Keras's .h5", err);
     if (st == FX_OK)
         st = fx_outfile_lend(out, lay_out, &w, err);
     if (st == FX_OK)
         st = fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = &w}, options->ctx, err);
+    fx_arena_release(&w.layers.arena);
     fx_arena_release(&w.arena);
     return st;
 }
