@@ -31,7 +31,7 @@ extern const cli_option *const cli_global_options[];
 
 /* Options that several commands share. */
 extern const cli_option opt_plan, opt_pipeline, opt_force, opt_json, opt_strict, opt_select,
-    opt_like;
+    opt_sign_key;
 
 typedef struct {
     const char **items;

@@ -76,6 +76,13 @@ fx_status cli_read_plan_if_any(cli_session *session, fx_error *err)
     return st;
 }
 
+void cli_offer_key_of(cli_session *session, const fx_pipeline *pipeline)
+{
+    const fx_value *key_file = fx_pipeline_value(pipeline, "key_file");
+    if (key_file && key_file->given)
+        session->keys.default_file = key_file->texts[0];
+}
+
 fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err)
 {
     if (session->plan_sought)
@@ -83,9 +90,7 @@ fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err)
     FX_TRY(cli_read_plan_if_any(session, err));
     if (session->plan.root)
         FX_TRY(fx_plan_build(&session->plan, &session->planned, &session->ctx, err));
-    const fx_value *key_file = fx_pipeline_value(&session->planned.pipeline, "key_file");
-    if (key_file && key_file->given)
-        session->keys.default_file = key_file->texts[0];
+    cli_offer_key_of(session, &session->planned.pipeline);
     session->plan_sought = true;
     return FX_OK;
 }
@@ -134,13 +139,19 @@ void cli_close_models(cli_session *session, size_t keep)
         fx_model_free(session->models[--session->model_count]);
 }
 
+fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err)
+{
+    *path = name;
+    bool names_state = fx_word_in(name, "init best last") && !fx_path_is_file(name);
+    return names_state ? cli_state_path(session, name, path, err) : FX_OK;
+}
+
 static fx_status open_model(cli_session *session, const char *name, const char *select,
                             bool partial, fx_model **model, fx_error *err)
 {
-    if (cli_names_round(name) && !fx_path_exists(name))
+    if (cli_names_round(name))
         return cli_open_round(session, name, model, err);
-    if (fx_word_in(name, "init best last") && !fx_path_is_file(name))
-        FX_TRY(cli_state_path(session, name, &name, err));
+    FX_TRY(cli_model_path(session, name, &name, err));
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY((fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(

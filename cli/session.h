@@ -38,10 +38,14 @@ void cli_session_release(cli_session *session);
 fx_status cli_read_plan_if_any(cli_session *session, fx_error *err);
 /* The same, and builds its pipeline. */
 fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err);
+/* Makes its `key_file`, if it has one, the key for inputs when the user gives none. */
+void cli_offer_key_of(cli_session *session, const fx_pipeline *pipeline);
 /* The plan's file for "init", "best" or "last". */
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err);
 
+/* The state file that `name` stands for, or else `name` itself. */
+fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err);
 /* Opens a file, or the state file or round that `name` stands for. The session frees the model. */
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* The same for a caller that answers for the parts of the model that cannot be read. */

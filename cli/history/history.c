@@ -4,6 +4,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "core/base/path.h"
+
 fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err)
 {
     FX_TRY(cli_read_plan_if_any(session, err));
@@ -30,7 +32,7 @@ fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx
 bool cli_names_round(const char *name)
 {
     return name[0] == '@' && isdigit((unsigned char)name[1]) &&
-           !name[1 + strspn(name + 1, "0123456789.")];
+           !name[1 + strspn(name + 1, "0123456789.")] && !fx_path_exists(name);
 }
 
 static fx_status load_round(cli_session *session, const fx_round *round, fx_model **model,

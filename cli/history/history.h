@@ -12,7 +12,7 @@ fx_status cli_open_history(cli_session *session, fx_error *err);
 /* The keys and context with which to read rounds. */
 fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx_error *err);
 
-/* "@4" is the latest run of round 4, and "@4.1" its first. */
+/* "@4" is the latest run of round 4, and "@4.1" its first, unless a file has that name. */
 bool cli_names_round(const char *name);
 fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* Such a model is stored exactly, whatever the plan's pipeline is. */

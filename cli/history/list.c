@@ -1,12 +1,10 @@
 /* `fx history list`. */
-#include <math.h>
-
 #include "cli/command.h"
 #include "cli/history/overview.h"
+#include "cli/term/histogram.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
 
-enum { CURVE_WIDTH = 24, CURVE_LEVELS = 8 };
 enum { MOST_METRIC_COLUMNS = 8 };
 
 static fx_status print_json(const cli_overview *o, const fx_round *round, bool is_best,
@@ -31,7 +29,7 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
         cli_json_bool(&json, "lower_is_better", o->chosen.direction == FX_LOWER_IS_BETTER);
         cli_json_close(&json, '}');
     } else {
-        cli_json_literal(&json, "best", "null");
+        cli_json_null(&json, "best");
     }
     cli_json_close(&json, '}');
     return cli_json_print(&json, err);
@@ -46,6 +44,11 @@ static void add_metric_cell(cli_table *table, const fx_metric *metric)
         cli_cell(table, "%.5g", metric->value);
 }
 
+static bool has_column(const cli_overview *o, size_t metric)
+{
+    return metric < MOST_METRIC_COLUMNS || o->rankings.items[metric].metric == o->chosen.metric;
+}
+
 static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_error *err)
 {
     const fx_history *h = o->history;
@@ -55,7 +58,7 @@ static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_er
     for (size_t i = 0; i < o->rankings.count; i++) {
         const char *name = o->rankings.items[i].metric;
         bool decides = name == o->chosen.metric;
-        if (i >= MOST_METRIC_COLUMNS && !decides)
+        if (!has_column(o, i))
             continue;
         /* A title is printed as it is. */
         const char *title = fx_arena_strdup(&table.arena, cli_safe(name));
@@ -70,40 +73,15 @@ static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_er
         cli_cell(&table, "%s", cli_round_name(o, round));
         cli_cell(&table, "%s", round->time);
         cli_cell(&table, "%s", cli_size(round->size).text);
-        for (size_t i = 0; i < o->rankings.count; i++) {
-            const char *name = o->rankings.items[i].metric;
-            if (i < MOST_METRIC_COLUMNS || name == o->chosen.metric)
-                add_metric_cell(&table, fx_round_metric(round, name));
-        }
+        for (size_t i = 0; i < o->rankings.count; i++)
+            if (has_column(o, i))
+                add_metric_cell(&table, fx_round_metric(round, o->rankings.items[i].metric));
         if (round->label)
             cli_cell(&table, "%ssaved from %s", round == best ? "* best, " : "", round->label);
         else
             cli_cell(&table, "%s", round == best ? "* best" : "");
     }
     return cli_table_print(&table, err);
-}
-
-/* Each character stands for the mean of an equal share of the values. */
-static fx_label draw_curve(const double *values, size_t count)
-{
-    static const char *const blocks[CURVE_LEVELS] = {"\u2581", "\u2582", "\u2583", "\u2584",
-                                                     "\u2585", "\u2586", "\u2587", "\u2588"};
-    static const char *const ascii[CURVE_LEVELS] = {"_", ".", ":", "-", "=", "+", "*", "#"};
-    size_t width = FX_MIN(count, (size_t)CURVE_WIDTH);
-    double means[CURVE_WIDTH] = {0}, low = INFINITY, high = -INFINITY;
-    for (size_t x = 0; x < width; x++) {
-        size_t start = x * count / width, end = (x + 1) * count / width;
-        for (size_t i = start; i < end; i++)
-            means[x] += values[i] / 4 / (double)(end - start); /* So that no range overflows. */
-        low = fmin(low, means[x]);
-        high = fmax(high, means[x]);
-    }
-    fx_label curve = {""};
-    for (size_t x = 0; x < width; x++) {
-        long level = high > low ? lround((means[x] - low) / (high - low) * (CURVE_LEVELS - 1)) : 0;
-        curve = fx_label_printf("%s%s", curve.text, (cli_unicode() ? blocks : ascii)[level]);
-    }
-    return curve;
 }
 
 static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *err)
@@ -124,7 +102,7 @@ static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *
         }
         cli_cell(&table, "%s", o->rankings.items[m].metric);
         cli_cell(&table, "%.5g", values[0]);
-        cli_cell(&table, "%s", draw_curve(values, count).text);
+        cli_cell(&table, "%s", cli_curve(values, count).text);
         cli_cell(&table, "%.5g", values[count - 1]);
     }
     putchar('\n');

@@ -3,9 +3,6 @@
 #include "cli/history/findings.h"
 #include "pipelines/history/log_sign.h"
 
-static const cli_option opt_log_key = {
-    "sign-key", 0, "FILE", "the secret key from 'fx key generate --sign'", .required = true};
-
 static fx_status sign(cli_session *session, const fx_key *key, cli_findings *findings,
                       fx_error *err)
 {
@@ -26,7 +23,7 @@ static fx_status sign(cli_session *session, const fx_key *key, cli_findings *fin
 
 static fx_status run(cli_session *session, fx_error *err)
 {
-    const char *path = cli_value(&session->args, &opt_log_key);
+    const char *path = cli_value(&session->args, &opt_sign_key);
     fx_key *key = NULL;
     cli_findings findings = {0};
     fx_status st = fx_signing_key_load(&key, path, &session->ctx, err);
@@ -45,6 +42,6 @@ const cli_command cmd_history_sign = {
     .description = "Verifies the history, and then signs its log, which holds the hash of every "
                    "round's file. The signature is log.txt.minisig, which minisign can check too.",
     .examples = "fx history sign --sign-key operator.key\n",
-    .options = (const cli_option *const[]){&opt_log_key, &opt_plan, &opt_strict, NULL},
+    .options = (const cli_option *const[]){&opt_sign_key, &opt_plan, &opt_strict, NULL},
     .run = run,
 };

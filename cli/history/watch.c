@@ -59,7 +59,7 @@ static void catch_stop_signals(void)
             sigaction(stop_signals[i], &action, NULL);
 }
 
-static fx_status copy_file(const char *path, fx_buf *bytes, fx_error *err)
+static fx_status read_unchanged(const char *path, fx_buf *bytes, fx_error *err)
 {
     fx_input input = {0};
     fx_status st = fx_input_open(&input, path, err);
@@ -105,7 +105,7 @@ static fx_status record(watcher *w, fx_error *err)
 {
     cli_session session = {.argv = w->session->argv, .args = w->session->args};
     fx_buf bytes = {0};
-    fx_status st = copy_file(w->path, &bytes, err);
+    fx_status st = read_unchanged(w->path, &bytes, err);
     uint64_t checksum = fx_envelope_checksum(fx_buf_span(&bytes));
     if (st == FX_OK && !(w->has_recorded && checksum == w->recorded))
         st = add_copy(&session, w->path, fx_buf_span(&bytes), err);

@@ -65,7 +65,7 @@ static fx_status print_values(const fx_comparison *c, fx_error *err)
 static void print_signal(const fx_comparison *c, const fx_model *base)
 {
     cli_paragraph("SNR and cosine are those of the update from %s, not of the weights.",
-                  cli_safe(base->path));
+                  base->path);
     if (c->total.aa == 0)
         cli_paragraph("The first model has no update: name the newer one first.");
 }
@@ -85,7 +85,7 @@ static fx_status print_text(const fx_comparison *c, const fx_model *base, fx_err
         putchar('\n');
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
                       cli_figure(c->total.max_error).text, fx_distance_snr(&c->total));
-        cli_paragraph("The worst is %s, at %.1f dB.", cli_safe(c->worst->a->name), c->worst->snr);
+        cli_paragraph("The worst is %s, at %.1f dB.", c->worst->a->name, c->worst->snr);
         if (base)
             print_signal(c, base);
     } else if (differing && !c->compared_values) {

@@ -33,9 +33,7 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
     if (spec) {
         fx_status st = fx_pipeline_parse(&output->pipeline, spec, &session->arena, err);
         /* Its key may open the input too, unless a plan's is there for that. */
-        const fx_value *key_file = fx_pipeline_value(&output->pipeline, "key_file");
-        if (key_file && key_file->given)
-            session->keys.default_file = key_file->texts[0];
+        cli_offer_key_of(session, &output->pipeline);
         return fx_wrap(err, st, "--pipeline");
     }
     FX_TRY(cli_build_plan_pipeline(session, err));
@@ -197,8 +195,8 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
         FX_TRY(settle_pipeline(session, output, err));
     FX_TRY(cli_check_metadata(&session->args, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
-    const char *in_the_way = fx_path_is_file(output->path) ? output->path : output->entry_path;
-    FX_TRY(cli_may_replace(session, fx_path_exists(in_the_way) ? in_the_way : output->path,
+    bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);
+    FX_TRY(cli_may_replace(session, only_entry_exists ? output->entry_path : output->path,
                            &output->replace, err));
     return cli_find_audience(session, output, err);
 }

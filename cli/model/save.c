@@ -13,8 +13,8 @@
 
 #define DEFAULT_OUTPUT "output_model"
 
-static const cli_option opt_input = {"input", 'i', "MODEL",
-                                     "the model: a file, or best, last or init", .required = true};
+static const cli_option opt_input = {
+    "input", 'i', "MODEL", "the model: a file, or best, last, init or @N", .required = true};
 static const cli_option opt_saved = {"output", 'o', "OUT",
                                      .help = "where to write (default: " DEFAULT_OUTPUT ")"};
 static const cli_option opt_packed = {

@@ -6,9 +6,6 @@
 #include "cli/model/signed.h"
 #include "cli/plan/plan.h"
 
-static const cli_option opt_signing_key = {
-    "sign-key", 0, "FILE", "the secret key from 'fx key generate --sign'", .required = true};
-
 typedef struct {
     fx_key *key;
     fx_label plan_hash;
@@ -41,8 +38,8 @@ static fx_status sign(cli_session *session, const char *name, void *user, fx_err
 static fx_status run(cli_session *session, fx_error *err)
 {
     signing s = {0};
-    fx_status st = fx_signing_key_load(&s.key, cli_value(&session->args, &opt_signing_key),
-                                       &session->ctx, err);
+    fx_status st =
+        fx_signing_key_load(&s.key, cli_value(&session->args, &opt_sign_key), &session->ctx, err);
     if (st == FX_OK)
         st = cli_plan_hash_if_any(session, &s.plan_hash, err);
     if (st == FX_OK)
@@ -60,7 +57,7 @@ const cli_command cmd_model_sign = {
         "Writes MODEL.minisig, which covers the file, its fingerprint, its round and the "
         "plan's hash. 'fx model verify --signer' checks it, and so does 'minisign -V'.",
     .examples = "fx model sign best --sign-key keys/release.key\n",
-    .options = (const cli_option *const[]){&opt_signing_key, &opt_plan, &opt_force, &opt_base,
+    .options = (const cli_option *const[]){&opt_sign_key, &opt_plan, &opt_force, &opt_base,
                                            &opt_select, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "cli/history/history.h"
-#include "core/base/path.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/difference.h"
 
@@ -13,12 +12,11 @@
 
 fx_status cli_open_bytes(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
-    if (fx_streq(name, "-") || (cli_names_round(name) && !fx_path_exists(name)))
+    if (fx_streq(name, "-") || cli_names_round(name))
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "name a file; 'fx history' signs and verifies its own rounds",
                                  "'%s' is not a file, so no signature can lie beside it", name);
-    if (fx_word_in(name, "init best last") && !fx_path_is_file(name))
-        FX_TRY(cli_state_path(session, name, &name, err));
+    FX_TRY(cli_model_path(session, name, &name, err));
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY(fx_model_new(slot, name, err));
@@ -149,17 +147,14 @@ void cli_print_signed(const cli_signed *claim)
 void cli_json_signed(cli_json *json, const char *key, const cli_signed *claim)
 {
     if (!claim) {
-        cli_json_literal(json, key, "null");
+        cli_json_null(json, key);
         return;
     }
     cli_json_open(json, key, '{');
     cli_json_string(json, "signer", claim->signer);
     cli_json_string(json, "key_id", fx_key_id_label(claim->signature.key_id).text);
     cli_json_string(json, "fingerprint", claim->fingerprint.text);
-    if (claim->has_round)
-        cli_json_integer(json, "round", claim->round);
-    else
-        cli_json_literal(json, "round", "null");
+    cli_json_round(json, claim->has_round, claim->round);
     cli_json_string(json, "plan_hash", claim->plan_hash.text[0] ? claim->plan_hash.text : NULL);
     cli_json_string(json, "comment", claim->signature.comment);
     cli_json_close(json, '}');

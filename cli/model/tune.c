@@ -61,7 +61,7 @@ static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_
                   tuning->best ? "< the pick; " : "", any_estimated ? "; ~ from a sample" : "");
     if (tuning->base)
         cli_paragraph("Each is a difference from %s, and its SNR is that of the update.",
-                      cli_safe(tuning->base->path));
+                      tuning->base->path);
     return FX_OK;
 }
 

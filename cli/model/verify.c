@@ -11,6 +11,8 @@
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/difference.h"
 
+static const cli_option opt_like = {"like", 0, "REF",
+                                    .help = "a model whose names and shapes must match"};
 static const cli_option opt_model_signer = {
     "signer", 0, "FILE.pub", "require a signature by this key, or by another one given",
     .repeats = true};

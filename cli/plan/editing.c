@@ -27,7 +27,7 @@ static void print_line(FILE *to, char sign, const char *line, bool hidden)
 {
     fx_line text = {""};
     fx_line_add(&text, "", "%.*s", (int)strcspn(line, "\n"), line);
-    hidden |= strstr(text.text, "fx-secret-") != NULL;
+    hidden |= strstr(text.text, FX_SECRET_PREFIX) != NULL;
     cli_styled(to, sign == '-' ? CLI_RED : CLI_GREEN, "%c%s\n", sign,
                hidden ? "(a line with a secret)" : cli_safe(text.text));
 }

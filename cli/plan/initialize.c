@@ -3,13 +3,10 @@
 
 #include <sys/stat.h>
 
+#include "cli/copy.h"
 #include "cli/term/term.h"
-#include "core/base/input.h"
-#include "core/base/outfile.h"
 #include "core/base/path.h"
 #include "plans/plan.h"
-
-enum { PIECE_SIZE = 1 << 20 };
 
 /* The plan that OpenFL's own options name; NULL if it is only asked for help. */
 static const char *plan_named_by(char **argv)
@@ -45,23 +42,9 @@ static const char *name_for_copy(const char *path, fx_arena *arena)
 static fx_status copy_file(const char *from, const char *to, mode_t mode, fx_error *err)
 {
     fx_input in = {0};
-    fx_outfile *out = NULL;
-    fx_buf piece = {0};
-
     fx_status st = fx_input_open(&in, from, err);
     if (st == FX_OK)
-        st = fx_outfile_new(&out, to, (fx_outfile_options){.mode = mode}, err);
-    for (uint64_t at = 0; st == FX_OK && at < in.size; at += PIECE_SIZE) {
-        st = fx_input_append(&in, at, FX_MIN(in.size - at, PIECE_SIZE), &piece, err);
-        if (st == FX_OK)
-            st = fx_outfile_drain(out, &piece, err);
-    }
-    if (st == FX_OK)
-        st = fx_input_check_unchanged(&in, err);
-    if (st == FX_OK)
-        st = fx_outfile_commit(out, err);
-    fx_buf_release(&piece);
-    fx_outfile_free(out);
+        st = cli_copy_input(&in, to, (fx_outfile_options){.mode = mode}, err);
     fx_input_release(&in);
     return fx_wrap(err, st, "cannot keep a copy of '%s', so OpenFL was not run", from);
 }

@@ -30,8 +30,8 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(cli_plan_path(session, &path, err));
     FX_TRY(cli_merge_plan_defaults(session, path, &session->plan, err));
     fx_node *node = key ? fx_node_find(session->plan.root, key) : session->plan.root;
-    if (!node)
-        return key ? no_such_key(&session->plan, key, err) : FX_OK;
+    if (key && !node)
+        return no_such_key(&session->plan, key, err);
 
     if (cli_has(&session->args, &opt_json)) {
         cli_json json = {0};

@@ -52,7 +52,7 @@ static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)
         FX_TRY(cli_commit_draft(&u->draft, u->before.release, u->after.release, err));
     if (!cli_is_quiet())
         FX_TRY(print_changes(u, err));
-    FX_TRY(cli_findings_printers[0](&u->report, 1, err));
+    FX_TRY(cli_findings_printers[CLI_AS_TEXT](&u->report, 1, err));
     return fx_report_count(&u->report, FX_ERROR) ? cli_already_reported(err, FX_ERR_DATA) : FX_OK;
 }
 

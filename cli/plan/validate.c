@@ -61,12 +61,9 @@ static fx_status read_ignored(const cli_args *args, bool *ignored, fx_error *err
     return FX_OK;
 }
 
-static bool fails(const fx_report *report, fx_severity least)
+static bool fails(const fx_report *report, bool strict)
 {
-    for (size_t i = 0; i < report->count; i++)
-        if (report->findings[i].severity >= least)
-            return true;
-    return false;
+    return fx_report_count(report, FX_ERROR) || (strict && fx_report_count(report, FX_WARNING));
 }
 
 static fx_status search_folders(cli_session *session, cli_list *plans, fx_error *err)
@@ -137,8 +134,7 @@ static fx_status run(cli_session *session, fx_error *err)
             st = cli_fix_plan(plans.items[count], &blank, err);
         if (st == FX_OK)
             st = fx_validate(&reports[count], plans.items[count], err);
-        failed +=
-            fails(&reports[count], cli_has(args, &opt_fail_on_warning) ? FX_WARNING : FX_ERROR);
+        failed += fails(&reports[count], cli_has(args, &opt_fail_on_warning));
     }
     if (st == FX_OK)
         st = cli_findings_printers[format](reports, count, err);

@@ -5,7 +5,13 @@
 
 #include "cli/term/term.h"
 
-enum { LEVELS = 8 };
+enum { EIGHTHS = 8 }; /* The steps in which a block character widens. */
+
+/* In ASCII, and in block characters. The first of each is blank. */
+enum { HEIGHTS = 8 };
+static const char *const rising[2][1 + HEIGHTS] = {
+    {" ", "_", ".", ":", "-", "=", "+", "*", "#"},
+    {" ", "\u2581", "\u2582", "\u2583", "\u2584", "\u2585", "\u2586", "\u2587", "\u2588"}};
 
 static uint64_t tallest(const uint64_t *counts, size_t bins)
 {
@@ -22,9 +28,6 @@ static size_t scaled(uint64_t count, uint64_t most, size_t steps)
 
 fx_label cli_small_histogram(const uint64_t counts[static CLI_SMALL_BINS])
 {
-    static const char *const rising[2][LEVELS + 1] = {
-        {" ", "_", ".", ":", "-", "=", "+", "*", "#"},
-        {" ", "\u2581", "\u2582", "\u2583", "\u2584", "\u2585", "\u2586", "\u2587", "\u2588"}};
     uint64_t most = tallest(counts, CLI_SMALL_BINS);
     size_t bins = CLI_SMALL_BINS;
     while (bins && !counts[bins - 1])
@@ -32,15 +35,35 @@ fx_label cli_small_histogram(const uint64_t counts[static CLI_SMALL_BINS])
     fx_label line = {""};
     for (size_t i = 0; i < bins; i++)
         line = fx_label_printf("%s%s", line.text,
-                               rising[cli_unicode()][scaled(counts[i], most, LEVELS)]);
+                               rising[cli_unicode()][scaled(counts[i], most, HEIGHTS)]);
     return line;
+}
+
+fx_label cli_curve(const double *values, size_t count)
+{
+    enum { CURVE_WIDTH = 24 };
+    size_t width = FX_MIN(count, (size_t)CURVE_WIDTH);
+    double means[CURVE_WIDTH] = {0}, low = INFINITY, high = -INFINITY;
+    for (size_t x = 0; x < width; x++) {
+        size_t start = x * count / width, end = (x + 1) * count / width;
+        for (size_t i = start; i < end; i++)
+            means[x] += values[i] / 4 / (double)(end - start); /* So that no range overflows. */
+        low = fmin(low, means[x]);
+        high = fmax(high, means[x]);
+    }
+    fx_label curve = {""};
+    for (size_t x = 0; x < width; x++) {
+        long level = high > low ? lround((means[x] - low) / (high - low) * (HEIGHTS - 1)) : 0;
+        curve = fx_label_printf("%s%s", curve.text, rising[cli_unicode()][1 + level]);
+    }
+    return curve;
 }
 
 static void print_bar(size_t eighths)
 {
-    static const char *const widening[LEVELS + 1] = {
+    static const char *const widening[EIGHTHS + 1] = {
         "", "\u258f", "\u258e", "\u258d", "\u258c", "\u258b", "\u258a", "\u2589", "\u2588"};
-    for (size_t part; (part = FX_MIN(eighths, (size_t)LEVELS)); eighths -= part)
+    for (size_t part; (part = FX_MIN(eighths, (size_t)EIGHTHS)); eighths -= part)
         fputs(cli_unicode() ? widening[part] : "#", stdout);
 }
 
@@ -58,7 +81,7 @@ static void print_bins(const fx_statistics *s, const uint64_t *counts)
         double share = (double)i / (double)bins;
         printf("%11.4g  %*s%s", s->min * (1 - share) + s->max * share, count_width,
                cli_count(counts[i]).text, counts[i] ? "  " : "");
-        print_bar(scaled(counts[i], most, room * LEVELS));
+        print_bar(scaled(counts[i], most, room * EIGHTHS));
         putchar('\n');
     }
 }

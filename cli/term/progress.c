@@ -4,8 +4,9 @@
 #include "cli/term/term.h"
 #include "core/base/context.h"
 
-enum { MOST_COLUMNS = 80 };
+enum { MOST_COLUMNS = 80, ROOM_FOR_FIGURES = 36, SHORTEST_BAR = 8 };
 
+/* In seconds. Short work shows no bar at all. */
 static const double first_delay = 0.3, interval = 0.1;
 
 static double started, next_draw;
@@ -17,7 +18,7 @@ static void draw(uint64_t done, uint64_t total, double elapsed)
     fx_label figures = fx_label_printf(" %3.0f%%  %s/s  %.0f s left", 100 * share,
                                        cli_size((uint64_t)((double)done / elapsed)).text,
                                        elapsed / share - elapsed);
-    int width = FX_MAX(columns - 36, 8);
+    int width = FX_MAX(columns - ROOM_FOR_FIGURES, SHORTEST_BAR);
     char line[MOST_COLUMNS * sizeof "\u2588"], *to = stpcpy(line, "[");
     for (int i = 0; i < width; i++)
         to = stpcpy(to, i >= share * width ? " " : cli_unicode() ? "\u2588" : "#");

@@ -104,25 +104,3 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
         "the plan's pipeline '%s' cannot hold '%s' without changing its values",
         fx_pipeline_name(planned).text, source->path);
 }
-
-static fx_status copy_bytes(const fx_input *input, fx_outfile *out, fx_error *err)
-{
-    uint8_t piece[1 << 16];
-    for (uint64_t left = input->size, size; left; left -= size) {
-        size = FX_MIN(left, sizeof piece);
-        FX_TRY(fx_input_read(input, input->size - left, piece, size, err));
-        FX_TRY(fx_outfile_write(out, piece, size, err));
-    }
-    FX_TRY(fx_input_check_unchanged(input, err));
-    return fx_outfile_commit(out, err);
-}
-
-fx_status cli_install_init(const fx_model *init, const char *path, fx_error *err)
-{
-    fx_outfile *out = NULL;
-    fx_status st = fx_outfile_new(&out, path, (fx_outfile_options){.replace = true}, err);
-    if (st == FX_OK)
-        st = copy_bytes(&init->input, out, err);
-    fx_outfile_free(out);
-    return fx_wrap(err, st, "cannot save '%s'", path);
-}

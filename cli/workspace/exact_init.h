@@ -8,7 +8,5 @@
  * left on disk, and the session frees the model. */
 fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int32_t round,
                               const char *init_path, const fx_model **init, fx_error *err);
-/* Replaces the file at `path` with that proto's bytes. */
-fx_status cli_install_init(const fx_model *init, const char *path, fx_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 /* `fx workspace resume`. OpenFL's file of round N holds the model that round N began with, and an
  * aggregator begins with the init file's round. So a model keeps its round, which is run again. */
 #include "cli/command.h"
+#include "cli/copy.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
 #include "cli/model/bases.h"
@@ -168,7 +169,9 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(keep(session, state.init, "init", err));
     FX_TRY(keep(session, state.best, "best", err));
     FX_TRY(keep(session, state.last, NULL, err));
-    FX_TRY(cli_install_init(init, init_path, err));
+    fx_status st =
+        cli_copy_input(&init->input, init_path, (fx_outfile_options){.replace = true}, err);
+    FX_TRY(fx_wrap(err, st, "cannot save '%s'", init_path));
     return say_what_is_next(session, &state, init_path, init, err);
 }
 

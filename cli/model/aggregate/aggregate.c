@@ -15,20 +15,18 @@
 
 static const double default_trim = 0.2;
 
-#define ALONE(name, method) name
-#define AS_DEFAULT(name, method) name " (default)"
-#define AFTER_SPACE(name, method) " " name
-#define AFTER_COMMA(name, method) ", " name
-#define AFTER_OR(name, method) " or " name
+static const char *method_name(size_t index)
+{
+    return fx_methods[index].name;
+}
 
 static const cli_option opt_output = {"output", 'o', "OUT",
                                       .help = "where to write; the extension names the format"};
 static const cli_option opt_dry_run = {"dry-run", .help = "show the sites, and write nothing"};
 static const cli_option opt_weights = {
     "weights", 'w', "W1,W2,...", .help = "each site's weight, such as its samples (default: 1)"};
-static const cli_option opt_method = {"method", 0, "METHOD",
-                                      FX_METHODS(AS_DEFAULT, AFTER_COMMA, AFTER_OR),
-                                      .choices = FX_METHODS(ALONE, AFTER_SPACE, AFTER_SPACE)};
+static const cli_option opt_method = {
+    "method", 0, "METHOD", "%s", .choice_at = method_name, .default_choice = "weighted-average"};
 static const cli_option opt_trim = {
     "trim", 0, "SHARE", .help = "trimmed-mean: the share of sites cut at each end (default: 0.2)"};
 static const cli_option opt_clip = {
@@ -66,11 +64,10 @@ static fx_status parse_weights(cli_session *session, double *weights, double *to
 
 static fx_status refuse_trim(fx_error *err)
 {
-    fx_label takers = {""};
+    fx_line takers = {""};
     for (const fx_named_method *row = fx_methods; row->name; row++)
         if (row->method->takes_trim)
-            takers =
-                fx_label_printf("%s%s%s", takers.text, takers.text[0] ? " or " : "", row->name);
+            fx_line_add(&takers, " or ", "%s", row->name);
     return fx_fail(err, FX_ERR_USAGE, "--trim is for --method %s", takers.text);
 }
 

@@ -54,7 +54,7 @@ fx_status cli_sites_complain(const cli_sites *sites, const cli_session *session,
 {
     size_t named = FX_MIN(sites->marked, (size_t)MOST_WARNINGS), rest = sites->marked - named;
     bool refuses = session->ctx.strict && sites->marked > 0;
-    for (size_t i = refuses; i < named; i++)
+    for (size_t i = refuses ? 1 : 0; i < named; i++) /* The error names the first. */
         cli_log(CLI_WARNING, "%s",
                 fx_report_sentence(sites->reports, sites->order[i], sites->of).text);
     if (rest > 0)
@@ -66,15 +66,15 @@ fx_status cli_sites_complain(const cli_sites *sites, const cli_session *session,
                              fx_report_sentence(sites->reports, sites->order[0], sites->of).text);
 }
 
-static fx_label remarks(const fx_site_report *report)
+static fx_line remarks(const fx_site_report *report)
 {
-    fx_label list = {""};
+    fx_line list = {""};
     for (size_t i = 0; i < FX_COUNT(mark_names); i++)
         if (report->marks & mark_names[i].mark)
-            list = fx_label_printf("%s, %s", list.text, mark_names[i].name);
+            fx_line_add(&list, ", ", "%s", mark_names[i].name);
     if (report->clipped)
-        list = fx_label_printf("%s, clipped", list.text);
-    return fx_label_printf("%s", list.text[0] ? list.text + strlen(", ") : "-");
+        fx_line_add(&list, ", ", "clipped");
+    return list.text[0] ? list : (fx_line){"-"};
 }
 
 static void add_row(cli_table *table, const char *path, const fx_site_report *report)

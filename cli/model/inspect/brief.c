@@ -61,8 +61,7 @@ static fx_status print_json(const fx_model *model, const char *kind, fx_error *e
     cli_json_string(&json, "path", model->path);
     cli_json_string(&json, "format", model->format);
     cli_json_string(&json, "pipeline", fx_packing_spec(fx_packing_of(model)).text);
-    cli_json_literal(&json, "round",
-                     model->has_round ? fx_label_printf("%d", model->round).text : "null");
+    cli_json_round(&json, model->has_round, model->round);
     cli_json_count(&json, "parameters", fx_model_values(model));
     cli_json_string(&json, "framework", likely_framework(model));
     cli_json_string(&json, "architecture", kind);

@@ -44,13 +44,12 @@ static void add_pipeline(cli_json *json, const fx_packing *packing)
 static void add_base(cli_json *json, const cli_inspection *inspection)
 {
     if (!fx_is_difference(inspection->model)) {
-        cli_json_literal(json, "base", "null");
+        cli_json_null(json, "base");
         return;
     }
     fx_base_outline base = fx_packing_of(inspection->model)->base;
     cli_json_open(json, "base", '{');
-    cli_json_literal(json, "round",
-                     base.has_round ? fx_label_printf("%d", base.round).text : "null");
+    cli_json_round(json, base.has_round, base.round);
     cli_json_string(json, "fingerprint",
                     inspection->note ? fx_checksum_label(inspection->note->base_checksum).text
                                      : NULL);
@@ -60,7 +59,7 @@ static void add_base(cli_json *json, const cli_inspection *inspection)
 static void add_metadata(cli_json *json, const fx_model *model)
 {
     if (fx_appendix_is_locked(model)) {
-        cli_json_literal(json, "metadata", "null");
+        cli_json_null(json, "metadata");
         return;
     }
     const char *key;
@@ -117,10 +116,7 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     cli_json_string(&json, "format", model->format);
     cli_json_count(&json, "size", model->size);
     cli_json_count(&json, "raw_size", fx_model_raw_size(model));
-    if (model->has_round)
-        cli_json_integer(&json, "round", model->round);
-    else
-        cli_json_literal(&json, "round", "null");
+    cli_json_round(&json, model->has_round, model->round);
     cli_json_count(&json, "parameters", fx_model_values(model));
     add_pipeline(&json, fx_packing_of(model));
     add_base(&json, inspection);
