@@ -1,7 +1,8 @@
 /* `fx history add`. */
 #include "cli/command.h"
 #include "cli/history/history.h"
-#include "cli/model/bases.h"
+#include "cli/input/bases.h"
+#include "cli/input/input.h"
 #include "cli/plan/plan.h"
 #include "pipelines/stages/audience.h"
 

@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
+#include "cli/input/input.h"
 #include "core/base/path.h"
 #include "pipelines/pbuf/envelope.h"
 

@@ -1,7 +1,8 @@
 /* `fx model hash`. */
 #include "cli/command.h"
-#include "cli/model/bases.h"
-#include "cli/model/each_model.h"
+#include "cli/input/bases.h"
+#include "cli/input/each_model.h"
+#include "cli/input/input.h"
 #include "cli/term/json.h"
 #include "core/measure/fingerprint.h"
 

@@ -1,9 +1,9 @@
 /* `fx model sign`. */
 #include "cli/command.h"
-#include "cli/model/bases.h"
-#include "cli/model/each_model.h"
-#include "cli/model/output.h"
+#include "cli/input/bases.h"
+#include "cli/input/each_model.h"
 #include "cli/model/signed.h"
+#include "cli/output/target.h"
 #include "cli/plan/plan.h"
 
 typedef struct {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "cli/history/history.h"
+#include "cli/input/input.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/difference.h"
 

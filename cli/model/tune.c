@@ -2,7 +2,8 @@
 #include <math.h>
 
 #include "cli/command.h"
-#include "cli/model/bases.h"
+#include "cli/input/bases.h"
+#include "cli/input/input.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
 #include "pipelines/tune/tune.h"

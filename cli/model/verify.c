@@ -2,8 +2,9 @@
 #include <inttypes.h>
 
 #include "cli/command.h"
-#include "cli/model/bases.h"
-#include "cli/model/each_model.h"
+#include "cli/input/bases.h"
+#include "cli/input/each_model.h"
+#include "cli/input/input.h"
 #include "cli/model/signed.h"
 #include "cli/term/json.h"
 #include "core/base/path.h"

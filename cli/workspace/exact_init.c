@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "cli/history/checkpoint.h"
-#include "cli/model/encryption.h"
+#include "cli/input/input.h"
+#include "cli/output/encryption.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/pack.h"
 

@@ -4,7 +4,8 @@
 #include "cli/copy.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
-#include "cli/model/bases.h"
+#include "cli/input/bases.h"
+#include "cli/input/input.h"
 #include "cli/workspace/exact_init.h"
 #include "core/base/path.h"
 

@@ -1,7 +1,8 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
 #include "cli/command.h"
-#include "cli/model/bases.h"
-#include "cli/model/each_model.h"
+#include "cli/input/bases.h"
+#include "cli/input/each_model.h"
+#include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "core/model/view.h"

@@ -1,7 +1,8 @@
 /* A key or a passphrase on the command line may be there to open the input. Any other request for
  * encryption is met or refused: nothing falls back to plain output. */
-#include "cli/model/encryption.h"
+#include "cli/output/encryption.h"
 
+#include "cli/input/input.h"
 #include "pipelines/stages/audience.h"
 
 static fx_status ensure_stage(cli_output *output, fx_error *err)

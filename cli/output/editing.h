@@ -1,8 +1,8 @@
 /* The options that choose, rename and cast a model's tensors on its way to an output. */
-#ifndef FX_CLI_MODEL_EDITING_H
-#define FX_CLI_MODEL_EDITING_H
+#ifndef FX_CLI_OUTPUT_EDITING_H
+#define FX_CLI_OUTPUT_EDITING_H
 
-#include "cli/model/output.h"
+#include "cli/output/output.h"
 
 extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, opt_add_prefix,
     opt_rename;

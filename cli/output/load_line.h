@@ -1,8 +1,8 @@
 /* The line of Python that loads an output. */
-#ifndef FX_CLI_MODEL_LOAD_LINE_H
-#define FX_CLI_MODEL_LOAD_LINE_H
+#ifndef FX_CLI_OUTPUT_LOAD_LINE_H
+#define FX_CLI_OUTPUT_LOAD_LINE_H
 
-#include "cli/model/output.h"
+#include "cli/output/output.h"
 
 /* Prints nothing for a proto. */
 void cli_print_load_line(const fx_model *model, const cli_output *output, bool flat);

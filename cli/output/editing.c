@@ -1,5 +1,5 @@
 /* Applies the editing options to views. */
-#include "cli/model/editing.h"
+#include "cli/output/editing.h"
 
 #include "core/model/rearrange.h"
 

@@ -1,6 +1,6 @@
-/* Writing a model for a command: its pipeline and key, leave to replace a file, and the summary. */
-#ifndef FX_CLI_MODEL_OUTPUT_H
-#define FX_CLI_MODEL_OUTPUT_H
+/* Writing a model for a command: its format, its pipeline, and the order of the steps. */
+#ifndef FX_CLI_OUTPUT_OUTPUT_H
+#define FX_CLI_OUTPUT_OUTPUT_H
 
 #include "cli/session.h"
 #include "pipelines/pbuf/residual.h"
@@ -38,17 +38,6 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
                             fx_error *err);
 
-/* Refuses --json if it would end up inside the model. */
-fx_status cli_check_room_for_json(const cli_session *session, const cli_output *output,
-                                  fx_error *err);
-
-/* Fails if a message has ended up inside the model, as after 2>&1. Call it last of all. */
-fx_status cli_check_unspoiled(const cli_output *output, fx_error *err);
-
-/* Gets leave to replace `path`, if it exists: from --force, or from the user. Never for a key. */
-fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,
-                          fx_error *err);
-
 /* Every input must have been through cli_unlock. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
                           fx_error *err);
@@ -57,10 +46,5 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
                              fx_error *err);
 fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err);
-
-/* False under --quiet, and when the model itself went to stdout. */
-bool cli_wants_summary(const cli_output *output);
-/* What was written and, for another program's format, the line of Python that loads it. */
-void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output);
 
 #endif

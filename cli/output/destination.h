@@ -1,8 +1,8 @@
 /* The form of an output: its format, the template that it copies, and its shards. */
-#ifndef FX_CLI_MODEL_DESTINATION_H
-#define FX_CLI_MODEL_DESTINATION_H
+#ifndef FX_CLI_OUTPUT_DESTINATION_H
+#define FX_CLI_OUTPUT_DESTINATION_H
 
-#include "cli/model/output.h"
+#include "cli/output/output.h"
 
 extern const cli_option opt_into, opt_max_shard_size, opt_metadata;
 
@@ -20,15 +20,13 @@ fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_out
 fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
                          const char **path, fx_error *err);
 
-/* False if the output's format has no place for a round number. */
+/* False if the output has no place for such a thing. */
+bool cli_holds_metadata(const cli_output *output);
 bool cli_holds_round(const cli_output *output);
 
 /* Refuses a --metadata that is malformed, or that the output has no place for. */
 fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err);
 /* Its entries, once checked, or NULL if there are none. Free them with json_decref in any case. */
 fx_status cli_given_metadata(const cli_args *args, struct json_t **entries, fx_error *err);
-
-/* Tells of what the input holds, and the output does not. */
-void cli_note_dropped(const fx_model *input, const cli_output *output);
 
 #endif

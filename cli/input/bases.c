@@ -1,6 +1,7 @@
 /* Opens the models that --base names. pipelines/pbuf/bases.h matches them to differences. */
-#include "cli/model/bases.h"
+#include "cli/input/bases.h"
 
+#include "cli/input/input.h"
 #include "core/base/path.h"
 
 const cli_option opt_base = {

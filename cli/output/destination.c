@@ -1,11 +1,13 @@
 /* --into, --max-shard-size and --metadata. */
-#include "cli/model/destination.h"
+#include "cli/output/destination.h"
 
-#include "cli/model/editing.h"
+#include "cli/input/input.h"
+#include "cli/output/editing.h"
+#include "cli/output/target.h"
+#include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
 #include "core/model/fit.h"
-#include "core/model/metadata.h"
 
 const cli_option opt_into = {"into", 0, "TEMPLATE",
                              .help = "write a copy of this file or folder, with the new weights"};
@@ -95,9 +97,7 @@ fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_er
     double size = 0;
     FX_TRY(cli_bytes(args, &opt_max_shard_size, &size, err));
     output->max_shard_size = (uint64_t)FX_MAX(FX_MIN(size, (double)INT64_MAX), 1.0);
-    bool is_file = fx_outfile_descriptor(output->path) < 0 &&
-                   (fx_path_is_file(output->path) || !fx_path_exists(output->path));
-    if (!is_file ||
+    if (!cli_can_be_file(output->path) ||
         (output->format != &fx_format_safetensors && output->format != &fx_format_pytorch))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file such as DIR/model.safetensors",
                                  "shards are safetensors or PyTorch files, and '%s' is neither",
@@ -126,7 +126,7 @@ fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_
     return *path ? FX_OK : fx_out_of_memory(err);
 }
 
-static bool holds_metadata(const cli_output *output)
+bool cli_holds_metadata(const cli_output *output)
 {
     return output->format == &fx_format_safetensors ||
            (output->format == &fx_format_pbuf && output->pipeline.steps[0].stage->codec);
@@ -147,7 +147,7 @@ fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_
             return fx_fail(err, FX_ERR_USAGE, "--metadata takes KEY=VALUE in UTF-8, not '%s'",
                            entry);
     }
-    if (!given.count || holds_metadata(output))
+    if (!given.count || cli_holds_metadata(output))
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE,
                              "write safetensors, or a proto with 'zstd', 'quantize' or 'encrypted'",
@@ -165,27 +165,4 @@ fx_status cli_given_metadata(const cli_args *args, json_t **entries, fx_error *e
             return fx_out_of_memory(err);
     }
     return FX_OK;
-}
-
-void cli_note_dropped(const fx_model *input, const cli_output *output)
-{
-    enum { MOST_NAMED = 4 };
-    if (fx_metadata_matters(input) && !holds_metadata(output))
-        cli_log(CLI_INFO, "the metadata of '%s' is left out, since '%s' has no place for it",
-                input->path, output->path);
-    fx_line names = {""};
-    if (input->folder)
-        fx_line_add(&names, ", ", "the folder's other files");
-    for (size_t i = 0; i < input->extra_count; i++) {
-        const fx_extra *extra = &input->extras[i];
-        if (extra->is_model)
-            cli_log(CLI_INFO, "'%s' also holds '%s' (%s); --select takes that instead", input->path,
-                    extra->name, extra->kind);
-        if (i <= MOST_NAMED)
-            fx_line_add(&names, ", ", "%.60s", i < MOST_NAMED ? extra->name : "and more");
-    }
-    if (names.text[0] && !input->is_pickled_numpy && !output->template &&
-        output->format != &fx_format_pbuf)
-        cli_log(CLI_INFO, "only the weights are saved; --into '%s' keeps the rest: %s",
-                input->folder ? input->folder : input->path, names.text);
 }

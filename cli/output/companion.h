@@ -1,9 +1,9 @@
 /* A private file that a command keeps from one run to the next, such as a residual. It is an exact
  * proto, encrypted if the output is, and committed with the output. */
-#ifndef FX_CLI_MODEL_COMPANION_H
-#define FX_CLI_MODEL_COMPANION_H
+#ifndef FX_CLI_OUTPUT_COMPANION_H
+#define FX_CLI_OUTPUT_COMPANION_H
 
-#include "cli/model/output.h"
+#include "cli/output/output.h"
 
 /* Set the path, leave the rest zero, and release it even after a failure. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* For commands that take any number of models, and with none take the workspace's. */
-#ifndef FX_CLI_MODEL_EACH_MODEL_H
-#define FX_CLI_MODEL_EACH_MODEL_H
+#ifndef FX_CLI_INPUT_EACH_MODEL_H
+#define FX_CLI_INPUT_EACH_MODEL_H
 
 #include "cli/session.h"
 

@@ -1,5 +1,5 @@
 /* Only names that PyTorch gave can go to load_state_dict; other tensors are just loaded. */
-#include "cli/model/load_line.h"
+#include "cli/output/load_line.h"
 
 #include "core/base/json.h"
 #include "core/base/path.h"

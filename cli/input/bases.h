@@ -1,6 +1,6 @@
 /* The models that --base offers. */
-#ifndef FX_CLI_MODEL_BASES_H
-#define FX_CLI_MODEL_BASES_H
+#ifndef FX_CLI_INPUT_BASES_H
+#define FX_CLI_INPUT_BASES_H
 
 #include "cli/session.h"
 

@@ -1,8 +1,8 @@
 /* Whom a command's output is encrypted for. fx-key(1) gives the rules. */
-#ifndef FX_CLI_MODEL_ENCRYPTION_H
-#define FX_CLI_MODEL_ENCRYPTION_H
+#ifndef FX_CLI_OUTPUT_ENCRYPTION_H
+#define FX_CLI_OUTPUT_ENCRYPTION_H
 
-#include "cli/model/output.h"
+#include "cli/output/output.h"
 
 /* Makes the output's pipeline encrypt if --recipient or --passphrase asks for that. */
 fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err);

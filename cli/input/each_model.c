@@ -1,5 +1,5 @@
 /* Runs a command over several models. */
-#include "cli/model/each_model.h"
+#include "cli/input/each_model.h"
 
 #include "cli/command.h"
 #include "core/base/path.h"

@@ -1,14 +1,15 @@
 /* Opens a companion file, and chooses its keys: only those with which the user can read it back. */
-#include "cli/model/companion.h"
+#include "cli/output/companion.h"
 
+#include "cli/input/input.h"
+#include "cli/output/target.h"
 #include "core/base/path.h"
 
 static fx_status check_path(const char *path, const cli_session *session, const cli_output *output,
                             fx_error *err)
 {
     const char *hint = "name a file of its own";
-    if (fx_streq(path, "-") || fx_outfile_descriptor(path) >= 0 ||
-        (fx_path_exists(path) && !fx_path_is_file(path)))
+    if (fx_streq(path, "-") || !cli_can_be_file(path))
         return fx_fail_with_hint(err, FX_ERR_USAGE, hint,
                                  "'%s' is not a regular file, which the next run could read", path);
     if (fx_streq(path, output->path) || fx_path_same_file(path, output->path))

@@ -1,0 +1,119 @@
+/* Opens a command's models, and finds their keys and bases. */
+#include "cli/input/input.h"
+
+#include "cli/history/history.h"
+#include "cli/input/bases.h"
+#include "core/base/path.h"
+#include "core/base/spool.h"
+#include "pipelines/pbuf/appendix.h"
+#include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/encrypted.h"
+
+fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err)
+{
+    *path = name;
+    bool names_state = fx_word_in(name, "init best last") && !fx_path_is_file(name);
+    return names_state ? cli_state_path(session, name, path, err) : FX_OK;
+}
+
+static fx_status open_model(cli_session *session, const char *name, const char *select,
+                            bool partial, fx_model **model, fx_error *err)
+{
+    if (cli_names_round(name))
+        return cli_open_round(session, name, model, err);
+    FX_TRY(cli_model_path(session, name, &name, err));
+    fx_model **slot;
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY((fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(
+        slot, name, &(fx_read_options){&session->ctx, &session->keys, select, partial}, err));
+    *model = *slot;
+    cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
+    return FX_OK;
+}
+
+fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
+    return open_model(session, name, cli_value(&session->args, &opt_select), false, model, err);
+}
+
+fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
+    return open_model(session, name, cli_value(&session->args, &opt_select), true, model, err);
+}
+
+fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
+                             fx_error *err)
+{
+    fx_status st = open_model(session, name, NULL, true, model, err);
+    if (st == FX_ERR_DATA && cli_has(&session->args, &opt_select))
+        st = cli_open_partial(session, name, model, err);
+    if (st == FX_OK)
+        fx_model_warn_of_omissions(*model, &session->ctx);
+    return st;
+}
+
+bool cli_is_encrypted(const fx_model *model)
+{
+    const fx_packing *packing = fx_packing_of(model);
+    return packing && packing->encrypted;
+}
+
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
+{
+    if (!cli_is_encrypted(model))
+        return FX_OK;
+    if (!fx_keyring_has_own_source(&session->keys))
+        FX_TRY(cli_build_plan_pipeline(session, err));
+    if (fx_packing_of(model)->compact)
+        return fx_note_of(model, &(const fx_note *){0}, err);
+
+    fx_reader *reader = NULL;
+    fx_status st = fx_reader_new(&reader, model, model->tensors, err);
+    fx_reader_free(reader);
+    return st;
+}
+
+fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
+{
+    size_t recipients = 0;
+    for (fx_cursor stanzas = fx_encrypted_stanzas(fx_packing_of(model));
+         fx_recipients_next(&stanzas, &(fx_label){""});)
+        recipients++;
+    session->most_recipients = FX_MAX(session->most_recipients, recipients);
+    FX_TRY(cli_find_key(session, model, err));
+    FX_TRY(fx_appendix_unlock(model, err));
+    if (!fx_lacks_base(model))
+        return FX_OK;
+    FX_TRY(cli_open_bases(session, err));
+    return fx_bases_supply(&session->bases, model, &session->ctx, err);
+}
+
+fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err)
+{
+    const fx_plan_pipeline *planned = &session->planned;
+    const fx_packing *packing = fx_packing_of(model);
+    if (!session->plan.root)
+        return FX_OK;
+    const char *plan_path = session->plan.source->path;
+    if (fx_pipeline_encrypts(&planned->pipeline) && !cli_is_encrypted(model))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
+            "'%s' is not encrypted, and '%s' says that models are", model->path, plan_path);
+    if (!packing || cli_is_in_history(session, model))
+        return FX_OK;
+    if (planned->custom)
+        return fx_warn_or_reject(
+            &session->ctx, err,
+            "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the "
+            "layout of '%s', "
+            "and decoding that does not undo anything else the class did",
+            plan_path, planned->custom, model->path, fx_packing_name(packing).text);
+    fx_pipeline for_state = fx_plan_state_pipeline(&session->plan, &planned->pipeline);
+    if (fx_packed_by(model, &planned->pipeline) || fx_packed_by(model, &for_state))
+        return FX_OK;
+    return fx_warn_or_reject(&session->ctx, err,
+                             "'%s' names the pipeline '%s', but '%s' was packed with '%s'",
+                             plan_path, fx_pipeline_name(&planned->pipeline).text, model->path,
+                             fx_packing_name(packing).text);
+}

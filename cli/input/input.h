@@ -1,0 +1,34 @@
+/* A model that a command reads: from its name to values that are ready to read. */
+#ifndef FX_CLI_INPUT_INPUT_H
+#define FX_CLI_INPUT_INPUT_H
+
+#include "cli/session.h"
+
+/* The state file that `name` stands for, or else `name` itself. */
+fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err);
+/* Opens a file, or the state file or round that `name` stands for. The session frees the model. */
+fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* The same for a caller that answers for the parts of the model that cannot be read. */
+fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* The same for --like, to which --select applies only if it is needed. */
+fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
+                             fx_error *err);
+
+/* Opens the key of a model that is encrypted, with the plan's key if no other was given. Until then
+ * a broken plan is no concern of a command that was not asked to follow it. */
+fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
+/* Makes an input ready to read: finds its key and, for a difference, its base. */
+fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
+
+bool cli_is_encrypted(const fx_model *model);
+/* Of those that were unlocked. */
+static inline bool cli_has_encrypted_input(const cli_session *session)
+{
+    return session->most_recipients > 0;
+}
+
+/* Holds an input to the plan's pipeline: a doubt if they differ, an error if it is not encrypted
+ * and should be. */
+fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err);
+
+#endif

@@ -1,0 +1,104 @@
+/* Warns of a written model, and sums it up. */
+#include "cli/output/summary.h"
+
+#include <unistd.h>
+
+#include "cli/output/destination.h"
+#include "cli/output/encryption.h"
+#include "cli/output/load_line.h"
+#include "cli/output/target.h"
+#include "core/base/path.h"
+#include "core/model/metadata.h"
+#include "plans/holdout.h"
+
+static void warn_of_misleading_name(const cli_output *output)
+{
+    const fx_format *by_name;
+    fx_error ignored;
+    if (fx_format_for_output(output->path, NULL, &by_name, &ignored) == FX_OK && by_name &&
+        by_name != output->format)
+        cli_log(CLI_WARNING,
+                "'%s' is named like %s but holds %s, so a program that goes by the name will not "
+                "load it; end the name in %.*s",
+                output->path, by_name->name, output->format->name,
+                (int)strcspn(output->format->extensions, " "), output->format->extensions);
+}
+
+/* `model` still has the dtypes that the sites have, even if the pipeline stores only float32. */
+static void warn_of_untrainable_init(cli_session *session, const fx_model *model,
+                                     const cli_output *output)
+{
+    const char *init;
+    fx_error problem;
+    if (output->format == &fx_format_pbuf &&
+        cli_state_path(session, "init", &init, &problem) == FX_OK &&
+        fx_path_same_file(init, output->path) &&
+        fx_find_holdouts(&session->plan, model, init, &problem) != FX_HOLDOUT_NONE)
+        cli_log(CLI_WARNING, "%s; %s", problem.message, cli_with_flags(problem.hint).text);
+}
+
+static void warn_of_low_rate(const cli_output *output)
+{
+    const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
+    if (output->format == &fx_format_pbuf && !output->base && bits && bits->number < 1)
+        cli_log(CLI_WARNING,
+                "'%s' holds a whole model at under one bit a value, which few models survive; such "
+                "rates are for 'fx model pack --base'",
+                output->path);
+}
+
+void cli_warn_of_output(cli_session *session, const fx_model *model, const cli_output *output)
+{
+    cli_warn_of_unused_keys(session, output);
+    warn_of_misleading_name(output);
+    warn_of_low_rate(output);
+    warn_of_untrainable_init(session, model, output);
+}
+
+void cli_note_dropped(const fx_model *input, const cli_output *output)
+{
+    enum { MOST_NAMED = 4 };
+    if (fx_metadata_matters(input) && !cli_holds_metadata(output))
+        cli_log(CLI_INFO, "the metadata of '%s' is left out, since '%s' has no place for it",
+                input->path, output->path);
+    fx_line names = {""};
+    if (input->folder)
+        fx_line_add(&names, ", ", "the folder's other files");
+    for (size_t i = 0; i < input->extra_count; i++) {
+        const fx_extra *extra = &input->extras[i];
+        if (extra->is_model)
+            cli_log(CLI_INFO, "'%s' also holds '%s' (%s); --select takes that instead", input->path,
+                    extra->name, extra->kind);
+        if (i <= MOST_NAMED)
+            fx_line_add(&names, ", ", "%.60s", i < MOST_NAMED ? extra->name : "and more");
+    }
+    if (names.text[0] && !input->is_pickled_numpy && !output->template &&
+        output->format != &fx_format_pbuf)
+        cli_log(CLI_INFO, "only the weights are saved; --into '%s' keeps the rest: %s",
+                input->folder ? input->folder : input->path, names.text);
+}
+
+bool cli_wants_summary(const cli_output *output)
+{
+    return !cli_is_quiet() && !cli_shares_descriptor(output, STDOUT_FILENO);
+}
+
+void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output)
+{
+    bool packed = output->format == &fx_format_pbuf;
+    uint64_t values = fx_model_values(model);
+    if (!cli_wants_summary(output))
+        return;
+    cli_styled(stdout, CLI_GREEN, "%s", packed ? "Packed" : "Saved");
+    printf(" %s (%s, %s): %s tensor%s, %s parameter%s",
+           cli_safe(output->template ? output->path : output->entry_path),
+           packed ? fx_pipeline_spec(&output->pipeline).text : output->format->name,
+           cli_size(output->size).text, cli_count(model->count).text, fx_plural(model->count),
+           cli_count(values).text, fx_plural(values));
+    if (output->has_round)
+        printf(", round %d", output->round);
+    if (output->base)
+        printf(", as a difference from %s", cli_safe(output->base->path));
+    putchar('\n');
+    cli_print_load_line(model, output, cli_has(&session->args, &opt_flat));
+}
