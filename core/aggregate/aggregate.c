@@ -22,8 +22,13 @@ enum {
 /* Each slice reads the sites again, so beyond this many it is better to use fewer threads. */
 enum { MOST_SLICES = 8 };
 
-#define ROW(name, method) {name, &(method)},
-const fx_named_method fx_methods[] = {FX_METHODS(ROW, ROW, ROW){NULL, NULL}};
+const fx_named_method fx_methods[] = {
+    {"weighted-average", &fx_method_weighted_average},
+    {"median", &fx_method_median},
+    {"geometric-median", &fx_method_geometric_median},
+    {"trimmed-mean", &fx_method_trimmed_mean},
+    {NULL, NULL},
+};
 
 typedef struct {
     fx_aggregation of;

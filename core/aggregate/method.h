@@ -1,4 +1,4 @@
-/* Methods of aggregation. Each is one file, and one row in FX_METHODS. */
+/* Methods of aggregation. Each is one file, and one row in fx_methods. */
 #ifndef FX_CORE_AGGREGATE_METHOD_H
 #define FX_CORE_AGGREGATE_METHOD_H
 
@@ -17,22 +17,15 @@ struct fx_method {
     fx_combine_fn *combine;
 };
 
-/* The first is the default. The three kinds of row let a list be punctuated at compile time. */
-#define FX_METHODS(FIRST, NEXT, LAST)                     \
-    FIRST("weighted-average", fx_method_weighted_average) \
-    NEXT("median", fx_method_median)                      \
-    NEXT("geometric-median", fx_method_geometric_median)  \
-    LAST("trimmed-mean", fx_method_trimmed_mean)
-
-#define FX_DECLARE_METHOD(name, method) extern const fx_method method;
-FX_METHODS(FX_DECLARE_METHOD, FX_DECLARE_METHOD, FX_DECLARE_METHOD)
+extern const fx_method fx_method_weighted_average, fx_method_median, fx_method_geometric_median,
+    fx_method_trimmed_mean;
 
 typedef struct {
     const char *name;
     const fx_method *method;
 } fx_named_method;
 
-/* The same rows, ending with an empty one. */
+/* The first is the default, and the last is empty. */
 extern const fx_named_method fx_methods[];
 
 /* One pass over the sites, with `look` in place of the method. Its `result` is only working room.
