@@ -38,7 +38,8 @@ static fx_status supply_bases(fx_checkpoint *self, const fx_read_options *readin
     search.find_elsewhere = note_absence;
     search.user = &is_absent;
     fx_status st = fx_bases_supply(&search, self->model, reading->ctx, err);
-    return is_absent ? FX_ERR_BASE : st;
+    /* The search may meet a dead end and still succeed by another offer. */
+    return st == FX_ERR_DATA && is_absent ? FX_ERR_BASE : st;
 }
 
 fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,

@@ -187,9 +187,14 @@ static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
     return st == FX_ERR_DATA ? FX_OK : st;
 }
 
-static fx_status check_metrics(const fx_metric *metrics, size_t count, fx_error *err)
+/* `round` is the one that gains the metrics, or NULL for a new one. */
+static fx_status check_metrics(const fx_round *round, const fx_metric *metrics, size_t count,
+                               fx_error *err)
 {
-    if (count >= FX_MAX_METRICS)
+    size_t total = round ? round->metric_count : 0;
+    for (size_t i = 0; i < count; i++)
+        total += !round || !fx_round_metric(round, metrics[i].name);
+    if (FX_MAX(total, count) >= FX_MAX_METRICS)
         return fx_fail(err, FX_ERR_USAGE, "a round must have fewer than %d metrics",
                        FX_MAX_METRICS);
     for (size_t i = 0; i < count; i++)
@@ -200,7 +205,7 @@ static fx_status check_metrics(const fx_metric *metrics, size_t count, fx_error 
 fx_status fx_history_amend(fx_history *h, uint64_t number, const fx_metric *metrics, size_t count,
                            fx_error *err)
 {
-    FX_TRY(check_metrics(metrics, count, err));
+    FX_TRY(check_metrics(fx_history_numbered(h, number), metrics, count, err));
     fx_buf fields = {0};
     fx_buf_printf(&fields, " amends=%" PRIu64, number);
     fx_log_put_metrics(&fields, metrics, count);
@@ -227,7 +232,7 @@ fx_status fx_history_add(fx_history *h, const fx_new_round *request, const fx_ro
                          bool *was_known, const fx_read_options *options, fx_error *err)
 {
     adder a = {h, request, options, .view = NULL};
-    FX_TRY(check_metrics(request->metrics, request->metric_count, err));
+    FX_TRY(check_metrics(NULL, request->metrics, request->metric_count, err));
     FX_TRY(fx_model_fingerprint(request->model, &a.fingerprint, options->ctx, err));
     FX_TRY(find_same(&a, stored, err));
     *was_known = *stored;

@@ -75,6 +75,22 @@ def test_a_difference_is_no_state_file():
         load_state("difference.pbuf", LOSSY)
 
 
+def test_a_base_that_leads_nowhere_does_not_hide_one_that_serves():
+    def write_difference(path, base, model):
+        sender = Sender("zstd")
+        sender.send(model_of(base), 0)
+        Path(path).write_bytes(sender.send(model_of(model), 1))
+
+    save_state("0.pbuf", model_of(0), 0, "zstd")
+    write_difference("stranded.pbuf", base=9, model=1)
+    write_difference("1.pbuf", base=0, model=1)
+    write_difference("2.pbuf", base=1, model=2)
+    loaded = fx_pipelines.load("2.pbuf", bases=["stranded.pbuf", "1.pbuf", "0.pbuf"])
+    assert_identical(loaded, model_of(2))
+    with pytest.raises(MissingBaseError, match="needs as its base"):
+        fx_pipelines.load("2.pbuf", bases=["stranded.pbuf", "0.pbuf"])
+
+
 def test_messages_are_kept_as_they_were_sent(spec):
     history, sender, bases = History("save/history", spec), Sender(spec), []
     for round in range(4):
@@ -137,6 +153,16 @@ def test_what_would_spoil_the_log_is_refused():
     with pytest.raises(InputError, match="has no round 5"):
         history.load(5)
     assert history.latest is None
+
+
+def test_amendments_are_held_to_the_limit_on_metrics():
+    history = History("history", "zstd")
+    metrics = {f"m{i}": i for i in range(998)}
+    history.add(model_of(0), 0, metrics)
+    with pytest.raises(InputError, match="fewer than 1000 metrics"):
+        history.amend(0, {"a": 1, "b": 2, "c": 3})
+    history.amend(0, {"m0": 7, "a": 1})
+    assert history.latest == (0, {**metrics, "m0": 7, "a": 1})
 
 
 def test_threads_share_a_history():
