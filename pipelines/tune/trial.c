@@ -15,6 +15,7 @@ typedef struct {
     fx_trial *trial;
     const fx_sample *subject;
     const fx_context *ctx;
+    bool is_timed;
     fx_model *view;
     fx_fidelity *each; /* For each tensor. */
     double size, pack_seconds, unpack_seconds;
@@ -60,6 +61,7 @@ static fx_status stream(run *r, fx_error *err)
     return st;
 }
 
+/* The timed walk only decodes: comparing on the way would count as the reader's time. */
 static fx_status unpack(run *r, fx_meter *meter, fx_model **decoded, const fx_context *ctx,
                         fx_error *err)
 {
@@ -67,7 +69,8 @@ static fx_status unpack(run *r, fx_meter *meter, fx_model **decoded, const fx_co
     FX_TRY(fx_meter_open(meter, decoded, ctx, err));
     if (r->subject->base)
         FX_TRY(fx_attach_base(*decoded, r->subject->base, err));
-    FX_TRY(fx_walk(*decoded, &(fx_visitor){0}, ctx, err));
+    if (r->is_timed)
+        FX_TRY(fx_walk(*decoded, &(fx_visitor){0}, ctx, err));
     r->unpack_seconds += fx_seconds() - start;
     return FX_OK;
 }
@@ -96,11 +99,11 @@ static fx_status round_trip(run *r, size_t first, size_t count, fx_error *err)
     return st;
 }
 
-static fx_status pack_all(run *r, bool is_timed, fx_error *err)
+static fx_status pack_all(run *r, fx_error *err)
 {
     size_t count = r->subject->model->count;
     if (r->trial->pipeline.steps[0].stage->codec)
-        return is_timed ? round_trip(r, 0, count, err) : stream(r, err);
+        return r->is_timed ? round_trip(r, 0, count, err) : stream(r, err);
     for (size_t i = 0; i < count; i++) {
         FX_TRY(round_trip(r, i, 1, err));
         if (r->ctx->progress)
@@ -136,11 +139,11 @@ fx_status fx_trial_run(fx_trial *trial, const fx_sample *subject, bool is_timed,
 {
     const fx_context unwarned = {
         .threads = ctx->threads, .progress = ctx->progress, .user = ctx->user};
-    run r = {.trial = trial, .subject = subject, .ctx = &unwarned};
+    run r = {.trial = trial, .subject = subject, .ctx = &unwarned, .is_timed = is_timed};
     r.each = calloc(subject->model->count + 1, sizeof *r.each);
     fx_status st = r.each ? fx_view_new(&r.view, subject->model, err) : fx_out_of_memory(err);
     if (st == FX_OK)
-        st = pack_all(&r, is_timed, err);
+        st = pack_all(&r, err);
     if (st == FX_OK)
         st = sum_up(&r, err);
     if (is_timed) {

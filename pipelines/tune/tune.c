@@ -59,12 +59,14 @@ static bool within_limits(const fx_tuning *tuning, const fx_trial *trial)
     return trial->snr >= tuning->min_snr && (double)trial->size <= tuning->max_size;
 }
 
+typedef enum { ON_SAMPLE, ON_WHOLE } extent;
+
 /* A refusal leaves `size` zero. The sample was read already, so it is not the input's fault. */
-static fx_status measure(tuner *t, fx_trial *trial, bool whole, fx_error *err)
+static fx_status measure(tuner *t, fx_trial *trial, extent on, fx_error *err)
 {
     fx_context one_core = {.threads = 1};
-    fx_status st = whole ? fx_trial_run(trial, &t->whole, false, t->ctx, err)
-                         : fx_trial_run(trial, &t->sample, true, &one_core, err);
+    fx_status st = on == ON_WHOLE ? fx_trial_run(trial, &t->whole, false, t->ctx, err)
+                                  : fx_trial_run(trial, &t->sample, true, &one_core, err);
     if (st != FX_OK && st != FX_ERR_DATA)
         return st;
     if (st != FX_OK)
@@ -78,7 +80,7 @@ static fx_status try_rung(tuner *t, int rung, bool trellis, fx_trial *trial, fx_
     fx_label spec =
         fx_label_printf("quantize:bits=%g%s", bits_at(rung), trellis ? ",trellis=true" : "");
     FX_TRY(fx_pipeline_parse(&trial->pipeline, spec.text, &t->arena, err));
-    return measure(t, trial, false, err);
+    return measure(t, trial, ON_SAMPLE, err);
 }
 
 /* A newer estimate replaces an older one, but never the truth. */
@@ -106,7 +108,7 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
         const fx_codec *codec = trial.pipeline.steps[0].stage->codec;
         if (t->tuning->base && !(codec && codec->takes_base))
             continue;
-        FX_TRY(measure(t, &trial, false, err));
+        FX_TRY(measure(t, &trial, ON_SAMPLE, err));
         add_candidate(t->tuning, &trial);
     }
     return FX_OK;
@@ -154,7 +156,7 @@ static fx_trial *find_best(fx_tuning *tuning)
 static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
 {
     fx_trial estimate = *trial;
-    FX_TRY(measure(t, trial, true, err));
+    FX_TRY(measure(t, trial, ON_WHOLE, err));
     if (trial->size == 0) {
         *trial = t->tuning->candidates[--t->tuning->count];
         return FX_OK;
