@@ -86,6 +86,16 @@ void fx_chain_drop(fx_chain *chain)
     free(chain);
 }
 
+/* Fills in the part of `coding` that is the step's, and returns its codec. */
+static const fx_codec *enter_step(const fx_chain *chain, size_t i, fx_coding *coding)
+{
+    coding->step = &chain->pipeline->steps[i];
+    coding->version = chain->versions[i];
+    coding->state = chain->states[i];
+    coding->has_values = i == 0;
+    return coding->step->stage->codec;
+}
+
 /* Without a destination, the output goes to scratch memory. `data` then moves on to the output. */
 static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_coding coding,
                           fx_span *data, const fx_room *destination, fx_error *err)
@@ -98,11 +108,7 @@ static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_codi
     if (!out.data)
         return fx_out_of_memory(err);
 
-    coding.step = &chain->pipeline->steps[i];
-    coding.version = chain->versions[i];
-    coding.state = chain->states[i];
-    coding.has_values = i == 0;
-    const fx_codec *codec = coding.step->stage->codec;
+    const fx_codec *codec = enter_step(chain, i, &coding);
     fx_scratch_level mark = fx_scratch_mark(coding.scratch);
     FX_TRY((forward ? codec->forward : codec->backward)(&coding, *data, &out, err));
     fx_scratch_rewind(coding.scratch, mark);
@@ -125,10 +131,9 @@ bool fx_chain_wants_survey(const fx_chain *chain)
 
 fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span values, fx_error *err)
 {
-    coding.step = &chain->pipeline->steps[0];
-    coding.state = chain->states[0];
+    const fx_codec *codec = enter_step(chain, 0, &coding);
     coding.overhead += later_overhead(chain);
-    return coding.step->stage->codec->survey(&coding, values, err);
+    return codec->survey(&coding, values, err);
 }
 
 void fx_chain_settle(fx_chain *chain)
@@ -188,11 +193,8 @@ static fx_status run_cipher(const fx_chain *chain, bool forward, fx_coding codin
         memcpy(out->data, in.data, in.size);
         return FX_OK;
     }
-    size_t last = chain->pipeline->count - 1;
-    coding.step = &chain->pipeline->steps[last];
-    coding.version = chain->versions[last];
-    coding.state = chain->states[last];
-    const fx_codec *codec = coding.step->stage->codec;
+    const fx_codec *codec = enter_step(chain, chain->pipeline->count - 1, &coding);
+    coding.has_values = false;
     return (forward ? codec->forward : codec->backward)(&coding, in, out, err);
 }
 

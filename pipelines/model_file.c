@@ -1,4 +1,4 @@
-/* The table of formats. */
+/* The table of formats: opens a model by its content, and finds the format for an output. */
 #include "pipelines/model_file.h"
 
 #include "core/base/path.h"
@@ -86,14 +86,15 @@ const char *fx_format_name(size_t index)
 
 static fx_status find_by_name(const char *name, const fx_format **format, fx_error *err)
 {
-    fx_label lower = fx_label_lower(name), known = {""};
+    fx_label lower = fx_label_lower(name);
+    fx_line known = {""};
     fx_suggestion nearest = {.word = name};
     for (const fx_format *const *each = formats; *each && (*each)->write; each++) {
         *format = *each;
         if (fx_streq(lower.text, (*each)->name) || fx_word_in(lower.text, (*each)->aliases))
             return FX_OK;
         fx_suggest(&nearest, (*each)->name);
-        known = fx_label_printf("%s%s%s", known.text, known.text[0] ? ", " : "", (*each)->name);
+        fx_line_add(&known, ", ", "%s", (*each)->name);
     }
     fx_error_set(err, "unknown format '%s'", name);
     if (nearest.best)
@@ -105,7 +106,8 @@ static fx_status find_by_name(const char *name, const fx_format **format, fx_err
 
 static fx_status find_by_extension(const char *path, const fx_format **format, fx_error *err)
 {
-    fx_label extension = fx_label_lower(fx_path_extension(path)), known = {""};
+    fx_label extension = fx_label_lower(fx_path_extension(path));
+    fx_line known = {""};
     *format = NULL;
     if (!extension.text[0])
         return FX_OK;
@@ -115,10 +117,10 @@ static fx_status find_by_extension(const char *path, const fx_format **format, f
             *format = *each;
             return FX_OK;
         }
-        known = fx_label_printf("%s%.*s, ", known.text, (int)strcspn(extensions, " "), extensions);
+        fx_line_add(&known, ", ", "%.*s", (int)strcspn(extensions, " "), extensions);
     }
     fx_error_set(err, "'%s' has the unknown extension '%s'", path, fx_path_extension(path));
-    fx_error_hint(err, "end the name in %sor give " FX_OPTION("format"), known.text);
+    fx_error_hint(err, "end the name in %s, or give " FX_OPTION("format"), known.text);
     return FX_ERR_USAGE;
 }
 

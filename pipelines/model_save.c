@@ -46,8 +46,10 @@ static fx_status write_model(const fx_model *model, fx_outfile *out, const fx_fo
     for (size_t i = 0; format->stored_dtype && !options->template && i < stored->count; i++)
         stored->tensors[i].dtype = format->stored_dtype(&model->tensors[i], options);
 
-    st = (options->template && format->fill ? format->fill : format->write)(stored, out, options,
-                                                                            err);
+    if (options->template && format->fill)
+        st = format->fill(stored, out, options, err);
+    else
+        st = format->write(stored, out, options, err);
     if (st == FX_OK)
         fx_view_report_casts(stored, options->ctx);
 done:
@@ -252,7 +254,9 @@ static fx_status commit(batch *b)
         return b->count == 1 ? fx_outfile_commit(b->outs[0], b->err)
                              : fx_outfile_commit_all(b->outs, b->count, b->err);
     FX_TRY(add_slot(b, b->options.companion));
-    return fx_outfile_commit_all(b->outs, b->count--, b->err); /* Its owner frees it. */
+    fx_status st = fx_outfile_commit_all(b->outs, b->count, b->err);
+    b->count--; /* The companion's owner frees it. */
+    return st;
 }
 
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,

@@ -11,7 +11,10 @@ fx_label fx_stage_template(const fx_stage *stage)
 
 static bool goes_by(const fx_stage *stage, const char *name)
 {
-    if (strcasecmp(name, stage->name) == 0 || fx_streq(name, fx_stage_template(stage).text))
+    /* Each tensor that travels alone looks its stages up, so a short name formats nothing. */
+    if (!strchr(name, '.'))
+        return strcasecmp(name, stage->name) == 0;
+    if (fx_streq(name, fx_stage_template(stage).text))
         return true;
     return stage->module &&
            fx_streq(

@@ -134,9 +134,8 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
     if (st == FX_OK)
         st = fx_pipe_cast(&view, pipe, model, err);
     if (st == FX_OK)
-        st = fx_lone_tensor_pack(
-            &owned->lone, view, &pipe->pipeline,
-            &(fx_codec_env){fx_pipe_keys(pipe), &pipe->caller.ctx, .whole_file = false}, err);
+        st = fx_lone_tensor_pack(&owned->lone, view, &pipe->pipeline, fx_pipe_keys(pipe),
+                                 &pipe->caller.ctx, err);
     if (st == FX_OK)
         fx_pipe_report_casts(pipe, view);
     fx_model_free(view);

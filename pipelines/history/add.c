@@ -98,7 +98,7 @@ static fx_status try_difference(adder *a, const fx_round *from, const fx_step *l
 static fx_status try_as_it_arrived(adder *a, fx_error *err)
 {
     const fx_model *model = a->request->model;
-    if (!fx_is_difference(model) || !fx_packing_of(model)->lossy)
+    if (!fx_is_lossy_difference(model))
         return FX_OK;
     const fx_note *note;
     const fx_round *from;

@@ -90,7 +90,7 @@ static fx_status take_entry(void *metadata, const char *key, const json_t *value
 
 bool fx_appendix_is_locked(const fx_model *model)
 {
-    return fx_packing_of(model) && ((const fx_packed_state *)model->state)->appendix.size;
+    return fx_packing_of(model) && fx_packed_state_of(model)->appendix.size;
 }
 
 fx_status fx_appendix_open(const fx_model *model, fx_error *err)

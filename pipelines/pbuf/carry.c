@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "core/model/view.h"
+#include "pipelines/coding/grid_forms.h"
 #include "pipelines/openfl/codebook.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/packed_tensor.h"
@@ -135,8 +136,7 @@ fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline
 /* A file does not say why quantize kept a chunk exact: the tensor may have been excluded. */
 static bool is_exact(const fx_step *step, fx_span stored)
 {
-    enum { EXACT_FORM = 0 };
-    return step->stage == &fx_stage_quantize && stored.size && stored.data[0] == EXACT_FORM;
+    return step->stage == &fx_stage_quantize && stored.size && stored.data[0] == FX_FORM_EXACT;
 }
 
 static fx_status encode_exactly(const fx_carry *carry, fx_coding coding, fx_span values,
@@ -166,7 +166,7 @@ fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding
     fx_span stored;
     /* A difference is as sequential as its base, but has one chain for all its tensors. */
     const fx_chain *old_chain = chunk->reader ? fx_packed_chain(fx_view_source(chunk->reader))
-                                              : ((const fx_packed_state *)from.file->state)->chain;
+                                              : fx_packed_state_of(from.file)->chain;
     FX_TRY(fx_packed_read_first_stage(from.file, from.tensor, old_chain, chunk->index, &stored,
                                       coding.scratch, err));
     if (coding.restored)

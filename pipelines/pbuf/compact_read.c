@@ -1,6 +1,4 @@
 /* Reads format version 2: each record from both of its ends, which leaves its chunks between. */
-#include <inttypes.h>
-
 #include "pipelines/pbuf/compact.h"
 
 enum { LONGEST_ENTRY = 10, OPENING_FIELDS = 16 };
@@ -14,7 +12,7 @@ typedef struct {
 
 static fx_status malformed(const record_reader *r)
 {
-    return fx_reject(r->err, "its table of chunks does not fit its shape and size");
+    return fx_envelope_misfit(r->err);
 }
 
 static fx_status read_span(record_reader *r, uint64_t offset, uint64_t size, fx_span *bytes)
@@ -152,7 +150,9 @@ fx_status fx_compact_open_note(const fx_compact_file *file, const fx_chain *chai
     fx_room plain = {fx_arena_alloc(arena, file->coded_note.size, 1), 0, file->coded_note.size};
     if (!plain.data)
         return fx_out_of_memory(err);
-    fx_coding coding = {.position = (uint32_t)tensors, .binding = fx_buf_span(&file->index)};
+    fx_coding coding = {.position = (uint32_t)tensors,
+                        .index = FX_CLOSING_NOTE,
+                        .binding = fx_buf_span(&file->index)};
     FX_TRY(fx_chain_unseal(chain, coding, file->coded_note, &plain, err));
     fx_cursor rest = fx_cursor_over((fx_span){plain.data, plain.size});
     note->base_checksum = fx_take_number(&rest, 8);

@@ -1,7 +1,7 @@
 /* Writes format version 2. */
 #include "pipelines/pbuf/compact.h"
 
-#include "core/base/limits.h"
+#include "pipelines/pbuf/packer.h"
 
 void fx_compact_index_tensor(fx_buf *index, const fx_tensor *tensor, int32_t round, unsigned kind,
                              fx_span table)
@@ -34,7 +34,8 @@ static void put_opening(fx_compact_writer *w)
 
 static fx_status put_closing(fx_compact_writer *w, fx_error *err)
 {
-    uint8_t plain[2 * sizeof(uint64_t) + FX_MAX_SUBJECT], coded[sizeof plain + FX_CODEC_GROWTH];
+    enum { SUBJECT_AT = 2 * sizeof(uint64_t) };
+    uint8_t plain[SUBJECT_AT + FX_MAX_SUBJECT], coded[sizeof plain + FX_CODEC_GROWTH];
     fx_span subject = w->note.subject;
     if (subject.size > FX_MAX_SUBJECT)
         return fx_fail(err, FX_ERR_USAGE, "the subject is longer than the limit of %d bytes",
@@ -42,15 +43,16 @@ static fx_status put_closing(fx_compact_writer *w, fx_error *err)
     fx_store(plain, w->note.base_checksum, 8);
     fx_store(plain + 8, w->note.checksum, 8);
     if (subject.size)
-        memcpy(plain + 16, subject.data, subject.size);
+        memcpy(plain + SUBJECT_AT, subject.data, subject.size);
 
-    if (w->recipe.size > FX_ENVELOPE_MAX_HEAD)
-        return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
-                         FX_ENVELOPE_MAX_HEAD);
+    FX_TRY(fx_envelope_check_head(w->recipe.size, err));
     FX_TRY(fx_buf_check(&w->index, err));
     fx_room note = {coded, 0, sizeof coded};
-    fx_coding coding = {.position = (uint32_t)w->model->count, .binding = fx_buf_span(&w->index)};
-    FX_TRY(fx_chain_seal(w->chain, coding, (fx_span){plain, 16 + subject.size}, &note, err));
+    fx_coding coding = {.position = (uint32_t)w->model->count,
+                        .index = FX_CLOSING_NOTE,
+                        .binding = fx_buf_span(&w->index)};
+    FX_TRY(
+        fx_chain_seal(w->chain, coding, (fx_span){plain, SUBJECT_AT + subject.size}, &note, err));
     fx_buf_append(&w->edge, note.data, note.size);
     fx_buf_number(&w->edge, note.size, 2);
     w->seal = fx_envelope_seal(coding.binding, (fx_span){note.data, note.size});
@@ -73,15 +75,12 @@ static fx_status put_tail(fx_compact_writer *w, const fx_chunk *chunk, unsigned 
 static fx_status begin_record(const fx_compact_writer *w, const fx_tensor *tensor, uint64_t size,
                               fx_error *err)
 {
-    int32_t shape[FX_MAX_RANK];
-    for (size_t i = 0; i < tensor->rank; i++)
-        shape[i] = (int32_t)tensor->shape[i];
-    const fx_metadata metadata[] = {
-        {.ints = shape, .int_count = tensor->rank},
-        {.ints = (const int32_t[]){FX_ENVELOPE_MAGIC, FX_COMPACT_VERSION}, .int_count = 2}};
-    fx_record record = {tensor->name,       w->model->round, metadata,
-                        FX_COUNT(metadata), .size = size,    .untagged = true};
-    return w->sink->begin(w->sink, &record, err);
+    fx_draft d;
+    fx_draft_start(&d, tensor, w->model->round);
+    fx_draft_mark(&d, FX_COMPACT_VERSION);
+    d.record.size = size;
+    d.record.untagged = true;
+    return w->sink->begin(w->sink, &d.record, err);
 }
 
 /* `edge` gathers what comes before the chunk, and then what comes after it. */

@@ -12,9 +12,14 @@ bool fx_is_difference(const fx_model *model)
     return fx_packing_of(model) && fx_packing_of(model)->base.exists;
 }
 
+bool fx_is_lossy_difference(const fx_model *model)
+{
+    return fx_is_difference(model) && fx_packing_of(model)->lossy;
+}
+
 bool fx_lacks_base(const fx_model *model)
 {
-    return fx_is_difference(model) && !((const fx_packed_state *)model->state)->base;
+    return fx_is_difference(model) && !fx_packed_state_of(model)->base;
 }
 
 fx_status fx_open_note(const fx_model *model, fx_error *err)
@@ -34,15 +39,24 @@ fx_status fx_open_note(const fx_model *model, fx_error *err)
 fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
 {
     fx_status st = fx_blame_damage(err, fx_open_note(model, err));
-    *note = &((const fx_packed_state *)model->state)->note;
+    *note = &fx_packed_state_of(model)->note;
     return fx_wrap(err, st, "cannot read '%s'", model->path);
+}
+
+fx_status fx_state_subject(const fx_model *model, fx_span *subject, fx_error *err)
+{
+    const fx_note *note = &(fx_note){0};
+    if (fx_states_checksum(model) && !fx_packing_of(model)->lossy && !fx_is_difference(model))
+        FX_TRY(fx_note_of(model, &note, err));
+    *subject = note->subject;
+    return FX_OK;
 }
 
 fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,
                                fx_error *err)
 {
     FX_TRY(fx_note_of(model, &(const fx_note *){0}, err));
-    *keyed = fx_encrypted_keyed_hash(((const fx_packed_state *)model->state)->chain, fingerprint);
+    *keyed = fx_encrypted_keyed_hash(fx_packed_state_of(model)->chain, fingerprint);
     return FX_OK;
 }
 
@@ -82,7 +96,7 @@ fx_status fx_check_stated_checksum(const fx_model *model, const fx_context *ctx,
 fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err)
 {
     fx_packed_state *state = model->state;
-    state->links = 1 + (fx_is_difference(base) ? ((const fx_packed_state *)base->state)->links : 0);
+    state->links = 1 + (fx_is_difference(base) ? fx_packed_state_of(base)->links : 0);
     if (state->links > FX_MAX_CHAIN)
         return fx_chain_too_long(model, err);
     fx_model *counterpart = NULL;
@@ -97,7 +111,7 @@ const char *fx_base_path(const fx_model *model)
 {
     if (!fx_is_difference(model) || fx_lacks_base(model))
         return NULL;
-    return ((const fx_packed_state *)model->state)->base->path;
+    return fx_packed_state_of(model)->base->path;
 }
 
 fx_label fx_base_label(const fx_model *model)

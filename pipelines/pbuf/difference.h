@@ -6,6 +6,8 @@
 #include "pipelines/pbuf/unpack.h"
 
 bool fx_is_difference(const fx_model *model);
+bool fx_is_lossy_difference(const fx_model *model);
+/* True for a proto of format version 2, whose note has its checksum. */
 bool fx_states_checksum(const fx_model *model);
 /* True for a difference that has no base attached yet. */
 bool fx_lacks_base(const fx_model *model);
@@ -14,6 +16,10 @@ bool fx_lacks_base(const fx_model *model);
 fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err);
 /* The same, for a reader, which names the place itself. */
 fx_status fx_open_note(const fx_model *model, fx_error *err);
+
+/* The subject of a file that keeps state between runs, which is compact, exact and whole. That of
+ * any other model is empty. */
+fx_status fx_state_subject(const fx_model *model, fx_span *subject, fx_error *err);
 
 /* For an encrypted difference: stands for its fingerprint, but only to those who have its key. */
 fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,

@@ -7,9 +7,6 @@
 
 enum { FIXED_HEAD_SIZE = 9 };
 
-const fx_metadata fx_envelope_mark = {
-    .ints = (const int32_t[]){FX_ENVELOPE_MAGIC, FX_ENVELOPE_VERSION}, .int_count = 2};
-
 bool fx_envelope_matches(const fx_record *record)
 {
     return record->metadata_count >= 2 && record->metadata[1].int_count >= 2 &&
@@ -28,6 +25,14 @@ fx_status fx_envelope_check_total(uint64_t written, size_t found, fx_error *err)
     return fx_reject(err, "the file was written with %" PRIu64 " tensors and now has %zu: %s",
                      written, found,
                      written > found ? "it is cut short, or some were dropped" : "some were added");
+}
+
+fx_status fx_envelope_check_head(size_t size, fx_error *err)
+{
+    if (size <= FX_ENVELOPE_MAX_HEAD)
+        return FX_OK;
+    return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
+                     FX_ENVELOPE_MAX_HEAD);
 }
 
 /* Not a mere checksum: under encryption, this is what makes the name authentic. */
@@ -92,18 +97,13 @@ typedef struct {
     fx_buf tail, binding;
 } envelope_reader;
 
-static fx_status does_not_fit(fx_error *err)
-{
-    return fx_reject(err, "its table of chunks does not fit its shape and size");
-}
-
 /* The head is whatever the chunks and the tail leave over. */
 static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, fx_error *err)
 {
     uint64_t count = fx_tensor_chunks(r->tensor);
     uint64_t tail_size = count * FX_ENVELOPE_ENTRY_SIZE + FX_ENVELOPE_END_SIZE;
     if (tail_size > r->record->size || r->tensor->count > FX_PROTO_MAX_MESSAGE)
-        return does_not_fit(err);
+        return fx_envelope_misfit(err);
     uint64_t left = r->record->size - tail_size;
     FX_TRY(fx_input_append(r->input, r->record->offset + left, tail_size, &r->tail, err));
 
@@ -114,13 +114,13 @@ static fx_status read_table_and_head(envelope_reader *r, fx_envelope *envelope, 
         const uint8_t *entry = r->tail.data + i * FX_ENVELOPE_ENTRY_SIZE;
         uint32_t size = (uint32_t)fx_load(entry, 4);
         if (size > left)
-            return does_not_fit(err);
+            return fx_envelope_misfit(err);
         left -= size;
         chunks[i] =
             (fx_stored_chunk){r->record->offset + left, size, (uint32_t)i, fx_load(entry + 4, 8)};
     }
     if (left < FIXED_HEAD_SIZE || left > FX_ENVELOPE_MAX_HEAD)
-        return does_not_fit(err);
+        return fx_envelope_misfit(err);
     envelope->chunks = chunks;
     envelope->chunk_count = count;
     envelope->link = fx_load(r->tail.data + tail_size - FX_ENVELOPE_END_SIZE, 8);
@@ -159,9 +159,9 @@ static fx_status read_envelope(envelope_reader *r, fx_envelope *envelope, fx_err
     if (dtype >= FX_DTYPE_COUNT)
         return fx_too_new(err, "dtype", dtype);
     r->tensor->dtype = (fx_dtype)dtype;
-    for (uint64_t i = 0; i < fx_tensor_chunks(r->tensor); i++)
+    for (size_t i = 0; i < envelope->chunk_count; i++)
         if (envelope->chunks[i].size > fx_chain_bound(fx_chunk_size(r->tensor, i)))
-            return does_not_fit(err);
+            return fx_envelope_misfit(err);
     return FX_OK;
 }
 

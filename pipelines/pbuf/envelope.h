@@ -36,12 +36,18 @@ typedef struct {
     uint64_t link, seal; /* In a file, the link is the seal of the tensor before. */
 } fx_envelope;
 
-/* The metadata entry that follows the shape, and marks the tensor as fx's. */
-extern const fx_metadata fx_envelope_mark;
+/* True if the metadata entry that follows the shape marks the tensor as fx's. */
 bool fx_envelope_matches(const fx_record *record);
 /* For a record that matches. */
 int32_t fx_envelope_version(const fx_record *record);
+
+/* Both versions of the format make these checks, and this refusal. */
 fx_status fx_envelope_check_total(uint64_t written, size_t found, fx_error *err);
+fx_status fx_envelope_check_head(size_t size, fx_error *err);
+static inline fx_status fx_envelope_misfit(fx_error *err)
+{
+    return fx_reject(err, "its table of chunks does not fit its shape and size");
+}
 
 /* The binding is the tensor's head, which is stored, and then its shape. In a file the head has a
  * label: a hash of the name and round, which OpenFL does not tell a pipeline. So the tensor still

@@ -42,13 +42,12 @@ fx_record_sink fx_lone_tensor_sink(void)
 }
 
 fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
-                              const fx_pipeline *pipeline, const fx_codec_env *env, fx_error *err)
+                              const fx_pipeline *pipeline, fx_keyring *audience,
+                              const fx_context *ctx, fx_error *err)
 {
-    fx_arena_release(&lone->arena);
-    lone->data.size = 0;
     lone->sink = fx_lone_tensor_sink();
-    fx_pack_options options = {pipeline, env->keys, .alone = !env->whole_file, .packs_anew = true};
-    return fx_pack(model, &options, &lone->sink, env->ctx, err);
+    fx_pack_options options = {pipeline, audience, .alone = true, .packs_anew = true};
+    return fx_pack(model, &options, &lone->sink, ctx, err);
 }
 
 void fx_lone_tensor_release(fx_lone_tensor *lone)

@@ -5,7 +5,7 @@
 #include "core/formats/format.h"
 #include "pipelines/pipeline.h"
 
-/* Starts as {0}, and may be packed into again. */
+/* Starts as {0}. */
 typedef struct {
     fx_record_sink sink;
     fx_record record; /* As the packer gave it: its size may be FX_SIZE_UNKNOWN. */
@@ -18,7 +18,8 @@ fx_record_sink fx_lone_tensor_sink(void);
 
 /* Runs a model of one tensor forward. */
 fx_status fx_lone_tensor_pack(fx_lone_tensor *lone, const fx_model *model,
-                              const fx_pipeline *pipeline, const fx_codec_env *env, fx_error *err);
+                              const fx_pipeline *pipeline, fx_keyring *audience,
+                              const fx_context *ctx, fx_error *err);
 void fx_lone_tensor_release(fx_lone_tensor *lone);
 
 /* A model that runs one record backward. It borrows `data`, and what `record` points to. */

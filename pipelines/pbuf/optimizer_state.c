@@ -45,11 +45,9 @@ static const fx_optimizer *parse_subject(fx_span subject, fx_step_record *record
 static fx_status read_record(const fx_model *old, const fx_optimizer *wanted,
                              fx_step_record *record, fx_error *err)
 {
-    const fx_packing *packing = fx_packing_of(old);
-    const fx_note *note = &(fx_note){0};
-    if (packing && packing->compact && !packing->lossy && !fx_is_difference(old))
-        FX_TRY(fx_note_of(old, &note, err));
-    const fx_optimizer *maker = parse_subject(note->subject, record);
+    fx_span subject;
+    FX_TRY(fx_state_subject(old, &subject, err));
+    const fx_optimizer *maker = parse_subject(subject, record);
     if (!maker)
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "name a new file, or one that an earlier round kept",

@@ -1,4 +1,5 @@
 /* Checks that a model can be packed, and hands it to the half that packs it. */
+#include "pipelines/pbuf/envelope.h"
 #include "pipelines/pbuf/packer.h"
 
 void fx_draft_start(fx_draft *d, const fx_tensor *tensor, int32_t round)
@@ -7,6 +8,14 @@ void fx_draft_start(fx_draft *d, const fx_tensor *tensor, int32_t round)
                     .metadata = {{.ints = d->shape, .int_count = tensor->rank}}};
     for (size_t i = 0; i < tensor->rank; i++)
         d->shape[i] = (int32_t)tensor->shape[i];
+}
+
+void fx_draft_mark(fx_draft *d, int32_t format_version)
+{
+    d->mark[0] = FX_ENVELOPE_MAGIC;
+    d->mark[1] = format_version;
+    d->metadata[d->record.metadata_count++] =
+        (fx_metadata){.ints = d->mark, .int_count = FX_COUNT(d->mark)};
 }
 
 fx_status fx_blame_tensor(const fx_tensor *tensor, fx_status st, fx_error *err)

@@ -62,9 +62,7 @@ static fx_status lay_out_result(const packer *p, fx_chunk *chunk, fx_error *err)
     if (!p->is_compact)
         head_size = fx_envelope_bind(result, chunk->tensor, p->job->model->round,
                                      place_of(p, chunk), fx_buf_span(&p->recipe));
-    if (head_size > FX_ENVELOPE_MAX_HEAD)
-        return fx_reject(err, "its stages' headers take more than the limit of %d bytes",
-                         FX_ENVELOPE_MAX_HEAD);
+    FX_TRY(fx_envelope_check_head(head_size, err));
     uint8_t *stored = fx_buf_room(result, bound);
     if (!stored)
         return fx_out_of_memory(err);
@@ -80,7 +78,7 @@ static fx_status lay_out_result(const packer *p, fx_chunk *chunk, fx_error *err)
 static void start_record(fx_draft *d, const packer *p, const fx_tensor *tensor)
 {
     fx_draft_start(d, tensor, p->job->model->round);
-    d->metadata[d->record.metadata_count++] = fx_envelope_mark;
+    fx_draft_mark(d, FX_ENVELOPE_VERSION);
 }
 
 static size_t overhead_of(const packer *p, const fx_chunk *chunk, const coded_chunk *coded)
@@ -266,10 +264,12 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(line_up_base(p, options->base, err));
     if (options->keeps_loss && options->residual)
         FX_TRY(line_up_residual(p, options->residual, err));
-    fx_codec_env env = {
-        options->audience, job->ctx,
-        !options->alone,   job->model,
-        p->base,           .has_metadata = options->appendix && fx_metadata_matters(job->model)};
+    fx_codec_env env = {.keys = options->audience,
+                        .ctx = job->ctx,
+                        .whole_file = !options->alone,
+                        .model = job->model,
+                        .base = p->base,
+                        .has_metadata = options->appendix && fx_metadata_matters(job->model)};
     FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
                                    &p->recipe, err));
     bool all_is_carried = job->carry->version && !job->carry->redone;

@@ -30,6 +30,12 @@ typedef struct {
 
 extern const fx_model_class fx_packed_model;
 
+/* For a model of that class. */
+static inline fx_packed_state *fx_packed_state_of(const fx_model *model)
+{
+    return model->state;
+}
+
 /* Makes `chain` that of the recipe. */
 fx_status fx_packed_resume(fx_packed_state *state, const fx_recipe *recipe, fx_error *err);
 

@@ -1,4 +1,4 @@
-/* What the two halves of packing share. */
+/* What the files that pack a model share. */
 #ifndef FX_PIPELINES_PBUF_PACKER_H
 #define FX_PIPELINES_PBUF_PACKER_H
 
@@ -21,10 +21,12 @@ fx_status fx_pack_laid_out(const fx_pack_job *job, fx_error *err);
 typedef struct {
     fx_record record;
     fx_metadata metadata[FX_LAYOUT_MAX_ENTRIES];
-    int32_t shape[FX_MAX_RANK];
+    int32_t shape[FX_MAX_RANK], mark[2];
 } fx_draft;
 
 void fx_draft_start(fx_draft *draft, const fx_tensor *tensor, int32_t round);
+/* Adds the entry that marks the tensor as fx's own, in that version of the format. */
+void fx_draft_mark(fx_draft *draft, int32_t format_version);
 
 /* Prefixes a failure with the tensor's name, if it has one. */
 fx_status fx_blame_tensor(const fx_tensor *tensor, fx_status st, fx_error *err);

@@ -15,7 +15,7 @@ static const char *const prefixes[HALVES] = {"before/", "after/"};
 
 struct fx_residual {
     const fx_model *model;
-    fx_line subject;
+    fx_label subject;
     fx_model *layout;         /* The file's index. It cannot be read. */
     fx_model *nothing;        /* Stands for the old file if there is none. */
     fx_model *kept;           /* The old file in that order, or zeros. */
@@ -36,8 +36,9 @@ static fx_status describe_pack(fx_residual *r, const fx_residual_request *reques
     FX_TRY(fx_checksum_of(request->input, &input, ctx, err));
     if (request->base)
         FX_TRY(fx_checksum_of(request->base, &base, ctx, err));
-    fx_line_add(&r->subject, "", SUBJECT_START "%s %s %d", fx_checksum_label(input).text,
-                request->base ? fx_checksum_label(base).text : "-", r->model->round);
+    r->subject =
+        fx_label_printf(SUBJECT_START "%s %s %d", fx_checksum_label(input).text,
+                        request->base ? fx_checksum_label(base).text : "-", r->model->round);
     return FX_OK;
 }
 
@@ -58,13 +59,8 @@ static fx_status lay_out(fx_residual *r, fx_error *err)
 
 static fx_status read_subject(const fx_model *old, fx_span *subject, fx_error *err)
 {
-    const fx_packing *packing = fx_packing_of(old);
-    const fx_note *note = &(fx_note){0};
-    if (packing && packing->compact && !packing->lossy && !fx_is_difference(old))
-        FX_TRY(fx_note_of(old, &note, err));
-    *subject = note->subject;
-    if (subject->size > strlen(SUBJECT_START) &&
-        memcmp(subject->data, SUBJECT_START, strlen(SUBJECT_START)) == 0)
+    FX_TRY(fx_state_subject(old, subject, err));
+    if (fx_span_starts_with(*subject, SUBJECT_START))
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_DATA, "name a new file, or one that an earlier pack kept",
                              "'%s' is not a residual", old->path);
@@ -116,12 +112,11 @@ static fx_status start_file(fx_residual *r, const fx_residual_request *request,
     fx_codec_env env = {request->audience, ctx, .whole_file = true, .model = r->layout};
     FX_TRY(fx_chain_begin(&r->chain, request->pipeline, &env, &r->recipe, err));
     r->proto = fx_proto_writer_for(request->out);
-    r->writer = (fx_compact_writer){
-        .model = r->layout,
-        .chain = r->chain,
-        .recipe = fx_buf_span(&r->recipe),
-        .note.subject = {(const uint8_t *)r->subject.text, strlen(r->subject.text)},
-        .sink = &r->proto.sink};
+    r->writer = (fx_compact_writer){.model = r->layout,
+                                    .chain = r->chain,
+                                    .recipe = fx_buf_span(&r->recipe),
+                                    .note.subject = fx_span_of(r->subject.text),
+                                    .sink = &r->proto.sink};
     return FX_OK;
 }
 

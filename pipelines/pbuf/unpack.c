@@ -237,7 +237,7 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
 
 const fx_packing *fx_packing_of(const fx_model *model)
 {
-    return model->class == &fx_packed_model ? &((fx_packed_state *)model->state)->packing : NULL;
+    return model->class == &fx_packed_model ? &fx_packed_state_of(model)->packing : NULL;
 }
 
 fx_line fx_packing_name(const fx_packing *packing)

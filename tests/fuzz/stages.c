@@ -141,7 +141,9 @@ void fuzz_envelope(fx_span input)
         fx_envelope_seal(fx_buf_span(&binding), (fx_span){data.data + table, data.size - table}),
         8);
 
-    const fx_metadata metadata[] = {{.ints = &count, .int_count = 1}, fx_envelope_mark};
+    const int32_t mark[] = {FX_ENVELOPE_MAGIC, FX_ENVELOPE_VERSION};
+    const fx_metadata metadata[] = {{.ints = &count, .int_count = 1},
+                                    {.ints = mark, .int_count = FX_COUNT(mark)}};
     fx_record record = {.name = "", .metadata = metadata, .metadata_count = FX_COUNT(metadata)};
     fx_model *model = NULL;
     fx_error err = {0};

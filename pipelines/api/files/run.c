@@ -69,7 +69,7 @@ static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
     fx_read_options options = fx_pipe_reading(run->pipe);
     const fx_note *note;
     const fx_round *base;
-    if (!fx_is_difference(file) || !fx_packing_of(file)->lossy)
+    if (!fx_is_lossy_difference(file))
         return FX_OK;
     FX_TRY(fx_note_of(file, &note, err));
     if (note->checksum != model->checksum)
