@@ -53,6 +53,7 @@ static fx_status write_file(adder *a, const fx_model *base, const fx_step *lossy
     fx_label fingerprint = fx_fingerprint_label(&a->fingerprint);
     fx_pack_options packing = {&pipeline, a->request->audience, .base = base, .on_chunk = sum_chunk,
                                .user = a};
+    /* The log would show the fingerprint to anyone, so an encrypted file has it in its note. */
     packing.compact = a->request->audience;
     packing.subject = fx_span_of(packing.compact ? fingerprint.text : "");
     fx_write_options options = {.ctx = a->options->ctx, .replace = true, .particulars = &packing};
@@ -61,6 +62,12 @@ static fx_status write_file(adder *a, const fx_model *base, const fx_step *lossy
     if (a->written_checksum != a->fingerprint.checksum)
         return fx_reject(err, "'%s' did not come out exact", a->path);
     return FX_OK;
+}
+
+/* A plain round never depends on an encrypted one, nor the other way round. */
+static bool is_kept_alike(const adder *a, const fx_round *round)
+{
+    return fx_round_is_encrypted(round) == (a->request->audience != NULL);
 }
 
 /* Whoever the new round is for must be able to read all that it needs. */
@@ -78,8 +85,7 @@ static bool audience_can_read(const adder *a, const fx_model *model)
 static fx_status try_difference(adder *a, const fx_round *from, const fx_step *lossy, fx_error *err)
 {
     size_t longest = lossy ? LONGEST_LOSSY_CHAIN : LONGEST_EXACT_CHAIN;
-    if (!from || fx_history_depth(a->history, from) >= longest ||
-        !from->fingerprint != !!a->request->audience)
+    if (!from || fx_history_depth(a->history, from) >= longest || !is_kept_alike(a, from))
         return FX_OK;
     fx_model *base = NULL;
     fx_status st = fx_history_load(a->history, from, &base, a->options, err);
@@ -172,7 +178,7 @@ static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
         fx_history_find_labelled(a->history, a->request->round, a->request->label);
     fx_label wanted = fx_fingerprint_label(&a->fingerprint);
     *same = NULL;
-    if (!latest || !latest->fingerprint != !!a->request->audience ||
+    if (!latest || !is_kept_alike(a, latest) ||
         (latest->fingerprint && !fx_streq(latest->fingerprint, wanted.text)))
         return FX_OK;
     fx_model *model = NULL;

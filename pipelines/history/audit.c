@@ -62,8 +62,7 @@ static fx_status check_fingerprint(const fx_round *round, const fx_model *model,
     FX_TRY(fx_model_fingerprint(model, &found, ctx, err));
     fx_label label = fx_fingerprint_label(&found);
     fx_span recorded = logged ? fx_span_of(logged) : note->subject;
-    if (recorded.size != strlen(label.text) ||
-        memcmp(recorded.data, label.text, recorded.size) != 0)
+    if (!fx_span_equal(recorded, fx_span_of(label.text)))
         return fx_reject(err, "'%s' does not decode to the recorded fingerprint", model->path);
     return FX_OK;
 }
@@ -104,7 +103,7 @@ static fx_status judge(const auditor *a, const fx_round *round, fx_verdict *verd
     bool is_locked = false;
     fx_error fault = {0};
     fx_status st = check_file(round, path, &fault);
-    if (st == FX_OK && verdict->state == FX_ROUND_WHOLE && !round->fingerprint)
+    if (st == FX_OK && verdict->state == FX_ROUND_WHOLE && fx_round_is_encrypted(round))
         st = check_key(a, path, &is_locked, &fault);
     if (st == FX_OK && verdict->state == FX_ROUND_WHOLE)
         st = check_values(a, round, &fault);

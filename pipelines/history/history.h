@@ -33,6 +33,11 @@ typedef struct fx_round {
     uint64_t stated_at, changed_at; /* Offsets of its line, and of the last to amend or prune it. */
 } fx_round;
 
+static inline bool fx_round_is_encrypted(const fx_round *round)
+{
+    return !round->fingerprint;
+}
+
 /* A line of the log that is damaged, or does not follow the one before it. */
 typedef struct {
     size_t line;

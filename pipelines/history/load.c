@@ -40,7 +40,8 @@ static fx_status load(const fx_history *h, const fx_round *round, fx_model **mod
     fx_model *m = *model;
     const fx_packing *packing = fx_packing_of(m);
     if (!packing || m->size != round->size || m->round != round->round ||
-        packing->base.exists != (round->base != 0) || packing->encrypted != !round->fingerprint)
+        packing->base.exists != (round->base != 0) ||
+        packing->encrypted != fx_round_is_encrypted(round))
         return not_as_recorded(m, err);
     FX_TRY(fx_checksum_of(m, checksum, options->ctx, err));
     if (round->fingerprint && !has_checksum(round, *checksum))

@@ -17,7 +17,8 @@ fx_status fx_log_take(fx_history *history, fx_span text, fx_error *err);
 /* Takes one line, which it cuts up and keeps. */
 fx_status fx_log_take_line(fx_history *history, char *line, size_t line_number, fx_error *err);
 
-/* BLAKE2b-256, in hex. */
+/* BLAKE2b, of so many bytes, in hex. */
+enum { FX_LOG_HASH_SIZE = 32 };
 fx_label fx_log_hash(fx_span text);
 fx_status fx_log_hash_file(const char *path, fx_label *hash, fx_error *err);
 

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
-#include <sodium.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -33,25 +32,6 @@ void fx_log_put_metrics(fx_buf *fields, const fx_metric *metrics, size_t count)
     for (size_t i = 0; i < count; i++)
         fx_buf_printf(fields, " metric.%s=%s", metrics[i].name,
                       fx_format_number(metrics[i].value).text);
-}
-
-fx_status fx_log_hash_file(const char *path, fx_label *hash, fx_error *err)
-{
-    uint8_t piece[1 << 16], digest[crypto_generichash_BYTES];
-    crypto_generichash_state state;
-    fx_input input = {0};
-    FX_TRY(fx_input_open(&input, path, err));
-    crypto_generichash_init(&state, NULL, 0, sizeof digest);
-    fx_status st = FX_OK;
-    for (uint64_t done = 0; st == FX_OK && done < input.size; done += sizeof piece) {
-        size_t size = FX_MIN(input.size - done, sizeof piece);
-        st = fx_input_read(&input, done, piece, size, err);
-        crypto_generichash_update(&state, piece, st == FX_OK ? size : 0);
-    }
-    fx_input_release(&input);
-    crypto_generichash_final(&state, digest, sizeof digest);
-    sodium_bin2hex(hash->text, sizeof hash->text, digest, sizeof digest);
-    return fx_wrap(err, st, "cannot read '%s'", path);
 }
 
 static bool write_at(int fd, uint64_t offset, fx_span bytes)

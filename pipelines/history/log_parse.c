@@ -1,20 +1,8 @@
 /* Reads the lines of the log. A damaged line costs only what it said. */
-#include <sodium.h>
 #include <stdlib.h>
 
 #include "core/base/limits.h"
 #include "pipelines/history/log.h"
-
-enum { HASH_SIZE = 32 };
-
-fx_label fx_log_hash(fx_span text)
-{
-    uint8_t digest[HASH_SIZE];
-    fx_label label;
-    crypto_generichash(digest, sizeof digest, text.data, text.size, NULL, 0);
-    sodium_bin2hex(label.text, sizeof label.text, digest, sizeof digest);
-    return label;
-}
 
 static bool parse_count(const char *text, uint64_t limit, uint64_t *count)
 {
@@ -161,7 +149,7 @@ fx_status fx_log_take_line(fx_history *h, char *line, size_t line_number, fx_err
 static bool is_unfinished(const char *line)
 {
     const char *hash = strstr(line, " hash=");
-    return !hash || strlen(hash) < strlen(" hash=") + (size_t)2 * HASH_SIZE;
+    return !hash || strlen(hash) < strlen(" hash=") + (size_t)2 * FX_LOG_HASH_SIZE;
 }
 
 fx_status fx_log_take(fx_history *h, fx_span text, fx_error *err)
