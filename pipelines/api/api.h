@@ -15,8 +15,6 @@ typedef struct {
     fx_arena arena;
 } fx_caller;
 
-#define FX_RELEASE1_OPTIONS_SIZE (offsetof(fx_options, user) + sizeof(void *))
-
 /* A struct that gains fields from release to release. */
 typedef struct {
     const char *name;
@@ -24,9 +22,9 @@ typedef struct {
 } fx_growing;
 
 /* The struct first ended with this field, which is a pointer. */
-#define FX_GROWING(type, last)                                     \
-    {                                                              \
-#type, sizeof(type), offsetof(type, last) + sizeof(void *) \
+#define FX_GROWING(type, last)                                                                   \
+    {                                                                                            \
+        .name = #type, .size = sizeof(type), .first_size = offsetof(type, last) + sizeof(void *) \
     }
 
 /* Reads `given_size` bytes of a caller's struct, and takes any field past them as zero. `given`
@@ -82,6 +80,8 @@ static inline fx_model fx_model_alias(const fx_model *over_arrays, const char *n
 void fx_place_chunk(void *values, const fx_tensor *tensor, uint64_t index, const void *chunk);
 /* Without the data. */
 fx_array fx_array_describing(const fx_tensor *tensor);
+/* Fails with FX_ERR_BASE for a difference that has no base attached. */
+fx_status fx_require_base(const fx_model *model, fx_error *err);
 /* Reads one of the model's tensors as `dtype`. */
 fx_status fx_array_read(fx_array **array, const fx_model *model, const fx_tensor *tensor,
                         fx_dtype dtype, const fx_context *ctx, fx_error *err);

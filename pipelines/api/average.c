@@ -133,10 +133,10 @@ static fx_status prepare(averaging *self, const fx_site *sites, size_t count, fx
 static fx_status keep_result(averaging *self, const fx_model *model, fx_error *err)
 {
     fx_model *view = NULL;
+    FX_TRY(fx_check_round(self->how.heading.round, err));
     fx_status st = fx_view_new(&view, model, err);
-    if (st == FX_OK)
-        st = fx_take_round(view, self->how.heading, err);
     if (st == FX_OK) {
+        view->round = self->how.heading.round;
         for (size_t i = 0; self->of.has_dtype && i < view->count; i++)
             if (fx_dtype_is_float(view->tensors[i].dtype))
                 view->tensors[i].dtype = self->of.dtype;

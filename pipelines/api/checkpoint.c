@@ -78,6 +78,14 @@ fx_array fx_checkpoint_describe(const fx_checkpoint *checkpoint, size_t index)
     return index < model->count ? fx_array_describing(&model->tensors[index]) : (fx_array){0};
 }
 
+fx_status fx_require_base(const fx_model *model, fx_error *err)
+{
+    if (!fx_lacks_base(model))
+        return FX_OK;
+    fx_report_missing_base(model, err);
+    return FX_ERR_BASE;
+}
+
 fx_status fx_checkpoint_read(fx_checkpoint *checkpoint, size_t index, fx_array **array,
                              fx_error *err)
 {
@@ -86,10 +94,7 @@ fx_status fx_checkpoint_read(fx_checkpoint *checkpoint, size_t index, fx_array *
     if (index >= model->count)
         return fx_fail(err, FX_ERR_USAGE, "'%s' has %zu tensors, and so none at index %zu",
                        model->path, model->count, index);
-    if (fx_lacks_base(model)) {
-        fx_report_missing_base(model, err);
-        return FX_ERR_BASE;
-    }
+    FX_TRY(fx_require_base(model, err));
     const fx_tensor *tensor = &model->tensors[index];
     pthread_mutex_lock(&checkpoint->reading);
     fx_status st = fx_array_read(array, model, tensor, tensor->dtype, &checkpoint->caller.ctx, err);

@@ -35,9 +35,7 @@ fx_status fx_pipe_encode_exact(const fx_pipe *pipe, const fx_array *arrays, size
 {
     fx_model *model = NULL;
     *message = NULL;
-    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
-    if (st == FX_OK)
-        st = fx_take_round(model, heading, err);
+    fx_status st = fx_round_over_arrays(&model, arrays, count, heading.round, err);
     if (st == FX_OK)
         st = fx_message_write(message, pipe, model,
                               (fx_pack_options){.subject = fx_subject_of(heading)}, err);

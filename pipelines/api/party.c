@@ -79,7 +79,7 @@ static fx_status take_part(fx_snapshot **part, const fx_snapshot *saved, const c
     size_t count = 0;
     for (size_t i = 1; i < count_of(saved); i++) {
         arrays[count] = fx_snapshot_array(saved, i);
-        if (strncmp(arrays[count].name, prefix, strlen(prefix)) == 0)
+        if (fx_starts_with(arrays[count].name, prefix))
             arrays[count++].name += strlen(prefix);
     }
     return count ? fx_snapshot_new(part, arrays, count, heading, err) : FX_OK;

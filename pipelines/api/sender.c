@@ -98,9 +98,7 @@ fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count
 {
     fx_model *model = NULL, *stored = NULL;
     *message = NULL;
-    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
-    if (st == FX_OK)
-        st = fx_take_round(model, heading, err);
+    fx_status st = fx_round_over_arrays(&model, arrays, count, heading.round, err);
     if (st == FX_OK)
         st = fx_pipe_cast(&stored, sender->party.pipe, model, err);
     if (st == FX_OK)

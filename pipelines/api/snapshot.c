@@ -7,14 +7,20 @@
 #include "core/measure/fingerprint.h"
 #include "core/model/walk.h"
 
-fx_status fx_take_round(fx_model *model, fx_heading heading, fx_error *err)
+fx_status fx_check_round(int32_t round, fx_error *err)
 {
-    if (heading.round < 0)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "count rounds from 0", "the round is %d",
-                                 heading.round);
-    model->has_round = true;
-    model->round = heading.round;
-    return FX_OK;
+    if (round >= 0)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "count rounds from 0", "the round is %d", round);
+}
+
+fx_status fx_round_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
+                               int32_t round, fx_error *err)
+{
+    FX_TRY(fx_model_over_arrays(model, arrays, count, err));
+    (*model)->has_round = true;
+    (*model)->round = round;
+    return fx_check_round(round, err);
 }
 
 static size_t room_for(const fx_tensor *tensor)
@@ -95,9 +101,7 @@ fx_status fx_snapshot_new(fx_snapshot **snapshot, const fx_array *arrays, size_t
 {
     fx_model *model = NULL;
     *snapshot = NULL;
-    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
-    if (st == FX_OK)
-        st = fx_take_round(model, heading, err);
+    fx_status st = fx_round_over_arrays(&model, arrays, count, heading.round, err);
     if (st == FX_OK)
         st = fx_snapshot_of(snapshot, model, fx_subject_of(heading), &(fx_context){0}, err);
     fx_model_free(model);

@@ -14,8 +14,10 @@ struct fx_snapshot {
     uint64_t checksum;
 };
 
-/* Gives the model the heading's round, if that is a valid one. */
-fx_status fx_take_round(fx_model *model, fx_heading heading, fx_error *err);
+fx_status fx_check_round(int32_t round, fx_error *err);
+/* fx_model_over_arrays, with a round that it checks. */
+fx_status fx_round_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
+                               int32_t round, fx_error *err);
 
 /* To make one: allocate it with the tensors and round of `like`, fill every chunk, and seal it.
  * Free it even after a failure. */

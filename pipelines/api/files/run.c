@@ -117,7 +117,7 @@ fx_status fx_run_add_sized(size_t entry_size, const fx_run *run, const fx_snapsh
     static const fx_growing type = FX_GROWING(fx_run_entry, label);
     fx_run_entry given;
     FX_TRY(fx_growing_copy(&given, type, entry, entry_size, err));
-    FX_TRY(fx_take_round(&(fx_model){0}, (fx_heading){.round = given.round}, err));
+    FX_TRY(fx_check_round(given.round, err));
     FX_TRY(check_word("plan's hash", given.plan, err));
     FX_TRY(check_word("label", given.label, err));
     if (model->model->count == 0)

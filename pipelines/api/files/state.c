@@ -26,9 +26,7 @@ fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_arr
                              size_t count, int32_t round, fx_error *err)
 {
     fx_model *model = NULL;
-    fx_status st = fx_model_over_arrays(&model, arrays, count, err);
-    if (st == FX_OK)
-        st = fx_take_round(model, (fx_heading){.round = round}, err);
+    fx_status st = fx_round_over_arrays(&model, arrays, count, round, err);
     if (st == FX_OK)
         st = save(pipe, path, model, err);
     fx_model_free(model);
@@ -44,10 +42,7 @@ fx_status fx_state_read(fx_snapshot **model, const fx_pipe *pipe, const fx_model
             err, FX_ERR_DATA,
             "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
             "'%s' is not encrypted, and the pipeline says that models are", file->path);
-    if (fx_lacks_base(file)) {
-        fx_report_missing_base(file, err);
-        return FX_ERR_BASE;
-    }
+    FX_TRY(fx_require_base(file, err));
     FX_TRY(fx_check_stated_checksum(file, &pipe->caller.ctx, err));
     return fx_snapshot_of(model, file, fx_span_of(""), &pipe->caller.ctx, err);
 }
