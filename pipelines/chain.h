@@ -47,7 +47,8 @@ fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span value
 void fx_chain_settle(fx_chain *chain);
 
 /* For bytes that belong to no tensor: through the stage that encrypts, or else as they are. Their
- * `position` is the one after the last tensor's. `out` has room for them, and forward to grow. */
+ * `position` is the one after the last tensor's. `out` has room for them; to seal, it has
+ * FX_CODEC_GROWTH bytes more. */
 fx_status fx_chain_seal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,
                         fx_error *err);
 fx_status fx_chain_unseal(const fx_chain *chain, fx_coding coding, fx_span in, fx_room *out,

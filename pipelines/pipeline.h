@@ -32,8 +32,7 @@ const fx_value *fx_step_value(const fx_step *step, const char *setting_name);
 /* A SPEC is `quantize:bits=4+encrypted`. Its faults are FX_ERR_USAGE. */
 fx_status fx_pipeline_parse(fx_pipeline *pipeline, const char *spec, fx_arena *arena,
                             fx_error *err);
-/* The same from words that end with NULL: a stage's name, its settings as "name=value", and so on.
- */
+/* The same from words that end with NULL: each stage's name, then its settings as "name=value". */
 fx_status fx_pipeline_parse_words(fx_pipeline *pipeline, const char *const *words, fx_arena *arena,
                                   fx_error *err);
 /* The SPEC, with the numbers and flags that were given. */
@@ -43,12 +42,11 @@ fx_line fx_pipeline_name(const fx_pipeline *pipeline);
 /* A number or a flag, as it is written in a SPEC or in YAML. */
 fx_label fx_setting_label(const fx_setting *setting, double number);
 
-/* What a tensor must be cast to first: OpenFL's layouts hold only float32, and a stage may narrow.
- */
+/* What a tensor must be cast to first: OpenFL's layouts hold float32, and a stage may narrow. */
 fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
-/* What keeps every bit in its place: zstd, and its encryption. Neither narrows. */
+/* Its exact counterpart: zstd, and then its encryption if it has any. Neither narrows. */
 fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline);
 
 #endif

@@ -5,7 +5,6 @@
 #include "core/model/view.h"
 #include "pipelines/api/api.h"
 #include "pipelines/pbuf/lone_tensor.h"
-#include "pipelines/pbuf/pack.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/audience.h"
 

@@ -1,6 +1,6 @@
 /* The symbols that programs built against release 1 call. Their fx_options end at `user`. The
  * parentheses keep the header's macros of the same names away. */
-#include "pipelines/api/api.h"
+#include "core/fx.h"
 
 enum { OPTIONS_SIZE = offsetof(fx_options, user) + sizeof(void *) };
 

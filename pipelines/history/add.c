@@ -7,7 +7,6 @@
 #include "core/base/path.h"
 #include "core/measure/fingerprint.h"
 #include "core/model/view.h"
-#include "core/model/walk.h"
 #include "pipelines/history/log.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/difference.h"

@@ -12,7 +12,7 @@ enum {
     FAR_WORSE_DB = 18, /* Three bits. */
     LARGE_OFFSET = 16, /* In deviations. */
     STRAY_FACTOR = 2,  /* Of a value that a model may divide by. */
-    MANY_IN = 4,
+    MANY_IN = 4,       /* More than one value in so many is too many to stray. */
 };
 
 /* Even STC, which keeps least, does better than this on ordinary values. */

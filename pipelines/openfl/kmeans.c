@@ -7,7 +7,11 @@
 #include "core/base/arena.h"
 #include "core/base/bytes.h"
 
-enum { EXACT_LIMIT = 1 << 14, MAX_BINS = 1 << 18, MAX_TABLE = 1 << 22 };
+enum {
+    EXACT_LIMIT = 1 << 14, /* Up to so many values, each is a bin of its own. */
+    MAX_BINS = 1 << 18,
+    MAX_TABLE = 1 << 22, /* Bins times clusters, which sets the time and the memory. */
+};
 
 typedef struct {
     double count, sum;

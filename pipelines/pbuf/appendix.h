@@ -12,8 +12,7 @@ fx_status fx_appendix_make(fx_buf *appendix, const fx_model *model, const fx_cha
 
 /* For a model fresh from fx_unpack. Checks the appendix, and opens it unless that takes a key. */
 fx_status fx_appendix_read(fx_model *model, fx_extent field, fx_error *err);
-/* Fills in the metadata of an encrypted proto, and so of its views. Harmless for any other model.
- */
+/* Fills in the metadata of an encrypted proto, and so of its views. Harmless for other models. */
 fx_status fx_appendix_open(const fx_model *model, fx_error *err);
 /* The same, and a failure names the file. */
 fx_status fx_appendix_unlock(const fx_model *model, fx_error *err);

@@ -12,13 +12,14 @@ void fx_carry_settings(fx_pipeline *pipeline, const fx_model *model);
 
 typedef struct {
     const fx_model *model;
-    const fx_step *step;       /* The first of the new pipeline. */
-    unsigned version;          /* Of the codec whose bytes are carried, or 0 if there is none. */
-    bool has_base, keeps_base; /* The output has one; it is the one that the input has. */
-    const fx_model *redone;    /* A lossy file whose values went through a second lossy pass. */
+    const fx_step *step;    /* The first of the new pipeline. */
+    unsigned version;       /* Of the codec whose bytes are carried, or 0 if there is none. */
+    bool has_base;          /* The output is a difference. */
+    bool keeps_base;        /* Its base is the one that the input has. */
+    const fx_model *redone; /* A lossy file whose values went through a second lossy pass. */
 } fx_carry;
 
-/* Fills in one that is {0}, as which it carries nothing. `base` is the output's, or NULL. */
+/* `carry` starts as {0}, which carries nothing. `base` is the output's, or NULL. */
 fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline *pipeline,
                        const fx_model *base, const fx_context *ctx, fx_error *err);
 

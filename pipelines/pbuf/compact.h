@@ -59,8 +59,12 @@ fx_status fx_compact_read(fx_compact_file *file, fx_envelope *envelope, const fx
 fx_status fx_compact_open_note(const fx_compact_file *file, const fx_chain *chain, size_t tensors,
                                fx_note *note, fx_arena *arena, fx_error *err);
 
-/* What both sides share. */
-enum { FX_COMPACT_AGAINST_BASE = 0x80, FX_COMPACT_LONG_TABLE = 0xff };
+/* What the writer and the reader share. */
+enum {
+    FX_COMPACT_AGAINST_BASE = 0x80, /* Added to the dtype, which gives a tensor's kind. */
+    FX_COMPACT_LONG_TABLE = 0xff, /* In place of a table's size: four bytes before it have that. */
+};
+/* Adds a tensor to the index, which is all that the seal covers besides the note. */
 void fx_compact_index_tensor(fx_buf *index, const fx_tensor *tensor, int32_t round, unsigned kind,
                              fx_span table);
 

@@ -1,7 +1,10 @@
 /* Reads format version 2: each record from both of its ends, which leaves its chunks between. */
 #include "pipelines/pbuf/compact.h"
 
-enum { LONGEST_ENTRY = 10, OPENING_FIELDS = 16 };
+/* In bytes. An entry of the table is two varints and a checksum. */
+enum { SHORTEST_ENTRY = 6, LONGEST_ENTRY = 10 };
+/* The most that the opening takes besides the recipe. */
+enum { OPENING_FIELDS = 16 };
 
 typedef struct {
     const fx_input *input;
@@ -80,7 +83,6 @@ static fx_status take_table(record_reader *r, const fx_tensor *tensor, fx_span *
 static fx_status list_chunks(record_reader *r, fx_span table, const fx_tensor *tensor,
                              fx_envelope *envelope)
 {
-    enum { SHORTEST_ENTRY = 6 };
     fx_stored_chunk *chunks = FX_NEW(r->arena, fx_stored_chunk, table.size / SHORTEST_ENTRY);
     if (!chunks)
         return fx_out_of_memory(r->err);

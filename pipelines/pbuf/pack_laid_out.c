@@ -1,5 +1,4 @@
-/* Packs a model into one of OpenFL's layouts: `none` chunk by chunk, the rest a tensor at a time.
- */
+/* Packs a model into one of OpenFL's layouts: `none` by chunks, the rest a tensor at a time. */
 #include "pipelines/openfl/guard.h"
 #include "pipelines/pbuf/packer.h"
 

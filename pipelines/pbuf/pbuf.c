@@ -5,6 +5,8 @@
 #include "pipelines/pbuf/pack.h"
 #include "pipelines/pbuf/unpack.h"
 
+enum { TENSORS_TAG = 1 << 3 | 2, OLD_TENSORS_TAG = 2 << 3 | 2 };
+
 /* Protobuf has no magic number, so this format takes whatever no other one claims. */
 static int probe(fx_span head)
 {
@@ -26,12 +28,14 @@ static fx_status explain_non_proto(const fx_model *model, fx_status st, fx_error
     uint8_t bytes[FX_PROBE_SIZE];
     fx_span head = {bytes, FX_MIN(model->size, sizeof bytes)};
     FX_TRY(fx_input_read(&model->input, 0, bytes, head.size, err));
-    if (fx_describe_foreign(head, err) || (st != FX_OK && bytes[0] == '\n'))
+    bool is_damaged_proto = st != FX_OK && bytes[0] == TENSORS_TAG;
+    if (fx_describe_foreign(head, err) || is_damaged_proto)
         return FX_ERR_DATA;
     return fx_fail_with_hint(err, FX_ERR_DATA, "'man fx-formats' lists what fx reads",
                              "it is not a model in any format that fx knows");
 }
 
+/* A pickle starts with 0x80 and its protocol, and ends with a full stop. */
 static bool holds_pickle(const fx_model *model, const fx_record *record)
 {
     int protocol = byte_at(model, record->offset + 1);
@@ -41,7 +45,6 @@ static bool holds_pickle(const fx_model *model, const fx_record *record)
 
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
-    enum { OLD_TENSORS_TAG = 2 << 3 | 2 };
     fx_record *records;
     size_t count;
     fx_extent appendix;
