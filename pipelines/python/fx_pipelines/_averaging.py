@@ -6,11 +6,10 @@ import ctypes as c
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ._convert import bytes_argument, take_bytes
+from ._convert import bytes_argument, lend, take_bytes
 from ._library import (
     OPTIONS_SIZE,
     AverageOptions,
@@ -98,9 +97,9 @@ class Report:
 
 def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
     names = [site.name.decode(errors="surrogateescape") for site in rows]
-    for i, site in enumerate(rows):
+    for name, site in zip(names, rows):
         yield SiteReport(
-            names[i],
+            name,
             site.weight,
             site.norm,
             None if math.isnan(site.cosine) else site.cosine,
@@ -132,13 +131,11 @@ def _sites(
     for i, model in enumerate(models):
         name = None if names is None else text_argument(names[i], "a site's name")
         arrays, count = _table(model)
-        entry: Any = Site(name, numbers[i], None, arrays, count)
-        entry.memory = arrays
-        entries.append(entry)
+        entries.append(lend(Site(name, numbers[i], None, arrays, count), arrays))
     return entries
 
 
-def _run(
+def _compute(
     sites: list[Site], base: Model | None, model: c.c_void_p | None, **settings: object
 ) -> Report:
     start = None if base is None else _snapshot_of(base)
@@ -182,7 +179,7 @@ def average(
 ) -> tuple[Snapshot, Report]:
     """The next model, and the report on the sites. `base` is what the round started from."""
     model = c.c_void_p()
-    found = _run(
+    found = _compute(
         _sites(sites, weights),
         base,
         model,
@@ -205,4 +202,4 @@ def report(
     clip: float | None = None,
 ) -> Report:
     """The report that `average` would give. It keeps no model, and warns of no site."""
-    return _run(_sites(sites, weights), base, None, **_method(method, trim, clip))
+    return _compute(_sites(sites, weights), base, None, **_method(method, trim, clip))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ._library import Array, Bytes, InputError, Metadata, Packed, Pair, call, free_with, lib
 
 
-def _lend(structure: Any, memory: object) -> Any:
+def lend(structure: Any, memory: object) -> Any:
     """Keeps `memory` alive for as long as the structure that points into it."""
     structure.memory = memory
     return structure
@@ -24,12 +24,17 @@ def array_of(data: ArrayLike, name: bytes | None = None) -> Any:
     values = np.require(given, given.dtype.newbyteorder("="), ["C", "ALIGNED"])
     shape = (c.c_uint64 * given.ndim)(*given.shape)
     dtype = values.dtype.name.encode()
-    return _lend(Array(name, dtype, given.ndim, shape, values.ctypes.data, values.nbytes), values)
+    return lend(Array(name, dtype, given.ndim, shape, values.ctypes.data, values.nbytes), values)
 
 
 def bytes_argument(data: bytes) -> Any:
     stored = np.frombuffer(data, np.uint8)
-    return _lend(Bytes(stored.ctypes.data, stored.size), stored)
+    return lend(Bytes(stored.ctypes.data, stored.size), stored)
+
+
+def _copy(data: int | None, size: int) -> bytes:
+    """Not ctypes.string_at, which takes the size for an int, and so fails from 2 GiB."""
+    return bytes((c.c_char * size).from_address(data)) if data else b""
 
 
 def take_bytes(function: Any, *arguments: object) -> bytes:
@@ -37,7 +42,7 @@ def take_bytes(function: Any, *arguments: object) -> bytes:
     result = c.POINTER(Bytes)()
     call(function, *arguments, c.byref(result))
     try:
-        return bytes((c.c_char * result.contents.size).from_address(result.contents.data))
+        return _copy(result.contents.data, result.contents.size)
     finally:
         lib.fx_bytes_free(result)
 
@@ -82,7 +87,7 @@ def packed_argument(data: bytes, metadata: Iterable[Any]) -> Any:
     entries = [_metadata(entry) for entry in metadata]
     stored = np.frombuffer(data, np.uint8)
     table = (Metadata * len(entries))(*entries)
-    return c.byref(_lend(Packed(table, len(entries), stored.ctypes.data, stored.size), stored))
+    return c.byref(lend(Packed(table, len(entries), stored.ctypes.data, stored.size), stored))
 
 
 def take_packed(function: Any, *arguments: object) -> tuple[bytes, list[dict[str, Any]]]:
@@ -91,7 +96,7 @@ def take_packed(function: Any, *arguments: object) -> tuple[bytes, list[dict[str
     call(function, *arguments, c.byref(result))
     try:
         packed = result.contents
-        return c.string_at(packed.data, packed.size), [
+        return _copy(packed.data, packed.size), [
             {
                 "int_list": entry.ints[: entry.int_count],
                 "int_to_float": {pair.key: pair.value for pair in entry.pairs[: entry.pair_count]},

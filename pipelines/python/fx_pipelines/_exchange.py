@@ -7,17 +7,14 @@ said, metrics included, is in a note: an exact message, bound to its round and i
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._library import InputError, MissingBaseError
-from ._messages import Pipeline, Receiver, Sender, Snapshot
+from ._messages import Arrays, Pipeline, Receiver, Sender, Snapshot
 from .federation import NO_VERSION, Download, Hub, Site, _join, _split
-
-Arrays = Mapping[str, NDArray[Any]]
 
 TRAINED = ("trained",)
 _OFFER = "offer from the aggregator"

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._library import InputError
-from ._messages import Receiver, Sender
+from ._messages import Arrays, Receiver, Sender
 
 # Imported by name, so that the types check alike with and without Flower.
 flwr: Any = importlib.import_module("flwr.app")
@@ -24,8 +24,6 @@ _proto: Any = importlib.import_module("flwr.proto.recorddict_pb2")
 
 KEY = "fx_pipelines"  # Of our record, in a message and in a node's state.
 _EXACT = "exact"
-
-Arrays = Mapping[str, NDArray[Any]]
 
 
 def record_of(parts: Mapping[str, bytes]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 
-from ._convert import array_of, bytes_argument, take_array, take_bytes
+from ._convert import array_of, bytes_argument, lend, take_array, take_bytes
 from ._library import (
     OPTIONS_SIZE,
     Array,
@@ -21,6 +21,8 @@ from ._library import (
     own,
     text_argument,
 )
+
+Arrays = Mapping[str, NDArray[Any]]
 
 _ANY_ROUND = -1
 
@@ -53,8 +55,7 @@ def _table(arrays: Mapping[str, ArrayLike]) -> tuple[Any, c.c_size_t]:
         entries = list(arrays._arrays.values())
     else:
         entries = [array_of(data, text_argument(name, "a name")) for name, data in arrays.items()]
-    table: Any = (Array * len(entries))(*entries)
-    table.memory = arrays, entries
+    table = lend((Array * len(entries))(*entries), (arrays, entries))
     return table, c.c_size_t(len(entries))
 
 

@@ -11,15 +11,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from ._files import History, load_state, save_state
 from ._library import Error, InputError
-from ._messages import Pipeline, Snapshot
-
-Arrays = Mapping[str, NDArray[Any]]
+from ._messages import Arrays, Pipeline, Snapshot
 
 logger = logging.getLogger("fx_pipelines")
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from ._library import InputError, MissingBaseError
-from ._messages import Pipeline, Receiver, Sender, Snapshot
+from ._messages import Pipeline, Receiver, Sender, Snapshot, _snapshot_of
 
 __all__ = ["Download", "Hub", "Site"]
 
@@ -47,6 +47,15 @@ def _upload_subject(channel: str, sender: str) -> str:
 
 def _download_subject(channel: str, version: str) -> str:
     return f"{channel} from the hub, version {version}"
+
+
+def _shapes(model: Snapshot) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(array.shape[: array.rank]) for name, array in model._arrays.items()}
+
+
+def _can_follow(model: Snapshot, base: Snapshot | None) -> bool:
+    """An array that the base lacks would be coded whole, at a rate meant for differences."""
+    return base is not None and _shapes(model).items() <= _shapes(base).items()
 
 
 @dataclass(frozen=True)
@@ -103,16 +112,15 @@ class Hub:
 
     def publish(self, arrays: Mapping[str, ArrayLike], round: int) -> Snapshot:
         """Codes a model for all sites. Publishing the same arrays again changes nothing."""
-        source = arrays if isinstance(arrays, Snapshot) else Snapshot(arrays)
+        source = _snapshot_of(arrays)
         with self._lock:
             if self.model is None or source not in (self._source, self.model):
                 self._advance(source, round)
             return self._recent[-1]
 
     def _advance(self, source: Snapshot, round: int) -> None:
-        # A new array would be coded whole at a rate that is meant for differences.
         base = self.model
-        is_step = base is not None and _shapes(source).items() <= _shapes(base).items()
+        is_step = _can_follow(source, base)
         self._sender.base = base if is_step else None
         version = secrets.token_hex(8)
         message = self._sender.send(source, round, _download_subject(self._channel, version))
@@ -153,10 +161,6 @@ class Hub:
         return self._receiver.decode(message, round, subject, bases=bases)
 
 
-def _shapes(model: Snapshot) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(array.shape[: array.rank]) for name, array in model._arrays.items()}
-
-
 class Site:
     """A site's end of one `channel`. After any failure it is as it was."""
 
@@ -186,9 +190,9 @@ class Site:
 
     def upload(self, arrays: Mapping[str, ArrayLike], round: int) -> bytes:
         """Codes the trained model against the hub's. To try again, send the same bytes."""
-        source = arrays if isinstance(arrays, Snapshot) else Snapshot(arrays)
+        source = _snapshot_of(arrays)
         subject, base = _upload_subject(self._channel, self.name), self.model
-        if base is None or not _shapes(source).items() <= _shapes(base).items():
+        if not _can_follow(source, base):
             return self._sender.exact(source, round, subject)
         self._sender.base = base
         return self._sender.send(source, round, subject)

@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ._flower_parcel import KEY, Arrays, Parcel, flwr, is_update, parts_of, record_of, tensors_of
+from ._flower_parcel import KEY, Parcel, flwr, is_update, parts_of, record_of, tensors_of
 from ._library import InputError, MissingBaseError
-from ._messages import Pipeline, Sender, Snapshot
+from ._messages import Arrays, Pipeline, Sender, Snapshot
 from .federation import NO_VERSION, Download, Hub, Site
 
 __all__ = ["Grid", "mod"]

@@ -25,10 +25,10 @@ from openfl.protocols.base_pb2 import NamedTensor
 from openfl.utilities import TensorKey, change_tags
 
 from ._averaging import report
-from ._exchange import TRAINED, AggregatorEnd, Arrays, Key, Results, SiteEnd, restore_dtype
+from ._exchange import TRAINED, AggregatorEnd, Key, Results, SiteEnd, restore_dtype
 from ._files import load_state
 from ._library import Error, InputError, MissingBaseError
-from ._messages import Snapshot
+from ._messages import Arrays, Snapshot
 from ._run import Run
 
 __all__ = ["Aggregator", "Collaborator"]
