@@ -33,6 +33,7 @@ install: all $(MAN_PAGES)
 		-e 's|@VERSION@|$(VERSION)|' pipelines/api/fx.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fx.pc'
 	install -D -m 644 -t '$(DESTDIR)$(PYTHONDIR)/fx_pipelines' $(MODULE_FILES)
+	install -D -m 644 -t '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/openfl' pipelines/python/fx_pipelines/openfl/*.py
 	$(Q)ln -sfr '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)' '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/$(SONAME)'
 	$(Q)$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) '$(call man_path,$(page))' &&) true
 	$(Q)$(if $(filter-out fx,$(PROGRAM)),ln -sf fx.1 '$(call man_path,$(PROGRAM).1)')

@@ -124,7 +124,7 @@ def error(which):
 
 @pytest.mark.parametrize("function", [None, Median()], ids=["average", "median"])
 def test_the_final_round_is_scored_and_saved(function, monkeypatch):
-    monkeypatch.setattr(ours, "PIECE_SIZE", 500)
+    monkeypatch.setattr(ours._aggregator, "PIECE_SIZE", 500)
     hub = aggregator(rounds=8, function=function)
     play(collaborators(hub), 10)
     assert hub.all_quit_jobs_sent()

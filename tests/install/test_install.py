@@ -13,6 +13,11 @@ from support import EXAMPLE, ROOT, fx
 from support.shell import BUILD, make_here, run
 
 
+def module_files(folder):
+    package = Path(folder, "fx_pipelines")
+    return {path.relative_to(package) for path in package.rglob("*.py")}
+
+
 def unpack_tarball():
     make_here("dist")
     run(f"mkdir source && tar xf {BUILD}/fx-*.tar.gz -C source --strip-components 1")
@@ -76,6 +81,8 @@ def test_another_name_and_uninstall():
     make_here(f"install {where}")
     assert os.listdir("opt/bin") == ["fxc"] and Path("opt/share/man/man1/fxc.1").exists()
     assert Path("opt/share/bash-completion/completions/fxc").read_text().endswith(" fxc\n")
+    installed = next(Path("opt").rglob("fx_pipelines")).parent
+    assert module_files(installed) == module_files(ROOT / "pipelines/python")
     make_here(f"uninstall {where}")
     assert [path for path in Path().rglob("*") if not path.is_dir()] == []
 
@@ -86,6 +93,7 @@ def test_pip():
         f"{sys.executable} -m pip install -q --no-index --no-deps --no-build-isolation -t site ./project"
     )
     assert Path("site/fx_pipelines/py.typed").exists()
+    assert module_files("site") == module_files(ROOT / "pipelines/python")
     show = "import fx_pipelines; print('fx', fx_pipelines.__version__)"
     printed = run(
         f'{sys.executable} -c "{show}"', PYTHONPATH="site", FX_LIBRARY=os.environ["FX_LIBRARY"]

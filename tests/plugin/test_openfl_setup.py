@@ -28,7 +28,8 @@ def classes(monkeypatch):
     for name, members in stand_ins.items():
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
     yield importlib.import_module("fx_pipelines.openfl")
-    del sys.modules["fx_pipelines.openfl"]
+    for name in [name for name in sys.modules if name.startswith("fx_pipelines.openfl")]:
+        del sys.modules[name]
 
 
 @pytest.mark.parametrize("party", ["Aggregator", "Collaborator"])
@@ -38,8 +39,9 @@ def test_refusals(classes, party):
         make(compression_pipeline=object())
     with pytest.raises(InputError, match="cannot work with a lossy pipeline"):
         make(compression_pipeline=QuantizePipeline(), secure_aggregation=True)
-    for classes.openfl_release in ("1.5.1", "1.8", "1.70"):
-        with pytest.raises(InputError, match=f"this is {classes.openfl_release}:"):
+    for release in ("1.5.1", "1.8", "1.70"):
+        classes._shared.openfl_release = release
+        with pytest.raises(InputError, match=f"this is {release}:"):
             make(compression_pipeline=ZstdPipeline())
 
 

@@ -44,7 +44,7 @@ def is_exact(pipeline):
     ],
 )
 def test_forward_follows_the_plan(monkeypatch, aggregator, collaborator, exact):
-    ours = type("Aggregator", (), {"__module__": OURS})
+    ours = type("Aggregator", (), {"__module__": f"{OURS}._aggregator"})
     modules = {
         "openfl.federated.plan.plan": SimpleNamespace(Plan=Plan),
         "derived": SimpleNamespace(Aggregator=type("Aggregator", (ours,), {})),

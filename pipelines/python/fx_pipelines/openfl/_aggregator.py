@@ -1,8 +1,4 @@
-"""An aggregator and a collaborator that a plan names instead of OpenFL's. See fx-federation(7).
-
-OpenFL still assigns the tasks, runs them, aggregates, and cuts off stragglers. These classes change
-what its two calls for tensors carry, and who writes the state files.
-"""
+"""The aggregator: offers each round's model, takes the results, and keeps the run's files."""
 
 # mypy: disable-error-code="import", allow-subclassing-any
 
@@ -12,7 +8,6 @@ import inspect
 import logging
 import math
 import threading
-from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,60 +15,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from openfl import component
-from openfl.__version__ import __version__ as openfl_release
 from openfl.protocols.base_pb2 import NamedTensor
 from openfl.utilities import TensorKey, change_tags
 
-from ._averaging import report
-from ._exchange import TRAINED, AggregatorEnd, Key, Results, SiteEnd, restore_dtype
-from ._files import load_state
-from ._library import Error, InputError, MissingBaseError
-from ._messages import Arrays, Snapshot
-from ._run import Run
-
-__all__ = ["Aggregator", "Collaborator"]
+from .._averaging import report
+from .._exchange import TRAINED, AggregatorEnd, Key, Results, restore_dtype
+from .._files import load_state
+from .._library import Error, InputError
+from .._messages import Arrays, Snapshot
+from .._run import Run
+from ._shared import NOTICE, PARCEL, check_setup, store
 
 logger = logging.getLogger("fx_pipelines")
 
-KNOWN_RELEASES = ("1.6", "1.7")
 HISTORY = "save/history"
-
-# Heads every list of tasks. OpenFL's own collaborator stops at it, with these words as its error,
-# and ours stops where it is missing. An error in the aggregator would only be retried for ever.
-NOTICE = "this aggregator needs 'collaborator.template: fx_pipelines.openfl.Collaborator'"
-
-# The name of the one tensor that carries a message.
-PARCEL = "fx"
 # gRPC takes a reply of up to 1 GiB, so an offer goes in pieces.
 PIECE_SIZE = 2**28
-# An upload is streamed, but is one protobuf, which must stay under 2 GiB with its header.
-UPLOAD_LIMIT = 2**31 - 2**16
-# Tasks that come back this often, with the same model, are being refused.
-MOST_ATTEMPTS = 3
-
-
-def _check_setup(settings: dict[str, Any]) -> Any:
-    """Returns the plan's pipeline."""
-    pipeline = settings.get("compression_pipeline")
-    if not hasattr(pipeline, "_pipe"):
-        raise InputError(
-            f"fx_pipelines.openfl needs one of fx's pipelines, not {type(pipeline).__name__}: "
-            "for an exact run, name fx_pipelines.ZstdPipeline"
-        )
-    secure = settings.pop("secure_aggregation", False)
-    if secure and settings["compression_pipeline"].is_lossy():
-        raise InputError(
-            "secure aggregation cannot work with a lossy pipeline, since the masks would no "
-            "longer cancel: turn one of them off"
-        )
-    if ".".join(openfl_release.split(".")[:2]) not in KNOWN_RELEASES:
-        raise InputError(
-            f"fx_pipelines.openfl knows OpenFL {' and '.join(KNOWN_RELEASES)}, and this is "
-            f"{openfl_release}: install one of those, or name OpenFL's own classes in the plan"
-        )
-    if secure:
-        raise InputError(f"OpenFL {openfl_release} has no secure aggregation: remove the setting")
-    return pipeline
 
 
 def _warn_of_tensor_db(settings: dict[str, Any]) -> None:
@@ -83,18 +40,6 @@ def _warn_of_tensor_db(settings: dict[str, Any]) -> None:
         logger.warning("'%s' will hold the model in the clear: set persist_checkpoint: false", path)
     elif path.exists():
         logger.warning("'%s' may hold a model in the clear, and is not used: delete it", path)
-
-
-def _name_of(task: Any) -> str:
-    return str(getattr(task, "name", task))
-
-
-def _store(tensor_db: Any, tensors: dict[Any, Any]) -> None:
-    """OpenFL would find the older of two tensors with one key, and tasks may be done again."""
-    tensor_db.cache_tensor(tensors)
-    with tensor_db.mutex:
-        key = ["tensor_name", "origin", "round", "report", "tags"]
-        tensor_db.tensor_db = tensor_db.tensor_db.drop_duplicates(key, keep="last")
 
 
 class _ClosingAssigner:
@@ -138,7 +83,7 @@ class Aggregator(component.Aggregator):
         resume: bool = True,
         **settings: Any,
     ) -> None:
-        pipeline = _check_setup(settings)
+        pipeline = check_setup(settings)
         _warn_of_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
         if settings.get("task_group") != "evaluation":
@@ -211,7 +156,7 @@ class Aggregator(component.Aggregator):
 
     def _store_as(self, tags: tuple[str, ...], round: int, arrays: Arrays) -> None:
         keyed = {TensorKey(name, self.uuid, round, False, tags): a for name, a in arrays.items()}
-        _store(self.tensor_db, keyed)
+        store(self.tensor_db, keyed)
 
     # What the sites call.
 
@@ -269,7 +214,7 @@ class Aggregator(component.Aggregator):
                 TensorKey(name, self.uuid, at, reported, change_tags(tags, add_field=site)): array
                 for (name, at, reported, tags), array in results.tensors.items()
             }
-            _store(self.tensor_db, keyed)
+            store(self.tensor_db, keyed)
             super().send_local_task_results(site, round, task, results.weight, list(keyed.items()))
 
     def _process_named_tensor(self, stored: tuple[Any, Any], site: str) -> tuple[Any, Any]:
@@ -363,107 +308,3 @@ class Aggregator(component.Aggregator):
         logger.info("Round %d: the sites' updates\n%s", round, table)
         for warning in filter(None, (site.warning for site in table.sites)):
             logger.warning("Round %d: %s", round, warning)
-
-
-class Collaborator(component.Collaborator):
-    """Settings: OpenFL's own."""
-
-    def __init__(self, **settings: Any) -> None:
-        pipeline = _check_setup(settings)
-        super().__init__(**settings)
-        self.delta_updates = False  # OpenFL's own differences, that is.
-        shares_state = self.opt_treatment.name == "CONTINUE_GLOBAL"
-        self._end = SiteEnd(pipeline, self.collaborator_name, shares_state=shares_state)
-        self._attempts: Counter[tuple[int, str]] = Counter()
-
-    def get_tasks(self) -> tuple[Any, ...]:
-        """Also fetches the model, and returns only tasks of that model's round."""
-        while True:
-            tasks, round, *rest = super().get_tasks()
-            if not tasks:
-                return (tasks, round, *rest)
-            if _name_of(tasks[0]) != NOTICE:
-                raise InputError(
-                    "this collaborator needs 'aggregator.template: fx_pipelines.openfl.Aggregator'"
-                )
-            self._fetch(round)
-            if self._end.round == round:
-                break
-        self._count_attempt(round)
-        shared = self._end.tensors.items()
-        origin = self.aggregator_uuid
-        _store(
-            self.tensor_db, {TensorKey(n, origin, round, False, ("model",)): a for n, a in shared}
-        )
-        return (list(tasks)[1:], round, *rest)
-
-    def _count_attempt(self, round: int) -> None:
-        attempt = round, self._end.held[0]
-        self._attempts[attempt] += 1
-        if self._attempts[attempt] > MOST_ATTEMPTS:
-            raise InputError(
-                f"the aggregator refused the results of round {round} {MOST_ATTEMPTS} times: "
-                "its log says why"
-            )
-
-    def _fetch(self, round: int) -> None:
-        try:
-            self._end.accept(self._download(round))
-        except MissingBaseError as problem:
-            logger.warning("Asking for the whole model: %s", problem)
-            self._end.accept(self._download(round))
-
-    def _download(self, round: int) -> bytes:
-        offer = bytearray()
-        while True:
-            tags = (str(len(offer)), *self._end.held)
-            reply = self.client.get_aggregated_tensor(
-                self.collaborator_name, PARCEL, round, False, tags, True
-            )
-            size = int(reply.tags[0])
-            if size == 0:  # The aggregator has restarted since the first piece.
-                offer.clear()
-                continue
-            offer += reply.data_bytes
-            if len(offer) >= size:
-                return bytes(offer)
-
-    def get_aggregated_tensor_from_aggregator(
-        self, key: Any, require_lossless: bool = False
-    ) -> Any:
-        """OpenFL asks this for what is not in tensor_db, where get_tasks put all that is shared."""
-        name, is_local = key.tensor_name, key.origin == self.collaborator_name
-        shared = self._end.tensors
-        if is_local and name in shared:
-            return shared[name]
-        # A site's own values serve for what it holds out, and for an optimizer that is not shared.
-        weights = self.task_runner.get_tensor_dict(with_opt_vars=False)
-        own = self.task_runner.get_tensor_dict(with_opt_vars=True)
-        if name in own and (is_local or name not in weights):
-            return own[name]
-        raise InputError(
-            f"the task needs '{name}' of round {key.round_number}, which the aggregator's model "
-            "lacks: check that the init file is of this network"
-        )
-
-    def send_task_results(self, tensor_dict: dict[Any, Any], round: int, task: str) -> Any:
-        _store(self.tensor_db, {})
-        weight = -1
-        if "train" in task:
-            weight = self.task_runner.get_train_data_size()
-        if "valid" in task:
-            weight = self.task_runner.get_valid_data_size()
-        tensors = {
-            Key(key.tensor_name, key.round_number, key.report, tuple(key.tags)): np.asarray(array)
-            for key, array in tensor_dict.items()
-        }
-        data = self._end.write(task, Results(weight, tensors))
-        if len(data) > UPLOAD_LIMIT:
-            raise InputError(
-                f"the results of '{task}' take {len(data)} bytes, and OpenFL carries 2 GiB at the "
-                "most: use fewer bits, or keep the optimizer's state local"
-            )
-        parcel = NamedTensor(name=PARCEL, round_number=round, data_bytes=data)
-        self.client.send_local_task_results(self.collaborator_name, round, task, weight, [parcel])
-        prefix = f"{self.collaborator_name}/{task}"
-        return {f"{prefix}/{key.name}": float(a) for key, a in tensors.items() if key.report}

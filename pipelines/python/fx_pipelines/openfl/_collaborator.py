@@ -1,0 +1,133 @@
+"""The collaborator: fetches the model with its tasks, and sends each task's results as one parcel."""
+
+# mypy: disable-error-code="import", allow-subclassing-any
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from openfl import component
+from openfl.protocols.base_pb2 import NamedTensor
+from openfl.utilities import TensorKey
+
+from .._exchange import Key, Results, SiteEnd
+from .._library import InputError, MissingBaseError
+from ._shared import NOTICE, PARCEL, check_setup, drop_outdated, store
+
+logger = logging.getLogger("fx_pipelines")
+
+# An upload is streamed, but is one protobuf, which must stay under 2 GiB with its header.
+UPLOAD_LIMIT = 2**31 - 2**16
+# Tasks that come back this often, with the same model, are being refused.
+MOST_ATTEMPTS = 3
+
+
+def _name_of(task: Any) -> str:
+    return str(getattr(task, "name", task))
+
+
+class Collaborator(component.Collaborator):
+    """Settings: OpenFL's own."""
+
+    def __init__(self, **settings: Any) -> None:
+        pipeline = check_setup(settings)
+        super().__init__(**settings)
+        self.delta_updates = False  # OpenFL's own differences, that is.
+        shares_state = self.opt_treatment.name == "CONTINUE_GLOBAL"
+        self._end = SiteEnd(pipeline, self.collaborator_name, shares_state=shares_state)
+        self._attempts: Counter[tuple[int, str]] = Counter()
+
+    def get_tasks(self) -> tuple[Any, ...]:
+        """Also fetches the model, and returns only tasks of that model's round."""
+        while True:
+            tasks, round, *rest = super().get_tasks()
+            if not tasks:
+                return (tasks, round, *rest)
+            if _name_of(tasks[0]) != NOTICE:
+                raise InputError(
+                    "this collaborator needs 'aggregator.template: fx_pipelines.openfl.Aggregator'"
+                )
+            self._fetch(round)
+            if self._end.round == round:
+                break
+        self._count_attempt(round)
+        shared = self._end.tensors.items()
+        origin = self.aggregator_uuid
+        store(
+            self.tensor_db, {TensorKey(n, origin, round, False, ("model",)): a for n, a in shared}
+        )
+        return (list(tasks)[1:], round, *rest)
+
+    def _count_attempt(self, round: int) -> None:
+        attempt = round, self._end.held[0]
+        self._attempts[attempt] += 1
+        if self._attempts[attempt] > MOST_ATTEMPTS:
+            raise InputError(
+                f"the aggregator refused the results of round {round} {MOST_ATTEMPTS} times: "
+                "its log says why"
+            )
+
+    def _fetch(self, round: int) -> None:
+        try:
+            self._end.accept(self._download(round))
+        except MissingBaseError as problem:
+            logger.warning("Asking for the whole model: %s", problem)
+            self._end.accept(self._download(round))
+
+    def _download(self, round: int) -> bytes:
+        offer = bytearray()
+        while True:
+            tags = (str(len(offer)), *self._end.held)
+            reply = self.client.get_aggregated_tensor(
+                self.collaborator_name, PARCEL, round, False, tags, True
+            )
+            size = int(reply.tags[0])
+            if size == 0:  # The aggregator has restarted since the first piece.
+                offer.clear()
+                continue
+            offer += reply.data_bytes
+            if len(offer) >= size:
+                return bytes(offer)
+
+    def get_aggregated_tensor_from_aggregator(
+        self, key: Any, require_lossless: bool = False
+    ) -> Any:
+        """OpenFL asks this for what is not in tensor_db, where get_tasks put all that is shared."""
+        name, is_local = key.tensor_name, key.origin == self.collaborator_name
+        shared = self._end.tensors
+        if is_local and name in shared:
+            return shared[name]
+        # A site's own values serve for what it holds out, and for an optimizer that is not shared.
+        weights = self.task_runner.get_tensor_dict(with_opt_vars=False)
+        own = self.task_runner.get_tensor_dict(with_opt_vars=True)
+        if name in own and (is_local or name not in weights):
+            return own[name]
+        raise InputError(
+            f"the task needs '{name}' of round {key.round_number}, which the aggregator's model "
+            "lacks: check that the init file is of this network"
+        )
+
+    def send_task_results(self, tensor_dict: dict[Any, Any], round: int, task: str) -> Any:
+        drop_outdated(self.tensor_db)  # OpenFL has just stored what the task made.
+        weight = -1
+        if "train" in task:
+            weight = self.task_runner.get_train_data_size()
+        if "valid" in task:
+            weight = self.task_runner.get_valid_data_size()
+        tensors = {
+            Key(key.tensor_name, key.round_number, key.report, tuple(key.tags)): np.asarray(array)
+            for key, array in tensor_dict.items()
+        }
+        data = self._end.write(task, Results(weight, tensors))
+        if len(data) > UPLOAD_LIMIT:
+            raise InputError(
+                f"the results of '{task}' take {len(data)} bytes, and OpenFL carries 2 GiB at the "
+                "most: use fewer bits, or keep the optimizer's state local"
+            )
+        parcel = NamedTensor(name=PARCEL, round_number=round, data_bytes=data)
+        self.client.send_local_task_results(self.collaborator_name, round, task, weight, [parcel])
+        prefix = f"{self.collaborator_name}/{task}"
+        return {f"{prefix}/{key.name}": float(a) for key, a in tensors.items() if key.report}
