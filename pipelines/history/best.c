@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-/* The long names count anywhere, as in "logloss", and the short ones only as words. */
+/* The long names also count at either end of a word, as in "logloss" and "errorrate". */
 static const char *const long_losses[] = {"loss", "error", "entropy", "perplexity", "hausdorff"};
 static const char short_losses[] = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid "
                                    "hd95 brier";
@@ -32,11 +32,23 @@ static bool has_word(const char *name, const char *words)
     return false;
 }
 
+/* At the start of a word, or at its end or before a plural: "glossary" has no loss in it. */
+static bool has_part(const char *name, const char *part)
+{
+    for (const char *at = name; (at = strcasestr(at, part)); at++) {
+        const char *rest = at + strlen(part);
+        rest += fx_starts_with(rest, "es") ? 2 : *rest == 's';
+        if (at == name || !isalpha((unsigned char)at[-1]) || !islower((unsigned char)*rest))
+            return true;
+    }
+    return false;
+}
+
 fx_direction fx_guess_direction(const char *name)
 {
     bool is_loss = has_word(name, short_losses);
     for (size_t i = 0; i < FX_COUNT(long_losses); i++)
-        is_loss |= strcasestr(name, long_losses[i]) != NULL;
+        is_loss |= has_part(name, long_losses[i]);
     if (is_loss)
         return has_word(name, "neg negative") ? FX_HIGHER_IS_BETTER : FX_LOWER_IS_BETTER;
     return has_word(name, scores) ? FX_HIGHER_IS_BETTER : FX_DIRECTION_UNKNOWN;

@@ -66,8 +66,10 @@ def test_settings_choose_the_best(settings, best):
     assert saved("best") == best
 
 
-FALLING = "val_loss logloss loss2 DiceLoss top5_errors valRMSE MAPE wer hd95 nll val_ce".split()
-RISING = "accuracy dice mIoU neg_log_loss neg_mse".split()
+FALLING = (
+    "val_loss logloss errorrate loss2 DiceLoss top5_errors valRMSE MAPE wer hd95 nll val_ce".split()
+)
+RISING = "accuracy dice mIoU neg_log_loss neg_mse glossary_acc".split()
 
 
 @pytest.mark.parametrize("metric", FALLING + RISING)

@@ -19,7 +19,8 @@ from ._messages import Arrays, Pipeline, Snapshot
 logger = logging.getLogger("fx_pipelines")
 
 # The same guess as fx_guess_direction's, so that this best is the one that `fx history` finds.
-_LONG_LOSSES = re.compile("loss|error|entropy|perplexity|hausdorff", re.I)
+_LONG = "(?i:loss|error|entropy|perplexity|hausdorff)"
+_LONG_LOSSES = re.compile(f"(?<![A-Za-z]){_LONG}|{_LONG}(e?s)?(?![a-z])")
 _SHORT_LOSSES = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid hd95 brier".split()
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]|(?<=[A-Za-z0-9]{2}[a-z])(?=[A-Z][A-Za-z0-9])")
 
