@@ -3,13 +3,14 @@
 import copy
 import json
 import random
-import shutil
 
 import pytest
 import yaml
 
-from support import DATA, fx, refused
+from support import fx, refused
 from support.plans import KC, PLAN, edit, findings
+
+pytestmark = pytest.mark.usefixtures("workspace")
 
 ODD_FORMS = """\
 notes:   # Of every form.
@@ -49,11 +50,6 @@ VALUES = [
     [1, [], {"k": "#"}],
     {},
 ]
-
-
-@pytest.fixture(autouse=True)
-def workspace(own_folder):
-    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
 
 
 def plan_set(key, value, **options):

@@ -1,11 +1,9 @@
 """`fx plan validate` finds a name that src plainly lacks, and is silent if it may be there."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from support import DATA
 from support.plans import edit, findings
 
 METHODS = "    def validate_task(self): self.eval()\n    def fit_task(self): pass\n"
@@ -15,8 +13,7 @@ PLAIN = "class Runner:\n" + METHODS
 
 
 @pytest.fixture(autouse=True)
-def workspace(own_folder):
-    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+def sources(workspace):
     Path("src").mkdir()
     edit("train_task", "fit_tsk")
 

@@ -1,18 +1,14 @@
 """Odd YAML, silencers, secrets on broken lines, and plans that ask for much work."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support import DATA, fx
+from support import fx
 from support.plans import COLS, PLAN, ROUNDS, SECRET, SITES, edit, findings
 
-
-@pytest.fixture(autouse=True)
-def workspace(own_folder):
-    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+pytestmark = pytest.mark.usefixtures("workspace")
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from support import DATA, EXAMPLE, fx, fx_json, pack, small_model
+from support import EXAMPLE, fx, fx_json, pack, small_model
 from support.plans import COLS, KC, MODERN, PLAN, ROUNDS, SECRET, SITES, edit, findings
 
-
-@pytest.fixture(autouse=True)
-def workspace(own_folder):
-    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
+pytestmark = pytest.mark.usefixtures("workspace")
 
 
 def test_the_example_is_sound():

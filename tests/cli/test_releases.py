@@ -1,13 +1,12 @@
 """How fx reads or infers the release of OpenFL, and what it knows of each."""
 
 import hashlib
-import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support import DATA, EXAMPLE, fx, plans
+from support import EXAMPLE, fx, plans
 from support.plans import ROUNDS, edit, findings
 
 PLAN = EXAMPLE / "plan/plan.yaml"
@@ -17,11 +16,6 @@ collaborator: {defaults: plan/defaults/collaborator.yaml}
 federated_flow: {template: flows.Flow}
 network: {defaults: plan/defaults/network.yaml}
 """
-
-
-@pytest.fixture
-def workspace(own_folder):
-    shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
 
 
 def change_section(name, section):
