@@ -7,7 +7,7 @@ import statistics
 from commands import shell, timed
 
 from support import FX, gaussian, read_safetensors, write_safetensors
-from support.history_log import write_log
+from support.history import write_log
 
 LISTED_ROUNDS = 10_000
 VALUES = 16 << 20  # 64 MiB of float32.

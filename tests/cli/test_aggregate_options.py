@@ -1,6 +1,5 @@
 """`fx model aggregate`: clipping, the editing options, its caveats and its memory."""
 
-import os
 import re
 import subprocess
 import sys
@@ -11,8 +10,8 @@ import pytest
 from support import (
     CHUNK,
     FX,
+    IS_SANITIZED,
     assert_identical,
-    dtype_named,
     fx,
     gaussian,
     load,
@@ -23,6 +22,7 @@ from support import (
     write_safetensors,
 )
 from support.aggregation import METHODS, WEIGHTS, aggregate, write_sites
+from support.decoder.casts import bfloat16, widened
 
 MASK = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
 BASE = {
@@ -127,14 +127,6 @@ def test_an_unreadable_part_can_be_excluded():
     assert_identical(aggregate(["a.npz", "b.npz"], "--include", "w"), {"w": gaussian(9)})
 
 
-def bfloat16(values):
-    return (values.view("u4") >> 16).astype(dtype_named("BF16"))
-
-
-def widened(values):
-    return (values.astype("u4") << 16).view("f4").astype("f8")
-
-
 @pytest.mark.parametrize("options", [(), ("--base", "base.safetensors")])
 @pytest.mark.parametrize(("step", "is_lost"), [(0.002, True), (0.2, False)])
 def test_an_update_lost_to_rounding_is_noted_and_can_be_kept(step, is_lost, options):
@@ -145,7 +137,7 @@ def test_an_update_lost_to_rounding_is_noted_and_can_be_kept(step, is_lost, opti
     noted = re.search(r"the error is (\d+)%", fx(*command, "narrow.safetensors").stderr)
     assert "rounds away" not in fx(*command, "wide.safetensors", "--dtype", "float32").stderr
 
-    points = widened(np.array(sites))
+    points = np.array([widened(site) for site in sites], "f8")
     exact = points.mean(0)
     assert_identical(read_safetensors("wide.safetensors"), {"w": exact.astype("f4")})
     assert bool(noted) == is_lost
@@ -181,10 +173,11 @@ def peak_mib(*command):
 @pytest.mark.parametrize(("method", "threads"), [("weighted-average", 256), ("median", 2)])
 def test_a_thousand_sites_fit_in_256_mib(method, threads):
     sites = [{"small": gaussian(30_000, seed=i), "w": gaussian(CHUNK, seed=i)} for i in range(5)]
-    paths = write_sites(sites) * 200
+    # A sanitizer's own memory hides fx's, so there it is enough that the sites do not fit whole.
+    paths = write_sites(sites) * (80 if IS_SANITIZED else 200)
     command = FX, "model", "aggregate", *paths, "-o", "out.safetensors", "--method", method
     peak = peak_mib(*command, "--threads", threads)
     for name, got in read_safetensors("out.safetensors").items():
         want = METHODS[method](np.array([site[name] for site in sites], "f8"), None)
         np.testing.assert_allclose(got, want, rtol=1e-7, atol=1e-12)
-    assert peak < 256 or os.environ.get("FX_SANITIZE")  # A sanitizer's own memory counts too.
+    assert peak < 256 or IS_SANITIZED

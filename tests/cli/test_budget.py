@@ -3,24 +3,27 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, assert_identical, gaussian, load, pack, snr_db, write_safetensors
+from support import (
+    CHUNK,
+    as_base,
+    assert_identical,
+    assert_same_on_any_machine,
+    bits_each,
+    gaussian,
+    joined,
+    load,
+    pack,
+    snr_db,
+)
 
 SCALES = {"loud": 1, "soft": 0.25, "faint": 1e-4}
 UNLIKE = {name: scale * gaussian(CHUNK, seed=len(name)) for name, scale in SCALES.items()}
 
 
-def joined(tensors):
-    return np.concatenate(list(tensors.values()))
-
-
-def bits_each(path, tensors):
-    return 8 * path.stat().st_size / joined(tensors).size
-
-
 @pytest.mark.parametrize("bits", [0.25, 1, 4, 12])
 def test_the_size_is_met_whatever_the_scales(bits):
     packed = pack(UNLIKE, f"quantize:bits={bits}")
-    assert 0.98 * bits <= bits_each(packed, UNLIKE) <= 1.005 * bits
+    assert 0.98 * bits <= bits_each(packed, joined(UNLIKE)) <= 1.005 * bits
 
 
 def test_large_values_gain_and_a_small_scale_is_not_wiped_out():
@@ -58,9 +61,9 @@ def test_a_sparse_tensor_stays_exact_among_others():
 def test_an_update_gets_one_step_but_for_the_floor():
     old = {name: gaussian(CHUNK, seed=9) / 100 for name in [*UNLIKE, "frozen"]}
     new = {name: old[name] + UNLIKE.get(name, 0) for name in old}
-    base = ("--base", write_safetensors("old.safetensors", old))
+    base = as_base(old)
     packed = pack(new, "quantize:bits=3", *base)
-    assert 0.98 * 3 <= bits_each(packed, UNLIKE) <= 1.005 * 3
+    assert 0.98 * 3 <= bits_each(packed, joined(UNLIKE)) <= 1.005 * 3
     got = load(packed, *base)
     errors = {name: np.std(got[name] - new[name]) for name in new}
     assert errors["soft"] == pytest.approx(errors["loud"], rel=0.1)
@@ -77,10 +80,8 @@ def test_values_that_no_sample_can_judge():
     assert_identical(load(pack(tensors, "quantize:bits=4")), tensors)
 
 
-def test_threads_change_nothing():
-    one = pack(UNLIKE, "quantize:bits=1", "--threads", "1", to="one.pbuf")
-    five = pack(UNLIKE, "quantize:bits=1", "--threads", "5", to="five.pbuf")
-    assert one.read_bytes() == five.read_bytes()
+def test_the_bytes_depend_on_neither_threads_nor_cpu():
+    assert_same_on_any_machine(UNLIKE, "quantize:bits=1")
 
 
 def test_one_loud_chunk_of_a_long_update_gets_the_same_step():
@@ -88,8 +89,8 @@ def test_one_loud_chunk_of_a_long_update_gets_the_same_step():
     change[19 * CHUNK : 20 * CHUNK] *= 8
     old = {"long": gaussian(change.size, seed=9)}
     new = {"long": old["long"] + change}
-    base = ("--base", write_safetensors("old.safetensors", old))
+    base = as_base(old)
     packed = pack(new, "quantize:bits=4", *base)
-    assert 0.99 * 4 <= bits_each(packed, new) <= 4
+    assert 0.99 * 4 <= bits_each(packed, change) <= 4
     errors = (load(packed, *base)["long"] - new["long"]).reshape(34, CHUNK).std(axis=1)
     assert errors.max() < 1.3 * errors.min()

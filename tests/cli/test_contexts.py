@@ -1,11 +1,9 @@
 """quantize on tensors whose rows and columns vary in scale, as trained ones do."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from support import fx, gaussian, load, pack, proto, snr_db
+from support import assert_same_on_any_machine, gaussian, load, pack, proto, snr_db
 
 
 def scales(*shape):
@@ -86,11 +84,8 @@ def test_a_mask_costs_little_more_than_its_places():
 
 @pytest.mark.parametrize("bits", [0.1, 3])
 def test_the_bytes_depend_on_neither_threads_nor_cpu(bits):
-    model, spec = {"w": scaled(500, 700), "small": scaled(40, 50)}, f"quantize:bits={bits}"
-    usual = pack(model, spec)
-    command = ("model", "pack", "-i", "source.safetensors", "-o", "plain.pbuf", "--pipeline", spec)
-    fx(*command, "--threads", 1, env={"FX_CPU": "portable"})
-    assert Path("plain.pbuf").read_bytes() == usual.read_bytes()
+    model = {"w": scaled(500, 700), "small": scaled(40, 50)}
+    assert_same_on_any_machine(model, f"quantize:bits={bits}")
 
 
 def test_a_file_keeps_version_1_unless_it_gains():

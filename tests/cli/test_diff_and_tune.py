@@ -5,9 +5,11 @@ import pytest
 
 from support import (
     CHUNK,
+    as_base,
     fx,
     fx_json,
     gaussian,
+    joined,
     load,
     pack,
     refused,
@@ -22,10 +24,6 @@ def diff(a, b, *options, status):
     paths = write_safetensors("a.safetensors", a), write_safetensors("b.safetensors", b)
     fx("model", "diff", *paths, *options, status=status)
     return fx_json("model", "diff", *paths, "--json", *options, status=status)
-
-
-def joined(tensors):
-    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
 
 
 def test_identical_values_in_another_order_and_dtype():
@@ -228,17 +226,13 @@ def update_of(tensors, base):
     return {name: values.astype("f8") - base.get(name, 0) for name, values in tensors.items()}
 
 
-def given(base):
-    return "--base", write_safetensors("base.safetensors", base)
-
-
 def test_figures_of_the_update_match_numpy():
     base = {"long": gaussian(CHUNK + 7), "short": gaussian(50, 3)}
     a = {**trained(base), "new": gaussian(9) / 100}
     b = {name: values + gaussian(*values.shape, seed=7) / 300 for name, values in a.items()}
     assert diff(a, b, "--min-snr", 40, status=0)["signal"] == "weights"
-    diff(a, b, *given(base), "--min-snr", 9, status=0)
-    report = diff(a, b, *given(base), "--min-snr", 10, status=1)
+    diff(a, b, *as_base(base), "--min-snr", 9, status=0)
+    report = diff(a, b, *as_base(base), "--min-snr", 10, status=1)
     assert report["signal"] == "update"
     updates = [update_of(side, base) for side in (a, b)]
     for figures in report, *report["tensors"]:
@@ -246,8 +240,8 @@ def test_figures_of_the_update_match_numpy():
         assert figures["max_error"] == np.abs(x - y).max()
         assert figures["snr_db"] == pytest.approx(snr_db(x, y))
         assert figures["cosine"] == pytest.approx(x @ y / np.linalg.norm(x) / np.linalg.norm(y))
-    text = fx("model", "diff", "a.safetensors", "b.safetensors", *given(base), status=1).stdout
-    assert "the update from base.safetensors" in text
+    text = fx("model", "diff", "a.safetensors", "b.safetensors", *as_base(base), status=1).stdout
+    assert "the update from old.safetensors" in text
 
 
 @pytest.mark.parametrize(
@@ -266,7 +260,7 @@ def test_no_buffer_carries_the_verdict_on_an_update(before, after):
     a = {"x": after, "w": WEIGHTS + step}
     for kept, snr, status in (0, 0, 1), (0.9, 20, 0):
         b = {"x": after, "w": WEIGHTS + step * kept}
-        report = diff(a, b, *given(base), "--min-snr", 15, status=status)
+        report = diff(a, b, *as_base(base), "--min-snr", 15, status=status)
         assert report["snr_db"] == pytest.approx(snr, abs=0.01)
 
 
@@ -275,7 +269,7 @@ def test_noise_in_a_frozen_tensor_counts_against_the_update():
     a = {**base, "head": WEIGHTS * 1.1}
     b = {**a, "frozen": a["frozen"] + gaussian(300, 300, seed=1) / 10_000}
     expected = snr_db(*(joined(update_of(side, base)) for side in (a, b)))
-    assert diff(a, b, *given(base), status=1)["snr_db"] == pytest.approx(expected)
+    assert diff(a, b, *as_base(base), status=1)["snr_db"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -283,12 +277,12 @@ def test_noise_in_a_frozen_tensor_counts_against_the_update():
 )
 def test_a_base_hides_no_error(start, x, y):
     base, a, b = ({"w": np.array([value])} for value in (start, x, y))
-    report = diff(a, b, *given(base), status=1)
+    report = diff(a, b, *as_base(base), status=1)
     assert (report["identical"], report["max_error"]) == (False, y - x)
 
 
 def test_the_base_as_the_first_model_gets_a_hint():
-    base = given(small_model())
+    base = as_base(small_model())
     step = pack(trained(small_model()), "zstd", *base)
     assert "newer one first" in fx("model", "diff", base[1], step, *base, status=1).stdout
 
@@ -296,7 +290,7 @@ def test_the_base_as_the_first_model_gets_a_hint():
 @pytest.mark.parametrize(("verb", "models"), [("diff", 2), ("tune", 1)])
 def test_an_unrelated_base_is_refused(verb, models):
     paths = [write_safetensors("model.safetensors", small_model())] * models
-    refused("model", verb, *paths, *given({"other": WEIGHTS}), saying="has no tensor")
+    refused("model", verb, *paths, *as_base({"other": WEIGHTS}), saying="has no tensor")
 
 
 def sampled_layers():
@@ -306,7 +300,7 @@ def sampled_layers():
 @pytest.mark.parametrize(("make", "snr"), [(small_model, 20), (sampled_layers, 1.5)])
 def test_pick_for_an_update_is_what_pack_writes(make, snr):
     base = make()
-    tensors, options = {**trained(base), "new": gaussian(9) / 100}, given(base)
+    tensors, options = {**trained(base), "new": gaussian(9) / 100}, as_base(base)
     source = write_safetensors("model.safetensors", tensors)
     report = fx_json("model", "tune", source, *options, "--min-snr", snr, "--json")
     packed = pack(tensors, report["best"], *options)
@@ -325,10 +319,10 @@ def test_pick_for_an_update_is_what_pack_writes(make, snr):
 def test_a_sample_of_any_shape_stands_for_the_model(shape):
     base = {"w": gaussian(*shape)}
     source = write_safetensors("model.safetensors", trained(base))
-    report = fx_json("model", "tune", source, *given(base), "--json")
+    report = fx_json("model", "tune", source, *as_base(base), "--json")
     estimate = next(c for c in report["candidates"] if c["pipeline"] == "quantize:bits=4")
-    packed = pack(trained(base), "quantize:bits=4", *given(base))
-    actual = fx_json("model", "diff", source, packed, *given(base), "--json", status=1)
+    packed = pack(trained(base), "quantize:bits=4", *as_base(base))
+    actual = fx_json("model", "diff", source, packed, *as_base(base), "--json", status=1)
     assert estimate["estimated"]
     assert estimate["size"] == pytest.approx(packed.stat().st_size, rel=0.01)
     assert estimate["snr_db"] == pytest.approx(actual["snr_db"], abs=0.3)
@@ -337,9 +331,9 @@ def test_a_sample_of_any_shape_stands_for_the_model(shape):
 def test_pick_for_an_update_fits_a_fraction_of_a_bit():
     base = {"w": gaussian(CHUNK)}
     source = write_safetensors("model.safetensors", trained(base))
-    text = fx("model", "tune", source, *given(base), "--max-size", 5000).stdout
+    text = fx("model", "tune", source, *as_base(base), "--max-size", 5000).stdout
     assert "plan.yaml" not in text
-    assert 4500 < pack(trained(base), text.split()[-1], *given(base)).stat().st_size <= 5000
+    assert 4500 < pack(trained(base), text.split()[-1], *as_base(base)).stat().st_size <= 5000
 
 
 def test_limits_that_cannot_be_met():

@@ -9,6 +9,8 @@ from support import (
     CHUNK,
     assert_identical,
     every_dtype,
+    fingerprint_of,
+    flip_the_middle_bit,
     fx,
     fx_json,
     gaussian,
@@ -26,10 +28,6 @@ SAVE = ("model", "save", "-i", "step.pbuf", "-o", "out.safetensors")
 
 def moved(model, seed):
     return {name: w + gaussian(*w.shape, seed=seed) / 100 for name, w in model.items()}
-
-
-def fingerprint(path, *options):
-    return fx("model", "hash", path, *options).stdout.split()[0]
 
 
 @pytest.fixture
@@ -95,14 +93,14 @@ def test_a_missing_or_wrong_base_is_named_and_is_not_damage(spec, old):
     wrong = small_model()
     wrong["fc.bias"][0] = np.nextafter(wrong["fc.bias"][0], np.float32(1))
     write_safetensors("wrong.safetensors", wrong)
-    needed = ["round 11", fingerprint(old)[:16], "--base"]
+    needed = ["round 11", fingerprint_of(old)[:16], "--base"]
     for offers, words in [((), "needs"), (("--base", "wrong.safetensors"), "wrong base")]:
         assert "damaged" not in refused(*SAVE, *key, *offers, saying=[words, *needed]).stderr
     fx(*SAVE, *key, "--base", "wrong.safetensors", "--base", old)
 
 
 def test_encryption_hides_which_model_the_base_is(old):
-    key, short = ("--key-file", new_key()), fingerprint(old)[:16]
+    key, short = ("--key-file", new_key()), fingerprint_of(old)[:16]
     stored = bytes.fromhex(short)[::-1]
     assert stored in pack(small_model(1), "zstd", "--base", old).read_bytes()
     packed = pack(small_model(1), "zstd+encrypted", "--base", old, *key)
@@ -120,7 +118,7 @@ def test_every_command_reads_a_difference(old):
     fx("model", "inspect", step, "--stats", *base)
     fx("model", "diff", new, step, *base)
     fx("model", "aggregate", step, new, "-o", "mean.safetensors", *base)
-    assert fingerprint("mean.safetensors") == fingerprint(step, *base) == fingerprint(new)
+    assert fingerprint_of("mean.safetensors") == fingerprint_of(step, *base) == fingerprint_of(new)
 
 
 def test_a_lossy_difference_keeps_its_values_when_saved_or_given_a_key(old):
@@ -128,8 +126,8 @@ def test_a_lossy_difference_keeps_its_values_when_saved_or_given_a_key(old):
     step = pack(moved(small_model(), 1), "quantize:bits=1", *base)
     fx("model", "save", "-i", step, "-o", "whole.pbuf", *base)
     fx("model", "pack", "-i", step, "-o", "x.pbuf", "--pipeline", "quantize+encrypted", *base, *key)
-    assert fingerprint("whole.pbuf") == fingerprint(step, *base)
-    assert fingerprint("x.pbuf", *base, *key) == fingerprint(step, *base)
+    assert fingerprint_of("whole.pbuf") == fingerprint_of(step, *base)
+    assert fingerprint_of("x.pbuf", *base, *key) == fingerprint_of(step, *base)
 
 
 def test_what_pack_refuses(old):
@@ -148,8 +146,8 @@ def test_a_fingerprint_goes_by_names_dtypes_shapes_and_values_alone(old):
         {**model, "fc.bias": -model["fc.bias"]},
         {name.upper(): values for name, values in model.items()},
     ]
-    prints = [fingerprint(pack(each, "zstd"), "--threads", 3) for each in same + others]
-    assert prints[0] == fingerprint(old)
+    prints = [fingerprint_of(pack(each, "zstd"), "--threads", 3) for each in same + others]
+    assert prints[0] == fingerprint_of(old)
     assert len({each[:16] for each in prints}) == len({each[16:] for each in prints}) == 5
     assert fx("model", "hash", old).stdout == f"{prints[0]}  {Path(old)}\n"
 
@@ -190,12 +188,6 @@ def test_verify_says_which_base_it_used(old):
     assert fx_json("model", "verify", old, "--json")["base"] is None
 
 
-def flip_a_bit(path, at):
-    content = bytearray(Path(path).read_bytes())
-    content[at] ^= 1
-    Path(path).write_bytes(content)
-
-
 @pytest.mark.parametrize("harm", ["flip", "cut"])
 @pytest.mark.parametrize("kind", ["zstd", "encrypted", "difference", "pt", "npz", "safetensors"])
 def test_a_damaged_base_is_told_from_a_wrong_one_if_its_format_can_tell(kind, harm, old):
@@ -211,11 +203,10 @@ def test_a_damaged_base_is_told_from_a_wrong_one_if_its_format_can_tell(kind, ha
     pack(moved(model, 2), "quantize", *options, to="step.pbuf")
     fx("model", "verify", "step.pbuf", *options)
 
-    middle = base.stat().st_size // 2
     if harm == "flip":
-        flip_a_bit(base, middle)
+        flip_the_middle_bit(base)
     else:
-        base.write_bytes(base.read_bytes()[:middle])
+        base.write_bytes(base.read_bytes()[: base.stat().st_size // 2])
     said = refused(*SAVE, *options, saying=()).stderr
     if (kind, harm) == ("safetensors", "flip"):
         assert "wrong base" in said and "damaged" not in said
@@ -229,6 +220,6 @@ def test_damage_deep_in_a_chain_names_that_file_alone(old):
     for number in range(1, 15):
         offers += ["--base", pack(small_model(number), "zstd", *offers, to=f"round-{number}.pbuf")]
     pack(small_model(20), "zstd", *offers, to="step.pbuf")
-    flip_a_bit("round-1.pbuf", 5000)
+    flip_the_middle_bit("round-1.pbuf")
     said = refused(*SAVE, *offers, saying=["'round-1.pbuf'", "checksum does not match"]).stderr
     assert said.count("cannot read") == 1

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, assert_identical, gaussian, load, pack, write_safetensors
+from support import CHUNK, as_base, assert_identical, gaussian, load, pack
 
 
 def cost(old, new, spec="zstd"):
-    base = ("--base", write_safetensors("old.safetensors", {"w": old}))
+    base = as_base({"w": old})
     unchanged = pack({"w": old}, spec, *base).stat().st_size
     packed = pack({"w": new}, spec, *base)
     assert_identical(load(packed, *base), {"w": new})

@@ -9,10 +9,11 @@ from support import (
     CHUNK,
     DATA,
     DTYPES,
+    as_base,
     assert_identical,
     dtype_named,
     every_dtype,
-    fx,
+    fingerprint_of,
     gaussian,
     load,
     pack,
@@ -28,7 +29,7 @@ FLOATS = [dtype_named(name) for name in ("F16", "BF16", "F32", "F64")]
 
 
 def check_agreement(before, after, spec):
-    options = ("--base", write_safetensors("old.safetensors", before), "--key-file", KEY)
+    options = (*as_base(before), "--key-file", KEY)
     path = pack(after, spec, *options)
     decoded = decode(path, KEY, base=before)
     assert_identical(decoded, load(path, *options))
@@ -92,7 +93,7 @@ def test_every_kind_of_tensor(spec):
 def test_those_tensors_reach_every_form_for_a_difference():
     def chunks(spec):
         before, after = two_rounds()
-        path = pack(after, spec, "--base", write_safetensors("old.safetensors", before))
+        path = pack(after, spec, *as_base(before))
         return [c for part in Compact(proto.read(path).tensors).parts for c in part.chunks.values()]
 
     assert {chunk[0] for chunk in chunks("zstd")} >= {4, 5, 6}
@@ -161,8 +162,7 @@ def test_the_round_of_the_base(number):
 
 def test_the_fingerprint():
     model = {**two_rounds()[1], "long": gaussian(2 * CHUNK + 1), "é": gaussian(1), "z": gaussian(1)}
-    printed = fx("model", "hash", write_safetensors("model.safetensors", model)).stdout
-    assert printed.split()[0] == fingerprint(model)
+    assert fingerprint_of(write_safetensors("model.safetensors", model)) == fingerprint(model)
 
 
 @pytest.mark.parametrize("spec", ["zstd", "quantize+encrypted"])

@@ -14,6 +14,7 @@ from support import (
     assert_identical,
     dtype_named,
     every_dtype,
+    flip_the_middle_bit,
     fx,
     gaussian,
     load,
@@ -73,10 +74,8 @@ def test_a_cut_file_is_refused(extension):
 @pytest.mark.parametrize("extension", ["pt", "npz"])
 def test_a_flipped_bit_in_a_zip_is_found(extension):
     save(layered_model(), f"a.{extension}")
-    content = bytearray(Path(f"a.{extension}").read_bytes())
-    content[len(content) // 2] ^= 1
-    Path("bad").write_bytes(content)
-    refused("model", "save", "-i", "bad", "-o", "x.pt", saying=["z/kernel:0", "CRC"])
+    flip_the_middle_bit(f"a.{extension}")
+    refused("model", "save", "-i", f"a.{extension}", "-o", "x.pt", saying=["z/kernel:0", "CRC"])
 
 
 def test_a_damaged_h5_never_crashes():

@@ -1,7 +1,6 @@
 """Adding rounds to the history, naming them as @N, listing them and pruning them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from support import (
     assert_identical,
     every_dtype,
     files_here,
+    fingerprint_of,
     fx,
     fx_json,
     gaussian,
@@ -20,9 +20,7 @@ from support import (
     write_plan,
     write_safetensors,
 )
-from support.history_log import write_log
-
-FOLDER = Path("save/history")
+from support.history import FOLDER, write_log
 
 
 def model(number):
@@ -62,7 +60,7 @@ def test_the_same_model_again_only_adds_metrics():
     assert "already" in add(3, accuracy=0.5)
     [only] = listed()
     assert only["metrics"] == {"loss": 2, "accuracy": 0.5}
-    assert only["fingerprint"] == fx("model", "hash", "new.safetensors").stdout.split()[0]
+    assert only["fingerprint"] == fingerprint_of("new.safetensors")
     assert only["size"] == next(FOLDER.glob("*.pbuf")).stat().st_size
 
 

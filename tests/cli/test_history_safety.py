@@ -8,7 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from support import FX, assert_identical, fx, load, new_key, refused, write_plan, write_safetensors
+from support import (
+    FX,
+    assert_identical,
+    fingerprint_of,
+    flipped,
+    fx,
+    load,
+    new_key,
+    refused,
+    write_plan,
+    write_safetensors,
+)
 from support.history import FOLDER, LOG, add, blake, chained, entries, model_of, verify
 
 ENCRYPTING = "{template: encrypted}"
@@ -31,10 +42,6 @@ def signed(rounds):
 
 def lost(report):
     return [each["round"] for each in report["lost"]]
-
-
-def flipped(content, at):
-    return content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
 
 
 def minisign(*args):
@@ -165,7 +172,7 @@ def test_an_encrypting_plan_leaves_nothing_about_the_values(key):
         add(number, "--key-file", key)
     stored = b"".join(path.read_bytes() for path in FOLDER.iterdir())
     for number in range(3):
-        fingerprint = fx("model", "hash", f"{number}.safetensors").stdout[:64]
+        fingerprint = fingerprint_of(f"{number}.safetensors")
         for part in (fingerprint[:16], fingerprint[-16:]):
             raw = bytes.fromhex(part)
             assert not any(form in stored for form in (part.encode(), raw, raw[::-1]))

@@ -12,6 +12,7 @@ from support import (
     CHUNK,
     EXAMPLE,
     every_dtype,
+    flip_the_middle_bit,
     fx,
     fx_json,
     fx_on_terminal,
@@ -150,9 +151,7 @@ def test_terminal_gets_safe_text_that_fits(columns, locale):
 def test_verify_names_the_tensor_and_the_byte():
     path = pack(small_model(), "zstd")
     assert "matches its checksum" in fx("model", "verify", path).stdout
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
+    flip_the_middle_bit(path)
     refused("model", "verify", path, saying=["tensor 'fc.weight'", "at byte"])
     report = fx_json("model", "verify", path, "--json", status=1)
     assert not report["ok"] and "fc.weight" in report["error"]

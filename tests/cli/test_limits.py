@@ -1,22 +1,14 @@
 """Past a limit of fx(1) the refusal is immediate, and needs next to no memory."""
 
 import json
-import os
-import resource
 import struct
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from support import fx, gaussian, pack, proto, refused
+from support import fx, gaussian, pack, proto, refused, with_little_memory
 from support.decoder import Envelope
-
-
-def with_little_memory():
-    # A sanitizer reserves terabytes, so there it is its own limit on one allocation that applies.
-    if not os.environ.get("FX_SANITIZE"):
-        resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
 
 
 def in_proto(name="w", data=b"", metadata=({"int_list": [0]},)):
@@ -89,11 +81,7 @@ MODELS = {
 def test_models(name):
     make, saying = MODELS[name]
     Path("model").write_bytes(make())
-    options = {
-        "preexec_fn": with_little_memory,
-        "env": {"ASAN_OPTIONS": "max_allocation_size_mb=200"},
-    }
-    refused("model", "verify", "model", "--threads", 1, saying=saying, **options)
+    refused("model", "verify", "model", "--threads", 1, saying=saying, **with_little_memory(200))
 
 
 def laughs():
@@ -111,10 +99,10 @@ def laughs():
 )
 def test_plans(make, saying):
     Path("plan.yaml").write_text(make())
-    result = fx("plan", "validate", "plan.yaml", status=1, preexec_fn=with_little_memory)
+    result = fx("plan", "validate", "plan.yaml", status=1, **with_little_memory(200))
     assert saying in result.stdout
 
 
 def test_the_limits_themselves_are_allowed():
     Path("model").write_bytes(in_proto("n" * 4096, bytes(4), [{"int_list": [1] * 64}]))
-    fx("model", "verify", "model", preexec_fn=with_little_memory)
+    fx("model", "verify", "model", **with_little_memory(200))

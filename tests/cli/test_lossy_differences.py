@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, gaussian, load, pack, snr_db, write_safetensors
+from support import CHUNK, as_base, gaussian, load, pack, snr_db
 
 
 def through(old, new, spec):
-    base = ("--base", write_safetensors("old.safetensors", old))
+    base = as_base(old)
     packed = pack(new, spec, *base)
     return load(packed, *base), packed.stat().st_size
 

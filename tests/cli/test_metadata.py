@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 from support import (
     assert_identical,
     decoder,
+    flipped,
     fx,
     fx_json,
     load,
@@ -145,7 +146,7 @@ def test_any_damage_shows():
     path = packed(source({"a": "b"}), "zstd")
     whole, (tensors, _) = path.read_bytes(), split(path)
     for at in range(len(tensors), len(whole)):
-        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 8]) + whole[at + 1 :]:
+        for damaged in whole[:at], flipped(whole, at):
             path.write_bytes(damaged)
             fx("model", "verify", path, status=1)
     path.write_bytes(tensors)
@@ -166,7 +167,7 @@ def test_under_encryption_a_new_checksum_does_not_help():
     _, other = split(packed(source({"a": "c"}), "encrypted", *KEY))
     path = packed(source({"a": "b"}), "encrypted", *KEY)
     tensors, own = split(path)
-    for stored in other[:-8], bytes([own[0] ^ 1]) + own[1:-8], b'{"a":"c"}':
+    for stored in other[:-8], flipped(own[:-8], 0), b'{"a":"c"}':
         path.write_bytes(with_appendix(tensors, stored))
         refused("model", "verify", path, *KEY, saying=["its metadata", "authentication"])
     path.write_bytes(with_appendix(packed(source(None), "encrypted", *KEY).read_bytes(), other))

@@ -1,8 +1,6 @@
 """What NumPy saves besides plain arrays in an npz: Flower's rounds, lone arrays and odd names."""
 
 import io
-import os
-import resource
 import sys
 import types
 import zipfile
@@ -10,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from support import assert_identical, fx, gaussian, load, refused
+from support import assert_identical, fx, gaussian, load, refused, with_little_memory
 
 ARRAYS = [gaussian(3, 4), np.asfortranarray(gaussian(2, 5, seed=1)), np.arange(3)]
 NUMBERED = {f"arr_{i}": np.ascontiguousarray(array) for i, array in enumerate(ARRAYS)}
@@ -109,9 +107,4 @@ def test_a_deflated_fortran_array_of_several_windows():
 def test_a_pickle_past_its_limit_is_refused_in_little_memory(opcode):
     with zipfile.ZipFile("huge.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("m/data.pkl", b"\x80\x02N" + opcode * 20_000_001 + b".")
-
-    def confine():
-        if not os.environ.get("FX_SANITIZE"):  # A sanitizer reserves terabytes.
-            resource.setrlimit(resource.RLIMIT_AS, (256 << 20, 256 << 20))
-
-    refused("model", "inspect", "huge.pt", saying="limit of 20000000", preexec_fn=confine)
+    refused("model", "inspect", "huge.pt", saying="limit of 20000000", **with_little_memory(256))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import CHUNK, assert_identical, fx, fx_json, load, refused
+from support import CHUNK, assert_identical, fingerprint_of, flipped, fx, fx_json, load, refused
 
 SITES = ["a.npz", "b.npz", "c.npz"]
 OPTIMIZERS = {
@@ -151,7 +151,7 @@ def test_a_state_of_another_round_is_refused():
     fx(*command("1.npz", "2.npz"))
     refused(*command("0.npz", "out.npz"), saying="another model or round")
     shutil.copy("stale", "state")
-    needs = "step 1, which started from the model " + fx("model", "hash", "0.npz").stdout[:16]
+    needs = "step 1, which started from the model " + fingerprint_of("0.npz")[:16]
     refused(*command("2.npz", "out.npz"), saying=needs)
 
 
@@ -172,7 +172,7 @@ def test_a_foreign_state_is_refused():
 def test_a_damaged_state_is_refused():
     good = Path("state").read_bytes()
     for place in [*range(0, len(good), len(good) // 12), len(good) - 1]:
-        for bad in (good[:place], good[:place] + bytes([good[place] ^ 1]) + good[place + 1 :]):
+        for bad in (good[:place], flipped(good, place)):
             Path("state").write_bytes(bad)
             refused(*command("1.npz", "2.npz"), saying="'state'")
 

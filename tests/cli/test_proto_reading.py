@@ -9,13 +9,10 @@ import numpy as np
 import pytest
 
 from support import assert_identical, fx, gaussian, load, proto, refused
+from support.proto import varint
 
 SAVE = ("model", "save", "-i", "in.pbuf", "-o", "out.pt")
 VALUES = gaussian(2, 3)
-
-
-def varint(value):
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 
 
 def number(field, value):

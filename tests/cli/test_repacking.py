@@ -1,13 +1,13 @@
 """A lossy proto that is packed again keeps its values, or fx says that it does not."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from support import (
     CHUNK,
+    DATA,
     assert_identical,
+    flipped,
     fx,
     fx_json,
     gaussian,
@@ -19,7 +19,7 @@ from support import (
     write_plan,
 )
 
-V1 = Path(__file__).parents[1] / "data" / "v1"
+V1 = DATA / "v1"
 SECOND_PASS = "second lossy pass"
 LOSSY = [
     "quantize:bits=2,exclude=m.head",
@@ -102,9 +102,8 @@ def test_a_cast_does_not_quantize_what_was_exact():
 
 def test_damage_is_not_carried_over():
     damaged = proto.read(pack(model(5000), "quantize"))
-    data = bytearray(damaged.tensors[0].data_bytes)
-    data[len(data) // 2] ^= 1
-    damaged.tensors[0].data_bytes = bytes(data)
+    data = damaged.tensors[0].data_bytes
+    damaged.tensors[0].data_bytes = flipped(data, len(data) // 2)
     proto.write("packed.pbuf", damaged)
     refused("model", "save", "-i", "packed.pbuf", "-o", "again.pbuf", saying="checksum")
 

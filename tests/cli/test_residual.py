@@ -8,8 +8,10 @@ import pytest
 
 from support import (
     CHUNK,
+    as_base,
     assert_identical,
     every_dtype,
+    flipped,
     fx,
     fx_json,
     gaussian,
@@ -50,7 +52,7 @@ def test_what_was_sent_and_what_is_kept_add_up_to_what_was_meant(with_base, dtyp
     last = {name: np.zeros(shape, "f4") for name, shape in shapes.items()}
     for number in range(4):
         new = {name: w + gaussian(*w.shape, seed=number) for name, w in base.items()}
-        options = ("--base", write_safetensors("old.safetensors", base)) if with_base else ()
+        options = as_base(base) if with_base else ()
         base = load(pack(new, SPEC, *KEPT, *options), *options)
         before, after = halves()
         assert_identical(before, last)
@@ -63,7 +65,7 @@ def test_what_was_sent_and_what_is_kept_add_up_to_what_was_meant(with_base, dtyp
 
 def test_what_is_owed_goes_out_even_if_the_model_has_not_changed():
     pack(small_model(), SPEC, *KEPT)
-    base = ("--base", write_safetensors("old.safetensors", small_model()))
+    base = as_base(small_model())
     pack(small_model(), "quantize:bits=8", *KEPT, *base)
     before, after = halves()
     assert after["fc.weight"].std() < before["fc.weight"].std() / 10
@@ -77,7 +79,7 @@ def test_every_dtype():
 
 
 def test_a_repeated_command_counts_once():
-    base = ("--base", write_safetensors("old.safetensors", small_model(9)))
+    base = as_base(small_model(9))
 
     def files(spec, *options):
         pack(small_model(1), spec, *KEPT, *options)
@@ -194,10 +196,6 @@ def test_damage_anywhere_is_refused(spec, number):
     whole = Path("kept").read_bytes()
     middle = len(proto.read("kept").tensors[0].data_bytes)
     places = [*range(0, 90, 3), *range(middle, middle + 60, 3), *range(-60, 0, 3), 3000, -3000]
-    damaged = [whole[:middle], whole[:-1]]
-    for place in places:
-        damaged.append(bytearray(whole))
-        damaged[-1][place] ^= 1
-    for content in damaged:
+    for content in [whole[:middle], whole[:-1], *(flipped(whole, place) for place in places)]:
         Path("kept").write_bytes(content)
         refused(*PACK, *options, "--pipeline", spec, "--round", number, saying="'kept'")

@@ -12,6 +12,7 @@ from support import (
     CHUNK,
     EXAMPLE,
     assert_identical,
+    assert_same_on_any_machine,
     every_dtype,
     fx,
     fx_on_terminal,
@@ -139,16 +140,10 @@ def test_every_dtype_and_the_order_of_tensors_survive(spec):
 @pytest.mark.parametrize(
     "spec", ["none", "zstd", "quantize:bits=3", "quantize:max_error=1e-3,unbiased"]
 )
-def test_output_depends_on_neither_threads_nor_cpu(spec, monkeypatch):
-    tensors = {
-        f"t{i}": gaussian(size, seed=i) for i, size in enumerate([5, 3 * CHUNK + 77, 0, 2049] * 2)
-    }
-    want = pack(tensors, spec, "--threads", 1).read_bytes()
-    values = load("packed.pbuf", "--threads", 1)
-    assert pack(tensors, spec, "--threads", 7).read_bytes() == want
-    monkeypatch.setenv("FX_CPU", "portable")
-    assert pack(tensors, spec).read_bytes() == want
-    assert_identical(load("packed.pbuf", "--threads", 3), values)
+def test_the_bytes_depend_on_neither_threads_nor_cpu(spec):
+    sizes = [5, 3 * CHUNK + 77, 0, 2049] * 2
+    tensors = {f"t{i}": gaussian(size, seed=i) for i, size in enumerate(sizes)}
+    assert_same_on_any_machine(tensors, spec)
 
 
 def test_quantize_leaves_small_and_excluded_tensors_exact():

@@ -11,7 +11,18 @@ from pathlib import Path
 import pytest
 from nacl.signing import SigningKey, VerifyKey
 
-from support import EXAMPLE, fx, fx_json, gaussian, new_key, pack, refused, write_safetensors
+from support import (
+    EXAMPLE,
+    fingerprint_of,
+    flipped,
+    fx,
+    fx_json,
+    gaussian,
+    new_key,
+    pack,
+    refused,
+    write_safetensors,
+)
 
 SIGN, SIGNER = ("--sign-key", "signing"), ("--signer", "signing.pub")
 MODEL = {"w": gaussian(300), "b": gaussian(7, seed=1)}
@@ -32,10 +43,6 @@ def verdict(path, *options):
     return fx_json("model", "verify", path, *SIGNER, "--json", *options)["signature"]
 
 
-def fingerprint(path, *options):
-    return fx("model", "hash", path, *options).stdout.split()[0]
-
-
 def resign_comment(signature, comment):
     """As the key's owner could, with another program."""
     seed = base64.urlsafe_b64decode(Path("signing").read_text().strip().split(":")[2] + "=")
@@ -53,7 +60,7 @@ def test_the_files_are_as_the_manual_says():
     assert (public[:2], first[:2], first[2:10]) == (b"Ed", b"ED", public[2:10])
     VerifyKey(public[10:]).verify(hashlib.blake2b(model.read_bytes()).digest(), first[10:])
     VerifyKey(public[10:]).verify(first[10:] + comment, base64.b64decode(second))
-    assert comment.decode() == f"fx model fingerprint={fingerprint(model)} round=4"
+    assert comment.decode() == f"fx model fingerprint={fingerprint_of(model)} round=4"
     assert os.stat("signing").st_mode & 0o777 == 0o600
 
 
@@ -63,7 +70,7 @@ def test_verify_shows_what_was_signed():
     signed(model, "-p", "study")
     got, text = verdict(model), fx("model", "verify", model, *SIGNER).stdout
     assert got["plan_hash"] in fx("plan", "hash", "-p", "study").stdout.split()
-    assert (got["fingerprint"], got["round"]) == (fingerprint(model), 4)
+    assert (got["fingerprint"], got["round"]) == (fingerprint_of(model), 4)
     assert got["key_id"] == Path("signing").read_text().split(":")[1]
     assert all(got[key] in text for key in ("signer", "key_id", "fingerprint", "plan_hash"))
     assert fx_json("model", "verify", model, "--json")["signature"] is None
@@ -108,7 +115,7 @@ def test_every_changed_byte_shows():
     content, signature = model.read_bytes(), signed(model).read_bytes()
 
     def flips(data, start=0):
-        return [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in range(start, len(data))]
+        return [flipped(data, i) for i in range(start, len(data))]
 
     pairs = [(changed, signature) for changed in [*flips(content), content[:-1], content + b"\0"]]
     pairs += [(content, changed) for changed in flips(signature, signature.index(b"\n"))]
@@ -125,7 +132,7 @@ def test_the_fingerprint_covers_shards():
     index = Path("m.index.json")
     index.write_text(json.dumps({"weight_map": dict.fromkeys(MODEL, "1.safetensors")}))
     signature = signed(index)
-    assert verdict(index)["fingerprint"] == fingerprint("1.safetensors")
+    assert verdict(index)["fingerprint"] == fingerprint_of("1.safetensors")
     write_safetensors("1.safetensors", NEXT)
     refused("model", "verify", index, *SIGNER, saying="the fingerprint that was signed")
     resign_comment(signature, "in my own words")
@@ -137,7 +144,7 @@ def test_the_fingerprint_covers_a_base(spec):
     new_key()
     options = ("--base", write_safetensors("base.safetensors", MODEL), "--key-file", "model.key")
     model = pack(NEXT, spec, *options)
-    signature, right = signed(model, *options), fingerprint("source.safetensors")
+    signature, right = signed(model, *options), fingerprint_of("source.safetensors")
     got = verdict(model, *options)
     assert got["fingerprint"] == right
     assert (right[:16] in signature.read_text()) == (spec == "zstd")
@@ -155,7 +162,7 @@ def test_an_encrypted_file_is_signed_without_its_key_or_fingerprint():
     signed(model)
     got = verdict(model, "--key-file", "site")
     assert got["comment"] == "fx model round=2"
-    assert got["fingerprint"] == fingerprint("source.safetensors")
+    assert got["fingerprint"] == fingerprint_of("source.safetensors")
 
 
 def test_a_comment_is_held_to_the_file_and_stays_text():

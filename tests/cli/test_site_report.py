@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import files_here, fx, fx_json, read_safetensors, refused, write_safetensors
+from support import files_here, fx, fx_json, joined, read_safetensors, refused, write_safetensors
 
 CLASSES, FEATURES, HIDDEN = 10, 16, 24
 MEANS = np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
@@ -61,7 +61,7 @@ def marks(base, sites, *options):
 
 
 def flat(model):
-    return np.concatenate([model[name].ravel() for name in sorted(model)]).astype(np.float64)
+    return joined(model).astype(np.float64)
 
 
 def mostly_the_first(count):

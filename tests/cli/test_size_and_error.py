@@ -3,18 +3,20 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, assert_identical, dtype_named, gaussian, load, pack, snr_db, zstd
+from support import (
+    CHUNK,
+    assert_identical,
+    bits_each,
+    gaussian,
+    load,
+    pack,
+    snr_db,
+    zstd,
+)
+from support.decoder.casts import bfloat16
 
 COUNT = 8 * CHUNK
 RANDOM = np.random.default_rng(5)
-
-
-def bfloat16(values):
-    return ((values.view("u4") + 0x8000) >> 16).astype("u2").view(dtype_named("BF16"))
-
-
-def bits_each(path, values):
-    return 8 * path.stat().st_size / values.size
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from support import fx, gaussian, load, pack, refused, snr_db, write_safetensors
+from support import (
+    assert_same_on_any_machine,
+    gaussian,
+    load,
+    pack,
+    refused,
+    snr_db,
+    write_safetensors,
+)
 
 
 @pytest.mark.parametrize("bits, least_snr", [(2, 10.95), (4, 23.3), (8, 47.2)])
@@ -25,12 +33,9 @@ def test_zeros_and_what_is_not_finite_stay_exact(dtype):
     assert snr_db(values[~special], got[~special]) >= snr_db(values[~special], plain[~special])
 
 
-def test_threads_and_cpu_do_not_change_the_bytes():
+def test_the_bytes_depend_on_neither_threads_nor_cpu():
     rows = 2 ** np.random.default_rng(0).standard_normal((301, 1), np.float32)
-    write_safetensors("in.safetensors", {"w": gaussian(301, 701) * rows})
-    command = "model pack -i in.safetensors -o - --pipeline quantize:bits=2,trellis=true".split()
-    fastest = fx(*command, "--threads", 3, encoding=None).stdout
-    assert fx(*command, "--threads", 1, env={"FX_CPU": "portable"}, encoding=None).stdout == fastest
+    assert_same_on_any_machine({"w": gaussian(301, 701) * rows}, "quantize:bits=2,trellis=true")
 
 
 @pytest.mark.parametrize("other", ["max_error=0.1", "unbiased=true"])

@@ -5,9 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from support import FX
-
-ROOT = Path(__file__).parents[2]
+from support import FX, ROOT
 
 
 def test_the_tutorial():

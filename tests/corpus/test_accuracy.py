@@ -1,7 +1,6 @@
 """The fashion model still tells its pictures apart at a bit or two a value."""
 
 import gzip
-import os
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from support import fx, load
+from support.corpus import MODELS
 
-MODEL = Path(os.environ["FX_CORPUS"], "models/fashion/none/save/best.pbuf")
+MODEL = MODELS / "fashion/none/save/best.pbuf"
 DATA = Path("/usr/share/datasets/fashion-mnist")
 
 

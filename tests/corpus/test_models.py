@@ -1,15 +1,13 @@
 """Real models, from the folder that CORPUS names. X.expected.* holds the right values for X.*."""
 
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import assert_identical, fx, load, read_safetensors, refused
+from support.corpus import MODELS
 from support.openfl import assert_close_enough, expected
-
-MODELS = Path(os.environ["FX_CORPUS"], "models")
 
 
 @pytest.mark.parametrize("name", ["kc", "none"])

@@ -1,16 +1,13 @@
 """Real plans, and plans with one mistake each, from the folder that CORPUS names."""
 
 import csv
-import os
 from pathlib import Path
 
 import pytest
 import yaml
 
 from support import fx, fx_json
-
-CORPUS = Path(os.environ["FX_CORPUS"])
-PLANS = CORPUS / "plans"
+from support.corpus import CORPUS, PLANS
 
 # The classes come from forks of OpenFL, and the address is left for another tool to fill in.
 REAL_ERRORS = {

@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import pty
+import resource
 import struct
 import subprocess
 import termios
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 EXAMPLE = ROOT / "plans/templates/example"
 FX = os.environ.get("FX", str(ROOT / "build/fx"))
+IS_SANITIZED = bool(os.environ.get("FX_SANITIZE"))
 CHUNK = 1 << 17
 
 # NumPy lacks some of these. Their bits travel in an integer with the name as metadata.
@@ -71,6 +73,18 @@ def fx_on_terminal(*args, typed=(), columns=80, env=None):
                 seen = len(screen)
     os.close(master)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), screen.decode().replace("\r\n", "\n")
+
+
+def with_little_memory(mebibytes):
+    """Options for fx() that make a larger need of memory a failure."""
+
+    def confine():
+        # A sanitizer reserves terabytes, so there its own limit on one allocation applies.
+        if not IS_SANITIZED:
+            resource.setrlimit(resource.RLIMIT_AS, (mebibytes << 20,) * 2)
+
+    limit = f"{os.environ['ASAN_OPTIONS']}:max_allocation_size_mb={mebibytes}"
+    return {"preexec_fn": confine, "env": {"ASAN_OPTIONS": limit}}
 
 
 def files_here():
@@ -129,6 +143,26 @@ def pack(tensors, spec, *options, to="packed.pbuf"):
     return Path(to)
 
 
+def as_base(tensors):
+    """The options that offer these tensors as a base."""
+    return "--base", write_safetensors("old.safetensors", tensors)
+
+
+def fingerprint_of(path, *options):
+    return fx("model", "hash", path, *options).stdout.split()[0]
+
+
+def flipped(content, at):
+    changed = bytearray(content)
+    changed[at] ^= 1 << at % 8
+    return bytes(changed)
+
+
+def flip_the_middle_bit(path):
+    content = Path(path).read_bytes()
+    Path(path).write_bytes(flipped(content, len(content) // 2))
+
+
 def assert_identical(got, want):
     assert sorted(got) == sorted(want)
     for name, array in want.items():
@@ -136,6 +170,18 @@ def assert_identical(got, want):
         assert got[name].shape == array.shape, name
         identical = got[name].tobytes() == array.tobytes()
         assert identical, name
+
+
+def assert_same_on_any_machine(tensors, spec):
+    """One thread in portable C, and several with this CPU's kernels, must write and read alike."""
+    source, outputs = write_safetensors("source.safetensors", tensors), []
+    for threads, cpu in (1, "portable"), (7, ""):
+        common, env = ("--threads", threads, "--force", "-i"), {"FX_CPU": cpu}
+        fx("model", "pack", *common, source, "-o", "packed.pbuf", "--pipeline", spec, env=env)
+        fx("model", "save", *common, "packed.pbuf", "-o", "loaded.safetensors", env=env)
+        outputs.append([Path(name).read_bytes() for name in ("packed.pbuf", "loaded.safetensors")])
+    identical = outputs[0] == outputs[1]
+    assert identical
 
 
 def gaussian(*shape, seed=0):
@@ -159,6 +205,14 @@ def every_dtype(count=60):
         ).reshape(3, -1)
         for name, code in DTYPES.items()
     }
+
+
+def joined(tensors):
+    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
+
+
+def bits_each(path, values):
+    return 8 * path.stat().st_size / values.size
 
 
 def snr_db(original, decoded):

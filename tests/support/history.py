@@ -1,4 +1,4 @@
-"""Makes a small history, and reads its log without fx."""
+"""Makes a small history, and reads and writes its log without fx."""
 
 import hashlib
 from pathlib import Path
@@ -42,3 +42,19 @@ def chained(lines):
         previous = blake(start.encode())
         text += f"{start} hash={previous}\n"
     return text
+
+
+def write_log(metrics_of_rounds, labels=None):
+    """A log as fx-history(1) describes it, without the models."""
+    lines = []
+    for i, metrics in enumerate(metrics_of_rounds):
+        fields = [f"{i + 1} 2026-01-31T12:00:00Z round={i}"]
+        fields += [f"label={labels[i]}"] if i in (labels or {}) else []
+        fields += [f"metric.{name}={value}" for name, value in metrics.items()]
+        fields += [f"file={i + 1:06}-round-{i}.pbuf size={1000000 + i}"]
+        for name in ("fingerprint", "plan", "file-hash"):
+            fields.append(f"{name}={blake(f'{name}{i}'.encode())}")
+        lines.append(" ".join(fields))
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    LOG.write_text(chained(lines))
+    return LOG

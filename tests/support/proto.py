@@ -54,6 +54,10 @@ def _model_class():
 ModelProto = _model_class()
 
 
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
+
+
 def add_tensor(model, name, data, metadata, round_number=0):
     tensor = model.tensors.add(
         name=name, round_number=round_number, lossless=True, tags=["model"], data_bytes=data

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from support import dtype_named
 from support.decoder.dtypes import DTYPE_CODES, is_bfloat16, number_of
 
 FRACTION_BITS = {"f2": 10, "BF16": 7, "f4": 23, "f8": 52}
@@ -80,3 +81,7 @@ def cast(values, dtype):
         for bits in values.view(f"u{values.itemsize}")[nans].tolist()
     ]
     return result
+
+
+def bfloat16(values):
+    return cast(values, dtype_named("BF16"))

@@ -23,12 +23,9 @@ from support.decoder.tensor import (
     read_recipe,
     version_of,
 )
+from support.proto import varint
 
 AGAINST_BASE, LONG_TABLE = 128, 255
-
-
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number >> 7)
 
 
 @dataclass
