@@ -1,7 +1,6 @@
 """A history under damage, tampering, encryption and two writers; and its signature."""
 
 import resource
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -42,10 +41,6 @@ def signed(rounds):
 
 def lost(report):
     return [each["round"] for each in report["lost"]]
-
-
-def minisign(*args):
-    return subprocess.run(["minisign", *map(str, args)], capture_output=True).returncode
 
 
 def test_a_sound_history_has_the_documented_hashes(rounds):
@@ -197,28 +192,14 @@ def test_a_new_key_needs_no_round_of_the_old_one():
     assert_identical(load("@1", "--key-file", "new"), model_of(1))
 
 
-def test_minisign_accepts_the_signature(signed):
-    assert verify(*SIGNER, "--strict")["signer"] == "operator.pub"
-    assert minisign("-V", "-p", "operator.pub", "-m", LOG) == 0
-    LOG.write_bytes(flipped(LOG.read_bytes(), 50))
-    assert minisign("-V", "-p", "operator.pub", "-m", LOG) == 1
-
-
-def test_a_log_that_minisign_signed(rounds):
-    assert minisign("-G", "-W", "-p", "operator.pub", "-s", "operator") == 0
-    assert minisign("-S", "-s", "operator", "-m", LOG) == 0
-    verify(*SIGNER, "--strict")
-
-
 def test_later_lines_are_not_covered(signed):
-    shutil.copy(LOG, "then.txt")
+    assert verify(*SIGNER, "--strict")["signer"] == "operator.pub"
     add(4)
     add(1, "--metric", "loss=0")
     report = verify(*SIGNER)
     assert (report["added_since_signing"], report["changed_since_signing"]) == (["@4"], ["@1"])
     assert "added after signing: @4\n" in fx("history", "verify", *SIGNER).stdout
     verify(*SIGNER, "--strict", status=1)
-    assert minisign("-V", "-p", "operator.pub", "-m", "then.txt", "-x", f"{LOG}.minisig") == 0
     fx("history", "sign", "--sign-key", "operator")
     verify(*SIGNER, "--strict")
 

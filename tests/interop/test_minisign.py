@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CHUNK, fx, fx_json, gaussian, pack, refused
+from support import CHUNK, fingerprint_of, flipped, fx, fx_json, gaussian, history, pack, refused
 
 
 def minisign(*args, status=0):
@@ -24,7 +24,7 @@ def model(own_folder):
 def test_minisign_checks_what_fx_signed(model):
     fx("key", "generate", "-o", "key", "--sign")
     fx("model", "sign", model, "--sign-key", "key")
-    fingerprint = fx("model", "hash", model).stdout.split()[0]
+    fingerprint = fingerprint_of(model)
     said = minisign("-V", "-H", "-m", model, "-p", "key.pub").stdout
     assert f"Trusted comment: fx model fingerprint={fingerprint} round=3\n" in said
     model.write_bytes(model.read_bytes() + b"\0")
@@ -45,3 +45,23 @@ def test_fx_checks_what_minisign_signed(model):
     refused(*verify, saying="altered or replaced")
     minisign("-S", "-l", "-s", "key", "-m", model)
     refused(*verify, saying="legacy")
+
+
+def test_minisign_checks_a_history_as_it_was_signed():
+    fx("key", "generate", "-o", "key", "--sign")
+    history.add(0)
+    fx("history", "sign", "--sign-key", "key")
+    minisign("-V", "-p", "key.pub", "-m", history.LOG)
+    signed = history.LOG.read_bytes()
+    history.add(1)
+    for content, status in (signed, 0), (flipped(signed, 50), 1):
+        Path("then.txt").write_bytes(content)
+        signature = f"{history.LOG}.minisig"
+        minisign("-V", "-p", "key.pub", "-m", "then.txt", "-x", signature, status=status)
+
+
+def test_fx_checks_a_history_that_minisign_signed():
+    history.add(0)
+    minisign("-G", "-W", "-p", "key.pub", "-s", "key")
+    minisign("-S", "-s", "key", "-m", history.LOG)
+    assert history.verify("--signer", "key.pub", "--strict")["signer"] == "key.pub"
