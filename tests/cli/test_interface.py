@@ -98,7 +98,9 @@ def test_the_manual_has_every_option(command):
         rf"fx {command.split()[0]} .*\| {command.split()[1]}", manual
     )
     printed = fx(*command.split(), "--help").stdout
-    for option in re.findall(r"^  (?:-., |    )(--[\w-]+)", printed, re.M):
+    options = re.findall(r"^  (?:-., |    )(--[\w-]+)", printed, re.M)
+    assert options
+    for option in options:
         assert f"`{option}" in manual, option
     for setting in re.findall(r"^    (\w+)(?:=\S+)?  ", printed, re.M):
         assert f"`{setting}`" in manual, setting

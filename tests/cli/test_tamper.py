@@ -73,26 +73,17 @@ def resealed(tensors):
         link = envelope.seal
 
 
-def check_refused(tensors, saying):
-    proto.write("tampered.pbuf", proto.ModelProto(tensors=tensors))
-    refused(
-        "model",
-        "save",
-        "-i",
-        "tampered.pbuf",
-        "-o",
-        "out.npz",
-        "--key-file",
-        "model.key",
-        saying=saying,
-    )
+def check_refused(tensors):
+    path = proto.write("tampered.pbuf", proto.ModelProto(tensors=tensors))
+    save = "model", "save", "-i", path, "-o", "out.npz", "--key-file", "model.key"
+    refused(*save, saying="tampered.pbuf")
 
 
 @pytest.mark.parametrize("spec", SPECS)
 def test_every_rearrangement_is_refused(spec):
     new_key()
     for tensors in mutations(packed(spec, 0), packed(spec, 10)):
-        check_refused(tensors, "tampered.pbuf")
+        check_refused(tensors)
 
 
 @pytest.mark.parametrize("spec", SPECS[2:])
@@ -101,7 +92,12 @@ def test_under_encryption_right_checksums_do_not_help(spec):
     ours = packed(spec, 0)
     proto.write("same.pbuf", proto.ModelProto(tensors=resealed(ours)))
     fx("model", "verify", "same.pbuf", "--key-file", "model.key")
-    for tensors in mutations(ours, packed(spec, 10)):
-        # With a chunk too many or too few, it is not an envelope that could be sealed.
-        if all(abs(len(t.data_bytes) / len(ours[0].data_bytes) - 1) < 0.1 for t in tensors):
-            check_refused(resealed(tensors), "tampered.pbuf")
+    # With a chunk too many or too few, it is not an envelope that could be sealed.
+    sealable = [
+        tensors
+        for tensors in mutations(ours, packed(spec, 10))
+        if all(abs(len(t.data_bytes) / len(ours[0].data_bytes) - 1) < 0.1 for t in tensors)
+    ]
+    assert len(sealable) > 25
+    for tensors in sealable:
+        check_refused(resealed(tensors))

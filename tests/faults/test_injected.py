@@ -13,11 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import CHUNK, FX, fx, gaussian, history, pack, write_safetensors
+from support import CHUNK, FX, IS_SANITIZED, fx, gaussian, history, pack, write_safetensors
 
 FAULTY = FX + "-faulty"
 OLD = b"the old output"
 BASES = "--base step.pbuf --base in.npz --key-file key"
+FAILURES = [(calls, "fail") for calls in ("alloc", "write", "read")]
+TERMINATION, KILL = ("write", int(signal.SIGTERM)), ("write", int(signal.SIGKILL))
 
 WRITING = [
     "model pack -i in.safetensors -o out.pbuf --pipeline zstd",
@@ -73,7 +75,7 @@ def start(command, fault):
     leaks = f"suppressions={Path(__file__).with_name('leaks.txt')}:print_suppressions=0"
     env = {**os.environ, "FAULT": fault, "LSAN_OPTIONS": leaks}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    if fault.startswith("alloc") and os.environ.get("FX_SANITIZE"):
+    if fault.startswith("alloc") and IS_SANITIZED:
         command += " --threads 1"  # ASan itself must allocate as a thread starts.
     return subprocess.Popen([FAULTY, *command.split()], env=env, text=True, **pipes)
 
@@ -92,7 +94,12 @@ def each_fault(command, calls, action, record, reset=lambda: None):
         yield process.returncode, printed, f"call {number}: {said}"
 
 
-def check_writing(command, calls, action, statuses, record):
+def statuses_after(action):
+    """fx may get by without what failed, and a signal must end it."""
+    return (0, 3) if action == "fail" else (-action,)
+
+
+def check_writing(command, calls, action, record):
     output = Path(command.split(" -o ")[1].split()[0])
     fx(*command.split())
     right = output.rename("right" + output.suffix)
@@ -103,7 +110,7 @@ def check_writing(command, calls, action, statuses, record):
         output.write_bytes(OLD)
 
     for status, _, said in each_fault(command + " --force", calls, action, record, reset):
-        assert status in statuses, said
+        assert status in statuses_after(action), said
         content = output.read_bytes()
         if (content != OLD or status == 0) and content != right.read_bytes():
             fx("model", "diff", output, right, *BASES.split())
@@ -115,33 +122,30 @@ def check_writing(command, calls, action, statuses, record):
 @pytest.mark.parametrize("command", WRITING)
 @pytest.mark.parametrize("calls", ["alloc", "write", "read"])
 def test_failures_while_writing(command, calls, record_property):
-    check_writing(command, calls, "fail", (0, 3), record_property)
+    check_writing(command, calls, "fail", record_property)
 
 
 def test_a_full_disk_under_hdf5(record_property):
-    check_writing(KERAS, "write", "fail", (0, 3), record_property)
+    check_writing(KERAS, "write", "fail", record_property)
 
 
 @pytest.mark.parametrize("command", [WRITING[0], WRITING[4], WRITING[8], KERAS])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_signals_while_writing(command, number, record_property):
-    check_writing(command, "write", int(number), (-number,), record_property)
+    check_writing(command, "write", int(number), record_property)
 
 
+@pytest.mark.parametrize(("calls", "action"), [*FAILURES, TERMINATION, KILL])
 @pytest.mark.parametrize(
-    ("calls", "action"),
-    [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 15), ("write", 9)],
-)
-@pytest.mark.parametrize(
-    "start",
+    "verb",
     [
         "pack -i in.safetensors --residual kept --pipeline quantize:bits=1+encrypted",
         "aggregate in.safetensors --optimizer sgd --state kept --pipeline encrypted",
     ],
     ids=["residual", "state"],
 )
-def test_a_kept_file_and_its_output_change_together(start, calls, action, record_property):
-    command = f"model {start} --base kc.pbuf -o out.pbuf --force --key-file key --round "
+def test_a_kept_file_and_its_output_change_together(verb, calls, action, record_property):
+    command = f"model {verb} --base kc.pbuf -o out.pbuf --force --key-file key --round "
     paths = [Path("out.pbuf"), Path("kept")]
 
     def fingerprints():
@@ -158,7 +162,7 @@ def test_a_kept_file_and_its_output_change_together(start, calls, action, record
             path.write_bytes(content)
 
     for status, _, said in each_fault(command + "2", calls, action, record_property, reset):
-        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert status in statuses_after(action), said
         changed = [path.read_bytes() != content for path, content in zip(paths, old, strict=True)]
         if status == -signal.SIGKILL:
             assert changed != [False, True], said
@@ -198,10 +202,7 @@ def test_several_files_come_together_or_not_at_all(command, calls, record_proper
         assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 6)], said
 
 
-@pytest.mark.parametrize(
-    ("calls", "action"),
-    [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 15), ("write", 9)],
-)
+@pytest.mark.parametrize(("calls", "action"), [*FAILURES, TERMINATION, KILL])
 def test_a_signature_is_the_old_one_or_the_new(calls, action, record_property):
     fx("key", "generate", "-o", "signing", "--sign")
     command = f"model sign step.pbuf --sign-key signing --force {BASES}"
@@ -213,7 +214,7 @@ def test_a_signature_is_the_old_one_or_the_new(calls, action, record_property):
         output.write_bytes(OLD)
 
     for status, _, said in each_fault(command, calls, action, record_property, reset):
-        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert status in statuses_after(action), said
         assert output.read_bytes() in ([right] if status == 0 else [OLD, right]), said
         for name in set(os.listdir()) - names:
             assert status == -signal.SIGKILL and name.endswith(".tmp"), said
@@ -273,9 +274,7 @@ def test_two_writers_of_one_output(option, status, winner):
     assert not list(Path().glob(".*.tmp"))
 
 
-@pytest.mark.parametrize(
-    ("calls", "action"), [("alloc", "fail"), ("write", "fail"), ("read", "fail"), ("write", 9)]
-)
+@pytest.mark.parametrize(("calls", "action"), [*FAILURES, KILL])
 @pytest.mark.parametrize("earlier", [0, 2])
 def test_adding_a_round_never_costs_an_earlier_one(earlier, calls, action, record_property):
     history.FOLDER.mkdir(parents=True)
@@ -290,7 +289,7 @@ def test_adding_a_round_never_costs_an_earlier_one(earlier, calls, action, recor
         shutil.copytree("before", history.FOLDER)
 
     for status, _, said in each_fault(command, calls, action, record_property, reset):
-        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert status in statuses_after(action), said
         for path in Path("before").iterdir():
             assert (history.FOLDER / path.name).read_bytes().startswith(path.read_bytes()), said
         assert status != 0 or len(history.entries()) == earlier + 1, said
@@ -300,9 +299,7 @@ def test_adding_a_round_never_costs_an_earlier_one(earlier, calls, action, recor
         assert status < 0 or not report["strays"], said
 
 
-@pytest.mark.parametrize(
-    ("calls", "action"), [("alloc", "fail"), ("read", "fail"), ("write", "fail"), ("write", 9)]
-)
+@pytest.mark.parametrize(("calls", "action"), [*FAILURES, KILL])
 def test_signing_a_history_leaves_a_sound_signature(calls, action, record_property):
     fx("key", "generate", "-o", "operator", "--sign")
     command = "history sign --sign-key operator"
@@ -310,5 +307,5 @@ def test_signing_a_history_leaves_a_sound_signature(calls, action, record_proper
     fx(*command.split())
     history.add(1)
     for status, _, said in each_fault(command, calls, action, record_property):
-        assert status in ((0, 3) if action == "fail" else (-action,)), said
+        assert status in statuses_after(action), said
         assert history.verify("--signer", "operator.pub")["rounds"] == 2, said
