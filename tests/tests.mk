@@ -6,8 +6,12 @@ CORPUS ?=
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) \
 	FX_SANITIZE=$(SANITIZE) PYTHONDONTWRITEBYTECODE=1
 PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
+# One worker more than there are cores, since fx waits for the disk at every output.
+IN_PARALLEL = -n $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-keras2 test-openfl test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage fuzz fuzz-each bench lint tidy format
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-keras2 test-openfl \
+	test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage \
+	fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -18,7 +22,7 @@ test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
 test-cli: $(BUILD)/fx $(BUILD)/fuzz-replay $(MAN_PAGES)
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/cli
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) $(IN_PARALLEL) tests/cli
 
 # A sanitized library needs its runtime loaded first, and Python frees little at its exit.
 PRELOAD = $(if $(findstring address,$(SANITIZE)),LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
@@ -78,7 +82,7 @@ $(BUILD)/fx-faulty: $(BUILD)/tests/faults/inject.o $(CLI_OBJECTS) $(BUILD)/libfx
 	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
 
 test-faults: $(BUILD)/fx $(BUILD)/fx-faulty
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto tests/faults
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) $(IN_PARALLEL) tests/faults
 
 # Without address randomisation, which this sanitizer cannot bear on recent kernels.
 test-threads:
@@ -87,7 +91,7 @@ test-threads:
 	$(Q)setarch -R $(MAKE) SANITIZE=thread test-threaded-commands
 
 test-threaded-commands:
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) -n auto -k 'threads or numpy' tests/cli
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) $(IN_PARALLEL) -k 'threads or numpy' tests/cli
 
 # gcov adds symbols of its own to the library.
 coverage:

@@ -28,16 +28,6 @@ def from_tarball(prefix):
     run(f"make -C source install PREFIX={prefix} CFLAGS=-O0 && rm -r source")
 
 
-def from_clone(prefix):
-    """Of the files as they are now, committed or not."""
-    unpack_tarball()
-    run(
-        "cd source && git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm t"
-    )
-    run(f"git clone -q file://{Path('source').resolve()} clone")
-    run(f"make -C clone install PREFIX={prefix} CFLAGS=-O0 && rm -rf source clone")
-
-
 def from_deb(prefix):
     make_here("deb")
     depends = run(f"dpkg-deb --field {BUILD}/fx_*.deb Depends")
@@ -45,7 +35,7 @@ def from_deb(prefix):
     run(f"dpkg-deb --extract {BUILD}/fx_*.deb {prefix.parent}")
 
 
-@pytest.mark.parametrize("install", [from_deb, from_tarball, from_clone])
+@pytest.mark.parametrize("install", [from_deb, from_tarball])
 def test_a_new_user(install):
     prefix = Path("root/usr").resolve()
     install(prefix)
@@ -74,6 +64,15 @@ def test_a_new_user(install):
     flags = f"$(pkg-config {moved if install is from_deb else ''} --cflags --libs fx)"
     run(f"cc -Wall -Werror example.c {flags} -o example", PKG_CONFIG_PATH=f"{library}/pkgconfig")
     assert "fc1.weight" in run("./example save/init.pbuf", LD_LIBRARY_PATH=str(library))
+
+
+def test_a_clone_has_what_the_tarball_has():
+    """So it installs alike. The files are as they are now, committed or not."""
+    unpack_tarball()
+    author = "-c user.name=t -c user.email=t@t"
+    run(f"cd source && git init -q && git add . && git {author} commit -qm t")
+    run(f"git clone -q file://{Path('source').resolve()} clone")
+    run("diff --recursive --exclude .git source clone")
 
 
 def test_another_name_and_uninstall():
