@@ -25,6 +25,8 @@ static const small_float small_floats[FX_DTYPE_COUNT] = {
     [FX_F8_E4M3FNUZ] = {3, 8, 0x80, 0x7f, 0x80, false},
 };
 
+enum { E8M0_BIAS = 127, E8M0_NAN = 0xff };
+
 static double decode_small(const small_float *type, unsigned code)
 {
     unsigned magnitude = code & ~type->sign, one = 1U << type->mantissa_bits;
@@ -50,6 +52,17 @@ static unsigned encode_small(const small_float *type, long double value)
     return (sign | magnitude) == type->nan ? 0 : sign | magnitude;
 }
 
+/* The exponent-only float8. A tie goes up, and zero becomes the least value. */
+static unsigned encode_power_of_two(long double value)
+{
+    if (!(value >= 0 && value < 0x1.8p127L))
+        return E8M0_NAN;
+    if (value < 0x1p-127L)
+        return 0;
+    int exponent = ilogbl(value);
+    return (unsigned)(exponent + E8M0_BIAS) + (value >= ldexpl(1.5L, exponent));
+}
+
 long double fx_value_at(const void *values, fx_dtype dtype, size_t index)
 {
     size_t size = fx_dtype_size(dtype), spare = 64 - 8 * size;
@@ -63,16 +76,17 @@ long double fx_value_at(const void *values, fx_dtype dtype, size_t index)
     if (dtype == FX_F32)
         return fx_float_from_bits((uint32_t)bits);
     if (dtype == FX_F8_E8M0)
-        return bits == 0xff ? NAN : ldexp(1, (int)bits - 127);
+        return bits == E8M0_NAN ? NAN : ldexp(1, (int)bits - E8M0_BIAS);
     return decode_small(&small_floats[dtype], (unsigned)bits);
 }
 
 static bool encode(long double value, fx_dtype dtype, uint64_t *bits)
 {
     if (fx_dtype_is_float(dtype)) {
-        *bits = dtype == FX_F64   ? fx_double_bits((double)value)
-                : dtype == FX_F32 ? fx_float_bits((float)value)
-                                  : encode_small(&small_floats[dtype], value);
+        *bits = dtype == FX_F64       ? fx_double_bits((double)value)
+                : dtype == FX_F32     ? fx_float_bits((float)value)
+                : dtype == FX_F8_E8M0 ? encode_power_of_two(value)
+                                      : encode_small(&small_floats[dtype], value);
         return true;
     }
     bool is_signed = fx_dtypes[dtype].kind == FX_KIND_SIGNED;

@@ -7,7 +7,8 @@
 /* How many values to widen at a time, so that they stay in the first-level cache. */
 enum { FX_BLOCK = 1024 };
 
-/* Complex numbers have no cast, and nothing is cast to the exponent-only float8. */
+/* Complex numbers have no cast. No tensor is cast to the exponent-only float8, which has neither
+ * sign nor zero; fx_cast takes it all the same, for what is computed from such values. */
 bool fx_cast_exists(fx_dtype from, fx_dtype to);
 
 /* Rounds to nearest even. Returns false if `to_type` is an integer that cannot hold a value. */

@@ -6,6 +6,7 @@ import pytest
 from support import (
     CHUNK,
     assert_identical,
+    dtype_named,
     fx,
     fx_json,
     gaussian,
@@ -52,6 +53,15 @@ def test_an_infinity_that_differs_is_refused(other):
     paths = write_sites([{"w": np.float32([1, -np.inf])}, {"w": np.float32([1, other])}])
     for order in (paths, paths[::-1]):
         refused("model", "aggregate", *order, "-o", "x.npz", saying="not the same at every site")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_scales_that_are_only_exponents_average_to_the_nearest_power_of_two(method):
+    exponents = {"a": [0, 127, 254, 120, 120], "b": [0, 127, 254, 122, 125]}
+    for site, codes in exponents.items():
+        write_safetensors(site, {"scale": np.array(codes, dtype_named("F8_E8M0"))})
+    fx("model", "aggregate", "a", "b", "--method", method, "-o", "mean.safetensors")
+    assert load("mean.safetensors")["scale"].tobytes() == bytes([0, 127, 254, 121, 124])
 
 
 def test_integers_round_to_nearest_even():
