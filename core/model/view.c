@@ -9,11 +9,18 @@
 #include "core/model/cast.h"
 #include "core/model/metadata.h"
 
+/* What a cast did to a tensor. A pack may read a chunk several times, and it counts only once. */
+typedef struct {
+    fx_distance distance;
+    bool *is_counted; /* For each chunk; NULL until one is cast. */
+} changes;
+
 typedef struct {
     const fx_model *base;
     const fx_tensor *first; /* Of the base's tensors that the view may show. */
-    pthread_mutex_t lock;   /* Guards the changes. */
-    fx_distance *changes;   /* By distance from `first`. */
+    pthread_mutex_t lock;   /* Guards the next two. */
+    changes *changes;       /* By distance from `first`. */
+    fx_arena arena;
     bool refuses_overflow;
 } view_state;
 
@@ -22,10 +29,27 @@ typedef struct {
     fx_reader *source;
 } view_reader;
 
-static fx_distance *changes_of(const fx_model *view, const fx_tensor *tensor)
+static changes *changes_of(const fx_model *view, const fx_tensor *tensor)
 {
     const view_state *state = view->state;
     return &state->changes[(const fx_tensor *)tensor->detail - state->first];
+}
+
+static fx_status count_change(const fx_reader *reader, uint64_t chunk, const fx_distance *change,
+                              fx_error *err)
+{
+    view_state *state = reader->model->state;
+    changes *total = changes_of(reader->model, reader->tensor);
+    pthread_mutex_lock(&state->lock);
+    if (!total->is_counted)
+        total->is_counted = FX_NEW(&state->arena, bool, fx_tensor_chunks(reader->tensor));
+    bool *is_counted = total->is_counted;
+    if (is_counted && !is_counted[chunk]) {
+        is_counted[chunk] = true;
+        fx_distance_add(&total->distance, change);
+    }
+    pthread_mutex_unlock(&state->lock);
+    return is_counted ? FX_OK : fx_out_of_memory(err);
 }
 
 static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
@@ -46,17 +70,14 @@ static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, f
                                  "'%s': tensor '%s' has a value that %s cannot hold",
                                  reader->model->path, source->tensor->name, fx_dtype_name(to));
 
-    view_state *state = reader->model->state;
+    const view_state *state = reader->model->state;
     fx_distance change = fx_distance_of(original, from, values, to, count);
     if (state->refuses_overflow && isinf(change.max_error))
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "'zstd' without 'narrow', or a .safetensors output, keeps its dtype",
             "tensor '%s' %s has a finite value that would become infinite as %s",
             source->tensor->name, fx_tensor_shape_label(source->tensor).text, fx_dtype_name(to));
-    pthread_mutex_lock(&state->lock);
-    fx_distance_add(changes_of(reader->model, reader->tensor), &change);
-    pthread_mutex_unlock(&state->lock);
-    return FX_OK;
+    return count_change(reader, chunk, &change, err);
 }
 
 static void release_reader(fx_reader *reader)
@@ -81,8 +102,15 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     return FX_OK;
 }
 
-static const fx_model_class view_class = {
-    .reader_size = sizeof(view_reader), .open = open_reader, .is_derived = true};
+static void release_state(void *state)
+{
+    fx_arena_release(&((view_state *)state)->arena);
+}
+
+static const fx_model_class view_class = {.reader_size = sizeof(view_reader),
+                                          .open = open_reader,
+                                          .release = release_state,
+                                          .is_derived = true};
 
 static fx_status view_range(fx_model **view, const fx_model *base, const fx_tensor *first,
                             size_t count, fx_error *err)
@@ -90,12 +118,12 @@ static fx_status view_range(fx_model **view, const fx_model *base, const fx_tens
     FX_TRY(fx_model_new(view, base->path, err));
     fx_model *model = *view;
     view_state *state = FX_NEW(&model->arena, view_state, 1);
-    fx_distance *changes = FX_NEW(&model->arena, fx_distance, count);
+    changes *each = FX_NEW(&model->arena, changes, count);
     model->tensors = FX_NEW(&model->arena, fx_tensor, count);
-    if (!state || !changes || !model->tensors)
+    if (!state || !each || !model->tensors)
         return fx_out_of_memory(err);
 
-    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, changes, false};
+    *state = (view_state){base, first, PTHREAD_MUTEX_INITIALIZER, .changes = each};
     model->class = &view_class;
     model->state = state;
     model->format = base->format;
@@ -162,7 +190,7 @@ void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
 {
     for (const fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
         const fx_tensor *original = tensor->detail;
-        const fx_distance *change = changes_of(view, tensor);
+        const fx_distance *change = &changes_of(view, tensor)->distance;
         if (change->unequal)
             fx_warn(ctx,
                     "tensor '%s': the cast from %s to %s changed %" PRIu64 " of %" PRIu64

@@ -283,3 +283,10 @@ def test_a_bad_plan_is_refused(section, words):
 )
 def test_bad_usage(args, words):
     refused(*args.split(), saying=words, status=2)
+
+
+def test_a_value_that_a_pack_reads_twice_counts_once_among_those_cast():
+    np.savez("in.npz", w=np.arange(CHUNK + 9, dtype="f4") * 2**-20 + np.float32(1 + 2**-23))
+    options = ("--dtype", "bfloat16", "--pipeline", "quantize:bits=4")
+    warning = fx("model", "pack", "-i", "in.npz", "-o", "out.pbuf", *options).stderr
+    assert f"changed {CHUNK + 9} of {CHUNK + 9} values" in warning
