@@ -8,13 +8,13 @@
 #include "cli/handover.h"
 #include "cli/plan/initialize.h"
 #include "cli/term/passphrase.h"
-#include "core/base/outfile.h"
+#include "core/base/temporary.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };
 
 static void die_cleanly(int number)
 {
-    fx_outfile_abandon_all();
+    fx_temporary_remove_all();
     cli_restore_echo();
     raise(number); /* The handler was reset, so the parent sees the true cause. */
 }

@@ -6,7 +6,7 @@
 #include "cli/history/history.h"
 #include "cli/term/passphrase.h"
 #include "cli/term/progress.h"
-#include "core/base/pool.h"
+#include "core/base/cpus.h"
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"
 

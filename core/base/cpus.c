@@ -1,9 +1,11 @@
-/* Finds the CPU quota of a container or a service, in either version of Linux's control groups. */
+/* Counts the CPUs at hand, within the quota that either version of control groups may set. */
 #include "core/base/cpus.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <math.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -83,4 +85,22 @@ unsigned fx_cpu_allowance(const char *root)
             allowance = fmin(allowance, tightest_quota(root, rest, version_2));
     }
     return (unsigned)ceil(allowance);
+}
+
+static unsigned own_allowance;
+
+static void find_allowance(void)
+{
+    own_allowance = fx_cpu_allowance("");
+}
+
+unsigned fx_cpu_count(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT; /* The library asks at every call. */
+    pthread_once(&once, find_allowance);
+
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return own_allowance; /* The machine has more CPUs than a set can hold. */
+    return FX_MIN((unsigned)CPU_COUNT(&allowed), own_allowance);
 }

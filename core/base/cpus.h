@@ -10,4 +10,7 @@ enum { FX_MOST_DEFAULT_THREADS = 16 };
  */
 unsigned fx_cpu_allowance(const char *root);
 
+/* The default number of threads: the CPUs that this process may run on, within its allowance. */
+unsigned fx_cpu_count(void);
+
 #endif

@@ -7,7 +7,6 @@
 #define FX_PRINTF(format_index, first_index) \
     __attribute__((format(printf, format_index, first_index)))
 #define FX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define FX_OPTION(name) "the " name " option"
 #define FX_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define FX_MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -35,11 +35,6 @@ struct fx_outfile {
     uint8_t buffer[BUFFER_SIZE];
 };
 
-void fx_outfile_abandon_all(void)
-{
-    fx_temporary_remove_all();
-}
-
 static fx_status create_temporary(fx_outfile *out, mode_t mode, fx_error *err)
 {
     for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
@@ -116,9 +111,8 @@ static fx_status adopt_device(fx_outfile *out, int fd, bool spooled, fx_error *e
         out->fd = fd;
         return FX_OK;
     }
-    const char *spool_folder = fx_environment("TMPDIR");
     out->device = fd;
-    out->folder = spool_folder ? spool_folder : "/tmp";
+    out->folder = fx_temporary_folder();
     return create_temporary(out, 0600, err);
 }
 
@@ -179,24 +173,31 @@ fx_status fx_outfile_new(fx_outfile **out, const char *path, fx_outfile_options 
     return open_output(*out, path, err);
 }
 
-/* A negative `offset` means the current position, which is all that a pipe has. */
-static fx_status write_all(int fd, off_t offset, const uint8_t *data, size_t size, fx_error *err)
+bool fx_write_all(int fd, off_t offset, fx_span bytes)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = offset < 0 ? write(fd, data + done, size - done)
-                                   : pwrite(fd, data + done, size - done, offset + (off_t)done);
+    for (size_t done = 0; done < bytes.size;) {
+        const uint8_t *rest = bytes.data + done;
+        ssize_t wrote = offset == FX_CURRENT_POSITION
+                            ? write(fd, rest, bytes.size - done)
+                            : pwrite(fd, rest, bytes.size - done, offset + (off_t)done);
         if (wrote < 0 && errno == EAGAIN) /* An inherited pipe may be set not to block. */
             poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
         else if (wrote < 0 && errno != EINTR)
-            return fx_fail_errno(err, FX_ERR_IO, "write failed");
+            return false;
         done += (size_t)FX_MAX(wrote, 0);
     }
-    return FX_OK;
+    return true;
+}
+
+static fx_status write_all(int fd, off_t offset, const uint8_t *data, size_t size, fx_error *err)
+{
+    bool written = fx_write_all(fd, offset, (fx_span){data, size});
+    return written ? FX_OK : fx_fail_errno(err, FX_ERR_IO, "write failed");
 }
 
 static fx_status append(fx_outfile *out, const void *data, size_t size, fx_error *err)
 {
-    FX_TRY(write_all(out->fd, -1, data, size, err));
+    FX_TRY(write_all(out->fd, FX_CURRENT_POSITION, data, size, err));
     out->flushed += size;
     /* The disk works while we do, which leaves little for the final sync. Errors show there. */
     uint64_t ready = out->flushed - out->flushed % WRITEBACK_STEP;
@@ -273,7 +274,7 @@ static fx_status copy_spool(fx_outfile *out, fx_error *err)
         ssize_t got = pread(out->fd, out->buffer, BUFFER_SIZE, offset);
         if (got <= 0)
             return got ? fx_fail_errno(err, FX_ERR_IO, "cannot read '%s'", out->temporary) : FX_OK;
-        FX_TRY(write_all(out->device, -1, out->buffer, (size_t)got, err));
+        FX_TRY(write_all(out->device, FX_CURRENT_POSITION, out->buffer, (size_t)got, err));
         offset += got;
     }
 }
@@ -338,11 +339,9 @@ fx_status fx_outfile_commit(fx_outfile *out, fx_error *err)
 
 static bool have_one_target(const fx_outfile *a, const fx_outfile *b)
 {
-    struct stat first, second;
     return will_be_renamed(a) && will_be_renamed(b) &&
            fx_streq(fx_path_base(a->target), fx_path_base(b->target)) &&
-           stat(a->folder, &first) == 0 && stat(b->folder, &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+           fx_path_same_file(a->folder, b->folder);
 }
 
 fx_status fx_outfile_commit_all(fx_outfile *const *outs, size_t count, fx_error *err)

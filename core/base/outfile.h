@@ -54,7 +54,8 @@ void fx_outfile_free(fx_outfile *out);
 fx_status fx_write_file(const char *path, fx_outfile_options options, fx_span contents,
                         fx_error *err);
 
-/* Removes the temporary files of outputs in progress. For a signal handler, before it dies. */
-void fx_outfile_abandon_all(void);
+/* For any descriptor. Returns false, with errno set, unless every byte was written. */
+enum { FX_CURRENT_POSITION = -1 }; /* The only offset that a pipe has. */
+bool fx_write_all(int fd, off_t offset, fx_span bytes);
 
 #endif

@@ -3,11 +3,9 @@
 #include "core/base/pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 
-#include "core/base/cpus.h"
 #include "core/base/limits.h"
 
 enum {
@@ -158,22 +156,4 @@ fx_status fx_pool_run(const fx_jobs *jobs, unsigned threads, fx_error *err)
     free(p.slots);
     free(p.outcomes);
     return st;
-}
-
-static unsigned allowance;
-
-static void find_allowance(void)
-{
-    allowance = fx_cpu_allowance("");
-}
-
-unsigned fx_cpu_count(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT; /* The library asks at every call. */
-    pthread_once(&once, find_allowance);
-
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return allowance; /* The machine has more CPUs than a set can hold. */
-    return FX_MIN((unsigned)CPU_COUNT(&allowed), allowance);
 }

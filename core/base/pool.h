@@ -24,7 +24,4 @@ typedef struct {
 /* Any callback may be NULL. The calling thread is one of the `threads`. */
 fx_status fx_pool_run(const fx_jobs *jobs, unsigned threads, fx_error *err);
 
-/* The default number of threads: the CPUs that this process may run on, within its allowance. */
-unsigned fx_cpu_count(void);
-
 #endif

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/outfile.h"
 #include "core/base/temporary.h"
 #include "core/base/text.h"
 
@@ -23,7 +24,7 @@ bool fx_is_stream(const char *path)
 
 fx_status fx_spool_create(fx_input *input, fx_error *err)
 {
-    const char *folder = fx_environment("TMPDIR") ? fx_environment("TMPDIR") : "/tmp";
+    const char *folder = fx_temporary_folder();
     for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
         char *path;
         if (asprintf(&path, "%s/.fx-input.%d-%d.tmp", folder, (int)getpid(), attempt) < 0)
@@ -43,15 +44,10 @@ fx_status fx_spool_create(fx_input *input, fx_error *err)
 
 fx_status fx_spool_append(fx_input *input, const uint8_t *piece, size_t size, fx_error *err)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(input->fd, piece + done, size - done);
-        if (wrote < 0 && errno != EINTR) {
-            fx_status st =
-                fx_fail_errno(err, FX_ERR_IO, "cannot keep a copy in '%s'", input->spool);
-            fx_error_hint(err, "set TMPDIR to a folder with room for the model");
-            return st;
-        }
-        done += (size_t)FX_MAX(wrote, 0);
+    if (!fx_write_all(input->fd, FX_CURRENT_POSITION, (fx_span){piece, size})) {
+        fx_status st = fx_fail_errno(err, FX_ERR_IO, "cannot keep a copy in '%s'", input->spool);
+        fx_error_hint(err, "set TMPDIR to a folder with room for the model");
+        return st;
     }
     input->size += size;
     return FX_OK;

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "core/base/text.h"
+
 typedef struct slot {
     _Atomic(const char *) path; /* NULL if the slot is free. */
     struct slot *next;
@@ -38,6 +40,12 @@ static bool note(const char *path)
     while (!atomic_compare_exchange_weak(&slots, &added->next, added))
         continue;
     return true;
+}
+
+const char *fx_temporary_folder(void)
+{
+    const char *folder = fx_environment("TMPDIR");
+    return folder ? folder : "/tmp";
 }
 
 int fx_temporary_create(const char *path, mode_t mode)

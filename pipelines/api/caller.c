@@ -1,5 +1,5 @@
 /* The library's version, and a caller's options. */
-#include "core/base/pool.h"
+#include "core/base/cpus.h"
 #include "pipelines/api/api.h"
 
 const char *fx_version(void)

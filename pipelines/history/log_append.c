@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/base/limits.h"
+#include "core/base/outfile.h"
 #include "pipelines/history/log.h"
 
 fx_status fx_metric_check(const fx_metric *metric, fx_error *err)
@@ -34,24 +35,13 @@ void fx_log_put_metrics(fx_buf *fields, const fx_metric *metrics, size_t count)
                       fx_format_number(metrics[i].value).text);
 }
 
-static bool write_at(int fd, uint64_t offset, fx_span bytes)
-{
-    for (size_t done = 0; done < bytes.size;) {
-        ssize_t wrote = pwrite(fd, bytes.data + done, bytes.size - done, (off_t)(offset + done));
-        if (wrote < 0 && errno != EINTR)
-            return false;
-        done += (size_t)FX_MAX(wrote, 0);
-    }
-    return true;
-}
-
 static fx_status write_line(const fx_history *h, fx_span line, fx_error *err)
 {
     int fd = open(h->log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     bool written = fd >= 0 && ftruncate(fd, (off_t)h->log_size) == 0 &&
-                   write_at(fd, h->log_size, fx_span_of(h->lacks_newline ? "\n" : "")) &&
-                   write_at(fd, h->log_size + h->lacks_newline, line) && fsync(fd) == 0 &&
-                   (h->log_size > 0 || fsync(h->lock) == 0 || errno == EINVAL);
+                   fx_write_all(fd, (off_t)h->log_size, fx_span_of(h->lacks_newline ? "\n" : "")) &&
+                   fx_write_all(fd, (off_t)h->log_size + h->lacks_newline, line) &&
+                   fsync(fd) == 0 && (h->log_size > 0 || fsync(h->lock) == 0 || errno == EINVAL);
     fx_status st =
         written ? FX_OK : fx_fail_errno(err, FX_ERR_IO, "cannot write '%s'", h->log_path);
     if (fd >= 0 && !written && ftruncate(fd, (off_t)h->log_size) != 0)

@@ -7,6 +7,7 @@
 
 #include "core/base/outfile.h"
 #include "core/base/path.h"
+#include "core/base/temporary.h"
 #include "tests/unit/support.h"
 
 enum { MANY = 100 };
@@ -107,7 +108,7 @@ static void a_handler_finds_every_temporary_file(void **state)
     fx_outfile *outs[MANY];
     open_many(outs, "lost");
     assert_int_equal(hidden_files(), MANY);
-    fx_outfile_abandon_all();
+    fx_temporary_remove_all();
     assert_int_equal(hidden_files(), 0);
     for (int i = 0; i < MANY; i++)
         fx_outfile_free(outs[i]);
