@@ -47,13 +47,10 @@ typedef struct {
 static fx_status read_base(fx_reader *base, const fx_sites *sites, double **values,
                            fx_scratch *scratch, fx_error *err)
 {
-    void *stored = fx_scratch_push(scratch, fx_chunk_size(base->tensor, sites->chunk));
     *values = fx_scratch_push(scratch, sites->count * sizeof **values);
-    if (!stored || !*values)
+    if (!*values)
         return fx_out_of_memory(err);
-    FX_TRY(fx_reader_read(base, sites->chunk, stored, scratch, err));
-    fx_cast(*values, FX_F64, stored, fx_real_parts(base->tensor->dtype, &(size_t){0}),
-            sites->count);
+    FX_TRY(fx_reader_read_doubles(base, sites->chunk, *values, scratch, err));
     bool is_finite = fx_kernel()->all_finite(*values, sites->count);
     for (size_t i = 0; !is_finite && i < sites->count; i++) {
         if (isnan((*values)[i]))
@@ -172,9 +169,8 @@ static void release_reader(fx_reader *reader)
 static fx_status open_namesake(fx_reader *reader, const fx_model *model, fx_reader **opened,
                                fx_error *err)
 {
-    FX_TRY(fx_reader_new(opened, model, fx_model_find(model, reader->tensor->name), err));
-    reader->sequential |= (*opened)->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, opened, model, fx_model_find(model, reader->tensor->name),
+                                 err);
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)

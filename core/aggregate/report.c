@@ -239,22 +239,17 @@ static void mark_too_large(const survey *s)
 static fx_status read_norm(const fx_model *site, const char *name, double *norm, fx_error *err)
 {
     const fx_tensor *tensor = fx_model_find(site, name);
-    fx_reader *reader = NULL;
     fx_scratch scratch = {0};
     void *values = fx_scratch_push(&scratch, fx_chunk_size(tensor, 0));
-    fx_status st = values ? fx_reader_new(&reader, site, tensor, err) : fx_out_of_memory(err);
-    if (st == FX_OK)
-        st = fx_reader_read(reader, 0, values, &scratch, err);
+    fx_status st = values ? fx_model_read_first_chunk(site, tensor, values, &scratch, err)
+                          : fx_out_of_memory(err);
     if (st == FX_OK) {
-        size_t count = fx_chunk_values(tensor, 0);
-        fx_dtype dtype = fx_real_parts(tensor->dtype, &count);
-        fx_blocks blocks = fx_blocks_over(values, dtype, count);
+        fx_blocks blocks = fx_blocks_over(values, tensor->dtype, fx_chunk_values(tensor, 0));
         double block[FX_BLOCK];
-        while ((count = fx_blocks_next(&blocks, block)))
+        for (size_t count; (count = fx_blocks_next(&blocks, block));)
             for (size_t k = 0; k < count; k++)
                 *norm = hypot(*norm, isfinite(block[k]) ? block[k] : 0);
     }
-    fx_reader_free(reader);
     fx_scratch_release(&scratch);
     return st;
 }

@@ -27,23 +27,6 @@ static size_t position_of(const fx_reader *reader)
     return (size_t)(reader->tensor - reader->model->tensors);
 }
 
-static fx_status read_doubles(fx_reader *source, uint64_t chunk, double *values, size_t count,
-                              fx_scratch *scratch, fx_error *err)
-{
-    if (!source) {
-        memset(values, 0, count * sizeof *values);
-        return FX_OK;
-    }
-    fx_scratch_level mark = fx_scratch_mark(scratch);
-    void *stored = fx_scratch_push(scratch, fx_chunk_size(source->tensor, chunk));
-    if (!stored)
-        return fx_out_of_memory(err);
-    FX_TRY(fx_reader_read(source, chunk, stored, scratch, err));
-    fx_cast(values, FX_F64, stored, fx_real_parts(source->tensor->dtype, &(size_t){0}), count);
-    fx_scratch_rewind(scratch, mark);
-    return FX_OK;
-}
-
 /* Turns the average into the new values, and the old moments into the new ones. */
 static void take_step(const fx_server_step_request *of, bool may_be_variance,
                       double *const parts[PARTS], size_t count)
@@ -87,8 +70,10 @@ static fx_status read_stepped(fx_reader *reader, uint64_t chunk, void *values, f
         return fx_out_of_memory(err);
     for (size_t i = 0; i < PARTS; i++) {
         parts[i] = room + i * count;
-        if (i != VALUES)
-            FX_TRY(read_doubles(sources[i], chunk, parts[i], count, scratch, err));
+        if (!sources[i])
+            memset(parts[i], 0, count * sizeof *room);
+        else if (i != VALUES)
+            FX_TRY(fx_reader_read_doubles(sources[i], chunk, parts[i], scratch, err));
     }
     FX_TRY(fx_aggregate_read_unrounded(sources[VALUES], chunk, parts[VALUES], scratch, err));
 
@@ -122,9 +107,8 @@ static fx_status open_source(fx_reader *reader, size_t part, const fx_model *mod
     fx_reader **source = &((step_reader *)reader)->sources[part];
     if (!model)
         return FX_OK;
-    FX_TRY(fx_reader_new(source, model, fx_model_find(model, reader->tensor->name), err));
-    reader->sequential |= (*source)->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, source, model, fx_model_find(model, reader->tensor->name),
+                                 err);
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)

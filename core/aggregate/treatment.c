@@ -30,14 +30,14 @@ static fx_status note_signs(void *user, const fx_chunk *chunk, fx_error *err)
 }
 
 static fx_status check_signs(const fx_model *base, const char *name, bool *is_positive,
-                             const fx_context *ctx, fx_error *err)
+                             fx_error *err)
 {
     fx_model *view = NULL;
     signs seen = {0};
     fx_status st = fx_view_of_tensor(&view, base, fx_model_find(base, name), err);
     if (st == FX_OK)
         st = fx_walk(view, &(fx_visitor){.finish = note_signs, .user = &seen},
-                     &(fx_context){.threads = FX_MIN(ctx->threads, 1U)}, err);
+                     &(fx_context){.threads = 1}, err);
     fx_model_free(view);
     *is_positive = seen.has_positive && !seen.has_negative;
     return st;
@@ -102,12 +102,6 @@ static void spare_numbered_statistics(const fx_model *model, bool *is_stepped,
     }
 }
 
-static bool is_named_as_learned(const fx_tensor *tensor)
-{
-    const char *dot = strrchr(tensor->name, '.');
-    return fx_word_in(dot ? dot + 1 : tensor->name, "weight bias");
-}
-
 fx_status fx_choose_treatments(fx_model *aggregate, const fx_model *base, bool *is_stepped,
                                bool *may_be_variance, const fx_context *ctx, fx_error *err)
 {
@@ -117,8 +111,9 @@ fx_status fx_choose_treatments(fx_model *aggregate, const fx_model *base, bool *
         const fx_tensor *tensor = &aggregate->tensors[t];
         is_stepped[t] = fx_updates_is_weight(updates, t);
         may_be_variance[t] = false;
-        if (fx_dtype_is_float(tensor->dtype) && is_vector(tensor) && !is_named_as_learned(tensor))
-            FX_TRY(check_signs(base, tensor->name, &may_be_variance[t], ctx, err));
+        if (fx_dtype_is_float(tensor->dtype) && is_vector(tensor) &&
+            !fx_tensor_is_parameter(tensor))
+            FX_TRY(check_signs(base, tensor->name, &may_be_variance[t], err));
     }
     spare_numbered_statistics(aggregate, is_stepped, may_be_variance);
     return FX_OK;

@@ -40,9 +40,8 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     reader->release = release_reader;
     if (!fx_counterpart_exists(reader->tensor))
         return FX_OK;
-    FX_TRY(fx_reader_new(&self->source, reader->model->state, reader->tensor->detail, err));
-    reader->sequential = self->source->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, &self->source, reader->model->state,
+                                 reader->tensor->detail, err);
 }
 
 static const fx_model_class counterpart_class = {

@@ -127,7 +127,7 @@ fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *e
     const fx_tensor *moved = NULL;
     bool fits_file = true;
     for (size_t i = 0; i < keras->count; i++) {
-        const fx_tensor *array = fx_model_find(view, fx_label_printf("arr_%zu", i).text);
+        const fx_tensor *array = fx_model_find(view, fx_positional_name(i).text);
         if (!array || !fx_tensor_same_shape(array, &keras->tensors[order[i]]))
             return FX_OK;
         arrays[i] = (size_t)(array - view->tensors);

@@ -1,4 +1,4 @@
-/* The index of a model, and the readers of its tensors. */
+/* The index of a model. */
 #include "core/model/model.h"
 
 #include <inttypes.h>
@@ -48,22 +48,6 @@ fx_label fx_tensor_shape_label(const fx_tensor *tensor)
                                  shown ? ", " : "", tensor->shape[shown]);
     snprintf(label.text + used, sizeof label.text - used, shown < tensor->rank ? ", ...]" : "]");
     return label;
-}
-
-static fx_status read_plain(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
-{
-    (void)scratch;
-    const fx_tensor *tensor = reader->tensor;
-    uint64_t offset = tensor->offset + chunk * FX_CHUNK_VALUES * fx_dtype_size(tensor->dtype);
-    return fx_input_read(&reader->model->input, offset, values, fx_chunk_size(tensor, chunk), err);
-}
-
-fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err)
-{
-    (void)err;
-    reader->read = read_plain;
-    return FX_OK;
 }
 
 static const fx_model_class plain_model = {.reader_size = sizeof(fx_reader),
@@ -183,51 +167,4 @@ uint64_t fx_model_raw_size(const fx_model *model)
     for (size_t i = 0; i < model->count; i++)
         total += fx_tensor_size(&model->tensors[i]);
     return total;
-}
-
-fx_status fx_reader_blame(const fx_reader *reader, fx_status st, fx_error *err)
-{
-    const fx_tensor *tensor = reader->tensor;
-    /* A tensor that travels alone has no file. */
-    if (st == FX_OK || reader->model->class->is_derived || !reader->model->path[0])
-        return st;
-    /* Garbage from a file that is being rewritten is no sign of lasting damage. */
-    if (st == FX_ERR_DATA && fx_input_check_unchanged(&reader->model->input, err) != FX_OK)
-        st = FX_ERR_IO;
-    fx_label at =
-        tensor->offset ? fx_label_printf(" at byte %" PRIu64, tensor->offset) : (fx_label){""};
-    fx_blame_damage(err, st);
-    return fx_wrap(err, st, "cannot read '%s': tensor '%s'%s", reader->model->path, tensor->name,
-                   at.text);
-}
-
-fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tensor *tensor,
-                        fx_error *err)
-{
-    *reader = calloc(1, model->class->reader_size);
-    if (!*reader)
-        return fx_out_of_memory(err);
-    (*reader)->model = model;
-    (*reader)->tensor = tensor;
-    return fx_reader_blame(*reader, model->class->open(*reader, err), err);
-}
-
-fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                         fx_error *err)
-{
-    fx_scratch_level mark = fx_scratch_mark(scratch);
-    fx_status st = reader->read(reader, chunk, values, scratch, err);
-    fx_scratch_rewind(scratch, mark);
-    if (st != FX_OK && reader->assigns_blame)
-        return st;
-    if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor))
-        st = fx_input_check_unchanged(&reader->model->input, err);
-    return fx_reader_blame(reader, st, err);
-}
-
-void fx_reader_free(fx_reader *reader)
-{
-    if (reader && reader->release)
-        reader->release(reader);
-    free(reader);
 }

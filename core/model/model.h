@@ -56,6 +56,10 @@ bool fx_tensor_is_counter(const fx_tensor *tensor);
 bool fx_tensor_is_statistic(const fx_tensor *tensor);
 /* True if the tensor carries a model's text, a byte to a value: it has no rounding or average. */
 bool fx_tensor_is_opaque(const fx_tensor *tensor);
+/* True if it is named as PyTorch names what a layer learns. */
+bool fx_tensor_is_parameter(const fx_tensor *tensor);
+/* arr_0, arr_1 and so on: what NumPy and Flower call arrays that have no names. */
+fx_label fx_positional_name(size_t position);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);
 /* "[3, 4]" */
 fx_label fx_tensor_shape_label(const fx_tensor *tensor);
@@ -144,6 +148,15 @@ fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tens
 fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                          fx_error *err);
 void fx_reader_free(fx_reader *reader);
+/* Opens a tensor that `reader` reads from. If that one is sequential, so is `reader`. */
+fx_status fx_reader_open_source(fx_reader *reader, fx_reader **source, const fx_model *model,
+                                const fx_tensor *tensor, fx_error *err);
+/* Reads a chunk as doubles. A complex value gives two. */
+fx_status fx_reader_read_doubles(fx_reader *reader, uint64_t chunk, double *values,
+                                 fx_scratch *scratch, fx_error *err);
+/* A glance at a tensor, with a reader of its own. */
+fx_status fx_model_read_first_chunk(const fx_model *model, const fx_tensor *tensor, void *values,
+                                    fx_scratch *scratch, fx_error *err);
 /* Names the reader's file and tensor in a failure, and returns its status. */
 fx_status fx_reader_blame(const fx_reader *reader, fx_status st, fx_error *err);
 

@@ -116,15 +116,10 @@ fx_status fx_view_rename(fx_model *view, const char *old, const char *replacemen
     return fx_model_index_names(view, err);
 }
 
-static fx_label positional_name(size_t position)
-{
-    return fx_label_printf("arr_%zu", position);
-}
-
 bool fx_model_is_positional(const fx_model *model)
 {
     for (size_t i = 0; i < model->count; i++)
-        if (!fx_model_find(model, positional_name(i).text))
+        if (!fx_model_find(model, fx_positional_name(i).text))
             return false;
     return model->count > 0;
 }
@@ -140,7 +135,7 @@ bool fx_model_has_layer_names(const fx_model *model)
 fx_status fx_view_positional(fx_model *view, fx_error *err)
 {
     for (size_t i = 0; i < view->count; i++) {
-        view->tensors[i].name = fx_arena_strdup(&view->arena, positional_name(i).text);
+        view->tensors[i].name = fx_arena_strdup(&view->arena, fx_positional_name(i).text);
         if (!view->tensors[i].name)
             return fx_out_of_memory(err);
     }
@@ -220,7 +215,7 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
     for (size_t i = 0; i < reference->count; i++) {
         const fx_tensor *wanted = &reference->tensors[i];
         const fx_tensor *found =
-            fx_model_find(view, by_position ? positional_name(i).text : wanted->name);
+            fx_model_find(view, by_position ? fx_positional_name(i).text : wanted->name);
         if (!found && allow_missing)
             continue;
         FX_TRY(check_counterpart(view, found, reference, wanted, err));

@@ -32,7 +32,7 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
 /* The check alone, of a model that is not changed, and by names only. */
 fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, fx_error *err);
 
-/* arr_0, arr_1 and so on, as Flower names them. */
+/* Names each tensor by fx_positional_name. */
 fx_status fx_view_positional(fx_model *view, fx_error *err);
 bool fx_model_is_positional(const fx_model *model);
 /* True if every name is like layer/weight, as Keras names them. */

@@ -1,10 +1,25 @@
 /* What the frameworks' names say about a tensor. */
 #include "core/model/model.h"
 
+fx_label fx_positional_name(size_t position)
+{
+    return fx_label_printf("arr_%zu", position);
+}
+
+static const char *after_last_dot(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
 bool fx_tensor_is_counter(const fx_tensor *tensor)
 {
-    const char *dot = strrchr(tensor->name, '.');
-    return fx_streq(dot ? dot + 1 : tensor->name, "num_batches_tracked");
+    return fx_streq(after_last_dot(tensor->name), "num_batches_tracked");
+}
+
+bool fx_tensor_is_parameter(const fx_tensor *tensor)
+{
+    return fx_word_in(after_last_dot(tensor->name), "weight bias");
 }
 
 bool fx_tensor_is_opaque(const fx_tensor *tensor)

@@ -97,9 +97,7 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
             original->name, fx_dtype_name(original->dtype), fx_dtype_name(reader->tensor->dtype));
     reader->read = read_through;
     reader->release = release_reader;
-    FX_TRY(fx_reader_new(&self->source, state->base, original, err));
-    reader->sequential = self->source->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, &self->source, state->base, original, err);
 }
 
 static void release_state(void *state)

@@ -143,9 +143,7 @@ static fx_status open_base(packed_reader *self, const fx_model *base, fx_error *
     const fx_tensor *tensor = &base->tensors[envelope_of(reader->tensor)->place.position];
     if (!fx_counterpart_exists(tensor))
         return fx_reject(err, "it is stored against a tensor that '%s' lacks", base->path);
-    FX_TRY(fx_reader_new(&self->coded.base, base, tensor, err));
-    reader->sequential = self->coded.base->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, &self->coded.base, base, tensor, err);
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)

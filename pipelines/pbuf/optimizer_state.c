@@ -196,9 +196,8 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     reader->release = release_reader;
     if (!from->model)
         return FX_OK;
-    FX_TRY(fx_reader_new(source, from->model, fx_model_find(from->model, from->name), err));
-    reader->sequential = (*source)->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, source, from->model,
+                                 fx_model_find(from->model, from->name), err);
 }
 
 static const fx_model_class contents_class = {

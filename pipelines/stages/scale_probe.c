@@ -27,12 +27,10 @@ static double probe(const fx_model *model, const fx_tensor *tensor, double bits,
 {
     void *values = fx_scratch_push(scratch, fx_chunk_size(tensor, 0));
     fx_update chunk = {tensor->dtype, fx_chunk_values(tensor, 0), .values = values};
-    fx_reader *reader = NULL;
     fx_error ignored = {0};
-    bool was_read = values && fx_reader_new(&reader, model, tensor, &ignored) == FX_OK &&
-                    fx_reader_read(reader, 0, values, scratch, &ignored) == FX_OK;
+    bool was_read =
+        values && fx_model_read_first_chunk(model, tensor, values, scratch, &ignored) == FX_OK;
     double saved = was_read ? saved_on(&chunk, tensor, bits, scratch) : 0;
-    fx_reader_free(reader);
     fx_scratch_rewind_all(scratch);
     return saved;
 }

@@ -63,12 +63,9 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
  * alone are how biases and scales begin. */
 static bool looks_like_bools(const fx_model *model, const fx_tensor *tensor, float *values)
 {
-    fx_reader *reader = NULL;
     fx_scratch scratch = {0};
     fx_error ignored;
-    bool read = fx_reader_new(&reader, model, tensor, &ignored) == FX_OK &&
-                fx_reader_read(reader, 0, values, &scratch, &ignored) == FX_OK;
-    fx_reader_free(reader);
+    bool read = fx_model_read_first_chunk(model, tensor, values, &scratch, &ignored) == FX_OK;
     fx_scratch_release(&scratch);
 
     size_t count = read ? fx_chunk_values(tensor, 0) : 0, zeros = 0, ones = 0;

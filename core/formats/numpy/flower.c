@@ -4,11 +4,6 @@
 #include "core/formats/numpy/header.h"
 #include "core/formats/numpy/pickled.h"
 
-static fx_label name_at(size_t position)
-{
-    return fx_label_printf("arr_%zu", position);
-}
-
 static bool is_numeric(const fx_py *value)
 {
     return fx_py_is_array(value) || fx_py_is_scalar(value);
@@ -32,7 +27,7 @@ static fx_status add_parameters(fx_model *model, const fx_py *tensors, const fx_
         fx_status st = offset < member.size ? fx_npy_parse(&header, bytes, err)
                                             : fx_reject(err, "it is not the bytes of an array");
         if (st == FX_OK)
-            st = fx_npy_add(model, name_at(i).text, &header, entry, offset + header.size,
+            st = fx_npy_add(model, fx_positional_name(i).text, &header, entry, offset + header.size,
                             bytes.size - header.size, err);
         FX_TRY(fx_wrap(err, st, "tensor %zu of its Parameters", i));
     }
@@ -54,7 +49,8 @@ static fx_status add_objects(fx_model *model, const fx_py *objects, const fx_zip
         return add_parameters(model, tensors, entry, member, err);
     uint64_t room = FX_MAX_PICKLE_REPEATS * member.size;
     for (size_t i = 0; arrays == objects->count && i < arrays; i++)
-        FX_TRY(fx_add_pickled_array(model, name_at(i).text, objects->items[i], &room, err));
+        FX_TRY(
+            fx_add_pickled_array(model, fx_positional_name(i).text, objects->items[i], &room, err));
     return FX_OK;
 }
 

@@ -50,9 +50,7 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     const origin *from = reader->tensor->detail;
     reader->read = read_chunk;
     reader->release = release_reader;
-    FX_TRY(fx_reader_new(&self->source, from->shard, from->tensor, err));
-    reader->sequential = self->source->sequential;
-    return FX_OK;
+    return fx_reader_open_source(reader, &self->source, from->shard, from->tensor, err);
 }
 
 static void close_shards(void *state)

@@ -234,7 +234,7 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
         return refuse_choice(c, found);
 
     for (size_t i = 0; i < part_count(state); i++) {
-        fx_label room = fx_label_printf("arr_%zu", i);
+        fx_label room = fx_positional_name(i);
         const char *name = fx_py_is_dict(state) ? key_at(state, i, &room) : room.text;
         if (!name)
             return fx_fail_with_hint(c->err, FX_ERR_DATA,
