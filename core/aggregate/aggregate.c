@@ -143,7 +143,7 @@ static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dty
 static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                             fx_error *err)
 {
-    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &(size_t){0});
+    fx_dtype dtype = fx_real_dtype(reader->tensor->dtype);
     return read_as(reader, chunk, values, dtype, scratch, err);
 }
 

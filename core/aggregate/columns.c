@@ -7,9 +7,18 @@
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
 
+/* From here on a double, in which the average is taken, skips integers. */
+static const double least_inexact_integer = 0x1p53;
+
+static size_t aligned(size_t size)
+{
+    enum { CACHE_LINE = 64 };
+    return size + -size % CACHE_LINE;
+}
+
 static fx_dtype dtype_at(const fx_columns *c, size_t site)
 {
-    return fx_real_parts(c->readers[site]->tensor->dtype, &(size_t){0});
+    return fx_real_dtype(c->readers[site]->tensor->dtype);
 }
 
 static bool is_clipped(const fx_columns *c, size_t site)
@@ -19,8 +28,8 @@ static bool is_clipped(const fx_columns *c, size_t site)
 
 size_t fx_columns_size(const fx_columns *c, size_t site, size_t count)
 {
-    size_t size = count * (is_clipped(c, site) ? sizeof(double) : fx_dtype_size(dtype_at(c, site)));
-    return size + -size % 64; /* To keep what follows it aligned. */
+    return aligned(count *
+                   (is_clipped(c, site) ? sizeof(double) : fx_dtype_size(dtype_at(c, site))));
 }
 
 /* A sequential reader gives each chunk only once. */
@@ -40,8 +49,7 @@ static size_t size_of_all(const fx_columns *c, size_t count)
 /* The chunks and the slab share one buffer, since the scratch keeps each at its greatest size. */
 fx_status fx_columns_open(fx_columns *c, fx_error *err)
 {
-    size_t sites = c->of->count, widest = c->count * sizeof(double);
-    widest += -widest % 64;
+    size_t sites = c->of->count, widest = aligned(c->count * sizeof(double));
     c->keeps_all = size_of_all(c, c->count) <= c->room;
     c->slice = c->count;
     while (c->wants_slab && c->slice > FX_COMBINE_ROW && size_of_all(c, c->slice) > c->room)
@@ -68,7 +76,7 @@ fx_status fx_columns_open(fx_columns *c, fx_error *err)
 
 static bool has_average(long double value, fx_dtype dtype)
 {
-    return fx_dtype_is_float(dtype) ? isfinite(value) : fabsl(value) < 0x1p53L;
+    return fx_dtype_is_float(dtype) ? isfinite(value) : fabsl(value) < least_inexact_integer;
 }
 
 /* In whole runs, which the compiler turns into vectors. */
@@ -98,7 +106,7 @@ static bool all_have_averages(const void *values, fx_dtype dtype, size_t count)
         if (!fx_kernel()->all_finite(block, count))
             return false;
         for (size_t i = 0; !fx_dtype_is_float(dtype) && i < count; i++)
-            if (fabs(block[i]) >= 0x1p53)
+            if (fabs(block[i]) >= least_inexact_integer)
                 return false;
     }
     return true;
@@ -121,6 +129,7 @@ static fx_status refuse_value(const fx_columns *c, size_t site, size_t index, lo
                              isnan(value) ? "NaN" : "infinite, and not the same at every site");
 }
 
+/* Zeroes the values that have no average, after checking that the first site has the same. */
 static fx_status set_aside(fx_columns *c, size_t site, uint8_t *values, fx_error *err)
 {
     fx_dtype dtype = dtype_at(c, site), first_dtype = dtype_at(c, 0);

@@ -25,7 +25,7 @@ static fx_status start_search(fx_tensor *tensor, const fx_aggregation *of, fx_ar
         return fx_out_of_memory(err);
     s->weights = of->weights;
     s->found_weights = FX_NEW(arena, double, of->count);
-    s->squared_distances = FX_NEW(arena, double, of->count *fx_tensor_chunks(tensor));
+    s->squared_distances = FX_NEW(arena, double, (of->count * fx_tensor_chunks(tensor)));
     tensor->detail = s;
     return s->found_weights && s->squared_distances ? FX_OK : fx_out_of_memory(err);
 }

@@ -112,7 +112,7 @@ bool fx_trail_repeats(fx_trail *next, const fx_trail *last)
 static double error_of(double value, double meant)
 {
     static const fx_dtype casts[] = {FX_F32, FX_F16, FX_BF16, FX_F8_E4M3, FX_F8_E5M2};
-    for (size_t i = 0; i < sizeof casts / sizeof *casts; i++) {
+    for (size_t i = 0; i < FX_COUNT(casts); i++) {
         double cast;
         fx_cast(&cast, casts[i], &meant, FX_F64, 1);
         if (fx_value_at(&cast, casts[i], 0) == value)

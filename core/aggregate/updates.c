@@ -31,7 +31,7 @@ fx_status fx_updates_init(fx_updates *updates, fx_model *aggregate, size_t sites
         uint64_t count = fx_tensor_chunks(tensor);
         fx_chunk_updates *chunks = updates->chunks[t] =
             FX_NEW(&aggregate->arena, fx_chunk_updates, count);
-        double *squares = FX_NEW(&aggregate->arena, double, count *sites);
+        double *squares = FX_NEW(&aggregate->arena, double, (count * sites));
         if (!chunks || !squares)
             return fx_out_of_memory(err);
         for (uint64_t i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ fx_status fx_updates_init(fx_updates *updates, fx_model *aggregate, size_t sites
             updates->sample_size += chunks[i].samples;
         }
     }
-    updates->sample = FX_NEW(&aggregate->arena, float, updates->sample_size *sites);
+    updates->sample = FX_NEW(&aggregate->arena, float, (updates->sample_size * sites));
     updates->positions =
         choose_positions(&aggregate->arena, updates->stride, fx_model_values(aggregate));
     return updates->chunks && updates->sample && updates->positions ? FX_OK : fx_out_of_memory(err);

@@ -8,6 +8,9 @@
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
+/* Unrelated weights have a cosine near zero, and a lossy or trained copy keeps more than this. */
+static const double least_cosine_of_renamed = 0.9;
+
 static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     (void)user, (void)scratch, (void)err;
@@ -30,8 +33,9 @@ fx_status fx_compare_values(const fx_model *a, const fx_model *b, const fx_model
 {
     fx_model *lined_up = NULL;
     fx_status st = base ? fx_counterpart_new(&lined_up, a, base, err) : FX_OK;
+    fx_visitor visitor = {compare_chunk, merge_chunk, each, .peer = b, .second_peer = lined_up};
     if (st == FX_OK)
-        st = fx_walk(a, &(fx_visitor){compare_chunk, merge_chunk, each, b, lined_up}, ctx, err);
+        st = fx_walk(a, &visitor, ctx, err);
     fx_model_free(lined_up);
     return st;
 }
@@ -206,7 +210,8 @@ static fx_change judge(const fx_match *match)
     const char *a = match->a->name, *b = match->b->name;
     if (fx_streq(a, b))
         return match->distance.unequal ? FX_CHANGED : FX_IDENTICAL;
-    bool alike = !match->distance.unequal || fx_distance_cosine(&match->distance) > 0.9;
+    bool alike =
+        !match->distance.unequal || fx_distance_cosine(&match->distance) > least_cosine_of_renamed;
     bool named_alike = fx_ends_with(a, b) || fx_ends_with(b, a) || order_unnumbered(a, b) == 0;
     return alike || named_alike ? FX_RENAMED : FX_REMOVED;
 }

@@ -18,12 +18,11 @@ void fx_distance_add(fx_distance *total, const fx_distance *part)
 
 /* For what the kernel cannot take: values that are not finite, not exact in a double, or
  * too great or too slight to be squared in one. */
-static fx_distance compare_exactly(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                   size_t count)
+static fx_distance compare_exactly(fx_blocks a, fx_blocks b)
 {
     fx_distance total = {0};
-    for (size_t i = 0; i < count; i++) {
-        long double x = fx_value_at(a, a_type, i), y = fx_value_at(b, b_type, i);
+    for (size_t i = 0; i < a.left; i++) {
+        long double x = fx_value_at(a.next, a.dtype, i), y = fx_value_at(b.next, b.dtype, i);
         fx_distance one = {.unequal = x != y && !(isnan(x) && isnan(y))};
         if (isfinite(x) && isfinite(y)) {
             one.aa = x * x;
@@ -52,36 +51,31 @@ static bool may_have_underflowed(const fx_pair_sums *sums)
            (sums->unequal && sums->error_squares < least_safe_sum);
 }
 
-static fx_distance compare_block(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                 size_t count)
+static fx_distance compare_block(fx_blocks a, fx_blocks b)
 {
-    if (fits_a_double(a_type) && fits_a_double(b_type)) {
+    if (fits_a_double(a.dtype) && fits_a_double(b.dtype)) {
         double x[FX_BLOCK], y[FX_BLOCK];
-        fx_cast(x, FX_F64, a, a_type, count);
-        fx_cast(y, FX_F64, b, b_type, count);
-        size_t padded = count;
+        size_t padded = a.left;
+        fx_cast(x, FX_F64, a.next, a.dtype, a.left);
+        fx_cast(y, FX_F64, b.next, b.dtype, b.left);
         for (; padded % FX_LANES; padded++)
             x[padded] = y[padded] = 0;
         fx_pair_sums s = fx_kernel()->compare(x, y, padded);
-        bool is_wide = a_type == FX_F64 || b_type == FX_F64;
+        bool is_wide = a.dtype == FX_F64 || b.dtype == FX_F64;
         if (isfinite(s.aa + s.bb + s.error_squares) && !(is_wide && may_have_underflowed(&s)))
             return (fx_distance){s.aa, s.bb, s.ab, s.error_squares, s.max_error, s.unequal};
     }
-    return compare_exactly(a, a_type, b, b_type, count);
+    return compare_exactly(a, b);
 }
 
 fx_distance fx_distance_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                            size_t count)
 {
-    size_t b_count = count;
-    a_type = fx_real_parts(a_type, &count);
-    b_type = fx_real_parts(b_type, &b_count);
-
+    fx_blocks x = fx_blocks_over(a, a_type, count), y = fx_blocks_over(b, b_type, count);
     fx_distance total = {0};
-    for (size_t done = 0; done < count; done += FX_BLOCK) {
-        fx_distance part = compare_block((const uint8_t *)a + done * fx_dtype_size(a_type), a_type,
-                                         (const uint8_t *)b + done * fx_dtype_size(b_type), b_type,
-                                         FX_MIN(count - done, (size_t)FX_BLOCK));
+    while (x.left) {
+        fx_distance part =
+            compare_block(fx_blocks_take(&x, FX_BLOCK), fx_blocks_take(&y, FX_BLOCK));
         fx_distance_add(&total, &part);
     }
     return total;

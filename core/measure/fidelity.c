@@ -34,12 +34,17 @@ static bool is_large(double value)
     return fabs(value) >= large_value && isfinite(value);
 }
 
+static fx_band band_of(fx_blocks a, fx_blocks b)
+{
+    return (fx_band){fx_distance_of(a.next, a.dtype, b.next, b.dtype, a.left), (double)a.left};
+}
+
 /* Measures each run of values that fall in one band. */
-static void add_runs(fx_fidelity *total, const uint8_t *a, fx_dtype a_type, const uint8_t *b,
-                     fx_dtype b_type, size_t count)
+static void add_runs(fx_fidelity *total, fx_blocks a, fx_blocks b)
 {
     double x[FX_BLOCK];
-    fx_cast(x, FX_F64, a, a_type, count);
+    size_t count = a.left;
+    fx_cast(x, FX_F64, a.next, a.dtype, count);
     for (size_t start = 0, end = 0; start < count; start = end) {
         bool large = is_large(x[start]);
         fx_fidelity run = {.least_large = INFINITY};
@@ -49,41 +54,29 @@ static void add_runs(fx_fidelity *total, const uint8_t *a, fx_dtype a_type, cons
             run.has_negatives |= !large && x[end] < 0;
         }
         *(large ? &run.large : &run.small) =
-            (fx_band){fx_distance_of(a + start * fx_dtype_size(a_type), a_type,
-                                     b + start * fx_dtype_size(b_type), b_type, end - start),
-                      (double)(end - start)};
+            band_of(fx_blocks_take(&a, end - start), fx_blocks_take(&b, end - start));
         fx_fidelity_add(total, &run);
     }
 }
 
-static void add_block(fx_fidelity *total, const void *a, fx_dtype a_type, const void *b,
-                      fx_dtype b_type, size_t count)
+static void add_block(fx_fidelity *total, fx_blocks a, fx_blocks b)
 {
     if (total->has_fractions && total->has_negatives) {
         /* Most blocks are too faint to hold a large value, and need no closer look. */
-        fx_band block = {fx_distance_of(a, a_type, b, b_type, count), (double)count};
+        fx_band block = band_of(a, b);
         if (block.distance.aa < large_value * large_value && !isinf(block.distance.max_error)) {
             add_band(&total->small, &block);
             return;
         }
     }
-    add_runs(total, a, a_type, b, b_type, count);
+    add_runs(total, a, b);
 }
 
-fx_fidelity fx_fidelity_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                           size_t count)
+static fx_fidelity fidelity_of_values(fx_blocks a, fx_blocks b)
 {
-    size_t b_count = count;
-    a_type = fx_real_parts(a_type, &count);
-    b_type = fx_real_parts(b_type, &b_count);
-
     fx_fidelity total = {0};
-    for (size_t done = 0; done < count; done += FX_BLOCK) {
-        const uint8_t *x = (const uint8_t *)a + done * fx_dtype_size(a_type);
-        const uint8_t *y = (const uint8_t *)b + done * fx_dtype_size(b_type);
-        size_t size = FX_MIN(count - done, (size_t)FX_BLOCK);
-        add_block(&total, x, a_type, y, b_type, size);
-    }
+    while (a.left)
+        add_block(&total, fx_blocks_take(&a, FX_BLOCK), fx_blocks_take(&b, FX_BLOCK));
     return total;
 }
 
@@ -99,9 +92,9 @@ static void correct_errors(fx_fidelity *update, const fx_distance *exact)
 fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                                   const void *base, size_t count)
 {
-    if (!base)
-        return fx_fidelity_of(a, a_type, b, b_type, count);
     fx_blocks of_a = fx_blocks_over(a, a_type, count), of_b = fx_blocks_over(b, b_type, count);
+    if (!base)
+        return fidelity_of_values(of_a, of_b);
     fx_blocks of_base = fx_blocks_over(base, a_type, count);
     fx_fidelity total = {.is_update = true};
     double x[FX_BLOCK], y[FX_BLOCK], start[FX_BLOCK];
@@ -113,7 +106,7 @@ fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b,
             x[i] -= from;
             y[i] -= from;
         }
-        add_block(&total, x, FX_F64, y, FX_F64, size);
+        add_block(&total, fx_blocks_over(x, FX_F64, size), fx_blocks_over(y, FX_F64, size));
     }
     fx_distance exact = fx_distance_of(a, a_type, b, b_type, count);
     correct_errors(&total, &exact);

@@ -20,10 +20,8 @@ typedef struct {
     bool is_update;
 } fx_fidelity;
 
-/* Both sides are real, or both complex. */
-fx_fidelity fx_fidelity_of(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                           size_t count);
-/* The same for A - base and B - base. The base has the dtype of A; NULL leaves both as they are. */
+/* Of B - base against A - base. Both sides are real, or both complex. The base has the dtype of A;
+ * NULL leaves both as they are. */
 fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
                                   const void *base, size_t count);
 void fx_fidelity_add(fx_fidelity *total, const fx_fidelity *part);

@@ -9,7 +9,10 @@
 #include "core/model/counterpart.h"
 #include "core/model/walk.h"
 
-enum { STRATA = 4, VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
+/* A small model is its own sample. Of a larger one, each stratum gives a share. */
+enum { VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
+/* The strata are those of tiny, small, medium and full chunks. */
+enum { STRATA = 4, LEAST_SMALL = 1024, LEAST_MEDIUM = 16384 };
 enum { LEAST_ROWS = 4 }; /* Cutting fewer out of a chunk could drop half of it. */
 
 typedef struct {
@@ -34,7 +37,8 @@ typedef struct {
 
 static stratum *stratum_of(sampler *s, uint64_t count)
 {
-    return &s->strata[(count >= 1024) + (count >= 16384) + (count >= FX_CHUNK_VALUES)];
+    return &s->strata[(count >= LEAST_SMALL) + (count >= LEAST_MEDIUM) +
+                      (count >= FX_CHUNK_VALUES)];
 }
 
 static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)

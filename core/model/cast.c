@@ -195,12 +195,15 @@ bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, s
     return true;
 }
 
+fx_dtype fx_real_dtype(fx_dtype dtype)
+{
+    return dtype == FX_C64 ? FX_F32 : dtype == FX_C128 ? FX_F64 : dtype;
+}
+
 fx_dtype fx_real_parts(fx_dtype dtype, size_t *count)
 {
-    if (!fx_dtype_is_complex(dtype))
-        return dtype;
-    *count *= 2;
-    return dtype == FX_C64 ? FX_F32 : FX_F64;
+    *count *= fx_dtype_is_complex(dtype) ? 2 : 1;
+    return fx_real_dtype(dtype);
 }
 
 fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count)
@@ -209,11 +212,17 @@ fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count)
     return (fx_blocks){values, dtype, count};
 }
 
+fx_blocks fx_blocks_take(fx_blocks *blocks, size_t most)
+{
+    fx_blocks taken = {blocks->next, blocks->dtype, FX_MIN(blocks->left, most)};
+    blocks->next += taken.left * fx_dtype_size(taken.dtype);
+    blocks->left -= taken.left;
+    return taken;
+}
+
 size_t fx_blocks_next(fx_blocks *blocks, double block[static FX_BLOCK])
 {
-    size_t count = FX_MIN(blocks->left, (size_t)FX_BLOCK);
-    fx_cast(block, FX_F64, blocks->next, blocks->dtype, count);
-    blocks->next += count * fx_dtype_size(blocks->dtype);
-    blocks->left -= count;
-    return count;
+    fx_blocks taken = fx_blocks_take(blocks, FX_BLOCK);
+    fx_cast(block, FX_F64, taken.next, taken.dtype, taken.left);
+    return taken.left;
 }

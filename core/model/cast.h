@@ -17,7 +17,9 @@ bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, s
 /* Value `index` of a real dtype. A long double holds every one exactly, 64-bit integers too. */
 long double fx_value_at(const void *values, fx_dtype dtype, size_t index);
 
-/* For arithmetic, a complex value counts as two real ones: returns their type, and how many. */
+/* For arithmetic, a complex value counts as two real ones. This is their type. */
+fx_dtype fx_real_dtype(fx_dtype dtype);
+/* The same, and it turns a count of values into one of real ones. */
 fx_dtype fx_real_parts(fx_dtype dtype, size_t *count);
 
 /* Values of any dtype, taken as doubles a block at a time. */
@@ -28,6 +30,8 @@ typedef struct {
 } fx_blocks;
 
 fx_blocks fx_blocks_over(const void *values, fx_dtype dtype, size_t count);
+/* Splits off up to `most` values, as they are stored. */
+fx_blocks fx_blocks_take(fx_blocks *blocks, size_t most);
 /* Returns how many it stored; zero at the end. */
 size_t fx_blocks_next(fx_blocks *blocks, double block[static FX_BLOCK]);
 
