@@ -27,12 +27,7 @@ typedef struct {
 fx_status fx_report_sites(fx_site_report *reports, const fx_updates *updates,
                           const fx_aggregation *of, fx_error *err);
 
-typedef struct {
-    char text[400];
-} fx_site_sentence;
-
 /* What is wrong with a site, starting with its path. Empty if it has no marks. */
-fx_site_sentence fx_report_sentence(const fx_site_report *reports, size_t site,
-                                    const fx_aggregation *of);
+fx_line fx_report_sentence(const fx_site_report *reports, size_t site, const fx_aggregation *of);
 
 #endif

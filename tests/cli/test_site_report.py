@@ -186,3 +186,12 @@ def test_the_table_of_many_sites_is_short_and_starts_with_the_worst():
     assert len(rows) == 20 and rows[0].startswith("40.safetensors")
     assert rest.startswith("And 21 more") and "16 marked" in rest
     assert "31 more of the sites are marked" in result.stderr.splitlines()[5]
+
+
+def test_a_long_path_leaves_room_for_what_is_wrong():
+    folder = Path("a" * 250, "b" * 250)
+    folder.mkdir(parents=True)
+    for path in ("first.npz", folder / "second.npz"):
+        np.savez(path, w=np.float32([0.5, 1.5]))
+    result = fx("model", "aggregate", "first.npz", folder / "second.npz", "-o", "mean.npz")
+    assert "second.npz' is a copy of 'first.npz'" in result.stderr
