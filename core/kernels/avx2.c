@@ -421,7 +421,10 @@ AVX2 static void order(double *low, double *high, size_t count)
 
 #define TRELLIS_WIDTH 8
 #define TRELLIS_TARGET AVX2
-#define TRELLIS_GATHER(table, places) _mm256_i32gather_ps(table, (__m256i)(places), 4)
+#define least(a, b) ((ints)_mm256_min_epi32((__m256i)(a), (__m256i)(b)))
+#define gather(table, at) ((ints)_mm256_i32gather_epi32((const int *)(table), (__m256i)(at), 4))
+#define load_octets(from) ((ints)load_widened(from))
+#define store_octets(to, numbers) store_bytes(to, (__m256i)(numbers))
 #include "core/kernels/trellis.h"
 
 const fx_kernels fx_kernels_avx2 = FX_KERNEL_TABLE(avx2);

@@ -25,6 +25,16 @@ AVX2 static inline __m128i load_half(const void *from)
     return _mm_loadu_si128(from);
 }
 
+AVX2 static inline __m128i load_bytes(const uint8_t *eight)
+{
+    return _mm_cvtsi64_si128((int64_t)fx_load(eight, 8));
+}
+
+AVX2 static inline __m256i load_widened(const uint8_t *eight)
+{
+    return _mm256_cvtepu8_epi32(load_bytes(eight));
+}
+
 AVX2 static inline void store(void *to, __m256i bytes)
 {
     _mm256_storeu_si256(to, bytes);

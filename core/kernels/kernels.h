@@ -14,12 +14,25 @@ typedef struct {
     /* In steps toward zero. A value moves by `dead_zone` before it is rounded. When it is restored,
      * the pull is the first for a level of 1 or -1, the second for any beyond, and none for 0. */
     float dead_zone, pulls[2];
-    bool trellis; /* Indices are not levels, but lead to them through a trellis. */
 } fx_grid;
 
-/* Value i goes through trellis i % FX_TRELLIS_LANES. Each context has a price, in squared steps,
- * for each magnitude of an index; that of zero is 0, and the last is for all greater ones too. */
-enum { FX_TRELLIS_LANES = 8, FX_TRELLIS_PRICES = 16 };
+/* Value i goes through trellis i % lanes, where `lanes` is a multiple of the fewest. */
+enum { FX_FEWEST_TRELLISES = 8, FX_MOST_TRELLISES = 128 };
+
+/* A price is in so many parts of a squared step, and has so many bits. */
+enum { FX_PRICE_PARTS = 128, FX_PRICE_BITS = 10 };
+/* A row of prices has a word for each magnitude of an index; the last is for all greater ones too.
+ * From its lowest bits up, a word has the prices of that magnitude, of the next, and of zero. */
+enum { FX_PRICED_MAGNITUDES = 16 };
+
+/* A value's row of prices is twice its context, plus 1 if it is met in an odd state. */
+typedef struct {
+    const float *values;
+    const uint8_t *contexts; /* NULL if all are 0. */
+    size_t count;            /* At most 2^17. */
+    int32_t *indices;
+    uint8_t *tokens, *rows;
+} fx_trellis_run;
 
 /* Sums over pairs of finite values. They are added in FX_LANES interleaved lanes, by every version
  * alike, because the order of additions decides the last bits. */
@@ -60,11 +73,13 @@ typedef struct {
     void (*dequantize)(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
                        float *values);
 
-    /* For both, `count` is a multiple of FX_TRELLIS_LANES. The search finds the indices with the
-     * least sum of squared error and price; `contexts` may be NULL. `states` start as zeros. */
-    void (*trellis_search)(const fx_grid *grid, const float *prices, const uint8_t *contexts,
-                           const float *values, size_t count, int32_t *indices, uint8_t *tokens);
-    void (*trellis_levels)(int32_t *states, const int32_t *indices, size_t count, int32_t *levels);
+    /* For both, the count is a multiple of `lanes`. The search finds the indices with the least sum
+     * of squared error and price. `states` start as zeros, and `levels` may be `indices`. An escape
+     * stays FX_ESCAPE. */
+    void (*trellis_search)(const fx_grid *grid, size_t lanes, const uint32_t *prices,
+                           fx_trellis_run run);
+    void (*trellis_levels)(int32_t *states, size_t lanes, const int32_t *indices, size_t count,
+                           int32_t *levels);
 
     /* The bits of the greatest magnitude. Those of a NaN are above all others. */
     uint32_t (*peak)(const float *values, size_t count);

@@ -85,20 +85,10 @@ AVX2 static inline __m256i put_token(__m256i states, __m256i ranges, uint8_t **e
         _mm256_blend_epi32(GATHER_PAIR(table, at, 0), GATHER_PAIR(table, at, 2), 0xcc), \
         _mm256_blend_epi32(GATHER_PAIR(table, at, 4), GATHER_PAIR(table, at, 6), 0xcc), 0xf0)
 
-AVX2 static inline __m128i load_bytes(const uint8_t *bytes)
-{
-    return _mm_cvtsi64_si128((int64_t)fx_load(bytes, WIDTH));
-}
-
-AVX2 static inline __m256i load_tokens(const uint8_t *tokens)
-{
-    return _mm256_cvtepu8_epi32(load_bytes(tokens));
-}
-
 /* Where `entries` are, in tables of 2^`table_bits` entries each. */
 AVX2 static inline __m256i in_context(__m256i entries, const uint8_t *contexts, int table_bits)
 {
-    return _mm256_or_si256(entries, _mm256_slli_epi32(load_tokens(contexts), table_bits));
+    return _mm256_or_si256(entries, _mm256_slli_epi32(load_widened(contexts), table_bits));
 }
 
 AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *ranges,
@@ -107,11 +97,11 @@ AVX2 UNROLLED void put_row(__m256i *states, size_t vectors, const uint32_t *rang
 {
     __m256i greatest = _mm256_setzero_si256();
     EACH_VECTOR (size_t v = 0; v < vectors; v++)
-        greatest = _mm256_max_epi32(greatest, load_tokens(tokens + v * WIDTH));
+        greatest = _mm256_max_epi32(greatest, load_widened(tokens + v * WIDTH));
     for (unsigned piece = indices ? 2 : 0; piece--;) {
         if (any_over(low_bit_counts(greatest), piece * FX_RANS_PIECE)) {
             EACH_VECTOR (size_t v = vectors; v--;)
-                states[v] = put_piece(states[v], load_tokens(tokens + v * WIDTH),
+                states[v] = put_piece(states[v], load_widened(tokens + v * WIDTH),
                                       load(indices + v * WIDTH), piece * FX_RANS_PIECE, end);
         }
     }

@@ -23,7 +23,7 @@ fx_window fx_widest_window(const fx_scales *scales)
     size_t end = FX_COUNT(sums);
     for (; end > 1 && sums[end - 1] < least_top_share; end--)
         sums[end - 2] += sums[end - 1];
-    size_t size = FX_MIN(end, (size_t)FX_MAX_TABLES);
+    size_t size = FX_MIN(end, (size_t)FX_MAX_CONTEXTS);
     return (fx_window){end - size, size};
 }
 
@@ -88,7 +88,7 @@ static size_t draw_in(const fx_token_counts *counts, fx_entropy_cost *costs, siz
 
 fx_entropy_cost fx_cheapest_window(const fx_symbols *symbols, double stored_bits, fx_window *part)
 {
-    fx_entropy_cost costs[FX_MAX_TABLES] = {0}, several = {.overhead = stored_bits};
+    fx_entropy_cost costs[FX_MAX_CONTEXTS] = {0}, several = {.overhead = stored_bits};
     size_t tables = symbols->layout.tables;
     for (size_t k = 0; k < tables; k++)
         costs[k] = fx_table_cost(&symbols->counts_in[k], true);
@@ -105,6 +105,17 @@ fx_entropy_cost fx_cheapest_window(const fx_symbols *symbols, double stored_bits
     fx_entropy_cost cost = contexts_pay ? several : one;
     cost.overhead += fx_states_cost(symbols);
     return cost;
+}
+
+fx_entropy_cost fx_cost_of_tables(const fx_symbols *symbols, double stored_bits)
+{
+    fx_entropy_cost sum = {.overhead = stored_bits + fx_states_cost(symbols)};
+    for (size_t k = 0; k < symbols->layout.tables; k++) {
+        fx_entropy_cost cost = fx_table_cost(&symbols->counts_in[k], true);
+        sum.payload += cost.payload;
+        sum.overhead += cost.overhead;
+    }
+    return sum;
 }
 
 void fx_narrow_counts(fx_symbols *symbols, fx_window part)

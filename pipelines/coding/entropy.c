@@ -1,6 +1,7 @@
 /* Fits and stores the table that rANS codes by. fx-pbuf(5) gives the layout. */
 #include "pipelines/coding/entropy.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum { MAX_WEIGHT = 1023, LONGEST_CODE = 11, MAX_TABLE_SIZE = 1 + 3 * FX_TOKEN_COUNT };
@@ -36,11 +37,6 @@ size_t fx_lanes_worth(size_t count, double bits)
     if (count < MANY_SYMBOLS)
         return bytes < 1024 ? 1 : SOME_LANES;
     return bytes < 128 ? 1 : bytes < 4096 ? SOME_LANES : FX_RANS_MAX_LANES;
-}
-
-static size_t tables_in(fx_entropy_layout layout)
-{
-    return layout.contexts ? layout.tables : 1;
 }
 
 /* A count is known only to about its square root, so the table stores that root: the weight. */
@@ -95,27 +91,29 @@ static unsigned weight_code(const distribution *d, unsigned token)
  * increment. */
 static void count_in_contexts(fx_symbols *symbols)
 {
-    enum { TALLIES = 4, RUN = 64, PAIRS = FX_INDEX_TOKENS * FX_MAX_TABLES };
-    uint32_t tallies[PAIRS][TALLIES] = {{0}};
+    enum { TALLIES = 4, RUN = 64 };
+    static_assert(FX_CHUNK_VALUES / TALLIES + RUN <= UINT16_MAX, "a tally must not overflow");
+    uint16_t tallies[FX_MAX_TABLES * FX_INDEX_TOKENS][TALLIES];
+    memset(tallies, 0, symbols->layout.tables * FX_INDEX_TOKENS * sizeof *tallies);
     const uint8_t *tokens = symbols->tokens, *contexts = symbols->layout.contexts;
     size_t done = 0;
     for (; done + RUN <= symbols->count; done += RUN) {
         uint16_t pairs[RUN];
         for (size_t i = 0; i < RUN; i++)
-            pairs[i] = (uint16_t)(tokens[done + i] * FX_MAX_TABLES + contexts[done + i]);
+            pairs[i] = (uint16_t)(contexts[done + i] * FX_INDEX_TOKENS + tokens[done + i]);
 #pragma GCC unroll 64
         for (size_t i = 0; i < RUN; i++)
             tallies[pairs[i]][i % TALLIES]++;
     }
     for (; done < symbols->count; done++)
-        tallies[tokens[done] * FX_MAX_TABLES + contexts[done]][0]++;
+        tallies[contexts[done] * FX_INDEX_TOKENS + tokens[done]][0]++;
 
     symbols->counts = (fx_token_counts){0};
     for (size_t k = 0; k < symbols->layout.tables; k++) {
         symbols->counts_in[k] = (fx_token_counts){0};
         for (size_t t = 0; t < FX_INDEX_TOKENS; t++) {
-            const uint32_t *tally = tallies[t * FX_MAX_TABLES + k];
-            symbols->counts_in[k].of[t] = tally[0] + tally[1] + tally[2] + tally[3];
+            const uint16_t *tally = tallies[k * FX_INDEX_TOKENS + t];
+            symbols->counts_in[k].of[t] = (uint32_t)tally[0] + tally[1] + tally[2] + tally[3];
             symbols->counts.of[t] += symbols->counts_in[k].of[t];
         }
     }
@@ -243,8 +241,8 @@ fx_status fx_entropy_encode(const fx_symbols *symbols, fx_room *out, bool *fits,
     const uint8_t *contexts = symbols->layout.contexts;
     uint32_t ranges[FX_MAX_TABLES * FX_TOKEN_COUNT];
     size_t table_size = 0;
-    for (size_t k = 0; k < tables_in(symbols->layout); k++) {
-        distribution d = weigh_tokens(contexts ? &symbols->counts_in[k] : &symbols->counts);
+    for (size_t k = 0; k < fx_tables_in(symbols->layout); k++) {
+        distribution d = weigh_tokens(fx_counts_in(symbols, k));
         share_slots(&d);
         for (unsigned t = 0, start = 0; t < d.used; start += d.frequency[t++])
             ranges[k * FX_TOKEN_COUNT + t] = fx_rans_range(start, d.frequency[t]);
@@ -320,18 +318,22 @@ static void fill_slots(uint32_t *slots, const distribution *d)
     }
 }
 
-static bool decode(fx_cursor *stored, fx_entropy_layout layout, const uint32_t *slots,
-                   uint8_t *tokens, int32_t *indices, size_t count)
+static bool read_states(fx_cursor *stored, fx_rans *coder, size_t lanes)
 {
-    fx_rans coder = {.lanes = lanes_for(layout, count)};
-    for (size_t lane = 0; lane < coder.lanes; lane++) {
-        coder.states[lane] = (uint32_t)fx_take_number(stored, 4);
-        if (coder.states[lane] < FX_RANS_LOWEST || coder.states[lane] > INT32_MAX)
+    *coder = (fx_rans){.lanes = lanes};
+    for (size_t lane = 0; lane < lanes; lane++) {
+        coder->states[lane] = (uint32_t)fx_take_number(stored, 4);
+        if (coder->states[lane] < FX_RANS_LOWEST || coder->states[lane] > INT32_MAX)
             return false;
     }
-    fx_kernel()->rans_decode(&coder, slots, layout.contexts, stored, tokens, indices, count);
-    for (size_t lane = 0; lane < coder.lanes; lane++)
-        if (coder.states[lane] != FX_RANS_LOWEST)
+    return true;
+}
+
+/* Decoding must end in the states that encoding began with. */
+static bool ended_well(const fx_cursor *stored, const fx_rans *coder)
+{
+    for (size_t lane = 0; lane < coder->lanes; lane++)
+        if (coder->states[lane] != FX_RANS_LOWEST)
             return false;
     return !stored->overrun;
 }
@@ -339,23 +341,36 @@ static bool decode(fx_cursor *stored, fx_entropy_layout layout, const uint32_t *
 bool fx_entropy_decode_bytes(fx_cursor *stored, uint8_t *bytes, size_t count)
 {
     distribution d;
+    fx_rans coder;
     uint32_t slots[FX_RANS_SLOTS];
-    if (!read_table(stored, &d))
+    if (!read_table(stored, &d) ||
+        !read_states(stored, &coder, lanes_for((fx_entropy_layout){0}, count)))
         return false;
     fill_slots(slots, &d);
-    return decode(stored, (fx_entropy_layout){0}, slots, bytes, NULL, count);
+    fx_kernel()->rans_decode(&coder, slots, NULL, stored, bytes, NULL, count);
+    return ended_well(stored, &coder);
 }
 
-bool fx_entropy_decode_indices(fx_cursor *stored, fx_entropy_layout layout, uint32_t *slots,
-                               int32_t *indices, size_t count, bool *may_escape)
+bool fx_index_decoder_begin(fx_index_decoder *d, fx_entropy_layout layout, size_t count)
 {
-    *may_escape = false;
-    for (size_t k = 0; k < tables_in(layout); k++) {
-        distribution d;
-        if (!read_table(stored, &d) || d.used > FX_INDEX_TOKENS)
+    d->may_escape = false;
+    for (size_t k = 0; k < fx_tables_in(layout); k++) {
+        distribution table;
+        if (!read_table(d->stored, &table) || table.used > FX_INDEX_TOKENS)
             return false;
-        *may_escape |= d.weight[FX_TOKEN_ESCAPE] != 0;
-        fill_slots(slots + k * FX_RANS_SLOTS, &d);
+        d->may_escape |= table.weight[FX_TOKEN_ESCAPE] != 0;
+        fill_slots(d->slots + k * FX_RANS_SLOTS, &table);
     }
-    return decode(stored, layout, slots, NULL, indices, count);
+    return read_states(d->stored, &d->coder, lanes_for(layout, count));
+}
+
+void fx_index_decoder_take(fx_index_decoder *d, const uint8_t *tables, int32_t *indices,
+                           size_t count)
+{
+    fx_kernel()->rans_decode(&d->coder, d->slots, tables, d->stored, NULL, indices, count);
+}
+
+bool fx_index_decoder_end(const fx_index_decoder *d)
+{
+    return ended_well(d->stored, &d->coder);
 }

@@ -44,14 +44,12 @@ static unsigned multiply_up(fx_token_counts *counts)
     return occurring;
 }
 
-double fx_excerpt_count(const fx_excerpt *excerpt, const fx_grid *grid, fx_symbols *whole)
+double fx_excerpt_count(const fx_excerpt *excerpt, const uint8_t *tables, fx_symbols *whole)
 {
-    fx_kernel()->quantize(grid, excerpt->values, 0, excerpt->count, excerpt->indices,
-                          excerpt->tokens);
     fx_symbols part = *whole; /* The two share the counts of their contexts. */
     part.count = excerpt->count;
     part.tokens = excerpt->tokens;
-    part.layout.contexts = whole->layout.contexts ? excerpt->contexts : NULL;
+    part.layout.contexts = whole->layout.contexts ? tables : NULL;
     fx_count_tokens(&part);
     whole->counts = part.counts;
     unsigned together = multiply_up(&whole->counts), apart = 0;

@@ -15,8 +15,9 @@ typedef struct {
 bool fx_excerpt_init(fx_excerpt *excerpt, size_t count, fx_scratch *scratch);
 /* The chunk's `contexts` may be NULL. */
 void fx_excerpt_take(fx_excerpt *excerpt, const float *values, const uint8_t *contexts);
-/* Sets the counts of the `whole` chunk's symbols to what the excerpt suggests for this grid. So few
- * values fit their own counts too well: returns the bits a value that the whole will take more. */
-double fx_excerpt_count(const fx_excerpt *excerpt, const fx_grid *grid, fx_symbols *whole);
+/* Sets the counts of the `whole` chunk's symbols to what the excerpt's tokens suggest. If the whole
+ * has several tables, `tables` has the one for each token. So few values fit their own counts too
+ * well: returns the bits a value that the whole will take more. */
+double fx_excerpt_count(const fx_excerpt *excerpt, const uint8_t *tables, fx_symbols *whole);
 
 #endif

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "core/model/cast.h"
-#include "pipelines/coding/trellis.h"
 #include "pipelines/coding/update.h"
 
 bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chunk,
@@ -12,13 +11,19 @@ bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chu
 {
     size_t counts_size = FX_MAX_TABLES * sizeof(fx_token_counts), row = fx_row_length(tensor);
     fx_token_counts *counts = fx_scratch_push(scratch, counts_size + 2 * q->count);
-    q->indices = fx_scratch_push(scratch, q->count * sizeof *q->indices);
+    q->levels = q->indices = fx_scratch_push(scratch, q->count * sizeof *q->indices);
     if (!counts || !q->indices)
         return false;
     q->tokens = (uint8_t *)counts + counts_size;
     q->contexts = q->tokens + q->count;
     q->symbols = (fx_symbols){
         .tokens = q->tokens, .indices = q->indices, .count = q->count, .counts_in = counts};
+    if (q->tries_trellis) {
+        q->trellis_room.levels = fx_scratch_push(scratch, q->count * (sizeof *q->levels + 1));
+        if (!q->trellis_room.levels)
+            return false;
+        q->trellis_room.rows = (uint8_t *)(q->trellis_room.levels + q->count);
+    }
     return !q->modelled ||
            (fx_excerpt_init(&q->excerpt, q->count, scratch) &&
             fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch));
@@ -34,7 +39,7 @@ void fx_set_grid(fx_quantized *q, float step, float centre)
     double reach = (double)step * FX_INDEX_LIMIT / 2;
     q->grid.step = step;
     /* Rounding up must not overflow the dtype. */
-    double overshoot = (double)step * (q->grid.trellis ? 3 : 1);
+    double overshoot = (double)step * (q->trellis ? 3 : 1);
     q->grid.limit =
         (float)fmin(reach, (double)fx_largest_value(q->dtype) * (1 - 0x1p-20) - overshoot);
     q->grid.centre = fabsf(centre) < reach / 2 ? (int32_t)lrintf(centre / step) : 0;
@@ -51,8 +56,9 @@ fx_entropy_cost fx_symbols_cost(const fx_quantized *q, const fx_symbols *symbols
     if (!symbols->layout.contexts)
         return fx_entropy_estimate(symbols);
     /* Contexts pay for themselves, so none of their cost may be excused as overhead. */
-    fx_entropy_cost cost =
-        fx_cheapest_window(symbols, q->scales.stored_bits + 8 * FX_CONTEXT_HEADER_BYTES, part);
+    double stored_bits = q->window.size ? q->scales.stored_bits + 8 * FX_CONTEXT_HEADER_BYTES : 0;
+    fx_entropy_cost cost = q->trellis ? fx_cost_of_tables(symbols, stored_bits)
+                                      : fx_cheapest_window(symbols, stored_bits, part);
     double overhead = fx_entropy_estimate(symbols).overhead;
     return (fx_entropy_cost){cost.payload + cost.overhead - overhead, overhead};
 }
@@ -83,7 +89,7 @@ void fx_shorten_step(fx_quantized *q)
 }
 
 /* The better way, where the form allows it: each level is restored to the mean of its values. */
-void fx_fit_pulls(fx_quantized *q, const int32_t *levels)
+void fx_fit_pulls(fx_quantized *q)
 {
     enum { RUN = 8, ENOUGH = 2048 }; /* So many values give a mean to a hundredth of a step. */
     const uint32_t *of = q->symbols.counts.of;
@@ -94,7 +100,7 @@ void fx_fit_pulls(fx_quantized *q, const int32_t *levels)
         if (end - first == RUN && fx_load(q->tokens + first, RUN) == 0)
             continue;
         for (size_t i = first; i < end; i++) {
-            uint32_t magnitude = fx_magnitude_of(levels[i]);
+            uint32_t magnitude = fx_magnitude_of(q->levels[i]);
             if (q->tokens[i] > FX_TOKEN_ESCAPE) {
                 sums[magnitude > 1] += magnitude - fabsf(q->values[i]) * inverse;
                 counts[magnitude > 1]++;
@@ -102,7 +108,7 @@ void fx_fit_pulls(fx_quantized *q, const int32_t *levels)
         }
     }
     /* For a single level, the step alone can say it, and exactly. */
-    if (!q->grid.trellis && counts[0] > 0 && of[fx_token_of(1)] + of[fx_token_of(-1)] == nonzero) {
+    if (!q->trellis && counts[0] > 0 && of[fx_token_of(1)] + of[fx_token_of(-1)] == nonzero) {
         q->grid.step = fx_clamp_step(q, q->grid.step * (1 - sums[0] / counts[0]));
         return;
     }
@@ -113,18 +119,14 @@ void fx_fit_pulls(fx_quantized *q, const int32_t *levels)
     }
 }
 
-void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
+void fx_grid_restore(const fx_grid *grid, const int32_t *levels, size_t first, size_t count,
                      fx_dtype dtype, const void *base, void *values)
 {
-    fx_trellis_states states = {0};
     for (size_t done = 0; done < count; done += FX_BLOCK) {
         float block[FX_BLOCK];
-        int32_t levels[FX_BLOCK];
         size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
         void *to = (uint8_t *)values + done * fx_dtype_size(dtype);
-        if (grid->trellis)
-            fx_trellis_levels(&states, indices + done, part, levels);
-        fx_kernel()->dequantize(grid, grid->trellis ? levels : indices + done, first + done, part,
+        fx_kernel()->dequantize(grid, levels + done, first + done, part,
                                 dtype == FX_F32 && !base ? to : block);
         if (base)
             fx_add_to_base(to, (const uint8_t *)base + (first + done) * fx_dtype_size(dtype), block,

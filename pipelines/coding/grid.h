@@ -4,6 +4,7 @@
 
 #include "pipelines/coding/contexts.h"
 #include "pipelines/coding/excerpt.h"
+#include "pipelines/coding/trellis.h"
 
 /* A grid's pulls are stored in so many parts of a step. */
 enum { FX_PULL_PARTS = 256 };
@@ -23,17 +24,21 @@ typedef struct {
     const void *base;      /* Optional, in that dtype too. */
     const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
-    bool modelled; /* It may have contexts, a dead zone and pulls, which version 1 lacks. */
-    int32_t
-        *levels; /* Optional, if it is modelled: room for `count`, which lets it try the trellis. */
+    bool modelled;      /* It may have contexts, a dead zone and pulls, which version 1 lacks. */
+    bool tries_trellis; /* Only if it is modelled. */
 
     fx_grid grid;
+    fx_trellis trellis;
     fx_scales scales;
-    fx_window window;
+    fx_window window; /* Of size 0 if there are no contexts. */
     fx_excerpt excerpt;
-    int32_t *indices;
+    int32_t *indices, *levels; /* Without a trellis they are the same. */
     uint8_t *tokens, *contexts;
-    fx_symbols symbols; /* Over those three. */
+    fx_symbols symbols;
+    struct {
+        int32_t *levels;
+        uint8_t *rows;
+    } trellis_room;
 } fx_quantized;
 
 /* Finds room for a fit to the given chunk. Returns false if memory ran out. */
@@ -46,17 +51,17 @@ void fx_set_grid(fx_quantized *q, float step, float centre);
 /* Sets the grid, and fills in the indices and tokens. It does not count them. */
 void fx_quantize_at(fx_quantized *q, float step, float centre);
 
-/* With contexts, `part` receives the window of them that costs least. */
+/* With contexts and no trellis, `part` receives the window of them that costs least. */
 fx_entropy_cost fx_symbols_cost(const fx_quantized *q, const fx_symbols *symbols, fx_window *part);
 double fx_escape_bits(const fx_symbols *symbols, fx_dtype dtype);
 
 /* Two ways to bring the restored values closer, once the tokens are settled and counted. */
 void fx_shorten_step(fx_quantized *q);
-void fx_fit_pulls(fx_quantized *q, const int32_t *levels);
+void fx_fit_pulls(fx_quantized *q);
 
-/* Turns indices back into values of `dtype`, on top of `base` unless that is NULL, which is the
- * whole chunk's. Through a trellis, `first` is 0. What it stores for an escape is meaningless. */
-void fx_grid_restore(const fx_grid *grid, const int32_t *indices, size_t first, size_t count,
+/* Turns levels back into values of `dtype`, on top of `base` unless that is NULL, which is the
+ * whole chunk's. What it stores for an escape is meaningless. */
+void fx_grid_restore(const fx_grid *grid, const int32_t *levels, size_t first, size_t count,
                      fx_dtype dtype, const void *base, void *values);
 
 #endif

@@ -56,6 +56,7 @@ static void settle_contexts(fx_quantized *q)
     fx_symbols_cost(q, &q->symbols, &part);
     fx_narrow_counts(&q->symbols, part);
     if (part.size == 1) {
+        q->window = (fx_window){0};
         q->symbols.layout.contexts = NULL;
     } else if (part.size < q->window.size) {
         q->window = (fx_window){q->window.lowest + part.lowest, part.size};
@@ -179,12 +180,12 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
                      fx_excess_at(&target, q->grid.step) < -most_unspent_bits;
     fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
-    if (q->levels && target.centre == 0 && !fit.bits_to_spare)
-        fx_try_trellis(&target, search);
     settle_contexts(q);
+    if (q->tries_trellis && target.centre == 0 && !fit.bits_to_spare)
+        fx_try_trellis(&target, search);
     if (q->grid.dead_zone > 0)
-        fx_fit_pulls(q, q->indices);
-    else if (bits < fine_grid_bits && !q->grid.trellis && !q->grid.dithered && q->grid.centre == 0)
+        fx_fit_pulls(q);
+    else if (bits < fine_grid_bits && !q->trellis && !q->grid.dithered && q->grid.centre == 0)
         fx_shorten_step(q);
     return fit;
 }

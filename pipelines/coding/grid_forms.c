@@ -94,7 +94,7 @@ static unsigned flags_for(const fx_quantized *q)
     unsigned dither = grid->dithered ? HAS_DITHER : 0;
     if (!q->modelled)
         return HAS_CENTRE | dither;
-    bool has_contexts = q->symbols.layout.contexts;
+    bool has_contexts = q->window.size;
     return (grid->centre ? HAS_CENTRE : 0) | dither |
            (grid->pulls[0] != 0 || grid->pulls[1] != 0 ? HAS_PULLS : 0) |
            (has_contexts && q->scales.rows.used ? HAS_ROWS : 0) |
@@ -104,6 +104,9 @@ static unsigned flags_for(const fx_quantized *q)
 
 static fx_status put_chunk(writer *w, const fx_quantized *q)
 {
+    static const uint8_t modelled_forms[] = {[FX_NO_TRELLIS] = FX_FORM_MODELLED,
+                                             [FX_TRELLIS_SHARED] = FX_FORM_SHARED_TRELLIS,
+                                             [FX_TRELLIS_SPLIT] = FX_FORM_SPLIT_TRELLIS};
     unsigned flags = flags_for(q);
     if (q->modelled && !(flags & (HAS_CENTRE | HAS_DITHER)) &&
         q->symbols.counts.of[0] == q->count) {
@@ -111,7 +114,7 @@ static fx_status put_chunk(writer *w, const fx_quantized *q)
         return FX_OK;
     }
     if (q->modelled)
-        put_number(w, (q->grid.trellis ? FX_FORM_TRELLIS : FX_FORM_MODELLED) | flags << 8, 2);
+        put_number(w, modelled_forms[q->trellis] | flags << 8, 2);
     else
         put_number(w, flags & HAS_DITHER ? FX_FORM_DITHERED : FX_FORM_GRID, 1);
     put_grid(w, &q->grid, flags);
@@ -138,7 +141,8 @@ typedef struct {
     fx_cursor rest;
     fx_dtype dtype;
     size_t count;
-    bool modelled, trellis;
+    bool modelled;
+    fx_trellis trellis;
     fx_scratch *scratch;
     fx_error *err;
 } reader;
@@ -166,7 +170,7 @@ static fx_status take_contexts(reader *r, unsigned flags, fx_entropy_layout *lay
     size_t row_length = fx_take_number(&r->rest, 2), first_column = fx_take_number(&r->rest, 2);
     fx_window window = {.lowest = fx_take_number(&r->rest, 1)};
     window.size = fx_take_number(&r->rest, 1);
-    if (first_column >= row_length || window.size == 0 || window.size > FX_MAX_TABLES)
+    if (first_column >= row_length || window.size == 0 || window.size > FX_MAX_CONTEXTS)
         return fx_reject(r->err, "its quantizer header is malformed");
 
     fx_scales scales;
@@ -183,11 +187,11 @@ static fx_status take_contexts(reader *r, unsigned flags, fx_entropy_layout *lay
 }
 
 /* Leaves the reader at the escaped values as they are, with nothing after them. */
-static fx_status expand_escapes(reader *r, const int32_t *indices)
+static fx_status expand_escapes(reader *r, const int32_t *levels)
 {
     size_t size = 0;
     for (size_t i = 0; i < r->count; i++)
-        size += indices[i] == FX_ESCAPE;
+        size += levels[i] == FX_ESCAPE;
     size *= fx_dtype_size(r->dtype);
     if (size == 0)
         return FX_OK;
@@ -200,22 +204,39 @@ static fx_status expand_escapes(reader *r, const int32_t *indices)
     return FX_OK;
 }
 
-static fx_status take_escapes(reader *r, const int32_t *indices, uint8_t *values)
+static fx_status take_escapes(reader *r, const int32_t *levels, uint8_t *values)
 {
     size_t width = fx_dtype_size(r->dtype);
     if (r->modelled)
-        FX_TRY(expand_escapes(r, indices));
+        FX_TRY(expand_escapes(r, levels));
     for (size_t i = 0; i < r->count; i++)
-        if (indices[i] == FX_ESCAPE)
+        if (levels[i] == FX_ESCAPE)
             fx_store_value(values + i * width, fx_take_number(&r->rest, width), width);
     return FX_OK;
 }
 
-static fx_status take_values(reader *r, unsigned flags, const void *base, int32_t *indices,
+static fx_status take_levels(reader *r, fx_entropy_layout layout, int32_t *levels, bool *may_escape)
+{
+    layout.tables *= r->trellis == FX_TRELLIS_SPLIT ? 2 : 1;
+    fx_index_decoder d = {.stored = &r->rest};
+    d.slots = fx_scratch_push(r->scratch, layout.tables * FX_RANS_SLOTS * sizeof *d.slots);
+    if (!d.slots)
+        return fx_out_of_memory(r->err);
+    bool has_begun = fx_index_decoder_begin(&d, layout, r->count);
+    if (has_begun && r->trellis)
+        fx_trellis_decode(r->trellis, &d, layout.contexts, levels, r->count);
+    else if (has_begun)
+        fx_index_decoder_take(&d, layout.contexts, levels, r->count);
+    *may_escape = d.may_escape;
+    return has_begun && fx_index_decoder_end(&d)
+               ? FX_OK
+               : fx_reject(r->err, "its quantized data is malformed");
+}
+
+static fx_status take_values(reader *r, unsigned flags, const void *base, int32_t *levels,
                              uint8_t *values)
 {
     fx_grid grid = take_grid(&r->rest, flags);
-    grid.trellis = r->trellis;
     fx_entropy_layout layout = {.lanes = r->modelled ? (size_t)1 << (flags >> LANES_SHIFT) : 0,
                                 .tables = 1};
     if (!(grid.step > 0 && isfinite(grid.step)) || layout.lanes > FX_RANS_MAX_LANES)
@@ -223,14 +244,10 @@ static fx_status take_values(reader *r, unsigned flags, const void *base, int32_
     if (flags & (HAS_ROWS | HAS_COLUMNS))
         FX_TRY(take_contexts(r, flags, &layout));
 
-    uint32_t *slots = fx_scratch_push(r->scratch, layout.tables * FX_RANS_SLOTS * sizeof *slots);
-    bool may_escape;
-    if (!slots)
-        return fx_out_of_memory(r->err);
-    if (!fx_entropy_decode_indices(&r->rest, layout, slots, indices, r->count, &may_escape))
-        return fx_reject(r->err, "its quantized data is malformed");
-    fx_grid_restore(&grid, indices, 0, r->count, r->dtype, base, values);
-    return may_escape ? take_escapes(r, indices, values) : FX_OK;
+    bool may_escape = false;
+    FX_TRY(take_levels(r, layout, levels, &may_escape));
+    fx_grid_restore(&grid, levels, 0, r->count, r->dtype, base, values);
+    return may_escape ? take_escapes(r, levels, values) : FX_OK;
 }
 
 fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx_error *err)
@@ -239,22 +256,24 @@ fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx
     reader r = {fx_cursor_over(stored), dtype, out->capacity / fx_dtype_size(dtype),
                 .scratch = coding->scratch, .err = err};
     uint64_t form = fx_take_number(&r.rest, 1);
-    if (form > (coding->version < 2 ? FX_FORM_DITHERED : FX_FORM_TRELLIS) ||
+    if (form > (coding->version < 2 ? FX_FORM_DITHERED : FX_FORM_SPLIT_TRELLIS) ||
         !fx_can_quantize(dtype))
         return fx_reject(err, "its quantizer header is malformed");
-    int32_t *indices = fx_scratch_push(r.scratch, r.count * sizeof *indices);
-    if (!indices)
+    int32_t *levels = fx_scratch_push(r.scratch, r.count * sizeof *levels);
+    if (!levels)
         return fx_out_of_memory(err);
 
-    r.trellis = form == FX_FORM_TRELLIS;
+    r.trellis = form == FX_FORM_SHARED_TRELLIS  ? FX_TRELLIS_SHARED
+                : form == FX_FORM_SPLIT_TRELLIS ? FX_TRELLIS_SPLIT
+                                                : FX_NO_TRELLIS;
     r.modelled = form == FX_FORM_MODELLED || r.trellis;
     if (form == FX_FORM_ZERO) {
-        memset(indices, 0, r.count * sizeof *indices);
-        fx_grid_restore(&(fx_grid){.step = 1}, indices, 0, r.count, dtype, coding->base, out->data);
+        memset(levels, 0, r.count * sizeof *levels);
+        fx_grid_restore(&(fx_grid){.step = 1}, levels, 0, r.count, dtype, coding->base, out->data);
     } else {
         unsigned flags = r.modelled ? (unsigned)fx_take_number(&r.rest, 1)
                                     : HAS_CENTRE | (form == FX_FORM_DITHERED ? HAS_DITHER : 0);
-        FX_TRY(take_values(&r, flags, coding->base, indices, out->data));
+        FX_TRY(take_values(&r, flags, coding->base, levels, out->data));
     }
     out->size = out->capacity;
     return fx_cursor_done(&r.rest) ? FX_OK : fx_reject(err, "its exact values do not add up");

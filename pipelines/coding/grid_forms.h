@@ -11,7 +11,8 @@ enum {
     FX_FORM_DITHERED,
     FX_FORM_MODELLED,
     FX_FORM_ZERO,
-    FX_FORM_TRELLIS
+    FX_FORM_SHARED_TRELLIS,
+    FX_FORM_SPLIT_TRELLIS,
 };
 
 /* Writes the chunk only if it `fits` in less than its values take. */

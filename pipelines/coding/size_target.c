@@ -58,7 +58,10 @@ double fx_excess_at(void *coder, float step)
 double fx_rough_excess_at(void *coder, float step)
 {
     fx_size_target *target = coder;
-    fx_set_grid(target->q, step, target->centre);
-    double unseen = fx_excerpt_count(&target->q->excerpt, &target->q->grid, &target->q->symbols);
+    fx_quantized *q = target->q;
+    const fx_excerpt *some = &q->excerpt;
+    fx_set_grid(q, step, target->centre);
+    fx_kernel()->quantize(&q->grid, some->values, 0, some->count, some->indices, some->tokens);
+    double unseen = fx_excerpt_count(some, some->contexts, &q->symbols);
     return fx_counted_excess(target) + unseen;
 }

@@ -1,39 +1,97 @@
-/* Each trial of a step is a whole pass through the trellis. */
+/* The indices that the trellis picks depend on their prices, and the prices on what it picks. So
+ * the prices are settled first, and then hold still for the search to close in on the step. */
 #include "pipelines/coding/trellis_search.h"
 
 #include <math.h>
 
-#include "pipelines/coding/trellis.h"
+/* On a finer grid, or with fewer values, twice the tables cost more than they save. */
+static const double most_bits_to_split = 3.5;
+enum { FEWEST_VALUES_TO_SPLIT = 16384 };
+
+/* More rounds gain about 0.01 dB. */
+enum { SHARED_PRICINGS = 1, SPLIT_PRICINGS = 3 };
 
 typedef struct {
     fx_size_target *target;
     fx_prices prices;
-    int trials;
-    double excess;
 } trellis_search;
 
-static double trellis_excess_at(void *coder, float step)
+static double whole_excess_at(void *coder, float step)
 {
     trellis_search *t = coder;
     fx_quantized *q = t->target->q;
-    /* The prices settle at once, and must then hold still for the search to close in. */
-    if (t->trials++ < 2)
-        fx_trellis_price(&t->prices, &q->symbols);
     fx_set_grid(q, step, 0);
-    fx_trellis_quantize(&q->grid, &t->prices, q->symbols.layout.contexts, q->values, q->count,
-                        q->indices, q->tokens);
+    fx_trellis_quantize(q->trellis, &q->grid, &t->prices,
+                        (fx_trellis_run){q->values, q->window.size ? q->contexts : NULL, q->count,
+                                         q->indices, q->tokens, q->trellis_room.rows});
     fx_count_tokens(&q->symbols);
-    return t->excess = fx_counted_excess(t->target);
+    return fx_counted_excess(t->target);
 }
 
-static double squared_error(const fx_quantized *q, const int32_t *levels)
+/* An excerpt is short, so it always goes through the few, long trellises. */
+static double rough_excess_at(void *coder, float step)
+{
+    trellis_search *t = coder;
+    fx_quantized *q = t->target->q;
+    const fx_excerpt *some = &q->excerpt;
+    fx_trellis_run run = {some->values, q->window.size ? some->contexts : NULL,
+                          some->count,  some->indices,
+                          some->tokens, q->trellis_room.rows};
+    fx_set_grid(q, step, 0);
+    fx_trellis_quantize(FX_TRELLIS_SHARED, &q->grid, &t->prices, run);
+    const uint8_t *tables = q->trellis == FX_TRELLIS_SPLIT ? run.rows : run.contexts;
+    double unseen = fx_excerpt_count(some, tables, &q->symbols);
+    return fx_counted_excess(t->target) + unseen;
+}
+
+/* A state has every second level, so the step is about half of a plain grid's. The rest is fitted
+ * to Gaussian values and to a trained update. */
+static double share_of_plain_step(fx_trellis trellis, double bits)
+{
+    if (trellis == FX_TRELLIS_SPLIT)
+        return fmax(0.505 - 0.03 / bits, 0.41);
+    return bits < 1 ? 0.5 : fmin(0.49 + 0.52 / (bits * bits), 0.62);
+}
+
+static void fit_trellis(fx_size_target *target, fx_step_search search)
+{
+    fx_quantized *q = target->q;
+    bool splits = target->bits < most_bits_to_split && q->count >= FEWEST_VALUES_TO_SPLIT;
+    q->trellis = splits ? FX_TRELLIS_SPLIT : FX_TRELLIS_SHARED;
+    float guess = fx_clamp_step(q, q->grid.step * share_of_plain_step(q->trellis, target->bits));
+    q->grid = (fx_grid){0};
+
+    trellis_search t = {.target = target};
+    fx_trellis_guess_prices(q->trellis, &t.prices, &q->symbols);
+    fx_excerpt_take(&q->excerpt, q->values, q->symbols.layout.contexts);
+    if (splits) {
+        q->symbols.layout.tables = 2 * fx_tables_in(q->symbols.layout);
+        q->symbols.layout.contexts = q->trellis_room.rows;
+    }
+    for (int round = 0; round < (splits ? SPLIT_PRICINGS : SHARED_PRICINGS); round++) {
+        (q->excerpt.count ? rough_excess_at : whole_excess_at)(&t, guess);
+        fx_trellis_price(q->trellis, &t.prices, &q->symbols);
+    }
+
+    search.excess_at = whole_excess_at;
+    search.rough_excess_at = q->excerpt.count ? rough_excess_at : NULL;
+    search.coder = &t;
+    search.guess = fx_float_bits(guess);
+    fx_step_search_run(&search);
+    q->levels = q->trellis_room.levels;
+    fx_trellis_levels(q->trellis, q->indices, q->count, q->levels);
+}
+
+/* Of a sample, once the levels are pulled to where they belong. */
+static double squared_error(fx_quantized *q)
 {
     enum { RUN = 256, ENOUGH = 32768 };
     double sum = 0;
+    fx_fit_pulls(q);
     for (size_t first = 0; first < q->count; first += RUN * (q->count / ENOUGH | 1)) {
         float restored[RUN];
         size_t count = FX_MIN(q->count - first, (size_t)RUN);
-        fx_kernel()->dequantize(&q->grid, levels + first, first, count, restored);
+        fx_kernel()->dequantize(&q->grid, q->levels + first, first, count, restored);
         for (size_t i = 0; i < count; i++) {
             double error = (double)q->values[first + i] - restored[i];
             sum += q->tokens[first + i] == FX_TOKEN_ESCAPE ? 0 : error * error;
@@ -42,31 +100,13 @@ static double squared_error(const fx_quantized *q, const int32_t *levels)
     return sum;
 }
 
-/* A state has every second level, so the step is about half of a plain grid's. Fitted to Gaussians.
- */
-static float trellis_step_share(double bits)
-{
-    return bits < 1 ? 0.5F : (float)fmin(0.49 + 0.52 / (bits * bits), 0.62);
-}
-
 void fx_try_trellis(fx_size_target *target, fx_step_search search)
 {
-    fx_quantized *q = target->q;
-    fx_grid plain = q->grid;
-    fx_fit_pulls(q, q->indices);
-    double plain_error = squared_error(q, q->indices), plain_excess = fx_counted_excess(target);
-
-    trellis_search t = {.target = target};
-    search.excess_at = trellis_excess_at;
-    search.rough_excess_at = NULL;
-    search.coder = &t;
-    search.guess = fx_float_bits(plain.step * trellis_step_share(target->bits));
-    q->grid = (fx_grid){.trellis = true};
-    fx_step_search_run(&search);
-    fx_trellis_levels(&(fx_trellis_states){0}, q->indices, q->count, q->levels);
-    fx_fit_pulls(q, q->levels);
-    if (t.excess <= fmax(plain_excess, 0) && squared_error(q, q->levels) < plain_error)
+    fx_quantized *q = target->q, plain = *q;
+    double allowed_excess = fmax(fx_counted_excess(target), 0), plain_error = squared_error(q);
+    fit_trellis(target, search);
+    if (fx_counted_excess(target) <= allowed_excess && squared_error(q) < plain_error)
         return;
-    q->grid = plain;
-    fx_excess_at(target, plain.step);
+    *q = plain;
+    fx_excess_at(target, q->grid.step);
 }

@@ -6,7 +6,7 @@
 #include "pipelines/coding/step_search.h"
 
 /* Starts from the plain grid that meets the size, and goes back to it if that was better, as it is
- * for values of a few levels. */
+ * for values of a few levels. The contexts must be settled. A trellis comes with its pulls. */
 void fx_try_trellis(fx_size_target *target, fx_step_search search);
 
 #endif

@@ -82,9 +82,7 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    if (values[TRELLIS].number != 0 && q->modelled &&
-        !(q->levels = fx_scratch_push(coding->scratch, q->count * sizeof *q->levels)))
-        return fx_out_of_memory(err);
+    q->tries_trellis = values[TRELLIS].number != 0 && q->modelled;
     return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
                ? FX_OK
                : fx_out_of_memory(err);
@@ -123,7 +121,7 @@ static void report_grid(const fx_coding *coding, fx_span in, const fx_quantized 
         *coding->shortfall = fit.shortfall;
     if (!restored)
         return;
-    fx_grid_restore(&q->grid, q->indices, 0, q->count, q->dtype, q->base, restored);
+    fx_grid_restore(&q->grid, q->levels, 0, q->count, q->dtype, q->base, restored);
     for (size_t i = 0; q->symbols.counts.of[FX_TOKEN_ESCAPE] && i < q->count; i++) {
         if (q->indices[i] != FX_ESCAPE)
             continue;

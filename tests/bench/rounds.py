@@ -33,21 +33,21 @@ def packed_size(spec, *options):
 
 
 def report_exact(rounds):
-    print(f"{'zstd, size %':20}{'alone':>10}{'with base':>10}")
+    print(f"{'zstd, size %':28}{'alone':>10}{'with base':>10}")
     for dtype in "float32", "bfloat16":
         take(rounds, "--dtype", dtype)
         sizes = packed_size("zstd"), packed_size("zstd", "--base", OLD)
-        print(f"{dtype:20}" + "".join(f"{100 * s / os.path.getsize(NEW):10.2f}" for s in sizes))
+        print(f"{dtype:28}" + "".join(f"{100 * s / os.path.getsize(NEW):10.2f}" for s in sizes))
 
 
-def report_lossy(title, counts, rates):
+def report_lossy(title, counts, rates, settings=""):
     print(f"\n{title}, with the SNR of its update")
-    print(f"{'':20}" + "".join(f"{column:>10}" for column in ("bytes", "bits", "SNR dB")))
+    print(f"{'':28}" + "".join(f"{column:>10}" for column in ("bytes", "bits", "SNR dB")))
     for bits in rates:
-        spec = f"quantize:bits={bits}"
+        spec = f"quantize:bits={bits}{settings}"
         size = packed_size(spec, "--base", OLD)
         snr = snr_between(NEW, PACKED, "--base", OLD) or math.inf
-        print(f"{spec:20}{size:10}{8 * size / sum(counts.values()):10.3f}{snr:10.2f}")
+        print(f"{spec:28}{size:10}{8 * size / sum(counts.values()):10.3f}{snr:10.2f}")
 
 
 def report(rounds):
@@ -56,4 +56,6 @@ def report(rounds):
     counts = take(rounds)
     report_lossy("The whole model", counts, MODEL_BITS)
     largest = max(counts, key=counts.get)
-    report_lossy(f"{largest} alone", take(rounds, "--include", largest), TENSOR_BITS)
+    counts = take(rounds, "--include", largest)
+    report_lossy(f"{largest} alone", counts, TENSOR_BITS)
+    report_lossy(f"{largest} alone, through the trellis", counts, TENSOR_BITS, ",trellis")

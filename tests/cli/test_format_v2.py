@@ -103,6 +103,18 @@ def test_those_tensors_reach_every_form_for_a_difference():
     assert [flag for flag in (1, 2, 4, 8, 16) if not any(each & flag for each in flags)] == []
 
 
+@pytest.mark.parametrize(("bits", "form"), [(1, 6), (3, 6), (5, 5)])
+def test_both_trellises_with_and_without_contexts(bits, form):
+    updates = {"uneven": uneven(70, 301, 3), "even": gaussian(20_001)}
+    before = {name: gaussian(*update.shape, seed=9) for name, update in updates.items()}
+    after = {name: before[name] + update / 50 for name, update in updates.items()}
+    after["uneven"][::9, 7] = after["even"][-1] = np.nan
+    for name in updates:
+        spec = f"quantize:bits={bits},trellis"
+        chunk = check_agreement(before, {name: after[name]}, spec).parts[0].chunks[0]
+        assert (chunk[0], bool(chunk[1] & (8 | 16))) == (form, name == "uneven")
+
+
 @pytest.mark.parametrize("spec", ["zstd", "quantize:bits=2+encrypted"])
 def test_chunks_that_start_within_a_row(spec):
     before = {"w": gaussian(290, 1001)}

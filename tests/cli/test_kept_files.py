@@ -53,7 +53,7 @@ def test_every_new_version_form_and_flag_is_kept():
         (stage, newest) for stage, newest in NEWEST_VERSION.items() if newest > 1
     }
     assert {chunk[0] for chunk in chunks[ZSTD, 2]} >= {4, 5, 6}
-    assert {chunk[0] for chunk in chunks[QUANTIZE, 2]} >= {0, 3, 4, 5}
+    assert {chunk[0] for chunk in chunks[QUANTIZE, 2]} >= {0, 3, 4, 5, 6}
     flags = [chunk[1] for chunk in chunks[QUANTIZE, 2] if chunk[0] == 3]
     assert all(any(each & flag for each in flags) for flag in (1, 2, 4, 8, 16))
 

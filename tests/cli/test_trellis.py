@@ -14,7 +14,7 @@ from support import (
 )
 
 
-@pytest.mark.parametrize("bits, least_snr", [(2, 10.95), (4, 23.3), (8, 47.2)])
+@pytest.mark.parametrize("bits, least_snr", [(1, 5.1), (2, 11.3), (4, 23.3), (8, 47.2)])
 def test_gaussian_values(bits, least_snr):
     values = gaussian(1 << 18)
     packed = pack({"w": values}, f"quantize:bits={bits},trellis=true")
@@ -22,12 +22,13 @@ def test_gaussian_values(bits, least_snr):
     assert snr_db(values, load(packed)["w"]) >= least_snr
 
 
+@pytest.mark.parametrize("bits", [2, 4])
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-def test_zeros_and_what_is_not_finite_stay_exact(dtype):
+def test_zeros_and_what_is_not_finite_stay_exact(dtype, bits):
     values = gaussian(50_003).astype(dtype)
     values[::3], values[5::1000], values[-1] = 0, np.nan, -np.inf
-    got = load(pack({"w": values}, "quantize:bits=4,trellis=true"))["w"]
-    plain = load(pack({"w": values}, "quantize:bits=4"))["w"]
+    got = load(pack({"w": values}, f"quantize:bits={bits},trellis=true"))["w"]
+    plain = load(pack({"w": values}, f"quantize:bits={bits}"))["w"]
     special = (values == 0) | ~np.isfinite(values)
     assert np.array_equal(got[special], values[special], equal_nan=True)
     assert snr_db(values[~special], got[~special]) >= snr_db(values[~special], plain[~special])

@@ -20,10 +20,16 @@ def test_a_round_given_the_last(dtype, share):
     assert_identical(load(packed, "--base", old), read_safetensors(new))
 
 
-@pytest.mark.parametrize(("bits", "snr"), [(0.56, 5.6), (1.38, 11.4), (2.94, 22)])
-def test_the_update_of_the_largest_layer(bits, snr):
+PLAIN = [(0.56, 5.6), (1.38, 11.4), (2.94, 22)]
+NNC = [(0.56, 6.2), (1.38, 12.2), (2.94, 23)]  # What the ISO codec reaches.
+
+
+@pytest.mark.parametrize(
+    ("trellis", "bits", "snr"), [("false", *at) for at in PLAIN] + [("true", *at) for at in NNC]
+)
+def test_the_update_of_the_largest_layer(trellis, bits, snr):
     old, new = (read_safetensors(ROUNDS / f"round-{n}.safetensors")["fc1.weight"] for n in (11, 12))
     base = as_base({"fc1.weight": old})
-    packed = pack({"fc1.weight": new}, f"quantize:bits={bits}", *base)
+    packed = pack({"fc1.weight": new}, f"quantize:bits={bits},trellis={trellis}", *base)
     assert 8 * packed.stat().st_size <= 1.005 * bits * new.size
     assert snr_db(new - old, load(packed, *base)["fc1.weight"] - old) >= snr

@@ -71,6 +71,15 @@ def modelled_chunks():
             yield start + other.tobytes()
 
 
+def split_trellis_chunks():
+    """Only a long chunk has two tables for each context."""
+    values = (gaussian(128, 129) * 2.0 ** (np.arange(128)[:, None] % 4)).astype("f4")
+    values[::9, 3] = -np.inf
+    packed = proto.read(pack({"w": values}, "quantize:bits=0.7,trellis"))
+    start = struct.pack("<BBH", 8, DTYPE_CODES.index("f4"), values.size)
+    yield from (start + Envelope(packed.tensors[0]).chunks[0], start + values[::4].tobytes())
+
+
 def exact_differences():
     """Chunks of each form for 64 float32 values, and values that are close to their neighbours."""
     start = struct.pack("<BBH", 1, DTYPE_CODES.index("f4"), 64)
@@ -133,6 +142,7 @@ def seeds():
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
         yield "quantize", chunks("quantize:min_size=0," + settings, kind)
     yield "quantize", modelled_chunks()
+    yield "quantize", split_trellis_chunks()
     for tensors in (pair, every_dtype(3)):
         content = exported(tensors, "x.safetensors")
         yield "safetensors", [content, content[8:]]

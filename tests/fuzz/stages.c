@@ -36,13 +36,16 @@ static void decode_anything(bench *b, fx_span stored)
     free(values);
 }
 
-/* A negative `max_error` asks for the same bits. */
-static void round_trip(bench *b, fx_span bytes, double max_error)
+/* The values are so many `copies` of the bytes. A negative `max_error` asks for the same bits. */
+static void round_trip(bench *b, fx_span bytes, size_t copies, double max_error)
 {
     fx_dtype dtype = b->tensor.dtype;
-    b->tensor.count = FX_MIN(bytes.size / fx_dtype_size(dtype), FX_CHUNK_VALUES);
+    size_t each = bytes.size - bytes.size % fx_dtype_size(dtype);
+    b->tensor.count = FX_MIN(copies * each / fx_dtype_size(dtype), FX_CHUNK_VALUES);
     size_t size = fx_tensor_size(&b->tensor);
-    uint8_t *values = memcpy(fuzz_allocate(size), bytes.data, size), *decoded = fuzz_allocate(size);
+    uint8_t *values = fuzz_allocate(size), *decoded = fuzz_allocate(size);
+    for (size_t done = 0; done < size; done += each)
+        memcpy(values + done, bytes.data, FX_MIN(each, size - done));
     fx_room room = {fuzz_allocate(fx_chain_bound(size)), 0, fx_chain_bound(size)};
     void *base = make_base(b), *foreseen = fuzz_allocate(size);
     fx_coding coding = {
@@ -69,6 +72,7 @@ typedef struct {
     double max_error;
     unsigned version; /* Of the first stage. */
     bool has_base;
+    bool is_long; /* Only long chunks have an excerpt, or split their tables. */
 } trial;
 
 /* After a byte that is the caller's: a dtype, a count of two bytes, and then what is taken both as
@@ -88,7 +92,7 @@ static void fuzz_stage(trial t, fx_span input)
                                     &b.err) == FX_OK);
 
     decode_anything(&b, (fx_span){rest.data, rest.left});
-    round_trip(&b, (fx_span){rest.data, rest.left}, t.max_error);
+    round_trip(&b, (fx_span){rest.data, rest.left}, t.is_long ? 12 : 1, t.max_error);
     fx_chain_drop(b.chain);
     fx_scratch_release(&b.scratch);
     fx_buf_release(&recipe);
@@ -97,21 +101,22 @@ static void fuzz_stage(trial t, fx_span input)
 
 void fuzz_zstd(fx_span input)
 {
-    fuzz_stage((trial){"zstd", -1, 1, false}, input);
+    fuzz_stage((trial){"zstd", -1, 1, false, false}, input);
 }
 
 void fuzz_quantize(fx_span input)
 {
     /* Under `bits` any finite error is allowed: a value must not become infinite or NaN. */
     static const trial kinds[] = {
-        {"quantize:min_size=0,bits=1", DBL_MAX, 1, false},
-        {"quantize:min_size=0,bits=12,unbiased", DBL_MAX, 1, false},
-        {"quantize:min_size=0,max_error=0.01", 0.01, 1, false},
-        {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false},
-        {"quantize:min_size=0,bits=3,trellis", DBL_MAX, 2, false},
-        {"quantize:min_size=0,bits=0.05", DBL_MAX, 2, true},
-        {"quantize:min_size=0,bits=2,unbiased", DBL_MAX, 2, true},
-        {"quantize:min_size=0,max_error=0.01", 0.01, 2, true},
+        {"quantize:min_size=0,bits=1", DBL_MAX, 1, false, false},
+        {"quantize:min_size=0,bits=12,unbiased", DBL_MAX, 1, false, false},
+        {"quantize:min_size=0,max_error=0.01", 0.01, 1, false, false},
+        {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false, false},
+        {"quantize:min_size=0,bits=3,trellis", DBL_MAX, 2, false, false},
+        {"quantize:min_size=0,bits=0.05", DBL_MAX, 2, true, false},
+        {"quantize:min_size=0,bits=2,unbiased", DBL_MAX, 2, true, false},
+        {"quantize:min_size=0,max_error=0.01", 0.01, 2, true, false},
+        {"quantize:bits=0.7,trellis", DBL_MAX, 2, false, true},
     };
     size_t kind = input.size ? input.data[0] % FX_COUNT(kinds) : 0;
     fuzz_stage(kinds[kind], input);

@@ -95,16 +95,18 @@ static void dequantize(const fx_kernels *k, output *out, size_t length, unsigned
 static void trellis(const fx_kernels *k, output *out, size_t length, unsigned variant)
 {
     fx_grid grid = grid_for(variant);
-    float prices[TABLES * FX_TRELLIS_PRICES];
-    int32_t states[FX_TRELLIS_LANES] = {0};
-    size_t count = length / 2 - length / 2 % FX_TRELLIS_LANES;
+    size_t lanes = variant % 3 ? FX_FEWEST_TRELLISES : FX_MOST_TRELLISES;
+    size_t count = length / 2 - length / 2 % lanes;
+    uint32_t prices[2 * TABLES * FX_PRICED_MAGNITUDES];
+    int32_t states[FX_MOST_TRELLISES] = {0};
     for (size_t i = 0; i < FX_COUNT(prices); i++)
-        prices[i] = (float)(i % FX_TRELLIS_PRICES * i) / 512;
+        prices[i] = fx_random_at(variant, i) >> (32 - 3 * FX_PRICE_BITS);
     for (size_t i = 0; i < count; i++)
         in.contexts[i] = in.words[i] % TABLES;
-    k->trellis_search(&grid, prices, variant % 2 ? in.contexts : NULL, in.any_floats + 1, count,
-                      out->a.indices, out->b.bytes);
-    k->trellis_levels(states, out->a.indices, count, out->a.indices + count);
+    k->trellis_search(&grid, lanes, prices,
+                      (fx_trellis_run){in.any_floats + 1, variant % 2 ? in.contexts : NULL, count,
+                                       out->a.indices, out->b.bytes, out->b.bytes + count});
+    k->trellis_levels(states, lanes, out->a.indices, count, out->a.indices + count);
 }
 
 static void changes(const fx_kernels *k, output *out, size_t length, unsigned variant)

@@ -41,6 +41,9 @@ Path("forms").mkdir()
 base = "--base", pack(old, "zstd", "--round", 300, to="forms/base.pbuf")
 for name, spec in SPECS.items():
     pack(new, spec, *base, "--round", 301, to=f"forms/{name}.pbuf")
+long = gaussian(130, 129) * np.exp(25 * gaussian(130, 1, seed=1)).astype("f4")
+long[::40, 3] = np.nan
+pack({"long": long}, "quantize:bits=1,trellis", *base, "--round", 301, to="forms/split.pbuf")
 Path("source.safetensors").unlink()
 
 record = Path("fingerprints.json")

@@ -27,9 +27,11 @@ def read_slots(reader):
 
 
 def entropy_decode(reader, count, with_low_bits, lanes=None, table_count=1, table_of=None):
-    """Returns the tokens, and their low bits. `table_of` has a table's number for each token."""
+    """Returns the tokens, and their low bits.
+
+    `table_of(i, tokens, low_bits)` gives the table of token i, from those of earlier rows.
+    """
     tables = [read_slots(reader) for _ in range(table_count)]
-    table_of = table_of or [0] * count
     lanes = lanes or (2 if count < 4096 else 8 if count < 32768 else 32)
     states = [reader.number(4) for _ in range(lanes)]
 
@@ -40,7 +42,8 @@ def entropy_decode(reader, count, with_low_bits, lanes=None, table_count=1, tabl
     for first in range(0, count, lanes):
         row = range(min(lanes, count - first))
         for lane in row:
-            token, frequency, offset = tables[table_of[first + lane]][states[lane] % 4096]
+            table = table_of(first + lane, tokens, low_bits) if table_of else 0
+            token, frequency, offset = tables[table][states[lane] % 4096]
             states[lane] = refill(frequency * (states[lane] >> 12) + offset)
             tokens.append(token)
         for shift in (0, 10) if with_low_bits else ():

@@ -9,6 +9,8 @@ from support.decoder.lossless import lossless_decode
 from support.decoder.reader import Reader
 
 CENTRE, DITHER, PULLS, ROWS, COLUMNS = 1, 2, 4, 8, 16
+TRELLISES = {5: 8, 6: 128}  # By form.
+NEXT_STATES = [(0, 2), (7, 5), (1, 3), (6, 4), (2, 0), (5, 7), (3, 1), (4, 6)]
 
 
 def dither(key, count):
@@ -22,17 +24,36 @@ def read_classes(reader, count, present):
     return entropy_decode(reader, count, False)[0] if present else np.zeros(count, int)
 
 
-def read_tokens(reader, count, flags):
-    """Of forms 3 and 5."""
-    lanes = 1 << (flags >> 5)
+def read_contexts(reader, count, flags):
+    """Returns how many there are, and that of each value."""
     if not flags & (ROWS | COLUMNS):
-        return entropy_decode(reader, count, True, lanes)
-    length, first, lowest, tables = (reader.number(size) for size in (2, 2, 1, 1))
+        return 1, [0] * count
+    length, first, lowest, size = (reader.number(size) for size in (2, 2, 1, 1))
     rows = read_classes(reader, (first + count + length - 1) // length, flags & ROWS)
     columns = read_classes(reader, length, flags & COLUMNS)
     places = first + np.arange(count)
-    table_of = np.clip(rows[places // length] + columns[places % length] - lowest, 0, tables - 1)
-    return entropy_decode(reader, count, True, lanes, tables, table_of.tolist())
+    sums = rows[places // length] + columns[places % length]
+    return size, np.clip(sums - lowest, 0, size - 1).tolist()
+
+
+def read_tokens(reader, count, form, flags):
+    """Of forms 3, 5 and 6."""
+    lanes = 1 << (flags >> 5)
+    size, contexts = read_contexts(reader, count, flags)
+    if form != 6:
+        return entropy_decode(reader, count, True, lanes, size, lambda i, *_: contexts[i])
+    trellises, states = TRELLISES[form], []
+
+    def table_of(i, tokens, low_bits):
+        before = i - trellises
+        if before < 0 or i >= count - count % trellises:
+            states.append(0)
+        else:
+            magnitude = low_bits[before] if tokens[before] >= 32 else tokens[before] // 2
+            states.append(NEXT_STATES[states[before]][magnitude % 2])
+        return 2 * contexts[i] + states[i] % 2
+
+    return entropy_decode(reader, count, True, lanes, 2 * size, table_of)
 
 
 def indices_of(tokens, low_bits):
@@ -43,14 +64,11 @@ def indices_of(tokens, low_bits):
     return (magnitudes + low_bits) * np.where(tokens % 2, -1, 1)
 
 
-NEXT_STATES = [(0, 2), (7, 5), (1, 3), (6, 4), (2, 0), (5, 7), (3, 1), (4, 6)]
-
-
-def through_trellis(indices):
-    levels, states = 2 * indices, [0] * 8
-    for i, index in enumerate(indices[: len(indices) // 8 * 8].tolist()):
-        levels[i] -= states[i % 8] % 2 * ((index > 0) - (index < 0))
-        states[i % 8] = NEXT_STATES[states[i % 8]][index % 2]
+def through_trellis(indices, trellises):
+    levels, states = 2 * indices, [0] * trellises
+    for i, index in enumerate(indices[: len(indices) - len(indices) % trellises].tolist()):
+        levels[i] -= states[i % trellises] % 2 * ((index > 0) - (index < 0))
+        states[i % trellises] = NEXT_STATES[states[i % trellises]][index % 2]
     return levels
 
 
@@ -71,7 +89,7 @@ def quantize_decode(stored, dtype, count, base):
         values = np.zeros(count, "f4")
         return cast(values if base is None else add_to_base(values, base), dtype).tobytes()
 
-    flags = reader.number(1) if form in (3, 5) else {1: CENTRE, 2: CENTRE | DITHER}[form]
+    flags = reader.number(1) if form >= 3 else {1: CENTRE, 2: CENTRE | DITHER}[form]
     step = np.frombuffer(reader.take(4), "<f4")
     centre = reader.number(3) - (1 << 23) if flags & CENTRE else 0
     offsets = dither(reader.number(4), count) if flags & DITHER else np.float32(0)
@@ -79,16 +97,18 @@ def quantize_decode(stored, dtype, count, base):
         [0, *(reader.number(1) / 256 - 0.5 if flags & PULLS else 0 for _ in range(2))]
     )
     tokens, low_bits = (
-        read_tokens(reader, count, flags) if form in (3, 5) else entropy_decode(reader, count, True)
+        read_tokens(reader, count, form, flags)
+        if form >= 3
+        else entropy_decode(reader, count, True)
     )
 
     indices = indices_of(tokens, low_bits)
-    levels = (through_trellis(indices) if form == 5 else indices) + centre
+    levels = (through_trellis(indices, TRELLISES[form]) if form in TRELLISES else indices) + centre
     pull = pulls[np.minimum(np.abs(levels), 2)] * np.sign(levels).astype("f4")
     values = (levels.astype("f4") - pull - offsets) * step
     values = cast(values if base is None else add_to_base(values, base), dtype)
     escaped, escapes = tokens == 1, reader.rest()
-    if form in (3, 5) and escaped.any():
+    if form >= 3 and escaped.any():
         escapes = lossless_decode(escapes, dtype, int(escaped.sum()))
     values[escaped] = np.frombuffer(escapes, dtype)
     return values.tobytes()
