@@ -90,8 +90,11 @@ test-threads:
 	$(Q)setarch -R build/thread/tests/unit/base/test_pool && setarch -R build/thread/tests/unit/test_api
 	$(Q)setarch -R $(MAKE) SANITIZE=thread test-threaded-commands
 
+# Those that compute on several chunks at once. A pickle is refused before any thread starts.
+THREADED_TESTS = (threads or numpy) and not pickle_past
+
 test-threaded-commands:
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) $(IN_PARALLEL) -k 'threads or numpy' tests/cli
+	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) $(IN_PARALLEL) -k '$(THREADED_TESTS)' tests/cli
 
 # gcov adds symbols of its own to the library.
 coverage:
