@@ -1,4 +1,5 @@
 /* rANS with eight lanes to a vector. A row's vectors are independent, which hides their latency. */
+#include "core/base/error.h"
 #include "core/kernels/avx2.h"
 
 #ifdef __x86_64__
@@ -67,14 +68,17 @@ AVX2 static inline __m256i put_token(__m256i states, __m256i ranges, uint8_t **e
     __m256i limit = _mm256_slli_epi32(frequency, 31 - FX_RANS_PRECISION);
     states = shed(states, _mm256_sub_epi32(limit, splat(1)), end);
 
-    /* The quotient is under 2^19, so in floats it rounds to itself or to one more. */
-    __m256i quotient = _mm256_cvtps_epi32(
-        _mm256_div_ps(_mm256_cvtepi32_ps(states), _mm256_cvtepi32_ps(frequency)));
-    __m256i remainder = _mm256_sub_epi32(states, _mm256_mullo_epi32(quotient, frequency));
-    __m256i correction = _mm256_and_si256(_mm256_srai_epi32(remainder, 31),
+    /* The quotient is under 2^19, so in floats it rounds to itself or to one more. Few lanes wait
+     * on this chain, so it has no division, and finds the small remainder in 16 bits. */
+    __m256 inverse = _mm256_div_ps(_mm256_set1_ps(1), _mm256_cvtepi32_ps(frequency));
+    __m256i quotient = _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_cvtepi32_ps(states), inverse));
+    __m256i raised =
+        _mm256_sub_epi32(_mm256_slli_epi32(states, 16),
+                         _mm256_slli_epi32(_mm256_mullo_epi16(quotient, frequency), 16));
+    __m256i correction = _mm256_and_si256(_mm256_srai_epi32(raised, 31),
                                           _mm256_sub_epi32(frequency, splat(FX_RANS_SLOTS)));
-    return _mm256_add_epi32(_mm256_add_epi32(_mm256_slli_epi32(quotient, FX_RANS_PRECISION), start),
-                            _mm256_add_epi32(remainder, correction));
+    __m256i sum = _mm256_add_epi32(_mm256_slli_epi32(quotient, FX_RANS_PRECISION), start);
+    return _mm256_add_epi32(_mm256_add_epi32(sum, _mm256_srai_epi32(raised, 16)), correction);
 }
 
 /* Loads and blends: on AMD's cores, much faster than the gather instruction. */
@@ -144,6 +148,8 @@ AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const 
                                   indices ? indices + whole : NULL, count - whole, end);
     if (vectors == MAX_VECTORS)
         return put_rows(coder, MAX_VECTORS, ranges, contexts, tokens, indices, whole, end);
+    if (vectors == 1 && !contexts && !indices) /* The planes of small tensors. */
+        return put_rows(coder, 1, ranges, NULL, tokens, NULL, whole, end);
     return put_rows(coder, vectors, ranges, contexts, tokens, indices, whole, end);
 }
 
@@ -157,17 +163,21 @@ AVX2 static inline __m256i refill(__m256i states, const uint8_t **next)
                            _mm256_cvtepu16_epi32(words));
 }
 
+/* The states without the tokens of their slots, before they are refilled. */
+AVX2 static inline __m256i without_tokens(__m256i states, __m256i slot)
+{
+    __m256i quotient = _mm256_srli_epi32(states, FX_RANS_PRECISION);
+    __m256i offset = _mm256_and_si256(_mm256_srli_epi32(slot, 8), splat(FX_RANS_SLOTS - 1));
+    return _mm256_add_epi32(_mm256_mullo_epi32(_mm256_srli_epi32(slot, 20), quotient),
+                            _mm256_add_epi32(quotient, offset));
+}
+
 /* `at` is volatile so that it is read from memory, which is faster than taking a vector apart. */
 AVX2 static inline __m256i take_token(__m256i *states, const uint32_t *slots,
                                       const volatile uint32_t *at, const uint8_t **next)
 {
-    __m256i last_slot = splat(FX_RANS_SLOTS - 1);
     __m256i slot = GATHER(slots, at);
-    __m256i quotient = _mm256_srli_epi32(*states, FX_RANS_PRECISION);
-    __m256i rest =
-        _mm256_add_epi32(quotient, _mm256_and_si256(_mm256_srli_epi32(slot, 8), last_slot));
-    *states = refill(
-        _mm256_add_epi32(_mm256_mullo_epi32(_mm256_srli_epi32(slot, 20), quotient), rest), next);
+    *states = refill(without_tokens(*states, slot), next);
     return _mm256_and_si256(slot, splat(0xff));
 }
 
@@ -230,12 +240,58 @@ AVX2 UNROLLED size_t take_rows(fx_rans *coder, size_t vectors, const uint32_t *s
     return done;
 }
 
+AVX2 static inline __m256i slots_of(__m256i states, const uint32_t *slots)
+{
+    uint32_t places[WIDTH];
+    const volatile uint32_t *at = places; /* As in take_token. */
+    store(places, _mm256_and_si256(states, splat(FX_RANS_SLOTS - 1)));
+    return GATHER(slots, at);
+}
+
+/* Gives the first of eight numbers to the lanes that are `wanting`, in their order. */
+AVX2 static inline __m256i deal(const uint32_t *numbers, __m256i wanting)
+{
+    __m256i bytes = _mm256_cvtepu16_epi32(load_half(fx_rans_shuffles.deal[lanes_where(wanting)]));
+    return _mm256_permutevar8x32_epi32(load(numbers), _mm256_srli_epi32(bytes, 1));
+}
+
+/* The plane of a small tensor has one vector of lanes, and nothing to hide its latency behind. But
+ * the slot of a refilled state is that of its new word, so those are looked up ahead, and the
+ * others need not wait for the refill. */
+AVX2 static size_t take_lone_rows(fx_rans *coder, const uint32_t *slots, fx_cursor *words,
+                                  uint8_t *tokens, size_t count)
+{
+    enum { AHEAD = 256 };
+    __m256i states = load(coder->states), slot = slots_of(states, slots);
+    size_t done = 0;
+    while (done + WIDTH <= count && words->left / 2 >= WIDTH) {
+        uint32_t slots_ahead[AHEAD];
+        size_t known = FX_MIN(words->left / 2, (size_t)AHEAD);
+        const uint8_t *first = words->data, *next = first;
+        for (size_t i = 0; i < known; i++)
+            slots_ahead[i] = slots[fx_load(first + 2 * i, 2) % FX_RANS_SLOTS];
+        for (size_t taken = 0; done + WIDTH <= count && taken + WIDTH <= known; done += WIDTH) {
+            store_bytes(tokens + done, _mm256_and_si256(slot, splat(0xff)));
+            states = without_tokens(states, slot);
+            __m256i low = _mm256_cmpgt_epi32(splat(FX_RANS_LOWEST), states);
+            slot = _mm256_blendv_epi8(slots_of(states, slots), deal(slots_ahead + taken, low), low);
+            states = refill(states, &next);
+            taken = (size_t)(next - first) / 2;
+        }
+        fx_take(words, (size_t)(next - first));
+    }
+    store(coder->states, states);
+    return done;
+}
+
 AVX2 void fx_rans_decode_avx2(fx_rans *coder, const uint32_t *slots, const uint8_t *contexts,
                               fx_cursor *words, uint8_t *tokens, int32_t *indices, size_t count)
 {
     size_t vectors = coder->lanes / WIDTH, done = 0;
     if (vectors == MAX_VECTORS)
         done = take_rows(coder, MAX_VECTORS, slots, contexts, words, tokens, indices, count);
+    else if (vectors == 1 && !contexts && tokens)
+        done = take_lone_rows(coder, slots, words, tokens, count);
     else if (vectors)
         done = take_rows(coder, vectors, slots, contexts, words, tokens, indices, count);
     fx_rans_decode_portable(coder, slots, fx_contexts_from(contexts, done), words,

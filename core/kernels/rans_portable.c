@@ -170,13 +170,14 @@ static size_t take_pairs(uint32_t *states, const uint32_t *slots, uint8_t *token
     size_t done = 0;
     for (; done + 2 <= count && r->taken + 4 <= r->words.size; done += 2) {
         uint32_t first = slots[even % FX_RANS_SLOTS], second = slots[odd % FX_RANS_SLOTS];
-        const uint8_t *next = r->words.data + r->taken;
+        /* Both words are loaded at once, or the odd lane would wait to learn where its own is. */
+        uint32_t words = (uint32_t)fx_load(r->words.data + r->taken, 4);
         even = without_token(even, first);
         odd = without_token(odd, second);
         size_t skip = refill_size(even);
         r->taken += skip + refill_size(odd);
-        even = refilled(even, (uint32_t)fx_load(next, 2));
-        odd = refilled(odd, (uint32_t)fx_load(next + skip, 2));
+        even = refilled(even, words & 0xffff);
+        odd = refilled(odd, words >> 8 * skip & 0xffff);
         tokens[done] = (uint8_t)first;
         tokens[done + 1] = (uint8_t)second;
     }

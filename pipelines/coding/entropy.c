@@ -185,25 +185,38 @@ fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols)
     return cost;
 }
 
-/* No code takes fewer bits a token than -log2 of the chance that two tokens are equal. */
-static double least_payload_bits(const fx_symbols *symbols)
+/* Bounds on the bits of a token that need no table. */
+typedef struct {
+    double least, most;
+} bounds;
+
+/* No code takes fewer than -log2 of the chance that two tokens are equal, and none need take more
+ * than it does to number those that occur. */
+static bounds bounds_of(const fx_symbols *symbols)
 {
     uint64_t squares = 0;
-    for (size_t t = 0; t < FX_TOKEN_COUNT; t++)
+    uint32_t occurring = 0;
+    for (size_t t = 0; t < FX_TOKEN_COUNT; t++) {
         squares += (uint64_t)symbols->counts.of[t] * symbols->counts.of[t];
+        occurring += symbols->counts.of[t] != 0;
+    }
     double count = (double)symbols->count;
-    return count * fx_exact_log2(count * count / (double)squares);
+    return (bounds){fx_exact_log2(count * count / (double)squares), fx_exact_log2(occurring)};
 }
+
+/* A table of few tokens takes far less. */
+static const double ample_table_bits = 1024;
 
 bool fx_entropy_likely_fits(const fx_symbols *symbols, size_t size)
 {
+    double count = (double)symbols->count, room = 8 * (double)size - fx_states_cost(symbols);
+    /* The bounds are quick, and settle the cases of exponents and of what is nearly noise. */
+    bounds each = bounds_of(symbols);
+    if (count * each.most + ample_table_bits < room)
+        return true;
     distribution d = weigh_tokens(&symbols->counts);
-    double table = table_bits(&d), room = 8 * (double)size;
-    /* The bound is quick, and rules out most of what is nearly noise. */
-    if (least_payload_bits(symbols) + table >= room)
-        return false;
-    double overhead = table + fx_states_cost(symbols);
-    return payload_bits(&d, &symbols->counts, symbols->indices) + overhead < room;
+    room -= table_bits(&d);
+    return count * each.least < room && payload_bits(&d, &symbols->counts, false) < room;
 }
 
 /* Elias's gamma codes, from the lowest bit up. Returns the size. */

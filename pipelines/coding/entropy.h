@@ -58,7 +58,7 @@ typedef struct {
 fx_entropy_cost fx_entropy_estimate(const fx_symbols *symbols);
 fx_entropy_cost fx_table_cost(const fx_token_counts *counts, bool of_indices);
 double fx_states_cost(const fx_symbols *symbols);
-/* True if that estimate is under `size` bytes. */
+/* For bytes: true if that estimate is under `size`. */
 bool fx_entropy_likely_fits(const fx_symbols *symbols, size_t size);
 
 /* Appends to `out`, or sets `fits` to false. */

@@ -56,8 +56,10 @@ static geometry geometry_of(fx_dtype dtype, size_t size)
 /* True if a sample's bytes collide about as seldom as random ones would. */
 static bool looks_like_noise(const uint8_t *plane, size_t count)
 {
-    /* An odd stride, so as not to sample one column of a matrix. */
-    size_t samples = FX_MIN(count, (size_t)1024), stride = (count / samples - 1) | 1;
+    /* A small plane must gain more to pay for its table, which a smaller sample can show. */
+    enum { FEWEST = 256, MOST = 1024, ONE_IN = 16 };
+    size_t samples = FX_MIN(count, FX_MIN(FX_MAX(count / ONE_IN, (size_t)FEWEST), (size_t)MOST));
+    size_t stride = (count / samples - 1) | 1; /* Odd, so as not to follow a matrix's column. */
     uint32_t histogram[256] = {0};
 #pragma GCC unroll 8
     for (size_t i = 0; i < samples; i++)
@@ -65,8 +67,9 @@ static bool looks_like_noise(const uint8_t *plane, size_t count)
     uint32_t squares = 0;
     for (size_t byte = 0; byte < 256; byte++)
         squares += histogram[byte] * histogram[byte];
-    size_t collisions = (squares - samples) / 2;
-    return collisions * 512 * 8 < samples * samples * 9;
+    /* Random bytes have so many, give or take its root. The margin is over five times that. */
+    size_t expected = samples * samples / 512, margin = samples / 4;
+    return (squares - samples) / 2 < expected + margin;
 }
 
 typedef struct {

@@ -12,42 +12,37 @@ enum {
     ENOUGH_REPEATS = 3,      /* One or two may be chance. */
 };
 
-/* A key is the bytes that start at a value. */
-typedef struct {
-    const uint8_t *values;
-    size_t width, key_size;
-    size_t repeats;
-    uint32_t fingerprints[1 << SLOT_BITS]; /* Zero in a free slot. */
-} sample;
-
-/* Copies are recognised by the keys of runs, so a tooth takes a slot only if it is free. */
-static inline void add_key(sample *s, size_t index, bool in_run)
+/* A key is the bytes that start at a value. Inlined, so that their sizes can be constants. */
+__attribute__((always_inline)) static inline bool keys_recur(fx_span values, size_t width,
+                                                             size_t key_size)
 {
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15U;
-    uint64_t hash = fx_load_value(s->values + index * s->width, s->key_size) * golden_ratio;
-    uint32_t *slot = &s->fingerprints[hash >> (64 - SLOT_BITS)];
-    uint32_t fingerprint = (uint32_t)(hash >> (32 - SLOT_BITS)) | 1;
+    if (values.size < key_size)
+        return false;
+    size_t keys = (values.size - key_size) / width + 1, repeats = 0;
+    size_t teeth_per_run = FX_MAX(keys / RUNS / RUN_LENGTH, (size_t)LEAST_TEETH_PER_RUN);
+    uint32_t fingerprints[1 << SLOT_BITS] = {0}; /* Zero in a free slot. */
 
-    s->repeats += *slot == fingerprint;
-    *slot = in_run || *slot == 0 ? fingerprint : *slot;
+    for (size_t tooth = 0; tooth * RUN_LENGTH < keys && repeats < ENOUGH_REPEATS; tooth++) {
+        bool in_run = tooth % teeth_per_run == 0;
+        size_t first = tooth * RUN_LENGTH, end = FX_MIN(first + (in_run ? RUN_LENGTH : 1), keys);
+        for (size_t i = first; i < end; i++) {
+            uint64_t hash = fx_load(values.data + i * width, key_size) * golden_ratio;
+            uint32_t *slot = &fingerprints[hash >> (64 - SLOT_BITS)];
+            uint32_t fingerprint = (uint32_t)(hash >> (32 - SLOT_BITS)) | 1;
+            repeats += *slot == fingerprint;
+            /* Copies are recognised by the keys of runs, so a tooth takes only a free slot. */
+            if (in_run || *slot == 0)
+                *slot = fingerprint;
+        }
+    }
+    return repeats >= ENOUGH_REPEATS;
 }
 
 bool fx_looks_repetitive(fx_span values, size_t width)
 {
     /* Values of under four bytes recur by chance, so several make up one key. */
-    sample s = {.values = values.data, .width = width, .key_size = width == 4 ? 4 : 8};
-    if (values.size < s.key_size)
-        return false;
-    size_t keys = (values.size - s.key_size) / width + 1;
-    size_t teeth_per_run = FX_MAX(keys / RUNS / RUN_LENGTH, (size_t)LEAST_TEETH_PER_RUN);
-
-    for (size_t tooth = 0; tooth * RUN_LENGTH < keys && s.repeats < ENOUGH_REPEATS; tooth++) {
-        bool starts_run = tooth % teeth_per_run == 0;
-        size_t first = tooth * RUN_LENGTH, length = starts_run ? RUN_LENGTH : 1;
-        for (size_t i = first; i < FX_MIN(first + length, keys); i++)
-            add_key(&s, i, starts_run);
-    }
-    return s.repeats >= ENOUGH_REPEATS;
+    return width == 4 ? keys_recur(values, 4, 4) : keys_recur(values, width, 8);
 }
 
 double fx_bits_of_distance(fx_span values, const uint8_t *base, size_t width)
