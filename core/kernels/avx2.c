@@ -1,5 +1,4 @@
-/* The kernels for x86-64 with AVX2 and F16C. Each leaves its last few values to the portable one.
- */
+/* The kernels for AVX2 and F16C. Each leaves its last few values to the portable one. */
 #include "core/kernels/avx2.h"
 
 #ifdef __x86_64__
@@ -117,8 +116,7 @@ AVX2 static inline __m256i indices_of(const fx_grid *g, float inverse, const flo
         _mm256_castsi256_ps(index), _mm256_castsi256_ps(_mm256_set1_epi32(FX_ESCAPE)), escapes));
 }
 
-/* The exponent and top two mantissa bits of a magnitude. FX_ESCAPE's, as it has none, are negative.
- */
+/* The exponent and top two mantissa bits of a magnitude. For FX_ESCAPE they are negative. */
 AVX2 static inline __m256i scales_of(__m256i indices)
 {
     return _mm256_srai_epi32(_mm256_castps_si256(_mm256_cvtepi32_ps(_mm256_abs_epi32(indices))),

@@ -118,13 +118,12 @@ static unsigned octave_of(float value)
     return fx_float_bits(value) >> 23 & NOT_FINITE;
 }
 
-/* Jittered, so as not to follow a column of a matrix. */
 static census take_census(const float *values, size_t count, size_t stride)
 {
     census c = {.total = count / stride};
     float greatest = 0;
     for (size_t first = 0; first + stride <= count; first += stride) {
-        float value = values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)];
+        float value = values[fx_jittered(first, stride)];
         c.counts[octave_of(value)]++;
         greatest = value > greatest && value <= FLT_MAX ? value : greatest;
     }

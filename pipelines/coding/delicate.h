@@ -9,8 +9,7 @@
 /* True if nearly all have one sign, and some are much nearer zero than others. Variances and second
  * moments are like this, and a model divides by them. */
 bool fx_is_spread_on_one_side(const float *values, size_t count);
-/* Also true of a few values of very uneven sizes, such as the means that go with those variances.
- */
+/* Also true of a few values of very uneven sizes, such as the means beside those variances. */
 bool fx_needs_relative_precision(const float *values, size_t count);
 
 /* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite.
@@ -19,8 +18,7 @@ void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsign
 
 /* The magnitude from which values stand apart from the rest, as a mask's do; else infinity. */
 float fx_extreme_threshold(const float *values, size_t count);
-/* Judges by a sample: if the values' peak, as the kernels give it, is under this, none is extreme.
- */
+/* Judges by a sample: if the kernels' peak of the values is under this, none is extreme. */
 uint32_t fx_ordinary_peak(const float *values, size_t count);
 
 #endif

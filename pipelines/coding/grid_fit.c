@@ -64,10 +64,10 @@ static void settle_contexts(fx_quantized *q)
     }
 }
 
-/* Jittered, so as not to follow a column of a matrix. */
-static float sample(const fx_quantized *q, size_t first, size_t stride)
+/* The i-th of CENTRE_SAMPLES. */
+static float sample(const fx_quantized *q, size_t i)
 {
-    return q->values[first + ((uint64_t)fx_random_at(0, first) * stride >> 32)];
+    return q->values[fx_jittered(i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES)];
 }
 
 static void insert_sorted(float *sorted, size_t count, float value)
@@ -85,7 +85,7 @@ static float find_centre(const fx_quantized *q)
     size_t count = 0;
     /* Values that will escape are no guide, and may be most of them: then the next one serves. */
     for (size_t i = 0, at = 0; i < CENTRE_SAMPLES && at < q->count; i++) {
-        float value = sample(q, i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES);
+        float value = sample(q, i);
         for (at = FX_MAX(at, i * q->count / CENTRE_SAMPLES); !isfinite(value) && at < q->count;
              at++)
             value = q->values[at];
@@ -106,7 +106,7 @@ static double find_spread(const fx_quantized *q, float centre)
     for (size_t stride = FX_MAX(q->count / SPREAD_SAMPLES, FX_MIN(q->count / 256 + 1, (size_t)8));;
          stride = 1) {
         for (size_t first = 0; first + stride <= q->count; first += stride) {
-            float distance = fabsf(sample(q, first, stride) - centre);
+            float distance = fabsf(q->values[fx_jittered(first, stride)] - centre);
             bool counts = distance > 0 && distance <= FLT_MAX;
             sum += counts ? fx_float_bits(distance) : 0;
             counted += counts;
@@ -140,14 +140,13 @@ static fx_step_search search_for(fx_size_target *target)
     };
 }
 
-/* Judges by the median distance from the centre: a sum of squares would see only the large values.
- */
+/* Judges by the median distance from the centre: a sum of squares sees only the large values. */
 static double find_shortfall(const fx_quantized *q, const fx_size_target *target)
 {
     float sorted[CENTRE_SAMPLES];
     size_t count = 0;
     for (size_t i = 0; i < CENTRE_SAMPLES; i++) {
-        float value = sample(q, i * q->count / CENTRE_SAMPLES, q->count / CENTRE_SAMPLES);
+        float value = sample(q, i);
         if (isfinite(value) && value != target->centre)
             insert_sorted(sorted, count++, fabsf(value - target->centre));
     }

@@ -9,6 +9,12 @@
 enum { HAS_CENTRE = 1, HAS_DITHER = 2, HAS_PULLS = 4, HAS_ROWS = 8, HAS_COLUMNS = 16 };
 enum { LANES_SHIFT = 5 };
 
+static const uint8_t modelled_forms[] = {
+    [FX_NO_TRELLIS] = FX_FORM_MODELLED,
+    [FX_TRELLIS_SHARED] = FX_FORM_SHARED_TRELLIS,
+    [FX_TRELLIS_SPLIT] = FX_FORM_SPLIT_TRELLIS,
+};
+
 /* A chunk that has outgrown its room no longer `fits`, and takes nothing more. */
 typedef struct {
     fx_room room;
@@ -104,9 +110,6 @@ static unsigned flags_for(const fx_quantized *q)
 
 static fx_status put_chunk(writer *w, const fx_quantized *q)
 {
-    static const uint8_t modelled_forms[] = {[FX_NO_TRELLIS] = FX_FORM_MODELLED,
-                                             [FX_TRELLIS_SHARED] = FX_FORM_SHARED_TRELLIS,
-                                             [FX_TRELLIS_SPLIT] = FX_FORM_SPLIT_TRELLIS};
     unsigned flags = flags_for(q);
     if (q->modelled && !(flags & (HAS_CENTRE | HAS_DITHER)) &&
         q->symbols.counts.of[0] == q->count) {
@@ -263,10 +266,9 @@ fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx
     if (!levels)
         return fx_out_of_memory(err);
 
-    r.trellis = form == FX_FORM_SHARED_TRELLIS  ? FX_TRELLIS_SHARED
-                : form == FX_FORM_SPLIT_TRELLIS ? FX_TRELLIS_SPLIT
-                                                : FX_NO_TRELLIS;
-    r.modelled = form == FX_FORM_MODELLED || r.trellis;
+    const uint8_t *modelled = memchr(modelled_forms, (int)form, sizeof modelled_forms);
+    r.modelled = modelled;
+    r.trellis = modelled ? (fx_trellis)(modelled - modelled_forms) : FX_NO_TRELLIS;
     if (form == FX_FORM_ZERO) {
         memset(levels, 0, r.count * sizeof *levels);
         fx_grid_restore(&(fx_grid){.step = 1}, levels, 0, r.count, dtype, coding->base, out->data);

@@ -43,8 +43,7 @@ double fx_counted_excess(fx_size_target *target)
     fx_entropy_cost cost = fx_symbols_cost(q, &charged, &(fx_window){0});
     double payload = (cost.payload + fx_escape_bits(&charged, q->dtype)) / count;
     double overhead = (cost.overhead + target->overhead_bits) / (double)q->count;
-    double most_overhead = fmin(fx_max_overhead_share * target->bits, fx_max_overhead_bits);
-    return payload + fmin(overhead, most_overhead) - target->bits;
+    return payload + fmin(overhead, fx_charged_overhead(target->bits)) - target->bits;
 }
 
 double fx_excess_at(void *coder, float step)

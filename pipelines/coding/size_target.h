@@ -4,8 +4,14 @@
 
 #include "pipelines/coding/grid.h"
 
-/* A tiny tensor would spend everything on overhead. Past either of these it goes over its size. */
-static const double fx_max_overhead_share = 0.5, fx_max_overhead_bits = 2;
+static const double fx_max_overhead_bits = 2;
+
+/* The most bits a value that count against a size of `bits`. A tiny tensor would spend everything
+ * on overhead, so past this it goes over its size. */
+static inline double fx_charged_overhead(double bits)
+{
+    return FX_MIN(bits / 2, fx_max_overhead_bits);
+}
 
 typedef struct {
     fx_quantized *q;

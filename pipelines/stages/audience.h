@@ -19,8 +19,7 @@ typedef struct {
     void *user;
 } fx_audience_request;
 
-/* Fills an empty keyring with at least one key, or a passphrase. Release it even after a failure.
- */
+/* Fills an empty keyring with at least one key, or a passphrase. Release it after a failure too. */
 fx_status fx_audience_decide(fx_keyring *audience, const fx_audience_request *request,
                              const fx_context *ctx, fx_error *err);
 

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "pipelines/coding/entropy.h"
+#include "pipelines/coding/size_target.h"
 #include "pipelines/stages/rate_curve.h"
 
 /* The floors of whole weights take this part of the budget, or all but so many bits a value. */
@@ -17,10 +17,8 @@ static const double bits_per_halving = 0.5;
 static const double difference_reserve = 0.25;
 /* No chunk gets more than so many bits above the mean, nor more than `bits` can be set to. */
 static const double most_extra_bits = 6, most_bits = 16;
-/* A chunk's header is always charged up to this share of its bits, and so many bits a value. */
-static const double max_header_share = 0.5, max_header_bits = 2;
-/* Tiny tensors pass that. Up to this share of the budget it pays for them too; then the file grows.
- */
+/* Up to this share of the budget also pays for what tiny tensors have beyond fx_charged_overhead.
+ * After that the file grows. */
 static const double affordable_share = 0.125;
 
 /* Enough to find the step to a thousandth of an octave. */
@@ -90,7 +88,7 @@ typedef struct {
 static means find_means(const fx_budget *b)
 {
     double values = 0, header_bits = 0, own_header_bits = 0, octaves = 0;
-    double most_header_bits = fmin(max_header_share * b->bits, max_header_bits);
+    double most_header_bits = fx_charged_overhead(b->bits);
     for (const claim *c = b->claims; c < b->claims + b->count; c++) {
         values += c->curve.finite;
         header_bits += c->curve.finite ? 8.0 * c->overhead : 0;

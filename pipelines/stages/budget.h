@@ -17,8 +17,7 @@ typedef struct {
 fx_budget *fx_budget_new(const fx_model *model, double bits);
 void fx_budget_free(void *budget);
 
-/* Enters the chunk that `coding` is for. Many threads may do so at once.
- */
+/* Enters the chunk that `coding` is for. Many threads may do so at once. */
 fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
                           fx_error *err);
 /* Decides the shares, once all chunks are entered. */
