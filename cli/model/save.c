@@ -8,6 +8,7 @@
 #include "cli/output/summary.h"
 #include "cli/output/target.h"
 #include "core/base/path.h"
+#include "core/model/array_order.h"
 #include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
@@ -45,13 +46,18 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 {
     const cli_args *args = &session->args;
     size_t count = model->count;
+    bool drops_names = cli_has(args, &opt_positional);
+    if (drops_names && !cli_has(args, &opt_restore))
+        FX_TRY(fx_view_order_as_arrays(model, fx_view_base(model), &session->ctx, err));
     FX_TRY(cli_select_tensors(session, &model, 1, err));
     if (cli_has(args, &opt_restore)) {
         fx_model *reference;
         FX_TRY(cli_open_reference(session, cli_value(args, &opt_restore), &reference, err));
         FX_TRY(fx_view_like(model, reference, model->count < count, err));
+        if (drops_names)
+            FX_TRY(fx_view_order_as_arrays(model, reference, &session->ctx, err));
     }
-    return cli_has(args, &opt_positional) ? fx_view_positional(model, err) : FX_OK;
+    return drops_names ? fx_view_positional(model, err) : FX_OK;
 }
 
 static fx_status write_with_residual(cli_session *session, const fx_model *input,

@@ -1,6 +1,7 @@
 /* PyTorch stores tied weights under each of their names, and safetensors under only one. */
 #include "core/model/fit.h"
 
+#include "core/model/array_order.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
@@ -101,23 +102,13 @@ static fx_status drop_second_names(fx_model *view, const fx_model *template, con
     return fx_model_index_names(view, err);
 }
 
-/* An .h5 file has the frozen weights of a nested model last, and does not say which they are. */
-static void warn_of_nested_model(const fx_model *view, const fx_model *template,
-                                 const fx_context *ctx)
+static fx_status drop_names(fx_model *view, const fx_context *ctx, fx_error *err)
 {
-    bool is_legacy = fx_streq(template->format, "keras") &&
-                     !fx_ends_with(template->path, ".keras") &&
-                     !fx_ends_with(template->path, ".weights.h5");
-    for (size_t i = 0; is_legacy && i < template->count; i++) {
-        const char *name = template->tensors[i].name;
-        if (strchr(name, '/') != strrchr(name, '/')) {
-            fx_warn(ctx,
-                    "the arrays of '%s' have no names, and '%s' has nested layers; if only some of "
-                    "those are frozen, the order may differ, so use set_weights() instead",
-                    view->path, template->path);
-            return;
-        }
-    }
+    const fx_model *file = view;
+    if (view->count)
+        fx_view_trace(&file, &(const fx_tensor *){view->tensors});
+    FX_TRY(fx_view_order_as_arrays(view, file, ctx, err));
+    return fx_view_positional(view, err);
 }
 
 fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context *ctx,
@@ -126,10 +117,8 @@ fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context
     FX_TRY(fx_model_index_names(view, err));
     fx_view_refuse_overflow(view);
     bool has_names = !fx_model_is_positional(view);
-    if (!has_names)
-        warn_of_nested_model(view, template, ctx);
     if (has_names && fx_model_is_positional(template))
-        FX_TRY(fx_view_positional(view, err));
+        FX_TRY(drop_names(view, ctx, err));
     else if (has_names && template->twins)
         FX_TRY(add_second_names(view, template, err));
     else if (has_names && view->count > template->count &&

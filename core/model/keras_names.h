@@ -14,8 +14,4 @@ bool fx_is_keras2_name(const char *name);
  * keeps its name, and one with several is an error. */
 fx_status fx_view_respell(fx_model *view, const fx_model *keras, fx_error *err);
 
-/* The same for as many arrays as the model has tensors, if they are in the order of get_weights()
- * and that is not the order of the file. Otherwise they stay nameless. */
-fx_status fx_view_name_arrays(fx_model *view, const fx_model *keras, fx_error *err);
-
 #endif

@@ -94,7 +94,11 @@ typedef struct {
     /* Fills a zeroed reader. Never called by two threads at once. */
     fx_status (*open)(fx_reader *reader, fx_error *err);
     void (*release)(void *state); /* Optional. */
-    bool is_derived;              /* Its errors come from other models, which name the place. */
+    /* Optional; see array_order.h. Rearranges `order`, which has the position of each tensor. The
+     * shapes of `arrays`, if given, may settle a doubt. One that remains is FX_ERR_DATA. */
+    fx_status (*order_arrays)(const fx_model *model, const fx_tensor *const *arrays, size_t *order,
+                              fx_error *err);
+    bool is_derived; /* Its errors come from other models, which name the place. */
 } fx_model_class;
 
 struct fx_model {

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "core/model/array_order.h"
 #include "core/model/keras_names.h"
 #include "core/model/omission.h"
 
@@ -188,25 +189,28 @@ fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, 
     return model->count > reference->count ? report_stranger(model, reference, err) : FX_OK;
 }
 
-fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
+static fx_status take_names(fx_model *view, const fx_model *reference, fx_error *err)
 {
-    if (fx_starts_with(reference->format, "keras") && !fx_model_is_positional(reference)) {
-        if (!fx_model_is_positional(view))
-            FX_TRY(fx_view_respell(view, reference, err));
-        else if (view->count == reference->count)
-            FX_TRY(fx_view_name_arrays(view, reference, err));
-    }
-    bool by_position = fx_model_is_positional(view) && !fx_model_is_positional(reference);
-    if (by_position && reference->unordered)
+    if (fx_model_is_positional(reference))
+        return FX_OK;
+    if (!fx_model_is_positional(view))
+        return fx_streq(reference->format, "keras") ? fx_view_respell(view, reference, err) : FX_OK;
+    if (reference->unordered)
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "in Python, call model.set_weights(arrays) and save the model",
                                  "'%s' has arrays without names, and '%s' does not record the "
                                  "order of the layers in '%s'",
                                  view->path, reference->path, reference->unordered);
-    if (by_position && view->count != reference->count)
+    if (view->count != reference->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
                                  "'%s' has %zu arrays, and '%s' has %zu tensors", view->path,
                                  view->count, reference->path, reference->count);
+    return fx_view_name_arrays(view, reference, err);
+}
+
+fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
+{
+    FX_TRY(take_names(view, reference, err));
     fx_tensor *ordered = FX_NEW(&view->arena, fx_tensor, view->count);
     size_t count = 0;
     if (!ordered)
@@ -214,8 +218,7 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
 
     for (size_t i = 0; i < reference->count; i++) {
         const fx_tensor *wanted = &reference->tensors[i];
-        const fx_tensor *found =
-            fx_model_find(view, by_position ? fx_positional_name(i).text : wanted->name);
+        const fx_tensor *found = fx_model_find(view, wanted->name);
         if (!found && allow_missing)
             continue;
         FX_TRY(check_counterpart(view, found, reference, wanted, err));

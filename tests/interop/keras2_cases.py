@@ -9,6 +9,7 @@ from interop.keras_models import assert_weights, randomize
 from support import assert_identical, fx, load, refused
 
 PLAIN = ["sequences", "bidirectional", "attention", "normalized", "subclassed"]
+INTO = ("model", "save", "-i", "flower.npz", "-o", "out.h5", "--into")
 
 
 def federated(model, seed):
@@ -70,4 +71,23 @@ def test_a_model_nested_in_a_subclassed_one():
     model.load_weights("out.h5")
     assert_weights(model, trained.values())
     np.savez("flower.npz", *trained.values())
-    refused("model", "save", "-i", "flower.npz", "--into", "start.h5", "-o", "x.h5", saying="both")
+    refused(*INTO, "start.h5", "--force", saying="does not record the order")
+
+
+@pytest.mark.parametrize("widths", [(4, 4, 4), (3, 5, 6)])
+@pytest.mark.parametrize("frozen", range(16))
+def test_arrays_are_placed_rightly_or_refused(frozen, widths):
+    model = keras_models.partly_frozen(keras, frozen, widths)
+    model.save("whole.h5")
+    model.save_weights("weights.h5")
+    trained = randomize(model, 1)
+    np.savez("flower.npz", *trained)
+    templates = ["whole.h5", "weights.h5"]
+    # With equal widths, only the batch norm marks a place, and that is seldom enough.
+    if len(set(widths)) == 1 and frozen not in (0b0000, 0b0011, 0b1011):
+        refused(*INTO, templates.pop(), saying="model.save()")
+    for template in templates:
+        fx(*INTO, template, "--force")
+        randomize(model, 2)
+        model.load_weights("out.h5")
+        assert_weights(model, trained)

@@ -66,3 +66,16 @@ def randomize(model, seed):
 def assert_weights(model, expected):
     for got, wanted in zip(model.get_weights(), expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
+
+
+def partly_frozen(keras, frozen, widths=(4, 4, 4)):
+    """`frozen` has a bit for each layer of a nested model. Their names do not show their order."""
+    layers = keras.layers
+    parts = [layers.Dense(width, name=name) for width, name in zip(widths, "zay")]
+    parts.insert(2, layers.BatchNormalization(name="norm"))
+    for position, layer in enumerate(parts):
+        layer.trainable = not frozen >> position & 1
+    inner = keras.Sequential([keras.Input(widths[:1]), *parts[1:3]], name="innermost")
+    start = keras.Input((4,))
+    body = keras.Model(start, parts[3](inner(parts[0](start))), name="body")
+    return keras.Sequential([keras.Input((4,)), body, layers.Dense(4)])

@@ -167,6 +167,72 @@ def test_a_whole_model_gets_new_weights(kind):
         assert_weights(keras.models.load_model("out.h5"), trained)
 
 
+INTO = ("model", "save", "-i", "flower.npz", "--into", "whole.h5", "-o", "out.h5")
+
+
+def assert_arrays_go_both_ways(model):
+    model.save("whole.h5")
+    trained = randomize(model, 1)
+    np.savez("flower.npz", *trained)
+    assert "warning" not in fx(*INTO).stderr
+    randomize(model, 2)
+    model.load_weights("out.h5")
+    assert_weights(model, trained)
+    for route in ["out.h5"], ["flower.npz", "--like", "whole.h5"]:
+        assert_weights(model, load(*route, "--positional").values())
+    fx("model", "save", "-i", "out.h5", "--into", "flower.npz", "-o", "again.npz")
+    assert_weights(model, np.load("again.npz").values())
+
+
+@pytest.mark.parametrize("frozen", range(16))
+def test_arrays_find_their_places_whatever_is_frozen(frozen):
+    assert_arrays_go_both_ways(keras_models.partly_frozen(keras, frozen))
+
+
+def test_a_models_own_weights_come_first_among_arrays():
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.norm = keras.layers.LayerNormalization()
+            self.scale = self.add_weight(name="scale", shape=(2,))
+
+        def call(self, x):
+            return self.norm(x) * self.scale
+
+    model = Net()
+    model(gaussian(1, 2))
+    assert_arrays_go_both_ways(model)
+
+
+class Block(keras.layers.Layer):
+    def __init__(self, width, **options):
+        super().__init__(**options)
+        self.frozen = keras.layers.Dense(4, trainable=False)
+        self.trained = keras.layers.Dense(width)
+
+    def call(self, x):
+        return self.trained(self.frozen(x))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("width", [3, 4])
+def test_only_shapes_place_arrays_within_a_users_layer(width):
+    model = keras.Sequential([keras.Input((4,)), Block(width, name="block")])
+    model(gaussian(1, 4))
+    model.save("whole.h5")
+    trained = randomize(model, 1)
+    np.savez("flower.npz", *trained)
+    told = fx("model", "save", "-i", "whole.h5", "--positional", "-o", "start.npz").stderr
+    assert "may not be in the order" in told
+    if width == 4:
+        refused(*INTO, saying="does not record the order of the weights in 'block'")
+        return
+    fx(*INTO)
+    randomize(model, 2)
+    model.load_weights("out.h5")
+    assert_weights(model, trained)
+
+
 def test_a_name_that_openfl_gives_to_two_weights():
     model = keras_models.bidirectional(keras)
     model.save("whole.h5")

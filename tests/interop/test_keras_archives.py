@@ -119,12 +119,3 @@ def test_an_order_that_the_file_lacks_is_not_guessed():
 def test_one_shard_is_not_taken_for_the_model():
     network().save_weights("m.weights.json", max_shard_size=1e-6 * 4)
     refused("model", "save", "-i", "m_00000.weights.h5", "-o", "x.npz", saying="other shards")
-
-
-def test_nameless_arrays_for_a_nested_h5_get_a_warning():
-    inner = keras.Sequential([layers.Dense(2), layers.Dense(2)])
-    model = keras.Sequential([keras.Input((2,)), inner])
-    model.save("nested.h5")
-    np.savez("round.npz", *model.get_weights())
-    saved = fx("model", "save", "-i", "round.npz", "--into", "nested.h5", "-o", "x.h5")
-    assert "frozen" in saved.stderr

@@ -147,7 +147,9 @@ static void close_file(void *state)
     fx_hdf5_unlock();
 }
 
-const fx_model_class fx_keras_model = {
-    .reader_size = sizeof(whole_reader), .open = open_reader, .release = close_file};
+const fx_model_class fx_keras_model = {.reader_size = sizeof(whole_reader),
+                                       .open = open_reader,
+                                       .release = close_file,
+                                       .order_arrays = fx_keras_order_arrays};
 
 #endif

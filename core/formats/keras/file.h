@@ -10,7 +10,10 @@
 
 typedef struct {
     hid_t file, group_access, dataset_access;
-    fx_keras_entry *entries; /* Of a legacy .h5, one for each tensor. */
+    /* The rest is of a legacy .h5. */
+    fx_keras_entry *entries; /* One for each tensor. */
+    const char *config;      /* Only the file of a whole model has one. */
+    bool is_keras3;
 } fx_keras_file;
 
 typedef struct {
@@ -33,6 +36,10 @@ fx_status fx_keras_find_text(fx_model *model, const char *group, const char *att
 
 /* legacy.c. `root` is the group that lists the layers, with its last slash. */
 fx_status fx_keras_read_legacy(fx_model *model, const char *root, fx_error *err);
+
+/* order.c. The class's `order_arrays`. It does not call the library, and needs no lock. */
+fx_status fx_keras_order_arrays(const fx_model *model, const fx_tensor *const *arrays,
+                                size_t *order, fx_error *err);
 
 /* links.c. Adds the weights of a .weights.h5, in the order of get_weights(). */
 fx_status fx_keras_read_links(fx_model *model, fx_error *err);

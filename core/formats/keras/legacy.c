@@ -119,13 +119,14 @@ static fx_status note_extras(fx_model *model, fx_error *err)
 
 fx_status fx_keras_read_legacy(fx_model *model, const char *root, fx_error *err)
 {
-    const fx_keras_file *keras = model->state;
+    fx_keras_file *keras = model->state;
     layout l = {.model = model, .root = root, .err = err};
     const char *version;
     FX_TRY(read_layers(&l));
     FX_TRY(fx_keras_find_text(model, root, "keras_version", &version, err));
-    bool is_keras3 = version && fx_starts_with(version, "3.");
-    FX_TRY(fx_keras_use_openfl_names(model, keras->entries, is_keras3, err));
+    FX_TRY(fx_keras_find_text(model, "/", "model_config", &keras->config, err));
+    keras->is_keras3 = version && fx_starts_with(version, "3.");
+    FX_TRY(fx_keras_use_openfl_names(model, keras->entries, keras->is_keras3, err));
     FX_TRY(note_extras(model, err));
     return omit_unlisted(&l);
 }

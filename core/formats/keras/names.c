@@ -10,14 +10,20 @@ typedef struct {
     size_t position;
 } candidate;
 
+const char *fx_keras_find_folder(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    for (const char *at = path; at; at = strchr(at, '/') ? strchr(at, '/') + 1 : NULL)
+        if (strncmp(at, folder, length) == 0 && at[length] == '/')
+            return at;
+    return NULL;
+}
+
 /* Keras 3 may store less than the layer's name, or the model's too. */
 const char *fx_keras_full_name(fx_arena *arena, const char *layer, const char *weight)
 {
-    size_t length = strlen(layer);
-    for (const char *at = weight; at; at = strchr(at, '/') ? strchr(at, '/') + 1 : NULL)
-        if (strncmp(at, layer, length) == 0 && at[length] == '/')
-            return at;
-    return fx_arena_printf(arena, "%s/%s", layer, weight);
+    const char *from_layer = fx_keras_find_folder(weight, layer);
+    return from_layer ? from_layer : fx_arena_printf(arena, "%s/%s", layer, weight);
 }
 
 static const char *openfl_name(fx_arena *arena, fx_keras_entry entry, bool is_keras3)

@@ -9,6 +9,9 @@ typedef struct {
     const char *layer, *weight;
 } fx_keras_entry;
 
+/* The rest of `path` from its first folder of that name, or NULL. */
+const char *fx_keras_find_folder(const char *path, const char *folder);
+
 /* A name that starts with the layer, and so is unique in the file. NULL if memory ran out. */
 const char *fx_keras_full_name(fx_arena *arena, const char *layer, const char *weight);
 
