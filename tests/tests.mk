@@ -104,7 +104,7 @@ coverage:
 	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
 FUZZ_TARGETS ?= proto envelope compact zstd exact quantize safetensors npy lone_npy flower \
-	pickle old_torch keras plan spec log key
+	pickle old_torch keras keras_archive plan spec log key
 FUZZ_SECONDS ?= 600
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/replay.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_DATA = -DFX_FUZZ_DATA='"$(abspath tests/data/v1)"'
@@ -126,6 +126,8 @@ fuzz: $(BUILD)/fx
 	@$(MAKE) --keep-going fuzz-each
 
 fuzz-each: $(FUZZ_TARGETS:%=fuzz-one-%)
+# This one forks for each input, which takes longer the more freed memory ASan holds back.
+fuzz-one-keras_archive: export ASAN_OPTIONS = quarantine_size_mb=4
 fuzz-one-%:
 	$(Q)FX_FUZZ_TARGET=$* build/fuzz/fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=20000 \
 		-malloc_limit_mb=512 -artifact_prefix=build/fuzz/$*- build/fuzz/corpus/$* \

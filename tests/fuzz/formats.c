@@ -1,18 +1,14 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
 #include <zlib.h>
 
-#include "core/formats/keras/tree.h"
 #include "pipelines/model_file.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Without a format, it is recognised by content. */
 static void read_as(const fx_format *format, fx_span file)
 {
-    fx_model *model;
+    fx_model *model = fuzz_model_over(file);
     fx_error err = {0};
-    promise(fx_model_new(&model, "/absent/fuzzed", &err) == FX_OK);
-    model->input = fx_input_over(file);
-    model->size = file.size;
     fx_status st = format ? format->read(model, fuzz_options(), &err)
                           : fx_model_read_index(model, fuzz_options(), &err);
     fuzz_read_model(model, st, &err);
@@ -23,6 +19,7 @@ void fuzz_proto(fx_span input)
     read_as(NULL, input);
 }
 
+/* The input is a header that ends at its first NUL, and also a whole file or an index of shards. */
 void fuzz_safetensors(fx_span input)
 {
     fx_buf file = {0};
@@ -34,12 +31,7 @@ void fuzz_safetensors(fx_span input)
     fx_buf_release(&file);
 }
 
-typedef struct {
-    const char *name;
-    fx_span content;
-} member;
-
-static void put_member_fields(fx_buf *to, member m)
+static void put_member_fields(fx_buf *to, fuzz_member m)
 {
     fx_buf_number(to, 20, 2);
     fx_buf_fill(to, 0, 8);
@@ -49,35 +41,41 @@ static void put_member_fields(fx_buf *to, member m)
     fx_buf_number(to, strlen(m.name), 4);
 }
 
-static void read_zipped(const fx_format *format, const member *members, size_t count)
+void fuzz_zip(fx_buf *file, const fuzz_member *members, size_t count)
 {
-    fx_buf file = {0}, directory = {0};
-    for (const member *m = members; m < members + count; m++) {
+    fx_buf directory = {0};
+    for (const fuzz_member *m = members; m < members + count; m++) {
         fx_buf_append(&directory, "PK\1\2\24", 6);
         put_member_fields(&directory, *m);
         fx_buf_fill(&directory, 0, 10);
-        fx_buf_number(&directory, file.size, 4);
+        fx_buf_number(&directory, file->size, 4);
         fx_buf_puts(&directory, m->name);
 
-        fx_buf_puts(&file, "PK\3\4");
-        put_member_fields(&file, *m);
-        fx_buf_puts(&file, m->name);
-        fx_buf_append(&file, m->content.data, m->content.size);
+        fx_buf_puts(file, "PK\3\4");
+        put_member_fields(file, *m);
+        fx_buf_puts(file, m->name);
+        fx_buf_append(file, m->content.data, m->content.size);
     }
-    size_t start = file.size;
-    fx_buf_append(&file, directory.data, directory.size);
-    fx_buf_append(&file, "PK\5\6\0\0\0", 8);
-    fx_buf_number(&file, count << 16 | count, 4);
-    fx_buf_number(&file, start << 32 | directory.size, 8);
-    fx_buf_fill(&file, 0, 2);
-    read_as(format, fx_buf_span(&file));
+    size_t start = file->size;
+    fx_buf_append(file, directory.data, directory.size);
+    fx_buf_append(file, "PK\5\6\0\0\0", 8);
+    fx_buf_number(file, count << 16 | count, 4);
+    fx_buf_number(file, start << 32 | directory.size, 8);
+    fx_buf_fill(file, 0, 2);
     fx_buf_release(&directory);
+}
+
+static void read_zipped(const fx_format *format, const fuzz_member *members, size_t count)
+{
+    fx_buf file = {0};
+    fuzz_zip(&file, members, count);
+    read_as(format, fx_buf_span(&file));
     fx_buf_release(&file);
 }
 
 void fuzz_npy(fx_span input)
 {
-    read_zipped(&fx_format_npz, &(member){"w.npy", input}, 1);
+    read_zipped(&fx_format_npz, &(fuzz_member){"w.npy", input}, 1);
 }
 
 void fuzz_lone_npy(fx_span input)
@@ -93,7 +91,7 @@ void fuzz_flower(fx_span input)
     fx_buf array = {0};
     fx_buf_append(&array, header, sizeof header - 1);
     fx_buf_append(&array, input.data, input.size);
-    read_zipped(&fx_format_npz, &(member){"arr_0.npy", fx_buf_span(&array)}, 1);
+    read_zipped(&fx_format_npz, &(fuzz_member){"arr_0.npy", fx_buf_span(&array)}, 1);
     fx_buf_release(&array);
 }
 
@@ -105,29 +103,9 @@ void fuzz_old_torch(fx_span input)
 void fuzz_pickle(fx_span input)
 {
     static const uint8_t storage[96];
-    const member members[] = {{"m/data.pkl", input},
+    const fuzz_member members[] = {{"m/data.pkl", input},
                               {"m/data/0", {storage, sizeof storage}},
                               {"m/data/1", {storage, sizeof storage / 2}},
                               {"m/version", fx_span_of("3\n")}};
     read_zipped(&fx_format_pytorch, members, FX_COUNT(members));
-}
-
-/* A config.json on the first line, and then a link on each. A final digit makes it a dataset. */
-void fuzz_keras(fx_span input)
-{
-    fx_model *model;
-    fx_error err = {0};
-    promise(fx_model_new(&model, "/absent/fuzzed", &err) == FX_OK);
-    char *rest = fx_arena_copy(&model->arena, input.data, input.size);
-    fx_keras_links links = {FX_NEW(&model->arena, fx_keras_link, input.size), 0}, weights;
-    promise(rest && links.items);
-    const char *config = strsep(&rest, "\n");
-    for (char *name; (name = strsep(&rest, "\n"));) {
-        const char *path = strsep(&name, " ");
-        bool is_dataset = *path && strchr("0123456789", path[strlen(path) - 1]);
-        links.items[links.count++] = (fx_keras_link){path, name, is_dataset, !name};
-    }
-    if (fuzz_accepts(fx_keras_name_weights(model, links, fx_span_of(config), &weights, &err), &err))
-        promise(weights.count <= links.count);
-    fx_model_free(model);
 }

@@ -2,6 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "core/model/walk.h"
+#include "pipelines/pbuf/appendix.h"
 
 static const struct {
     const char *name;
@@ -19,6 +20,7 @@ static const struct {
                {"pickle", fuzz_pickle},
                {"old_torch", fuzz_old_torch},
                {"keras", fuzz_keras},
+{"keras_archive", fuzz_keras_archive},
                {"plan", fuzz_plan},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
@@ -41,6 +43,15 @@ void *fuzz_allocate(size_t size)
     return memory;
 }
 
+fx_model *fuzz_model_over(fx_span file)
+{
+    fx_model *model;
+    promise(fx_model_new(&model, FX_FUZZ_DATA "/../fuzzed", &(fx_error){0}) == FX_OK);
+    model->input = fx_input_over(file);
+    model->size = file.size;
+    return model;
+}
+
 bool fuzz_accepts(fx_status st, const fx_error *err)
 {
     promise(st == FX_OK || ((st == FX_ERR_DATA || st == FX_ERR_USAGE) && err->message[0]));
@@ -50,6 +61,8 @@ bool fuzz_accepts(fx_status st, const fx_error *err)
 void fuzz_read_model(fx_model *model, fx_status st, fx_error *err)
 {
     enum { MOST_VALUES = 1 << 19 };
+    if (st == FX_OK)
+        st = fx_appendix_open(model, err);
     if (fuzz_accepts(st, err) && fx_model_values(model) <= MOST_VALUES)
         fuzz_accepts(fx_walk(model, &(fx_visitor){0}, fuzz_options()->ctx, err), err);
     fx_model_free(model);

@@ -1,6 +1,7 @@
 """Usage: seeds.py FOLDER. Makes a folder of first inputs for each target, from the fixtures."""
 
 import io
+import json
 import os
 import pickle
 import shutil
@@ -22,6 +23,7 @@ KEYS = [
     DATA / "v1/private.key",
     "--no-warnings",
 ]
+MODELLED_FORM, TRELLIS_FORM = 3, 5
 VALUES = [
     gaussian(40),
     gaussian(4200),
@@ -59,13 +61,15 @@ def modelled_chunks():
     """For each kind in version 2 of quantize: chunks with contexts and escapes, and their values."""
     values = gaussian(64, 64) * np.float32(2) ** (np.arange(64) % 5 + np.arange(64)[:, None] % 4)
     values = values.astype("f4")
-    values[::9, 3] = -np.inf
+    values[::9, 3], values[5, 5] = 1e4, -np.inf
     for kind, settings in enumerate(
         ["bits=3,trellis", "bits=0.05", "bits=2,unbiased", "max_error=0.01"], 4
     ):
         start = struct.pack("<BBH", kind, DTYPE_CODES.index("f4"), values.size)
         packed = proto.read(pack({"w": values}, "quantize:" + settings))
-        yield from (start + Envelope(packed.tensors[0]).chunks[0], start + values.tobytes())
+        chunk = Envelope(packed.tensors[0]).chunks[0]
+        assert chunk[0] == (TRELLIS_FORM if "trellis" in settings else MODELLED_FORM), settings
+        yield from (start + chunk, start + values.tobytes())
         for other in VALUES:
             start = struct.pack("<BBH", kind, DTYPE_CODES.index(other.dtype.str[1:]), other.size)
             yield start + other.tobytes()
@@ -103,6 +107,61 @@ def differences():
             yield pack(model, spec, "--base", base, *KEYS).read_bytes()
 
 
+def with_metadata():
+    base = pack({"w": gaussian(40, seed=1)}, "zstd", to="base.pbuf")
+    source = write_safetensors("noted.safetensors", {"w": gaussian(40)}, {"é": "\t", "a": ""})
+    for spec in ("zstd", "zstd+encrypted"):
+        for options in ([], ["--base", base]):
+            packing = ["--pipeline", spec, "--force", *options, *KEYS]
+            fx("model", "pack", "-i", source, "-o", "noted.pbuf", *packing)
+            yield Path("noted.pbuf").read_bytes()
+
+
+def kept_states():
+    """For the model in kept_state.c: after a step that starts from it, and after one that ends there."""
+    zeros = write_safetensors("zeros.safetensors", {"w": np.zeros(40, "f4")})
+    near = write_safetensors("near.safetensors", {"w": np.full(40, 0.01, "f4")})
+    far = write_safetensors("far.safetensors", {"w": np.full(40, -9.5, "f4")})
+    for name, base in (("repeated", zeros), ("continued", near)):
+        step = ["--base", base, "--optimizer", "adam", "--state", name]
+        fx("model", "aggregate", far, *step, "-o", f"{name}.npz")
+        yield Path(name).read_bytes()
+    pack({"w": gaussian(40)}, "quantize:bits=2,min_size=0", "--residual", "residual")
+    yield Path("residual").read_bytes()
+
+
+def shard_indexes():
+    """The shards are files in tests/data."""
+    old, new = "v2/old.safetensors", "v2/new.safetensors"
+    for shards in ({"w": old, "b": old, "steps": old}, {"w": old, "b": new}, {"w": "v2/residual"}):
+        yield json.dumps({"metadata": {"total_size": 0}, "weight_map": shards}).encode()
+
+
+def keras_archives():
+    """A file in the layout of Keras 3, and then legacy ones with a nested model."""
+
+    def layer(kind, name, *layers):
+        return {"class_name": kind, "config": {"name": name, "layers": layers}}
+
+    inner = [layer("Dense", "a"), layer("BatchNormalization", "n"), layer("Dense", "b")]
+    config = json.dumps(layer("Functional", "net", layer("Sequential", "inner", *inner)))
+    links = ["vars/0", "optimizer/vars/0", "layers/sequential/vars name inner", "stray0"]
+    for name in ("dense", "batch_normalization", "dense_1"):
+        links += [f"layers/sequential/layers/{name}/vars/{i}" for i in range(2)]
+    yield "\n".join([config, *links]).encode()
+
+    nested = ["n/gamma:0", "b/kernel:0", "a/kernel:0", "n/moving_mean:0"]
+    attention = ["m/query/bias:0", "m/key/bias:0"]
+    layers = {"inner": nested, "m": attention, "top_level_model_weights": ["scale:0"]}
+    for root, extra in (("", "/ keras_version 2.13"), ("model_weights", "/ model_config")):
+        links = [f"{root}/ layer_names0 inner", f"{root}/ layer_names1 m", extra]
+        links += [f"{root}/ keras_version 3.0", f"{root}/m/unlisted0"]
+        for name, weights in layers.items():
+            links += [f"{root}/{name} weight_names {' '.join(weights)}"]
+            links += [f"{root}/{name}/{weight}" for weight in weights]
+        yield "\n".join([config, *links]).encode()
+
+
 def flower_rounds(arrays):
     yield generate.parameters(generate.npy())
     for protocol in (0, 2, 3, 5):
@@ -137,6 +196,8 @@ def seeds():
             ),
         )
     yield "compact", differences()
+    yield "compact", with_metadata()
+    yield "compact", kept_states()
     yield "zstd", chunks("zstd")
     yield "exact", exact_differences()
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
@@ -146,6 +207,7 @@ def seeds():
     for tensors in (pair, every_dtype(3)):
         content = exported(tensors, "x.safetensors")
         yield "safetensors", [content, content[8:]]
+    yield "safetensors", shard_indexes()
     for array in (gaussian(2, 3), gaussian(2, 3, 4).T, np.arange(3, dtype=">i2"), np.array(True)):
         np.save("x.npy", array)
         yield from ((target, [Path("x.npy").read_bytes()]) for target in ("npy", "lone_npy"))
@@ -181,6 +243,7 @@ def seeds():
             b"\nlayers/gru/cell/vars/0\nblock/key_dense/vars/0\noptimizer/vars/0\nvars/0"
         ],
     )
+    yield "keras_archive", keras_archives()
     fx("key", "generate", "-o", "signing", "--sign")
     fx("model", "sign", pack({"w": gaussian(4)}, "zstd"), "--sign-key", "signing")
     signing = ("signing", "signing.pub", "packed.pbuf.minisig")

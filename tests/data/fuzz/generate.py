@@ -169,6 +169,11 @@ INPUTS = {
         "nested-too-deep": b"{}\n" + b"a/" * 101 + b"vars/0",
         "weight-in-a-weight": b"{}\nd/vars/0\nd/vars/0/vars/1",
     },
+    "keras_archive": {
+        "config-cut-short": b'{"config": \nlayers/dense/vars/0',
+        "no-layers": b"{}\nweights0",
+        "weight-absent": b"\n/ layer_names a\na weight_names kernel:0",
+    },
     "log": {
         "own-base": b"1 - round=0 file=a file-hash=0 base=1 previous=none\n",
         "file-elsewhere": b"1 - round=0 file=../a file-hash=0 previous=none\n",
