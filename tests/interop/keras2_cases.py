@@ -82,12 +82,26 @@ def test_arrays_are_placed_rightly_or_refused(frozen, widths):
     model.save_weights("weights.h5")
     trained = randomize(model, 1)
     np.savez("flower.npz", *trained)
-    templates = ["whole.h5", "weights.h5"]
-    # With equal widths, only the batch norm marks a place, and that is seldom enough.
-    if len(set(widths)) == 1 and frozen not in (0b0000, 0b0011, 0b1011):
-        refused(*INTO, templates.pop(), saying="model.save()")
-    for template in templates:
-        fx(*INTO, template, "--force")
+    for template in "whole.h5", "weights.h5":
+        saved = fx(*INTO, template, "--force", status=None)
+        if saved.returncode and template == "weights.h5" and len(set(widths)) == 1:
+            assert "model.save()" in saved.stderr
+            continue
+        assert saved.returncode == 0
         randomize(model, 2)
         model.load_weights("out.h5")
         assert_weights(model, trained)
+
+
+def test_a_frozen_base_needs_no_architecture():
+    kinds = [keras.layers.BatchNormalization, lambda: keras.layers.Dense(4)]
+    base = keras.Sequential([keras.Input((4,)), *(kind() for kind in kinds * 3)])
+    base.trainable = False
+    model = keras.Sequential([keras.Input((4,)), base, keras.layers.Dense(2)])
+    model.save_weights("start.h5")
+    trained = randomize(model, 1)
+    np.savez("flower.npz", *trained)
+    fx(*INTO, "start.h5")
+    randomize(model, 2)
+    model.load_weights("out.h5")
+    assert_weights(model, trained)

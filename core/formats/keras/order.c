@@ -15,8 +15,8 @@ typedef struct run {
     size_t first, count;
     const char *path;       /* Of the first. */
     const struct run *rest; /* The same layer again, as with the statistics of a batch norm. */
-    bool is_rest;
-    size_t rank, matches; /* Its layer's place in the config, and how many there could be it. */
+    bool is_rest, has_statistic;
+    size_t rank, matches; /* Its layer's place in the config, and how many layers there match. */
 } run;
 
 /* For one of the model's own layers. */
@@ -48,7 +48,9 @@ static void find_runs(search *s)
     for (size_t i = s->first; i < s->first + s->count; i++) {
         if (i == s->first || !same_folder(entries[i - 1].weight, entries[i].weight))
             s->runs[s->run_count++] = (run){.first = i, .path = entries[i].weight};
-        s->runs[s->run_count - 1].count++;
+        run *last = &s->runs[s->run_count - 1];
+        last->count++;
+        last->has_statistic |= fx_tensor_is_statistic(&s->model->tensors[i]);
     }
 }
 
@@ -187,8 +189,11 @@ static bool order_layer(search *s, const json_t *config, const char *name)
     /* Keras 2 lists the weights of a layer that is no model as the file does. */
     if (!s->is_ranked && try_tensors(s, 0, s->first, s->count))
         keep_trial(s);
-    for (s->cut = 1; s->cut <= s->run_count; s->cut++)
+    for (s->cut = 0; s->cut <= s->run_count; s->cut++) {
         merge(s, 0, 0, 0, NULL);
+        if (s->cut < s->run_count && s->runs[s->cut].has_statistic)
+            break; /* That is never trainable. */
+    }
     return !s->is_unclear;
 }
 
