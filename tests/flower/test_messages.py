@@ -163,6 +163,25 @@ def test_a_reply_under_another_key_and_dtype_is_a_difference_too():
     assert local.sent("up")[0] < DIFFERENCE
 
 
+@pytest.mark.parametrize(("narrow", "wide"), [("f2", "f4"), ("f4", "f8")])
+def test_a_reply_wider_than_the_model_is_not_rounded(narrow, wide):
+    trained = MODEL.astype(wide) + STEP
+    _, grid = federation(lambda _: content_of(trained), "zstd")
+    (reply,) = ask(grid, content_of(MODEL.astype(narrow)))
+    np.testing.assert_array_equal(weights(reply), trained, strict=True)
+    local, grid = federation(lambda _: content_of(trained))
+    ask(grid, content_of(MODEL.astype(narrow)))
+    assert local.sent("up")[0] < DIFFERENCE
+
+
+def test_a_model_may_have_a_mask_of_bools():
+    _, grid = federation(lambda message: message.content)
+    content = content_of(MODEL)
+    content["model"]["mask"] = Array(MODEL[0] > 0)
+    (reply,) = ask(grid, content)
+    np.testing.assert_array_equal(reply.content["model"]["mask"].numpy(), MODEL[0] > 0, strict=True)
+
+
 def test_nothing_is_readable_on_the_wire_or_in_the_state(key):
     local, grid = federation(lambda message: message.content, f"encrypted:key_file={key}")
     content = content_of(MODEL)

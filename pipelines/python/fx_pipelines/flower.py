@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ._flower_parcel import KEY, Parcel, flwr, is_update, parts_of, record_of, tensors_of
 from ._library import InputError, MissingBaseError
 from ._messages import Arrays, Pipeline, Sender, Snapshot
@@ -106,12 +108,16 @@ class _Node:
         """Codes the arrays that are an update of the channel's model, if there are any."""
         site = self._sites[channel]
         base: Arrays = dict(site.model or {})
-        update = {n: a.astype(base[n].dtype) for n, a in arrays.items() if _fits(a, base.get(n))}
+        update = {
+            name: array.astype(np.promote_types(array.dtype, base[name].dtype))
+            for name, array in arrays.items()
+            if _fits(array, base.get(name))
+        }
         if not update or not is_update(update, base):
             return False
         parcel.take(key, update, channel, site.upload(update, self._number))
         parcel.dtypes[key] = {
-            n: arrays[n].dtype.name for n in update if arrays[n].dtype != base[n].dtype
+            n: arrays[n].dtype.name for n in update if arrays[n].dtype != update[n].dtype
         }
         return True
 
@@ -123,7 +129,7 @@ class _Node:
 
 
 def _fits(array: Any, base: Any) -> bool:
-    """A server's optimizer may widen floats that the client narrows again."""
+    """A server's optimizer may widen floats that the client narrows again, or the reverse."""
     if base is None or array.shape != base.shape:
         return False
     return bool(array.dtype == base.dtype or array.dtype.kind == base.dtype.kind == "f")
@@ -144,7 +150,8 @@ class _Model:
         for name, array in arrays.items():
             exact, coded = self.exact[name], self.coded[name]
             lost = exact != coded
-            array[lost] += exact[lost] - coded[lost]
+            if lost.any():  # Never for bools, which cannot be subtracted.
+                array[lost] += exact[lost].astype(array.dtype) - coded[lost]
         return arrays
 
 
