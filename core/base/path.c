@@ -61,6 +61,26 @@ bool fx_path_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
+/* Unlike fx_path_parent, it spells "a/./b" and "a/b" alike. */
+static const char *folder_of(fx_arena *arena, const char *path)
+{
+    size_t length = (size_t)(fx_path_base(path) - path);
+    while (length > 1 && (path[length - 1] == '/' || fx_starts_with(path + length - 2, "/./")))
+        length--;
+    return length ? fx_arena_copy(arena, path, length) : ".";
+}
+
+bool fx_path_same_place(fx_arena *arena, const char *a, const char *b)
+{
+    for (; a && b; a = folder_of(arena, a), b = folder_of(arena, b)) {
+        if (fx_streq(a, b) || fx_path_same_file(a, b))
+            return true;
+        if (!fx_streq(fx_path_base(a), fx_path_base(b)))
+            break;
+    }
+    return false;
+}
+
 bool fx_path_is_folder(const char *path)
 {
     return S_ISDIR(mode_of(path));

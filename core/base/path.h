@@ -19,6 +19,8 @@ bool fx_path_is_file(const char *path);
 bool fx_path_is_folder(const char *path);
 /* True if both exist, and lead to one file. */
 bool fx_path_same_file(const char *a, const char *b);
+/* The same for files that need not exist yet: true if writing both would write one. */
+bool fx_path_same_place(fx_arena *arena, const char *a, const char *b);
 
 /* Creates the folder and any that lead to it. */
 fx_status fx_path_make_folder(const char *path, fx_error *err);

@@ -199,7 +199,8 @@ void fx_check_state(fx_check *c)
         rounds[i] = setting ? check_file(c, setting, i == 0) : -1;
         for (size_t j = 0; setting && j < i; j++) {
             const fx_node *earlier = fx_plan_state_setting(c->plan, fx_state_names[j]);
-            if (earlier && fx_streq(earlier->text, setting->text))
+            if (earlier && fx_path_same_place(&c->plan->arena, fx_check_path(c, earlier->text),
+                                              fx_check_path(c, setting->text)))
                 fx_add_finding(c, FX_WARNING, FX_RULE_STATE_PATH, setting->at,
                                "give each its own file", "the %s model is written over the %s one",
                                fx_state_names[i], fx_state_names[j]);

@@ -177,6 +177,7 @@ MISTAKES = [
         "updates: false",
     ),
     case("state-path", "warning", "save/init", "written over", "save/best", "save/init"),
+    case("state-path", "warning", "./save//", "written over", "save/best", "./save//./init"),
     case(
         "fx-classes", "error", FX_COLLABORATOR[0], "collaborator is not", *FX_AGGREGATOR, *QUANTIZE
     ),
