@@ -4,6 +4,7 @@
 #include "cli/input/bases.h"
 #include "cli/input/input.h"
 #include "cli/plan/plan.h"
+#include "core/base/path.h"
 #include "pipelines/stages/audience.h"
 
 static const cli_option opt_round = {
@@ -40,17 +41,21 @@ fx_status cli_refuse_passphrase(const cli_session *session, fx_error *err)
                              "--passphrase encrypts a model, not a history");
 }
 
-static fx_status find_audience(cli_session *session, fx_new_round *request, fx_error *err)
+fx_status cli_history_audience(cli_session *session, fx_keyring **audience, fx_error *err)
 {
     FX_TRY(cli_build_plan_pipeline(session, err));
+    /* A party's own key may stand in for the plan's, and then does more than open the input. */
+    const char *plans_key = session->keys.default_file;
+    bool lacks_plans_key = plans_key && !fx_path_exists(plans_key);
     fx_audience_request wish = {.pipeline = &session->planned.pipeline,
                                 .from_plan = true,
                                 .offered = &session->keys,
-                                .input_is_encrypted = cli_has_encrypted_input(session),
+                                .input_is_encrypted =
+                                    cli_has_encrypted_input(session) && !lacks_plans_key,
                                 .input_recipients = session->most_recipients};
     if (!fx_pipeline_encrypts(wish.pipeline) && !wish.input_is_encrypted)
         return FX_OK;
-    request->audience = &session->audience;
+    *audience = &session->audience;
     return session->audience.loaded
                ? FX_OK
                : fx_audience_decide(&session->audience, &wish, &session->ctx, err);
@@ -85,7 +90,7 @@ fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *er
     fx_label plan_hash;
     FX_TRY(cli_history_folder(session, &folder, err));
     FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(find_audience(session, &request, err));
+    FX_TRY(cli_history_audience(session, &request.audience, err));
     FX_TRY(cli_plan_hash_if_any(session, &plan_hash, err));
     request.plan = plan_hash.text[0] ? plan_hash.text : NULL;
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/history/checkpoint.h"
+#include "cli/history/history.h"
 #include "cli/input/input.h"
 #include "cli/output/encryption.h"
 #include "core/measure/fingerprint.h"
@@ -65,8 +66,12 @@ static fx_status try_zstd(drafter *d, bool encrypts, const fx_model **init, fx_e
     return try_pipeline(d, exact, init, err);
 }
 
-static bool serves_as_it_is(const fx_model *source, int32_t round, const fx_pipeline *planned)
+static bool serves_as_it_is(const fx_model *source, int32_t round, const fx_pipeline *planned,
+                            const fx_keyring *audience)
 {
+    for (size_t i = 0; audience && i < audience->count; i++)
+        if (!fx_round_is_for(source, audience->keys[i]))
+            return false;
     const fx_packing *packing = fx_packing_of(source);
     return packing && !packing->compact && source->round == round && fx_packed_by(source, planned);
 }
@@ -82,12 +87,14 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
     if (!planned->count)
         FX_TRY(fx_pipeline_parse(&output.pipeline, "none", &session->arena, err));
     FX_TRY(fx_model_fingerprint(source, &d.fingerprint, &session->ctx, err)); /* Finds damage. */
-    *init = serves_as_it_is(source, round, planned) ? source : NULL;
+    fx_keyring *audience = NULL;
+    if (fx_pipeline_encrypts(planned))
+        FX_TRY(cli_history_audience(session, &audience, err));
+    *init = serves_as_it_is(source, round, planned, audience) ? source : NULL;
     if (*init)
         return FX_OK;
 
     FX_TRY(cli_settle_encryption(session, &output, err));
-    FX_TRY(cli_find_audience(session, &output, err));
     FX_TRY(cli_view(session, source, &d.source, err));
     d.source->round = round;
     d.draft_path = fx_arena_printf(&session->arena, "%s.%ld.tmp", init_path, (long)getpid());

@@ -89,6 +89,7 @@ static fx_status keep(cli_session *session, const fx_model *model, const char *l
 {
     if (!model)
         return FX_OK;
+    session->most_recipients = 0; /* A plain model is not to need the key of another input. */
     fx_status st = cli_unlock(session, model, err);
     if (st == FX_OK)
         st = cli_add_round(

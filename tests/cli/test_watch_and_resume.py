@@ -144,6 +144,26 @@ def test_any_model_goes_in_exactly(pipeline):
     assert_identical(load("@2"), small_model(9))
 
 
+@pytest.mark.parametrize("pipeline", [None, ENCRYPTED])
+def test_what_is_written_needs_no_other_key_than_the_plans(pipeline):
+    stopped_run(pipeline)
+    init, last = load("init"), load("last")
+    spec = f"encrypted:key_file={new_key('other.key')}"
+    fx("model", "pack", "-i", "last", "-o", "other.pbuf", "--pipeline", spec)
+    keys = "--key-file", "other.key", "--key-file", "model.key"
+    fx("workspace", "resume", "--from", "other.pbuf", *keys)
+    assert_identical(load("init"), last)
+    assert_identical(load("@0.1"), init)
+
+
+def test_a_key_from_the_environment_stands_in_for_the_plans(monkeypatch):
+    stopped_run(ENCRYPTED)
+    monkeypatch.setenv("FX_KEY_FILE", str(Path("model.key").rename("mounted.key")))
+    fx("history", "watch", "--once")
+    fx("workspace", "resume", "--from", "@5", "--round", 6)
+    assert_identical(load("init"), load("last"))
+
+
 @pytest.mark.parametrize("pipeline", [None, KC])
 def test_a_change_of_values_is_refused_with_a_way_out(pipeline):
     stopped_run(pipeline)
