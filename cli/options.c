@@ -1,5 +1,4 @@
-/* Parses command lines. Not getopt_long: its abbreviations would turn each new option into a break.
- */
+/* Parses command lines. Not getopt_long: its abbreviations make each new option a break. */
 #include "cli/options.h"
 
 #include <ctype.h>

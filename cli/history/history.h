@@ -21,8 +21,7 @@ bool cli_is_in_history(const cli_session *session, const fx_model *model);
 fx_status cli_find_base_in_history(void *user, uint64_t checksum, const fx_model **base,
                                    fx_error *err);
 
-/* For a command that adds rounds, which would otherwise pass over the option and store them plain.
- */
+/* For a command that adds rounds, which would else ignore the option and store them plain. */
 fx_status cli_refuse_passphrase(const cli_session *session, fx_error *err);
 /* Whom to encrypt a round for. Leaves `audience` alone if neither the plan nor an input is
  * encrypted. */

@@ -10,8 +10,7 @@ typedef fx_status cli_model_fn(cli_session *session, const char *name, void *use
  * is reported, and does not stop the rest. Models that a visit opens are closed after it. */
 fx_status cli_each_model(cli_session *session, cli_model_fn *visit, void *user, fx_error *err);
 
-/* Sets a path for each of fx_state_names, or NULL if that file does not exist. At least one must.
- */
+/* Sets a path for each of fx_state_names, or NULL if it does not exist. At least one must. */
 fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_error *err);
 
 #endif

@@ -4,8 +4,7 @@
 
 #include "cli/plan/plan.h"
 
-/* With `defaults_heading`, only values from defaults files count, and that is printed before them.
- */
+/* With `defaults_heading`, only values from defaults files count, and it is printed first. */
 fx_status cli_compare_plans(const fx_plan *a, const fx_plan *b, const char *defaults_heading,
                             size_t *differences, fx_error *err);
 

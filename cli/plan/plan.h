@@ -22,8 +22,7 @@ fx_status cli_merge_plan_defaults(cli_session *session, const char *path, fx_pla
 /* The session's plan, merged as OpenFL would merge it, and its hash. */
 fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err);
 
-/* The same hash, for a record: it leaves the session's plan alone, and is empty if there is none.
- */
+/* The same hash, for a record: it leaves the session's plan alone, and is empty without one. */
 fx_status cli_plan_hash_if_any(cli_session *session, fx_label *hash, fx_error *err);
 
 void cli_json_node(cli_json *json, const char *key, const fx_node *node);

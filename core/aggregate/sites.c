@@ -30,8 +30,7 @@ fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *
     return FX_OK;
 }
 
-/* Points `slices` at `width` values of every site from `first` on; if need be, at copies in `slab`.
- */
+/* Points `slices` at `width` values of every site from `first` on; or else at copies in `slab`. */
 static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, uint8_t *slab,
                              fx_column *slices, fx_error *err)
 {

@@ -1,5 +1,4 @@
-/* An optimizer's step as models: each read works out the whole step for a chunk, and keeps a part.
- */
+/* An optimizer's step as models: each read works out a chunk's whole step, and keeps a part. */
 #include <math.h>
 
 #include "core/aggregate/optimizer.h"

@@ -93,6 +93,18 @@ fx_status fx_input_append(const fx_input *input, uint64_t offset, uint64_t size,
     return FX_OK;
 }
 
+fx_status fx_input_each_piece(const fx_input *input, uint64_t offset, uint64_t size,
+                              fx_piece_fn *take, void *user, fx_error *err)
+{
+    uint8_t piece[64 << 10];
+    for (uint64_t done = 0; done < size; done += sizeof piece) {
+        size_t length = FX_MIN(size - done, sizeof piece);
+        FX_TRY(fx_input_read(input, offset + done, piece, length, err));
+        FX_TRY(take(user, (fx_span){piece, length}, err));
+    }
+    return FX_OK;
+}
+
 fx_status fx_input_check_unchanged(const fx_input *input, fx_error *err)
 {
     struct stat now;

@@ -32,6 +32,11 @@ fx_status fx_input_read(const fx_input *input, uint64_t offset, void *to, size_t
 fx_status fx_input_append(const fx_input *input, uint64_t offset, uint64_t size, fx_buf *buf,
                           fx_error *err);
 
+/* Hands the range to `take`, a piece at a time. */
+typedef fx_status fx_piece_fn(void *user, fx_span piece, fx_error *err);
+fx_status fx_input_each_piece(const fx_input *input, uint64_t offset, uint64_t size,
+                              fx_piece_fn *take, void *user, fx_error *err);
+
 /* Fails if the file was written to since it was opened, as OpenFL does to its state files. */
 fx_status fx_input_check_unchanged(const fx_input *input, fx_error *err);
 

@@ -1,5 +1,4 @@
-/* The largest inputs that fx accepts. fx(1) lists them; each is checked before it sizes anything.
- */
+/* The largest inputs that fx accepts. fx(1) lists them; each is checked before it is used. */
 #ifndef FX_CORE_BASE_LIMITS_H
 #define FX_CORE_BASE_LIMITS_H
 

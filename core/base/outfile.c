@@ -301,8 +301,7 @@ fx_status fx_outfile_finish(fx_outfile *out, fx_error *err)
     return FX_OK;
 }
 
-/* `renames` is zeroed room for `count`. On failure, `failed` is the index of the output at fault.
- */
+/* `renames` is zeroed room for `count`. On failure, `failed` indexes the output at fault. */
 static fx_status commit(fx_outfile *const *outs, fx_rename *renames, size_t count, size_t *failed,
                         fx_error *err)
 {

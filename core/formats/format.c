@@ -14,16 +14,15 @@ fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_conte
     return fx_walk(model, &(fx_visitor){.finish = write_chunk, .user = out}, ctx, err);
 }
 
+static fx_status write_piece(void *out, fx_span piece, fx_error *err)
+{
+    return fx_outfile_write(out, piece.data, piece.size, err);
+}
+
 fx_status fx_copy_bytes(const fx_input *input, uint64_t offset, uint64_t size, fx_outfile *out,
                         fx_error *err)
 {
-    uint8_t piece[64 << 10];
-    for (uint64_t end = offset + size; offset < end; offset += sizeof piece) {
-        size_t length = FX_MIN(end - offset, sizeof piece);
-        FX_TRY(fx_input_read(input, offset, piece, length, err));
-        FX_TRY(fx_outfile_write(out, piece, length, err));
-    }
-    return FX_OK;
+    return fx_input_each_piece(input, offset, size, write_piece, out, err);
 }
 
 bool fx_json_mentions(fx_span head, const char *text)

@@ -1,5 +1,4 @@
-/* XGBoost's JSON model. OpenFL carries it as one tensor, with a float32 for each byte of the text.
- */
+/* XGBoost's JSON model. OpenFL carries it as one tensor, with a float32 for each byte. */
 #include <ctype.h>
 #include <inttypes.h>
 

@@ -141,8 +141,7 @@ static inline uint32_t fx_random_at(uint32_t key, size_t position)
     return fx_mix32(key + (uint32_t)position * FX_MIX_STRIDE);
 }
 
-/* One of `stride` places from `first` on. Samples at fixed strides would follow a matrix's column.
- */
+/* One of `stride` places from `first` on. A fixed stride would follow a matrix's column. */
 static inline size_t fx_jittered(size_t first, size_t stride)
 {
     return first + ((uint64_t)fx_random_at(0, first) * stride >> 32);

@@ -6,12 +6,9 @@
 
 #include "core/base/outfile.h"
 #include "core/base/path.h"
+#include "core/keys/digest.h"
 
-enum {
-    DIGEST_SIZE = 64,
-    HASHED_PIECE = 256 << 10, /* Stays in the cache between the read and the hash. */
-    MAX_SIGNATURE_FILE = 2 * FX_MAX_SIGNED_COMMENT
-};
+enum { DIGEST_SIZE = 64, MAX_SIGNATURE_FILE = 2 * FX_MAX_SIGNED_COMMENT };
 
 static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, bool *exposed,
                           fx_error *err)
@@ -58,20 +55,7 @@ void fx_signers_release(fx_signers *signers)
 static fx_status hash_input(const fx_input *input, const char *path, uint8_t digest[DIGEST_SIZE],
                             fx_error *err)
 {
-    crypto_generichash_state state;
-    fx_buf piece = {0};
-    fx_status st = FX_OK;
-    crypto_generichash_init(&state, NULL, 0, DIGEST_SIZE);
-    for (uint64_t at = 0; st == FX_OK && at < input->size; at += HASHED_PIECE) {
-        piece.size = 0;
-        st = fx_input_append(input, at, FX_MIN(input->size - at, HASHED_PIECE), &piece, err);
-        if (st == FX_OK)
-            crypto_generichash_update(&state, piece.data, piece.size);
-    }
-    crypto_generichash_final(&state, digest, DIGEST_SIZE);
-    fx_buf_release(&piece);
-    if (st == FX_OK)
-        st = fx_input_check_unchanged(input, err);
+    fx_status st = fx_input_digest(input, digest, DIGEST_SIZE, err);
     return fx_wrap(err, st, "'%s'", path);
 }
 

@@ -1,5 +1,4 @@
-/* Stores a round: its file first, and then its line, so that the log never names what is not there.
- */
+/* Stores a round: its file first, and then its line, so the log never names a missing file. */
 #include <inttypes.h>
 #include <unistd.h>
 

@@ -1,5 +1,4 @@
-/* Adds lines to the log. A line counts once its end is there, so a crash loses at most that line.
- */
+/* Adds lines to the log. A line counts once its end is there, so a crash loses at most one. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

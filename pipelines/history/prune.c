@@ -1,5 +1,4 @@
-/* Prunes a history: the line first, and then the files, so that the log never offers what is gone.
- */
+/* Prunes a history: the line first, and then the files, so the log never offers what is gone. */
 #include "pipelines/history/prune.h"
 
 #include <errno.h>

@@ -1,5 +1,4 @@
-/* What KC, STC and SKC share: a codebook from key to value, and the gzip of a key for each value.
- */
+/* What KC, STC and SKC share: a codebook from key to value, and the gzip of the keys. */
 #ifndef FX_PIPELINES_OPENFL_CODEBOOK_H
 #define FX_PIPELINES_OPENFL_CODEBOOK_H
 

@@ -48,8 +48,7 @@ static size_t load_levels(float *levels, unsigned bits)
     return 2 * half;
 }
 
-/* Cells are narrower than the closest two levels, so one look-up and one comparison find a level.
- */
+/* Cells are narrower than the closest two levels, so a look-up and a comparison find one. */
 enum { CELLS = 1024, CELLS_PER_UNIT = 100 };
 
 typedef struct {

@@ -5,8 +5,7 @@
 #include <math.h>
 #include <xxhash.h>
 
-/* OpenFL's pipelines put nothing here, so a flag is some custom pipeline's, with its own meaning.
- */
+/* OpenFL's pipelines put nothing here, so a flag has some custom pipeline's meaning. */
 static bool has_flags(const fx_record *record)
 {
     for (size_t i = 0; i < record->metadata_count; i++)

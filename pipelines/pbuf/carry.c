@@ -213,15 +213,16 @@ static bool layout_stays(const fx_step *step, const fx_packed_tensor *packed,
     return true;
 }
 
+static fx_status write_piece(void *user, fx_span piece, fx_error *err)
+{
+    fx_record_sink *sink = user;
+    return sink->write(sink, piece.data, piece.size, err);
+}
+
 static fx_status copy_data(const fx_input *input, const fx_record *record, fx_record_sink *sink,
                            fx_error *err)
 {
-    uint8_t piece[1 << 15];
-    for (uint64_t done = 0; done < record->size; done += sizeof piece) {
-        size_t size = FX_MIN(record->size - done, sizeof piece);
-        FX_TRY(fx_input_read(input, record->offset + done, piece, size, err));
-        FX_TRY(sink->write(sink, piece, size, err));
-    }
+    FX_TRY(fx_input_each_piece(input, record->offset, record->size, write_piece, sink, err));
     return fx_input_check_unchanged(input, err);
 }
 

@@ -162,8 +162,7 @@ static fx_status add_record(indexer *x, fx_packed_tensor *packed, fx_error *err)
     return fx_model_add(x->model, &tensor, err);
 }
 
-/* As in the Python dict that OpenFL builds: the last tensor of a name, in the place of the first.
- */
+/* As in OpenFL's Python dict: the last tensor of a name, in the place of the first. */
 static fx_status drop_repeats(fx_model *model, const fx_context *ctx, fx_error *err)
 {
     const char *repeated;

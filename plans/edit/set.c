@@ -1,5 +1,4 @@
-/* First builds the tree that is wanted, and then finds the smallest edit of the text that gives it.
- */
+/* Builds the tree that is wanted, and then finds the smallest edit of the text that gives it. */
 #include "plans/edit/set.h"
 
 #include "core/base/limits.h"

@@ -1,5 +1,4 @@
-/* A YAML text as it is written: where each part lies, with aliases and merge keys left as they are.
- */
+/* A YAML text as it is written: where each part lies, with aliases and merge keys unresolved. */
 #ifndef FX_PLANS_YAML_OUTLINE_H
 #define FX_PLANS_YAML_OUTLINE_H
 

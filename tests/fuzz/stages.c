@@ -1,5 +1,4 @@
-/* Targets for fx's own stages. OpenFL's layouts have no checksum to pass, so `proto` covers them.
- */
+/* Targets for fx's own stages. OpenFL's layouts have no checksum, so `proto` covers them. */
 #include <float.h>
 
 #include "core/measure/distance.h"

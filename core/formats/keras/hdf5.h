@@ -59,8 +59,7 @@ void fx_hdf5_lock(void);
 void fx_hdf5_unlock(void);
 
 fx_status fx_hdf5_load(fx_error *err);
-/* Closes anything but a file. A failed call's negative result is harmless here, and as an argument.
- */
+/* Closes anything but a file. A failed call's negative result is harmless, here or elsewhere. */
 void fx_hdf5_close(hid_t id);
 
 #endif

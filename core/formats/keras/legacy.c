@@ -1,5 +1,4 @@
-/* Reads Keras's legacy .h5: `layer_names` lists groups, and each one's `weight_names` its datasets.
- */
+/* Reads a legacy .h5: `layer_names` lists groups, and each one's `weight_names` its datasets. */
 #include "core/formats/keras/file.h"
 
 #ifdef FX_HDF5_LIBRARY

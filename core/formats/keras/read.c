@@ -1,5 +1,4 @@
-/* Opens an HDF5 file, without trusting libhdf5 with it, and tells which of Keras's layouts it has.
- */
+/* Opens an HDF5 file, without trusting libhdf5 with it, and tells its Keras layout. */
 #include "core/formats/keras/file.h"
 
 #ifdef FX_HDF5_LIBRARY

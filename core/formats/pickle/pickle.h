@@ -1,5 +1,4 @@
-/* Reads a Python pickle into plain data. Nothing is imported or run: a call is only written down.
- */
+/* Reads a Python pickle into plain data. Nothing is imported or run: a call is only noted. */
 #ifndef FX_CORE_FORMATS_PICKLE_PICKLE_H
 #define FX_CORE_FORMATS_PICKLE_PICKLE_H
 

@@ -160,8 +160,7 @@ fx_status fx_torch_finish(fx_zip_writer *zip, const char *folder, const fx_model
     return fx_zip_finish(zip, err);
 }
 
-/* There is no .format_version on purpose: with it, PyTorch assumes the offsets of its own writer.
- */
+/* There is no .format_version on purpose: with it, PyTorch assumes its own writer's offsets. */
 static fx_status write_members(fx_zip_writer *zip, const fx_model *model, const fx_buf *pickle,
                                const fx_context *ctx, fx_error *err)
 {

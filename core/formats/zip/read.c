@@ -32,8 +32,7 @@ fx_span fx_zip_first_name(fx_span head)
     return (fx_span){head.data + HEADER_SIZE, FX_MIN(length, head.size - HEADER_SIZE)};
 }
 
-/* libzip calls an archive inconsistent if a name that is marked as UTF-8 has a control character.
- */
+/* libzip calls an archive inconsistent if a name marked as UTF-8 has a control character. */
 static void unmark_names(uint8_t *data, size_t size)
 {
     enum { MARK_AT = 9, MARK = 8 };
