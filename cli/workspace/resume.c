@@ -1,5 +1,7 @@
 /* `fx workspace resume`. OpenFL's file of round N holds the model that round N began with, and an
  * aggregator begins with the init file's round. So a model keeps its round, which is run again. */
+#include <errno.h>
+
 #include "cli/command.h"
 #include "cli/copy.h"
 #include "cli/history/checkpoint.h"
@@ -99,6 +101,23 @@ static fx_status keep(cli_session *session, const fx_model *model, const char *l
     return fx_wrap(err, st, "cannot keep '%s'", model->path);
 }
 
+/* fx's aggregator goes on from its progress file unless the init file has changed, and going back
+ * to one model twice does not change it. From the old file it takes only the best score. */
+static fx_status set_progress_aside(cli_session *session, fx_error *err)
+{
+    const char *last;
+    if (cli_state_path(session, "last", &last, &(fx_error){0}) != FX_OK)
+        return FX_OK;
+    int stem = (int)(strlen(last) - strlen(fx_path_extension(last)));
+    const char *path = fx_arena_printf(&session->arena, "%.*s.progress", stem, last),
+               *aside = fx_arena_printf(&session->arena, "%.*s.progress-old", stem, last);
+    if (!path || !aside)
+        return fx_out_of_memory(err);
+    if (rename(path, aside) != 0 && errno != ENOENT)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot rename '%s'", path);
+    return FX_OK;
+}
+
 /* As in "@4.2", which no later round takes over. */
 static fx_label kept_name(const fx_history *history, const fx_model *model, const char *label)
 {
@@ -174,6 +193,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_status st =
         cli_copy_input(&init->input, init_path, (fx_outfile_options){.replace = true}, err);
     FX_TRY(fx_wrap(err, st, "cannot save '%s'", init_path));
+    FX_TRY(set_progress_aside(session, err));
     return say_what_is_next(session, &state, init_path, init, err);
 }
 

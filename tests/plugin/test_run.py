@@ -116,6 +116,22 @@ def test_an_init_of_a_later_round_is_obeyed_and_keeps_the_best():
     assert (saved("best"), saved("last")) == (2, 1)
 
 
+def test_going_back_twice_to_one_model_is_obeyed_twice():
+    fx("workspace", "create", "--prefix", ".", "--template", "federation")
+    Path("keys").mkdir(exist_ok=True)
+    shutil.copy("model.key", "keys")
+    play(start()[0], 0, [0.5, 0.9, 0.6])
+    for _ in range(2):
+        fx("workspace", "resume", "--from", "best")
+        origin = Path("save/init.pbuf").read_bytes()
+        run, first = start(init=1, origin=origin)
+        assert (first, run.best_score) == ((1, model(1), {}), 0.9)
+        play(run, 1, [0.9, 0.6, 0.7])
+    assert start(init=1, origin=origin)[1][0] == 3
+    Path("save/last.progress").unlink()
+    assert start(init=1, origin=origin)[0].best_score is None
+
+
 def test_damaged_progress_is_an_error():
     play(start()[0], 0, [0.5])
     Path("save/last.progress").write_text("[")

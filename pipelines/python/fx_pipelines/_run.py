@@ -42,6 +42,18 @@ class _Progress:
     score: float | None = None
 
 
+def _read_progress(path: Path) -> _Progress | None:
+    try:
+        return _Progress(**json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError) as problem:
+        raise InputError(
+            f"'{path}' is damaged ({problem}): delete it, and run "
+            "'fx workspace resume' to go on from the last model"
+        ) from None
+
+
 class Run:
     """Round N is the model that round N began with, and its scores are that model's."""
 
@@ -58,6 +70,8 @@ class Run:
         self._pipeline, self._best, self._last = pipeline, Path(best), Path(last)
         self._state_file = self._last.with_suffix(".optimizer")
         self._progress_file = self._last.with_suffix(".progress")
+        # Where `fx workspace resume` moves it, since the new init file may equal the old one.
+        self._old_progress_file = self._last.with_suffix(".progress-old")
         self._history = None if history is None else History(history, pipeline)
         self._metric, self._lower_is_better = metric, lower_is_better
         self._progress = _Progress("", 0)
@@ -71,8 +85,10 @@ class Run:
     def start(self, init: Snapshot, origin: bytes, *, resume: bool) -> tuple[int, Arrays, Arrays]:
         """The first round, its model and its optimizer's state. `origin` tells runs apart."""
         self._progress = _Progress(hashlib.sha256(origin).hexdigest(), init.round)
-        before = self._read_progress() if resume else None
+        before = _read_progress(self._progress_file) if resume else None
         is_same_run = before is not None and before.origin == self._progress.origin
+        if resume and before is None:
+            before = _read_progress(self._old_progress_file)
         # An init file of a later round, as from `fx workspace resume`, goes on with the same best.
         if before is not None and (is_same_run or init.round > 0) and self._best.exists():
             self._progress.metric, self._progress.score = before.metric, before.score
@@ -86,17 +102,6 @@ class Run:
             if state.round == round:
                 return round, model, state
         return round, model, {}
-
-    def _read_progress(self) -> _Progress | None:
-        try:
-            return _Progress(**json.loads(self._progress_file.read_bytes()))
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError) as problem:
-            raise InputError(
-                f"'{self._progress_file}' is damaged ({problem}): delete it, and run "
-                "'fx workspace resume' to go on from the last model"
-            ) from None
 
     def _load(self, round: int) -> tuple[int, Snapshot]:
         """The history may have been turned on or cleared since the run began; then last serves."""
@@ -159,3 +164,4 @@ class Run:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._progress_file)
+        self._old_progress_file.unlink(missing_ok=True)
