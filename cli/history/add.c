@@ -77,10 +77,13 @@ static void print_added(const fx_history *history, const fx_round *stored, bool 
     fflush(stdout);
 }
 
+/* A model with a label was only set aside, and does not say how far the run has come. */
 static int32_t round_after_last(const fx_history *history)
 {
-    return history->count ? FX_MIN(history->rounds[history->count - 1].round, INT32_MAX - 1) + 1
-                          : 0;
+    size_t end = history->count;
+    while (end > 1 && history->rounds[end - 1].label)
+        end--;
+    return end ? FX_MIN(history->rounds[end - 1].round, INT32_MAX - 1) + 1 : 0;
 }
 
 fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *err)

@@ -169,24 +169,33 @@ static fx_status record(adder *a, fx_error *err)
     return st;
 }
 
+/* The run that the model was read from, as "@4.1" is, or else the round's latest. */
+static const fx_round *likeliest_run(const fx_history *h, const fx_new_round *request)
+{
+    const char *file = fx_path_base(request->model->path);
+    for (size_t i = 0; !request->label && i < h->count; i++)
+        if (h->rounds[i].round == request->round && fx_streq(h->rounds[i].file, file))
+            return &h->rounds[i];
+    return fx_history_find_labelled(h, request->round, request->label);
+}
+
 /* A copy that is damaged does not count: adding the model again is how a round is mended. */
 static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
 {
-    const fx_round *latest =
-        fx_history_find_labelled(a->history, a->request->round, a->request->label);
+    const fx_round *run = likeliest_run(a->history, a->request);
     fx_label wanted = fx_fingerprint_label(&a->fingerprint);
     *same = NULL;
-    if (!latest || !is_kept_alike(a, latest) ||
-        (latest->fingerprint && !fx_streq(latest->fingerprint, wanted.text)))
+    if (!run || !is_kept_alike(a, run) ||
+        (run->fingerprint && !fx_streq(run->fingerprint, wanted.text)))
         return FX_OK;
     fx_model *model = NULL;
     fx_fingerprint found;
-    fx_status st = fx_history_load(a->history, latest, &model, a->options, err);
+    fx_status st = fx_history_load(a->history, run, &model, a->options, err);
     if (st == FX_OK)
         st = fx_model_fingerprint(model, &found, a->options->ctx, err);
     if (st == FX_OK && fx_streq(fx_fingerprint_label(&found).text, wanted.text) &&
         audience_can_read(a, model))
-        *same = latest;
+        *same = run;
     fx_model_free(model);
     return st == FX_ERR_DATA ? FX_OK : st;
 }

@@ -100,6 +100,13 @@ def test_runs_of_one_round_are_told_apart():
     assert_identical(load("@4"), model(9))
 
 
+def test_an_earlier_run_gains_metrics_where_it_stands():
+    add(4)
+    add(4, model(9))
+    fx("history", "add", "@4.1", "--metric", "dice=0.5")
+    assert [each["metrics"] for each in listed()] == [{"dice": 0.5}, {}]
+
+
 def test_an_encrypted_round_is_listed_without_a_key_or_a_fingerprint():
     key, packed = new_key(), "secret.pbuf"
     pack(model(0), "encrypted", "--key-file", key, to=packed)

@@ -175,6 +175,13 @@ def test_a_change_of_values_is_refused_with_a_way_out(pipeline):
     assert_identical(load("init"), load("start.pbuf"))
 
 
+def test_what_resume_keeps_does_not_set_the_numbering_back():
+    stopped_run()
+    fx("history", "add", "last")
+    fx("workspace", "resume")
+    assert "Added round 6" in fx("history", "add", "source.safetensors").stdout
+
+
 def test_a_crash_that_cut_last_short():
     stopped_run()
     LAST.write_bytes(saved(5, tensors=2))
