@@ -90,10 +90,12 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
     fx_keyring *audience = NULL;
     if (fx_pipeline_encrypts(planned))
         FX_TRY(cli_history_audience(session, &audience, err));
-    *init = serves_as_it_is(source, round, planned, audience) ? source : NULL;
-    if (*init)
+    if (serves_as_it_is(source, round, planned, audience)) {
+        *init = source;
         return FX_OK;
+    }
 
+    *init = NULL;
     FX_TRY(cli_settle_encryption(session, &output, err));
     FX_TRY(cli_view(session, source, &d.source, err));
     d.source->round = round;
