@@ -40,10 +40,18 @@ static void warn_of_untrainable_init(cli_session *session, const fx_model *model
 static void warn_of_low_rate(const cli_output *output)
 {
     const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
-    if (output->format == &fx_format_pbuf && !output->base && bits && bits->number < 1)
+    if (output->format != &fx_format_pbuf || !bits)
+        return;
+    if (!output->base && bits->number < 1)
         cli_log(CLI_WARNING,
                 "'%s' holds a whole model at under one bit a value, which few models survive; such "
                 "rates are for 'fx model pack --base'",
+                output->path);
+    else if (bits->number <= 1 && !output->residual &&
+             fx_pipeline_value(&output->pipeline, "unbiased")->number != 0)
+        cli_log(CLI_WARNING,
+                "'%s' may hold more noise than signal, since 'unbiased' needs more than one bit a "
+                "value; raise 'bits', or use --residual instead",
                 output->path);
 }
 

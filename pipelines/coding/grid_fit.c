@@ -154,7 +154,9 @@ static double find_shortfall(const fx_quantized *q, const fx_size_target *target
         return 0;
     double octaves_below =
         ((double)fx_float_bits(sorted[count / 2]) - fx_float_bits(q->grid.step)) / FX_OCTAVE;
-    double delivered = fmax(octaves_below + gaussian_bits_at_spread, 0);
+    /* At worst a value is rounded to nothing, but a dither's error grows with the step. */
+    double least = q->grid.dithered ? -HUGE_VAL : 0;
+    double delivered = fmax(octaves_below + gaussian_bits_at_spread, least);
     double overhead = fmin(target->overhead_bits / (double)q->count, fx_max_overhead_bits);
     double missing = target->bits - overhead - delivered;
     return missing > far_worse_bits ? decibels_per_bit * missing : 0;

@@ -72,11 +72,28 @@ static fx_update update_of(const fx_coding *coding, fx_span in)
                        coding->residual};
 }
 
+static fx_share share_of(const fx_coding *coding)
+{
+    return fx_budget_share(coding->state, coding, coding->step->values[BITS].number);
+}
+
+/* Near one bit a value, a dither's error is as large as the values. Fed back through a residual it
+ * would grow without end, and the residual by itself leaves no bias over the rounds. */
+static const double least_bits_to_feed_dither_back = 2;
+
+static bool dithers(const fx_coding *coding)
+{
+    const fx_value *values = coding->step->values;
+    return values[UNBIASED].number != 0 &&
+           (!coding->residual || values[MAX_ERROR].given ||
+            share_of(coding).bits >= least_bits_to_feed_dither_back);
+}
+
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
     q->modelled = coding->version > 1;
-    q->grid = (fx_grid){.dithered = values[UNBIASED].number != 0};
+    q->grid = (fx_grid){.dithered = dithers(coding)};
     /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
      * independent all the same. */
     if (q->grid.dithered)
@@ -92,11 +109,6 @@ typedef struct {
     bool fits; /* It is smaller than the values, and was written. */
     fx_fit fit;
 } grid_outcome;
-
-static fx_share share_of(const fx_coding *coding)
-{
-    return fx_budget_share(coding->state, coding, coding->step->values[BITS].number);
-}
 
 static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
                           grid_outcome *grid, fx_error *err)

@@ -199,3 +199,23 @@ def test_damage_anywhere_is_refused(spec, number):
     for content in [whole[:middle], whole[:-1], *(flipped(whole, place) for place in places)]:
         Path("kept").write_bytes(content)
         refused(*PACK, *options, "--pipeline", spec, "--round", number, saying="'kept'")
+
+
+@pytest.mark.parametrize("bits", [0.25, 1])
+def test_the_error_of_a_dither_does_not_pile_up(bits):
+    base = {"w": np.zeros(20_000, "f4")}
+    for number in range(6):
+        update, options = gaussian(20_000, seed=number), as_base(base)
+        packed = pack({"w": base["w"] + update}, f"quantize:bits={bits},unbiased", *KEPT, *options)
+        base = load(packed, *options)
+    # To send nothing at all would leave the square root of six.
+    assert halves()[1]["w"].std() < 2 * update.std()
+
+
+def test_a_dither_that_drowns_the_update_is_warned_of_unless_there_is_a_residual():
+    write_safetensors("source.safetensors", {"w": gaussian(20_000)})
+    command = (*PACK, *as_base({"w": np.zeros(20_000, "f4")}), "--pipeline")
+    assert "more noise than signal" in fx(*command, "quantize:bits=0.5,unbiased").stderr
+    assert "tensor 'w'" in fx(*command, "quantize:bits=0.05,unbiased").stderr
+    assert fx(*command, "quantize:bits=2,unbiased").stderr == ""
+    assert fx(*command, "quantize:bits=0.05,unbiased", *KEPT).stderr == ""
