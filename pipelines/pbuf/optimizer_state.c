@@ -112,7 +112,7 @@ static bool may_be_noisy_copy(const fx_model *base, fx_step_record last)
 }
 
 static fx_status place_base(fx_optimizer_state *state, fx_step_record last, const fx_trail *trail,
-                            fx_error *err)
+                            const fx_context *ctx, fx_error *err)
 {
     const char *path = state->old->path;
     const fx_model *base = state->base_file;
@@ -125,9 +125,17 @@ static fx_status place_base(fx_optimizer_state *state, fx_step_record last, cons
                                  "'%s' has taken the step for these sites already, and its result "
                                  "replaced '%s'",
                                  path, base->path);
-    if (fx_trail_continues(&state->trail, trail) ||
+    fx_likeness likeness = fx_trail_continues(&state->trail, trail);
+    if (likeness == FX_LIKE ||
         (may_be_noisy_copy(base, last) && fx_trail_resembles(&state->trail, trail)))
         return FX_OK;
+    if (likeness == FX_OVERSHOOTS && !ctx->strict) {
+        fx_warn(ctx,
+                "'%s' may be a round old: '%s' has moved further than a lossy copy of its step "
+                "%" PRIu32 " would; check that it is the newest state",
+                path, base->path, last.number);
+        return FX_OK;
+    }
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
         "give the base and the state of one round, or name a new file to start afresh",
@@ -143,7 +151,8 @@ fx_status fx_optimizer_state_resume(fx_optimizer_state *state, fx_server_step_re
     state->record.number = 1;
     FX_TRY(fx_checksum_of(state->base_file, &state->record.base, ctx, err));
     FX_TRY(fx_trail_init(&state->trail, like, &state->arena, err));
-    FX_TRY(fx_trail_sample(&state->trail, FX_TRAIL_START, like, request->base, NULL, ctx, err));
+    FX_TRY(fx_trail_sample(&state->trail, FX_TRAIL_START, like, request->base, NULL, FX_F64, ctx,
+                           err));
     if (!state->old)
         return FX_OK;
 
@@ -153,7 +162,7 @@ fx_status fx_optimizer_state_resume(fx_optimizer_state *state, fx_server_step_re
     FX_TRY(view_half(state, AFTER, request, err));
     FX_TRY(fx_trail_init(&trail, like, &state->arena, err));
     FX_TRY(read_trail(state->old, &trail, ctx, err));
-    FX_TRY(place_base(state, last, &trail, err));
+    FX_TRY(place_base(state, last, &trail, ctx, err));
     return state->is_repeat ? view_half(state, BEFORE, request, err) : FX_OK;
 }
 
@@ -237,7 +246,7 @@ fx_status fx_optimizer_state_write(fx_optimizer_state *state, const fx_server_st
                                    fx_pack_options options, const fx_context *ctx, fx_error *err)
 {
     FX_TRY(fx_trail_sample(&state->trail, FX_TRAIL_END, request->aggregate, step->model,
-                           step->is_stepped, ctx, err));
+                           step->is_stepped, state->stored, ctx, err));
     fx_label subject = subject_of(request->optimizer->name, state->record);
     options.subject = fx_span_of(subject.text);
     options.compact = options.packs_anew = true;

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const fx_model *old;       /* The file so far, ready to read, or NULL. */
     const fx_model *base_file; /* What the request's base is a view of. */
+    fx_dtype stored;           /* What the output's floats are cast to, or else FX_F64. */
     fx_step_record record;     /* fx_optimizer_state_resume sets its number and base. */
 
     bool is_repeat;

@@ -199,17 +199,38 @@ def test_a_cast_or_lossy_output_is_the_next_base(options):
     refused(*command(base, "out.npz"), saying="another model or round")
 
 
+def send_down(target, *residual):
+    """The next base is what the difference from the last one decodes to."""
+    common, spec = ("--base", "0.npz", "--force"), f"quantize:{target}"
+    fx("model", "pack", "-i", "new.npz", "-o", "d.pbuf", "--pipeline", spec, *common, *residual)
+    fx("model", "save", "-i", "d.pbuf", "-o", "next.npz", *common)
+    os.replace("next.npz", "0.npz")
+
+
 @pytest.mark.parametrize("residual", [(), ("--residual", "lost")])
-@pytest.mark.parametrize("bits", [0.25, 2])
-def test_a_lossy_difference_gives_the_next_base(bits, residual):
+@pytest.mark.parametrize("target", ["bits=0.25", "bits=1", "bits=2", "max_error=0.004"])
+def test_a_lossy_difference_gives_the_next_base_and_no_later_one(target, residual):
     start(size=40_000)
     for number in range(1, 6):
         train("0.npz", number)
-        assert f"step {number}," in fx(*command("0.npz", "new.npz")).stdout
-        common, spec = ("--base", "0.npz", "--force"), f"quantize:bits={bits}"
-        fx("model", "pack", "-i", "new.npz", "-o", "d.pbuf", "--pipeline", spec, *common, *residual)
-        fx("model", "save", "-i", "d.pbuf", "-o", "next.npz", *common)
-        os.replace("next.npz", "0.npz")
+        if number > 2:
+            shutil.copy(f"state {number - 2}", "state")
+            refused(*command("0.npz", "new.npz", "--strict"), saying="another model or round")
+            shutil.copy(f"state {number - 1}", "state")
+        assert f"step {number}," in fx(*command("0.npz", "new.npz", "--strict")).stdout
+        shutil.copy("state", f"state {number}")
+        send_down(target, *residual)
+
+
+def test_a_state_that_may_be_a_round_old_gets_a_warning():
+    start(size=40_000)
+    for number in range(1, 5):
+        train("0.npz", number)
+        assert "may be a round old" not in fx(*command("0.npz", "new.npz")).stderr
+        shutil.copy("state", f"state {number}")
+        send_down("bits=0.25")
+    shutil.copy("state 3", "state")
+    assert "'state' may be a round old" in fx(*command("0.npz", "new.npz")).stderr
 
 
 def test_the_state_is_encrypted_where_the_output_is():

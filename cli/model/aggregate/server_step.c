@@ -99,6 +99,7 @@ static fx_status resume(cli_server_step *step, cli_session *session, const fx_ag
     fx_optimizer_state *state = &step->state;
     FX_TRY(cli_companion_open(&step->file, session, output, err));
     state->old = step->file.old;
+    state->stored = of->has_dtype ? of->dtype : FX_F64;
     state->base_file = fx_view_base(of->base);
     if (output->format == &fx_format_pbuf) {
         state->record.round = step->request.aggregate->round;
