@@ -68,6 +68,22 @@ double fx_escape_bits(const fx_symbols *symbols, fx_dtype dtype)
     return 8.0 * (double)fx_dtype_size(dtype) * symbols->counts.of[FX_TOKEN_ESCAPE];
 }
 
+double fx_squared_error(const fx_quantized *q)
+{
+    enum { RUN = 256, ENOUGH = 32768 };
+    double sum = 0;
+    for (size_t first = 0; first < q->count; first += RUN * (q->count / ENOUGH | 1)) {
+        float restored[RUN];
+        size_t count = FX_MIN(q->count - first, (size_t)RUN);
+        fx_kernel()->dequantize(&q->grid, q->levels + first, first, count, restored);
+        for (size_t i = 0; i < count; i++) {
+            double error = (double)q->values[first + i] - restored[i];
+            sum += q->tokens[first + i] == FX_TOKEN_ESCAPE ? 0 : error * error;
+        }
+    }
+    return sum;
+}
+
 /* In a wide cell most values lie on the side nearer zero, so decoding with a shorter step is
  * closer. This least-squares step gains 1.2 dB at one bit. */
 void fx_shorten_step(fx_quantized *q)

@@ -55,6 +55,9 @@ void fx_quantize_at(fx_quantized *q, float step, float centre);
 fx_entropy_cost fx_symbols_cost(const fx_quantized *q, const fx_symbols *symbols, fx_window *part);
 double fx_escape_bits(const fx_symbols *symbols, fx_dtype dtype);
 
+/* Of a sample that is the same for every grid. */
+double fx_squared_error(const fx_quantized *q);
+
 /* Two ways to bring the restored values closer, once the tokens are settled and counted. */
 void fx_shorten_step(fx_quantized *q);
 void fx_fit_pulls(fx_quantized *q);

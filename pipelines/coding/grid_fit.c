@@ -21,6 +21,9 @@ static const double finest_below_spread = 18 * FX_OCTAVE, finest_below_centre = 
 /* From this many bits a value, a shorter step for decoding gains next to nothing. */
 static const double fine_grid_bits = 4;
 
+/* From this many, a step is small beside the spread, even after a small tensor's overhead. */
+static const double bits_to_ignore_offset = 3;
+
 /* Heavy tails cost a typical value a bit or two. Beyond this it is worth a warning. */
 static const double far_worse_bits = 3, decibels_per_bit = 6.02;
 /* With more than this left over at the finest step, it is the float that falls short. */
@@ -140,6 +143,19 @@ static fx_step_search search_for(fx_size_target *target)
     };
 }
 
+/* A coarse grid can meet its size with the values gathered far from any level, so that the error
+ * is many times their spread. The next step up that puts a level on the centre is then better. */
+static void try_level_at_centre(fx_size_target *target)
+{
+    fx_quantized *q = target->q;
+    float step = q->grid.step;
+    double allowed_excess = fmax(fx_counted_excess(target), 0), error = fx_squared_error(q);
+    double offset = fabs((double)target->centre), level = fmax(floor(offset / step), 1);
+    if (fx_excess_at(target, fx_clamp_step(q, offset / level)) > allowed_excess ||
+        fx_squared_error(q) >= error)
+        fx_excess_at(target, step);
+}
+
 /* Judges by the median distance from the centre: a sum of squares sees only the large values. */
 static double find_shortfall(const fx_quantized *q, const fx_size_target *target)
 {
@@ -180,6 +196,9 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     fx_fit fit = {.bits_to_spare = !fx_step_search_run(&search)};
     fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
                      fx_excess_at(&target, q->grid.step) < -most_unspent_bits;
+    if (target.centre != 0 && bits < bits_to_ignore_offset && !fit.bits_to_spare &&
+        !q->grid.dithered)
+        try_level_at_centre(&target);
     fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
     settle_contexts(q);
     if (q->tries_trellis && target.centre == 0 && !fit.bits_to_spare)

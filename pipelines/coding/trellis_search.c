@@ -82,30 +82,18 @@ static void fit_trellis(fx_size_target *target, fx_step_search search)
     fx_trellis_levels(q->trellis, q->indices, q->count, q->levels);
 }
 
-/* Of a sample, once the levels are pulled to where they belong. */
-static double squared_error(fx_quantized *q)
+static double error_once_pulled(fx_quantized *q)
 {
-    enum { RUN = 256, ENOUGH = 32768 };
-    double sum = 0;
     fx_fit_pulls(q);
-    for (size_t first = 0; first < q->count; first += RUN * (q->count / ENOUGH | 1)) {
-        float restored[RUN];
-        size_t count = FX_MIN(q->count - first, (size_t)RUN);
-        fx_kernel()->dequantize(&q->grid, q->levels + first, first, count, restored);
-        for (size_t i = 0; i < count; i++) {
-            double error = (double)q->values[first + i] - restored[i];
-            sum += q->tokens[first + i] == FX_TOKEN_ESCAPE ? 0 : error * error;
-        }
-    }
-    return sum;
+    return fx_squared_error(q);
 }
 
 void fx_try_trellis(fx_size_target *target, fx_step_search search)
 {
     fx_quantized *q = target->q, plain = *q;
-    double allowed_excess = fmax(fx_counted_excess(target), 0), plain_error = squared_error(q);
+    double allowed_excess = fmax(fx_counted_excess(target), 0), plain_error = error_once_pulled(q);
     fit_trellis(target, search);
-    if (fx_counted_excess(target) <= allowed_excess && squared_error(q) < plain_error)
+    if (fx_counted_excess(target) <= allowed_excess && error_once_pulled(q) < plain_error)
         return;
     *q = plain;
     fx_excess_at(target, q->grid.step);

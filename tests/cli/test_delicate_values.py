@@ -109,3 +109,11 @@ def test_a_tensor_that_comes_out_far_worse_is_named():
     assert result.stderr.count("warning") == 1
     assert "tensor 'odd'" in result.stderr
     assert "worse than its setting promises" in result.stderr
+
+
+@pytest.mark.parametrize("bits", [0.1, 0.25, 0.5, 1.5])
+def test_a_coarse_grid_keeps_values_near_the_offset_that_they_share(bits):
+    for offset in np.linspace(-2, 2, 8):
+        scales = random().normal(offset, 0.005, 1024).astype("f4")
+        error = load(pack({"w": scales}, f"quantize:bits={bits}"))["w"] - scales
+        assert np.sqrt(np.mean(error**2)) < 1.25 * scales.std()
