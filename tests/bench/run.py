@@ -26,13 +26,14 @@ PIPELINES = [
     "encrypted",
     "quantize:bits=4",
     "quantize:bits=8",
-    "quantize:bits=4,trellis=true",
 ]
+ON_GAUSSIAN_TOO = ["quantize:bits=2,trellis=true", "quantize:bits=4,trellis=true"]
 DIFFERENCES = ["zstd", "quantize:bits=4", "quantize:bits=0.5"]
 MODELS_WITH_A_BASE = ["gaussian", "bfloat16", "one-tensor", "small-tensors"]
 COLUMNS = ["pack", "save", "pack/1", "save/1"]
 COPY = "cp --reflink=never model.safetensors copy && sync copy"
 BASE, PACKED, SAVED = "base.safetensors", "packed.pbuf", "saved.safetensors"
+OUTPUTS = {"pack": PACKED, "save": SAVED, "verify": "nothing"}
 
 
 @dataclass
@@ -59,13 +60,14 @@ def fx_contender(name, binary, spec, has_base=False):
             f"{fx} pack -i model.safetensors -o {PACKED} --pipeline {spec} {base} {threads}"
         )
         commands["save" + suffix] = f"{fx} save -i {PACKED} -o {SAVED} {base} {threads}"
+    commands["verify"] = f"{fx} verify {PACKED} {base}"
     name = f"{name} {spec}" + (" --base" if has_base else "")
     return Contender(name, commands, lossy="quantize" in spec, has_base=has_base)
 
 
 def fx_contenders(model, other_fx):
     """What the other fx is too old for is held against its whole models and its plain grid."""
-    work = [(spec, False) for spec in PIPELINES]
+    work = [(spec, False) for spec in PIPELINES + ON_GAUSSIAN_TOO * (model == "gaussian")]
     work += [(spec, True) for spec in DIFFERENCES if model in MODELS_WITH_A_BASE]
     ours = {job: fx_contender("fx", FX, *job) for job in work}
     if not other_fx:
@@ -109,7 +111,7 @@ def contenders_for(model, options):
 
 def run_once(contender):
     for column, command in contender.commands.items():
-        cost = timed(command, PACKED if "pack" in column else SAVED)
+        cost = timed(command, OUTPUTS[column.removesuffix("/1")])
         if contender.times_itself:
             contender.seconds[column].append(float(cost.printed.split()[-1]))
         else:
@@ -152,14 +154,16 @@ def report(model, contenders, copy_seconds):
         print_row(c.name, cells)
 
 
+def cpu_seconds(contender, columns):
+    return sum(statistics.median(contender.cpu_seconds[k]) for k in columns)
+
+
 def report_rivals(model, contenders):
     print(f"\n{model}: CPU time over that of the other fx")
-    print_row("", COLUMNS)
+    print_row("", [*COLUMNS, "verify", "+pack"])
+    sums = [*([k] for k in COLUMNS), ["verify"], ["pack", "verify"]]
     for c in (c for c in contenders if c.rival):
-        cells = [
-            median_over(c.cpu_seconds[k], statistics.median(c.rival.cpu_seconds[k]))
-            for k in COLUMNS
-        ]
+        cells = [f"{cpu_seconds(c, each) / cpu_seconds(c.rival, each):.2f}" for each in sums]
         print_row(c.name, [*cells, f"  over {c.rival.name}"])
 
 

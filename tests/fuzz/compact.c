@@ -1,5 +1,5 @@
-/* The target for format version 2. An input is a whole file. As a forger would, this makes its seals
- * and its chunks' checksums right. It then reads a difference over a base that has all of its
+/* The target for format version 2. An input is a whole file. As a forger would, this makes its
+ * seals and its chunks' checksums right. It then reads a difference over a base that has all of its
  * tensors, and a residual or an optimizer's state as the next round would. */
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
@@ -19,7 +19,8 @@ static fx_status open_file(fx_span file, fx_model **model, sealed_parts *parts, 
     fx_record *records;
     size_t count;
     *model = fuzz_model_over(file);
-    FX_TRY(fx_proto_read(&(*model)->input, &(*model)->arena, &records, &count, &parts->appendix, err));
+    FX_TRY(
+        fx_proto_read(&(*model)->input, &(*model)->arena, &records, &count, &parts->appendix, err));
     if (count)
         parts->last_tensor = (fx_extent){records[count - 1].offset, records[count - 1].size};
     return fx_unpack(*model, records, count, false, fuzz_options(), err);

@@ -104,8 +104,8 @@ void fuzz_pickle(fx_span input)
 {
     static const uint8_t storage[96];
     const fuzz_member members[] = {{"m/data.pkl", input},
-                              {"m/data/0", {storage, sizeof storage}},
-                              {"m/data/1", {storage, sizeof storage / 2}},
-                              {"m/version", fx_span_of("3\n")}};
+                                   {"m/data/0", {storage, sizeof storage}},
+                                   {"m/data/1", {storage, sizeof storage / 2}},
+                                   {"m/version", fx_span_of("3\n")}};
     read_zipped(&fx_format_pytorch, members, FX_COUNT(members));
 }

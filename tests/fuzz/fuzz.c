@@ -20,7 +20,7 @@ static const struct {
                {"pickle", fuzz_pickle},
                {"old_torch", fuzz_old_torch},
                {"keras", fuzz_keras},
-{"keras_archive", fuzz_keras_archive},
+               {"keras_archive", fuzz_keras_archive},
                {"plan", fuzz_plan},
                {"spec", fuzz_spec},
                {"log", fuzz_log},

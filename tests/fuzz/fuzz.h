@@ -31,7 +31,8 @@ typedef struct {
 /* Fills an empty buffer with a sound zip. */
 void fuzz_zip(fx_buf *file, const fuzz_member *members, size_t count);
 
-/* Gives an open proto, if it is named like one, to the reader of residuals or of optimizer states. */
+/* Gives an open proto, if it is named like one, to the reader of residuals or of optimizer states.
+ */
 void fuzz_take_up_state(const fx_model *old);
 
 /* A failure must be a rejection that says something. Returns true for a success. */

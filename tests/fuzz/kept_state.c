@@ -7,11 +7,13 @@ static void take_as_residual(const fx_model *old, const fx_model *model)
 {
     fx_arena arena = {0};
     fx_pipeline pipeline;
-    fx_residual_request request = {.model = model, .input = model, .old = old, .pipeline = &pipeline};
+    fx_residual_request request = {
+        .model = model, .input = model, .old = old, .pipeline = &pipeline};
     fx_residual *residual;
     fx_error err = {0};
     promise(fx_pipeline_parse(&pipeline, "zstd", &arena, &err) == FX_OK);
-    promise(fx_outfile_new(&request.out, "/dev/null", (fx_outfile_options){.seeks = true}, &err) == FX_OK);
+    promise(fx_outfile_new(&request.out, "/dev/null", (fx_outfile_options){.seeks = true}, &err) ==
+            FX_OK);
     fuzz_accepts(fx_residual_new(&residual, &request, fuzz_options()->ctx, &err), &err);
     fx_residual_free(residual);
     fx_outfile_free(request.out);
