@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "core/model/cast.h"
+#include "core/model/counterpart.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
 #include "pipelines/coding/grid_fit.h"
@@ -288,11 +289,30 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
 }
 
+/* A rate that suits an update ruins weights. One name is enough to show the cause. */
+static void warn_of_new_tensors(const fx_step *step, const fx_codec_env *env)
+{
+    if (!env->base || step->values[BITS].number >= 1)
+        return;
+    for (size_t i = 0; i < env->model->count; i++) {
+        const fx_tensor *tensor = &env->model->tensors[i];
+        if (!fx_counterpart_exists(&env->base->tensors[i]) && !stays_exact(step, tensor)) {
+            fx_warn(env->ctx,
+                    "the base has no tensor '%s' %s, so it is quantized whole, and few weights "
+                    "survive under one bit a value; keep such tensors exact with the setting "
+                    "'exclude', or raise 'bits'",
+                    tensor->name, fx_tensor_shape_label(tensor).text);
+            return;
+        }
+    }
+}
+
 /* The state is a budget, if there is a size to meet and more than one chunk to share it. */
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
                        fx_error *err)
 {
     (void)header;
+    warn_of_new_tensors(step, env);
     uint64_t chunks = 0;
     for (size_t i = 0; env->model && i < env->model->count; i++)
         if (!stays_exact(step, &env->model->tensors[i]))

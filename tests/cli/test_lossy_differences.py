@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, as_base, gaussian, load, pack, snr_db
+from support import CHUNK, as_base, fx, gaussian, load, pack, snr_db, write_safetensors
 
 
 def through(old, new, spec):
@@ -47,3 +47,14 @@ def test_a_variance_that_falls_stays_positive():
     new = old * np.random.default_rng(0).lognormal(-1, 2, 4096).astype("f4")
     got = through({"w": old}, {"w": new}, "quantize:bits=0.25")[0]["w"]
     np.testing.assert_allclose(got, new, rtol=0.005)
+
+
+@pytest.mark.parametrize("old_head", [{}, {"head": gaussian(10, 200)}])
+def test_a_new_tensor_at_the_rate_of_an_update_is_warned_of(old_head):
+    base = as_base({"w": gaussian(2000), **old_head})
+    new = {"w": gaussian(2000, seed=1), "bias": gaussian(20), "head": gaussian(20, 200)}
+    source = write_safetensors("new.safetensors", new)
+    command = ("model", "pack", "-i", source, "-o", "x.pbuf", "--force", *base, "--pipeline")
+    assert "the base has no tensor 'head' [20, 200]" in fx(*command, "quantize:bits=0.5").stderr
+    for settings in ("bits=0.5,exclude=head", "bits=1", "max_error=0.1"):
+        assert "quantized whole" not in fx(*command, f"quantize:{settings}").stderr
