@@ -1,5 +1,5 @@
 /* Every bit of a small file is flipped, and the file is cut at every length. Each result must be
- * refused, or be the same model. tests/cli/test_tamper.py moves whole tensors and chunks. */
+ * refused, or be the same model. tests/cli/keys/test_tamper.py moves tensors and chunks. */
 #include "core/model/walk.h"
 #include "pipelines/pbuf/bases.h"
 #include "tests/unit/support.h"
