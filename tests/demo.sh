@@ -40,7 +40,8 @@ through encrypted fx_pipelines.EncryptedPipeline '{key_file: keys/model.key}'
 through quantize fx_pipelines.QuantizePipeline '{bits: 4}'
 
 printf '\n# A round as its difference from the one before, at one bit a value\n'
-fx model pack -i last --base best -o step.pbuf --pipeline quantize:bits=1
-fx model diff last step.pbuf --base best --min-snr 3
+fx model save -i last -o next.safetensors --quiet
+fx model pack -i next.safetensors --base best -o step.pbuf --pipeline quantize:bits=1
+fx model diff next.safetensors step.pbuf --base best --min-snr 3
 
 printf '\nThe workspace is in %s.\n' "$folder"
