@@ -35,6 +35,10 @@ static fx_span take_line(fx_cursor *rest)
 
 static bool decode(void *to, size_t size, fx_span line)
 {
+    /* libsodium 1.0.18 takes any byte outside ASCII for a slash. */
+    for (size_t i = 0; i < line.size; i++)
+        if (line.data[i] > 0x7f)
+            return false;
     size_t length;
     return line.size &&
            sodium_base642bin(to, size, (const char *)line.data, line.size, NULL, &length, NULL,

@@ -127,6 +127,16 @@ def test_every_changed_byte_shows():
     assert [(r["ok"], r["signature"]) for r in results] == [(False, None)] * len(pairs)
 
 
+def test_no_other_byte_passes_for_a_slash():
+    for size in range(1, 99):
+        model = pack({"w": gaussian(size)}, "none")
+        signature = signed(model, "--force")
+        if b"/" in signature.read_bytes():
+            break
+    signature.write_bytes(signature.read_bytes().replace(b"/", b"\xaf"))
+    refused("model", "verify", model, *SIGNER, saying="is not a signature")
+
+
 def test_the_fingerprint_covers_shards():
     write_safetensors("1.safetensors", MODEL)
     index = Path("m.index.json")
