@@ -29,10 +29,15 @@ fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx
                                                      : cli_build_plan_pipeline(session, err);
 }
 
-bool cli_names_round(const char *name)
+bool cli_looks_like_round(const char *name)
 {
     return name[0] == '@' && isdigit((unsigned char)name[1]) &&
-           !name[1 + strspn(name + 1, "0123456789.")] && !fx_path_exists(name);
+           !name[1 + strspn(name + 1, "0123456789.")];
+}
+
+bool cli_names_round(const char *name)
+{
+    return cli_looks_like_round(name) && !fx_path_exists(name);
 }
 
 static fx_status load_round(cli_session *session, const fx_round *round, fx_model **model,

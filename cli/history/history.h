@@ -14,6 +14,7 @@ fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx
 
 /* "@4" is the latest run of round 4, and "@4.1" its first, unless a file has that name. */
 bool cli_names_round(const char *name);
+bool cli_looks_like_round(const char *name);
 fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* Such a model is stored exactly, whatever the plan's pipeline is. */
 bool cli_is_in_history(const cli_session *session, const fx_model *model);

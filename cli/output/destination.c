@@ -7,6 +7,7 @@
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
+#include "core/formats/torch/torch.h"
 #include "core/model/fit.h"
 
 const cli_option opt_into = {"into", 0, "TEMPLATE",
@@ -134,8 +135,9 @@ bool cli_holds_metadata(const cli_output *output)
 
 bool cli_holds_round(const cli_output *output)
 {
-    return output->format == &fx_format_pbuf || output->format == &fx_format_safetensors ||
-           output->format == &fx_format_pytorch;
+    if (output->format == &fx_format_pytorch)
+        return !output->template || fx_torch_is_zip(output->template);
+    return output->format == &fx_format_pbuf || output->format == &fx_format_safetensors;
 }
 
 fx_status cli_check_metadata(const cli_args *args, const cli_output *output, fx_error *err)

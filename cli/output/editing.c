@@ -87,8 +87,10 @@ fx_status cli_parse_dtype(const cli_args *args, fx_dtype *dtype, fx_error *err)
 {
     const char *name = cli_value(args, &opt_dtype);
     if (name && (!fx_dtype_find(name, dtype) || !fx_dtype_is_float(*dtype) || *dtype == FX_F8_E8M0))
-        return fx_fail(err, FX_ERR_USAGE, "--dtype cannot be '%s'; it is one of: %s, or a float8",
-                       name, opt_dtype.choices);
+        return fx_fail(
+            err, FX_ERR_USAGE,
+            "--dtype cannot be '%s'; it is one of: %s, or a float8 such as float8_e4m3fn", name,
+            opt_dtype.choices);
     return FX_OK;
 }
 

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "cli/history/history.h"
 #include "cli/output/destination.h"
 #include "cli/output/encryption.h"
 #include "cli/output/load_line.h"
@@ -22,6 +23,11 @@ static void warn_of_misleading_name(const cli_output *output)
                 "load it; end the name in %.*s",
                 output->path, by_name->name, output->format->name,
                 (int)strcspn(output->format->extensions, " "), output->format->extensions);
+    if (cli_looks_like_round(output->path))
+        cli_log(CLI_WARNING,
+                "'%s' is a file, and hides the history's round of that name; 'fx history add' "
+                "stores a round",
+                output->path);
 }
 
 /* `model` still has the dtypes that the sites have, even if the pipeline stores only float32. */

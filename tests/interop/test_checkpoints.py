@@ -192,3 +192,12 @@ def test_permuted_axes_are_read_or_explained():
         refused("model", "verify", "in.pt", saying="ascontiguousarray")
     else:
         assert np.array_equal(read("in.pt")["w"], array)
+
+
+@pytest.mark.parametrize(("options", "stored"), [({}, 7), (OLD, None)])
+def test_the_summary_has_a_round_only_if_the_template_keeps_one(options, stored):
+    torch.save(network().state_dict(), "template.pt", **options)
+    fx("model", "pack", "-i", "template.pt", "-o", "in.pbuf", "--pipeline", "zstd", "--round", 7)
+    said = fx("model", "save", "-i", "in.pbuf", "--into", "template.pt", "-o", "out.pt").stdout
+    assert ("round 7" in said) == bool(stored)
+    assert fx_json("model", "inspect", "out.pt", "--json")["round"] == stored

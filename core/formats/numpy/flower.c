@@ -112,7 +112,7 @@ static fx_status find_round(fx_model *model, fx_error *err)
         FX_TRY(fx_read_pickled_arrays(model, &entry, err));
         if (model->count == tensors) {
             model->omission_count = omissions;
-            FX_TRY(fx_model_add_extra(model, (fx_extra){entry.name, "a pickle", false}, err));
+            FX_TRY(fx_model_add_extra(model, (fx_extra){entry.name, "not numbers", false}, err));
         } else if (tensors) {
             return fx_fail_with_hint(err, FX_ERR_DATA, "save each in a file of its own",
                                      "it holds more than one model; the second is '%s'",

@@ -62,6 +62,11 @@ static fx_status copy_up_to(filler *f, const fx_zip_entry *storage, fx_error *er
     return storage ? fx_zip_begin(&f->zip, storage->name, "", storage->size, err) : FX_OK;
 }
 
+bool fx_torch_is_zip(const fx_model *checkpoint)
+{
+    return checkpoint->count && !array_of(&checkpoint->tensors[0])->entry.source;
+}
+
 static fx_status emit(filler *f, fx_span bytes, fx_error *err)
 {
     return f->is_zip ? fx_zip_write(&f->zip, bytes, err)
@@ -171,7 +176,7 @@ static fx_status fill(filler *f, const fx_model *model, fx_model *ordered, const
     for (size_t i = 0; i < template->count; i++)
         fx_view_append(ordered, &model->tensors[f->places[i] - template->tensors]);
 
-    f->is_zip = !array_of(f->places[0])->entry.source;
+    f->is_zip = fx_torch_is_zip(template);
     FX_TRY(fx_walk(ordered, &(fx_visitor){.finish = place_chunk, .user = f}, ctx, err));
     FX_TRY(copy_up_to(f, NULL, err));
     return f->is_zip ? finish_zip(f, ordered, err) : FX_OK;

@@ -15,6 +15,8 @@ int fx_torch_probe(fx_span head);
 fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
 fx_status fx_torch_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                         fx_error *err);
+/* False for a file from before PyTorch 1.6, which has no members and so no place for a round. */
+bool fx_torch_is_zip(const fx_model *checkpoint);
 /* Ends a checkpoint whose members are in `folder`, after adding the model's round if it has one. */
 fx_status fx_torch_finish(fx_zip_writer *zip, const char *folder, const fx_model *model,
                           fx_error *err);

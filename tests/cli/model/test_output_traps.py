@@ -95,6 +95,11 @@ def test_the_summary_has_the_round_that_was_stored(output, stored):
     assert ("no place for --round" in said) == (stored is None)
 
 
+def test_an_output_named_like_a_round():
+    assert "hides the history's round" in fx(*SAVE, "@4", "--format", "npz").stderr
+    assert fx(*SAVE, "@4.npz").stderr == ""
+
+
 def test_an_average_of_models_without_tensors():
     write_safetensors("in.safetensors", {})
     fx(*AGGREGATE, "out.safetensors")
