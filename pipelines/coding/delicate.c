@@ -40,17 +40,38 @@ enum { MOST_CHANNELS = 8192 };
  * weights with long tails. */
 static const double most_unevenness = 3;
 
+/* In the compiler's vectors: every small tensor comes through here, and twice. */
+typedef float floats __attribute__((vector_size(2 * sizeof(float))));
+typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
+typedef double doubles __attribute__((vector_size(2 * sizeof(double))));
+
+typedef struct {
+    doubles sum, squares;
+    masks terms;
+} magnitudes;
+
+static inline void add_pair(magnitudes *m, const float pair[static 2])
+{
+    masks bits;
+    memcpy(&bits, pair, sizeof bits);
+    bits &= INT32_MAX;
+    bits &= bits < (int32_t)fx_float_bits(INFINITY);
+    doubles size = __builtin_convertvector((floats)bits, doubles);
+    m->sum += size;
+    m->squares += size * size;
+    m->terms -= bits > 0;
+}
+
 /* Batch norm's means are like this where each channel has a scale of its own. */
 static bool mixes_scales(const float *values, size_t count)
 {
-    double sum = 0, squares = 0, terms = 0;
-    for (size_t i = 0; i < count; i++) {
-        double size = isfinite(values[i]) ? fabs((double)values[i]) : 0;
-        sum += size;
-        squares += size * size;
-        terms += size > 0;
-    }
-    return terms * squares > most_unevenness * sum * sum;
+    magnitudes m = {0};
+    for (size_t i = 0; i + 2 <= count; i += 2)
+        add_pair(&m, values + i);
+    if (count % 2)
+        add_pair(&m, (const float[2]){values[count - 1]});
+    double sum = m.sum[0] + m.sum[1], squares = m.squares[0] + m.squares[1];
+    return (m.terms[0] + m.terms[1]) * squares > most_unevenness * sum * sum;
 }
 
 bool fx_needs_relative_precision(const float *values, size_t count)

@@ -10,12 +10,14 @@ enum { SAMPLES = 4096, PARTS_OF_A_BIT = 2048 };
 /* Copies `size` of `count` values. Jittered, so as not to follow a column of a matrix. */
 static const void *pick(void *picked, size_t size, const void *values, size_t count, size_t width)
 {
-    for (size_t i = 0; values && i < size; i++) {
+    if (!values || size == count)
+        return values;
+    for (size_t i = 0; i < size; i++) {
         size_t at = (i * count + ((uint64_t)fx_random_at(0, i) * count >> 32)) / SAMPLES;
-        const uint8_t *value = (const uint8_t *)values + (size < SAMPLES ? i : at) * width;
+        const uint8_t *value = (const uint8_t *)values + at * width;
         fx_store_value((uint8_t *)picked + i * width, fx_load_value(value, width), width);
     }
-    return values ? picked : NULL;
+    return picked;
 }
 
 /* What would be quantized, for `size` of the values. NULL if memory ran out. */
@@ -75,12 +77,13 @@ static double entropy_at(const float *from, unsigned level)
 static fx_rate_curve curve_of(const float *sample, size_t taken)
 {
     enum { LEVELS_TO_ZERO = 3, LEVELS = FX_HIGHEST_LEVEL + 2 * LEVELS_TO_ZERO };
+    uint16_t counts[LEVELS] = {0};
     float from[LEVELS] = {0};
     float centre = centre_of(sample, taken);
     unsigned highest = 0;
     for (size_t i = 0; i < taken; i++) {
         unsigned level = level_of(fabsf(sample[i] - centre));
-        from[level]++;
+        counts[level]++;
         highest = FX_MAX(highest, level);
     }
     if (highest == 0)
@@ -88,7 +91,7 @@ static fx_rate_curve curve_of(const float *sample, size_t taken)
 
     float so_far = 0;
     for (unsigned level = highest; level > 0; level--) {
-        so_far += from[level];
+        so_far += counts[level];
         from[level] = so_far / (float)taken;
     }
     fx_rate_curve curve = {.top = (uint16_t)(highest + LEVELS_TO_ZERO)};
