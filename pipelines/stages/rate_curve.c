@@ -91,7 +91,7 @@ static fx_rate_curve curve_of(const float *sample, size_t taken)
 
     float so_far = 0;
     for (unsigned level = highest; level > 0; level--) {
-        so_far += counts[level];
+        so_far += (float)counts[level];
         from[level] = so_far / (float)taken;
     }
     fx_rate_curve curve = {.top = (uint16_t)(highest + LEVELS_TO_ZERO)};
