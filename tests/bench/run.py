@@ -27,7 +27,7 @@ PIPELINES = [
     "quantize:bits=4",
     "quantize:bits=8",
 ]
-ON_GAUSSIAN_TOO = ["quantize:bits=2,trellis=true", "quantize:bits=4,trellis=true"]
+TRELLISES = ["quantize:bits=2,trellis=true", "quantize:bits=4,trellis=true"]
 DIFFERENCES = ["zstd", "quantize:bits=4", "quantize:bits=0.5"]
 MODELS_WITH_A_BASE = ["gaussian", "bfloat16", "one-tensor", "small-tensors"]
 COLUMNS = ["pack", "save", "pack/1", "save/1"]
@@ -51,7 +51,7 @@ class Contender:
     snr: float = None
 
 
-def fx_contender(name, binary, spec, has_base=False):
+def fx_contender(name, binary, spec, has_base, verifies):
     fx = f"{shlex.quote(str(binary))} -q --no-warnings --key-file fx.key model"
     base = f"--base {BASE}" if has_base else ""
     commands = {}
@@ -60,16 +60,18 @@ def fx_contender(name, binary, spec, has_base=False):
             f"{fx} pack -i model.safetensors -o {PACKED} --pipeline {spec} {base} {threads}"
         )
         commands["save" + suffix] = f"{fx} save -i {PACKED} -o {SAVED} {base} {threads}"
-    commands["verify"] = f"{fx} verify {PACKED} {base}"
+    if verifies:
+        commands["verify"] = f"{fx} verify {PACKED} {base}"
     name = f"{name} {spec}" + (" --base" if has_base else "")
     return Contender(name, commands, lossy="quantize" in spec, has_base=has_base)
 
 
 def fx_contenders(model, other_fx):
     """What the other fx is too old for is held against its whole models and its plain grid."""
-    work = [(spec, False) for spec in PIPELINES + ON_GAUSSIAN_TOO * (model == "gaussian")]
+    work = [(spec, False) for spec in PIPELINES]
+    work += [(spec, False) for spec in TRELLISES if model == "gaussian"]
     work += [(spec, True) for spec in DIFFERENCES if model in MODELS_WITH_A_BASE]
-    ours = {job: fx_contender("fx", FX, *job) for job in work}
+    ours = {job: fx_contender("fx", FX, *job, verifies=bool(other_fx)) for job in work}
     if not other_fx:
         return [*ours.values()]
     usage, theirs = shell(shlex.join([str(other_fx), "model", "pack", "--help"])), {}
@@ -78,7 +80,9 @@ def fx_contenders(model, other_fx):
         if "--base" not in usage:  # Then it has no fewer bits than 1 either.
             known_spec = known_spec.replace("bits=0.5", "bits=1")
         job = (known_spec, has_base and "--base" in usage)
-        contender.rival = theirs.setdefault(job, fx_contender("other", other_fx, *job))
+        contender.rival = theirs.setdefault(
+            job, fx_contender("other", other_fx, *job, verifies=True)
+        )
     return [*ours.values(), *theirs.values()]
 
 
