@@ -134,6 +134,7 @@ int main(int argc, char **argv)
     static char line_buffer[BUFSIZ];
     occupy_standard_descriptors();
     setvbuf(stderr, line_buffer, _IOLBF, sizeof line_buffer);
+    fx_set_program(program_invocation_short_name);
     cli_term_init();
     handle_signals();
 

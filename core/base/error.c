@@ -6,6 +6,28 @@
 #include <stdio.h>
 #include <string.h>
 
+static const char *program = "fx-pipelines";
+
+const char *fx_program(void)
+{
+    return program;
+}
+
+void fx_set_program(const char *name)
+{
+    program = name;
+}
+
+fx_hint fx_hint_printf(const char *fmt, ...)
+{
+    fx_hint hint;
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(hint.text, sizeof hint.text, fmt, args);
+    va_end(args);
+    return hint;
+}
+
 static void append_cause(fx_error *err, const char *cause)
 {
     /* The cause matters more than the end of an overlong prefix. */

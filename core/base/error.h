@@ -22,6 +22,18 @@
  * library reads these words, and the command line shows its flag in their place. */
 #define FX_OPTION(name) "the " name " option"
 
+/* The name by which a message calls the command. It is "fx-pipelines", which is never OpenFL's,
+ * unless the command has said how it was called. It does so once, before it starts a thread. */
+const char *fx_program(void);
+void fx_set_program(const char *name);
+
+/* A hint with arguments, for use within one expression. */
+#define FX_HINT(...) fx_hint_printf(__VA_ARGS__).text
+typedef struct {
+    char text[sizeof((fx_error){0}.hint)];
+} fx_hint;
+fx_hint fx_hint_printf(const char *fmt, ...) FX_PRINTF(1, 2);
+
 /* These are macros so that the compiler and the analyser see which status comes back. */
 #define fx_fail(err, st, ...) (fx_error_set(err, __VA_ARGS__), (fx_status)(st))
 #define fx_reject(err, ...) fx_fail(err, FX_ERR_DATA, __VA_ARGS__)
