@@ -163,7 +163,7 @@ static const fx_schema_key batched_loader_keys[] = {
 
 #define COMPONENT(role, name, submodules) role, name, "openfl.component", submodules
 #define SUBCLASS(role, name, table) \
-    role, name, FX_CLASSES_MODULE, "", {FX_1_6, FX_1_7}, table, FX_1_7, .is_fx = true
+    role, name, FX_CLASSES_MODULE, "", {FX_1_6, FX_1_9}, table, FX_1_7, .is_fx = true
 #define OLD_POLICY(name, module)       \
     "straggler_handling_policy", name, \
         "openfl.component openfl.component.straggler_handling_functions", module, UNTIL(1_7)

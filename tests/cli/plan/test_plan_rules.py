@@ -135,11 +135,11 @@ def test_no_false_alarm(changes):
     assert findings() == []
 
 
-@pytest.mark.parametrize("release", ["1.5", "1.8", "1.9"])
-def test_fx_classes_know_only_some_releases(release):
+@pytest.mark.parametrize(("release", "errors"), [("1.5", 2), ("1.6", 0), ("1.8", 0), ("1.9", 0)])
+def test_fx_classes_know_only_some_releases(release, errors):
     edit(*FEDERATION)
     found = [f for f in findings(release=release) if "refuses to start" in f["message"]]
-    assert [(f["rule"], f["severity"]) for f in found] == [("wrong-release", "error")] * 2
+    assert [(f["rule"], f["severity"]) for f in found] == [("wrong-release", "error")] * errors
 
 
 def test_fx_classes_refuse_masks_under_a_lossy_pipeline():
