@@ -47,7 +47,7 @@ static fx_status unknown_command(const char *group, const char *verb, fx_error *
     fx_error_set(err, "unknown command '%s%s%s'", group, known_group ? " " : "",
                  known_group ? verb : "");
     if (nearest.best)
-        fx_error_hint(err, "did you mean 'fx %s'?", meant.text);
+        fx_error_hint(err, "did you mean '%s %s'?", fx_program(), meant.text);
     return FX_ERR_USAGE;
 }
 

@@ -9,7 +9,7 @@ typedef const cli_command *const *command_at;
 static const char *program(void)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
-    const char *name = program_invocation_short_name;
+    const char *name = fx_program();
     return name[0] && !name[strspn(name, plain)] ? name : "fx";
 }
 

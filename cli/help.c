@@ -46,25 +46,34 @@ static void print_stages(void)
     }
 }
 
+/* Each line has the word "fx" where the program's name belongs. */
+static void print_examples(FILE *stream, const char *examples)
+{
+    heading(stream, "Examples");
+    for (const char *line = examples; *line; line += strcspn(line, "\n") + 1) {
+        const char *name = strstr(line, "fx "), *rest = name + strlen("fx");
+        fprintf(stream, "  %.*s%s%.*s\n", (int)(name - line), line, fx_program(),
+                (int)strcspn(rest, "\n"), rest);
+    }
+}
+
 void cli_help_overview(FILE *stream, const char *group)
 {
-    fprintf(stream, "Usage: fx %s%sCOMMAND [OPTION...]\n\n", group ? group : "", group ? " " : "");
+    fprintf(stream, "Usage: %s %s%sCOMMAND [OPTION...]\n\n", fx_program(), group ? group : "",
+            group ? " " : "");
     fputs("Models, plans and keys of OpenFL workspaces.\n", stream);
     heading(stream, "Commands");
     for (const cli_command *const *each = cli_commands; *each; each++)
         if (!group || fx_streq(group, (*each)->group))
             print_item(stream, cli_command_name(*each).text, (*each)->summary);
     print_options(stream, "Options of every command", cli_global_options);
-    heading(stream, "Examples");
-    fputs("  fx model save -i best -o model.pt\n"
-          "  fx model save --help\n"
-          "\nOpenFL's other commands are handed to its own fx. 'man fx' is the manual.\n",
-          stream);
+    print_examples(stream, "fx model save -i best -o model.pt\nfx model save --help\n");
+    fputs("\nOpenFL's other commands are handed to its own fx. 'man fx' is the manual.\n", stream);
 }
 
 void cli_help_command(const cli_command *command)
 {
-    printf("Usage: fx %s %s\n\n", cli_command_name(command).text, command->usage);
+    printf("Usage: %s %s %s\n\n", fx_program(), cli_command_name(command).text, command->usage);
     cli_wrapped(stdout, command->description, 0, 0, HELP_WIDTH);
     if (command->options)
         print_options(stdout, "Options", command->options);
@@ -72,7 +81,5 @@ void cli_help_command(const cli_command *command)
     for (const cli_option *const *option = command->options; option && *option; option++)
         if (*option == &opt_pipeline)
             print_stages();
-    heading(stdout, "Examples");
-    for (const char *line = command->examples; *line; line += strcspn(line, "\n") + 1)
-        printf("  %.*s\n", (int)strcspn(line, "\n"), line);
+    print_examples(stdout, command->examples);
 }

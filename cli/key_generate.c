@@ -60,7 +60,8 @@ static fx_status run(cli_session *session, fx_error *err)
     const char *public_path = pair ? fx_arena_printf(&session->arena, "%s.pub", path) : NULL;
     const char *folder = fx_path_parent(&session->arena, path);
     if (cli_has(&session->args, &opt_passphrase))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "give it to 'fx model pack'",
+        return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                 FX_HINT("give it to '%s model pack'", fx_program()),
                                  "--passphrase encrypts a model, not a key");
     if (kind == FX_KEY_SIGNING && cli_has(&session->args, &opt_pair))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "--sign alone makes both halves",

@@ -45,7 +45,7 @@ static fx_status check_arguments(const cli_command *command, const cli_args *arg
         return fx_fail(err, FX_ERR_USAGE, "unexpected argument '%s'",
                        args->operands.items[command->max_operands]);
     if (args->operands.count < command->min_operands)
-        return fx_fail(err, FX_ERR_USAGE, "too few arguments: fx %s %s",
+        return fx_fail(err, FX_ERR_USAGE, "too few arguments: %s %s %s", fx_program(),
                        cli_command_name(command).text, command->usage);
     for (const cli_option *const *option = command->options; option && *option; option++)
         if ((*option)->required && !cli_has(args, *option))
@@ -145,8 +145,8 @@ int main(int argc, char **argv)
     cli_session_release(&session);
 
     if (st == FX_ERR_USAGE && !err.hint[0])
-        fx_error_hint(&err, "see 'fx %s%s--help'", command ? cli_command_name(command).text : "",
-                      command ? " " : "");
+        fx_error_hint(&err, "see '%s %s%s--help'", fx_program(),
+                      command ? cli_command_name(command).text : "", command ? " " : "");
     if (st != FX_OK && err.message[0])
         cli_report(&err);
     errno = EIO;

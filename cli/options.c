@@ -38,8 +38,8 @@ const cli_option opt_pipeline = {"pipeline", 0, "SPEC",
 const cli_option opt_force = {"force", .help = "replace the output if it exists"};
 const cli_option opt_select = {"select", 0, "PATH",
                                .help = "where the state dict is in a PyTorch checkpoint"};
-const cli_option opt_sign_key = {"sign-key", 0, "FILE",
-                                 "the secret key from 'fx key generate --sign'", .required = true};
+const cli_option opt_sign_key = {"sign-key", 0, "FILE", "the secret key from 'key generate --sign'",
+                                 .required = true};
 const cli_option opt_json = {"json", .help = "print JSON"};
 const cli_option opt_strict = {"strict",
                                .help = "fail on a doubt about the input, rather than warn"};

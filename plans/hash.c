@@ -22,7 +22,7 @@ static fx_status check_hashable(const fx_plan *plan, fx_error *err)
         if (section->value->kind != FX_NODE_MAP)
             return fx_fail_at(
                 err,
-                fx_fail_with_hint(err, FX_ERR_DATA, "run 'fx plan validate'",
+                fx_fail_with_hint(err, FX_ERR_DATA, FX_HINT("run '%s plan validate'", fx_program()),
                                   "OpenFL cannot load the plan: '%s' is not a mapping",
                                   section->key->text),
                 section->key->at);

@@ -55,7 +55,8 @@ fx_status cli_judge_history(const cli_session *session, const cli_findings *f, f
                                  "'%s' has lost %zu round%s", h->folder, lost, fx_plural(lost));
     if (h->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 strays ? "restore it from a copy" : "'fx history add' stores one",
+                                 strays ? "restore it from a copy"
+                                        : FX_HINT("'%s history add' stores one", fx_program()),
                                  "'%s' is missing, or records no round", h->log_path);
     if (h->log_size < h->text.size)
         FX_TRY(fx_warn_or_reject(&session->ctx, err,

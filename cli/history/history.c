@@ -62,7 +62,9 @@ fx_status cli_open_round(cli_session *session, const char *name, fx_model **mode
                                 : NULL;
     if (!round)
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "'fx history list' shows the rounds, and 'fx history add' stores one",
+            err, FX_ERR_DATA,
+            FX_HINT("'%s history list' shows the rounds, and '%s history add' stores one",
+                    fx_program(), fx_program()),
             "'%s' has no round %s", session->history.folder, name + 1);
     return load_round(session, round, model, err);
 }

@@ -113,7 +113,8 @@ static fx_status print_text(const cli_overview *o, const fx_round *best, fx_aren
                             fx_error *err)
 {
     if (o->history->count == 0) {
-        cli_paragraph("%s has no rounds yet; 'fx history add' stores one.", o->history->folder);
+        cli_paragraph("%s has no rounds yet; '%s history add' stores one.", o->history->folder,
+                      fx_program());
         return FX_OK;
     }
     FX_TRY(print_rounds(o, best, err));

@@ -90,7 +90,8 @@ static fx_status add_copy(cli_session *session, const char *path, fx_span bytes,
     FX_TRY(fx_model_read_index(model, &options, err));
     FX_TRY(cli_check_whole(session, model, &was_compared, err));
     if (!was_compared)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "if it is whole, run 'fx history add last'",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 FX_HINT("if it is whole, run '%s history add last'", fx_program()),
                                  "there is no init file or earlier round to show that '%s' has "
                                  "every tensor",
                                  path);

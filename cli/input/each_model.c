@@ -22,9 +22,10 @@ fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_
     }
     if (any)
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_DATA, "name a file; 'fx model pack' writes the init file",
-                             "none of the state files of '%s' exists yet",
-                             session->plan.source->path);
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("name a file; '%s model pack' writes the init file", fx_program()),
+        "none of the state files of '%s' exists yet", session->plan.source->path);
 }
 
 fx_status cli_each_model(cli_session *session, cli_model_fn *visit, void *user, fx_error *err)

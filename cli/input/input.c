@@ -98,7 +98,9 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     if (fx_pipeline_encrypts(&planned->pipeline) && !cli_is_encrypted(model))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
+            FX_HINT(
+                "anyone could have written it; if you trust it, encrypt it with '%s model pack'",
+                fx_program()),
             "'%s' is not encrypted, and '%s' says that models are", model->path, plan_path);
     if (!packing || cli_is_in_history(session, model))
         return FX_OK;

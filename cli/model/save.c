@@ -206,9 +206,10 @@ static fx_status pack(cli_session *session, fx_error *err)
     const fx_format *by_name = NULL;
     if (output.path && fx_format_for_output(output.path, NULL, &by_name, err) == FX_OK && by_name &&
         by_name != output.format)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf, or use 'fx model save'",
-                                 "pack writes a proto, and '%s' is named like %s", output.path,
-                                 by_name->name);
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE,
+            FX_HINT("end the name in .pbuf, or use '%s model save'", fx_program()),
+            "pack writes a proto, and '%s' is named like %s", output.path, by_name->name);
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
     fx_model *input;

@@ -55,7 +55,7 @@ const cli_command cmd_model_sign = {
     .summary = "vouch for a model with a signature",
     .description =
         "Writes MODEL.minisig, which covers the file, its fingerprint, its round and the "
-        "plan's hash. 'fx model verify --signer' checks it, and so does 'minisign -V'.",
+        "plan's hash. 'model verify --signer' checks it, and so does 'minisign -V'.",
     .examples = "fx model sign best --sign-key keys/release.key\n",
     .options = (const cli_option *const[]){&opt_sign_key, &opt_plan, &opt_force, &opt_base,
                                            &opt_select, NULL},

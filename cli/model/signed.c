@@ -14,9 +14,10 @@
 fx_status cli_open_bytes(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
     if (fx_streq(name, "-") || cli_names_round(name))
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "name a file; 'fx history' signs and verifies its own rounds",
-                                 "'%s' is not a file, so no signature can lie beside it", name);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("name a file; '%s history' signs and verifies its own rounds", fx_program()),
+            "'%s' is not a file, so no signature can lie beside it", name);
     FX_TRY(cli_model_path(session, name, &name, err));
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
@@ -100,7 +101,8 @@ static fx_status check_fingerprint(cli_session *session, const fx_model *model, 
 {
     fx_label stated = field(claim, fingerprint_field(model)), shown;
     if (!stated.text[0] && needs_other_files(model))
-        return fx_fail_with_hint(err, FX_ERR_DATA, "have it signed with 'fx model sign'",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 FX_HINT("have it signed with '%s model sign'", fx_program()),
                                  "the signature of '%s' has no fingerprint, so it does not cover "
                                  "the other files that the values come from",
                                  model->path);

@@ -95,7 +95,7 @@ static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_a
                             fx_error *err)
 {
     if (tuning->base)
-        printf("\nFor 'fx model pack', with the same --base:\n\n--pipeline %s\n",
+        printf("\nFor '%s model pack', with the same --base:\n\n--pipeline %s\n", fx_program(),
                fx_pipeline_spec(&tuning->best->pipeline).text);
     else
         FX_TRY(print_section(tuning->best->pipeline, model, arena, err));

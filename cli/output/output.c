@@ -66,10 +66,11 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
 static fx_status settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
 {
     if (!output->from_spec && session->planned.custom)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "choose one of fx's with 'fx model pack --pipeline'",
-                                 "'%s' names the custom pipeline '%s', which fx cannot run",
-                                 session->plan.source->path, session->planned.custom);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("choose one of fx's with '%s model pack --pipeline'", fx_program()),
+            "'%s' names the custom pipeline '%s', which fx cannot run", session->plan.source->path,
+            session->planned.custom);
     if (output->pipeline.count == 0 && cli_has_encrypted_input(session))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",

@@ -25,9 +25,9 @@ static void warn_of_misleading_name(const cli_output *output)
                 (int)strcspn(output->format->extensions, " "), output->format->extensions);
     if (cli_looks_like_round(output->path))
         cli_log(CLI_WARNING,
-                "'%s' is a file, and hides the history's round of that name; 'fx history add' "
+                "'%s' is a file, and hides the history's round of that name; '%s history add' "
                 "stores a round",
-                output->path);
+                output->path, fx_program());
 }
 
 /* `model` still has the dtypes that the sites have, even if the pipeline stores only float32. */
@@ -51,8 +51,8 @@ static void warn_of_low_rate(const cli_output *output)
     if (!output->base && bits->number < 1)
         cli_log(CLI_WARNING,
                 "'%s' holds a whole model at under one bit a value, which few models survive; such "
-                "rates are for 'fx model pack --base'",
-                output->path);
+                "rates are for '%s model pack --base'",
+                output->path, fx_program());
     else if (bits->number <= 1 && !output->residual &&
              fx_pipeline_value(&output->pipeline, "unbiased")->number != 0)
         cli_log(CLI_WARNING,

@@ -11,7 +11,9 @@ static fx_status require_init_file(cli_session *session, fx_error *err)
     if (fx_path_exists(init))
         return FX_OK;
     return fx_fail_with_hint(
-        err, FX_ERR_DATA, "make it with 'fx model pack -i MODEL', or OpenFL's 'fx plan initialize'",
+        err, FX_ERR_DATA,
+        FX_HINT("make it with '%s model pack -i MODEL', or OpenFL's 'fx plan initialize'",
+                fx_program()),
         "the plan is not initialized: there is no '%s'", init);
 }
 

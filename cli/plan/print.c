@@ -20,7 +20,7 @@ static fx_status no_such_key(const fx_plan *plan, const char *path, fx_error *er
         fx_error_hint(err, "did you mean '%.*s%s'?", (int)(nearest.word - path), path,
                       nearest.best);
     else
-        fx_error_hint(err, "'fx plan print' shows what it has");
+        fx_error_hint(err, "'%s plan print' shows what it has", fx_program());
     return FX_ERR_DATA;
 }
 

@@ -28,7 +28,7 @@ static fx_status find_rule(const char *name, size_t *rule, fx_error *err)
     if (nearest.best)
         fx_error_hint(err, "did you mean '%s'?", nearest.best);
     else
-        fx_error_hint(err, "'fx plan validate --explain all' lists them");
+        fx_error_hint(err, "'%s plan validate --explain all' lists them", fx_program());
     return FX_ERR_USAGE;
 }
 

@@ -156,11 +156,13 @@ static fx_status say_what_is_next(cli_session *session, const state_files *state
                       "replace %s after the first round, even with a worse model.",
                       kept_name(&session->history, state->best, "best").text, state->best->path);
     if (!is_over)
-        cli_paragraph("Start the aggregator and the collaborators again, and they will begin with "
-                      "round %d.%s",
-                      init->round,
-                      keeps_rounds ? ""
-                                   : " Run 'fx history watch' beside them to keep each round.");
+        cli_paragraph(
+            "Start the aggregator and the collaborators again, and they will begin with "
+            "round %d.%s",
+            init->round,
+            keeps_rounds
+                ? ""
+                : FX_HINT(" Run '%s history watch' beside them to keep each round.", fx_program()));
     return FX_OK;
 }
 

@@ -16,7 +16,7 @@
 enum { MAX_KEY_FILE = 4096, ID_DIGITS = 2 * FX_KEY_ID_SIZE };
 
 static const char white_space[] = " \t\r\n";
-static const char generate_hint[] = "'fx key generate -o FILE' makes a key";
+#define GENERATE_HINT FX_HINT("'%s key generate -o FILE' makes a key", fx_program())
 
 static const char *const line_prefixes[] = {
     [FX_KEY_SHARED] = FX_SECRET_PREFIX "xchacha20poly1305:",
@@ -184,7 +184,7 @@ fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err)
     (*key)->bare = true;
     if (!decode_hex(secret, FX_KEY_SIZE, line) && !decode_base64(secret, line) &&
         !decode_raw(secret, text))
-        return fx_fail_with_hint(err, FX_ERR_DATA, generate_hint,
+        return fx_fail_with_hint(err, FX_ERR_DATA, GENERATE_HINT,
                                  "it is not a key: expected an fx key, or 32 bytes as they are, "
                                  "in hex or in base64");
     complete(*key);
@@ -211,7 +211,7 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
     if (fd < 0) {
         fx_status st = fx_fail_errno(err, FX_ERR_DATA, "cannot open the key file '%s'", path);
         fx_error_hint(err, "name the key with " FX_OPTION("key_file") "; for a new federation, %s",
-                      generate_hint);
+                      GENERATE_HINT);
         if (fx_key_looks_secret(path))
             return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",
                                      "a key was given where the name of a key file belongs");

@@ -42,9 +42,9 @@ static fx_status check_encrypts(const fx_key *key, const char *origin, fx_error 
 {
     if (key->kind != FX_KEY_SIGNING && key->kind != FX_KEY_SIGNER)
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_DATA, "'fx key generate -o FILE' makes a key that does",
-                             "'%s' is %s, which neither encrypts nor decrypts", origin,
-                             fx_key_kind_name(key->kind));
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA, FX_HINT("'%s key generate -o FILE' makes a key that does", fx_program()),
+        "'%s' is %s, which neither encrypts nor decrypts", origin, fx_key_kind_name(key->kind));
 }
 
 static fx_status parse_key(fx_key **key, const char *text, const char *origin, fx_error *err)

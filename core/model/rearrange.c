@@ -78,7 +78,9 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
     }
     if (view->count && !kept)
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "'fx model inspect' lists the names; a glob must match a whole one",
+            err, FX_ERR_DATA,
+            FX_HINT("'%s model inspect' lists the names; a glob must match a whole one",
+                    fx_program()),
             "the globs leave no tensor of '%s'", view->path);
     view->count = kept;
     warn_of_unused(selection->include, f.included, ctx);
@@ -148,11 +150,12 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
     const fx_tensor *extra = view->tensors;
     while (fx_model_find(reference, extra->name))
         extra++;
-    return fx_fail_with_hint(err, FX_ERR_DATA,
-                             "'fx model diff' lists the differences; " FX_OPTION(
-                                 "strip_prefix") " and " FX_OPTION("exclude") " can mend them",
-                             "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name,
-                             reference->path);
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("'%s model diff' lists the differences; " FX_OPTION(
+                    "strip_prefix") " and " FX_OPTION("exclude") " can mend them",
+                fx_program()),
+        "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
 }
 
 /* `found` is the model's counterpart of the reference's tensor `wanted`, or NULL. */
@@ -161,14 +164,18 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
                                    fx_error *err)
 {
     if (!found && model->count >= reference->count)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "'fx model diff' lists the differences; " FX_OPTION(
-                                     "strip_prefix") " and " FX_OPTION("like") " can mend names",
-                                 "'%s' lacks the tensor '%s', which '%s' has", model->path,
-                                 wanted->name, reference->path);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("'%s model diff' lists the differences; " FX_OPTION(
+                        "strip_prefix") " and " FX_OPTION("like") " can mend names",
+                    fx_program()),
+            "'%s' lacks the tensor '%s', which '%s' has", model->path, wanted->name,
+            reference->path);
     if (!found)
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "the file may be cut short; 'fx model diff' lists the differences",
+            err, FX_ERR_DATA,
+            FX_HINT("the file may be cut short; '%s model diff' lists the differences",
+                    fx_program()),
             "'%s', which ends at byte %" PRIu64 ", lacks the tensor '%s', which '%s' has",
             model->path, model->size, wanted->name, reference->path);
     if (!fx_tensor_same_shape(found, wanted))

@@ -24,7 +24,8 @@ static fx_status not_as_recorded(const fx_model *model, fx_error *err)
 {
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        "restore it from a copy; 'fx history verify' names the rounds that need it",
+        FX_HINT("restore it from a copy; '%s history verify' names the rounds that need it",
+                fx_program()),
         "'%s' is not the file that the history recorded", model->path);
 }
 
@@ -62,12 +63,13 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
 {
     uint64_t checksum;
     if (round->is_pruned)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "'fx history list' shows what is left",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 FX_HINT("'%s history list' shows what is left", fx_program()),
                                  "round %d was pruned from '%s'", round->round, h->folder);
     if (fx_history_depth(h, round) == SIZE_MAX)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "'fx history verify' says what is damaged",
-                                 "round %d needs a round that '%s' has lost", round->round,
-                                 h->log_path);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, FX_HINT("'%s history verify' says what is damaged", fx_program()),
+            "round %d needs a round that '%s' has lost", round->round, h->log_path);
     fx_status st = load(h, round, model, &checksum, options, err);
     return fx_wrap(err, st, "round %d", round->round);
 }

@@ -130,7 +130,8 @@ fx_status fx_report_missing_base(const fx_model *model, fx_error *err)
 {
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        "give that model with " FX_OPTION("base") "; 'fx model hash' prints fingerprints",
+        FX_HINT("give that model with " FX_OPTION("base") "; '%s model hash' prints fingerprints",
+                fx_program()),
         "'%s' is a difference, and needs as its base %s", model->path, fx_base_label(model).text);
 }
 

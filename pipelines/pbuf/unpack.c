@@ -55,7 +55,8 @@ static fx_status read_compact(indexer *x, fx_packed_tensor *packed, fx_tensor *t
                               fx_error *err)
 {
     if (x->alone)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "'fx model save' makes a whole model of it",
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 FX_HINT("'%s model save' makes a whole model of it", fx_program()),
                                  "it is part of a difference, and decodes only with its file");
     if (x->previous && !x->packing->compact)
         return different_files(err);

@@ -97,7 +97,9 @@ fx_status fx_audience_decide(fx_keyring *audience, const fx_audience_request *re
         return FX_OK;
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        "give one with " FX_OPTION("key_file") ", FX_KEY_FILE, FX_KEY or the plan's "
-                                               "key_file; 'fx key generate -o FILE' makes one",
+        FX_HINT(
+            "give one with " FX_OPTION("key_file") ", FX_KEY_FILE, FX_KEY or the plan's "
+                                                   "key_file; '%s key generate -o FILE' makes one",
+            fx_program()),
         "the pipeline 'encrypted' has no key");
 }

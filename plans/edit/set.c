@@ -69,9 +69,9 @@ static fx_status graft(change *c, const fx_node *node, size_t from, size_t to, f
     const char *step = c->steps[from];
     const fx_entry *old = entry_at(node, step);
     if (!old && !fx_node_is_null(node) && node->kind != FX_NODE_MAP)
-        return fx_fail_with_hint(c->err, FX_ERR_DATA, "'fx plan print' shows the plan's keys",
-                                 "'%s' is %s, and has no '%s'", c->steps[from - 1],
-                                 fx_node_kind_name(node), step);
+        return fx_fail_with_hint(
+            c->err, FX_ERR_DATA, FX_HINT("'%s plan print' shows the plan's keys", fx_program()),
+            "'%s' is %s, and has no '%s'", c->steps[from - 1], fx_node_kind_name(node), step);
     FX_TRY(graft(c, old ? old->value : NULL, from + 1, to, value));
 
     fx_mark nowhere = {c->draft->source, 0, 0, 0};

@@ -40,7 +40,9 @@ fx_status fx_state_read(fx_snapshot **model, const fx_pipe *pipe, const fx_model
     if (fx_pipeline_encrypts(&pipe->pipeline) && !(packing && packing->encrypted))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            "anyone could have written it; if you trust it, encrypt it with 'fx model pack'",
+            FX_HINT(
+                "anyone could have written it; if you trust it, encrypt it with '%s model pack'",
+                fx_program()),
             "'%s' is not encrypted, and the pipeline says that models are", file->path);
     FX_TRY(fx_require_base(file, err));
     FX_TRY(fx_check_stated_checksum(file, &pipe->caller.ctx, err));

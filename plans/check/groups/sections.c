@@ -70,10 +70,11 @@ static void check_presence(fx_check *c)
     bool has_tasks = c->mode == FX_MODE_TASK_RUNNER || c->mode == FX_MODE_CONNECTOR;
     for (size_t i = 0; i < FX_COUNT(needed); i++)
         if ((needed[i].always || has_tasks) && !fx_node_get(c->plan->root, needed[i].name))
-            fx_add_finding(c, needed[i].severity, FX_RULE_MISSING_KEY,
-                           (fx_mark){c->plan->source, 1, 1, 0},
-                           "add it; 'fx workspace create' writes a whole plan to compare with",
-                           "the plan has no '%s' section", needed[i].name);
+            fx_add_finding(
+                c, needed[i].severity, FX_RULE_MISSING_KEY, (fx_mark){c->plan->source, 1, 1, 0},
+                FX_HINT("add it; '%s workspace create' writes a whole plan to compare with",
+                        fx_program()),
+                "the plan has no '%s' section", needed[i].name);
 
     const fx_entry *aggregator = fx_node_entry(c->plan->root, "aggregator");
     if (aggregator && aggregator->value->kind == FX_NODE_MAP &&

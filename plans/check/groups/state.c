@@ -25,8 +25,8 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
     fx_add_finding(
         c, severity, FX_RULE_STATE_FILE, setting->at,
         fx_check_text(
-            c, "'fx model pack -i %s -o %s' with " FX_OPTION("force") " packs it as the plan says",
-            model->path, model->path),
+            c, "'%s model pack -i %s -o %s' with " FX_OPTION("force") " packs it as the plan says",
+            fx_program(), model->path, model->path),
         "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
         packing ? fx_packing_name(packing).text : model->format, fx_pipeline_name(planned).text);
 }
@@ -36,8 +36,9 @@ static void check_exactness(fx_check *c, const fx_node *setting, const fx_model 
     const fx_packing *packing = fx_packing_of(init);
     if (packing && packing->lossy)
         fx_add_finding(c, FX_WARNING, FX_RULE_STATE_FILE, setting->at,
-                       "make it again from the original, with 'fx model pack' or "
-                       "'fx plan initialize'",
+                       FX_HINT("make it again from the original, with '%s model pack' or "
+                               "'fx plan initialize'",
+                               fx_program()),
                        "'%s' was packed with '%s', so the run would start from a lossy copy",
                        init->path, fx_packing_name(packing).text);
 }
@@ -50,9 +51,12 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
         return;
     fx_add_finding(
         c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
-        is_init ? "raise rounds_to_train, or start afresh with 'fx model pack -i init', " FX_OPTION(
-                      "round") " 0 and " FX_OPTION("force")
-                : "move it away if you want to keep it",
+        is_init
+            ? FX_HINT(
+                  "raise rounds_to_train, or start afresh with '%s model pack -i init', " FX_OPTION(
+                      "round") " 0 and " FX_OPTION("force"),
+                  fx_program())
+            : "move it away if you want to keep it",
         "'%s' is at round %d and rounds_to_train is %s, so %s", model->path, model->round,
         rounds->text,
         is_init ? "the aggregator quits at once"
@@ -163,7 +167,7 @@ static void check_progress(fx_check *c, int32_t init_round, int32_t last_round)
         return;
     const fx_node *setting = fx_plan_state_setting(c->plan, "last");
     fx_add_finding(c, FX_NOTE, FX_RULE_LAST_AHEAD, setting->at,
-                   "'fx workspace resume' makes it the next start",
+                   FX_HINT("'%s workspace resume' makes it the next start", fx_program()),
                    "'%s' is at round %d, but a restart would begin again from the init file, at "
                    "round %d",
                    fx_check_path(c, setting->text), last_round, init_round);
