@@ -43,9 +43,22 @@ test-interop: all $(TOOLS)/interop/ready
 test-keras2: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/interop/keras2_cases.py
 
-# Needs a PYTHON that can import openfl and pytest.
-test-openfl: all
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/federation
+OPENFL_RELEASES ?= 1.9 1.7.1
+OPENFL_PIP = -m pip install --quiet --constraint tests/federation/constraints.txt
+# OpenFL's own pipelines fail under NumPy 2.4.
+OPENFL_TEST_PACKAGES = numpy==2.3.5 pytest pytest-xdist
+
+test-openfl: all $(OPENFL_RELEASES:%=$(TOOLS)/openfl-%/ready)
+	$(Q)set -e; for release in $(OPENFL_RELEASES); do \
+		echo "OpenFL $$release"; \
+		$(PYTEST_ENV) $(TOOLS)/openfl-$$release/bin/python $(PYTEST_FLAGS) $(IN_PARALLEL) \
+			--ignore tests/federation/long tests/federation; \
+	done
+
+$(TOOLS)/openfl-%/ready:
+	$(Q)$(PYTHON) -m venv --clear $(@D)
+	$(Q)$(@D)/bin/python $(OPENFL_PIP) openfl==$* $(OPENFL_TEST_PACKAGES)
+	@touch $@
 
 # Needs a PYTHON that can import flwr and pytest.
 test-flower: all
