@@ -109,7 +109,6 @@ static fx_status add_shards(batch *b, const fx_model *model, fx_model *part, con
     for (size_t at = 0; at < model->count; at = shard_end(model, at, limit))
         total++;
 
-    b->options.flat = true;
     fx_buf_printf(index, "{\n  \"metadata\": {\"total_size\": %" PRIu64 "},\n  \"weight_map\": {",
                   fx_model_raw_size(model));
     for (size_t at = 0, number = 1; at < model->count; number++) {

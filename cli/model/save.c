@@ -113,7 +113,7 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     if (edited != model)
         fx_view_report_casts(edited, &session->ctx);
     cli_note_dropped(input, output);
-    cli_print_summary(session, model, output);
+    cli_print_summary(model, output);
     return cli_check_unspoiled(output, err);
 }
 

@@ -6,19 +6,15 @@
 #include "core/model/rearrange.h"
 
 #define TORCH_LOAD "torch.load(%s, weights_only=True)"
-#define STATE_DICT TORCH_LOAD "[\"model_state_dict\"]"
 
 /* "%s" stands for the quoted path. */
-static const char *line_for(const fx_model *model, const fx_format *format, bool flat)
+static const char *line_for(const fx_model *model, const fx_format *format)
 {
     bool nameless = fx_model_is_positional(model), foreign = fx_model_has_layer_names(model);
     if (format == &fx_format_pytorch && nameless)
-        return flat ? "tensors = list(" TORCH_LOAD ".values())"
-                    : "tensors = list(" STATE_DICT ".values())";
+        return "tensors = list(" TORCH_LOAD ".values())";
     if (format == &fx_format_pytorch && foreign)
-        return flat ? "tensors = " TORCH_LOAD : "tensors = " STATE_DICT;
-    if (format == &fx_format_pytorch && flat)
-        return "model.load_state_dict(" TORCH_LOAD ")";
+        return "tensors = " TORCH_LOAD;
     if (format == &fx_format_npz && nameless)
         return "arrays = list(numpy.load(%s).values())";
     return format->python;
@@ -39,7 +35,7 @@ static void note_wrapper(const fx_model *model)
             "These are the names of a DataParallel. For a plain model, add --strip-prefix module.");
 }
 
-void cli_print_load_line(const fx_model *model, const cli_output *output, bool flat)
+void cli_print_load_line(const fx_model *model, const cli_output *output)
 {
     const fx_model *template = output->template;
     if (template) {
@@ -50,7 +46,7 @@ void cli_print_load_line(const fx_model *model, const cli_output *output, bool f
     fx_arena arena = {0};
     bool is_sharded = fx_needs_shards(model, output->max_shard_size);
     const char *line = is_sharded ? "transformers.modeling_utils.load_sharded_checkpoint(model, %s)"
-                                  : line_for(model, output->format, flat);
+                                  : line_for(model, output->format);
     const char *path = is_sharded ? fx_path_parent(&arena, output->path) : output->path;
     bool has_loader = !is_sharded ||
                       fx_word_in(fx_path_base(output->path), "model.safetensors pytorch_model.bin");

@@ -5,6 +5,6 @@
 #include "cli/output/output.h"
 
 /* Prints nothing for a proto. */
-void cli_print_load_line(const fx_model *model, const cli_output *output, bool flat);
+void cli_print_load_line(const fx_model *model, const cli_output *output);
 
 #endif

@@ -16,7 +16,7 @@ const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the exten
 const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   "encrypt for this public key, or its file; may be repeated",
                                   .repeats = true};
-const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict"};
+const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict (the default)"};
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {
@@ -120,7 +120,6 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                                 .companion = output->companion,
                                 .before_commit = output->before_commit,
                                 .user = output->user,
-                                .flat = cli_has(&session->args, &opt_flat),
                                 .template = output->template,
                                 .max_shard_size = output->max_shard_size,
                                 .particulars = &packing};

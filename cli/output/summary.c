@@ -97,7 +97,7 @@ bool cli_wants_summary(const cli_output *output)
     return !cli_is_quiet() && !cli_shares_descriptor(output, STDOUT_FILENO);
 }
 
-void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output)
+void cli_print_summary(const fx_model *model, const cli_output *output)
 {
     bool packed = output->format == &fx_format_pbuf;
     uint64_t values = fx_model_values(model);
@@ -114,5 +114,5 @@ void cli_print_summary(const cli_session *session, const fx_model *model, const 
     if (output->base)
         printf(", as a difference from %s", cli_safe(output->base->path));
     putchar('\n');
-    cli_print_load_line(model, output, cli_has(&session->args, &opt_flat));
+    cli_print_load_line(model, output);
 }

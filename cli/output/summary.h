@@ -12,6 +12,6 @@ void cli_note_dropped(const fx_model *input, const cli_output *output);
 /* False under --quiet, and when the model itself went to stdout. */
 bool cli_wants_summary(const cli_output *output);
 /* What was written and, for another program's format, the line of Python that loads it. */
-void cli_print_summary(const cli_session *session, const fx_model *model, const cli_output *output);
+void cli_print_summary(const fx_model *model, const cli_output *output);
 
 #endif

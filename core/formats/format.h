@@ -22,7 +22,6 @@ typedef struct {
     /* Optional. Runs once all is written; if it fails, nothing is committed. */
     fx_status (*before_commit)(void *user, fx_error *err);
     void *user;
-    bool flat;                     /* PyTorch: the bare state dict. */
     const fx_model *template;      /* Optional. The output is a copy of this, with other weights. */
     uint64_t max_shard_size;       /* Optional. A larger model is written as shards and an index. */
     const struct json_t *metadata; /* Optional. Entries to add to the output's metadata. */

@@ -31,11 +31,7 @@ def test_the_printed_line_loads_a_federations_model(flat):
     torch.nn.init.zeros_(model[0].weight)
     exec(result.stdout.splitlines()[-1].strip(), {"torch": torch, "model": model})
     assert_same(model.state_dict(), want)
-    loaded = torch.load("it's.pt", weights_only=True)
-    if not flat:
-        assert list(loaded) == ["model_state_dict", "optimizer_state_dict"]
-        assert loaded["optimizer_state_dict"] == {}
-    assert_same(loaded if flat else loaded["model_state_dict"], want)
+    assert_same(torch.load("it's.pt", weights_only=True), want)
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -118,7 +118,7 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
         if (output && !cli_wants_summary(output))
             return FX_OK;
         if (output) {
-            cli_print_summary(a->session, model, output);
+            cli_print_summary(model, output);
             cli_server_step_print(&a->step);
         }
         printf("Total weight: %s, from %zu model%s\n\n", fx_format_number(a->total_weight).text,

@@ -116,24 +116,15 @@ static fx_status share_storages(const fx_model *model, fx_model *stored, size_t 
     return FX_OK;
 }
 
-static void put_checkpoint(fx_buf *pickle, const fx_model *model, const size_t *storages, bool flat)
+/* The bare dict: beside a "model_state_dict", OpenFL's load_native demands an optimizer's state. */
+static void put_state_dict(fx_buf *pickle, const fx_model *model, const size_t *storages)
 {
     put_opcode(pickle, PICKLE_PROTO);
     fx_buf_number(pickle, 2, 1);
-    if (!flat) {
-        put_opcode(pickle, PICKLE_EMPTY_DICT);
-        put_string(pickle, "model_state_dict");
-    }
     put_ordered_dict(pickle);
     for (size_t i = 0; i < model->count; i++) {
         put_string(pickle, model->tensors[i].name);
         put_tensor(pickle, &model->tensors[i], storages[i]);
-        put_opcode(pickle, PICKLE_SETITEM);
-    }
-    if (!flat) {
-        put_opcode(pickle, PICKLE_SETITEM);
-        put_string(pickle, "optimizer_state_dict");
-        put_opcode(pickle, PICKLE_EMPTY_DICT);
         put_opcode(pickle, PICKLE_SETITEM);
     }
     put_opcode(pickle, PICKLE_STOP);
@@ -183,7 +174,7 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     if (st == FX_OK)
         st = share_storages(model, stored, &storages, err);
     if (st == FX_OK) {
-        put_checkpoint(&pickle, model, storages, options->flat);
+        put_state_dict(&pickle, model, storages);
         st = write_members(&zip, stored, &pickle, options->ctx, err);
     }
     fx_model_free(stored);
@@ -210,5 +201,5 @@ const fx_format fx_format_pytorch = {
     .write = write_model,
     .fill = fx_torch_fill,
     .seeks = true,
-    .python = "model.load_state_dict(torch.load(%s, weights_only=True)[\"model_state_dict\"])",
+    .python = "model.load_state_dict(torch.load(%s, weights_only=True))",
 };

@@ -46,7 +46,7 @@ def test_example_workspace_saves_to_the_values_that_numpy_decodes():
     assert_identical(load("best", "--strict"), want)
 
     result = fx("model", "save", "-i", "save/best.pbuf", "-o", "model.pt")
-    assert 'torch.load("model.pt", weights_only=True)["model_state_dict"]' in result.stdout
+    assert 'torch.load("model.pt", weights_only=True))' in result.stdout
     assert result.stderr == ""
     assert zipfile.ZipFile("model.pt").testzip() is None
 
