@@ -2,11 +2,13 @@
 # make deps test   does the same, and runs the tests
 # fx-internals(7) lists the other targets. V=1 shows commands; SANITIZE=address,undefined checks.
 
-VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' core/fx.h)
+HEADER := core/fx.h
+VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' $(HEADER))
 SONAME := libfx.so.$(firstword $(subst ., ,$(VERSION)))
 SOURCE_FOLDERS := cli core pipelines plans tests
 
 PYTHON ?= /usr/bin/python3
+TOOLS ?= build/tools
 CFLAGS ?= -O2 -g
 
 comma := ,
@@ -33,7 +35,7 @@ else
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat-security $(if $(WERROR),-Werror)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-FX_CPPFLAGS := -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
+FX_CPPFLAGS = -I. -isystem $(BUILD)/generated -D_GNU_SOURCE $(CPPFLAGS)
 # HDF5 is optional (HDF5=no), and is loaded by its soname when a Keras file is met.
 HDF5 ?= $(shell pkg-config --exists hdf5 2>/dev/null && echo yes)
 ifeq ($(HDF5),yes)
@@ -46,8 +48,9 @@ ifeq ($(HDF5_SONAME)$(filter deps clean,$(MAKECMDGOALS)),)
 $(error cannot find libhdf5.so or read its soname: install libhdf5-dev and binutils, \
 	or build without Keras files by adding HDF5=no)
 endif
-FX_CPPFLAGS += $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I hdf5)) \
-	-DFX_HDF5_LIBRARY='"$(HDF5_SONAME)"'
+HDF5_INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I hdf5))
+HDF5_LIBRARY = $(HDF5_SONAME)
+FX_CPPFLAGS += $(HDF5_INCLUDES) -DFX_HDF5_LIBRARY='"$(HDF5_LIBRARY)"'
 endif
 # Without contraction, floating-point results are the same on every CPU.
 FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
@@ -58,9 +61,21 @@ LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lzip 
 sources_in = $(sort $(shell find $(1) -name '*.c'))
 LIB_SOURCES := $(call sources_in,core pipelines plans)
 LIB_OBJECTS := $(LIB_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/generated/model.pb-c.o
-CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(call sources_in,cli))
+API_OBJECTS := $(filter $(BUILD)/pipelines/api/%,$(LIB_OBJECTS))
+CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out cli/wheel/%,$(call sources_in,cli)))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/unit/*/test_*.c))
 MAN_PAGES := $(patsubst %.md,$(BUILD)/%,$(wildcard man/*.md))
+
+define compile
+$(call say,CC)
+@mkdir -p $(@D)
+$(Q)$(CC) $(FX_CPPFLAGS) $(FX_CFLAGS) -MMD -MP -c -o $@ $<
+endef
+
+define link_library
+$(call say,LINK)
+$(Q)$(CC) -shared -Wl,-soname,$(@F) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+endef
 
 .PHONY: all deps demo man clean
 all: $(BUILD)/fx $(BUILD)/libfx.so
@@ -80,10 +95,9 @@ $(BUILD)/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
 	$(call say,LINK)
 	$(Q)$(CC) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
 
-# Only what core/fx.h declares is visible, and only what that needs is linked.
-$(BUILD)/$(SONAME): $(filter $(BUILD)/pipelines/api/%,$(LIB_OBJECTS)) $(BUILD)/libfx.a
-	$(call say,LINK)
-	$(Q)$(CC) -shared -Wl,-soname,$(SONAME) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+# Only what fx.h declares is visible, and only what that needs is linked.
+$(BUILD)/$(SONAME): $(API_OBJECTS) $(BUILD)/libfx.a
+	$(link_library)
 
 $(BUILD)/libfx.so: $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
@@ -95,9 +109,7 @@ $(BUILD)/libfx.a: $(LIB_OBJECTS)
 	$(Q)rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/%.o: %.c | $(BUILD)/generated/model.pb-c.c
-	$(call say,CC)
-	@mkdir -p $(@D)
-	$(Q)$(CC) $(FX_CPPFLAGS) $(FX_CFLAGS) -MMD -MP -c -o $@ $<
+	$(compile)
 
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c
 	$(call say,CC)
@@ -115,6 +127,7 @@ $(BUILD)/man/%: man/%.md
 		-M source='fx $(VERSION)' -M volume='fx manual' -M date=' ' -o $@ $<
 
 include cli/install.mk
+include cli/wheel/wheel.mk
 include tests/tests.mk
 -include $(LIB_OBJECTS:.o=.d) $(CLI_OBJECTS:.o=.d)
 endif

@@ -1,5 +1,6 @@
 # Installing and packaging. The top Makefile includes this.
 
+# The program is always installed as fx-pipelines. PROGRAM is a link to that.
 PROGRAM ?= fx
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -13,47 +14,55 @@ PYTHONDIR ?= $(or $(shell $(PYTHON) -c 'import site, sys; lib = sys.argv[1] + "/
 	[lib + "%d.%d/site-packages" % sys.version_info[:2]])[0])' '$(PREFIX)' 2>/dev/null),\
 	$(PREFIX)/lib/python3/dist-packages)
 
-MODULE_FILES := $(wildcard pipelines/python/fx_pipelines/*.py) pipelines/python/fx_pipelines/py.typed
+LINKED_NAME := $(filter-out fx-pipelines,$(PROGRAM))
+NAMES := $(LINKED_NAME) fx-pipelines
+MODULE_FILES := $(shell cd pipelines/python && find fx_pipelines -name '*.py' -o -name py.typed)
+install_module = $(foreach file,$(MODULE_FILES),install -D -m 644 pipelines/python/$(file) '$(1)/$(file)' &&) true
+program_path = $(DESTDIR)$(BINDIR)/$(1)
 man_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
-bash_path = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(PROGRAM)
-zsh_path = $(DESTDIR)$(DATADIR)/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_$(PROGRAM)
-fish_path = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(PROGRAM).fish
+bash_path = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(1)
+zsh_path = $(DESTDIR)$(DATADIR)/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)/_$(1)
+fish_path = $(DESTDIR)$(DATADIR)/fish/vendor_completions.d/$(1).fish
 SHELLS := bash zsh fish
 REFRESH_LOADER = $(if $(DESTDIR),,if [ "$$(id -u)" = 0 ] && command -v ldconfig >/dev/null; then ldconfig; fi)
 
 .PHONY: install uninstall dist deb portable
 
 install: all $(MAN_PAGES)
-	install -D -m 755 $(BUILD)/fx '$(DESTDIR)$(BINDIR)/$(PROGRAM)'
+	$(Q).ci/is-free $(foreach name,$(NAMES),'$(call program_path,$(name))')
+	install -D -m 755 $(BUILD)/fx '$(call program_path,fx-pipelines)'
+	$(if $(LINKED_NAME),ln -sf fx-pipelines '$(call program_path,$(LINKED_NAME))')
 	install -D -m 644 $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)'
 	ln -sf libfx.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so'
-	install -D -m 644 core/fx.h '$(DESTDIR)$(INCLUDEDIR)/fx.h'
+	install -D -m 644 $(HEADER) '$(DESTDIR)$(INCLUDEDIR)/fx.h'
 	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|' pipelines/api/fx.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fx.pc'
-	install -D -m 644 -t '$(DESTDIR)$(PYTHONDIR)/fx_pipelines' $(MODULE_FILES)
-	install -D -m 644 -t '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/openfl' pipelines/python/fx_pipelines/openfl/*.py
+	$(Q)$(call install_module,$(DESTDIR)$(PYTHONDIR))
 	$(Q)ln -sfr '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)' '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/$(SONAME)'
 	$(Q)$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) '$(call man_path,$(page))' &&) true
-	$(Q)$(if $(filter-out fx,$(PROGRAM)),ln -sf fx.1 '$(call man_path,$(PROGRAM).1)')
-	$(Q)$(foreach each,$(SHELLS),'$(DESTDIR)$(BINDIR)/$(PROGRAM)' completion $(each) | \
-		install -D -m 644 /dev/stdin '$($(each)_path)' &&) true
+	$(Q)$(foreach name,$(filter-out fx,$(NAMES)),ln -sf fx.1 '$(call man_path,$(name).1)' &&) true
+	$(Q)$(foreach name,$(NAMES),$(foreach each,$(SHELLS),'$(call program_path,$(name))' completion $(each) | \
+		install -D -m 644 /dev/stdin '$(call $(each)_path,$(name))' &&)) true
 	$(Q)$(REFRESH_LOADER)
 
 uninstall:
-	rm -f '$(DESTDIR)$(BINDIR)/$(PROGRAM)' '$(DESTDIR)$(INCLUDEDIR)/fx.h'
+	$(Q)for path in $(foreach name,$(NAMES),'$(call program_path,$(name))'); do \
+		if .ci/is-free "$$path" 2>/dev/null; then rm -fv "$$path"; \
+		else echo "kept '$$path', which is another program"; fi; done
+	rm -f '$(DESTDIR)$(INCLUDEDIR)/fx.h'
 	rm -f $(foreach name,libfx.so $(SONAME) libfx.so.$(VERSION) pkgconfig/fx.pc,'$(DESTDIR)$(LIBDIR)/$(name)')
 	rm -rf '$(DESTDIR)$(PYTHONDIR)/fx_pipelines'
-	$(Q)rm -f $(foreach page,$(MAN_PAGES) $(PROGRAM).1,'$(call man_path,$(page))')
-	$(Q)rm -f $(foreach each,$(SHELLS),'$($(each)_path)')
+	$(Q)rm -f $(foreach page,$(MAN_PAGES) $(NAMES:=.1),'$(call man_path,$(page))')
+	$(Q)rm -f $(foreach name,$(NAMES),$(foreach each,$(SHELLS),'$(call $(each)_path,$(name))'))
 	$(Q)$(REFRESH_LOADER)
 
 dist:
 	@mkdir -p $(BUILD)
 	$(Q)tar --create --gzip --file $(BUILD)/fx-$(VERSION).tar.gz --transform 's,^,fx-$(VERSION)/,' \
-		--sort=name --owner=0 --group=0 --numeric-owner --exclude=__pycache__ --exclude='*.egg-info' \
-		--exclude=pipelines/python/build $(SOURCE_FOLDERS) man Makefile README.md .ci .clang-format \
+		--sort=name --owner=0 --group=0 --numeric-owner --exclude=__pycache__ \
+		$(SOURCE_FOLDERS) man Makefile README.md .ci .clang-format \
 		.clang-tidy .github .gitignore .pre-commit-hooks.yaml .ruff.toml
 	@echo $(BUILD)/fx-$(VERSION).tar.gz
 

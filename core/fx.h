@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define FX_VERSION "1.0.0"
+#define FX_VERSION "3.0.0"
 #define FX_API __attribute__((visibility("default")))
 
 /* The library's, which may be later than this header's. */
@@ -89,13 +89,15 @@ FX_API void fx_packed_free(fx_packed *packed);
 /* A pipeline with its keys, ready to run. */
 typedef struct fx_pipe fx_pipe;
 
-/* From a SPEC, such as "quantize:bits=4+encrypted:key_file=model.key". */
-FX_API fx_status fx_pipe_new(fx_pipe **pipe, const char *spec, const fx_options *options,
-                             fx_error *err);
-/* From words that end with NULL: each stage's name, then its settings as "name=value". Unlike in a
- * SPEC, a value may hold any character. */
-FX_API fx_status fx_pipe_from_words(fx_pipe **pipe, const char *const *words,
-                                    const fx_options *options, fx_error *err);
+/* Call it as fx_pipe_new(&pipe, spec, &options, &err), with a SPEC such as
+ * "quantize:bits=4+encrypted:key_file=model.key". */
+FX_API fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
+                                   const fx_options *options, fx_error *err);
+/* Call it as fx_pipe_from_words(&pipe, words, &options, &err). The words end with NULL: each
+ * stage's name, then its settings as "name=value". Unlike in a SPEC, a value may hold anything. */
+FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
+                                          const char *const *words, const fx_options *options,
+                                          fx_error *err);
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
@@ -111,8 +113,10 @@ FX_API void fx_pipe_free(fx_pipe *pipe);
  * unless it is a difference and `bases` are given. */
 typedef struct fx_checkpoint fx_checkpoint;
 
-FX_API fx_status fx_checkpoint_open(fx_checkpoint **checkpoint, const char *path,
-                                    const fx_options *options, fx_error *err);
+/* Call it as fx_checkpoint_open(&checkpoint, path, &options, &err). */
+FX_API fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,
+                                          const char *path, const fx_options *options,
+                                          fx_error *err);
 FX_API size_t fx_checkpoint_count(const fx_checkpoint *checkpoint);
 /* Zero if the file has none. */
 FX_API int32_t fx_checkpoint_round(const fx_checkpoint *checkpoint);
@@ -328,15 +332,6 @@ FX_API void fx_run_free(fx_run *run);
 
 /* A call of a function that takes options also tells the library how large this header's struct is,
  * through the macros below. Only bindings for other languages need the names that end in _sized. */
-FX_API fx_status fx_pipe_new_sized(size_t options_size, fx_pipe **pipe, const char *spec,
-                                   const fx_options *options, fx_error *err);
-FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
-                                          const char *const *words, const fx_options *options,
-                                          fx_error *err);
-FX_API fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,
-                                          const char *path, const fx_options *options,
-                                          fx_error *err);
-
 #define fx_pipe_new(...) fx_pipe_new_sized(sizeof(fx_options), __VA_ARGS__)
 #define fx_pipe_from_words(...) fx_pipe_from_words_sized(sizeof(fx_options), __VA_ARGS__)
 #define fx_checkpoint_open(...) fx_checkpoint_open_sized(sizeof(fx_options), __VA_ARGS__)

@@ -29,7 +29,7 @@ fx_status fx_growing_copy(void *copy, fx_growing type, const void *given, size_t
 fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t options_size,
                          fx_error *err)
 {
-    static const fx_growing type = FX_GROWING(fx_options, user);
+    static const fx_growing type = FX_GROWING(fx_options, bases);
     fx_options given;
     FX_TRY(fx_growing_copy(&given, type, options, options_size, err));
     caller->ctx = (fx_context){.threads = given.threads ? given.threads : fx_cpu_count(),

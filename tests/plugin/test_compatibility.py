@@ -1,4 +1,4 @@
-"""Programs built against an earlier or a later fx.h, on today's library."""
+"""Programs built against this or a later fx.h, on today's library."""
 
 import ctypes
 import os
@@ -11,17 +11,14 @@ import pytest
 from fx_pipelines import InputError, _library
 from support import ROOT, new_key, pack
 
-RELEASE_1 = ROOT / "tests/data/interface/release1"
-
 
 def build(include):
     library = Path(os.environ["FX_LIBRARY"])
     sanitize = os.environ.get("FX_SANITIZE")
     flags = ["-Wall", "-Wextra", "-Werror", *([f"-fsanitize={sanitize}"] if sanitize else [])]
-    source = ROOT / "tests/plugin/old_caller.c"
+    source = ROOT / "tests/plugin/caller.c"
     link = [library, f"-Wl,-rpath,{library.parent}"]
     subprocess.run(["cc", *flags, f"-I{include}", source, *link, "-o", "caller"], check=True)
-    return subprocess.check_output(["nm", "-u", "caller"], text=True)
 
 
 def later_header():
@@ -31,12 +28,11 @@ def later_header():
     return "later"
 
 
-@pytest.mark.parametrize("header", ["release 1", "today", "later"])
-def test_a_program_written_for_release_1_runs(header):
+@pytest.mark.parametrize("header", ["today", "later"])
+def test_a_program_runs(header):
     key = new_key()
     model = pack({"w": np.arange(100, dtype=np.float32)}, f"encrypted:key_file={key}")
-    imported = build({"release 1": RELEASE_1, "today": ROOT, "later": later_header()}[header])
-    assert ("_sized" in imported) == (header != "release 1")
+    build(ROOT if header == "today" else later_header())
     printed = subprocess.check_output(["./caller", model, key], text=True)
     assert printed == "w float32 400 same\n"
 

@@ -20,6 +20,7 @@ from fx_pipelines import (
     InputError,
     QuantizePipeline,
     ZstdPipeline,
+    _library,
 )
 from support import (
     CHUNK,
@@ -210,14 +211,13 @@ def test_the_library_is_found_beside_the_module_or_asked_for():
         env = {**os.environ, "FX_LIBRARY": library}
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
-    assert "set FX_LIBRARY" in attempt("/absent/libfx.so.1").stderr
+    assert "set FX_LIBRARY" in attempt("/absent/libfx.so").stderr
     shutil.copy(os.environ["FX_LIBRARY"], "fx_pipelines")
     assert attempt("").returncode == 0
 
 
 def test_versions_agree():
-    project = (ROOT / "pipelines/python/pyproject.toml").read_text()
-    assert f'version = "{fx_pipelines.__version__}"' in project
+    assert _library.SONAME == f"libfx.so.{fx_pipelines.__version__.partition('.')[0]}"
     assert fx("--version").stdout == f"fx {fx_pipelines.__version__}\n"
 
 

@@ -1,5 +1,6 @@
 /* libhdf5, loaded when a Keras file is first met: it and its many libraries would otherwise slow
- * the start of every command. FX_HDF5_LIBRARY is its soname, if fx was built with it. */
+ * the start of every command. FX_HDF5_LIBRARY is what to load, if fx was built with it: the soname,
+ * or in a wheel a file beside us that brings the wheel's own copy. */
 #ifndef FX_CORE_FORMATS_KERAS_HDF5_H
 #define FX_CORE_FORMATS_KERAS_HDF5_H
 

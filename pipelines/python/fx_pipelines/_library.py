@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-SONAME = "libfx.so.1"
+SONAME = "libfx.so.3"  # The interface that this file declares.
 
 
 class Error(Exception):
@@ -169,19 +169,20 @@ def _open_library() -> c.CDLL:
         library = c.CDLL(path)
     except OSError as problem:
         raise ImportError(
-            f"fx_pipelines cannot load libfx ({problem}). Run 'make install' in fx's source, or "
-            f"copy {SONAME} into {package}, or set FX_LIBRARY to its path."
+            f"fx_pipelines cannot load libfx ({problem}). Install fx's wheel, which has it, or "
+            f"set FX_LIBRARY to the path of {SONAME}."
         ) from None
-    if not hasattr(library, "fx_pipe_forward_exact"):
+    library.fx_version.restype = c.c_char_p
+    version = library.fx_version().decode()
+    if SONAME != f"libfx.so.{version.partition('.')[0]}":
         raise ImportError(
-            f"{path} is older than fx_pipelines. Run 'make install' in fx's source, or set "
-            f"FX_LIBRARY to the path of a later {SONAME}."
+            f"{path} is libfx {version}, and fx_pipelines needs {SONAME}. Unset FX_LIBRARY, or "
+            "set it to the path of that file."
         )
     return library
 
 
 lib = _open_library()
-lib.fx_version.restype = c.c_char_p
 lib.fx_pipe_is_lossy.restype = c.c_bool
 lib.fx_checkpoint_count.restype = c.c_size_t
 lib.fx_checkpoint_describe.restype = Array

@@ -1,6 +1,5 @@
-/* Usage: old_caller MODEL KEY_FILE
- * A program as it was written for release 1. Its options end where readable memory does, so a
- * library that reads one byte more of them crashes. */
+/* Usage: caller MODEL KEY_FILE
+ * Its options end where readable memory does, so a library that reads one byte more crashes. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
