@@ -17,7 +17,13 @@ PYTHONDIR ?= $(or $(shell $(PYTHON) -c 'import site, sys; lib = sys.argv[1] + "/
 LINKED_NAME := $(filter-out fx-pipelines,$(PROGRAM))
 NAMES := $(LINKED_NAME) fx-pipelines
 MODULE_FILES := $(shell cd pipelines/python && find fx_pipelines -name '*.py' -o -name py.typed)
-install_module = $(foreach file,$(MODULE_FILES),install -D -m 644 pipelines/python/$(file) '$(1)/$(file)' &&) true
+DIST_INFO := fx_pipelines-$(VERSION).dist-info
+define install_module
+$(foreach file,$(MODULE_FILES),install -D -m 644 pipelines/python/$(file) '$(1)/$(file)' &&) \
+	sed 's/@VERSION@/$(VERSION)/' pipelines/python/METADATA.in | \
+	install -D -m 644 /dev/stdin '$(1)/$(DIST_INFO)/METADATA'
+endef
+REMOVE_MODULE = rm -rf '$(DESTDIR)$(PYTHONDIR)/fx_pipelines' '$(DESTDIR)$(PYTHONDIR)'/fx_pipelines-*.dist-info
 program_path = $(DESTDIR)$(BINDIR)/$(1)
 man_path = $(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
 bash_path = $(DESTDIR)$(DATADIR)/bash-completion/completions/$(1)
@@ -39,6 +45,7 @@ install: all $(MAN_PAGES)
 	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|' pipelines/api/fx.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fx.pc'
+	$(Q)$(REMOVE_MODULE)
 	$(Q)$(call install_module,$(DESTDIR)$(PYTHONDIR))
 	$(Q)ln -sfr '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)' '$(DESTDIR)$(PYTHONDIR)/fx_pipelines/$(SONAME)'
 	$(Q)$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) '$(call man_path,$(page))' &&) true
@@ -48,12 +55,13 @@ install: all $(MAN_PAGES)
 	$(Q)$(REFRESH_LOADER)
 
 uninstall:
+	$(Q).ci/is-free '$(call program_path,fx-pipelines)'
 	$(Q)for path in $(foreach name,$(NAMES),'$(call program_path,$(name))'); do \
 		if .ci/is-free "$$path" 2>/dev/null; then rm -fv "$$path"; \
 		else echo "kept '$$path', which is another program"; fi; done
 	rm -f '$(DESTDIR)$(INCLUDEDIR)/fx.h'
 	rm -f $(foreach name,libfx.so $(SONAME) libfx.so.$(VERSION) pkgconfig/fx.pc,'$(DESTDIR)$(LIBDIR)/$(name)')
-	rm -rf '$(DESTDIR)$(PYTHONDIR)/fx_pipelines'
+	$(REMOVE_MODULE)
 	$(Q)rm -f $(foreach page,$(MAN_PAGES) $(NAMES:=.1),'$(call man_path,$(page))')
 	$(Q)rm -f $(foreach name,$(NAMES),$(foreach each,$(SHELLS),'$(call $(each)_path,$(name))'))
 	$(Q)$(REFRESH_LOADER)
@@ -73,10 +81,11 @@ deb:
 		LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH) PYTHONDIR=/usr/lib/python3/dist-packages
 	$(Q).ci/build-deb $(BUILD)/deb $(VERSION) '$(HDF5_SONAME)'
 
-# Each library of LIBS as an archive, if the system has one. Those of glibc stay shared.
+# Each library of LIBS as an archive, if the system has one. Those of glibc stay shared, and so
+# does libcrypto, which libzip brings anyway.
 archive_of = $(filter /%.a,$(shell $(CC) -print-file-name=$(1:-l%=lib%.a)))
-PORTABLE_LIBS = $(foreach lib,$(filter-out $(GLIBC_LIBS),$(LIBS)),$(or $(call archive_of,$(lib)),$(lib)))
-GLIBC_LIBS := -ldl -lm
+PORTABLE_LIBS = $(foreach lib,$(filter-out $(SHARED_LIBS),$(LIBS)),$(or $(call archive_of,$(lib)),$(lib)))
+SHARED_LIBS := -lcrypto -ldl -lm
 
 # An RPATH, unlike a RUNPATH, also serves the libraries that the carried ones load. Debian's
 # libxxhash.a does not choose vectors by CPU; its plain function gives the same hashes.
@@ -85,7 +94,7 @@ $(BUILD)/portable/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(FX_LDFLAGS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib' \
 		-Wl,--undefined=XXH3_64bits,--defsym=XXH3_64bits_dispatch=XXH3_64bits \
-		-o $@ $^ $(PORTABLE_LIBS) $(GLIBC_LIBS)
+		-o $@ $^ $(PORTABLE_LIBS) $(SHARED_LIBS)
 
 portable: $(BUILD)/portable/fx
 	$(Q).ci/build-portable $< $(<D)/fx-$(VERSION)-linux-$$(uname -m) $(filter %.a,$(PORTABLE_LIBS))

@@ -9,7 +9,7 @@
 WHEEL_PARTS := $(BUILD)/wheel-parts
 WHEEL_NAME := fx_pipelines-$(VERSION)
 WHEEL_TREE := $(WHEEL_PARTS)/$(WHEEL_NAME)
-WHEEL_INFO := $(WHEEL_TREE)/$(WHEEL_NAME).dist-info
+WHEEL_INFO := $(WHEEL_TREE)/$(DIST_INFO)
 WHEEL_TAG = py3-none-linux_$(shell uname -m)
 PROGRAM_LIBRARY := libfx-cli.so.$(VERSION)
 WHEEL_LIBRARIES := $(addprefix $(WHEEL_PARTS)/,$(PROGRAM_LIBRARY) $(SONAME) \
@@ -33,8 +33,6 @@ wheel-tree: $(WHEEL_PARTS)/fx-pipelines $(WHEEL_LIBRARIES)
 	$(Q)$(call install_module,$(WHEEL_TREE))
 	$(Q)install -s -t $(WHEEL_TREE)/fx_pipelines $(WHEEL_LIBRARIES)
 	$(Q)install -s -D -t $(WHEEL_TREE)/$(WHEEL_NAME).data/scripts $<
-	$(Q)mkdir $(WHEEL_INFO)
-	$(Q)sed 's/@VERSION@/$(VERSION)/' pipelines/python/METADATA.in >$(WHEEL_INFO)/METADATA
 	$(Q)printf '%s\n' 'Wheel-Version: 1.0' 'Generator: make' 'Root-Is-Purelib: false' \
 		'Tag: $(WHEEL_TAG)' >$(WHEEL_INFO)/WHEEL
 
@@ -58,14 +56,17 @@ WHEEL_HDF5 := $(WHEEL_PARTS)/core/formats/keras/hdf5.o
 $(WHEEL_MAIN): private FX_CFLAGS += -fvisibility=default
 $(WHEEL_HDF5): private HDF5_LIBRARY = $$ORIGIN/libfx-hdf5.so
 
+WHEEL_OBJECTS := $(WHEEL_HDF5) $(WHEEL_PARTS)/cli/wheel/hypot.o
+$(WHEEL_PARTS)/cli/wheel/hypot.o: private FX_CFLAGS += -fno-builtin
+
 $(WHEEL_PARTS)/%.o: %.c | $(BUILD)/generated/model.pb-c.c
 	$(compile)
 
 $(WHEEL_PARTS)/$(PROGRAM_LIBRARY): $(WHEEL_MAIN) $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS)) \
-		$(WHEEL_HDF5) $(BUILD)/libfx.a
+		$(WHEEL_OBJECTS) $(BUILD)/libfx.a
 	$(link_library)
 
-$(WHEEL_PARTS)/$(SONAME): $(API_OBJECTS) $(WHEEL_HDF5) $(BUILD)/libfx.a
+$(WHEEL_PARTS)/$(SONAME): $(API_OBJECTS) $(WHEEL_OBJECTS) $(BUILD)/libfx.a
 	$(link_library)
 
 $(WHEEL_PARTS)/libfx-hdf5.so:
