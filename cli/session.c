@@ -63,7 +63,6 @@ fx_status cli_read_plan_if_any(cli_session *session, fx_error *err)
     if (!path)
         return FX_OK;
     cli_log(CLI_DEBUG, "using the plan '%s'", path);
-    session->plan.release = FX_LATEST_RELEASE;
     fx_status st = fx_plan_load(&session->plan, path, err);
     if (st != FX_OK)
         fx_plan_release(&session->plan);

@@ -4,6 +4,7 @@
 #include <sha2.h>
 #include <stdlib.h>
 
+#include "plans/requirements.h"
 #include "plans/yaml/dump.h"
 
 /* OpenFL takes the first digits of the hash for a place in this range. */
@@ -39,6 +40,39 @@ fx_status fx_plan_hash(fx_plan *plan, fx_label *hash, fx_error *err)
         SHA384Data(text.data, text.size, hash->text);
     fx_buf_release(&text);
     return st;
+}
+
+static fx_status hash_for(const fx_source *source, fx_release release, fx_label *hash,
+                          fx_error *err)
+{
+    fx_plan plan = {.release = release, .shipped_defaults_only = true};
+    fx_status st = fx_plan_parse(&plan, source, err);
+    st = st == FX_OK ? fx_plan_hash(&plan, hash, err) : fx_fail_at(err, st, plan.failed_at);
+    fx_plan_release(&plan);
+    return st;
+}
+
+fx_status fx_plan_sure_hash(const fx_source *source, fx_release release, fx_label *hash,
+                            fx_error *err)
+{
+    fx_release_origin origin;
+    FX_TRY(fx_plan_find_release(source, &release, &origin, err));
+    FX_TRY(hash_for(source, release, hash, err));
+    for (int each = FX_OLDEST_RELEASE; origin == FX_RELEASE_GUESSED && each < (int)release;
+         each++) {
+        fx_label other;
+        FX_TRY(hash_for(source, (fx_release)each, &other, err));
+        if (!fx_streq(hash->text, other.text))
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA,
+                FX_HINT("put a line such as 'openfl==%s' in the workspace's " FX_REQUIREMENTS
+                        ", or give " FX_OPTION("openfl"),
+                        fx_requirements_version(release).text),
+                "the hash of '%s' depends on the release of OpenFL, which is neither installed nor "
+                "named in " FX_REQUIREMENTS,
+                source->path);
+    }
+    return FX_OK;
 }
 
 fx_status fx_plan_auto_port(fx_plan *plan, const char *host, unsigned *port, fx_error *err)

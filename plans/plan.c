@@ -50,6 +50,17 @@ static const char *find_workspace(fx_arena *arena, const char *plan_path)
     return folder;
 }
 
+fx_status fx_plan_find_release(const fx_source *source, fx_release *release,
+                               fx_release_origin *origin, fx_error *err)
+{
+    fx_arena arena = {0};
+    const char *workspace = find_workspace(&arena, source->path);
+    fx_status st =
+        workspace ? fx_release_find(release, origin, workspace, err) : fx_out_of_memory(err);
+    fx_arena_release(&arena);
+    return st;
+}
+
 const char *fx_plan_resolve(fx_plan *plan, const char *path)
 {
     return fx_path_join(&plan->arena, plan->workspace, path);
@@ -167,6 +178,10 @@ fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err)
     plan->source = source;
     plan->workspace = find_workspace(&plan->arena, source->path);
     if (!plan->workspace)
+        return fx_out_of_memory(err);
+    /* A model must still open beside an OpenFL that fx does not know. */
+    fx_release_origin origin;
+    if (fx_release_find(&plan->release, &origin, plan->workspace, &(fx_error){0}) == FX_ERR_NOMEM)
         return fx_out_of_memory(err);
     FX_TRY(parse_map(plan, source, &plan->yaml, err));
     plan->root = plan->yaml.root;

@@ -8,9 +8,9 @@
 #define FX_PLAN_PATH "plan/plan.yaml"
 #define FX_CLASSES_MODULE "fx_pipelines.openfl"
 
-/* Set `release`, and perhaps one of the flags, and leave the rest zero. Do not move it. */
+/* May set `release` and one of the flags, and leaves the rest zero. Do not move it. */
 typedef struct {
-    fx_release release;
+    fx_release release; /* If zero, parsing puts the workspace's here, or else the latest. */
     bool shipped_defaults_only;  /* Ignore defaults files in the workspace, as OpenFL does. */
     bool shipped_defaults_first; /* Use one only if OpenFL ships none of that name. */
 
@@ -28,6 +28,9 @@ typedef struct {
 fx_status fx_plan_locate(const char **path, fx_arena *arena, fx_error *err);
 /* The plan that `path` means: itself, or the one in that workspace or plan folder. */
 const char *fx_plan_file(fx_arena *arena, const char *path);
+/* fx_release_find for the workspace that the plan lies in. */
+fx_status fx_plan_find_release(const fx_source *source, fx_release *release,
+                               fx_release_origin *origin, fx_error *err);
 
 /* Reads and merges. Errors name the file and the place. Release the plan even after one. */
 fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err);

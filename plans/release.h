@@ -13,6 +13,22 @@ typedef enum { FX_1_5 = 5, FX_1_6, FX_1_7, FX_1_8, FX_1_9 } fx_release;
 /* Takes "1.7", "v1.7" or "1.10.2". The release may be one that fx does not know. */
 bool fx_release_parse(const char *text, fx_release *release);
 
+typedef enum {
+    FX_RELEASE_NAMED, /* By the caller. */
+    FX_RELEASE_REQUIRED,
+    FX_RELEASE_INSTALLED,
+    FX_RELEASE_GUESSED
+} fx_release_origin;
+
+/* Where a release came from, in words that stand in brackets after it. */
+const char *fx_release_origin_text(fx_release_origin origin);
+
+/* Keeps a `release` that is not zero. Else takes that of the workspace's requirements.txt, or else
+ * the installed one. With neither it guesses the latest, as it also does when it rejects a release
+ * that fx does not know. */
+fx_status fx_release_find(fx_release *release, fx_release_origin *origin, const char *workspace,
+                          fx_error *err);
+
 /* Both ends are included, and zero leaves an end open. */
 typedef struct {
     fx_release first, last;

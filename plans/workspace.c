@@ -8,6 +8,7 @@
 #include "core/base/path.h"
 #include "core/keys/key.h"
 #include "plans/plan.h"
+#include "plans/requirements.h"
 #include "plans/section.h"
 
 /* Defines a string that holds a file. */
@@ -19,6 +20,7 @@
 
 EMBED(stock_classes, "workspace/stock-classes.yaml");
 EMBED(fx_classes, "workspace/fx-classes.yaml");
+EMBED(settings, "workspace/settings.yaml");
 EMBED(plan, "workspace/plan.yaml");
 EMBED(cols, "workspace/cols.yaml");
 EMBED(data, "workspace/data.yaml");
@@ -147,33 +149,75 @@ static fx_status write_all_or_none(const file *files, size_t count, fx_error *er
     return FX_OK;
 }
 
-static fx_status create(const char *folder, const fx_template *template, fx_arena *arena,
-                        fx_error *err)
+/* From this release on, OpenFL's aggregator keeps every round in local_state/tensor.db. */
+static const fx_release first_with_checkpoints = FX_1_8;
+static const fx_release first_with_fx_classes = FX_1_6;
+
+static const char *plan_text(const fx_template *template, fx_release release, fx_arena *arena)
 {
-    const char *classes = template->has_fx_classes ? fx_text_fx_classes : fx_text_stock_classes;
     const char *section = fx_pipeline_section(&template->pipeline, arena);
     if (!section)
-        return fx_out_of_memory(err);
+        return NULL;
+    bool would_leak =
+        release >= first_with_checkpoints && fx_pipeline_encrypts(&template->pipeline);
+    return fx_arena_printf(
+        arena,
+        "# 'fx-pipelines plan validate' checks this file, and 'fx-pipelines plan print' shows it "
+        "with\n"
+        "# OpenFL's defaults filled in.\n\n%s%s%s\n%s%s",
+        template->has_fx_classes ? fx_text_fx_classes : fx_text_stock_classes, fx_text_settings,
+        would_leak
+            ? "    persist_checkpoint: false # tensor.db would hold every round in the clear\n"
+            : "",
+        fx_text_plan, section);
+}
+
+/* A requirements.txt that the folder has stays, and later commands would go by it. */
+static fx_status check_release(const char *folder, const fx_template *template, fx_release release,
+                               fx_error *err)
+{
+    fx_label version;
+    fx_release required;
+    FX_TRY(fx_requirements_read(&version, folder, err));
+    if (version.text[0] && !(fx_release_parse(version.text, &required) && required == release))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "change that line, or choose another folder",
+                                 "'%s/" FX_REQUIREMENTS "' names OpenFL %s, and not 1.%d", folder,
+                                 version.text, release);
+    if (template->has_fx_classes && release < first_with_fx_classes)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "choose a later release, or another template",
+                                 "fx's classes need OpenFL 1.%d or later, and not 1.%d",
+                                 first_with_fx_classes, release);
+    return FX_OK;
+}
+
+static fx_status create(const char *folder, const fx_template *template, fx_release release,
+                        fx_arena *arena, fx_error *err)
+{
+    FX_TRY(check_release(folder, template, release, err));
+    const char *requirements = fx_arena_printf(arena, "%sopenfl==%s\n", fx_text_requirements,
+                                               fx_requirements_version(release).text);
     /* OpenFL's `workspace export` fails without the last two. */
     file files[] = {
-        {FX_PLAN_PATH, .text = fx_arena_printf(arena, "%s%s%s", classes, fx_text_plan, section)},
+        {FX_PLAN_PATH, .text = plan_text(template, release, arena)},
         {"plan/cols.yaml", .text = fx_text_cols},
         {"plan/data.yaml", .text = fx_text_data},
         {".gitignore", .text = fx_text_gitignore},
-        {"requirements.txt", fx_text_requirements, .gives_way = true},
+        {FX_REQUIREMENTS, requirements, .gives_way = true},
         {".workspace", fx_text_marker, .gives_way = true},
     };
     for (size_t i = 0; i < FX_COUNT(files); i++)
         FX_TRY(place_file(&files[i], folder, arena, err));
     FX_TRY(make_folder(folder, "plan", arena, err));
     FX_TRY(make_folder(folder, "save", arena, err));
+    FX_TRY(make_folder(folder, "local_state", arena, err));
     return write_all_or_none(files, FX_COUNT(files), err);
 }
 
-fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_error *err)
+fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
+                              fx_error *err)
 {
     fx_arena arena = {0};
-    fx_status st = create(folder, template, &arena, err);
+    fx_status st = create(folder, template, release, &arena, err);
     fx_arena_release(&arena);
     return st;
 }

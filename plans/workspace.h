@@ -3,6 +3,7 @@
 #define FX_PLANS_WORKSPACE_H
 
 #include "pipelines/pipeline.h"
+#include "plans/release.h"
 
 typedef struct {
     fx_pipeline pipeline;
@@ -16,6 +17,7 @@ fx_status fx_template_parse(fx_template *template, const char *text, fx_arena *a
                             fx_error *err);
 
 /* Writes all the files or none, and never replaces one. */
-fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_error *err);
+fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
+                              fx_error *err);
 
 #endif

@@ -8,11 +8,10 @@ fx_status cli_open_draft(cli_session *session, fx_draft_file *draft, fx_release 
                          fx_error *err)
 {
     const char *path;
-    FX_TRY(cli_release(session, release, err));
     FX_TRY(cli_plan_path(session, &path, err));
     path = fx_plan_file(&session->arena, path);
     FX_TRY(path ? fx_draft_open(draft, path, err) : fx_out_of_memory(err));
-    return *release ? FX_OK : fx_infer_release(draft->source, release, err);
+    return cli_choose_release(session, draft->source, release, err);
 }
 
 static bool has_secret(const fx_report *report, size_t line)
@@ -68,9 +67,8 @@ fx_status cli_commit_draft(const fx_draft_file *draft, fx_release before, fx_rel
     if (fx_draft_changed(draft))
         FX_TRY(fx_draft_commit(draft, err));
     if (!fx_streq(old.text, new.text))
-        cli_log(CLI_INFO,
-                "the plan's hash has changed from %.8s to %.8s; every site needs the new '%s'",
-                old.text, new.text, draft->source->path);
+        cli_log(CLI_INFO, "the plan's hash has changed; every site needs the new '%s'",
+                draft->source->path);
     return FX_OK;
 }
 

@@ -76,8 +76,9 @@ static fx_status print_text(const fx_report *reports, size_t count, fx_error *er
         else
             cli_styled(stdout, CLI_GREEN, "no problems");
         if (report->release)
-            printf(" for OpenFL 1.%d%s", report->release,
-                   report->inferred ? " (inferred; see --openfl)" : "");
+            printf(" for OpenFL 1.%d", report->release);
+        if (report->origin != FX_RELEASE_NAMED)
+            printf(" (%s)", cli_with_flags(fx_release_origin_text(report->origin)).text);
         putchar('\n');
     }
     return FX_OK;
@@ -109,7 +110,7 @@ static fx_status print_json(const fx_report *reports, size_t count, fx_error *er
         cli_json_string(&json, "file", report->path);
         cli_json_string(&json, "openfl",
                         report->release ? fx_label_printf("1.%d", report->release).text : NULL);
-        cli_json_bool(&json, "inferred", report->inferred);
+        cli_json_bool(&json, "inferred", report->origin == FX_RELEASE_GUESSED);
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
@@ -140,9 +141,9 @@ static fx_status print_github(const fx_report *reports, size_t count, fx_error *
             print_escaped(cli_with_flags(finding->help).text, "%");
             putchar('\n');
         }
-        if (report->inferred)
-            cli_log(CLI_INFO, "checked '%s' for OpenFL 1.%d, its best fit", report->path,
-                    report->release);
+        if (report->origin != FX_RELEASE_NAMED)
+            cli_log(CLI_INFO, "checked '%s' for OpenFL 1.%d (%s)", report->path, report->release,
+                    cli_with_flags(fx_release_origin_text(report->origin)).text);
     }
     return FX_OK;
 }

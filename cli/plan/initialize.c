@@ -71,7 +71,7 @@ fx_status cli_keep_init_file(char **argv, fx_error *err)
     const char *path = plan_named_by(argv);
     if (!path || !fx_path_is_file(path))
         return FX_OK;
-    fx_plan plan = {.release = FX_LATEST_RELEASE, .shipped_defaults_only = true};
+    fx_plan plan = {.shipped_defaults_only = true};
     fx_status st = fx_plan_load(&plan, path, err);
     const fx_node *init = st == FX_OK ? fx_plan_state_setting(&plan, "init") : NULL;
     if (init) /* OpenFL takes it from the current folder, wherever the plan is. */

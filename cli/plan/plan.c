@@ -4,9 +4,10 @@
 #include "plans/check/validate.h"
 #include "plans/hash.h"
 
-const cli_option opt_openfl = {"openfl", 0, "VERSION",
-                               "OpenFL's release, 1.5 to 1.9 (default: the best fit)",
-                               .choices = CLI_RELEASES};
+const cli_option opt_openfl = {
+    "openfl", 0, "VERSION",
+    "OpenFL's release, 1.5 to 1.9 (default: that of requirements.txt, or the installed one)",
+    .choices = CLI_RELEASES};
 
 fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err)
 {
@@ -41,55 +42,75 @@ fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err)
     return FX_OK;
 }
 
+fx_status cli_choose_release(const cli_session *session, const fx_source *source,
+                             fx_release *release, fx_error *err)
+{
+    fx_release_origin origin;
+    FX_TRY(cli_release(session, release, err));
+    FX_TRY(fx_choose_release(source, release, &origin, err));
+    if (origin != FX_RELEASE_NAMED && strstr(source->text, "defaults"))
+        cli_log(CLI_INFO, "using the defaults of OpenFL 1.%d (%s)", *release,
+                cli_with_flags(fx_release_origin_text(origin)).text);
+    return FX_OK;
+}
+
+static fx_status read_source(fx_plan *plan, const char *path, fx_source **source, fx_error *err)
+{
+    *source = FX_NEW(&plan->arena, fx_source, 1);
+    path = fx_plan_file(&plan->arena, path);
+    if (!*source || !path)
+        return fx_out_of_memory(err);
+    fx_status st = fx_source_read(*source, path, &plan->arena, &plan->failed_at, err);
+    return fx_fail_at(err, st, plan->failed_at);
+}
+
+static fx_status merge(const cli_session *session, const fx_source *source, fx_plan *plan,
+                       fx_error *err)
+{
+    if (!plan->release)
+        FX_TRY(cli_choose_release(session, source, &plan->release, err));
+    fx_status st = fx_plan_parse(plan, source, err);
+    return fx_fail_at(err, st, plan->failed_at);
+}
+
 fx_status cli_merge_plan_defaults(cli_session *session, const char *path, fx_plan *plan,
                                   fx_error *err)
 {
-    fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
-    path = fx_plan_file(&plan->arena, path);
-    if (!source || !path)
-        return fx_out_of_memory(err);
-    if (!plan->release)
-        FX_TRY(cli_release(session, &plan->release, err));
-
-    bool inferred = !plan->release;
-    fx_status st = fx_source_read(source, path, &plan->arena, &plan->failed_at, err);
-    if (st == FX_OK && inferred)
-        st = fx_infer_release(source, &plan->release, err);
-    if (st == FX_OK)
-        st = fx_plan_parse(plan, source, err);
-    if (st == FX_OK && inferred && strstr(source->text, "defaults"))
-        cli_log(CLI_INFO, "using the defaults of OpenFL 1.%d, the plan's best fit; see --openfl",
-                plan->release);
-    return fx_fail_at(err, st, plan->failed_at);
+    fx_source *source;
+    FX_TRY(read_source(plan, path, &source, err));
+    return merge(session, source, plan, err);
 }
 
 fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
 {
+    fx_plan *plan = &session->plan;
     const char *path;
-    session->plan.shipped_defaults_only = true;
+    fx_source *source;
+    fx_release named;
+    FX_TRY(cli_release(session, &named, err));
     FX_TRY(cli_plan_path(session, &path, err));
-    FX_TRY(cli_merge_plan_defaults(session, path, &session->plan, err));
-    if (session->plan.local_defaults.count)
+    FX_TRY(read_source(plan, path, &source, err));
+    FX_TRY(fx_plan_sure_hash(source, named, hash, err));
+
+    plan->shipped_defaults_only = true;
+    FX_TRY(merge(session, source, plan, err));
+    if (plan->local_defaults.count)
         cli_log(CLI_INFO, "like OpenFL, this ignores the defaults files in the workspace");
-    return fx_plan_hash(&session->plan, hash, err);
+    return FX_OK;
 }
 
 fx_status cli_plan_hash_if_any(cli_session *session, fx_label *hash, fx_error *err)
 {
     *hash = (fx_label){""};
     FX_TRY(cli_read_plan_if_any(session, err));
-    if (!session->plan.root)
-        return FX_OK;
-    fx_plan plan = {.shipped_defaults_only = true};
-    fx_status st = fx_infer_release(session->plan.source, &plan.release, err);
-    if (st == FX_OK)
-        st = fx_plan_parse(&plan, session->plan.source, err);
-    if (st == FX_OK)
-        st = fx_plan_hash(&plan, hash, err);
-    fx_plan_release(&plan);
-    if (st == FX_ERR_DATA)
-        cli_log(CLI_WARNING, "the plan's hash is not recorded: %s", err->message);
-    return st == FX_ERR_DATA ? FX_OK : st;
+    fx_status st =
+        session->plan.root ? fx_plan_sure_hash(session->plan.source, 0, hash, err) : FX_OK;
+    if (st != FX_ERR_DATA)
+        return st;
+    cli_log(CLI_WARNING, "the plan's hash is not recorded: %s", err->message);
+    *hash = (fx_label){""};
+    *err = (fx_error){0};
+    return FX_OK;
 }
 
 void cli_json_node(cli_json *json, const char *key, const fx_node *node)

@@ -4,6 +4,7 @@
 #include "cli/plan/editing.h"
 #include "cli/plan/findings.h"
 #include "plans/edit/fix.h"
+#include "plans/requirements.h"
 
 static const cli_option opt_to = {
     "to", 0, "VERSION", "the release to move to", .choices = CLI_RELEASES, .required = true};
@@ -29,14 +30,21 @@ static fx_status print_changes(upgrading *u, fx_error *err)
     return FX_OK;
 }
 
+static fx_status commit(const upgrading *u, fx_error *err)
+{
+    bool moved;
+    FX_TRY(cli_commit_draft(&u->draft, u->before.release, u->after.release, err));
+    FX_TRY(fx_requirements_move(u->after.workspace, u->after.release, &moved, err));
+    if (moved)
+        cli_log(CLI_INFO, FX_REQUIREMENTS " now names OpenFL 1.%d", u->after.release);
+    return FX_OK;
+}
+
 static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)
 {
     size_t fixed;
     FX_TRY(cli_named_release(session, &opt_to, &u->after.release, err));
     FX_TRY(cli_open_draft(session, &u->draft, &u->before.release, err));
-    if (!cli_has(&session->args, &opt_openfl))
-        cli_log(CLI_INFO, "taking the plan to be for OpenFL 1.%d, its best fit; see --openfl",
-                u->before.release);
 
     /* Whatever else is wrong is not for an upgrade to change. */
     fx_report renames = {.release = u->after.release};
@@ -49,7 +57,7 @@ static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)
     FX_TRY(fx_plan_parse(&u->before, u->draft.before, err));
     FX_TRY(fx_plan_parse(&u->after, u->draft.source, err));
     if (!cli_has(&session->args, &opt_preview))
-        FX_TRY(cli_commit_draft(&u->draft, u->before.release, u->after.release, err));
+        FX_TRY(commit(u, err));
     if (!cli_is_quiet())
         FX_TRY(print_changes(u, err));
     FX_TRY(cli_findings_printers[CLI_AS_TEXT](&u->report, 1, err));

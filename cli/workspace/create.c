@@ -1,6 +1,8 @@
 /* `fx workspace create`. */
 #include "cli/command.h"
 #include "cli/handover.h"
+#include "cli/plan/plan.h"
+#include "plans/requirements.h"
 #include "plans/workspace.h"
 
 static const cli_option opt_prefix = {"prefix", 0, "DIR", "the folder to create it in",
@@ -17,25 +19,41 @@ static void print_step(int *number, const char *what, const char *how)
     printf("  %d. %-34s%s\n", ++*number, what, how);
 }
 
-static void print_next_steps(const char *folder, const fx_pipeline *pipeline)
+static void print_command(int *number, const char *what, const char *command, const char *operand)
+{
+    fx_line line = {""};
+    fx_line_add(&line, "", "%s %s%s", fx_program(), command, cli_safe(operand));
+    print_step(number, what, line.text);
+}
+
+static fx_status print_next_steps(const char *folder, const fx_pipeline *pipeline,
+                                  fx_release release, fx_release_origin origin, fx_error *err)
 {
     const fx_value *key_file = fx_pipeline_value(pipeline, "key_file");
+    fx_label recorded;
     int step = 0;
+    FX_TRY(fx_requirements_read(&recorded, folder, err));
     cli_styled(stdout, CLI_GREEN, "Created");
-    printf(" %s, with the pipeline %s. Next, in that folder:\n", cli_safe(folder),
-           fx_pipeline_name(pipeline).text);
+    printf(" %s, with the pipeline %s, for OpenFL 1.%d (%s).\nNext, in that folder:\n",
+           cli_safe(folder), fx_pipeline_name(pipeline).text, release,
+           origin == FX_RELEASE_GUESSED ? "the latest; see --openfl"
+                                        : fx_release_origin_text(origin));
+    if (!recorded.text[0])
+        print_step(
+            &step, "Add to your " FX_REQUIREMENTS ":",
+            fx_label_printf("openfl==%s and numpy<2.4", fx_requirements_version(release).text)
+                .text);
     print_step(&step, "Name your classes and sites in", "plan/plan.yaml, cols.yaml, data.yaml");
-    if (key_file) {
-        fx_line command = {""};
-        fx_line_add(&command, "", "fx key generate -o %s", cli_safe(key_file->texts[0]));
-        print_step(&step, "Make the key for every site:", command.text);
-    }
-    print_step(&step, "Check the plan:", "fx plan validate");
-    print_step(&step, "Pack the first model:", "fx model pack -i MODEL");
-    print_step(&step, "Train with OpenFL, and export:", "fx model save -i best -o model.pt");
+    if (key_file)
+        print_command(&step, "Make the key for every site:", "key generate -o ",
+                      key_file->texts[0]);
+    print_command(&step, "Check the plan:", "plan validate", "");
+    print_command(&step, "Pack the first model:", "model pack -i ", "MODEL");
+    print_command(&step, "Train with OpenFL, and export:", "model save -i best -o ", "model.pt");
     if (pipeline->steps[0].stage->codec)
         puts(
             "OpenFL's Python needs the module fx_pipelines at every site: see 'man fx-workspace'.");
+    return FX_OK;
 }
 
 static bool is_spec(const char *text)
@@ -48,35 +66,40 @@ static fx_status run(cli_session *session, fx_error *err)
     const char *folder = cli_value(&session->args, &opt_prefix),
                *name = cli_value(&session->args, &opt_template);
     if (name && !is_spec(name)) {
-        /* OpenFL's templates are named like torch_cnn_mnist or keras/mnist. */
-        if (strpbrk(name, "_/"))
-            return cli_hand_over(session->argv, fx_label_printf("the template '%s'", name).text,
-                                 NULL, err);
         size_t index = 0;
-        FX_TRY(cli_choice(&session->args, &opt_template, &index, err));
+        fx_status st = cli_choice(&session->args, &opt_template, &index, err);
+        if (st != FX_OK && cli_template_belongs_to_openfl(name))
+            return cli_hand_over(
+                session->argv,
+                fx_label_printf("a template that fx lacks, such as '%s',", name).text, NULL, err);
+        FX_TRY(st);
         name = fx_template_name(index);
     }
     if (!folder[0])
         return fx_fail(err, FX_ERR_USAGE, "--prefix is empty");
 
     fx_template template;
+    fx_release release;
+    fx_release_origin origin;
     FX_TRY(fx_template_parse(&template, name ? name : opt_template.default_choice, &session->arena,
                              err));
-    FX_TRY(fx_workspace_create(folder, &template, err));
-    if (!cli_is_quiet())
-        print_next_steps(folder, &template.pipeline);
-    return FX_OK;
+    FX_TRY(cli_release(session, &release, err));
+    FX_TRY(fx_release_find(&release, &origin, folder, err));
+    FX_TRY(fx_workspace_create(folder, &template, release, err));
+    return cli_is_quiet() ? FX_OK
+                          : print_next_steps(folder, &template.pipeline, release, origin, err);
 }
 
 const cli_command cmd_workspace_create = {
     .group = "workspace",
     .verb = "create",
-    .usage = "--prefix DIR [--template NAME]",
+    .usage = "--prefix DIR [--template NAME] [--openfl VERSION]",
     .summary = "start a workspace for a pipeline",
     .description = "Writes plan/plan.yaml, cols.yaml, data.yaml, requirements.txt and a .gitignore "
-                   "that covers keys. It never replaces a file.",
+                   "that covers keys. requirements.txt records the release of OpenFL: by default "
+                   "the installed one, or else the latest. It never replaces a file.",
     .examples = "fx workspace create --prefix study --template federation\n"
                 "fx workspace create --prefix study --template quantize:bits=4\n",
-    .options = (const cli_option *const[]){&opt_prefix, &opt_template, NULL},
+    .options = (const cli_option *const[]){&opt_prefix, &opt_template, &opt_openfl, NULL},
     .run = run,
 };

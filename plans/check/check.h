@@ -21,7 +21,6 @@ typedef struct {
     fx_plan_mode mode;
     bool out_of_memory;
     size_t fixes;
-    unsigned misfit; /* Evidence that the plan was written for another release. */
 
     const fx_node *roster; /* The list in cols.yaml, if it names anyone. */
     fx_plan_pipeline pipeline;

@@ -4,9 +4,6 @@
 
 #include "plans/check/check.h"
 
-/* How much a finding says that the plan is for another release. A mere hint counts 1. */
-enum { MISFIT_OF_ERROR = 4, MISFIT_OF_WARNING = 2 };
-
 static const char *kept(fx_check *c, const char *text)
 {
     c->out_of_memory |= !text;
@@ -47,9 +44,6 @@ void fx_add_finding(fx_check *c, fx_severity severity, fx_rule rule, fx_mark at,
             fx_check_text(c, "%s (inherited from the defaults in %s)", message, at.source->path);
         at = at.source->included_at;
     }
-    if (rule == FX_RULE_RENAMED || rule == FX_RULE_WRONG_RELEASE || rule == FX_RULE_DEFAULTS ||
-        rule == FX_RULE_MISSING_KEY)
-        c->misfit += severity == FX_ERROR ? MISFIT_OF_ERROR : MISFIT_OF_WARNING;
 
     fx_finding *findings =
         fx_arena_grow(&report->arena, report->findings, report->count, sizeof *findings);

@@ -42,5 +42,5 @@ bool fx_offer_fix(fx_check *c, const fx_node *scalar, const char *text)
 
 bool fx_offer_new_name(fx_check *c, const fx_node *name, const char *text)
 {
-    return !c->report->inferred && fx_offer_fix(c, name, text);
+    return c->report->origin != FX_RELEASE_GUESSED && fx_offer_fix(c, name, text);
 }

@@ -1,6 +1,4 @@
-/* Runs the rules: first to see which release fits, then in full. */
-#include <limits.h>
-
+/* Runs the rules, for the release that the plan is meant for. */
 #include "core/base/path.h"
 #include "plans/check/check.h"
 
@@ -9,17 +7,13 @@ static const struct {
     void (*run)(fx_check *c);
     bool tells_release;
 } groups[] = {
-    {fx_check_form_and_values, false}, {fx_check_sections, true},   {fx_check_roster, false},
-    {fx_check_assigner, true},         {fx_check_tasks, true},      {fx_check_python, false},
-    {fx_check_pipeline, true},         {fx_check_subclasses, true}, {fx_check_federation, true},
+    {fx_check_form_and_values, false}, {fx_check_sections, true},    {fx_check_roster, false},
+    {fx_check_assigner, true},         {fx_check_tasks, true},       {fx_check_python, false},
+    {fx_check_pipeline, true},         {fx_check_subclasses, false}, {fx_check_federation, false},
     {fx_check_state, false},
 };
 
-typedef enum {
-    FOR_THE_REPORT,
-    FOR_ERRORS, /* Only the groups that tell the release. */
-    FOR_NAMES   /* Those, with the workspace's defaults files, which show what release made it. */
-} purpose;
+typedef enum { FOR_THE_REPORT, FOR_A_GUESS } purpose;
 
 static fx_plan_mode mode_of(const fx_plan *plan)
 {
@@ -32,7 +26,7 @@ static fx_plan_mode mode_of(const fx_plan *plan)
 
 static fx_status run_rules(fx_check *c, const fx_source *source, purpose why, fx_error *err)
 {
-    fx_plan plan = {.release = c->release, .shipped_defaults_first = why != FOR_NAMES};
+    fx_plan plan = {.release = c->release, .shipped_defaults_first = true};
     fx_status st = fx_plan_parse(&plan, source, err);
     c->plan = &plan;
     if (st != FX_OK)
@@ -48,58 +42,55 @@ static fx_status run_rules(fx_check *c, const fx_source *source, purpose why, fx
     return c->out_of_memory ? fx_out_of_memory(err) : st;
 }
 
-typedef struct {
-    size_t errors;
-    unsigned misfit;
-} release_fit;
-
-static fx_status measure_fit(const fx_source *source, fx_release release, release_fit *fit,
-                             fx_error *err)
+static fx_status count_foreign_names(const fx_source *source, fx_release release, size_t *count,
+                                     fx_error *err)
 {
-    fx_report discarded = {0};
-    fx_check errors = {.report = &discarded, .release = release}, names = errors;
-    fx_status st = run_rules(&errors, source, FOR_ERRORS, err);
-    fit->errors = fx_report_count(&discarded, FX_ERROR);
-    discarded.count = 0; /* Their marks point into a plan that is gone. */
-    if (st == FX_OK)
-        st = run_rules(&names, source, FOR_NAMES, err);
-    fit->misfit = names.misfit;
-    fx_report_release(&discarded);
+    fx_report report = {0};
+    fx_check c = {.report = &report, .release = release};
+    fx_status st = run_rules(&c, source, FOR_A_GUESS, err);
+    *count = 0;
+    for (size_t i = 0; i < report.count; i++) {
+        const fx_finding *f = &report.findings[i];
+        *count += f->severity != FX_NOTE &&
+                  (f->rule == FX_RULE_RENAMED || f->rule == FX_RULE_WRONG_RELEASE ||
+                   f->rule == FX_RULE_DEFAULTS);
+    }
+    fx_report_release(&report);
     return st;
 }
 
-/* A release that runs the plan beats any that does not, whatever the names suggest. */
-static bool fits_better(release_fit a, release_fit b)
+static fx_status guess_release(const fx_source *source, fx_release *release, fx_error *err)
 {
-    if (!a.errors != !b.errors)
-        return !a.errors;
-    return a.misfit != b.misfit ? a.misfit < b.misfit : a.errors < b.errors;
-}
-
-fx_status fx_infer_release(const fx_source *source, fx_release *release, fx_error *err)
-{
-    release_fit best = {SIZE_MAX, UINT_MAX}, fit;
-    *release = FX_LATEST_RELEASE;
-    for (int each = FX_LATEST_RELEASE; each >= FX_OLDEST_RELEASE && (best.errors || best.misfit);
-         each--) {
-        fx_status st = measure_fit(source, (fx_release)each, &fit, err);
+    size_t fewest = SIZE_MAX, count;
+    for (int each = FX_LATEST_RELEASE; each >= FX_OLDEST_RELEASE && fewest; each--) {
+        fx_status st = count_foreign_names(source, (fx_release)each, &count, err);
         if (st != FX_OK)
             return st == FX_ERR_NOMEM ? st : FX_OK;
-        if (fits_better(fit, best)) {
-            best = fit;
+        if (count < fewest) {
+            fewest = count;
             *release = (fx_release)each;
         }
     }
     return FX_OK;
 }
 
+fx_status fx_choose_release(const fx_source *source, fx_release *release, fx_release_origin *origin,
+                            fx_error *err)
+{
+    FX_TRY(fx_plan_find_release(source, release, origin, err));
+    return *origin == FX_RELEASE_GUESSED ? guess_release(source, release, err) : FX_OK;
+}
+
 fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_error *err)
 {
-    report->inferred = !report->release;
-    if (report->inferred)
-        FX_TRY(fx_infer_release(source, &report->release, err));
+    fx_status st = fx_choose_release(source, &report->release, &report->origin, err);
     fx_check c = {.report = report, .release = report->release};
-    fx_status st = run_rules(&c, source, FOR_THE_REPORT, err);
+    if (st == FX_ERR_DATA)
+        fx_add_finding(&c, FX_ERROR, FX_RULE_WRONG_RELEASE, (fx_mark){.source = source}, err->hint,
+                       "%s", err->message);
+    else
+        FX_TRY(st);
+    st = run_rules(&c, source, FOR_THE_REPORT, err);
     return st == FX_ERR_DATA ? FX_OK : st;
 }
 

@@ -38,8 +38,8 @@ typedef struct {
 
 /* Starts as {0}, and may set `release` and `ignored`. */
 typedef struct {
-    fx_release release; /* If zero, the best fit is put here, and `inferred` is set. */
-    bool inferred;
+    fx_release release; /* If zero, it is chosen and put here. */
+    fx_release_origin origin;
     bool ignored[FX_RULE_COUNT];
 
     const char *path;
@@ -55,8 +55,9 @@ fx_status fx_validate_source(fx_report *report, const fx_source *source, fx_erro
 size_t fx_report_count(const fx_report *report, fx_severity severity);
 void fx_report_release(fx_report *report);
 
-/* Of the releases under which the plan has no error, or else of all, the one that its names fit
- * best; of equals, the latest. */
-fx_status fx_infer_release(const fx_source *source, fx_release *release, fx_error *err);
+/* fx_plan_find_release, with a better guess: the latest of the releases that lack the
+ * fewest of the plan's names. A name that no release has, such as a misspelt one, favours none. */
+fx_status fx_choose_release(const fx_source *source, fx_release *release, fx_release_origin *origin,
+                            fx_error *err);
 
 #endif

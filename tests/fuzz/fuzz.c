@@ -22,6 +22,7 @@ static const struct {
                {"keras", fuzz_keras},
                {"keras_archive", fuzz_keras_archive},
                {"plan", fuzz_plan},
+               {"requirements", fuzz_requirements},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
                {"key", fuzz_key}};

@@ -3,6 +3,7 @@
 #include "plans/build.h"
 #include "plans/check/validate.h"
 #include "plans/hash.h"
+#include "plans/requirements.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_plan(fx_span input)
@@ -24,6 +25,16 @@ void fuzz_plan(fx_span input)
     }
     fx_report_release(&report);
     fx_plan_release(&plan);
+    fx_arena_release(&arena);
+}
+
+void fuzz_requirements(fx_span input)
+{
+    fx_arena arena = {0};
+    const char *text = fx_arena_copy(&arena, input.data, input.size);
+    promise(text);
+    fx_span version = fx_requirements_pin(text);
+    promise(version.size <= strcspn((const char *)version.data, "\n"));
     fx_arena_release(&arena);
 }
 

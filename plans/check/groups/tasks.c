@@ -32,11 +32,6 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
             fx_offer_new_name(c, function, right);
         }
     }
-    /* A runner may define any function, so by itself an old name only hints at the release. */
-    if (!fx_is_inherited(function))
-        c->misfit += fx_word_in(function->text, c->release >= FX_1_7   ? "validate train_batches"
-                                                : c->release == FX_1_5 ? "validate_task"
-                                                                       : "");
 }
 
 static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *function)
