@@ -24,8 +24,16 @@ def own_folder(tmp_path, monkeypatch):
         "FX_CPU",
         "COLUMNS",
         "NO_COLOR",
+        "VIRTUAL_ENV",
     ):
         monkeypatch.delenv(name, raising=False)
+    # An OpenFL on PATH would decide which release a plan is for.
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if not any(Path(folder).parent.glob("lib/*/site-packages/openfl"))
+    ]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     monkeypatch.setenv("FQDN", "localhost")  # Spares `fx plan hash` a look-up.
     # A sanitizer's usual exit status, 1, would pass for a clean refusal.

@@ -117,7 +117,7 @@ coverage:
 	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
 FUZZ_TARGETS ?= proto envelope compact zstd exact quantize safetensors npy lone_npy flower \
-	pickle old_torch keras keras_archive plan spec log key
+	pickle old_torch keras keras_archive plan requirements spec log key
 FUZZ_SECONDS ?= 600
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/replay.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_DATA = -DFX_FUZZ_DATA='"$(abspath tests/data/v1)"'

@@ -227,6 +227,7 @@ def seeds():
         "plan",
         [b"a: &x {b: [0x1f, 1:30, .inf, 2001-01-01, !!str 1]}\nc: {<<: *x, ? 'd' : \"\\u00e9\"}"],
     )
+    yield "requirements", [b"# a\nOpenFL[b] ~= 1.7.1 ; c\nopenfl==1.9.* \\\n"]
     yield (
         "spec",
         [b"quantize:max_error=1e+3,unbiased,exclude=*.b+zstd:level=9+encrypted:key_file=k"],

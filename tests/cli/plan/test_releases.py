@@ -80,20 +80,12 @@ def test_a_workflow_is_upgraded_and_keeps_its_network(own_folder):
     assert plans.PLAN.read_text() == old.replace("experimental", "experimental.workflow")
 
 
-def test_a_release_that_runs_the_plan_is_preferred(workspace):
-    change_section("network", {"defaults": "plan/defaults/network.yaml"})
-    edit("opt_treatment: RESET", "opt_treatment: RESET\n    polling_interval: 4")
-    assert "error" in [finding["severity"] for finding in findings(release="1.7")]
-    assert "for OpenFL 1.6 (inferred" in fx("plan", "validate").stdout
-
-
-def test_stale_defaults_tell_the_release_and_raise_no_alarm(workspace):
+def test_stale_defaults_raise_no_alarm(workspace):
     change_section("network", {"defaults": "plan/defaults/network.yaml"})
     Path("plan/defaults").mkdir()
     Path("plan/defaults/network.yaml").write_text(
         "settings: {agg_addr: auto, agg_port: auto, tls: true, disable_client_auth: false}"
     )
-    assert "for OpenFL 1.6 (inferred" in fx("plan", "validate").stdout
     assert findings(release="1.7") == []
 
 

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import (
     FX,
@@ -18,6 +19,7 @@ from support import (
     small_model,
     write_safetensors,
 )
+from support.environment import environment
 
 TEMPLATES = "none zstd quantize encrypted chain kc stc skc eden random-shift".split()
 
@@ -28,14 +30,44 @@ def test_each_template_is_sound_and_runs_the_main_job(template):
     steps = fx("workspace", "create", "--prefix", "a/study", "--template", template).stdout
     os.chdir("a/study")
     fx("plan", "validate", "--strict")
-    for release in ("1.7", "1.9"):
-        fx("plan", "validate", "--strict", "--openfl", release)
     if key := re.search(r"fx key generate -o (\S+)", steps):
         new_key(key[1])
     fx("model", "pack", "-i", source)
     fx("model", "save", "-i", "init", "-o", "model.pt", "--strict")
     name = fx_json("model", "inspect", "init", "--json")["pipeline"]["name"]
     assert name == template.replace("chain", "zstd+encrypted")
+
+
+@pytest.mark.parametrize("release", ["1.6", "1.7", "1.8", "1.9"])
+def test_each_template_is_made_for_its_release(release):
+    for name in [*TEMPLATES, "federation"]:
+        fx("workspace", "create", "--prefix", name, "--template", name, "--openfl", release)
+        said = fx("plan", "validate", "--strict", name).stdout
+        assert f"for OpenFL {release} (from requirements.txt)" in said
+        lines = Path(name, "requirements.txt").read_text().splitlines()
+        assert [line for line in lines if line and line[0] != "#"] == [
+            "numpy<2.4",
+            f"openfl=={release}.*",
+        ]
+        assert Path(name, "local_state").is_dir()
+        settings = yaml.safe_load(Path(name, "plan/plan.yaml").read_text())["aggregator"][
+            "settings"
+        ]
+        would_leak = release >= "1.8" and name in ("encrypted", "chain", "federation")
+        assert settings.get("persist_checkpoint") is (False if would_leak else None)
+
+
+def test_a_new_workspace_is_for_the_installed_release_or_the_latest():
+    said = fx("workspace", "create", "--prefix", "a", env={"PATH": environment("1.7.1")}).stdout
+    assert "for OpenFL 1.7 (as installed)" in said
+    assert "for OpenFL 1.9 (the latest" in fx("workspace", "create", "--prefix", "b").stdout
+
+
+def test_a_release_that_cannot_be_had_is_refused():
+    command = ["workspace", "create", "--prefix", ".", "--openfl", "1.5"]
+    refused(*command, "--template", "federation", saying="need OpenFL 1.6")
+    Path("requirements.txt").write_text("openfl==1.8\n")
+    refused(*command, saying="names OpenFL 1.8, and not 1.5")
 
 
 def create(template):
@@ -56,8 +88,6 @@ def test_the_federation_template():
     assert plan["aggregator"]["template"] == "fx_pipelines.openfl.Aggregator"
     assert plan["collaborator"]["template"] == "fx_pipelines.openfl.Collaborator"
     assert stage_settings(plan) == [{"bits": 1}, {"key_file": "keys/model.key"}]
-    assert "OpenFL 1.7" in fx("plan", "validate", "--strict").stdout
-    fx("plan", "validate", "--strict", "--openfl", "1.6")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +125,8 @@ def test_a_bad_spec_is_refused(spec, saying):
 def test_what_export_needs_is_written_unless_it_is_there():
     Path("requirements.txt").write_text("torch\n")
     for folder in (".", "new"):
-        fx("workspace", "create", "--prefix", folder)
+        steps = fx("workspace", "create", "--prefix", folder).stdout
+        assert ("openfl==1.9.*" in steps) == (folder == ".")
         assert Path(folder, ".workspace").read_text() == "current_plan_name: default\n"
     assert Path("requirements.txt").read_text() == "torch\n"
     assert Path("new/requirements.txt").is_file()
@@ -106,12 +137,13 @@ def test_every_pipeline_has_a_template():
     assert set(listed.split("the pipelines are ")[1].strip().split(", ")) < set(TEMPLATES)
 
 
-def test_git_ignores_keys():
+def test_git_ignores_keys_and_checkpoints():
     fx("workspace", "create", "--prefix", ".")
     new_key("keys/model.key"), new_key("keys/other"), new_key("stray.key")
+    Path("local_state/tensor.db").touch()
     subprocess.run(["git", "init", "--quiet"], check=True)
     added = subprocess.check_output(["git", "add", "--dry-run", "."], text=True)
-    assert "plan.yaml" in added and "key" not in added
+    assert "plan.yaml" in added and "key" not in added and "tensor.db" not in added
 
 
 @pytest.mark.parametrize("name", ["plan/plan.yaml", "plan/data.yaml", ".gitignore"])
@@ -140,7 +172,9 @@ OPENFL_COMMANDS = [
     "-l DEBUG collaborator --help",
     "pki",
     "plan initialize --unknown-here",
+    "plan show",
     "workspace certify",
+    "workspace create --prefix x --template no-op",
     "workspace create --prefix x --template torch_cnn_mnist",
     "workspace create --prefix x --template keras/mnist",
 ]
@@ -159,6 +193,44 @@ def test_openfls_commands_are_handed_over(command):
 def test_a_slip_is_not_handed_over():
     theirs = install("openfl", "exit 7")
     assert "did you mean" in fx("model", "sve", env={"PATH": theirs}, status=2).stderr
+
+
+@pytest.fixture
+def later_openfl():
+    """Its commands and templates are in no table of ours."""
+    folder = environment("1.12")
+    packages = next(Path(folder).parent.glob("lib/*/site-packages"))
+    (packages / "openfl-workspace/zstd2/plan").mkdir(parents=True)
+    (packages / "openfl/interface").mkdir(parents=True)
+    (packages / "openfl/interface/audit.py").write_text('\n@audit.command(name="all")\n')
+    (packages / "openfl/interface/plan.py").write_text(
+        '\n@plan.command(name="sets")\ndef sets_():\n@plan.command()\n@option()\ndef lint(context):\n'
+        "def validat():\n"
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["audit all", "plan sets", "plan lint", "workspace create --prefix x --template zstd2"],
+)
+def test_what_the_installed_openfl_has_is_handed_over(later_openfl, command):
+    result = fx(*command.split(), env={"PATH": later_openfl}, status=7)
+    assert result.stdout == f"OpenFL 1.12 got {command}\n"
+
+
+@pytest.mark.parametrize(
+    "command", ["plan validat", "modle save", "workspace create --prefix x --template random_shift"]
+)
+def test_what_it_lacks_is_not(later_openfl, command):
+    assert "did you mean" in fx(*command.split(), env={"PATH": later_openfl}, status=2).stderr
+
+
+def test_openfl_is_found_beside_the_program():
+    program = shutil.copy(FX, Path(environment("1.8"), "fx-pipelines"))
+    env = {**os.environ, "PATH": environment("1.9")}
+    result = subprocess.run([program, "plan", "show"], env=env, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (7, "OpenFL 1.8 got plan show\n")
 
 
 INIT = Path("save/init.pbuf")

@@ -158,6 +158,10 @@ INPUTS = {
         "unclosed": b"a: " + b"[" * 300,
         "unknown-pipeline": b"compression_pipeline: {template: absent}\n",
     },
+    "requirements": {
+        "no-version": b"openfl==",
+        "unclosed-extras": b"openfl[a\n]==1.9",
+    },
     "spec": {
         "empty-stage": b"zstd++encrypted",
         "no-value": b"zstd:level=",
