@@ -4,12 +4,15 @@
 #include "core/base/path.h"
 #include "core/base/spool.h"
 #include "core/formats/shards/shards.h"
+#include "core/formats/tensor_db/tensor_db.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
-    &fx_format_pbuf,   &fx_format_pytorch, &fx_format_safetensors,
-    &fx_format_npz,    &fx_format_keras,   &fx_format_xgboost,
-    &fx_format_shards, &fx_format_npy,     NULL,
+    &fx_format_pbuf,        &fx_format_pytorch,
+    &fx_format_safetensors, &fx_format_npz,
+    &fx_format_keras,       &fx_format_xgboost,
+    &fx_format_shards,      &fx_format_npy,
+    &fx_format_tensor_db,   NULL,
 };
 
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
@@ -58,10 +61,36 @@ static fx_status enter_folder(fx_model *model, fx_error *err)
     return model->path ? FX_OK : fx_out_of_memory(err);
 }
 
+/* The N of FILE@N, unless a file has that whole name. */
+static const char *round_in(const char *path)
+{
+    const char *at = strrchr(path, '@');
+    bool is_number = at && at > path && at[1] && !at[1 + strspn(at + 1, "0123456789")];
+    return is_number && !fx_path_exists(path) ? at + 1 : NULL;
+}
+
+static fx_status open_round(fx_model *model, const char *round, fx_read_options options,
+                            fx_error *err)
+{
+    options.select = round;
+    model->path =
+        fx_arena_copy(&model->arena, model->path, strlen(model->path) - strlen(round) - 1);
+    FX_TRY(model->path ? fx_input_open(&model->input, model->path, err) : fx_out_of_memory(err));
+    fx_status st = fx_model_read_index(model, &options, err);
+    if (model->format && !fx_streq(model->format, fx_format_tensor_db.name))
+        return fx_fail_with_hint(err, FX_ERR_DATA, FX_HINT("leave out '@%s'", round),
+                                 "'%s' is not a tensor.db, so it has no rounds to choose from",
+                                 model->path);
+    return st;
+}
+
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err)
 {
     FX_TRY(fx_model_new(model, path, err));
+    const char *round = round_in(path);
+    if (round)
+        return open_round(*model, round, *options, err);
     if (fx_path_is_folder(path))
         FX_TRY(enter_folder(*model, err));
     FX_TRY(fx_input_open(&(*model)->input, (*model)->path, err));

@@ -6,8 +6,8 @@
 
 extern const fx_format fx_format_pbuf;
 
-/* The format is recognised by content, and a folder stands for the model in it. Free the model even
- * after a failure. */
+/* The format is recognised by content, and a folder stands for the model in it. FILE@N is round N
+ * of a tensor.db. Free the model even after a failure. */
 fx_status fx_model_open(fx_model **model, const char *path, const fx_read_options *options,
                         fx_error *err);
 /* The same for a pipe, or "-" for standard input. */

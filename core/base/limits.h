@@ -8,7 +8,8 @@
 #define FX_MAX_VALUES (1ULL << 40) /* Values in a tensor. */
 #define FX_MAX_HEADER 100000000    /* Bytes of JSON or pickle that describe a model. */
 #define FX_MAX_PICKLE_VALUES 20000000
-#define FX_MAX_PICKLE_REPEATS 4 /* How often over a pickle may use the bytes of its arrays. */
+#define FX_MAX_PICKLE_REPEATS 4  /* How often over a pickle may use the bytes of its arrays. */
+#define FX_MAX_ARRAY_PICKLE 8192 /* Bytes in the pickle of one array, beside its values. */
 #define FX_MAX_FLOWER_ROUND (1LL << 31) /* Bytes in the pickle of a round that Flower saved. */
 #define FX_MAX_NESTING 100              /* Depth of YAML, and of wrappers in a pickle. */
 #define FX_MAX_KERAS_CONFIG (32 << 20)  /* Bytes in the config.json of a .keras. */

@@ -22,8 +22,6 @@ static const kind binary_kinds[] = {
     {"\x80\x03", "a Python pickle, which fx never runs", list_formats},
     {"\x80\x04", "a Python pickle, which fx never runs", list_formats},
     {"\x80\x05", "a Python pickle, which fx never runs", list_formats},
-    {"SQLite format 3", "an SQLite database, such as OpenFL's tensor.db",
-     "the models are the .pbuf files in save/"},
     {"{L", "an XGBoost model in UBJSON",
      "convert it in Python: xgboost.Booster(model_file=OLD).save_model(\"NEW.json\")"},
 };

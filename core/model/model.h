@@ -110,6 +110,7 @@ struct fx_model {
     fx_input input;
     uint64_t size;         /* Bytes on disk. */
     bool is_pickled_numpy; /* fx cannot write such a file, so it is no template. */
+    bool outlives_changes; /* Its values were copied, so the file may be written meanwhile. */
     bool has_round;
     int32_t round;
     struct json_t *metadata; /* Optional; see metadata.h. */

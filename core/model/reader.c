@@ -56,7 +56,8 @@ fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scr
     fx_scratch_rewind(scratch, mark);
     if (st != FX_OK && reader->assigns_blame)
         return st;
-    if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor))
+    if (st == FX_OK && chunk + 1 == fx_tensor_chunks(reader->tensor) &&
+        !reader->model->outlives_changes)
         st = fx_input_check_unchanged(&reader->model->input, err);
     return fx_reader_blame(reader, st, err);
 }

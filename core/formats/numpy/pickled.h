@@ -14,5 +14,9 @@ fx_py *fx_py_objects(const fx_py *value);
  * omission. `room` starts as FX_MAX_PICKLE_REPEATS times the size of the pickle. */
 fx_status fx_add_pickled_array(fx_model *model, const char *name, const fx_py *value,
                                uint64_t *room, fx_error *err);
+/* The same for the pickle of one array, of protocol 3 or later, which is a range of `source`. The
+ * values stay there, so `source` must outlive the model. */
+fx_status fx_add_lone_pickle(fx_model *model, const char *name, const fx_input *source,
+                             uint64_t start, uint64_t size, fx_error *err);
 
 #endif
