@@ -1,18 +1,20 @@
 """fx's classes over the real OpenFL's, calling each other directly, so that a test sets the order."""
 
+import functools
 import logging
 from pathlib import Path
 
 import numpy as np
 import pytest
 from openfl import component
-from openfl.component.straggler_handling_functions import PercentageBasedStragglerHandling
+from openfl.federated import Plan
 from openfl.interface.aggregation_functions import AdamAdaptiveAggregation, Median, WeightedAverage
 from openfl.utilities import TensorKey
 
 from fx_pipelines import Error, History, InputError, QuantizePipeline, load_state, save_state
 from fx_pipelines import openfl as ours
 from support import gaussian
+from support.parties import RELEASE, straggler_policy
 
 SITES = ["a", "b", "c"]
 PIPELINE = QuantizePipeline(bits=1)
@@ -90,13 +92,33 @@ def aggregator(kind=ours.Aggregator, rounds=4, function=None, **settings):
     )
 
 
-def collaborators(client, kind=ours.Collaborator, **settings):
+class Client:
+    """Stands in for the network."""
+
+    def __init__(self, hub, site):
+        self.hub, self.site = hub, site
+
+    def __getattr__(self, name):
+        method = getattr(self.hub, name)
+        if RELEASE < (1, 8):
+            return method
+        if RELEASE >= (1, 9) and name == "get_aggregated_tensor":
+            return functools.partial(method, requested_by=self.site)
+        return functools.partial(method, self.site)
+
+
+def redirect(sites, hub):
+    for site in sites:
+        site._link._client.hub = hub
+
+
+def collaborators(hub, kind=ours.Collaborator, **settings):
     return [
         kind(
             collaborator_name=name,
             aggregator_uuid="aggregator",
             federation_uuid="federation",
-            client=client,
+            client=Client(hub, name),
             task_runner=Runner(),
             task_config=TASKS,
             compression_pipeline=PIPELINE,
@@ -142,8 +164,9 @@ def test_a_server_optimizer():
 
 
 def test_a_straggler_carries_on():
-    policy = PercentageBasedStragglerHandling(percent_collaborators_needed=0.6, minimum_reporting=2)
-    hub = aggregator(straggler_handling_policy=policy)
+    kind = Plan.import_(straggler_policy("Percentage"))
+    policy = functools.partial(kind, percent_collaborators_needed=0.6, minimum_reporting=2)
+    hub = aggregator(straggler_handling_policy=policy if RELEASE >= (1, 8) else policy())
     a, b, slow = collaborators(hub)
     late = slow.get_tasks()
     play([a, b], 2)
@@ -159,8 +182,7 @@ def test_a_restart_keeps_the_shared_optimizer_state():
     work(sites[0])
     hub = aggregator()
     assert hub.best_model_score == pytest.approx(error("best"))
-    for site in sites:
-        site.client = hub
+    redirect(sites, hub)
     play(sites, 3)
     assert [given.get("steps") for given in sites[0].task_runner.given] == [None, 1, 2, 2, 3]
     assert History("save/history", PIPELINE).latest.round == 4
@@ -171,8 +193,7 @@ def test_results_from_another_base_are_done_again():
     stale = sites[0].get_tasks()
     save_state("init.pbuf", {**INIT, "w": -GOAL}, 0, PIPELINE)
     hub = aggregator()
-    for site in sites:
-        site.client = hub
+    redirect(sites, hub)
     work(sites[0], stale)
     assert not hub.collaborator_tasks_results
     play(sites, 1)
@@ -186,9 +207,22 @@ def test_one_side_alone_stops_at_once():
         collaborators(aggregator(), component.Collaborator)[0].run()
 
 
-def test_a_file_that_cannot_be_written_stops_the_aggregator():
+def test_a_file_that_cannot_be_written_stops_every_party(monkeypatch):
+    monkeypatch.setattr(ours._roll, "LAST_REPLY", 0)
     hub = aggregator()
     Path("best.pbuf").mkdir()
-    play(collaborators(hub), 1)
+    sites = collaborators(hub)
+    play(sites, 1)
+    for site in sites:
+        assert not hub.all_quit_jobs_sent()
+        with pytest.raises(Error, match=r"the aggregator stopped the run: .*best\.pbuf"):
+            site.run()
     with pytest.raises(Error, match=r"best\.pbuf"):
         hub.all_quit_jobs_sent()
+
+
+def test_tensor_db_is_left_alone(caplog):
+    Path("tensor.db").write_bytes(b"of another run")
+    play(collaborators(aggregator(persist_checkpoint=True, persistent_db_path="tensor.db")), 5)
+    assert Path("tensor.db").read_bytes() == b"of another run"
+    assert "'tensor.db' is not used" in caplog.text

@@ -6,22 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from fx_pipelines import InputError, QuantizePipeline, ZstdPipeline
-
-
-class Stock:
-    def __init__(self, persist_checkpoint=True, **settings):
-        self.collaborator_name, self.opt_treatment = "a", SimpleNamespace(name="RESET")
-
-    def get_tasks(self):
-        return ["train"], 0, 0, False
+from fx_pipelines import InputError, ZstdPipeline
 
 
 @pytest.fixture
 def classes(monkeypatch):
     stand_ins = {
-        "openfl": {"component": SimpleNamespace(Aggregator=Stock, Collaborator=Stock)},
-        "openfl.__version__": {"__version__": "1.7.1"},
+        "grpc": {
+            f"{kind}UnaryClientInterceptor": type(kind, (), {}) for kind in ("Unary", "Stream")
+        },
+        "openfl": {"component": SimpleNamespace(Aggregator=object, Collaborator=object)},
+        "openfl.__version__": {"__version__": "1.9"},
         "openfl.protocols.base_pb2": {"NamedTensor": None},
         "openfl.utilities": {"TensorKey": None, "change_tags": None},
     }
@@ -34,25 +29,15 @@ def classes(monkeypatch):
 
 @pytest.mark.parametrize("party", ["Aggregator", "Collaborator"])
 def test_refusals(classes, party):
-    make = getattr(classes, party)
-    with pytest.raises(InputError, match="needs one of fx's pipelines"):
-        make(compression_pipeline=object())
-    with pytest.raises(InputError, match="cannot work with a lossy pipeline"):
-        make(compression_pipeline=QuantizePipeline(), secure_aggregation=True)
-    for release in ("1.5.1", "1.8", "1.70"):
-        classes._shared.openfl_release = release
-        with pytest.raises(InputError, match=f"this is {release}:"):
-            make(compression_pipeline=ZstdPipeline())
+    def refused(words, **settings):
+        with pytest.raises(InputError, match=words):
+            getattr(classes, party)(**{"compression_pipeline": ZstdPipeline(), **settings})
 
-
-def test_a_stock_aggregator_is_noticed(classes):
-    with pytest.raises(InputError, match=r"needs 'aggregator\.template"):
-        classes.Collaborator(compression_pipeline=ZstdPipeline()).get_tasks()
-
-
-def test_tensor_db_is_warned_of(classes, caplog):
-    settings = {"compression_pipeline": ZstdPipeline(), "assigner": None}
-    classes.Aggregator(**settings, task_group="evaluation", persist_checkpoint=False)
-    assert not caplog.text
-    classes.Aggregator(**settings, task_group="evaluation")
-    assert "tensor.db' will hold the model in the clear" in caplog.text
+    refused("needs one of fx's pipelines", compression_pipeline=object())
+    refused("adds one constant .* sites of unequal size", secure_aggregation=True)
+    refused("connector's messages", interop_mode=True)
+    for patience in (0, "1h", None, True, float("nan")):
+        refused("give a number of seconds", patience=patience)
+    for release in ("1.5.1", "1.10", "1.70"):
+        classes._releases.installed = release
+        refused(f"knows OpenFL 1.6 to 1.9, and this is {release}:")

@@ -1,5 +1,6 @@
 """Makes a workspace for a real federation, and runs its parties on loopback."""
 
+import importlib.metadata
 import json
 import os
 import shutil
@@ -15,6 +16,14 @@ import yaml
 from support import FX, ROOT, fx, new_key
 
 HERE = ROOT / "tests/federation"
+RELEASE = tuple(map(int, importlib.metadata.version("openfl").split(".")[:2]))
+
+
+def straggler_policy(kind):
+    """The template for "Percentage" or "CutoffTime"."""
+    if RELEASE >= (1, 8):
+        return f"openfl.component.aggregator.straggler_handling.{kind}Policy"
+    return f"openfl.component.straggler_handling_functions.{kind}BasedStragglerHandling"
 
 
 def free_port():

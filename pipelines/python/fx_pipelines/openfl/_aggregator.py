@@ -4,10 +4,11 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import math
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -24,22 +25,48 @@ from .._files import load_state
 from .._library import Error, InputError
 from .._messages import Arrays, Snapshot
 from .._run import Run
-from ._shared import NOTICE, PARCEL, check_setup, store
+from ._releases import installed_release
+from ._roll import Roll
+from ._shared import (
+    FAILURE,
+    NOTICE,
+    PARCEL,
+    PATIENCE,
+    PULSE,
+    STOPPED,
+    check_setup,
+    public_cause,
+    store,
+)
 
 logger = logging.getLogger("fx_pipelines")
 
 HISTORY = "save/history"
 # gRPC takes a reply of up to 1 GiB, so an offer goes in pieces.
 PIECE_SIZE = 2**28
+LONGEST_CAUSE = 600
 
 
-def _warn_of_tensor_db(settings: dict[str, Any]) -> None:
-    known = inspect.signature(component.Aggregator.__init__).parameters
-    path = Path(settings.get("persistent_db_path") or "local_state/tensor.db")
-    if "persist_checkpoint" in known and settings.get("persist_checkpoint", True):
-        logger.warning("'%s' will hold the model in the clear: set persist_checkpoint: false", path)
-    elif path.exists():
-        logger.warning("'%s' may hold a model in the clear, and is not used: delete it", path)
+def _turn_off_tensor_db(settings: dict[str, Any]) -> None:
+    """It would hold every round in the clear, and the run's own files serve for a restart."""
+    settings.pop("persist_checkpoint", None)
+    path = Path(settings.pop("persistent_db_path", None) or "tensor.db")
+    if installed_release().has_tensor_db:
+        settings["persist_checkpoint"] = False
+    if path.exists():
+        logger.warning("'%s' is not used, and may hold another run's models in the clear", path)
+
+
+def _only_evaluates(settings: dict[str, Any]) -> bool:
+    if installed_release().assigner_knows_evaluation:
+        return bool(settings["assigner"].is_task_group_evaluation())
+    return settings.get("task_group") == "evaluation"
+
+
+def _as_task(name: str, like: object) -> object:
+    if isinstance(like, str):
+        return name
+    return SimpleNamespace(name=name, function_name=name, task_type="", apply_local=False)
 
 
 class _ClosingAssigner:
@@ -69,7 +96,7 @@ class _ClosingAssigner:
 
 
 class Aggregator(component.Aggregator):
-    """Settings: OpenFL's own, and best_metric, lower_is_better, history and resume."""
+    """Settings: OpenFL's own, and best_metric, lower_is_better, history, resume and patience."""
 
     round_number: int
     rounds_to_train: int
@@ -81,12 +108,13 @@ class Aggregator(component.Aggregator):
         lower_is_better: bool | None = None,
         history: bool = True,
         resume: bool = True,
+        patience: float = PATIENCE,
         **settings: Any,
     ) -> None:
-        pipeline = check_setup(settings)
-        _warn_of_tensor_db(settings)
+        pipeline = check_setup(settings, patience)
+        _turn_off_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
-        if settings.get("task_group") != "evaluation":
+        if not _only_evaluates(settings):
             self._run = Run(
                 pipeline,
                 settings["best_state_path"],
@@ -107,6 +135,7 @@ class Aggregator(component.Aggregator):
 
         super().__init__(**settings)
         self.lock = threading.RLock()
+        self._roll = Roll(self.authorized_cols, patience)
         if self._run is not None:
             self._add_closing_round()
 
@@ -161,14 +190,14 @@ class Aggregator(component.Aggregator):
     # What the sites call.
 
     def get_tasks(self, collaborator_name: str) -> tuple[Any, ...]:
-        with self.lock:
-            if collaborator_name not in self.collaborators_done:
-                self._forget_results(collaborator_name)
-            tasks, *rest = super().get_tasks(collaborator_name)
-        if not tasks:
-            return (tasks, *rest)
-        notice = SimpleNamespace(name=NOTICE, function_name=NOTICE, task_type="", apply_local=False)
-        return ([NOTICE if isinstance(tasks[0], str) else notice, *tasks], *rest)
+        self._roll.hear(collaborator_name)
+        with self._failing_the_run():
+            if self._failure is None:
+                if collaborator_name not in self.collaborators_done:
+                    self._forget_results(collaborator_name)
+                tasks, *rest = super().get_tasks(collaborator_name)
+                return ([_as_task(NOTICE, tasks[0]), *tasks] if tasks else tasks, *rest)
+        return [self._tell_of_failure(collaborator_name)], self.round_number, 0, False
 
     def _forget_results(self, site: str) -> None:
         """A site that asks in mid-round may have lost what its later tasks need of the earlier."""
@@ -177,12 +206,34 @@ class Aggregator(component.Aggregator):
                 del self.collaborator_tasks_results[key]
         self._uploads.pop(site, None)
 
-    def get_aggregated_tensor(
-        self, site: str, name: str, round: int, report: bool, tags: tuple[str, ...], lossless: bool
+    def get_aggregated_tensor(self, *args: Any, **named: Any) -> Any:
+        if installed_release().names_site_last:
+            return self._answer(*args, **named)
+        site, name, round, report, tags, lossless = args
+        return self._answer(name, round, report, tags, lossless, site)
+
+    def _answer(
+        self,
+        tensor_name: str,
+        round_number: int,
+        report: bool,
+        tags: tuple[str, ...],
+        require_lossless: bool,
+        requested_by: str,
     ) -> Any:
+        self._roll.hear(requested_by)
+        if tensor_name == PARCEL:
+            return self._next_piece(requested_by, tags)
+        if tensor_name == FAILURE:
+            cause = "".join(c if c.isprintable() else "?" for c in tags[0][:LONGEST_CAUSE])
+            self._fail(Error(f"site '{requested_by}' failed {cause}"))
+        elif tensor_name != PULSE:
+            raise InputError(f"site '{requested_by}' asks for '{tensor_name}', but {NOTICE}")
+        news = [self._tell_of_failure(requested_by)] if self._failure else []
+        return NamedTensor(name=PULSE, tags=[self._roll.id, str(self._roll.pulse), *news])
+
+    def _next_piece(self, site: str, tags: tuple[str, ...]) -> Any:
         """The tags are an offset into the offer, and the versions that the site holds."""
-        if name != PARCEL:
-            raise InputError(f"site '{site}' asks for the tensor '{name}', but {NOTICE}")
         start = int(tags[0])
         with self.lock:
             offer = self._offers.pop(site, b"") if start else self._end.offer(list(tags[1:]))
@@ -195,7 +246,8 @@ class Aggregator(component.Aggregator):
         self, site: str, round: int, task: str, data_size: int, named_tensors: Any
     ) -> None:
         """Results that are refused leave the task undone, so the site is given it again."""
-        with self.lock:
+        self._roll.hear(site)
+        with self._failing_the_run():
             if round != self.round_number or self._time_to_quit() or self._failure:
                 logger.warning("Ignoring the results of site '%s' for round %d", site, round)
                 return
@@ -220,18 +272,59 @@ class Aggregator(component.Aggregator):
     def _process_named_tensor(self, stored: tuple[Any, Any], site: str) -> tuple[Any, Any]:
         return stored
 
+    # The end of a run.
+
+    def _fail(self, problem: Exception) -> None:
+        if self._failure is None:
+            logger.error("Stopping the run in round %d: %s", self.round_number, problem)
+            self._failure = problem
+
+    @contextmanager
+    def _failing_the_run(self) -> Iterator[None]:
+        """Holds the lock. An error that left a server's thread would only reach one site."""
+        with self.lock:
+            try:
+                yield
+            except Exception as problem:
+                self._fail(problem)
+
+    def _tell_of_failure(self, site: str) -> str:
+        assert self._failure is not None
+        self._roll.dismiss(site)
+        return STOPPED + public_cause(self._failure)
+
     def all_quit_jobs_sent(self) -> bool:
         """The server's main thread asks this, and only there does an error stop the process."""
-        if self._failure is not None:
+        with self.lock:
+            if self._failure is None:
+                if self._time_to_quit():
+                    untold = {*self.authorized_cols} - {*self.quit_job_sent_to}
+                    return self._roll.have_vanished(untold)
+                self._check_for_vanished_sites()
+        if self._failure is not None and self._roll.is_empty():
             raise self._failure
-        return bool(super().all_quit_jobs_sent())
+        return False
+
+    def _check_for_vanished_sites(self) -> None:
+        """They end the run only if the straggler policy cannot end the round without them."""
+        awaited = {*self._sites_with_tasks(self.round_number)} - {*self.collaborators_done}
+        cutoff = getattr(self.straggler_handling_policy, "timer", None)
+        if awaited and self._roll.have_vanished(awaited) and not (cutoff and cutoff.is_alive()):
+            names = ", ".join(f"'{site}'" for site in sorted(awaited))
+            self._fail(
+                Error(
+                    f"round {self.round_number} waits for {names}, silent for "
+                    f"{self._roll.patience:g} seconds: start every party again to go on, or raise "
+                    "the aggregator's 'patience'"
+                )
+            )
 
     # The end of a round.
 
     def _end_of_round_with_stragglers_check(self) -> None:
-        if self._time_to_quit() or self._failure:
-            return
-        try:
+        with self._failing_the_run():
+            if self._time_to_quit() or self._failure:
+                return
             is_closing = self.round_number == self._closing_round
             if is_closing and {*self._sites_with_tasks(self.round_number)} <= {
                 *self.collaborators_done
@@ -239,9 +332,6 @@ class Aggregator(component.Aggregator):
                 self._end_of_round_check()
             else:
                 super()._end_of_round_with_stragglers_check()
-        except Exception as problem:
-            logger.error("Cannot finish round %d: %s", self.round_number, problem)
-            self._failure = problem
 
     def _compute_validation_related_task_metrics(self, task: str) -> Any:
         round = self.round_number
@@ -265,6 +355,7 @@ class Aggregator(component.Aggregator):
         return logs
 
     def _note_metric(self, task: str, name: str, tags: tuple[str, ...], value: float) -> None:
+        logger.info("Round %d: %s gave %s %g", self.round_number, task, name, value)
         if "validate_agg" in tags:
             self._scores[f"{task}/{name}" if name in self._scores else name] = value
         else:

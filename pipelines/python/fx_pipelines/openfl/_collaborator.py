@@ -6,16 +6,27 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from openfl import component
-from openfl.protocols.base_pb2 import NamedTensor
 from openfl.utilities import TensorKey
 
 from .._exchange import Key, Results, SiteEnd
 from .._library import InputError, MissingBaseError
-from ._shared import NOTICE, PARCEL, check_setup, drop_outdated, store
+from ._link import Link
+from ._releases import installed_release
+from ._shared import (
+    NOTICE,
+    PARCEL,
+    PATIENCE,
+    check_setup,
+    drop_outdated,
+    name_of,
+    public_cause,
+    store,
+)
 
 logger = logging.getLogger("fx_pipelines")
 
@@ -25,31 +36,48 @@ UPLOAD_LIMIT = 2**31 - 2**16
 MOST_ATTEMPTS = 3
 
 
-def _name_of(task: Any) -> str:
-    return str(getattr(task, "name", task))
-
-
 class Collaborator(component.Collaborator):
-    """Settings: OpenFL's own."""
+    """Settings: OpenFL's own, and patience."""
 
-    def __init__(self, **settings: Any) -> None:
-        pipeline = check_setup(settings)
+    def __init__(self, *, patience: float = PATIENCE, **settings: Any) -> None:
+        pipeline, release = check_setup(settings, patience), installed_release()
         super().__init__(**settings)
-        self.delta_updates = False  # OpenFL's own differences, that is.
+        setattr(self, release.delta_setting, False)  # OpenFL's own differences, that is.
+        client = settings["client"]
+        self._link = Link(client, self.collaborator_name, patience)
+        if release.has_named_client:
+            self.client = SimpleNamespace(get_tasks=self.get_tasks, ping=lambda: client.ping())
         shares_state = self.opt_treatment.name == "CONTINUE_GLOBAL"
         self._end = SiteEnd(pipeline, self.collaborator_name, shares_state=shares_state)
         self._attempts: Counter[tuple[int, str]] = Counter()
+        self._step = "between tasks"
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except Exception as problem:
+            self._link.report_failure(f"{self._step}: {public_cause(problem)}")
+            raise
+        finally:
+            self._link.close()
+
+    def do_task(self, task: Any, round_number: int) -> Any:
+        self._step = f"in '{name_of(task)}' of round {round_number}"
+        metrics = super().do_task(task, round_number)
+        self._step = "between tasks"
+        return metrics
 
     def get_tasks(self) -> tuple[Any, ...]:
         """Also fetches the model, and returns only tasks of that model's round."""
         while True:
-            tasks, round, *rest = super().get_tasks()
+            tasks, round, *rest = self._link.get_tasks()
             if not tasks:
                 return (tasks, round, *rest)
-            if _name_of(tasks[0]) != NOTICE:
+            if name_of(tasks[0]) != NOTICE:
                 raise InputError(
                     "this collaborator needs 'aggregator.template: fx_pipelines.openfl.Aggregator'"
                 )
+            self._link.start_pulse()
             self._fetch(round)
             if self._end.round == round:
                 break
@@ -81,9 +109,7 @@ class Collaborator(component.Collaborator):
         offer = bytearray()
         while True:
             tags = (str(len(offer)), *self._end.held)
-            reply = self.client.get_aggregated_tensor(
-                self.collaborator_name, PARCEL, round, False, tags, True
-            )
+            reply = self._link.get(PARCEL, round, tags)
             size = int(reply.tags[0])
             if size == 0:  # The aggregator has restarted since the first piece.
                 offer.clear()
@@ -96,6 +122,7 @@ class Collaborator(component.Collaborator):
         self, key: Any, require_lossless: bool = False
     ) -> Any:
         """OpenFL asks this for what is not in tensor_db, where get_tasks put all that is shared."""
+        key = TensorKey(*key)
         name, is_local = key.tensor_name, key.origin == self.collaborator_name
         shared = self._end.tensors
         if is_local and name in shared:
@@ -121,13 +148,14 @@ class Collaborator(component.Collaborator):
             Key(key.tensor_name, key.round_number, key.report, tuple(key.tags)): np.asarray(array)
             for key, array in tensor_dict.items()
         }
-        data = self._end.write(task, Results(weight, tensors))
+        # OpenFL takes float() of a metric, which from NumPy 2.4 must have no dimensions.
+        metrics = {key: array.reshape(()) for key, array in tensors.items() if key.report}
+        data = self._end.write(task, Results(weight, {**tensors, **metrics}))
         if len(data) > UPLOAD_LIMIT:
             raise InputError(
                 f"the results of '{task}' take {len(data)} bytes, and OpenFL carries 2 GiB at the "
                 "most: use fewer bits, or keep the optimizer's state local"
             )
-        parcel = NamedTensor(name=PARCEL, round_number=round, data_bytes=data)
-        self.client.send_local_task_results(self.collaborator_name, round, task, weight, [parcel])
+        self._link.send(round, task, weight, data)
         prefix = f"{self.collaborator_name}/{task}"
-        return {f"{prefix}/{key.name}": float(a) for key, a in tensors.items() if key.report}
+        return {f"{prefix}/{key.name}": float(a) for key, a in metrics.items()}

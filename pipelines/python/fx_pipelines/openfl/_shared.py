@@ -1,26 +1,25 @@
 """What the two parties agree on, and what both need of OpenFL."""
 
-# mypy: disable-error-code="import"
-
 from __future__ import annotations
 
 from typing import Any
 
-from openfl.__version__ import __version__ as openfl_release
-
-from .._library import InputError
-
-KNOWN_RELEASES = ("1.6", "1.7")
+from .._library import Error, InputError
 
 # Heads every list of tasks. OpenFL's own collaborator stops at it, with these words as its error,
-# and ours stops where it is missing. An error in the aggregator would only be retried for ever.
+# and ours stops where it is missing.
 NOTICE = "this aggregator needs 'collaborator.template: fx_pipelines.openfl.Collaborator'"
+# Starts the name of the only task, once the run has failed. The cause follows.
+STOPPED = "the aggregator stopped the run: "
 
-# The name of the one tensor that carries a message.
-PARCEL = "fx"
+# The names of the tensors that carry a message, a site's sign of life, and why a site failed.
+PARCEL, PULSE, FAILURE = "fx", "fx pulse", "fx failure"
+
+# The seconds that a party waits for one that has gone silent: enough to reboot a machine.
+PATIENCE = 3600
 
 
-def check_setup(settings: dict[str, Any]) -> Any:
+def check_setup(settings: dict[str, Any], patience: object) -> Any:
     """Returns the plan's pipeline."""
     pipeline: Any = settings.get("compression_pipeline")
     if not hasattr(pipeline, "_pipe"):
@@ -28,20 +27,28 @@ def check_setup(settings: dict[str, Any]) -> Any:
             f"fx_pipelines.openfl needs one of fx's pipelines, not {type(pipeline).__name__}: "
             "for an exact run, name fx_pipelines.ZstdPipeline"
         )
-    secure = settings.pop("secure_aggregation", False)
-    if secure and pipeline.is_lossy():
+    if settings.pop("secure_aggregation", False):
         raise InputError(
-            "secure aggregation cannot work with a lossy pipeline, since the masks would no "
-            "longer cancel: turn one of them off"
+            "OpenFL's secure aggregation adds one constant to all of a site's values, which hides "
+            "nothing, and ruins the average of sites of unequal size: remove 'secure_aggregation'"
         )
-    if ".".join(openfl_release.split(".")[:2]) not in KNOWN_RELEASES:
+    if settings.get("connector") or settings.get("interop_mode"):
         raise InputError(
-            f"fx_pipelines.openfl knows OpenFL {' and '.join(KNOWN_RELEASES)}, and this is "
-            f"{openfl_release}: install one of those, or name OpenFL's own classes in the plan"
+            "a connector's messages bypass fx_pipelines.openfl: name OpenFL's own classes in the "
+            "plan, and use fx_pipelines.flower in the app"
         )
-    if secure:
-        raise InputError(f"OpenFL {openfl_release} has no secure aggregation: remove the setting")
+    if isinstance(patience, bool) or not isinstance(patience, (int, float)) or not patience >= 1:
+        raise InputError(f"'patience' is {patience!r}: give a number of seconds, 1 or more")
     return pipeline
+
+
+def name_of(task: Any) -> str:
+    return str(getattr(task, "name", task))
+
+
+def public_cause(problem: BaseException) -> str:
+    """What another party may learn. The words of a task's own error could name a patient."""
+    return str(problem) if isinstance(problem, Error) else f"{type(problem).__name__} (see its log)"
 
 
 def drop_outdated(tensor_db: Any) -> None:
