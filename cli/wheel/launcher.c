@@ -29,8 +29,8 @@ static bool find_program(const char *self, glob_t *found)
 
 static int fail(const char *cause)
 {
-    fprintf(stderr, "error: cannot start fx-pipelines: %s\n", cause);
-    fputs("help: install the wheel again, and run this file where pip puts it, or a link to it\n",
+    fprintf(stderr, "fx-pipelines: error: cannot start: %s\n", cause);
+    fputs("  help: install the wheel again, and run this file where pip puts it, or a link to it\n",
           stderr);
     return EXIT_UNFINISHED;
 }

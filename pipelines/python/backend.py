@@ -38,7 +38,8 @@ def build_wheel(
         sys.exit(INCOMPLETE)
     # A fresh folder, since objects of an earlier attempt may have been built with other flags.
     with tempfile.TemporaryDirectory() as build:
-        _run(["make", "-s", "-C", SOURCE, f"BUILD={build}", "wheel-tree"], CANNOT_BUILD)
+        # With -s, V=1 leaves only the errors.
+        _run(["make", "-s", "V=1", "-C", SOURCE, f"BUILD={build}", "wheel-tree"], CANNOT_BUILD)
         (tree,) = Path(build).glob("wheel-parts/fx_pipelines-*")
         load = "import ctypes, sys; [ctypes.CDLL(path) for path in sys.argv[1:]]"
         _run([sys.executable, "-c", load, *tree.glob("fx_pipelines/lib*.so*")], CANNOT_LOAD)

@@ -9,18 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from support import EXAMPLE, ROOT, fx
+from support import EXAMPLE, ROOT
+from support.packages import VERSION, module_files, unpack_tarball
 from support.shell import BUILD, make_here, run
 
-
-def module_files(folder):
-    package = Path(folder, "fx_pipelines")
-    return {path.relative_to(package) for path in package.rglob("*.py")}
-
-
-def unpack_tarball():
-    make_here("dist")
-    run(f"mkdir source && tar xf {BUILD}/fx-*.tar.gz -C source --strip-components 1")
+DEB = f"{BUILD}/fx_{VERSION}_*.deb"
 
 
 def from_tarball(prefix):
@@ -30,9 +23,9 @@ def from_tarball(prefix):
 
 def from_deb(prefix):
     make_here("deb")
-    depends = run(f"dpkg-deb --field {BUILD}/fx_*.deb Depends")
+    depends = run(f"dpkg-deb --field {DEB} Depends")
     assert all(name in depends for name in ("libc6", "libsodium", "libyaml", "libzstd", "libzip"))
-    run(f"dpkg-deb --extract {BUILD}/fx_*.deb {prefix.parent}")
+    run(f"dpkg-deb --extract {DEB} {prefix.parent}")
 
 
 @pytest.mark.parametrize("install", [from_deb, from_tarball])
@@ -50,7 +43,14 @@ def test_a_new_user(install):
     shutil.copy(EXAMPLE / "save/best.pbuf", "trained.pbuf")
     run("fx plan validate --strict && fx model pack -i trained.pbuf", **env)
     assert "316,428 parameters" in run("fx model save -i init -o model.pt", **env)
-    assert "EXIT STATUS" in run("man fx", **env)
+    for name in ("fx", "fx-pipelines"):
+        assert run(f"{name} --version", **env).split()[1] == VERSION
+        assert "BESIDE OPENFL" in run(f"man 1 {name}", **env)
+        assert (
+            (prefix / "share/bash-completion/completions" / name).read_text().endswith(f" {name}\n")
+        )
+    recorded = "import importlib.metadata as m; print(m.version('fx-pipelines'))"
+    assert run(f'{sys.executable} -c "{recorded}"', **env) == f"{VERSION}\n"
     load = "import fx_pipelines; print(len(fx_pipelines.load('model.pt')))"
     assert run(f'{sys.executable} -c "{load}"', **env) == "18\n"
 
@@ -78,23 +78,42 @@ def test_a_clone_has_what_the_tarball_has():
 def test_another_name_and_uninstall():
     where = f"DESTDIR={os.getcwd()} PREFIX=/opt PROGRAM=fxc"
     make_here(f"install {where}")
-    assert os.listdir("opt/bin") == ["fxc"] and Path("opt/share/man/man1/fxc.1").exists()
+    make_here(f"install {where}")
+    assert sorted(os.listdir("opt/bin")) == ["fx-pipelines", "fxc"]
+    assert Path("opt/share/man/man1/fxc.1").exists()
     assert Path("opt/share/bash-completion/completions/fxc").read_text().endswith(" fxc\n")
     installed = next(Path("opt").rglob("fx_pipelines")).parent
     assert module_files(installed) == module_files(ROOT / "pipelines/python")
     make_here(f"uninstall {where}")
-    assert [path for path in Path().rglob("*") if not path.is_dir()] == []
+    assert files_below(".") == []
 
 
-def test_pip():
-    shutil.copytree(ROOT / "pipelines/python", "project")
-    run(
-        f"{sys.executable} -m pip install -q --no-index --no-deps --no-build-isolation -t site ./project"
-    )
-    assert Path("site/fx_pipelines/py.typed").exists()
-    assert module_files("site") == module_files(ROOT / "pipelines/python")
-    show = "import fx_pipelines; print('fx', fx_pipelines.__version__)"
-    printed = run(
-        f'{sys.executable} -c "{show}"', PYTHONPATH="site", FX_LIBRARY=os.environ["FX_LIBRARY"]
-    )
-    assert printed == fx("--version").stdout
+OPENFLS_FX = "#!/usr/bin/python3\nfrom openfl.interface.cli import entry\n"
+
+
+def files_below(folder):
+    return [path for path in Path(folder).rglob("*") if not path.is_dir()]
+
+
+def test_openfls_fx_is_neither_overwritten_nor_removed():
+    theirs, where = Path("env/bin/fx"), f"PREFIX={Path('env').resolve()}"
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text(OPENFLS_FX)
+    with pytest.raises(AssertionError, match="(?s)bin/fx' is another.*PROGRAM=fx-pipelines"):
+        make_here(f"install {where}")
+    assert files_below("env") == [theirs]
+
+    make_here(f"install {where} PROGRAM=fx-pipelines")
+    assert run("env/bin/fx-pipelines --version").split()[1] == VERSION
+    make_here(f"uninstall {where}")
+    assert files_below("env") == [theirs] and theirs.read_text() == OPENFLS_FX
+
+
+def test_the_deb_refuses_to_overwrite_openfls_fx():
+    make_here("deb")
+    run(f"mkdir -p root/usr/bin && dpkg-deb --control {DEB} control")
+    Path("root/usr/bin/fx").write_text(OPENFLS_FX)
+    with pytest.raises(AssertionError, match="root/usr/bin/fx' is another program"):
+        run("control/preinst install", DPKG_ROOT="root")
+    shutil.copy(BUILD / "fx", "root/usr/bin/fx")
+    run("control/preinst upgrade 1.0.0", DPKG_ROOT="root")

@@ -217,7 +217,7 @@ def test_the_library_is_found_beside_the_module_or_asked_for():
 
 
 def test_versions_agree():
-    assert _library.SONAME == f"libfx.so.{fx_pipelines.__version__.partition('.')[0]}"
+    assert f"libfx.so.{fx_pipelines.__version__.partition('.')[0]}" == _library.SONAME
     assert fx("--version").stdout == f"fx {fx_pipelines.__version__}\n"
 
 

@@ -174,7 +174,7 @@ def _open_library() -> c.CDLL:
         ) from None
     library.fx_version.restype = c.c_char_p
     version = library.fx_version().decode()
-    if SONAME != f"libfx.so.{version.partition('.')[0]}":
+    if f"libfx.so.{version.partition('.')[0]}" != SONAME:
         raise ImportError(
             f"{path} is libfx {version}, and fx_pipelines needs {SONAME}. Unset FX_LIBRARY, or "
             "set it to the path of that file."
