@@ -7,18 +7,19 @@
     "{template: openfl.component." class ", settings: {" settings "}}"
 
 #define AGGREGATOR(more) COMPONENT("Aggregator", "db_store_rounds: 2" more)
-#define CHECKPOINTS ", persist_checkpoint: true, persistent_db_path: local_state/tensor.db"
-#define STATE_PATHS                                                      \
+#define STATE_FILES                                                      \
     ", init_state_path: save/init.pbuf, best_state_path: save/best.pbuf" \
-    ", last_state_path: save/last.pbuf"
+    ", last_state_path: save/last.pbuf, persist_checkpoint: true"        \
+    ", persistent_db_path: local_state/tensor.db"
 
 #define COLLABORATOR(deltas)                                                                       \
     COMPONENT("Collaborator", "opt_treatment: CONTINUE_LOCAL, " deltas ": true, db_store_rounds: " \
                               "1")
 
-#define NETWORK(more)                                                                 \
+#define BARE_NETWORK(more)                                                            \
     "{template: openfl.federation.Network, settings: {agg_addr: auto, agg_port: auto" \
-    ", hash_salt: auto, client_reconnect_interval: 5, cert_folder: cert, " more "}}"
+    ", client_reconnect_interval: 5, " more "}}"
+#define NETWORK(more) BARE_NETWORK("hash_salt: auto, cert_folder: cert, " more)
 #define OLD_TLS "tls: true, disable_client_auth: false"
 #define TLS "use_tls: true, require_client_auth: true"
 #define ATOMIC ", enable_atomic_connections: false"
@@ -47,10 +48,9 @@
 const fx_defaults_file fx_task_runner_defaults[] = {
     {PATH("aggregator"), {0, FX_1_6}, AGGREGATOR(", write_logs: true")},
     {PATH("aggregator"), {FX_1_7, FX_1_7}, AGGREGATOR("")},
-    {PATH("aggregator"), {FX_1_8, FX_1_8}, AGGREGATOR(CHECKPOINTS)},
-    {PATH("aggregator"), {FX_1_9, 0}, AGGREGATOR(STATE_PATHS CHECKPOINTS)},
-    {PATH("collaborator"), {0, FX_1_8}, COLLABORATOR("delta_updates")},
-    {PATH("collaborator"), {FX_1_9, 0}, COLLABORATOR("use_delta_updates")},
+    {PATH("aggregator"), {FX_1_8, 0}, AGGREGATOR(STATE_FILES)},
+    {PATH("collaborator"), {0, FX_1_7}, COLLABORATOR("delta_updates")},
+    {PATH("collaborator"), {FX_1_8, 0}, COLLABORATOR("use_delta_updates")},
     {PATH("network"), {0, FX_1_6}, NETWORK(OLD_TLS)},
     {PATH("network"), {FX_1_7, FX_1_7}, NETWORK(TLS)},
     {PATH("network"), {FX_1_8, FX_1_8}, NETWORK(TLS ATOMIC)},
@@ -61,7 +61,13 @@ const fx_defaults_file fx_task_runner_defaults[] = {
     {PATH("compression_pipeline"), {0}, "template: openfl.pipelines.NoCompressionPipeline"},
     {PATH("data_loader"), {0}, "template: openfl.federated.DataLoader"},
     {PATH("task_runner"), {0}, "template: openfl.federated.task_runner.CoreTaskRunner"},
-    {PATH("connector"), {FX_1_8, 0}, "template: openfl.component.Connector"},
+    {PATH("straggler_handling_policy"), {FX_1_8, 0}, "template: openfl.component.WaitForAllPolicy"},
+    {PATH("connector"), {FX_1_8, FX_1_8}, "template: openfl.component.Connector"},
+    {PATH("connector_flower"),
+     {FX_1_9, 0},
+     COMPONENT("ConnectorFlower",
+               "automatic_shutdown: true, insecure: true, superlink_host: 127.0.0.1, "
+               "serverappio_api_port: auto, fleet_api_port: auto, exec_api_port: auto")},
 
     {PATH("tasks_torch"), {0, FX_1_5}, TORCH_TASKS("validate", "train_batches")},
     {PATH("tasks_torch"), {FX_1_6, 0}, TORCH_TASKS("validate_task", "train_task")},
@@ -81,11 +87,17 @@ const fx_defaults_file fx_task_runner_defaults[] = {
            ", aggregation_type: "
            "{template: openfl.interface.aggregation_functions.FedBaggingXGBoost}")},
     {PATH("tasks_connector"),
-     {FX_1_8, 0},
+     {FX_1_8, FX_1_8},
      TASK("start_client_adapter", "start_client_adapter", "local_server_port: 0", "")},
+    {PATH("tasks_flower"),
+     {FX_1_9, 0},
+     "{prepare_for_interop: {function: start_client_adapter, kwargs: {}}, settings: {"
+     "interop_server: openfl.transport.grpc.interop.FlowerInteropServer, "
+     "interop_server_host: 127.0.0.1, interop_server_port: auto, clientappio_api_port: auto, "
+     "local_simulation: true}}"},
 
     {PATH("federated-evaluation/aggregator"),
-     {FX_1_7, 0},
+     {FX_1_7, FX_1_8},
      AGGREGATOR(", write_logs: true, rounds_to_train: 1")},
     {PATH("federated-evaluation/assigner"), {FX_1_7, FX_1_7}, ASSIGNER(EVALUATION("1.0"))},
     {PATH("federated-evaluation/tasks_torch"),
@@ -94,17 +106,17 @@ const fx_defaults_file fx_task_runner_defaults[] = {
     {NULL, {0}, NULL},
 };
 
-/* Those of 1.8 and 1.9 are unconfirmed, and taken to be 1.7's. */
 const fx_defaults_file fx_workflow_defaults[] = {
     {PATH("aggregator"), {0, FX_1_6}, "template: openfl.experimental.component.Aggregator"},
     {PATH("aggregator"),
-     {FX_1_7, 0},
+     {FX_1_7, FX_1_8},
      "template: openfl.experimental.workflow.component.Aggregator"},
     {PATH("collaborator"), {0, FX_1_6}, "template: openfl.experimental.component.Collaborator"},
     {PATH("collaborator"),
-     {FX_1_7, 0},
+     {FX_1_7, FX_1_8},
      "template: openfl.experimental.workflow.component.Collaborator"},
-    {PATH("network"), {0}, NETWORK(OLD_TLS)},
+    {PATH("network"), {0, FX_1_6}, NETWORK(OLD_TLS)},
+    {PATH("network"), {FX_1_7, FX_1_8}, BARE_NETWORK(OLD_TLS)},
     {NULL, {0}, NULL},
 };
 

@@ -137,6 +137,11 @@ static fx_status merge_section(fx_plan *plan, fx_entry *section, fx_error *err)
     if (!named || (named->value->kind != FX_NODE_TEXT && named->value->kind != FX_NODE_NULL))
         return FX_OK;
     fx_node *name = named->value;
+    /* To the workflow API of 1.9 the key means nothing, so it stays in the plan and its hash. */
+    if (plan->release >= FX_1_9 && fx_plan_is_workflow(plan))
+        return fx_node_append(&plan->arena, &plan->missing_defaults, NULL, name)
+                   ? FX_OK
+                   : fx_out_of_memory(err);
     memmove(named, named + 1, (size_t)(own->entries + --own->count - named) * sizeof *named);
     if (name->kind == FX_NODE_NULL)
         return FX_OK;

@@ -13,7 +13,7 @@ typedef enum {
     FX_KEY_NUMBER,
     FX_KEY_TEXT,
     FX_KEY_LIST,
-    FX_KEY_MAP,
+    FX_KEY_OBJECTS,    /* A list of Python objects, so in a plan an empty one. */
     FX_KEY_PORT,       /* A number, or "auto". */
     FX_KEY_OVERWRITTEN /* OpenFL always supplies its own. */
 } fx_key_type;
@@ -23,7 +23,6 @@ typedef struct {
     fx_key_type type;
     fx_releases releases;
     const char *other_name; /* What it is called in the other releases. */
-    fx_release unsure;      /* A release in which it may or may not still work. */
     bool required;
     fx_releases required_in;
     bool nullable;
@@ -41,7 +40,6 @@ typedef struct {
     const fx_schema_key *keys; /* NULL: its settings are the workspace's business. */
     fx_release strict_from;    /* From then on an unknown setting is a TypeError; 0: never. */
     const char *other_name;
-    fx_release unsure;
     bool submodules_only, abstract;
     bool is_fx; /* One of fx's subclasses. It refuses to start under the other releases. */
 } fx_class;

@@ -90,8 +90,7 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
 void fx_check_network(fx_check *c, const fx_entry *section);
 /* A name that other releases have. `consequence` says what this one does with it. */
 void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
-                             const char *other_name, bool unsure, fx_severity severity,
-                             const char *consequence);
+                             const char *other_name, fx_severity severity, const char *consequence);
 void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value);
 /* True if the float-as-text rule applies, which it then reports: as an error if a number is
  * wanted. */

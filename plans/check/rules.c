@@ -93,7 +93,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                               "best_metric and lower_is_better for this."},
     [FX_RULE_NO_BEST_MODEL] = {"no-best-model", "no task validates the shared model",
                                "The best model is chosen by the metrics of a task with 'apply: "
-                               "global'. Without one, only the last model is saved."},
+                               "global'. Without one, only the last model is saved. From 1.8 the "
+                               "aggregator crashes instead, unless persist_checkpoint is off."},
     [FX_RULE_STORED_ROUNDS] =
         {"stored-rounds", "a model is dropped while it is still needed",
          "With delta updates a site needs the previous round's model from the aggregator. If "
@@ -105,11 +106,11 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                             "The policy waits for more collaborators than there are. Under the "
                             "percentage policy the first round never ends, and under the cutoff "
                             "policy a round that outlasts the cutoff never does."},
-    [FX_RULE_SECURE_AGGREGATION] = {"secure-aggregation",
-                                    "a setting clashes with secure aggregation",
-                                    "It needs every collaborator, so only WaitForAllPolicy is "
-                                    "allowed. It also replaces each task's aggregation_type. "
-                                    "fx's classes refuse it under a lossy pipeline."},
+    [FX_RULE_SECURE_AGGREGATION] =
+        {"secure-aggregation", "the plan uses OpenFL's secure aggregation",
+         "A site's mask is one constant, added to all its values in every round, so the aggregator "
+         "can take it off. The masks cancel only if the sites are the same size. Otherwise every "
+         "weight is shifted, and the run ends without an error."},
     [FX_RULE_ROSTER] = {"roster", "cols.yaml does not list usable names",
                         "It needs a list of text under 'collaborators'. Certificate commands "
                         "lower-case a name and authorisation does not, so upper case is a trap. An "
@@ -144,8 +145,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_LOSSY_DELTAS] =
         {"lossy-deltas", "a lossy pipeline runs without delta updates",
          "With the collaborator's deltas off, uploads are not compressed. With the aggregator's "
-         "off, the whole model is quantized again each round. The collaborator of 1.9 probably "
-         "sends and fetches nothing lossy, whatever its settings. The classes of "
+         "off, the whole model is quantized again each round. With 1.9's PyTorch runner, uploads "
+         "after round 0 go whole unless the collaborator's db_store_rounds is 0. The classes of "
          "fx_pipelines.openfl always send differences."},
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "

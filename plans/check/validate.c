@@ -19,7 +19,7 @@ static fx_plan_mode mode_of(const fx_plan *plan)
 {
     if (fx_plan_is_workflow(plan))
         return FX_MODE_WORKFLOW;
-    if (fx_node_get(plan->root, "api_layer"))
+    if (plan->release <= FX_1_7 && fx_node_get(plan->root, "api_layer"))
         return FX_MODE_INTERACTIVE;
     return fx_node_get(plan->root, "connector") ? FX_MODE_CONNECTOR : FX_MODE_TASK_RUNNER;
 }

@@ -10,7 +10,9 @@ from support import fx, fx_json
 from support.corpus import CORPUS, PLANS
 
 # The classes come from forks of OpenFL, and the address is left for another tool to fill in.
+# The connector's plan is from between 1.8 and 1.9, and neither runs it.
 REAL_ERRORS = {
+    "2025-flower-connector": ["undefined-task"],
     "fl-post": ["unknown-class"],
     "medperf-fl-admin": ["missing-key", "missing-key"],
     "medperf-fl-post-anchors": ["unknown-class"],
@@ -55,8 +57,9 @@ def test_hash(name, release, digest):
     )
 
 
+# Its other folders are from between releases. test_plan_facts.py has the wheels' own files.
 @pytest.mark.parametrize(
-    "folder", sorted(CORPUS.glob("openfl/defaults/1.*")), ids=lambda path: path.name
+    "folder", sorted(CORPUS.glob("openfl/defaults/1.?")), ids=lambda path: path.name
 )
 def test_built_in_defaults_are_the_shipped_ones(folder):
     names = [str(path.relative_to(folder)) for path in folder.rglob("*.yaml")]

@@ -241,10 +241,16 @@ static void check_best_is_chosen(const assigner *a)
     }
     const char *source = fx_read_module(a->c, fx_check_runner(a->c), &a->c->plan->arena);
     /* The aggregator goes by this tag, which a runner may put on any metric. */
-    if (training && !(source && strstr(source, "validate_agg")))
-        fx_add_finding(a->c, FX_WARNING, FX_RULE_NO_BEST_MODEL, training->at,
-                       "add a task with 'apply: global' to the group",
-                       "no task validates the shared model, so no best model is ever chosen");
+    if (!training || (source && strstr(source, "validate_agg")))
+        return;
+    bool stores_score = a->c->release >= FX_1_8 && !fx_check_class_is_fx(a->c, "aggregator") &&
+                        fx_check_number(a->c, "aggregator", "persist_checkpoint", 1) != 0;
+    fx_add_finding(
+        a->c, stores_score ? FX_ERROR : FX_WARNING, FX_RULE_NO_BEST_MODEL, training->at,
+        "add a task with 'apply: global' to the group", "no task validates the shared model, so %s",
+        stores_score
+            ? "the aggregator has no best score to store, and crashes at the end of round 0"
+            : "no best model is ever chosen");
 }
 
 void fx_check_assigner(fx_check *c)
@@ -271,6 +277,8 @@ void fx_check_assigner(fx_check *c)
         check_members(&a);
     else if (!a.selected)
         check_percentages(&a);
+    if (fx_check_number(c, "aggregator", "rounds_to_train", 1) == 0)
+        return; /* No task is ever given out. */
     for (size_t i = 0; i < a.groups->count; i++)
         if (!a.selected || a.selected == group_at(&a, i))
             check_group_tasks(&a, group_at(&a, i));

@@ -48,18 +48,33 @@ static void check_number(fx_check *c, const fx_schema_key *key, const fx_node *v
                        "'%s' cannot be %s", key->name, value->text);
 }
 
+/* 1.7 never calls them. Where null will do, so will anything else that is not a list. */
+static void check_objects(fx_check *c, const fx_schema_key *key, const fx_node *value)
+{
+    bool is_list = value->kind == FX_NODE_LIST;
+    if (is_list && !value->count)
+        return;
+    bool fails = is_list ? c->release >= FX_1_8 : !key->nullable;
+    fx_add_finding(c, fails ? FX_ERROR : FX_WARNING, FX_RULE_WRONG_TYPE, value->at,
+                   "remove it, and pass the objects from a subclass in src",
+                   "'%s' must be a list of Python objects, which OpenFL does not build from a plan",
+                   key->name);
+}
+
 void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
 {
-    static const fx_node_kind kinds[] = {
-        [FX_KEY_TEXT] = FX_NODE_TEXT, [FX_KEY_LIST] = FX_NODE_LIST, [FX_KEY_MAP] = FX_NODE_MAP};
     if (key->type == FX_KEY_ANY || key->type == FX_KEY_OVERWRITTEN ||
         (key->nullable && value->kind == FX_NODE_NULL))
         return;
     if (key->type == FX_KEY_INT || key->type == FX_KEY_NUMBER || key->type == FX_KEY_PORT) {
         check_number(c, key, value);
-    } else if (key->type != FX_KEY_BOOL) {
-        if (fx_check_kind(c, value, kinds[key->type], key->name) && key->choices)
+    } else if (key->type == FX_KEY_TEXT) {
+        if (fx_check_kind(c, value, FX_NODE_TEXT, key->name) && key->choices)
             check_choice(c, key, value);
+    } else if (key->type == FX_KEY_LIST) {
+        fx_check_kind(c, value, FX_NODE_LIST, key->name);
+    } else if (key->type == FX_KEY_OBJECTS) {
+        check_objects(c, key, value);
     } else if (value->kind != FX_NODE_BOOL &&
                !(value->kind == FX_NODE_INT && fx_word_in(value->text, "0 1"))) {
         bool truth =
@@ -72,8 +87,7 @@ void fx_check_value(fx_check *c, const fx_schema_key *key, const fx_node *value)
 }
 
 void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases releases,
-                             const char *other_name, bool unsure, fx_severity severity,
-                             const char *consequence)
+                             const char *other_name, fx_severity severity, const char *consequence)
 {
     bool removed = c->release >= releases.first;
     const char *help = other_name
@@ -81,11 +95,7 @@ void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases relea
                            : "remove it, or give the sites' release with " FX_OPTION("openfl");
     if (other_name && strstr(other_name, "_client_auth"))
         help = fx_check_text(c, "%s, with the opposite value", help);
-    if (unsure)
-        fx_add_finding(c, FX_WARNING, other_name ? FX_RULE_RENAMED : FX_RULE_WRONG_RELEASE,
-                       name->at, help, "OpenFL 1.%d may not have '%s'; if not, it %s", c->release,
-                       name->text, consequence);
-    else if (other_name)
+    if (other_name)
         fx_add_finding(c, severity, FX_RULE_RENAMED, name->at, help,
                        "'%s' is '%s' in OpenFL 1.%d, which %s", name->text, other_name, c->release,
                        consequence);
@@ -147,12 +157,12 @@ static void check_entry(fx_check *c, const key_rules *rules, const fx_node *map,
         fx_suggest(&nearest, "settings");
         fx_suggest(&nearest, "defaults");
     }
-    if (elsewhere && !(elsewhere->unsure == c->release && fx_is_inherited(entry->key))) {
-        fx_report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name,
-                                elsewhere->unsure == c->release, severity, consequence);
-        if (elsewhere->other_name && elsewhere->unsure != c->release)
+    if (elsewhere) {
+        fx_report_other_release(c, entry->key, elsewhere->releases, elsewhere->other_name, severity,
+                                consequence);
+        if (elsewhere->other_name)
             offer_new_key(c, map, entry, elsewhere->other_name);
-    } else if (!elsewhere && (!rules->open || nearest.best)) {
+    } else if (!rules->open || nearest.best) {
         fx_add_finding(c, severity, FX_RULE_UNKNOWN_SETTING, entry->key->at,
                        fx_check_suggest(c, &nearest, "remove it, or check its indentation"),
                        "%s has no setting '%s'; OpenFL 1.%d %s", rules->owner, entry->key->text,
@@ -209,11 +219,10 @@ static void report_unknown_class(fx_check *c, const char *role, const fx_node *t
 }
 
 static void report_other_class(fx_check *c, const fx_node *template, fx_releases releases,
-                               const char *other_name, bool unsure)
+                               const char *other_name)
 {
-    fx_report_other_release(c, template, releases, other_name, unsure, FX_ERROR,
-                            "fails to import it");
-    if (other_name && !unsure)
+    fx_report_other_release(c, template, releases, other_name, FX_ERROR, "fails to import it");
+    if (other_name)
         fx_offer_new_name(c, template, other_name);
 }
 
@@ -224,8 +233,7 @@ static void check_workflow_class(fx_check *c, const fx_node *template)
     if (is_new != (c->release >= FX_1_7))
         report_other_class(c, template, (fx_releases){0},
                            fx_check_text(c, WORKFLOW_PREFIX "%s%s", is_new ? "" : "workflow.",
-                                         rest + (is_new ? strlen("workflow.") : 0)),
-                           false);
+                                         rest + (is_new ? strlen("workflow.") : 0)));
 }
 
 /* A class of the workspace's own takes any setting, but not a misspelt "settings". */
@@ -272,8 +280,7 @@ void fx_check_component(fx_check *c, const char *role, const fx_entry *component
                        "'%s' does not know OpenFL 1.%d, and refuses to start", template->text,
                        c->release);
     else if (class && !fx_releases_have(class->releases, c->release))
-        report_other_class(c, template, class->releases, class->other_name,
-                           class->unsure == c->release);
+        report_other_class(c, template, class->releases, class->other_name);
 
     if (!class || !class->keys) {
         check_custom(c, component->value);

@@ -31,6 +31,15 @@ static void check_tls(fx_check *c)
     }
 }
 
+/* A site counts its rounds from the newest tensor that it has, and a runner files the tensors that
+ * it holds out under the next round. Before 1.9, PyTorch's runner always holds one out. */
+static bool site_may_hold_out(const fx_check *c)
+{
+    const fx_node *treatment = fx_check_setting(c, "collaborator", "opt_treatment");
+    return c->release <= FX_1_8 || (treatment && fx_streq(treatment->text, "CONTINUE_GLOBAL")) ||
+           fx_check_setting(c, "task_runner", "tensor_dict_split_fn_kwargs");
+}
+
 static void check_stored_rounds(fx_check *c)
 {
     static const char help[] = "set the aggregator's db_store_rounds to 2 or more";
@@ -38,22 +47,24 @@ static void check_stored_rounds(fx_check *c)
                   *deltas = fx_check_site_deltas(c);
     double stored = fx_check_number(c, "aggregator", "db_store_rounds", 1);
     double site_stored = fx_check_number(c, "collaborator", "db_store_rounds", 1);
-    if (fx_check_number(c, "aggregator", "rounds_to_train", 2) < 2 ||
+    if (fx_check_number(c, "aggregator", "rounds_to_train", 2) < 2 || fx_check_is_evaluation(c) ||
         !fx_check_class_of(c, "aggregator") || (setting && !fx_node_is_number(setting)))
         return;
+    bool drops_previous = deltas && stored == 1 && site_stored != 0;
     if (setting && stored == 0)
         fx_add_finding(
             c, FX_ERROR, FX_RULE_STORED_ROUNDS, setting->at, help,
             "with db_store_rounds 0 the aggregator drops each new model, and the sites retry "
             "for ever");
-    else if (deltas && stored == 1 && (site_stored >= 2 || site_stored < 0))
+    else if (drops_previous && (site_stored != 1 || !site_may_hold_out(c)))
         fx_add_finding(
             c, FX_ERROR, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
             "delta updates need the previous model, which db_store_rounds 1 drops: the sites "
             "retry for ever in round 1");
-    else if (deltas && stored == 1)
+    else if (drops_previous)
         fx_add_finding(c, FX_WARNING, FX_RULE_STORED_ROUNDS, (setting ? setting : deltas)->at, help,
-                       "delta updates may need the previous model, which db_store_rounds 1 drops");
+                       "unless the runner holds a tensor out, delta updates need the previous "
+                       "model, which db_store_rounds 1 drops");
 }
 
 /* The node that shows the plan to be for XGBoost, or NULL. */
@@ -94,16 +105,32 @@ static void check_xgboost(fx_check *c)
             "use a lossless pipeline", "XGBoost's model is text, which a lossy pipeline destroys");
 }
 
-static void check_secure_policy(fx_check *c)
+static void check_secure_aggregation(fx_check *c)
 {
-    const fx_node *template = fx_plan_template(c->plan, POLICY);
-    if (template && c->release >= FX_1_8 &&
-        fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
-        !fx_check_class_is(c, POLICY, "WaitForAllPolicy"))
+    if (c->release < FX_1_8 || fx_check_number(c, "aggregator", "secure_aggregation", 0) == 0)
+        return;
+    fx_add_finding(c, FX_ERROR, FX_RULE_SECURE_AGGREGATION,
+                   fx_check_setting(c, "aggregator", "secure_aggregation")->at,
+                   "remove it; see fx-security(7)",
+                   "OpenFL's secure aggregation adds one constant to all values, which hides "
+                   "nothing, and it ruins the average of sites of unequal size");
+    const fx_node *policy = fx_plan_template(c->plan, POLICY);
+    if (policy && !fx_check_class_is(c, POLICY, "WaitForAllPolicy"))
         fx_add_finding(
-            c, c->release == FX_1_8 ? FX_WARNING : FX_ERROR, FX_RULE_SECURE_AGGREGATION,
-            template->at, "remove the section, or use WaitForAllPolicy",
+            c, FX_ERROR, FX_RULE_STRAGGLERS, policy->at,
+            "remove secure_aggregation, or use WaitForAllPolicy",
             "secure_aggregation needs every collaborator, so OpenFL refuses this straggler policy");
+}
+
+/* 1.8 passes the connector to an aggregator that has no such argument. */
+static void check_connector(fx_check *c)
+{
+    const fx_entry *section = fx_node_entry(c->plan->root, "connector");
+    if (section && c->release == FX_1_8 && fx_check_class_of(c, "aggregator"))
+        fx_add_finding(
+            c, FX_ERROR, FX_RULE_WRONG_RELEASE, section->key->at,
+            "run OpenFL 1.9, or use the aggregator of the template flower-app-pytorch",
+            "the aggregator of OpenFL 1.8 takes no connector, and crashes with a TypeError");
 }
 
 static void check_minimum(fx_check *c, fx_severity severity, const char *effect)
@@ -155,12 +182,23 @@ static void check_site_count(fx_check *c)
                    too_few ? "has too few parts for the sites" : "leaves some unused");
 }
 
+static void check_rounds(fx_check *c)
+{
+    const fx_node *rounds = fx_check_setting(c, "aggregator", "rounds_to_train");
+    if (fx_node_is(rounds, FX_NODE_INT) && rounds->number == 0)
+        fx_add_finding(c, FX_WARNING, FX_RULE_BAD_VALUE, rounds->at,
+                       "raise it, unless you only want to test the connections",
+                       "with rounds_to_train 0 the sites connect, and nothing is trained");
+}
+
 void fx_check_federation(fx_check *c)
 {
+    check_rounds(c);
     check_tls(c);
     check_stored_rounds(c);
     check_xgboost(c);
-    check_secure_policy(c);
+    check_secure_aggregation(c);
+    check_connector(c);
     check_percentage_policy(c);
     check_cutoff_policy(c);
     check_site_count(c);

@@ -14,7 +14,7 @@ static const char class_sections[] = "aggregator collaborator assigner task_runn
 static const char dynamic_words[] = "globals locals vars exec eval setattr modules __dict__ "
                                     "__getattr__ __getattribute__ __setattr__ __new__ __class__ "
                                     "__bases__ TASK_REGISTRY";
-/* OpenFL's runners up to 1.7, and every method of theirs that can serve as a task. */
+/* OpenFL's runners, and every method of theirs that can serve as a task. */
 static const char stock_runners[] = "TaskRunner PyTorchTaskRunner KerasTaskRunner "
                                     "TensorFlowTaskRunner GaNDLFTaskRunner XGBoostTaskRunner";
 static const char *const stock_functions[] = {"train_task", "validate_task", "train", "validate",
@@ -176,10 +176,8 @@ static void check_function(fx_check *c, const fx_node *function, const char *cod
             return;
         fx_suggest(&nearest, stock_functions[i]);
     }
-    /* Forks of OpenFL add to its runners. */
     if (lacks(c, code, "def", &nearest))
-        fx_add_finding(c, base == BASE_STOCK ? FX_WARNING : FX_ERROR, FX_RULE_MISSING_SOURCE,
-                       function->at,
+        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_SOURCE, function->at,
                        fx_check_suggest(c, &nearest, "correct the name, or define it"),
                        "'%s' has no function '%s', so each site fails when it is given the task",
                        runner, function->text);
@@ -191,8 +189,7 @@ static void check_functions(fx_check *c, const fx_node *tasks)
     const char *runner = fx_check_runner(c);
     const char *code = read_code(c, runner, &arena);
     ancestry base = code ? ancestry_of(code, strrchr(runner, '.') + 1) : BASE_UNKNOWN;
-    bool is_known = base == BASE_NONE || (base == BASE_STOCK && c->release <= FX_1_7);
-    for (size_t i = 0; is_known && i < tasks->count && i < MOST_TASKS; i++) {
+    for (size_t i = 0; base != BASE_UNKNOWN && i < tasks->count && i < MOST_TASKS; i++) {
         const fx_node *function = fx_node_get(tasks->entries[i].value, "function");
         if (fx_node_text(function) && fx_check_is_assigned(c, tasks->entries[i].key))
             check_function(c, function, code, runner, base);

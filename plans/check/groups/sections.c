@@ -47,9 +47,12 @@ static void check_section(fx_check *c, const fx_entry *entry)
     }
     if (!fx_streq(name, FX_PIPELINE_SECTION))
         fx_check_kind(c, fx_node_get(entry->value, "settings"), FX_NODE_MAP, "settings");
-    if (!fx_releases_have(section->releases, c->release))
-        fx_report_other_release(c, entry->key, section->releases, NULL, false, FX_ERROR,
+    if (c->release < section->releases.first)
+        fx_report_other_release(c, entry->key, section->releases, NULL, FX_ERROR,
                                 "cannot run such a plan");
+    else if (!fx_releases_have(section->releases, c->release))
+        fx_report_other_release(c, entry->key, section->releases, NULL, FX_WARNING,
+                                "silently ignores it");
     else if (section->has_template)
         fx_check_component(c, name, entry);
     else if (fx_streq(name, "network"))

@@ -36,16 +36,6 @@ static void check_own_pipeline(fx_check *c)
                    named ? fx_check_text(c, "'%s'", named->text) : "none");
 }
 
-static void check_masked_values(fx_check *c, const char *section)
-{
-    if (fx_check_number(c, section, "secure_aggregation", 0) != 0 &&
-        fx_pipeline_is_lossy(&c->pipeline.pipeline))
-        fx_add_finding(c, FX_ERROR, FX_RULE_SECURE_AGGREGATION,
-                       fx_check_setting(c, section, "secure_aggregation")->at,
-                       "turn it off, or use a lossless pipeline",
-                       "the masks of secure aggregation do not cancel after a lossy pipeline");
-}
-
 void fx_check_subclasses(fx_check *c)
 {
     if (!fx_plan_has_fx_classes(c->plan))
@@ -53,6 +43,4 @@ void fx_check_subclasses(fx_check *c)
     check_partner(c, "aggregator", "collaborator", "Collaborator");
     check_partner(c, "collaborator", "aggregator", "Aggregator");
     check_own_pipeline(c);
-    check_masked_values(c, "aggregator");
-    check_masked_values(c, "collaborator");
 }

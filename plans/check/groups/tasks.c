@@ -14,6 +14,13 @@ static const renamed_function renamed_functions[] = {
     {"KerasTaskRunner", "validate", "validate_task", FX_1_7},
 };
 
+/* True if the source has the plan's runner derive from `base` alone. */
+static bool runner_extends(const fx_check *c, const char *source, const char *base)
+{
+    const char *runner = fx_check_runner(c), *dot = runner ? strrchr(runner, '.') : NULL;
+    return dot && strstr(source, fx_label_printf("class %s(%s):", dot + 1, base).text);
+}
+
 static void check_function(fx_check *c, const fx_node *function, const char *source)
 {
     for (const renamed_function *f = renamed_functions;
@@ -25,7 +32,8 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
         bool built_in = fx_check_class_is(c, "task_runner", f->runner);
         if (built_in || (strstr(source, fx_label_printf("(%s):", f->runner).text) &&
                          !strstr(source, fx_label_printf("def %s(", wrong).text))) {
-            fx_add_finding(c, built_in ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
+            bool fails = built_in || runner_extends(c, source, f->runner);
+            fx_add_finding(c, fails ? FX_ERROR : FX_WARNING, FX_RULE_RENAMED, function->at,
                            fx_check_text(c, "use '%s'", right),
                            "%s's '%s' is '%s' in OpenFL 1.%d, which fails at the first task",
                            f->runner, wrong, right, c->release);
@@ -71,12 +79,12 @@ static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry 
 {
     if (fx_node_is_null(type->value))
         return;
+    /* Metrics are always averaged, so only a task that trains ever calls it. */
+    fx_severity if_called = fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR;
     if (type->value->kind != FX_NODE_MAP) {
-        /* Metrics are always averaged, so only a task that trains ever calls it. */
-        fx_add_finding(c, fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR,
-                       FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
-                       "'aggregation_type' must be a mapping, and it is %s",
-                       fx_node_kind_name(type->value));
+        fx_add_finding(
+            c, if_called, FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
+            "'aggregation_type' must be a mapping, and it is %s", fx_node_kind_name(type->value));
         return;
     }
     fx_check_component(c, FX_AGGREGATION_ROLE, type);
@@ -89,11 +97,11 @@ static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry 
                        "subclass it in the workspace, and pass the model's parameters there",
                        "%s needs 'params' or 'model_interface', which are Python objects",
                        class->name);
-    if (fx_check_number(c, "aggregator", "secure_aggregation", 0) != 0 &&
-        !(class && fx_word_in(class->name, "WeightedAverage SecureWeightedAverage")))
-        fx_add_finding(c, FX_WARNING, FX_RULE_SECURE_AGGREGATION, type->key->at,
-                       "remove it, or turn secure_aggregation off",
-                       "secure aggregation silently replaces this aggregation_type");
+    if (class && fx_streq(class->name, "SecureWeightedAverage") &&
+        fx_check_number(c, "aggregator", "secure_aggregation", 0) == 0)
+        fx_add_finding(c, if_called, FX_RULE_SECURE_AGGREGATION, template->at,
+                       "use WeightedAverage",
+                       "SecureWeightedAverage fails without the masks of secure aggregation");
 }
 
 static void check_task(fx_check *c, const fx_entry *task, const char *source)

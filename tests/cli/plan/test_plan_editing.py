@@ -119,7 +119,7 @@ def test_set_touches_only_the_value():
 @pytest.mark.parametrize(
     "key, value, saying",
     [
-        ("aggregator.settings.rounds_to_train", "0", "cannot be 0"),
+        ("aggregator.settings.rounds_to_train", "[1]", "whole number"),
         ("aggregator.settings.rounds_to_trian", "5", "did you mean 'rounds_to_train'"),
         ("aggregator.settings.rounds_to_train.more", "5", "has no 'more'"),
         ("assigner.settings.task_groups.1.name", "b", "has no '1'"),

@@ -48,15 +48,15 @@ def test_class_may_be_supplied(code):
 
 
 @pytest.mark.parametrize(
-    ("code", "severity"),
+    "code",
     [
-        (PLAIN, "error"),
-        (STOCK + DERIVED, "warning"),
-        (STOCK + DERIVED + "    def __init__(self): super(Runner, self).__init__()", "warning"),
+        PLAIN,
+        STOCK + DERIVED,
+        STOCK + DERIVED + "    def __init__(self): super(Runner, self).__init__()",
     ],
 )
-def test_missing_function(code, severity):
-    assert check(runner=code) == [("missing-source", severity, "did you mean 'fit_task'?")]
+def test_missing_function(code):
+    assert check(runner=code) == [("missing-source", "error", "did you mean 'fit_task'?")]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from support.mistakes import (
     spelling,
     split_for,
 )
-from support.plans import GROUP, KC, RANDOM, ROUNDS, SECRET, edit, findings
+from support.plans import GROUP, KC, MODERN, PLAN, RANDOM, ROUNDS, SECRET, edit, findings
 
 pytestmark = pytest.mark.usefixtures("workspace")
 
@@ -142,8 +142,29 @@ def test_fx_classes_know_only_some_releases(release, errors):
     assert [(f["rule"], f["severity"]) for f in found] == [("wrong-release", "error")] * errors
 
 
-def test_fx_classes_refuse_masks_under_a_lossy_pipeline():
-    edit(*FEDERATION, *aggregator_setting("secure_aggregation: true"))
-    assert "secure-aggregation" in {f["rule"] for f in findings()}
-    edit(QUANTIZE[1], "fx_pipelines.ZstdPipeline")
-    assert "secure-aggregation" not in {f["rule"] for f in findings()}
+@pytest.mark.parametrize("release", ["1.8", "1.9"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ("", "straggler_handling_policy: {defaults: plan/defaults/straggler_handling_policy.yaml}"),
+        ("RESET", "RESET\n    device_assignment_policy: any\n    callbacks: null"),
+        ("db_store_rounds: 2", "db_store_rounds: 1", "db_store_rounds: 2", "db_store_rounds: 0"),
+        aggregator_setting("callbacks: []"),
+    ],
+)
+def test_no_false_alarm_from_1_8(changes, release):
+    edit(*MODERN, *changes)
+    assert findings(release=release) == []
+
+
+def test_a_removed_defaults_file_leaves_the_aggregator_without_its_class():
+    file = "defaults: plan/defaults/federated-evaluation/aggregator.yaml"
+    edit(*MODERN, "template: " + FX_AGGREGATOR[0], file)
+    assert findings(release="1.8") == []
+    assert {f["rule"] for f in findings(release="1.9")} == {"defaults-file", "missing-key"}
+
+
+def test_upgrade_to_1_8_renames_delta_updates():
+    fx("plan", "upgrade", "--openfl", "1.7", "--to", "1.8")
+    assert "    use_delta_updates: true" in PLAN.read_text()
+    assert findings(release="1.8") == []

@@ -28,7 +28,7 @@ def test_src_classes_need_their_files():
     Path("src/runner.py").write_text("class Runner(PyTorchTaskRunner):\n    pass\n")
     assert findings() == []
     edit("train_task", "train_batches")
-    assert [(f["rule"], f["severity"]) for f in findings()] == [("renamed-key", "warning")]
+    assert [(f["rule"], f["severity"]) for f in findings()] == [("renamed-key", "error")]
 
 
 def test_state_files():

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from support import EXAMPLE, fx, plans
-from support.plans import ROUNDS, edit, findings
+from support.plans import edit, findings
 
 PLAN = EXAMPLE / "plan/plan.yaml"
 WORKFLOW = """\
@@ -49,11 +49,11 @@ def test_a_workflow_has_its_own_defaults(own_folder, release, package):
     plans.PLAN.parent.mkdir()
     plans.PLAN.write_text(WORKFLOW)
     network = {
-        **dict.fromkeys(["agg_addr", "agg_port", "hash_salt"], "auto"),
+        **dict.fromkeys(["agg_addr", "agg_port"], "auto"),
         "tls": True,
         "disable_client_auth": False,
         "client_reconnect_interval": 5,
-        "cert_folder": "cert",
+        **({"hash_salt": "auto", "cert_folder": "cert"} if release == "1.6" else {}),
     }
     merged = {
         "aggregator": {
@@ -98,10 +98,3 @@ def test_gandlf_is_in_the_oldest_release(workspace):
         "data_loader", {"template": "openfl.federated.data.loader_gandlf.GaNDLFDataLoaderWrapper"}
     )
     assert findings(release="1.5") == []
-
-
-@pytest.mark.parametrize(("release", "severity"), [("1.7", "error"), ("1.9", "warning")])
-def test_an_unconfirmed_setting_is_only_a_warning(workspace, release, severity):
-    edit(ROUNDS, f"{ROUNDS}\n    save_native_model: true")
-    found = [f for f in findings(release=release) if "save_native_model" in f["message"]]
-    assert [finding["severity"] for finding in found] == [severity]

@@ -10,13 +10,17 @@ from support.mistakes import (
     SHARED_OPTIMIZER,
     TOO_MANY,
     aggregation,
+    aggregator_setting,
     case,
     chain,
     policy,
     renamed,
     split_for,
 )
-from support.plans import GROUP, KC, MODERN, RANDOM, ROUNDS
+from support.plans import GROUP, KC, MODERN, RANDOM
+
+NO_VALIDATION = "[aggregated_model_validation, ", "["
+ONE_STORED = "db_store_rounds: 2", "db_store_rounds: 1"
 
 MISTAKES = [
     case("tls-off", "warning", "false", "TLS", "use_tls: true", "use_tls: false"),
@@ -83,14 +87,26 @@ MISTAKES = [
         "  fit:",
     ),
     case("best-is-loss", "warning", "val_RMSE", "rises", "[acc]", "[acc, val_RMSE]"),
-    case("no-best-model", "warning", "train", "no best", "[aggregated_model_validation, ", "["),
-    case("stored-rounds", "error", "1", "for ever", "db_store_rounds: 2", "db_store_rounds: 1"),
+    case("no-best-model", "warning", "train", "no best", *NO_VALIDATION),
+    case("no-best-model", "error", "train", "crashes", *MODERN, *NO_VALIDATION, release="1.8"),
+    case(
+        "no-best-model",
+        "warning",
+        "train",
+        "ever chosen",
+        *MODERN,
+        *NO_VALIDATION,
+        *aggregator_setting("persist_checkpoint: false"),
+        release="1.9",
+    ),
+    case("stored-rounds", "error", "1", "in round 1", *MODERN, *ONE_STORED * 2, release="1.9"),
+    case("stored-rounds", "error", "1", "for ever", *ONE_STORED),
     case(
         "stored-rounds",
         "warning",
         "1",
-        "may need",
-        *["db_store_rounds: 2", "db_store_rounds: 1"] * 2,
+        "holds a tensor out",
+        *ONE_STORED * 2,
     ),
     case(
         "stored-rounds", "error", "0", "each new model", "db_store_rounds: 2", "db_store_rounds: 0"
@@ -126,14 +142,31 @@ MISTAKES = [
     case(
         "secure-aggregation",
         "error",
+        "true",
+        "one constant",
+        *MODERN,
+        *aggregator_setting("secure_aggregation: true"),
+        release="1.8",
+    ),
+    case(
+        "secure-aggregation",
+        "error",
+        FUNCTIONS,
+        "without the masks",
+        *MODERN,
+        *aggregation(f"{{template: {FUNCTIONS}.SecureWeightedAverage}}"),
+        release="1.9",
+    ),
+    case(
+        "stragglers",
+        "error",
         "openfl.component.Cut",
         "WaitForAllPolicy",
         *MODERN,
-        ROUNDS,
-        ROUNDS + "\n    secure_aggregation: true",
+        *aggregator_setting("secure_aggregation: true  # fx: ignore"),
         "",
         policy("CutoffTimePolicy", ""),
-        release="1.9",
+        release="1.8",
     ),
     case("roster", "warning", "East", "upper case", "- east", "- East", "east,", "East,"),
     case("roster", "error", "7", "quotes", "- east", "- 7", "east,", "7,"),
