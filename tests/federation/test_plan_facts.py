@@ -1,6 +1,7 @@
 """What fx says of plans, against the installed OpenFL: its templates, its defaults, and runs."""
 
 import importlib.metadata
+import inspect
 import logging
 import shutil
 import sys
@@ -8,7 +9,9 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import openfl.component
 import openfl.interface.workspace
+import openfl.protocols.utils
 import pytest
 import yaml
 from openfl.federated import Plan
@@ -95,6 +98,15 @@ def test_every_defaults_file():
     sections = {name: {"defaults": f"plan/defaults/{name}"} for name in names}
     PLAN.write_text(yaml.dump({"aggregator": {}, **sections}))
     assert plan_command("print") == yaml.dump(Plan.parse(PLAN, resolve=False).config)
+
+
+@pytest.mark.parametrize("name", ["Aggregator", "Collaborator"])
+def test_every_argument_is_a_known_setting(name):
+    arguments = inspect.signature(getattr(openfl.component, name)).parameters.keys() - {"kwargs"}
+    section = {"template": f"openfl.component.{name}", "settings": dict.fromkeys(arguments, [[]])}
+    PLAN.parent.mkdir()
+    PLAN.write_text(yaml.dump({name.lower(): section}))
+    assert {f["rule"] for f in findings(release=RELEASE)} == {"wrong-type", "missing-key"}
 
 
 SITE_CODE = '''

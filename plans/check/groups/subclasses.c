@@ -36,6 +36,16 @@ static void check_own_pipeline(fx_check *c)
                    named ? fx_check_text(c, "'%s'", named->text) : "none");
 }
 
+static void check_no_flower(fx_check *c)
+{
+    const fx_entry *connector = fx_node_entry(c->plan->root, "connector");
+    const fx_node *interop = fx_check_setting(c, "collaborator", "interop_mode");
+    if (connector || (interop && interop->number != 0))
+        fx_add_finding(c, FX_ERROR, FX_RULE_FX_CLASSES, (connector ? connector->key : interop)->at,
+                       "use OpenFL's own classes",
+                       "fx's classes do not run a Flower app through OpenFL, and refuse to start");
+}
+
 void fx_check_subclasses(fx_check *c)
 {
     if (!fx_plan_has_fx_classes(c->plan))
@@ -43,4 +53,5 @@ void fx_check_subclasses(fx_check *c)
     check_partner(c, "aggregator", "collaborator", "Collaborator");
     check_partner(c, "collaborator", "aggregator", "Aggregator");
     check_own_pipeline(c);
+    check_no_flower(c);
 }

@@ -216,6 +216,18 @@ MISTAKES = [
     ),
     case("fx-classes", "error", FX_AGGREGATOR[0], "aggregator is not", *FX_COLLABORATOR, *QUANTIZE),
     case("fx-classes", "error", "openfl.pipelines.KC", "one of fx's pipelines", *FX_CLASSES),
+    case(
+        "fx-classes",
+        "error",
+        "true",
+        "Flower app",
+        *MODERN,
+        *FX_CLASSES,
+        *QUANTIZE,
+        "RESET",
+        "RESET\n    interop_mode: true",
+        release="1.9",
+    ),
     case("low-rate", "warning", "fx_pipelines.Quantize", "0.25 bits", *QUANTIZE),
     case("lossy-optimizer", "warning", "CONTINUE_GLOBAL", "Adam", *SHARED_OPTIMIZER),
 ]
