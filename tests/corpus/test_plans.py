@@ -9,13 +9,14 @@ import yaml
 from support import fx, fx_json
 from support.corpus import CORPUS, PLANS
 
-# The classes come from forks of OpenFL, and the address is left for another tool to fill in.
-# The connector's plan is from between 1.8 and 1.9, and neither runs it.
+# The 2025 plans are from between releases, and no wheel runs them. The others' classes and settings
+# come from forks of OpenFL, and an address is left for another tool to fill in.
 REAL_ERRORS = {
-    "2025-flower-connector": ["undefined-task"],
+    "2025-flower-connector": ["wrong-release"],
+    "2025-secagg": ["secure-aggregation", "renamed-key"],
     "fl-post": ["unknown-class"],
     "medperf-fl-admin": ["missing-key", "missing-key"],
-    "medperf-fl-post-anchors": ["unknown-class"],
+    "medperf-fl-post-anchors": ["unknown-setting"] * 3 + ["unknown-class"],
 }
 
 
