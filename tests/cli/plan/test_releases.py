@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from support import EXAMPLE, fx, plans
-from support.plans import edit, findings
+from support.plans import findings
 
 PLAN = EXAMPLE / "plan/plan.yaml"
 WORKFLOW = """\
