@@ -203,7 +203,7 @@ def test_openfl_spellings():
         "[1,28,28]",
     )
     assert zipfile.is_zipfile("output_model")
-    assert fx("-v").stdout.startswith("fx 1.")
+    assert fx("-v").stdout == fx("--version").stdout != ""
 
 
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("n\n", 1), ("\n", 1)])
