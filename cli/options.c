@@ -37,7 +37,7 @@ const cli_option opt_pipeline = {"pipeline", 0, "SPEC",
                                  .choice_at = stage_name};
 const cli_option opt_force = {"force", .help = "replace the output if it exists"};
 const cli_option opt_select = {"select", 0, "PATH",
-                               .help = "where the state dict is in a PyTorch checkpoint"};
+                               .help = "a checkpoint's state dict, or a tensor.db's round"};
 const cli_option opt_sign_key = {"sign-key", 0, "FILE", "the secret key from 'key generate --sign'",
                                  .required = true};
 const cli_option opt_json = {"json", .help = "print JSON"};

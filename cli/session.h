@@ -18,6 +18,7 @@ typedef struct {
     fx_keyring keys;        /* What the user offers. */
     fx_keyring audience;    /* Whom the output is for. */
     size_t most_recipients; /* Of any model that was unlocked. */
+    bool is_silent;         /* It serves another command, which owns standard output. */
 
     bool plan_sought;
     fx_plan plan; /* Its root is NULL if there is none. */

@@ -105,7 +105,7 @@ fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *er
         request.round = round_after_last(&history);
     if (st == FX_OK)
         st = fx_history_add(&history, &request, &stored, &was_known, &options, err);
-    if (st == FX_OK && !cli_is_quiet())
+    if (st == FX_OK && !cli_is_quiet() && !session->is_silent)
         print_added(&history, stored, was_known, request.metric_count);
     fx_history_release(&history);
     return st;

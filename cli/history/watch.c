@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
+#include "cli/input/database.h"
 #include "cli/input/input.h"
 #include "core/base/path.h"
 #include "pipelines/pbuf/envelope.h"
@@ -31,10 +32,11 @@ typedef struct {
     struct stat seen; /* All zero while there is no file. */
     double due;       /* When to look next if nothing changes. */
     unsigned looks;   /* Since the last change. */
-    bool has_warned;
+    bool has_warned, is_last_look;
 
     bool has_recorded;
     uint64_t recorded; /* The checksum of the bytes last recorded. */
+    int32_t round;     /* The newest that was recorded with them. */
 } watcher;
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -75,13 +77,12 @@ done:
     return st;
 }
 
-static fx_status add_copy(cli_session *session, const char *path, fx_span bytes, fx_error *err)
+static fx_status add_copy(cli_session *session, const char *path, fx_span bytes, int32_t *round,
+                          fx_error *err)
 {
     fx_read_options options;
     fx_model **slot;
     bool was_compared;
-    FX_TRY(cli_session_start(session, err));
-    FX_TRY(cli_build_plan_pipeline(session, err));
     FX_TRY(cli_history_reading(session, &options, err));
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY(fx_model_new(slot, path, err));
@@ -97,9 +98,32 @@ static fx_status add_copy(cli_session *session, const char *path, fx_span bytes,
                                  path);
     FX_TRY(cli_check_against_plan(session, model, err));
     FX_TRY(cli_unlock(session, model, err));
+    *round = model->round;
     return cli_add_round(
         session, (fx_new_round){.model = model, .round = model->has_round ? model->round : -1},
         err);
+}
+
+/* The result of a round reaches the last file only when the next round ends. So where no more will
+ * be seen, it is taken from tensor.db, which OpenFL writes first. */
+static fx_status add_result(cli_session *session, watcher *w, fx_error *err)
+{
+    const fx_node *rounds = fx_plan_setting(&session->plan, "aggregator", "rounds_to_train");
+    bool is_final = fx_node_is_number(rounds) && w->round + 1.0 >= rounds->number;
+    const char *path;
+    fx_tensor_db_summary database;
+    fx_model *model = NULL;
+    FX_TRY(cli_find_database(session, &path, err));
+    if (!path || !(is_final || w->is_last_look))
+        return FX_OK;
+    FX_TRY(fx_tensor_db_summarize(path, &database, err));
+    if (database.round > w->round)
+        FX_TRY(cli_open_database(session, &model, err));
+    if (!model)
+        return FX_OK;
+    FX_TRY(cli_add_round(session, (fx_new_round){.model = model, .round = model->round}, err));
+    w->round = model->round;
+    return FX_OK;
 }
 
 /* Each round has a session of its own, so nothing piles up over a long run. */
@@ -107,13 +131,18 @@ static fx_status record(watcher *w, fx_error *err)
 {
     cli_session session = {.argv = w->session->argv, .args = w->session->args};
     fx_buf bytes = {0};
-    fx_status st = read_unchanged(w->path, &bytes, err);
+    fx_status st = cli_session_start(&session, err);
+    if (st == FX_OK)
+        st = cli_build_plan_pipeline(&session, err);
+    if (st == FX_OK)
+        st = read_unchanged(w->path, &bytes, err);
     uint64_t checksum = fx_envelope_checksum(fx_buf_span(&bytes));
     if (st == FX_OK && !(w->has_recorded && checksum == w->recorded))
-        st = add_copy(&session, w->path, fx_buf_span(&bytes), err);
+        st = add_copy(&session, w->path, fx_buf_span(&bytes), &w->round, err);
     if (st == FX_OK) {
         w->has_recorded = true;
         w->recorded = checksum;
+        st = add_result(&session, w, err);
     }
     cli_session_release(&session);
     fx_buf_release(&bytes);
@@ -178,16 +207,17 @@ static void watch(watcher *w)
             look(w, was_closed);
     }
     /* A script stops the watch as soon as the aggregator has written its final round. */
+    w->is_last_look = true;
     if (fx_path_is_file(w->path))
         look(w, true);
 }
 
 static fx_status run(cli_session *session, fx_error *err)
 {
-    watcher w = {.session = session};
+    watcher w = {.session = session, .is_last_look = cli_has(&session->args, &opt_once)};
     FX_TRY(cli_refuse_passphrase(session, err));
     FX_TRY(cli_state_path(session, "last", &w.path, err));
-    if (cli_has(&session->args, &opt_once))
+    if (w.is_last_look)
         return record(&w, err);
     FX_TRY(cli_build_plan_pipeline(session, err));
     w.folder = fx_path_parent(&session->arena, w.path);

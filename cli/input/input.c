@@ -3,6 +3,7 @@
 
 #include "cli/history/history.h"
 #include "cli/input/bases.h"
+#include "cli/input/database.h"
 #include "core/base/path.h"
 #include "core/base/spool.h"
 #include "pipelines/pbuf/appendix.h"
@@ -94,7 +95,10 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     const fx_packing *packing = fx_packing_of(model);
     if (!session->plan.root)
         return FX_OK;
-    const char *plan_path = session->plan.source->path;
+    const char *plan_path = session->plan.source->path, *database;
+    FX_TRY(cli_find_database(session, &database, err));
+    if (database && fx_path_same_file(database, model->path)) /* No pipeline applies to it. */
+        return FX_OK;
     if (fx_pipeline_encrypts(&planned->pipeline) && !cli_is_encrypted(model))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,

@@ -1,6 +1,7 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
 #include "cli/command.h"
 #include "cli/input/bases.h"
+#include "cli/input/database.h"
 #include "cli/input/input.h"
 #include "cli/output/companion.h"
 #include "cli/output/destination.h"
@@ -142,6 +143,7 @@ static fx_status save(cli_session *session, fx_error *err)
     fx_model *input;
     FX_TRY(cli_open_partial(session, cli_value(args, &opt_input), &input, err));
     FX_TRY(cli_check_against_plan(session, input, err));
+    cli_warn_if_behind(session, input, cli_value(args, &opt_input));
     const fx_packing *packing = fx_packing_of(input);
     if (!session->plan.root && packing && !packing->mixed)
         output.pipeline = packing->recipe.pipeline;

@@ -1,6 +1,7 @@
 /* Opens a plan to edit, shows the edit, and commits it. */
 #include "cli/plan/editing.h"
 
+#include "cli/workspace/resume.h"
 #include "plans/edit/fix.h"
 #include "plans/hash.h"
 
@@ -60,10 +61,33 @@ static fx_label hash_of(const fx_source *source, fx_release release)
     return has_hash ? hash : (fx_label){""};
 }
 
-fx_status cli_commit_draft(const fx_draft_file *draft, fx_release before, fx_release after,
-                           fx_error *err)
+/* A command may edit the plans of several workspaces, so each gets a session of its own. */
+static fx_status carry_run_over(const cli_session *session, const fx_draft_file *draft,
+                                fx_release before, fx_release after, const char *hash,
+                                fx_error *err)
+{
+    cli_session own = {.argv = session->argv, .args = session->args, .plan.release = before};
+    fx_plan edited = {.release = after};
+    fx_status st = fx_plan_parse(&own.plan, draft->before, err);
+    bool could_run = st != FX_ERR_DATA;
+    if (st == FX_OK)
+        st = fx_plan_parse(&edited, draft->source, err);
+    if (st == FX_OK)
+        st = cli_session_start(&own, err);
+    if (st == FX_OK)
+        st = cli_carry_run_over(&own, &edited, hash, err);
+    fx_plan_release(&edited);
+    cli_session_release(&own);
+    return could_run ? fx_wrap(err, st, "cannot edit '%s' and keep its run", draft->before->path)
+                     : FX_OK;
+}
+
+fx_status cli_commit_draft(const cli_session *session, const fx_draft_file *draft,
+                           fx_release before, fx_release after, fx_error *err)
 {
     fx_label old = hash_of(draft->before, before), new = hash_of(draft->source, after);
+    if (!fx_streq(old.text, new.text))
+        FX_TRY(carry_run_over(session, draft, before, after, new.text, err));
     if (fx_draft_changed(draft))
         FX_TRY(fx_draft_commit(draft, err));
     if (!fx_streq(old.text, new.text))
@@ -72,7 +96,8 @@ fx_status cli_commit_draft(const fx_draft_file *draft, fx_release before, fx_rel
     return FX_OK;
 }
 
-static fx_status fix(fx_draft_file *draft, fx_report *report, const char *path, fx_error *err)
+static fx_status fix(const cli_session *session, fx_draft_file *draft, fx_report *report,
+                     const char *path, fx_error *err)
 {
     size_t fixed;
     path = fx_plan_file(&draft->arena, path);
@@ -83,18 +108,19 @@ static fx_status fix(fx_draft_file *draft, fx_report *report, const char *path, 
     if (!fixed)
         return FX_OK;
     FX_TRY(fx_validate_source(report, draft->source, err));
-    FX_TRY(cli_commit_draft(draft, report->release, report->release, err));
+    FX_TRY(cli_commit_draft(session, draft, report->release, report->release, err));
     if (!cli_is_quiet()) /* Standard output may be for a program to read. */
         cli_print_changed_lines(stderr, draft, report);
     cli_log(CLI_INFO, "fixed %zu finding%s in '%s'", fixed, fx_plural(fixed), path);
     return FX_OK;
 }
 
-fx_status cli_fix_plan(const char *path, const fx_report *blank, fx_error *err)
+fx_status cli_fix_plan(const cli_session *session, const char *path, const fx_report *blank,
+                       fx_error *err)
 {
     fx_draft_file draft = {0};
     fx_report report = *blank;
-    fx_status st = fix(&draft, &report, path, err);
+    fx_status st = fix(session, &draft, &report, path, err);
     fx_report_release(&report);
     fx_draft_release(&draft);
     return st;

@@ -36,6 +36,7 @@ static fx_status set(cli_session *session, setting *s, fx_error *err)
     fx_release release;
     FX_TRY(cli_open_draft(session, &s->draft, &release, err));
     s->before.release = s->after.release = release;
+    s->after.ignored[FX_RULE_STALE_DATABASE] = true; /* The commit sees to that. */
     fx_status st = fx_draft_set(&s->draft, key, value, release, err);
     if (st == FX_OK)
         st = fx_validate_source(&s->before, s->draft.before, err);
@@ -44,7 +45,7 @@ static fx_status set(cli_session *session, setting *s, fx_error *err)
     if (st == FX_OK)
         st = refuse_new_errors(s, err);
     FX_TRY(fx_wrap(err, st, "cannot set '%s' in '%s'", key, s->draft.before->path));
-    FX_TRY(cli_commit_draft(&s->draft, release, release, err));
+    FX_TRY(cli_commit_draft(session, &s->draft, release, release, err));
 
     for (const fx_finding *f = s->after.findings; f < s->after.findings + s->after.count; f++)
         if (f->severity == FX_WARNING && is_new(s, f))

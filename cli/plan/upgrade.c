@@ -30,10 +30,10 @@ static fx_status print_changes(upgrading *u, fx_error *err)
     return FX_OK;
 }
 
-static fx_status commit(const upgrading *u, fx_error *err)
+static fx_status commit(const cli_session *session, const upgrading *u, fx_error *err)
 {
     bool moved;
-    FX_TRY(cli_commit_draft(&u->draft, u->before.release, u->after.release, err));
+    FX_TRY(cli_commit_draft(session, &u->draft, u->before.release, u->after.release, err));
     FX_TRY(fx_requirements_move(u->after.workspace, u->after.release, &moved, err));
     if (moved)
         cli_log(CLI_INFO, FX_REQUIREMENTS " now names OpenFL 1.%d", u->after.release);
@@ -53,11 +53,12 @@ static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)
     FX_TRY(fx_draft_fix(&u->draft, &renames, &fixed, err));
 
     u->report = (fx_report){.release = u->after.release, .path = u->draft.source->path};
+    u->report.ignored[FX_RULE_STALE_DATABASE] = true; /* The commit sees to that. */
     FX_TRY(fx_validate_source(&u->report, u->draft.source, err));
     FX_TRY(fx_plan_parse(&u->before, u->draft.before, err));
     FX_TRY(fx_plan_parse(&u->after, u->draft.source, err));
     if (!cli_has(&session->args, &opt_preview))
-        FX_TRY(commit(u, err));
+        FX_TRY(commit(session, u, err));
     if (!cli_is_quiet())
         FX_TRY(print_changes(u, err));
     FX_TRY(cli_findings_printers[CLI_AS_TEXT](&u->report, 1, err));

@@ -131,7 +131,7 @@ static fx_status run(cli_session *session, fx_error *err)
     for (; st == FX_OK && count < plans.count; count++) {
         reports[count] = blank;
         if (cli_has(args, &opt_fix))
-            st = cli_fix_plan(plans.items[count], &blank, err);
+            st = cli_fix_plan(session, plans.items[count], &blank, err);
         if (st == FX_OK)
             st = fx_validate(&reports[count], plans.items[count], err);
         failed += fails(&reports[count], cli_has(args, &opt_fail_on_warning));

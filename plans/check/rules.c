@@ -150,12 +150,22 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "fx_pipelines.openfl always send differences."},
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "
-                            "packed it. From 1.8 a leftover tensor.db resumes the old run."},
-    [FX_RULE_LAST_AHEAD] = {"last-ahead", "the last model is ahead of the init file",
-                            "OpenFL starts from the init file, and overwrites best and last."},
+                            "packed it."},
+    [FX_RULE_LAST_AHEAD] = {"last-ahead", "an earlier run is ahead of the init file",
+                            "OpenFL starts from the init file, and overwrites best and last. From "
+                            "1.8 it goes on from its tensor.db instead, if that holds a round."},
+    [FX_RULE_STALE_DATABASE] =
+        {"stale-database", "the plan has changed since its tensor.db was written",
+         "OpenFL stores each tensor under the plan's hash. After an edit it still goes on with the "
+         "database's round, but finds no model for it, and the sites wait for ever."},
+    [FX_RULE_PLAIN_DATABASE] =
+        {"plain-database", "tensor.db would hold an encrypted run in the clear",
+         "From 1.8 OpenFL's own aggregator stores every round unpacked, whatever the pipeline, "
+         "unless persist_checkpoint is false. The classes of fx_pipelines.openfl never do."},
     [FX_RULE_STATE_PATH] =
-        {"state-path", "two state files have one path",
-         "OpenFL writes best and last in place, so the model that was there is lost."},
+        {"state-path", "two state files have one path, or a folder is missing",
+         "OpenFL writes best and last in place, so the model that was there is lost. It creates no "
+         "folder for them, or for tensor.db. Folders are checked where the init file exists."},
     [FX_RULE_STATE_ROUND] =
         {"state-round", "a state file is already past rounds_to_train",
          "OpenFL resumes from the init file's round, and quits at once if no rounds are left."},

@@ -81,7 +81,7 @@ MODELS = {
 def test_models(name):
     make, saying = MODELS[name]
     Path("model").write_bytes(make())
-    refused("model", "verify", "model", "--threads", 1, saying=saying, **with_little_memory(200))
+    refused("model", "verify", "model", "--threads", 1, saying=saying, **with_little_memory(205))
 
 
 def laughs():

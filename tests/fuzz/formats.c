@@ -1,6 +1,9 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
 #include <zlib.h>
 
+#include "core/base/spool.h"
+#include "core/formats/numpy/pickled.h"
+#include "core/formats/tensor_db/tensor_db.h"
 #include "pipelines/model_file.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -93,6 +96,24 @@ void fuzz_flower(fx_span input)
     fx_buf_append(&array, input.data, input.size);
     read_zipped(&fx_format_npz, &(fuzz_member){"arr_0.npy", fx_buf_span(&array)}, 1);
     fx_buf_release(&array);
+}
+
+void fuzz_tensor_db(fx_span input)
+{
+    fx_model *model = fuzz_model_over(input);
+    fx_error err = {0};
+    promise(fx_spool_create(&model->input, &err) == FX_OK &&
+            fx_spool_append(&model->input, input.data, input.size, &err) == FX_OK);
+    fuzz_read_model(model, fx_format_tensor_db.read(model, fuzz_options(), &err), &err);
+}
+
+/* The input is a row of a tensor.db. */
+void fuzz_lone_pickle(fx_span input)
+{
+    fx_model *model = fuzz_model_over(input);
+    fx_error err = {0};
+    fuzz_read_model(model, fx_add_lone_pickle(model, "w", &model->input, 0, input.size, &err),
+                    &err);
 }
 
 void fuzz_old_torch(fx_span input)

@@ -21,6 +21,8 @@ static const struct {
                {"old_torch", fuzz_old_torch},
                {"keras", fuzz_keras},
                {"keras_archive", fuzz_keras_archive},
+               {"tensor_db", fuzz_tensor_db},
+               {"lone_pickle", fuzz_lone_pickle},
                {"plan", fuzz_plan},
                {"requirements", fuzz_requirements},
                {"spec", fuzz_spec},

@@ -8,12 +8,24 @@ import shutil
 import struct
 import sys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from data.fuzz import generate
 
-from support import CHUNK, DATA, every_dtype, fx, gaussian, history, pack, proto, write_safetensors
+from support import (
+    CHUNK,
+    DATA,
+    every_dtype,
+    fx,
+    gaussian,
+    history,
+    pack,
+    proto,
+    tensor_db,
+    write_safetensors,
+)
 from support.decoder import DTYPE_CODES, Envelope
 
 KEYS = [
@@ -162,6 +174,13 @@ def keras_archives():
         yield "\n".join([config, *links]).encode()
 
 
+def small_database():
+    path = tensor_db.write(range(2), lambda seed: {"w": gaussian(150), "b": gaussian(2, seed=seed)})
+    with closing(tensor_db.connect()) as db:
+        db.executescript("PRAGMA page_size = 512; VACUUM")
+    return path.read_bytes()
+
+
 def flower_rounds(arrays):
     yield generate.parameters(generate.npy())
     for protocol in (0, 2, 3, 5):
@@ -245,6 +264,9 @@ def seeds():
         ],
     )
     yield "keras_archive", keras_archives()
+    yield "tensor_db", [small_database()]
+    values = np.float32(1), gaussian(3), gaussian(10, 9).T
+    yield "lone_pickle", [pickle.dumps(each, protocol) for each in values for protocol in (4, 5)]
     fx("key", "generate", "-o", "signing", "--sign")
     fx("model", "sign", pack({"w": gaussian(4)}, "zstd"), "--sign-key", "signing")
     signing = ("signing", "signing.pub", "packed.pbuf.minisig")

@@ -6,6 +6,8 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/unpack.h"
 #include "plans/check/check.h"
+#include "plans/database.h"
+#include "plans/hash.h"
 #include "plans/holdout.h"
 
 static void check_packing(fx_check *c, const fx_node *setting, const fx_model *model, bool is_init)
@@ -184,16 +186,92 @@ static bool is_analytics(const fx_check *c)
     return false;
 }
 
+/* Without an init file this is a checkout or a site's copy, where no aggregator will start. */
+static void check_folder(fx_check *c, fx_mark at, const char *path)
+{
+    const fx_node *setting = fx_plan_state_setting(c->plan, "init");
+    const char *init = setting ? fx_check_path(c, setting->text) : "";
+    const char *folder = fx_path_parent(&c->plan->arena, path);
+    c->out_of_memory |= !folder;
+    if (folder && !fx_path_is_folder(folder) && fx_path_exists(init) && !is_lfs_pointer(init))
+        fx_add_finding(c, FX_ERROR, FX_RULE_STATE_PATH, at,
+                       fx_check_text(c, "create the folder '%s'", folder),
+                       "the aggregator cannot write '%s', since its folder is missing", path);
+}
+
+/* True if the plan has another hash now, under every release that it may be for. */
+static bool is_stale(fx_check *c, const fx_tensor_db_summary *database)
+{
+    for (fx_release each = FX_1_8; each <= FX_LATEST_RELEASE; each++) {
+        fx_label hash;
+        if (each != c->release && c->report->origin != FX_RELEASE_GUESSED)
+            continue;
+        fx_status st = fx_plan_sure_hash(c->plan->source, each, &hash, &(fx_error){0});
+        c->out_of_memory |= st == FX_ERR_NOMEM;
+        if (st != FX_OK || fx_database_is_for(database, hash.text))
+            return false;
+    }
+    return true;
+}
+
+/* True if a restart would not begin from the init file. */
+static bool check_stored_run(fx_check *c, fx_mark at, const char *path)
+{
+    fx_tensor_db_summary database;
+    fx_error problem = {0};
+    fx_status st = fx_tensor_db_summarize(path, &database, &problem);
+    c->out_of_memory |= st == FX_ERR_NOMEM;
+    if (st != FX_OK) {
+        fx_add_finding(c, FX_WARNING, FX_RULE_STATE_FILE, at, problem.hint, "%s", problem.message);
+        return true;
+    }
+    if (database.round < 0)
+        return false;
+    if (!is_stale(c, &database))
+        fx_add_finding(
+            c, FX_NOTE, FX_RULE_LAST_AHEAD, at,
+            FX_HINT("to begin from another model, give '%s workspace resume' " FX_OPTION("from"),
+                    fx_program()),
+            "a restart will go on from round %d of '%s', and not from the init file",
+            database.round, path);
+    else
+        fx_add_finding(c, FX_ERROR, FX_RULE_STALE_DATABASE, at,
+                       FX_HINT("'%s workspace resume' goes on from its newest model", fx_program()),
+                       "'%s' has round %d under another plan's hash, so a restart would hang", path,
+                       database.round);
+    return true;
+}
+
+/* Returns what check_stored_run does. */
+static bool check_database(fx_check *c)
+{
+    const char *path;
+    c->out_of_memory |= fx_plan_database(c->plan, &path, &(fx_error){0}) != FX_OK;
+    if (!path || (c->release >= FX_1_9 && fx_check_is_evaluation(c)))
+        return false;
+    const fx_node *setting = fx_plan_setting(c->plan, "aggregator", "persistent_db_path");
+    fx_mark at = setting ? setting->at : (fx_mark){c->plan->source, 1, 1, 0};
+    if (fx_pipeline_encrypts(&c->pipeline.pipeline))
+        fx_add_finding(c, FX_ERROR, FX_RULE_PLAIN_DATABASE, at,
+                       FX_HINT("'%s plan set aggregator.settings.persist_checkpoint false', or use "
+                               "the classes of " FX_CLASSES_MODULE,
+                               fx_program()),
+                       "the pipeline encrypts, but OpenFL 1.%d keeps every round in the clear in "
+                       "'%s'",
+                       c->release, path);
+    check_folder(c, at, path);
+    return fx_path_is_file(path) && check_stored_run(c, at, path);
+}
+
 void fx_check_state(fx_check *c)
 {
-    const fx_node *database = fx_check_setting(c, "aggregator", "persistent_db_path");
-    const char *path = fx_check_path(c, fx_node_text(database) ? database->text : "tensor.db");
-    if (c->release >= FX_1_8 && fx_check_number(c, "aggregator", "persist_checkpoint", 1) != 0 &&
-        fx_path_is_file(path))
-        fx_add_finding(c, FX_WARNING, FX_RULE_STATE_FILE,
-                       database ? database->at : (fx_mark){c->plan->source, 1, 1, 0},
-                       "delete it to start afresh",
-                       "'%s' is left from an earlier run, which the aggregator will resume", path);
+    bool is_stock = !fx_plan_has_fx_classes(c->plan); /* fx's make folders, and resume. */
+    bool goes_on = check_database(c);
+    for (size_t i = 1; is_stock && i < FX_COUNT(fx_state_names); i++) {
+        const fx_node *setting = fx_plan_state_setting(c->plan, fx_state_names[i]);
+        if (setting && !fx_check_is_evaluation(c))
+            check_folder(c, setting->at, fx_check_path(c, setting->text));
+    }
 
     if (c->mode != FX_MODE_TASK_RUNNER || c->pipeline.custom || is_analytics(c))
         return;
@@ -210,6 +288,6 @@ void fx_check_state(fx_check *c)
                                fx_state_names[i], fx_state_names[j]);
         }
     }
-    if (!fx_plan_has_fx_classes(c->plan)) /* That aggregator resumes by itself. */
+    if (is_stock && !goes_on)
         check_progress(c, rounds[0], rounds[FX_COUNT(rounds) - 1]);
 }

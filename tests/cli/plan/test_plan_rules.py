@@ -64,6 +64,8 @@ def test_every_rule_has_a_test():
         "state-file",
         "state-round",
         "last-ahead",
+        "stale-database",
+        "plain-database",
         "unsent-tensor",
     }
     assert {text.split(":")[0] for text in explained} == {m.values[0] for m in MISTAKES} | elsewhere

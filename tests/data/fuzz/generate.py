@@ -178,6 +178,14 @@ INPUTS = {
         "no-layers": b"{}\nweights0",
         "weight-absent": b"\n/ layer_names a\na weight_names kernel:0",
     },
+    "tensor_db": {
+        "header-cut-short": b"SQLite format 3\0",
+        "no-pages": b"SQLite format 3\0\2\0\1\1\0@  ".ljust(512, b"\0"),
+    },
+    "lone_pickle": {
+        "values-past-the-end": b"\x80\4\x8e" + b"\xff" * 8 + b".",
+        "length-cut-short": b"\x80\4B\1",
+    },
     "log": {
         "own-base": b"1 - round=0 file=a file-hash=0 base=1 previous=none\n",
         "file-elsewhere": b"1 - round=0 file=../a file-hash=0 previous=none\n",

@@ -1,0 +1,76 @@
+/* Renames an aggregator's own records of a run. */
+#include "cli/workspace/aside.h"
+
+#include <errno.h>
+#include <glob.h>
+
+#include "cli/input/database.h"
+#include "core/base/path.h"
+#include "core/base/rename.h"
+
+/* Between two writes the aggregator holds no lock, so only its descriptor shows it. */
+fx_status cli_check_stopped(cli_session *session, fx_error *err)
+{
+    const char *path;
+    glob_t open_files = {0};
+    FX_TRY(cli_find_database(session, &path, err));
+    if (!path)
+        return FX_OK;
+    int found = glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &open_files);
+    fx_status st = found == GLOB_NOSPACE ? fx_out_of_memory(err) : FX_OK;
+    for (size_t i = 0; st == FX_OK && i < open_files.gl_pathc; i++) {
+        const char *process = open_files.gl_pathv[i] + strlen("/proc/");
+        if (fx_path_same_file(open_files.gl_pathv[i], path))
+            st = fx_fail_with_hint(err, FX_ERR_DATA, "stop the aggregator first",
+                                   "process %.*s has '%s' open", (int)strcspn(process, "/"),
+                                   process, path);
+    }
+    globfree(&open_files);
+    return st;
+}
+
+fx_status cli_set_database_aside(cli_session *session, const char **aside, fx_error *err)
+{
+    static const char *const suffixes[] = {"", "-journal", "-wal"}; /* Each is part of it. */
+    fx_rename renames[FX_COUNT(suffixes)];
+    fx_arena *arena = &session->arena;
+    const char *path;
+    *aside = NULL;
+    FX_TRY(cli_find_database(session, &path, err));
+    if (!path)
+        return FX_OK;
+    unsigned number = 0;
+    do
+        *aside = fx_arena_printf(arena, "%s.old-%u", path, ++number);
+    while (*aside && fx_path_exists(*aside));
+
+    size_t count = 0, failed;
+    for (size_t i = 0; *aside && i < FX_COUNT(suffixes); i++) {
+        fx_rename each = {.from = fx_arena_printf(arena, "%s%s", path, suffixes[i]),
+                          .to = fx_arena_printf(arena, "%s%s", *aside, suffixes[i]),
+                          .folder = fx_path_parent(arena, path)};
+        if (!each.from || !each.to || !each.folder)
+            return fx_out_of_memory(err);
+        if (fx_path_exists(each.from))
+            renames[count++] = each;
+    }
+    fx_status st = *aside ? fx_rename_all(renames, count, &failed, err) : fx_out_of_memory(err);
+    return fx_wrap(err, st, "cannot set '%s' aside, so a restart would go on from there", path);
+}
+
+/* fx's aggregator goes on from its progress file unless the init file has changed, and going back
+ * to one model twice does not change it. From the old file it takes only the best score. */
+fx_status cli_set_progress_aside(cli_session *session, fx_error *err)
+{
+    const char *last;
+    if (cli_state_path(session, "last", &last, &(fx_error){0}) != FX_OK)
+        return FX_OK;
+    int stem = (int)(strlen(last) - strlen(fx_path_extension(last)));
+    const char *path = fx_arena_printf(&session->arena, "%.*s.progress", stem, last),
+               *aside = fx_arena_printf(&session->arena, "%.*s.progress-old", stem, last);
+    if (!path || !aside)
+        return fx_out_of_memory(err);
+    if (rename(path, aside) != 0 && errno != ENOENT)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot rename '%s'", path);
+    return FX_OK;
+}

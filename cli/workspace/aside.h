@@ -1,0 +1,14 @@
+/* Puts away the files from which an aggregator would go on, rather than from the init file. */
+#ifndef FX_CLI_WORKSPACE_ASIDE_H
+#define FX_CLI_WORKSPACE_ASIDE_H
+
+#include "cli/session.h"
+
+/* Refuses while another process has the plan's tensor.db open: its next write would fail. */
+fx_status cli_check_stopped(cli_session *session, fx_error *err);
+/* `aside` is the new name of the plan's tensor.db, or NULL if there was none. */
+fx_status cli_set_database_aside(cli_session *session, const char **aside, fx_error *err);
+/* The same for the progress file of fx's own aggregator. */
+fx_status cli_set_progress_aside(cli_session *session, fx_error *err);
+
+#endif
