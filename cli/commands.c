@@ -2,15 +2,13 @@
 #include "cli/command.h"
 
 const cli_command *const cli_commands[] = {
-    &cmd_model_save,     &cmd_model_pack,       &cmd_model_inspect,
-    &cmd_model_verify,   &cmd_model_diff,       &cmd_model_hash,
-    &cmd_model_sign,     &cmd_model_tune,       &cmd_model_aggregate,
-    &cmd_plan_validate,  &cmd_plan_print,       &cmd_plan_hash,
-    &cmd_plan_freeze,    &cmd_plan_diff,        &cmd_plan_set,
-    &cmd_plan_upgrade,   &cmd_history_add,      &cmd_history_list,
-    &cmd_history_verify, &cmd_history_sign,     &cmd_history_prune,
-    &cmd_history_watch,  &cmd_workspace_create, &cmd_workspace_resume,
-    &cmd_key_generate,   &cmd_completion,       NULL,
+    &cmd_model_save,       &cmd_model_pack,    &cmd_model_inspect,    &cmd_model_verify,
+    &cmd_model_diff,       &cmd_model_hash,    &cmd_model_sign,       &cmd_model_tune,
+    &cmd_model_aggregate,  &cmd_plan_validate, &cmd_plan_print,       &cmd_plan_hash,
+    &cmd_plan_freeze,      &cmd_plan_diff,     &cmd_plan_set,         &cmd_plan_upgrade,
+    &cmd_history_add,      &cmd_history_list,  &cmd_history_verify,   &cmd_history_sign,
+    &cmd_history_prune,    &cmd_history_watch, &cmd_workspace_create, &cmd_workspace_check,
+    &cmd_workspace_resume, &cmd_key_generate,  &cmd_completion,       NULL,
 };
 
 fx_label cli_command_name(const cli_command *command)

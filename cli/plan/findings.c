@@ -6,6 +6,7 @@
 #include "cli/term/json.h"
 #include "cli/term/term.h"
 #include "cli/wording.h"
+#include "plans/check/machine/machine.h"
 
 static const char *const severities[] = {
     [FX_NOTE] = "note", [FX_WARNING] = "warning", [FX_ERROR] = "error"};
@@ -58,6 +59,20 @@ static void print_finding(const fx_finding *finding)
     }
 }
 
+static void print_fact(const char *topic, const char *text)
+{
+    cli_styled(stdout, CLI_DIM, "%-14s", topic);
+    puts(cli_safe(text));
+}
+
+static void print_facts(const fx_machine *machine)
+{
+    for (size_t i = 0; i < machine->fact_count; i++)
+        print_fact(machine->facts[i].topic, machine->facts[i].text);
+    if (machine->hash)
+        print_fact("plan hash", machine->hash);
+}
+
 static fx_status print_text(const fx_report *reports, size_t count, fx_error *err)
 {
     (void)err;
@@ -69,6 +84,8 @@ static fx_status print_text(const fx_report *reports, size_t count, fx_error *er
         }
         if (cli_is_quiet())
             continue;
+        if (report->machine)
+            print_facts(report->machine);
         printf("%s: ", cli_safe(report->path));
         if (totals[FX_ERROR] + totals[FX_WARNING])
             printf("%zu error%s, %zu warning%s", totals[FX_ERROR], fx_plural(totals[FX_ERROR]),
@@ -82,6 +99,19 @@ static fx_status print_text(const fx_report *reports, size_t count, fx_error *er
         putchar('\n');
     }
     return FX_OK;
+}
+
+static void add_facts(cli_json *json, const fx_machine *machine)
+{
+    cli_json_string(json, "hash", machine->hash);
+    cli_json_open(json, "facts", '[');
+    for (size_t i = 0; i < machine->fact_count; i++) {
+        cli_json_open(json, NULL, '{');
+        cli_json_string(json, "topic", machine->facts[i].topic);
+        cli_json_string(json, "text", machine->facts[i].text);
+        cli_json_close(json, '}');
+    }
+    cli_json_close(json, ']');
 }
 
 static fx_status print_json(const fx_report *reports, size_t count, fx_error *err)
@@ -111,6 +141,8 @@ static fx_status print_json(const fx_report *reports, size_t count, fx_error *er
         cli_json_string(&json, "openfl",
                         report->release ? fx_label_printf("1.%d", report->release).text : NULL);
         cli_json_bool(&json, "inferred", report->origin == FX_RELEASE_GUESSED);
+        if (report->machine)
+            add_facts(&json, report->machine);
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');

@@ -4,11 +4,6 @@
 #include "cli/plan/findings.h"
 #include "plans/search.h"
 
-static const cli_option opt_fail_on_warning = {"strict", .help = "exit with 1 on a warning too"};
-static const cli_option opt_format = {"format", 0, "FORMAT", "text, json, github or sarif",
-                                      .choices = CLI_FINDING_FORMATS};
-static const cli_option opt_ignore = {
-    "ignore", 0, "RULE", "silence a rule; may be repeated, or a list", .repeats = true};
 static const cli_option opt_fix = {"fix",
                                    .help = "first mend the findings that have one right answer"};
 static const cli_option opt_recursive = {
@@ -16,27 +11,11 @@ static const cli_option opt_recursive = {
 static const cli_option opt_explain = {"explain", 0, "RULE",
                                        .help = "explain a rule, or 'all' of them"};
 
-static fx_status find_rule(const char *name, size_t *rule, fx_error *err)
-{
-    fx_suggestion nearest = {.word = name};
-    for (*rule = 0; *rule < FX_RULE_COUNT; ++*rule) {
-        if (fx_streq(name, fx_rules[*rule].name))
-            return FX_OK;
-        fx_suggest(&nearest, fx_rules[*rule].name);
-    }
-    fx_error_set(err, "unknown rule '%s'", name);
-    if (nearest.best)
-        fx_error_hint(err, "did you mean '%s'?", nearest.best);
-    else
-        fx_error_hint(err, "'%s plan validate --explain all' lists them", fx_program());
-    return FX_ERR_USAGE;
-}
-
 static fx_status explain(const char *name, fx_error *err)
 {
     size_t first = 0, last = FX_RULE_COUNT - 1;
     if (!fx_streq(name, "all")) {
-        FX_TRY(find_rule(name, &first, err));
+        FX_TRY(cli_find_rule(name, &first, err));
         last = first;
     }
     for (size_t rule = first; rule <= last; rule++) {
@@ -45,25 +24,6 @@ static fx_status explain(const char *name, fx_error *err)
         cli_wrapped(stdout, cli_with_flags(fx_rules[rule].explanation).text, 2, 2, 80);
     }
     return FX_OK;
-}
-
-static fx_status read_ignored(const cli_args *args, bool *ignored, fx_error *err)
-{
-    cli_list lists = cli_values(args, &opt_ignore);
-    for (size_t i = 0, rule; i < lists.count; i++) {
-        for (const char *rest = lists.items[i]; *(rest += strspn(rest, ", "));
-             rest += strcspn(rest, ", ")) {
-            FX_TRY(find_rule(fx_label_printf("%.*s", (int)strcspn(rest, ", "), rest).text, &rule,
-                             err));
-            ignored[rule] = true;
-        }
-    }
-    return FX_OK;
-}
-
-static bool fails(const fx_report *report, bool strict)
-{
-    return fx_report_count(report, FX_ERROR) || (strict && fx_report_count(report, FX_WARNING));
 }
 
 static fx_status search_folders(cli_session *session, cli_list *plans, fx_error *err)
@@ -118,11 +78,9 @@ static fx_status run(cli_session *session, fx_error *err)
         return explain(cli_value(args, &opt_explain), err);
 
     fx_report blank = {0};
-    size_t format = cli_has(args, &opt_json) ? CLI_AS_JSON : CLI_AS_TEXT;
+    size_t format;
     cli_list plans;
-    FX_TRY(cli_release(session, &blank.release, err));
-    FX_TRY(read_ignored(args, blank.ignored, err));
-    FX_TRY(cli_choice(args, &opt_format, &format, err));
+    FX_TRY(cli_read_finding_options(session, &blank, &format, err));
     FX_TRY(choose_plans(session, &plans, err));
 
     fx_report *reports = FX_NEW(&session->arena, fx_report, plans.count);
@@ -134,7 +92,7 @@ static fx_status run(cli_session *session, fx_error *err)
             st = cli_fix_plan(session, plans.items[count], &blank, err);
         if (st == FX_OK)
             st = fx_validate(&reports[count], plans.items[count], err);
-        failed += fails(&reports[count], cli_has(args, &opt_fail_on_warning));
+        failed += cli_report_fails(&reports[count], args);
     }
     if (st == FX_OK)
         st = cli_findings_printers[format](reports, count, err);
@@ -158,7 +116,7 @@ const cli_command cmd_plan_validate = {
     .examples = "fx plan validate\nfx plan validate --openfl 1.7 --strict --format github "
                 "--recursive\nfx plan validate --explain stored-rounds\n",
     .options = (const cli_option *const[]){&opt_plan, &opt_openfl, &opt_fail_on_warning,
-                                           &opt_format, &opt_json, &opt_ignore, &opt_fix,
+                                           &opt_finding_format, &opt_json, &opt_ignore, &opt_fix,
                                            &opt_recursive, &opt_explain, NULL},
     .max_operands = CLI_ANY,
     .run = run,

@@ -23,6 +23,7 @@ typedef struct {
     size_t fixes;
 
     const fx_node *roster; /* The list in cols.yaml, if it names anyone. */
+    fx_node data_paths;    /* A map of the lines of data.yaml. */
     fx_plan_pipeline pipeline;
     fx_node secrets; /* A list of the nodes whose lines must not be shown. */
 } fx_check;
@@ -74,6 +75,7 @@ bool fx_check_class_is_fx(const fx_check *c, const char *section);
 /* The setting that turns the collaborator's delta updates on; NULL if off, or with fx's classes. */
 const fx_node *fx_check_site_deltas(const fx_check *c);
 bool fx_check_is_evaluation(const fx_check *c);
+bool fx_check_is_analytics(const fx_check *c);
 /* The task runner's template, or NULL. */
 const char *fx_check_runner(const fx_check *c);
 /* Where the workspace would keep a template's module, without ".py". */
@@ -109,5 +111,6 @@ void fx_check_pipeline(fx_check *c);
 void fx_check_subclasses(fx_check *c);
 void fx_check_federation(fx_check *c);
 void fx_check_state(fx_check *c);
+void fx_check_machine(fx_check *c);
 
 #endif

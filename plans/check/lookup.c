@@ -51,6 +51,17 @@ bool fx_check_is_evaluation(const fx_check *c)
     return selected && fx_streq(selected->text, "evaluation");
 }
 
+bool fx_check_is_analytics(const fx_check *c)
+{
+    const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
+    for (size_t i = 0; tasks && i < tasks->count; i++) {
+        const fx_node *function = fx_node_get(tasks->entries[i].value, "function");
+        if (function && fx_streq(function->text, "analytics"))
+            return true;
+    }
+    return false;
+}
+
 const char *fx_module_path(fx_check *c, const char *template)
 {
     const char *dot = strrchr(template, '.');

@@ -58,7 +58,7 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "YAML 1.1 needs a dot and a signed exponent: 1e-3 is text, and 1.0e-3 is a number."},
     [FX_RULE_MISSING_SOURCE] =
         {"missing-source", "a class or a task's function is not in src",
-         "Checked only where the workspace has a src folder. fx runs no Python, and says nothing "
+         "A plan alone is checked only if it has a src folder. fx runs no Python, and says nothing "
          "if an import, an assignment or a base class could supply the name."},
     [FX_RULE_KEY_IN_PLAN] = {"key-in-plan", "a secret key is written in the plan",
                              "A plan is copied to every site, logged at start-up and often "
@@ -189,4 +189,25 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "Under CONTINUE_GLOBAL, OpenFL's own classes send the optimizer's state as lossy deltas. "
          "Adam's second moments do not survive that, and training can collapse. The classes of "
          "fx_pipelines.openfl send the state safely."},
+    [FX_RULE_PARTY] =
+        {"party", "it is unclear who this machine is, or where the aggregator is",
+         "The private keys in cert tell which parties a machine runs, unless you name them. With "
+         "'agg_addr: auto', each party takes its own host name for the aggregator's."},
+    [FX_RULE_PACKAGE] =
+        {"package", "a Python package is missing, or is the wrong release",
+         "OpenFL must be the plan's release, and fx_pipelines that of this program. NumPy 2.4 "
+         "crashes OpenFL's own pipelines. fx reads pip's records, and imports nothing."},
+    [FX_RULE_KEY] = {"key", "the pipeline's key is missing, wrong or open to others",
+                     "fx finds the key as a live party does, and tries it on the init file."},
+    [FX_RULE_CERTIFICATE] =
+        {"certificate", "a file that TLS needs is missing or unfit",
+         "A party's certificate must be in date, verify against cert/cert_chain.crt, bear the "
+         "party's name and match its private key. OpenFL's sites retry for ever otherwise."},
+    [FX_RULE_DATA_PATH] = {"data-path", "a site's data cannot be read",
+                           "OpenFL gives the data loader whatever follows the comma in data.yaml. "
+                           "fx takes it for a path unless it is a number or a URL."},
+    [FX_RULE_DISK] = {"disk", "the run cannot write its files, or has no room for them",
+                      "The aggregator writes best and last, and each round to tensor.db or the "
+                      "history. fx counts 4 bytes a value. The history is packed, so a lack of "
+                      "room for it is only a warning."},
 };

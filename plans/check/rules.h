@@ -56,6 +56,12 @@ typedef enum {
     FX_RULE_FX_CLASSES,
     FX_RULE_LOW_RATE,
     FX_RULE_LOSSY_OPTIMIZER,
+    FX_RULE_PARTY, /* From here on, only for a machine. */
+    FX_RULE_PACKAGE,
+    FX_RULE_KEY,
+    FX_RULE_CERTIFICATE,
+    FX_RULE_DATA_PATH,
+    FX_RULE_DISK,
     FX_RULE_COUNT
 } fx_rule;
 

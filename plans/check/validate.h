@@ -41,6 +41,7 @@ typedef struct {
     fx_release release; /* If zero, it is chosen and put here. */
     fx_release_origin origin;
     bool ignored[FX_RULE_COUNT];
+    struct fx_machine *machine; /* Optional. The machine is checked too; see machine/machine.h. */
 
     const char *path;
     fx_finding *findings; /* By file, line and column. */

@@ -57,8 +57,15 @@ static void check_template(fx_check *c, const fx_node *template)
                        fx_check_suggest(c, &nearest, ""),
                        "'%s' is probably not a package that can be imported", package.text);
 
-    if (!dot || !fx_streq(package.text, "src") || !fx_path_is_folder(fx_check_path(c, "src")))
+    if (!dot || !fx_streq(package.text, "src"))
         return;
+    const char *src = fx_check_path(c, "src");
+    if (!fx_path_is_folder(src) && !c->report->machine) {
+        fx_add_finding(c, FX_NOTE, FX_RULE_ABSENT_FILE, (fx_mark){c->plan->source, 1, 1, 0}, "",
+                       "there is no %s, so the classes that the plan names there went unchecked",
+                       src);
+        return;
+    }
     const char *module = fx_module_path(c, text);
     if (!fx_path_is_folder(module) && !fx_path_is_file(fx_check_text(c, "%s.py", module)))
         fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_SOURCE, template->at,

@@ -142,7 +142,11 @@ static void check_data_line(fx_check *c, fx_node *names, const char *line, size_
         fx_add_finding(c, FX_WARNING, FX_RULE_DATA_LINE, at, "remove the spaces",
                        "OpenFL keeps the spaces as part of the name or the path");
     fx_node *node = fx_node_new_text(&c->plan->arena, name, at);
-    c->out_of_memory |= !node || !fx_node_append(&c->plan->arena, names, node, node);
+    const char *rest = fx_check_text(c, "%.*s", (int)(line + length - comma - 1), comma + 1);
+    at.column += (uint32_t)fx_count_characters(line, (size_t)(comma + 1 - line));
+    at.length = (uint32_t)fx_count_characters(rest, strlen(rest));
+    fx_node *path = fx_node_new_text(&c->plan->arena, rest, at);
+    c->out_of_memory |= !node || !path || !fx_node_append(&c->plan->arena, names, node, path);
 }
 
 static void check_data(fx_check *c, fx_node *names)
@@ -223,4 +227,5 @@ void fx_check_roster(fx_check *c)
         check_data(c, &data);
     if (cols.count && data.count)
         compare_names(c, &cols, &data);
+    c->data_paths = data;
 }

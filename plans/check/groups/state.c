@@ -175,17 +175,6 @@ static void check_progress(fx_check *c, int32_t init_round, int32_t last_round)
                    fx_check_path(c, setting->text), last_round, init_round);
 }
 
-static bool is_analytics(const fx_check *c)
-{
-    const fx_node *tasks = fx_node_get(c->plan->root, "tasks");
-    for (size_t i = 0; tasks && i < tasks->count; i++) {
-        const fx_node *function = fx_node_get(tasks->entries[i].value, "function");
-        if (function && fx_streq(function->text, "analytics"))
-            return true;
-    }
-    return false;
-}
-
 /* Without an init file this is a checkout or a site's copy, where no aggregator will start. */
 static void check_folder(fx_check *c, fx_mark at, const char *path)
 {
@@ -273,7 +262,7 @@ void fx_check_state(fx_check *c)
             check_folder(c, setting->at, fx_check_path(c, setting->text));
     }
 
-    if (c->mode != FX_MODE_TASK_RUNNER || c->pipeline.custom || is_analytics(c))
+    if (c->mode != FX_MODE_TASK_RUNNER || c->pipeline.custom || fx_check_is_analytics(c))
         return;
     int32_t rounds[FX_COUNT(fx_state_names)];
     for (size_t i = 0; i < FX_COUNT(fx_state_names); i++) {

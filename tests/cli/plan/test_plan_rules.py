@@ -67,6 +67,7 @@ def test_every_rule_has_a_test():
         "stale-database",
         "plain-database",
         "unsent-tensor",
+        *"party package key certificate data-path disk".split(),
     }
     assert {text.split(":")[0] for text in explained} == {m.values[0] for m in MISTAKES} | elsewhere
     refused("plan", "validate", "--explain", "tls-of", saying="'tls-off'", status=2)

@@ -18,7 +18,7 @@ def test_the_example_is_sound():
 def test_absent_files_are_notes_and_an_absent_plan_is_an_error():
     COLS.unlink()
     SITES.unlink()
-    assert fx("plan", "validate", "--strict").stdout.count("[absent-file]") == 3
+    assert fx("plan", "validate", "--strict").stdout.count("[absent-file]") == 4
     assert [finding["rule"] for finding in findings("nowhere.yaml")] == ["unreadable"]
 
 
