@@ -44,21 +44,49 @@ test-keras2: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/interop/keras2_cases.py
 
 OPENFL_RELEASES ?= 1.9 1.7.1
-OPENFL_PIP = -m pip install --quiet --constraint tests/federation/constraints.txt
+PIP_INSTALL = -m pip install --quiet --constraint tests/federation/constraints.txt
 # OpenFL's own pipelines fail under NumPy 2.4.
 OPENFL_TEST_PACKAGES = numpy==2.3.5 pytest pytest-xdist
+# The parties run from the wheel. It goes into a folder of this build, as builds may share TOOLS.
+WHEEL_FOLDER = $(abspath $(BUILD))/federation/wheel
+FRESH_VENV = $(abspath $(BUILD))/federation/venv
+OPENFL_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER) FX_FRESH_VENV=$(FRESH_VENV)
 
-test-openfl: all $(OPENFL_RELEASES:%=$(TOOLS)/openfl-%/ready)
+.PHONY: test-openfl-long installed-wheel
+
+test-openfl: installed-wheel $(OPENFL_RELEASES:%=$(TOOLS)/openfl-%/ready) $(FRESH_VENV)/ready
+	$(Q)$(FRESH_VENV)/bin/python $(PIP_INSTALL) --no-deps --force-reinstall $(BUILD)/wheel/*.whl
 	$(Q)set -e; for release in $(OPENFL_RELEASES); do \
 		echo "OpenFL $$release"; \
-		$(PYTEST_ENV) $(TOOLS)/openfl-$$release/bin/python $(PYTEST_FLAGS) $(IN_PARALLEL) \
+		$(OPENFL_ENV) $(TOOLS)/openfl-$$release/bin/python $(PYTEST_FLAGS) $(IN_PARALLEL) \
 			--ignore tests/federation/long tests/federation; \
 	done
 
+test-openfl-long: installed-wheel $(TOOLS)/openfl-torch/ready
+	$(Q)$(OPENFL_ENV) $(TOOLS)/openfl-torch/bin/python $(PYTEST_FLAGS) tests/federation/long
+
+installed-wheel: all wheel
+	@.ci/install-packages interop
+	$(Q)rm -rf $(WHEEL_FOLDER)
+	$(Q)$(WHEEL_TOOLS)/python $(PIP_INSTALL) --no-deps --target $(WHEEL_FOLDER) $(BUILD)/wheel/*.whl
+
+# Arguments: the Python that makes the venv, the venv's options, and the packages.
+define make_venv
+@.ci/install-packages wheel
+$(Q)$(1) -m venv --clear $(2) $(@D)
+$(Q)$(@D)/bin/python $(PIP_INSTALL) $(3)
+@touch $@
+endef
+
 $(TOOLS)/openfl-%/ready:
-	$(Q)$(PYTHON) -m venv --clear $(@D)
-	$(Q)$(@D)/bin/python $(OPENFL_PIP) openfl==$* $(OPENFL_TEST_PACKAGES)
-	@touch $@
+	$(call make_venv,$(PYTHON),,openfl==$* $(OPENFL_TEST_PACKAGES))
+
+$(TOOLS)/openfl-torch/ready: $(TOOLS)/interop/ready
+	$(call make_venv,$(<D)/bin/python,--system-site-packages,openfl==1.9 $(OPENFL_TEST_PACKAGES))
+
+# What `pip install openfl` gives a user.
+$(FRESH_VENV)/ready:
+	$(call make_venv,$(PYTHON),,openfl==1.9 numpy==2.4.6)
 
 # Needs a PYTHON that can import flwr and pytest.
 test-flower: all

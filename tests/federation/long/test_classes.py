@@ -3,18 +3,17 @@
 import functools
 import json
 import os
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from federation.src.learner import examples
+from federation.src.fashion import examples
 
 import fx_pipelines
 from fx_pipelines.federation import Download, _split
 from support import fx
-from support.parties import federate, prepare, traffic
+from support.parties import federate, later_traffic, prepare
 
 ROUNDS = 10
 SITES = ["site-a", "site-b", "site-c"]
@@ -47,13 +46,9 @@ def accuracy(path):
 
 def outcome(title):
     """The final accuracy, and the most that a site sent or got in a round after the first."""
-    sizes = Counter()
-    for each in traffic():
-        if each["round"] > 0:
-            sizes[each["way"], each["site"], each["round"]] += each["size"]
     result = {"accuracy": accuracy("save/last.pbuf")}
     for way in ("up", "down"):
-        rounds = [size for key, size in sizes.items() if key[0] == way]
+        rounds = later_traffic(way)
         result[way], result[f"median {way}"] = max(rounds), float(np.median(rounds))
     print("outcome of", title, result)
     return result
@@ -128,6 +123,8 @@ def test_the_aggregator_and_a_site_are_killed(uncompressed):
 def test_a_short_run_with_batch_norm():
     def adjust(plan):
         plan["aggregator"]["settings"]["rounds_to_train"] = 1
+        plan["task_runner"]["template"] = "src.learner.Runner"
+        plan["data_loader"] = {"template": "src.learner.Loader", "settings": {"batch_size": 128}}
 
     federate(prepare("federation", adjust))
     fx("model", "verify", "--strict")

@@ -1,19 +1,23 @@
-"""Real federations: an aggregator and two collaborators on loopback, for three rounds."""
+"""OpenFL's own classes with fx's pipelines: two sites that train with PyTorch for three rounds."""
 
-import importlib
 import json
 import os
 import subprocess
 
 import pytest
 import torch
+from federation.src import learner
+from federation.src.fashion import examples
 
-from support import FX, fx, fx_json, parties
-from support.parties import HERE, federate, traffic
+from support import FX, assert_identical, fx, fx_json, load, parties
+from support.parties import federate, traffic
 
 
-def prepare(template):
+def prepare(template, store_rounds=1):
     def adjust(plan):
+        plan["task_runner"]["template"] = "src.learner.Runner"
+        plan["data_loader"] = {"template": "src.learner.Loader", "settings": {"batch_size": 128}}
+        plan["collaborator"]["settings"]["db_store_rounds"] = store_rounds
         if template == "quantize":
             plan["compression_pipeline"]["settings"]["bits"] = 4
 
@@ -21,25 +25,22 @@ def prepare(template):
 
 
 def accuracy(path):
-    spec = importlib.util.spec_from_file_location("learner", HERE / "src/learner.py")
-    learner = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(learner)
     model = torch.nn.ModuleDict({"layers": learner.network()}).eval()
-    model.load_state_dict(torch.load(path, weights_only=True)["model_state_dict"])
-    images, labels = learner.examples("t10k")
+    model.load_state_dict(torch.load(path, weights_only=True))
+    images, labels = examples("t10k")
     with torch.no_grad():
         return float((model["layers"](torch.tensor(images)).argmax(1).numpy() == labels).mean())
 
 
-def outcome(template):
-    federate(prepare(template))
+def outcome(template, store_rounds=1):
+    federate(prepare(template, store_rounds))
     fx("model", "verify", "--strict")
     fx("model", "save", "-i", "best", "-o", "model.pt", "--strict")
     best = fx_json("model", "inspect", "best", "--json")
     assert best["pipeline"]["name"] == template
     sent = {way: sum(t["size"] for t in traffic() if t["way"] == way) for way in ("up", "down")}
     result = {"accuracy": accuracy("model.pt"), "best.pbuf": best["size"], **sent}
-    print("outcome of", template, result)
+    print("outcome of", template, store_rounds, result)
     return result
 
 
@@ -50,13 +51,20 @@ def uncompressed(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("template", "share"), [("zstd", 0.86), ("quantize", 0.2), ("encrypted", 1.02)]
+    ("template", "store_rounds", "up", "down"),
+    [
+        ("zstd", 1, 0.86, 0.86),
+        ("encrypted", 1, 1.02, 1.02),
+        ("quantize", 0, 0.2, 1.02),
+        ("quantize", 1, 1.02, 1.02),
+        ("quantize", 2, 1.02, 0.45),
+    ],
 )
-def test_federation(uncompressed, template, share):
-    result = outcome(template)
+def test_federation(uncompressed, template, store_rounds, up, down):
+    result = outcome(template, store_rounds)
     assert uncompressed["accuracy"] > 0.8
     assert abs(result["accuracy"] - uncompressed["accuracy"]) < 0.01
-    assert result["up"] < share * uncompressed["up"]
+    assert result["up"] < up * uncompressed["up"] and result["down"] < down * uncompressed["down"]
 
 
 def test_a_watched_run_resumes():
@@ -74,3 +82,20 @@ def test_a_watched_run_resumes():
     assert results[:3] == [0, 1, 2] and results[3:] in ([1, 2], [2])
     fx("model", "save", "-i", "@2", "-o", "model.pt")
     assert accuracy("model.pt") > 0.75
+
+
+def test_openfl_loads_the_default_pt():
+    env = prepare("none")
+    torch.manual_seed(1)
+    model = torch.nn.ModuleDict({"layers": learner.network()}).state_dict()
+    torch.save(model, "theirs.pt")
+    fx("model", "save", "-i", "theirs.pt", "-o", "ours.pt")
+
+    runner = learner.Runner(data_loader=None)
+    runner.load_native("ours.pt")
+    assert all(torch.equal(runner.state_dict()[name], tensor) for name, tensor in model.items())
+
+    subprocess.run(["fx-pipelines", "plan", "initialize", "-i", "ours.pt"], env=env, check=True)
+    weights = {name: t.numpy() for name, t in model.items() if t.is_floating_point()}
+    init = load("save/init.pbuf")
+    assert_identical({name: init[name] for name in weights}, weights)

@@ -1,4 +1,4 @@
-"""fx against the real OpenFL: `make test-openfl PYTHON=...`, for a Python that can import it."""
+"""fx's codecs against OpenFL's own pipelines, of which EDEN needs PyTorch."""
 
 import itertools
 

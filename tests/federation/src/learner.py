@@ -1,21 +1,12 @@
 """A small network for Fashion-MNIST, from Debian's dataset-fashion-mnist, as OpenFL's classes."""
 
-import gzip
 import zlib
 
-import numpy as np
 import torch
 from openfl.federated import PyTorchDataLoader, PyTorchTaskRunner
 from torch import nn
 
-
-def examples(part, most=60000):
-    def read(kind, offset, size):
-        with gzip.open(f"/usr/share/datasets/fashion-mnist/{part}-{kind}-ubyte.gz") as file:
-            return np.frombuffer(file.read(offset + most * size), "u1", offset=offset)
-
-    images = read("images-idx3", 16, 784).reshape(-1, 1, 28, 28) / np.float32(255)
-    return images, read("labels-idx1", 8, 1).astype("i8")
+from .fashion import examples
 
 
 def network():
@@ -31,11 +22,18 @@ def loss(output, target):
 
 
 class Loader(PyTorchDataLoader):
-    def __init__(self, data_path, batch_size, **_):
+    def __init__(self, data_path=None, batch_size=128, **_):
+        data_path = data_path or ""  # `plan initialize` gives none.
         super().__init__(batch_size, random_seed=zlib.crc32(data_path.encode()))
         half = slice(data_path.endswith("b"), None, 2)
         self.X_train, self.y_train = (array[half] for array in examples("train"))
         self.X_valid, self.y_valid = (array[half] for array in examples("t10k"))
+
+    def get_feature_shape(self):
+        return [1, 28, 28]
+
+    def get_num_classes(self):
+        return 10
 
 
 class Runner(PyTorchTaskRunner):
