@@ -91,6 +91,7 @@ WORKFLOW = (
         renamed("collaborator1", "collaborator2", "collaborator3"),
         (*FEDERATION, *SHARED_OPTIMIZER, "delta_updates: true", "delta_updates: false"),
         (*FX_CLASSES, *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline")),
+        (*FEDERATION, *aggregator_setting("patience: 60"), "RESET", "RESET\n    patience: 1.5"),
         (*FEDERATION, "[acc]", "[val_loss]"),
         (*FEDERATION, *aggregator_setting("lower_is_better: true")),
         (
