@@ -110,8 +110,9 @@ static int distrust(sqlite3 *db, uint64_t *steps)
 static fx_status read_once(const stamp *now, const char *path, fx_database_fn *read, void *user,
                            fx_error *err)
 {
-    /* SQLite would fill up a last page with zeros. A size of 65,536 is stored as 1. */
-    unsigned page_size = now->header[PAGE_SIZE_AT] << 8U | now->header[PAGE_SIZE_AT + 1] << 16U;
+    /* SQLite would fill up a last page with zeros. The size of a page is a power of two, stored
+     * big-endian, and 65,536 is stored as 1: so it is the little-endian number times 256. */
+    uint64_t page_size = fx_load(now->header + PAGE_SIZE_AT, 2) << 8;
     if (page_size && now->file.size % page_size)
         return fx_reject(err, "it ends in the middle of a page");
 
