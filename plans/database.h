@@ -6,6 +6,9 @@
 #include "core/formats/tensor_db/tensor_db.h"
 #include "plans/plan.h"
 
+/* As seen from the workspace, whether or not the aggregator keeps one. */
+const char *fx_plan_database_name(const fx_plan *plan);
+
 /* As seen from the current folder; it need not exist. NULL if the aggregator keeps none. */
 fx_status fx_plan_database(fx_plan *plan, const char **path, fx_error *err);
 

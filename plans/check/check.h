@@ -46,6 +46,9 @@ const char *fx_check_suggest(fx_check *c, const fx_suggestion *nearest, const ch
 bool fx_check_kind(fx_check *c, const fx_node *value, fx_node_kind kind, const char *name);
 /* A path in the plan as seen from here; empty if memory ran out. */
 const char *fx_check_path(fx_check *c, const char *path);
+/* The files whose path, as the plan would give it, is `start` and then matches the glob `ending`.
+ */
+size_t fx_check_glob(fx_check *c, const char *start, const char *ending, const char ***paths);
 bool fx_holds_secret(const fx_check *c, fx_mark at);
 
 typedef struct {

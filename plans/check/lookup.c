@@ -1,4 +1,6 @@
 /* What several groups of rules ask about a plan and its workspace. Nothing here reports. */
+#include <glob.h>
+
 #include "core/base/path.h"
 #include "plans/check/check.h"
 
@@ -60,6 +62,25 @@ bool fx_check_is_analytics(const fx_check *c)
             return true;
     }
     return false;
+}
+
+size_t fx_check_glob(fx_check *c, const char *start, const char *ending, const char ***paths)
+{
+    fx_buf pattern = {0};
+    for (const char *at = fx_check_path(c, start); *at; at++)
+        fx_buf_printf(&pattern, *at == '/' ? "%c" : "\\%c", *at);
+    fx_buf_puts(&pattern, ending);
+
+    glob_t found = {0};
+    c->out_of_memory |= glob(fx_buf_text(&pattern), GLOB_BRACE, NULL, &found) == GLOB_NOSPACE;
+    *paths = FX_NEW(&c->report->arena, const char *, found.gl_pathc);
+    c->out_of_memory |= pattern.failed || !*paths;
+    size_t count = c->out_of_memory ? 0 : found.gl_pathc;
+    for (size_t i = 0; i < count; i++)
+        (*paths)[i] = fx_check_text(c, "%s", found.gl_pathv[i]);
+    globfree(&found);
+    fx_buf_release(&pattern);
+    return c->out_of_memory ? 0 : count;
 }
 
 const char *fx_module_path(fx_check *c, const char *template)

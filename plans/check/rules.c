@@ -159,9 +159,10 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "OpenFL stores each tensor under the plan's hash. After an edit it still goes on with the "
          "database's round, but finds no model for it, and the sites wait for ever."},
     [FX_RULE_PLAIN_DATABASE] =
-        {"plain-database", "tensor.db would hold an encrypted run in the clear",
+        {"plain-database", "a tensor.db keeps models in the clear, though the pipeline encrypts",
          "From 1.8 OpenFL's own aggregator stores every round unpacked, whatever the pipeline, "
-         "unless persist_checkpoint is false. The classes of fx_pipelines.openfl never do."},
+         "unless persist_checkpoint is false. The classes of fx_pipelines.openfl never do. A file "
+         "that an earlier run left is a warning."},
     [FX_RULE_STATE_PATH] =
         {"state-path", "two state files have one path, or a folder is missing",
          "OpenFL writes best and last in place, so the model that was there is lost. It creates no "

@@ -231,16 +231,38 @@ static bool check_stored_run(fx_check *c, fx_mark at, const char *path)
     return true;
 }
 
+/* Those that were set aside, and the plan's own once the aggregator no longer keeps it. */
+static void check_old_databases(fx_check *c, fx_mark at, bool is_in_use)
+{
+    const char **paths, *endings = is_in_use ? ".old-*[0-9]" : "{,.old-*[0-9]}";
+    size_t count = fx_check_glob(c, fx_plan_database_name(c->plan), endings, &paths);
+    for (size_t i = 0; i < count; i++) {
+        fx_tensor_db_summary database;
+        fx_status st = fx_tensor_db_summarize(paths[i], &database, &(fx_error){0});
+        c->out_of_memory |= st == FX_ERR_NOMEM;
+        if (st != FX_OK || database.round >= 0) /* A damaged one still gives its values away. */
+            fx_add_finding(
+                c, FX_WARNING, FX_RULE_PLAIN_DATABASE, at,
+                FX_HINT("encrypt the rounds that you need with '%s model pack', and delete it",
+                        fx_program()),
+                "the pipeline encrypts, but '%s' holds an earlier run in the clear", paths[i]);
+    }
+}
+
 /* Returns what check_stored_run does. */
 static bool check_database(fx_check *c)
 {
     const char *path;
     c->out_of_memory |= fx_plan_database(c->plan, &path, &(fx_error){0}) != FX_OK;
-    if (!path || (c->release >= FX_1_9 && fx_check_is_evaluation(c)))
-        return false;
+    bool is_in_use = path && !(c->release >= FX_1_9 && fx_check_is_evaluation(c));
     const fx_node *setting = fx_plan_setting(c->plan, "aggregator", "persistent_db_path");
     fx_mark at = setting ? setting->at : (fx_mark){c->plan->source, 1, 1, 0};
-    if (fx_pipeline_encrypts(&c->pipeline.pipeline))
+    bool encrypts = fx_pipeline_encrypts(&c->pipeline.pipeline);
+    if (encrypts)
+        check_old_databases(c, at, is_in_use);
+    if (!is_in_use)
+        return false;
+    if (encrypts)
         fx_add_finding(c, FX_ERROR, FX_RULE_PLAIN_DATABASE, at,
                        FX_HINT("'%s plan set aggregator.settings.persist_checkpoint false', or use "
                                "the classes of " FX_CLASSES_MODULE,

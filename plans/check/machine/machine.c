@@ -1,6 +1,5 @@
 /* Settles which parties this machine runs, and checks the files that each one starts from. */
 #include <errno.h>
-#include <glob.h>
 #include <unistd.h>
 
 #include "core/base/path.h"
@@ -44,23 +43,11 @@ fx_model *fx_open_init(fx_check *c, fx_keyring *keys)
 /* Private keys tell the party, as certificates would not: whoever signs has everyone's. */
 static size_t find_key_owners(fx_check *c, const char *prefix, const char ***names)
 {
-    fx_buf pattern = {0};
-    const char *start = fx_check_path(c, prefix);
-    for (const char *at = start; *at; at++)
-        fx_buf_printf(&pattern, *at == '/' ? "%c" : "\\%c", *at);
-    fx_buf_printf(&pattern, "*.key");
-
-    glob_t found = {0};
-    c->out_of_memory |= glob(fx_buf_text(&pattern), 0, NULL, &found) == GLOB_NOSPACE;
-    *names = FX_NEW(&c->report->arena, const char *, found.gl_pathc);
-    c->out_of_memory |= pattern.failed || !*names;
-    size_t count = c->out_of_memory ? 0 : found.gl_pathc;
+    size_t count = fx_check_glob(c, prefix, "*.key", names);
     for (size_t i = 0; i < count; i++) {
-        const char *name = fx_path_base(found.gl_pathv[i]) + strlen(fx_path_base(prefix));
+        const char *name = fx_path_base((*names)[i]) + strlen(fx_path_base(prefix));
         (*names)[i] = fx_check_text(c, "%.*s", (int)(fx_path_extension(name) - name), name);
     }
-    globfree(&found);
-    fx_buf_release(&pattern);
     return count;
 }
 

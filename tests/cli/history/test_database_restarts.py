@@ -212,10 +212,26 @@ def test_an_encrypting_plan_must_turn_the_database_off():
     assert ("error", "plain-database") not in findings("--openfl", "1.7")
     assert_identical(load(PATH), small_model(3))
     fx("plan", "set", "aggregator.settings.persist_checkpoint", "false")
-    assert findings() == []
+    assert findings() == [("warning", "plain-database")]
     assert ASIDE.read_bytes() == database
     assert small_model(3)["fc.bias"].tobytes()[:16] not in INIT.read_bytes()
     assert_identical(load(INIT), small_model(3))
+
+
+@pytest.mark.parametrize("path", [PATH, ASIDE])
+@pytest.mark.parametrize(
+    "setting", ["persist_checkpoint: false}", "}\n  template: fx_pipelines.openfl.Aggregator"]
+)
+def test_an_earlier_database_in_the_clear_is_found(path, setting):
+    workspace(pipeline=ENCRYPTED)
+    PLAN.write_text(PLAN.read_text().replace("}", setting, 1))
+    INIT.unlink()
+    tensor_db.write([0]).rename(path)
+    assert f"'{path}' holds an earlier run" in fx("plan", "validate", status=None).stdout
+    path.write_bytes(path.read_bytes()[:-1])
+    assert findings() == [("warning", "plain-database")]
+    path.rename(f"{path}.gpg")
+    assert findings() == []
 
 
 @pytest.mark.parametrize("key", ["persistent_db_path", "best_state_path", "last_state_path"])
