@@ -5,9 +5,9 @@
 #include "cli/options.h"
 #include "cli/term/term.h"
 #include "cli/wording.h"
-#include "pipelines/history/history.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
+#include "pipelines/rounds/history/history.h"
 #include "plans/build.h"
 
 typedef struct {

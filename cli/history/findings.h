@@ -3,7 +3,7 @@
 #define FX_CLI_HISTORY_FINDINGS_H
 
 #include "cli/history/overview.h"
-#include "pipelines/history/audit.h"
+#include "pipelines/rounds/history/audit.h"
 
 /* Starts as {0}. Release its audit even after a failure. */
 typedef struct {

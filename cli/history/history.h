@@ -3,7 +3,7 @@
 #define FX_CLI_HISTORY_HISTORY_H
 
 #include "cli/session.h"
-#include "pipelines/history/history.h"
+#include "pipelines/rounds/history/history.h"
 
 /* In the plan's workspace or, without a plan, under the current folder. */
 fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err);

@@ -3,7 +3,7 @@
 #define FX_CLI_HISTORY_OVERVIEW_H
 
 #include "cli/history/history.h"
-#include "pipelines/history/best.h"
+#include "pipelines/rounds/history/best.h"
 
 extern const cli_option opt_best, opt_lower_is_better, opt_higher_is_better;
 

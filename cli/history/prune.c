@@ -1,5 +1,5 @@
 /* `fx history prune`. */
-#include "pipelines/history/prune.h"
+#include "pipelines/rounds/history/prune.h"
 
 #include "cli/command.h"
 #include "cli/history/overview.h"

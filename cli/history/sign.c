@@ -1,7 +1,7 @@
 /* `fx history sign`. */
 #include "cli/command.h"
 #include "cli/history/findings.h"
-#include "pipelines/history/log_sign.h"
+#include "pipelines/rounds/history/log_sign.h"
 
 static fx_status sign(cli_session *session, const fx_key *key, cli_findings *findings,
                       fx_error *err)

@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/history/findings.h"
 #include "cli/term/json.h"
-#include "pipelines/history/log_sign.h"
+#include "pipelines/rounds/history/log_sign.h"
 
 static const cli_option opt_log_signer = {
     "signer", 0, "FILE.pub", "require a signature by this key; may be repeated", .repeats = true};

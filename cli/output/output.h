@@ -3,7 +3,7 @@
 #define FX_CLI_OUTPUT_OUTPUT_H
 
 #include "cli/session.h"
-#include "pipelines/pbuf/residual.h"
+#include "pipelines/rounds/state/residual.h"
 
 extern const cli_option opt_format, opt_flat, opt_recipient;
 

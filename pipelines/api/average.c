@@ -1,9 +1,9 @@
 /* One round of averaging over a caller's models. */
-#include "core/aggregate/method.h"
 #include "core/model/view.h"
 #include "pipelines/api/round_report.h"
 #include "pipelines/api/server_optimizer.h"
 #include "pipelines/api/snapshot.h"
+#include "pipelines/rounds/combine/method.h"
 
 static const double default_trim = 0.2;
 

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/aggregate/report.h"
 #include "core/base/json.h"
+#include "pipelines/rounds/screen/report.h"
 
 struct fx_round_report {
     fx_site_summary *sites;

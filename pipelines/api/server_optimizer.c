@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "core/aggregate/optimizer.h"
 #include "pipelines/api/party.h"
+#include "pipelines/rounds/step/optimizer.h"
 
 struct fx_server_optimizer {
     fx_party party;

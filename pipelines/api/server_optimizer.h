@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_API_SERVER_OPTIMIZER_H
 #define FX_PIPELINES_API_SERVER_OPTIMIZER_H
 
-#include "core/aggregate/aggregate.h"
+#include "pipelines/rounds/combine/aggregate.h"
 
 /* Locks the optimizer, and gives the stepped model. Call `end` even after a failure. */
 fx_status fx_server_optimizer_begin(fx_server_optimizer *optimizer, fx_model *aggregate,

@@ -1,6 +1,6 @@
 /* Takes up a file as a residual and as an optimizer's state, for a model of 40 zeros named "w". */
-#include "pipelines/pbuf/optimizer_state.h"
-#include "pipelines/pbuf/residual.h"
+#include "pipelines/rounds/state/residual.h"
+#include "pipelines/rounds/step/optimizer_state.h"
 #include "tests/fuzz/fuzz.h"
 
 static void take_as_residual(const fx_model *old, const fx_model *model)

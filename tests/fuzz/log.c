@@ -1,5 +1,5 @@
 /* The target for a history's log. */
-#include "pipelines/history/log.h"
+#include "pipelines/rounds/history/log.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -3,7 +3,7 @@
 #define FX_CLI_MODEL_AGGREGATE_CAVEATS_H
 
 #include "cli/session.h"
-#include "core/aggregate/aggregate.h"
+#include "pipelines/rounds/combine/aggregate.h"
 
 /* Call it once the aggregate has been read. */
 fx_status cli_warn_of_caveats(cli_session *session, fx_model *aggregate, const fx_aggregation *of,

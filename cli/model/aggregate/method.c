@@ -5,7 +5,7 @@
 
 #include "cli/input/bases.h"
 #include "cli/output/editing.h"
-#include "core/aggregate/method.h"
+#include "pipelines/rounds/combine/method.h"
 
 static const double default_trim = 0.2;
 

@@ -3,7 +3,7 @@
 #define FX_CLI_MODEL_AGGREGATE_METHOD_H
 
 #include "cli/session.h"
-#include "core/aggregate/aggregate.h"
+#include "pipelines/rounds/combine/aggregate.h"
 
 extern const cli_option opt_weights, opt_method, opt_trim, opt_clip;
 

@@ -3,7 +3,7 @@
 #define FX_CLI_MODEL_AGGREGATE_SERVER_STEP_H
 
 #include "cli/output/companion.h"
-#include "pipelines/pbuf/optimizer_state.h"
+#include "pipelines/rounds/step/optimizer_state.h"
 
 extern const cli_option opt_optimizer, opt_server_lr, opt_momentum, opt_beta1, opt_beta2, opt_tau,
     opt_state;

@@ -4,7 +4,7 @@
 
 #include "cli/session.h"
 #include "cli/term/json.h"
-#include "core/aggregate/report.h"
+#include "pipelines/rounds/screen/report.h"
 
 /* Starts as {.of = ...}. Its memory is the session's. */
 typedef struct {

@@ -3,8 +3,8 @@
 
 #include "pipelines/api/files/state.h"
 #include "pipelines/api/message.h"
-#include "pipelines/history/best.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/history/best.h"
 
 struct fx_run {
     const fx_pipe *pipe;

@@ -1,5 +1,5 @@
 /* Rules for each entry of the tasks section. */
-#include "pipelines/history/best.h"
+#include "pipelines/rounds/history/best.h"
 #include "plans/check/check.h"
 
 typedef struct {

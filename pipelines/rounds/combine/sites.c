@@ -1,0 +1,64 @@
+/* Runs combine.c's arithmetic over the sites' columns. */
+#include "pipelines/rounds/combine/sites.h"
+
+fx_status fx_sites_average(const fx_sites *sites, const double *weights, double *result,
+                           fx_error *err)
+{
+    double total = 0;
+    for (size_t i = 0; i < sites->of->count; i++)
+        total += weights[i];
+    double scale = fx_combine_scale(total);
+    memset(result, 0, sites->count * sizeof *result);
+    for (size_t i = 0; i < sites->of->count; i++) {
+        fx_column column;
+        FX_TRY(fx_columns_get(sites->columns, i, &column, err));
+        fx_combine_add(result, column, weights[i] * scale, sites->count);
+    }
+    fx_combine_divide(result, total * scale, sites->count);
+    return FX_OK;
+}
+
+fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *result,
+                          double *squared_distances, fx_error *err)
+{
+    FX_TRY(fx_sites_average(sites, weights, result, err));
+    for (size_t i = 0; i < sites->of->count; i++) {
+        fx_column column;
+        FX_TRY(fx_columns_get(sites->columns, i, &column, err));
+        squared_distances[i] = fx_combine_distance(result, column, sites->count);
+    }
+    return FX_OK;
+}
+
+/* Points `slices` at `width` values of every site from `first` on; or else at copies in `slab`. */
+static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, uint8_t *slab,
+                             fx_column *slices, fx_error *err)
+{
+    for (size_t i = 0; i < sites->of->count; i++) {
+        FX_TRY(fx_columns_get(sites->columns, i, &slices[i], err));
+        size_t size = fx_dtype_size(slices[i].dtype);
+        slices[i].values = (const uint8_t *)slices[i].values + first * size;
+        if (!sites->columns->kept[i]) {
+            slices[i].values = memcpy(slab, slices[i].values, width * size);
+            slab += fx_columns_size(sites->columns, i, width);
+        }
+    }
+    return FX_OK;
+}
+
+/* Where the sites' chunks do not fit in memory together, each is read once for every slice. */
+fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err)
+{
+    fx_columns *columns = sites->columns;
+    size_t count = sites->of->count, width = columns->slice;
+    fx_column *slices = fx_scratch_push(columns->scratch, count * sizeof *slices);
+    double *rows = fx_scratch_push(columns->scratch, count * FX_COMBINE_ROW * sizeof *rows);
+    if (!slices || !rows)
+        return fx_out_of_memory(err);
+    for (size_t first = 0; first < sites->count; first += width) {
+        size_t part = FX_MIN(width, sites->count - first);
+        FX_TRY(take_slices(sites, first, part, columns->slab, slices, err));
+        fx_combine_middle(result + first, slices, count, trimmed, part, rows);
+    }
+    return FX_OK;
+}

@@ -1,0 +1,28 @@
+/* The ways to combine one chunk of every site, which methods are made of. */
+#ifndef FX_PIPELINES_ROUNDS_COMBINE_SITES_H
+#define FX_PIPELINES_ROUNDS_COMBINE_SITES_H
+
+#include "pipelines/rounds/combine/columns.h"
+
+typedef struct {
+    const fx_aggregation *of;
+    const fx_tensor *tensor; /* The aggregate's. Its `detail` is the method's to set. */
+    uint64_t chunk;
+    size_t count; /* Of real values: a complex one counts as two. */
+    fx_columns *columns;
+} fx_sites;
+
+/* Each of these refuses a value that has no average, and names its site. */
+
+/* The weighted average. */
+fx_status fx_sites_average(const fx_sites *sites, const double *weights, double *result,
+                           fx_error *err);
+
+/* The same, and each site's squared distance from it. */
+fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *result,
+                          double *squared_distances, fx_error *err);
+
+/* At each position, the mean without the `trimmed` least and greatest values. */
+fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err);
+
+#endif

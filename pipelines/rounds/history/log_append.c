@@ -1,0 +1,85 @@
+/* Adds lines to the log. A line counts once its end is there, so a crash loses at most one. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/base/limits.h"
+#include "core/base/outfile.h"
+#include "pipelines/rounds/history/log.h"
+
+fx_status fx_metric_check(const fx_metric *metric, fx_error *err)
+{
+    enum { LONGEST_NAME = 200 };
+    bool is_word = metric->name[0] && strlen(metric->name) <= LONGEST_NAME;
+    for (fx_cursor rest = fx_cursor_over(fx_span_of(metric->name)); rest.left;) {
+        uint32_t point = fx_utf8_take(&rest);
+        is_word &= point != FX_NOT_UTF8 && point != ' ' && point != '=' && !fx_is_control(point);
+    }
+    if (!is_word)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "use one short word, without spaces or '='",
+                                 "a metric cannot be named '%.200s'", metric->name);
+    if (!isfinite(metric->value))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "leave it out", "the metric '%s' is not finite",
+                                 metric->name);
+    return FX_OK;
+}
+
+void fx_log_put_metrics(fx_buf *fields, const fx_metric *metrics, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        fx_buf_printf(fields, " metric.%s=%s", metrics[i].name,
+                      fx_format_number(metrics[i].value).text);
+}
+
+static fx_status write_line(const fx_history *h, fx_span line, fx_error *err)
+{
+    int fd = open(h->log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    bool written = fd >= 0 && ftruncate(fd, (off_t)h->log_size) == 0 &&
+                   fx_write_all(fd, (off_t)h->log_size, fx_span_of(h->lacks_newline ? "\n" : "")) &&
+                   fx_write_all(fd, (off_t)h->log_size + h->lacks_newline, line) &&
+                   fsync(fd) == 0 && (h->log_size > 0 || fsync(h->lock) == 0 || errno == EINVAL);
+    fx_status st =
+        written ? FX_OK : fx_fail_errno(err, FX_ERR_IO, "cannot write '%s'", h->log_path);
+    if (fd >= 0 && !written && ftruncate(fd, (off_t)h->log_size) != 0)
+        fx_error_hint(err, "its last line may be unfinished; the next writer removes that");
+    if (fd >= 0)
+        close(fd);
+    return st;
+}
+
+static fx_label time_now(void)
+{
+    fx_label label = {"-"};
+    struct tm parts;
+    if (gmtime_r(&(time_t){time(NULL)}, &parts))
+        strftime(label.text, sizeof label.text, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return label;
+}
+
+fx_status fx_log_append(fx_history *h, uint64_t number, fx_buf *fields, fx_error *err)
+{
+    const char *said = fx_buf_text(fields);
+    char *line = fx_arena_printf(&h->arena, "%" PRIu64 " %s%s previous=%s", number, time_now().text,
+                                 said, h->head.text);
+    line =
+        line ? fx_arena_printf(&h->arena, "%s hash=%s\n", line, fx_log_hash(fx_span_of(line)).text)
+             : NULL;
+    if (!line || fields->failed)
+        return fx_out_of_memory(err);
+    size_t size = strlen(line);
+    if (number > FX_LOG_LARGEST_NUMBER)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "move the history away, and start another",
+                                 "'%s' has run out of numbers", h->log_path);
+    if (h->log_size + size >= FX_MAX_LOG_SIZE)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "move the history away, and start another",
+                                 "'%s' has reached the limit of %d bytes", h->log_path,
+                                 FX_MAX_LOG_SIZE);
+    FX_TRY(write_line(h, fx_span_of(line), err));
+    h->log_size += h->lacks_newline + size;
+    h->lacks_newline = false;
+    line[size - 1] = '\0';
+    return fx_log_take_line(h, line, 0, err);
+}
