@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "cli/command.h"
+#include "cli/session/command.h"
 #include "core/base/input.h"
 #include "core/base/path.h"
 #include "plans/installed.h"

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 
 static const cli_option opt_output = {"output", 'o', "FILE", "the key file to create",

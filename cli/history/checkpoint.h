@@ -2,7 +2,7 @@
 #ifndef FX_CLI_HISTORY_CHECKPOINT_H
 #define FX_CLI_HISTORY_CHECKPOINT_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 /* A proto that ends between two tensors still parses. So this holds its names and shapes to those
  * of the init file or, if that cannot be read, of the history's latest round. With neither, it

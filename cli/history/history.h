@@ -2,7 +2,7 @@
 #ifndef FX_CLI_HISTORY_HISTORY_H
 #define FX_CLI_HISTORY_HISTORY_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "pipelines/rounds/history/history.h"
 
 /* In the plan's workspace or, without a plan, under the current folder. */

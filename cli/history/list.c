@@ -1,6 +1,6 @@
 /* `fx history list`. */
-#include "cli/command.h"
 #include "cli/history/overview.h"
+#include "cli/session/command.h"
 #include "cli/term/histogram.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"

@@ -1,8 +1,8 @@
 /* `fx history prune`. */
 #include "pipelines/rounds/history/prune.h"
 
-#include "cli/command.h"
 #include "cli/history/overview.h"
+#include "cli/session/command.h"
 #include "cli/term/table.h"
 
 static const cli_option opt_keep = {"keep", 0, "N", "how many of the last rounds to keep",

@@ -1,6 +1,6 @@
 /* `fx history sign`. */
-#include "cli/command.h"
 #include "cli/history/findings.h"
+#include "cli/session/command.h"
 #include "pipelines/rounds/history/log_sign.h"
 
 static fx_status sign(cli_session *session, const fx_key *key, cli_findings *findings,

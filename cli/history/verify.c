@@ -1,6 +1,6 @@
 /* `fx history verify`. */
-#include "cli/command.h"
 #include "cli/history/findings.h"
+#include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "pipelines/rounds/history/log_sign.h"
 

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/command.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
 #include "cli/input/database.h"
 #include "cli/input/input.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 #include "pipelines/pbuf/envelope.h"
 

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_INPUT_BASES_H
 #define FX_CLI_INPUT_BASES_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 extern const cli_option opt_base;
 

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_INPUT_DATABASE_H
 #define FX_CLI_INPUT_DATABASE_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "plans/database.h"
 
 /* `path` is NULL unless the session has read a plan, and that plan's database exists. */

@@ -1,7 +1,7 @@
 /* Runs a command over several models. */
 #include "cli/input/each_model.h"
 
-#include "cli/command.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 
 fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_error *err)

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_INPUT_EACH_MODEL_H
 #define FX_CLI_INPUT_EACH_MODEL_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 typedef fx_status cli_model_fn(cli_session *session, const char *name, void *user, fx_error *err);
 

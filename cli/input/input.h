@@ -2,7 +2,7 @@
 #ifndef FX_CLI_INPUT_INPUT_H
 #define FX_CLI_INPUT_INPUT_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 /* The state file that `name` stands for, or else `name` itself. */
 fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err);

@@ -1,8 +1,8 @@
 /* `fx model hash`. */
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/input/input.h"
+#include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "core/measure/fingerprint.h"
 

@@ -1,5 +1,4 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/database.h"
 #include "cli/input/input.h"
@@ -8,6 +7,7 @@
 #include "cli/output/editing.h"
 #include "cli/output/summary.h"
 #include "cli/output/target.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 #include "core/model/array_order.h"
 #include "core/model/keras_names.h"

@@ -1,10 +1,10 @@
 /* `fx model sign`. */
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/model/signed.h"
 #include "cli/output/target.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 
 typedef struct {
     fx_key *key;

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_MODEL_SIGNED_H
 #define FX_CLI_MODEL_SIGNED_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "cli/term/json.h"
 #include "core/keys/signature.h"
 

@@ -1,9 +1,9 @@
 /* `fx model tune`. */
 #include <math.h>
 
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/input.h"
+#include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "cli/term/table.h"
 #include "pipelines/tune/tune.h"

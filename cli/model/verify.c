@@ -1,11 +1,11 @@
 /* `fx model verify`. */
 #include <inttypes.h>
 
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/signed.h"
+#include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "core/base/path.h"
 #include "core/measure/statistics.h"

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_OUTPUT_OUTPUT_H
 #define FX_CLI_OUTPUT_OUTPUT_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "pipelines/rounds/state/residual.h"
 
 extern const cli_option opt_format, opt_flat, opt_recipient;

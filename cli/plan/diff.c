@@ -1,6 +1,6 @@
 /* `fx plan diff`. */
-#include "cli/command.h"
 #include "cli/plan/comparison.h"
+#include "cli/session/command.h"
 #include "plans/hash.h"
 
 static const cli_option opt_to = {"to", 0, "VERSION", "merge the second plan for this release",

@@ -3,9 +3,9 @@
 
 #include <ctype.h>
 
+#include "cli/session/wording.h"
 #include "cli/term/json.h"
 #include "cli/term/term.h"
-#include "cli/wording.h"
 #include "plans/check/machine/machine.h"
 
 static const char *const severities[] = {

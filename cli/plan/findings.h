@@ -2,7 +2,7 @@
 #ifndef FX_CLI_PLAN_FINDINGS_H
 #define FX_CLI_PLAN_FINDINGS_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "plans/check/validate.h"
 
 #define CLI_FINDING_FORMATS "text json github sarif"

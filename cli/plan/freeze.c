@@ -1,6 +1,6 @@
 /* `fx plan freeze`. */
-#include "cli/command.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 #include "plans/yaml/dump.h"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/command.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 #include "core/base/path.h"
 #include "plans/hash.h"
 

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_PLAN_PLAN_H
 #define FX_CLI_PLAN_PLAN_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "cli/term/json.h"
 
 #define CLI_RELEASES "1.5 1.6 1.7 1.8 1.9"

@@ -1,6 +1,6 @@
 /* `fx plan print`. */
-#include "cli/command.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 #include "plans/yaml/dump.h"
 
 static const cli_option opt_get = {"get", 0, "KEY",

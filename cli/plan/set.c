@@ -1,7 +1,7 @@
 /* `fx plan set`. */
 #include "plans/edit/set.h"
-#include "cli/command.h"
 #include "cli/plan/editing.h"
+#include "cli/session/command.h"
 
 typedef struct {
     fx_draft_file draft;

@@ -1,8 +1,8 @@
 /* `fx plan upgrade`. */
-#include "cli/command.h"
 #include "cli/plan/comparison.h"
 #include "cli/plan/editing.h"
 #include "cli/plan/findings.h"
+#include "cli/session/command.h"
 #include "plans/edit/fix.h"
 #include "plans/requirements.h"
 

@@ -1,7 +1,7 @@
 /* `fx plan validate`. */
-#include "cli/command.h"
 #include "cli/plan/editing.h"
 #include "cli/plan/findings.h"
+#include "cli/session/command.h"
 #include "plans/search.h"
 
 static const cli_option opt_fix = {"fix",

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_WORKSPACE_ASIDE_H
 #define FX_CLI_WORKSPACE_ASIDE_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 /* Refuses while another process has the plan's tensor.db open: its next write would fail. */
 fx_status cli_check_stopped(cli_session *session, fx_error *err);

@@ -1,7 +1,7 @@
 /* `fx workspace check`. */
-#include "cli/command.h"
 #include "cli/plan/findings.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 #include "plans/check/machine/machine.h"
 
 static const cli_option opt_name = {"name",

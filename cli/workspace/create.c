@@ -1,7 +1,7 @@
 /* `fx workspace create`. */
-#include "cli/command.h"
 #include "cli/handover.h"
 #include "cli/plan/plan.h"
+#include "cli/session/command.h"
 #include "plans/requirements.h"
 #include "plans/workspace.h"
 

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_WORKSPACE_EXACT_INIT_H
 #define FX_CLI_WORKSPACE_EXACT_INIT_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 /* Gives an open proto that holds `source` at `round`, or refuses. `source` was unlocked. Nothing is
  * left on disk, and the session frees the model. */

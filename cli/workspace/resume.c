@@ -2,13 +2,13 @@
  * aggregator begins with the init file's round. So a model keeps its round, which is run again. */
 #include "cli/workspace/resume.h"
 
-#include "cli/command.h"
 #include "cli/copy.h"
 #include "cli/history/checkpoint.h"
 #include "cli/history/history.h"
 #include "cli/input/bases.h"
 #include "cli/input/database.h"
 #include "cli/input/input.h"
+#include "cli/session/command.h"
 #include "cli/workspace/aside.h"
 #include "cli/workspace/exact_init.h"
 #include "core/base/path.h"

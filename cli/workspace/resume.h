@@ -2,7 +2,7 @@
 #ifndef FX_CLI_WORKSPACE_RESUME_H
 #define FX_CLI_WORKSPACE_RESUME_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 /* Before the session's plan becomes `edited`, whose hash is another: moves the run out of the
  * plan's tensor.db, if there is one, and into the init file. Prints nothing on standard output. */

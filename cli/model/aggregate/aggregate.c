@@ -2,7 +2,6 @@
 #include <math.h>
 #include <sys/resource.h>
 
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/input.h"
 #include "cli/model/aggregate/caveats.h"
@@ -13,6 +12,7 @@
 #include "cli/output/editing.h"
 #include "cli/output/summary.h"
 #include "cli/output/target.h"
+#include "cli/session/command.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
 

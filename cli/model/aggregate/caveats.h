@@ -2,7 +2,7 @@
 #ifndef FX_CLI_MODEL_AGGREGATE_CAVEATS_H
 #define FX_CLI_MODEL_AGGREGATE_CAVEATS_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "pipelines/rounds/combine/aggregate.h"
 
 /* Call it once the aggregate has been read. */

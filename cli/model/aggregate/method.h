@@ -2,7 +2,7 @@
 #ifndef FX_CLI_MODEL_AGGREGATE_METHOD_H
 #define FX_CLI_MODEL_AGGREGATE_METHOD_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "pipelines/rounds/combine/aggregate.h"
 
 extern const cli_option opt_weights, opt_method, opt_trim, opt_clip;

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_MODEL_AGGREGATE_SITE_TABLE_H
 #define FX_CLI_MODEL_AGGREGATE_SITE_TABLE_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "cli/term/json.h"
 #include "pipelines/rounds/screen/report.h"
 

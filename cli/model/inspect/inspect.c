@@ -1,9 +1,9 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
-#include "cli/command.h"
 #include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
+#include "cli/session/command.h"
 #include "cli/term/histogram.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/appendix.h"

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_MODEL_INSPECT_INSPECTION_H
 #define FX_CLI_MODEL_INSPECT_INSPECTION_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 #include "core/measure/statistics.h"
 #include "pipelines/pbuf/difference.h"
 

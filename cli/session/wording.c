@@ -1,7 +1,7 @@
 /* Finds the options that a message names, and shows their flags. */
-#include "cli/wording.h"
+#include "cli/session/wording.h"
 
-#include "cli/command.h"
+#include "cli/session/command.h"
 
 /* The length of the words for `option` if the text starts with them, and else 0. */
 static size_t mention_length(const char *text, const cli_option *option)

@@ -1,6 +1,6 @@
 /* Puts the library's messages into the words of the command line. */
-#ifndef FX_CLI_WORDING_H
-#define FX_CLI_WORDING_H
+#ifndef FX_CLI_SESSION_WORDING_H
+#define FX_CLI_SESSION_WORDING_H
 
 #include "core/base/text.h"
 

@@ -1,5 +1,5 @@
 /* Parses command lines. Not getopt_long: its abbreviations make each new option a break. */
-#include "cli/options.h"
+#include "cli/session/options.h"
 
 #include <ctype.h>
 #include <math.h>

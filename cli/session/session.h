@@ -1,10 +1,10 @@
 /* What commands share: the parsed command line, the plan, the keys, and the models opened. */
-#ifndef FX_CLI_SESSION_H
-#define FX_CLI_SESSION_H
+#ifndef FX_CLI_SESSION_SESSION_H
+#define FX_CLI_SESSION_SESSION_H
 
-#include "cli/options.h"
+#include "cli/session/options.h"
+#include "cli/session/wording.h"
 #include "cli/term/term.h"
-#include "cli/wording.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
 #include "pipelines/rounds/history/history.h"

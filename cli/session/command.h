@@ -1,8 +1,8 @@
 /* Commands. Each is one file, and one row in commands.c. */
-#ifndef FX_CLI_COMMAND_H
-#define FX_CLI_COMMAND_H
+#ifndef FX_CLI_SESSION_COMMAND_H
+#define FX_CLI_SESSION_COMMAND_H
 
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 #define CLI_ANY SIZE_MAX
 

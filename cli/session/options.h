@@ -1,6 +1,6 @@
 /* Options, and a parsed command line. An option's one description drives parsing and help. */
-#ifndef FX_CLI_OPTIONS_H
-#define FX_CLI_OPTIONS_H
+#ifndef FX_CLI_SESSION_OPTIONS_H
+#define FX_CLI_SESSION_OPTIONS_H
 
 #include "core/base/arena.h"
 #include "core/base/text.h"

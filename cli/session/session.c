@@ -1,5 +1,5 @@
 /* Sets up a command's surroundings, and owns its plan and its models. */
-#include "cli/session.h"
+#include "cli/session/session.h"
 
 #include <unistd.h>
 
