@@ -2,8 +2,7 @@
 # make deps test   does the same, and runs the tests
 # fx-internals(7) lists the other targets. V=1 shows commands; SANITIZE=address,undefined checks.
 
-HEADER := core/fx.h
-VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' $(HEADER))
+VERSION := $(shell sed -n 's/^.define FX_VERSION "\(.*\)"/\1/p' core/base/public.h)
 SONAME := libfx.so.$(firstword $(subst ., ,$(VERSION)))
 SOURCE_FOLDERS := cli core pipelines plans tests
 
@@ -79,7 +78,7 @@ $(Q)$(CC) -shared -Wl,-soname,$(@F) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
 endef
 
 .PHONY: all deps demo man clean
-all: $(BUILD)/fx $(BUILD)/libfx.so
+all: $(BUILD)/fx $(BUILD)/libfx.so $(BUILD)/include/fx.h
 
 deps:
 	@.ci/install-packages build test
@@ -102,6 +101,11 @@ $(BUILD)/$(SONAME): $(API_OBJECTS) $(BUILD)/libfx.a
 
 $(BUILD)/libfx.so: $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
+
+# One header, with nothing of the source tree to include.
+$(BUILD)/include/fx.h: pipelines/api/fx.h core/base/public.h
+	@mkdir -p $(@D)
+	$(Q)sed -e '/^#include "/{r core/base/public.h' -e 'd;}' $< >$@
 
 $(BUILD)/plans/workspace.o: $(wildcard plans/templates/workspace/*)
 

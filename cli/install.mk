@@ -41,7 +41,7 @@ install: all $(MAN_PAGES)
 	install -D -m 644 $(BUILD)/$(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so.$(VERSION)'
 	ln -sf libfx.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/$(SONAME)'
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/libfx.so'
-	install -D -m 644 $(HEADER) '$(DESTDIR)$(INCLUDEDIR)/fx.h'
+	install -D -m 644 $(BUILD)/include/fx.h '$(DESTDIR)$(INCLUDEDIR)/fx.h'
 	$(Q)sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 		-e 's|@VERSION@|$(VERSION)|' pipelines/api/fx.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fx.pc'

@@ -45,7 +45,7 @@ $(TOOLS)/auditwheel/ready:
 LAUNCHER_FLAGS := -DFX_PROGRAM_LIBRARY='"$(PROGRAM_LIBRARY)"'
 $(BUILD)/cli/wheel/launcher.tidy: FX_CPPFLAGS += $(LAUNCHER_FLAGS)
 
-$(WHEEL_PARTS)/fx-pipelines: cli/wheel/launcher.c $(HEADER)
+$(WHEEL_PARTS)/fx-pipelines: cli/wheel/launcher.c core/base/public.h
 	$(call say,CC)
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(FX_CPPFLAGS) $(LAUNCHER_FLAGS) $(FX_CFLAGS) $(FX_LDFLAGS) -o $@ $< -ldl

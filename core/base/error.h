@@ -2,7 +2,7 @@
 #ifndef FX_CORE_BASE_ERROR_H
 #define FX_CORE_BASE_ERROR_H
 
-#include "core/fx.h"
+#include "core/base/public.h"
 
 #define FX_PRINTF(format_index, first_index) \
     __attribute__((format(printf, format_index, first_index)))

@@ -1,10 +1,11 @@
-/* What the files behind the public header, core/fx.h, share. */
+/* What the files behind the public header, pipelines/api/fx.h, share. */
 #ifndef FX_PIPELINES_API_API_H
 #define FX_PIPELINES_API_API_H
 
 #include <math.h>
 
 #include "core/formats/format.h"
+#include "pipelines/api/fx.h"
 #include "pipelines/pipeline.h"
 
 /* A caller's fx_options, kept. Starts as {0}. */

@@ -2,6 +2,7 @@
 #ifndef FX_PIPELINES_API_ROUND_REPORT_H
 #define FX_PIPELINES_API_ROUND_REPORT_H
 
+#include "pipelines/api/fx.h"
 #include "pipelines/rounds/combine/aggregate.h"
 
 /* Reads the sites, unless the whole aggregate has been read already. It borrows nothing. Free it

@@ -2,6 +2,7 @@
 #ifndef FX_PIPELINES_API_SERVER_OPTIMIZER_H
 #define FX_PIPELINES_API_SERVER_OPTIMIZER_H
 
+#include "pipelines/api/fx.h"
 #include "pipelines/rounds/combine/aggregate.h"
 
 /* Locks the optimizer, and gives the stepped model. Call `end` even after a failure. */

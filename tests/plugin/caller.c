@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/fx.h"
+#include "pipelines/api/fx.h"
 
 static fx_options *options_at_the_end_of_a_page(void)
 {

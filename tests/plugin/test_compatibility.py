@@ -11,6 +11,8 @@ import pytest
 from fx_pipelines import InputError, _library
 from support import ROOT, new_key, pack
 
+INCLUDE = Path(os.environ["FX_LIBRARY"]).parent / "include"
+
 
 def build(include):
     library = Path(os.environ["FX_LIBRARY"])
@@ -22,9 +24,11 @@ def build(include):
 
 
 def later_header():
-    text = (ROOT / "core/fx.h").read_text()
-    Path("later/core").mkdir(parents=True)
-    Path("later/core/fx.h").write_text(text.replace("} fx_options;", "void *more; } fx_options;"))
+    text = (INCLUDE / "fx.h").read_text()
+    Path("later/pipelines/api").mkdir(parents=True)
+    Path("later/pipelines/api/fx.h").write_text(
+        text.replace("} fx_options;", "void *more; } fx_options;")
+    )
     return "later"
 
 

@@ -226,6 +226,6 @@ def test_the_library_exports_its_header_and_neither_prints_nor_exits():
         listing = subprocess.check_output(["nm", "-D", option, os.environ["FX_LIBRARY"]], text=True)
         return {line.split()[-1].partition("@")[0] for line in listing.splitlines()}
 
-    declared = re.findall(r"^FX_API .*?(fx_\w+)\(", (ROOT / "core/fx.h").read_text(), re.M)
+    declared = re.findall(r"^FX_API .*?(fx_\w+)\(", (ROOT / "pipelines/api/fx.h").read_text(), re.M)
     assert symbols("--defined-only") == set(declared)
     assert not symbols("--undefined-only") & {"exit", "stdout", "stderr", "printf", "puts"}

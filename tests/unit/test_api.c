@@ -2,6 +2,7 @@
 #include <math.h>
 #include <pthread.h>
 
+#include "pipelines/api/fx.h"
 #include "tests/unit/support.h"
 
 enum { COUNT = 150000, THREADS = 4 };

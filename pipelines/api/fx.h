@@ -6,33 +6,16 @@
 #ifndef FX_H
 #define FX_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "core/base/public.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define FX_VERSION "3.0.0"
 #define FX_API __attribute__((visibility("default")))
 
 /* The library's, which may be later than this header's. */
 FX_API const char *fx_version(void);
-
-typedef enum {
-    FX_OK,
-    FX_ERR_USAGE, /* The request itself makes no sense. */
-    FX_ERR_DATA,  /* An input is missing, damaged or refused. */
-    FX_ERR_IO,
-    FX_ERR_NOMEM,
-    FX_ERR_BASE /* A difference needs a model that is not at hand. */
-} fx_status;
-
-typedef struct {
-    char message[2048]; /* The file, the place and the cause. */
-    char hint[512];     /* What to do next; may be empty. */
-} fx_error;
 
 /* Any field may be zero, and so may a pointer to the whole. Later releases add fields at the end,
  * so start from an initializer, which zeroes those that it does not name. */
@@ -60,20 +43,6 @@ FX_API fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_arra
                                fx_error *err);
 /* For arrays that libfx made. */
 FX_API void fx_array_free(fx_array *array);
-
-typedef struct {
-    int32_t key;
-    float value;
-} fx_pair;
-
-/* OpenFL's MetadataProto. No pipeline uses bool_list, so only its length is kept. */
-typedef struct {
-    const int32_t *ints;
-    size_t int_count;
-    const fx_pair *pairs; /* In ascending order of key, each key once. */
-    size_t pair_count;
-    size_t bool_count;
-} fx_metadata;
 
 /* A packed tensor: the transformer_metadata and data_bytes of OpenFL's NamedTensor. */
 typedef struct {
