@@ -81,8 +81,12 @@ endef
 $(TOOLS)/openfl-%/ready:
 	$(call make_venv,$(PYTHON),,openfl==$* $(OPENFL_TEST_PACKAGES))
 
+# OpenFL imports each framework that it finds, and takes Keras to have TensorFlow.
+HIDE_FRAMEWORKS = import sys; sys.modules.update(keras=None, xgboost=None)
+
 $(TOOLS)/openfl-torch/ready: $(TOOLS)/interop/ready
 	$(call make_venv,$(<D)/bin/python,--system-site-packages,openfl==1.9 $(OPENFL_TEST_PACKAGES))
+	$(Q)cd $(@D)/lib/python*/site-packages && echo '$(HIDE_FRAMEWORKS)' >hide.pth
 
 # What `pip install openfl` gives a user.
 $(FRESH_VENV)/ready:

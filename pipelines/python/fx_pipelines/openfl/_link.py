@@ -71,7 +71,7 @@ def _diagnose(problem: BaseException) -> tuple[str, bool]:
         raise problem
     response = getattr(error, "response", None)
     if response is not None and response.status_code in (400, 401):
-        return " ".join(response.text.split()), True
+        return response.text.rpartition("<p>")[2].partition("</p>")[0], True  # Flask's page.
     return str(error), False
 
 
