@@ -120,20 +120,25 @@ class Parties(contextlib.ExitStack):
             self.start(site)
 
     def wait(self, *names, restart=False):
-        """The exit statuses of these parties, or of all. `restart` is for those that are killed."""
+        """The exit statuses of these parties, or of all.
+
+        With `restart`, one that is killed starts again, and one that fails ends the wait.
+        """
+        names = names or list(self.processes)
 
         def have_ended():
-            for name, process in list(self.processes.items()):
-                if restart and process.poll() == -signal.SIGKILL:
-                    self.run(name, process.args)
+            statuses = {name: self.processes[name].poll() for name in names}
+            for name, status in statuses.items():
+                if restart and status == -signal.SIGKILL:
+                    self.run(name, self.processes[name].args)
                     self.restarts += 1
-            awaited = (self.processes[name].poll() for name in names or self.processes)
-            return not {*awaited} & {None, -signal.SIGKILL if restart else None}
+                    return False
+            return None not in statuses.values() or (restart and any(statuses.values()))
 
         wait_until(have_ended)
         for name in self.processes:
             print(f"{name}.log ends with:\n{log(name)[-3000:]}", file=sys.stderr)
-        return [self.processes[name].returncode for name in names or self.processes]
+        return [self.processes[name].returncode for name in names]
 
 
 def wait_until(condition):

@@ -5,6 +5,7 @@ A site kills itself when a file such as `kill-site-b` names the round and task t
 do. For `kill-aggregator`, it is the task whose results are about to be taken.
 """
 
+import importlib.util  # noqa: F401 (OpenFL 1.6 uses it, and leaves the import to others.)
 import json
 import os
 import signal
