@@ -1,6 +1,5 @@
 # Tests, lint and benchmarks. The top Makefile includes this.
 
-TOOLS ?= build/tools
 CORPUS ?=
 
 PYTEST_ENV = FX=$(abspath $(BUILD)/fx) FX_LIBRARY=$(abspath $(BUILD)/$(SONAME)) \
@@ -148,8 +147,7 @@ coverage:
 		PYTEST_ARGS="-k 'not exports_its_header'" test test-faults
 	gcovr --filter '(cli|core|pipelines|plans)/' --print-summary build/coverage
 
-FUZZ_TARGETS ?= proto envelope compact zstd exact quantize safetensors npy lone_npy flower \
-	pickle old_torch keras keras_archive plan requirements spec log key
+FUZZ_TARGETS ?= $(shell sed -n 's/.*{"\(.*\)", fuzz_.*/\1/p' tests/fuzz/fuzz.c)
 FUZZ_SECONDS ?= 600
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/replay.c,$(wildcard tests/fuzz/*.c)))
 FUZZ_DATA = -DFX_FUZZ_DATA='"$(abspath tests/data/v1)"'
@@ -206,7 +204,8 @@ lint: $(NEEDS_RUFF) $(BUILD)/generated/model.pb-c.c
 	shellcheck $(SHELL_FILES)
 	$(RUFF) check --no-cache $(SOURCE_FOLDERS)
 	$(RUFF) format --no-cache --check $(SOURCE_FOLDERS)
-	mypy --strict --cache-dir $(BUILD)/mypy --python-executable $(PYTHON) pipelines/python/fx_pipelines
+	mypy --strict --cache-dir $(BUILD)/mypy --python-executable $(PYTHON) \
+		pipelines/python/fx_pipelines pipelines/python/backend.py
 	@$(MAKE) --keep-going tidy
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
