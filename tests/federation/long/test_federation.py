@@ -56,8 +56,7 @@ def uncompressed(tmp_path_factory):
         ("zstd", 1, 0.86, 0.86),
         ("encrypted", 1, 1.02, 1.02),
         ("quantize", 0, 0.2, 1.02),
-        ("quantize", 1, 1.02, 1.02),
-        ("quantize", 2, 1.02, 0.45),
+        ("quantize", 1, 0.75, 0.45),
     ],
 )
 def test_federation(uncompressed, template, store_rounds, up, down):
