@@ -149,7 +149,7 @@ static fx_status find_by_extension(const char *path, const fx_format **format, f
         fx_line_add(&known, ", ", "%.*s", (int)strcspn(extensions, " "), extensions);
     }
     fx_error_set(err, "'%s' has the unknown extension '%s'", path, fx_path_extension(path));
-    fx_error_hint(err, "end the name in %s, or give " FX_OPTION("format"), known.text);
+    fx_error_hint(err, "end the name in %s, or give %s", known.text, fx_option("format"));
     return FX_ERR_USAGE;
 }
 

@@ -66,8 +66,8 @@ fx_status fx_plan_sure_hash(const fx_source *source, fx_release release, fx_labe
             return fx_fail_with_hint(
                 err, FX_ERR_DATA,
                 FX_HINT("put a line such as 'openfl==%s' in the workspace's " FX_REQUIREMENTS
-                        ", or give " FX_OPTION("openfl"),
-                        fx_requirements_version(release).text),
+                        ", or give %s",
+                        fx_requirements_version(release).text, fx_option("openfl")),
                 "the hash of '%s' depends on the release of OpenFL, which is neither installed nor "
                 "named in " FX_REQUIREMENTS,
                 source->path);

@@ -46,7 +46,7 @@ fx_holdout fx_find_holdouts(const fx_plan *plan, const fx_model *model, const ch
                  "sites never send",
                  path, names.text);
     fx_error_hint(
-        problem, "pack it again with " FX_OPTION("exclude") " for each such tensor; "
-                                                            "every site then keeps its own values");
+        problem, "pack it again with %s for each such tensor; every site then keeps its own values",
+        fx_option("exclude"));
     return surest;
 }

@@ -27,8 +27,7 @@ const char *fx_release_origin_text(fx_release_origin origin)
     static const char *const texts[] = {[FX_RELEASE_NAMED] = "as given",
                                         [FX_RELEASE_REQUIRED] = "from " FX_REQUIREMENTS,
                                         [FX_RELEASE_INSTALLED] = "as installed",
-                                        [FX_RELEASE_GUESSED] =
-                                            "inferred; see " FX_OPTION("openfl")};
+                                        [FX_RELEASE_GUESSED] = "inferred"};
     return texts[origin];
 }
 
@@ -63,7 +62,7 @@ fx_status fx_release_find(fx_release *release, fx_release_origin *origin, const 
     if (!fx_release_parse(version.text, &found) || found < FX_OLDEST_RELEASE ||
         found > FX_LATEST_RELEASE)
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "update fx, or name a release with " FX_OPTION("openfl"),
+            err, FX_ERR_DATA, FX_HINT("update fx, or name a release with %s", fx_option("openfl")),
             "OpenFL is %s (%s), and this fx knows 1.%d to 1.%d", version.text,
             fx_release_origin_text(source), FX_OLDEST_RELEASE, FX_LATEST_RELEASE);
     *release = found;

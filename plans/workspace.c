@@ -120,7 +120,7 @@ static fx_status place_file(file *f, const char *folder, fx_arena *arena, fx_err
     if (!f->gives_way)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            "choose another folder with " FX_OPTION("prefix") ", or move that file away",
+            FX_HINT("choose another folder with %s, or move that file away", fx_option("prefix")),
             "'%s' already exists, and a new workspace replaces nothing", f->path);
     f->text = NULL;
     return FX_OK;

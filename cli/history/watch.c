@@ -162,8 +162,8 @@ static void look(watcher *w, bool was_closed)
     if (w->has_warned || (w->looks == 1 && !was_closed))
         return;
     w->has_warned = true;
-    cli_log(CLI_WARNING, "not recorded yet: %s%s%s", cli_with_flags(problem.message).text,
-            problem.hint[0] ? "; " : "", cli_with_flags(problem.hint).text);
+    cli_log(CLI_WARNING, "not recorded yet: %s%s%s", problem.message, problem.hint[0] ? "; " : "",
+            problem.hint);
 }
 
 /* Waits for one interval at the most. True if a writer has finished with the file. */

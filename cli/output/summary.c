@@ -40,7 +40,7 @@ static void warn_of_untrainable_init(cli_session *session, const fx_model *model
         cli_state_path(session, "init", &init, &problem) == FX_OK &&
         fx_path_same_file(init, output->path) &&
         fx_find_holdouts(&session->plan, model, init, &problem) != FX_HOLDOUT_NONE)
-        cli_log(CLI_WARNING, "%s; %s", problem.message, cli_with_flags(problem.hint).text);
+        cli_log(CLI_WARNING, "%s; %s", problem.message, problem.hint);
 }
 
 static void warn_of_low_rate(const cli_output *output)

@@ -3,7 +3,6 @@
 
 #include <ctype.h>
 
-#include "cli/session/wording.h"
 #include "cli/term/json.h"
 #include "cli/term/term.h"
 #include "plans/check/machine/machine.h"
@@ -55,7 +54,7 @@ static void print_finding(const fx_finding *finding)
         print_excerpt(finding, styles[finding->severity]);
     if (finding->help[0]) {
         cli_styled(stdout, CLI_CYAN, "  help:");
-        printf(" %s\n", cli_safe(cli_with_flags(finding->help).text));
+        printf(" %s\n", cli_safe(finding->help));
     }
 }
 
@@ -95,7 +94,8 @@ static fx_status print_text(const fx_report *reports, size_t count, fx_error *er
         if (report->release)
             printf(" for OpenFL 1.%d", report->release);
         if (report->origin != FX_RELEASE_NAMED)
-            printf(" (%s)", cli_with_flags(fx_release_origin_text(report->origin)).text);
+            printf(" (%s%s)", fx_release_origin_text(report->origin),
+                   report->origin == FX_RELEASE_GUESSED ? "; see --openfl" : "");
         putchar('\n');
     }
     return FX_OK;
@@ -129,7 +129,7 @@ static fx_status print_json(const fx_report *reports, size_t count, fx_error *er
             cli_json_string(&json, "severity", severities[finding->severity]);
             cli_json_string(&json, "rule", fx_rules[finding->rule].name);
             cli_json_string(&json, "message", finding->message);
-            cli_json_string(&json, "help", cli_with_flags(finding->help).text);
+            cli_json_string(&json, "help", finding->help);
             cli_json_close(&json, '}');
         }
     }
@@ -170,12 +170,12 @@ static fx_status print_github(const fx_report *reports, size_t count, fx_error *
                    fx_rules[finding->rule].name);
             print_escaped(finding->message, "%");
             fputs(finding->help[0] ? "%0Ahelp: " : "", stdout);
-            print_escaped(cli_with_flags(finding->help).text, "%");
+            print_escaped(finding->help, "%");
             putchar('\n');
         }
         if (report->origin != FX_RELEASE_NAMED)
             cli_log(CLI_INFO, "checked '%s' for OpenFL 1.%d (%s)", report->path, report->release,
-                    cli_with_flags(fx_release_origin_text(report->origin)).text);
+                    fx_release_origin_text(report->origin));
     }
     return FX_OK;
 }
@@ -217,8 +217,7 @@ static void sarif_fix(cli_json *json, const fx_finding *finding)
     const fx_replacement *first = finding->fix.replacements;
     cli_json_open(json, "fixes", '[');
     cli_json_open(json, NULL, '{');
-    sarif_text(json, "description",
-               finding->help[0] ? cli_with_flags(finding->help).text : finding->message);
+    sarif_text(json, "description", finding->help[0] ? finding->help : finding->message);
     cli_json_open(json, "artifactChanges", '[');
     cli_json_open(json, NULL, '{');
     sarif_file(json, first->at.source->path);
@@ -239,7 +238,7 @@ static void sarif_result(cli_json *json, const fx_finding *finding)
 {
     fx_buf message = {0};
     fx_buf_printf(&message, "%s%s%s", finding->message, finding->help[0] ? "; " : "",
-                  cli_with_flags(finding->help).text);
+                  finding->help);
 
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "ruleId", fx_rules[finding->rule].name);
@@ -264,11 +263,11 @@ static void sarif_rule(cli_json *json, const fx_rule_info *rule)
 {
     fx_buf help = {0};
     fx_buf_printf(&help, "%s To silence it on one line, add the comment '# fx: ignore[%s]'.",
-                  cli_with_flags(rule->explanation).text, rule->name);
+                  rule->explanation, rule->name);
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "id", rule->name);
     sarif_text(json, "shortDescription", rule->summary);
-    sarif_text(json, "fullDescription", cli_with_flags(rule->explanation).text);
+    sarif_text(json, "fullDescription", rule->explanation);
     sarif_text(json, "help", fx_buf_text(&help));
     cli_json_close(json, '}');
     json->text.failed |= help.failed;

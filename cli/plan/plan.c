@@ -50,7 +50,7 @@ fx_status cli_choose_release(const cli_session *session, const fx_source *source
     FX_TRY(fx_choose_release(source, release, &origin, err));
     if (origin != FX_RELEASE_NAMED && strstr(source->text, "defaults"))
         cli_log(CLI_INFO, "using the defaults of OpenFL 1.%d (%s)", *release,
-                cli_with_flags(fx_release_origin_text(origin)).text);
+                fx_release_origin_text(origin));
     return FX_OK;
 }
 

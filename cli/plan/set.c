@@ -49,8 +49,8 @@ static fx_status set(cli_session *session, setting *s, fx_error *err)
 
     for (const fx_finding *f = s->after.findings; f < s->after.findings + s->after.count; f++)
         if (f->severity == FX_WARNING && is_new(s, f))
-            cli_log(CLI_WARNING, "%s%s%s [%s]", f->message, f->help[0] ? "; " : "",
-                    cli_with_flags(f->help).text, fx_rules[f->rule].name);
+            cli_log(CLI_WARNING, "%s%s%s [%s]", f->message, f->help[0] ? "; " : "", f->help,
+                    fx_rules[f->rule].name);
     if (!cli_is_quiet())
         printf(fx_draft_changed(&s->draft) ? "Set %s in %s\n" : "%s has that value already in %s\n",
                cli_safe(key), cli_safe(s->draft.source->path));

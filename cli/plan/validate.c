@@ -21,7 +21,7 @@ static fx_status explain(const char *name, fx_error *err)
     for (size_t rule = first; rule <= last; rule++) {
         cli_styled(stdout, CLI_BOLD, "%s%s", rule > first ? "\n" : "", fx_rules[rule].name);
         printf(": %s\n  ", fx_rules[rule].summary);
-        cli_wrapped(stdout, cli_with_flags(fx_rules[rule].explanation).text, 2, 2, 80);
+        cli_wrapped(stdout, fx_rules[rule].explanation, 2, 2, 80);
     }
     return FX_OK;
 }

@@ -13,7 +13,7 @@
 static void warn(void *user, const char *message)
 {
     (void)user;
-    cli_log(CLI_WARNING, "%s", cli_with_flags(message).text);
+    cli_log(CLI_WARNING, "%s", message);
 }
 
 fx_status cli_session_start(cli_session *session, fx_error *err)

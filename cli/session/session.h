@@ -3,7 +3,6 @@
 #define FX_CLI_SESSION_SESSION_H
 
 #include "cli/session/options.h"
-#include "cli/session/wording.h"
 #include "cli/term/term.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"

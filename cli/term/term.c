@@ -198,12 +198,12 @@ bool cli_has_logged(void)
     return has_logged;
 }
 
-void cli_print_failure(const char *message, const char *hint)
+void cli_report(const fx_error *err)
 {
-    cli_log(CLI_ERROR, "%s", message);
-    if (hint[0]) {
+    cli_log(CLI_ERROR, "%s", err->message);
+    if (err->hint[0]) {
         cli_styled(stderr, CLI_CYAN, "  help:");
-        fprintf(stderr, " %s\n", cli_safe(hint));
+        fprintf(stderr, " %s\n", cli_safe(err->hint));
     }
 }
 

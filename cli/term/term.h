@@ -41,7 +41,8 @@ void cli_status_clear(void);
 void cli_log(cli_level level, const char *fmt, ...) FX_PRINTF(2, 3);
 /* True once such a line has been printed. */
 bool cli_has_logged(void);
-void cli_print_failure(const char *message, const char *hint);
+/* Prints a failure and its hint. */
+void cli_report(const fx_error *err);
 
 /* True if there is a terminal to put a question to. */
 bool cli_can_ask(void);

@@ -23,7 +23,7 @@ fx_status fx_warn_or_reject(const fx_context *ctx, fx_error *err, const char *fm
     vsnprintf(err->message, sizeof err->message, fmt, args);
     va_end(args);
     if (ctx->strict) {
-        fx_error_hint(err, "without " FX_OPTION("strict") ", fx reads the file as it is");
+        fx_error_hint(err, "without %s, fx reads the file as it is", fx_option("strict"));
         return FX_ERR_DATA;
     }
     fx_warn(ctx, "%s", err->message);

@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *program = "fx-pipelines";
+static const char *program; /* NULL unless this is the command. */
 
 const char *fx_program(void)
 {
-    return program;
+    return program ? program : "fx-pipelines";
 }
 
 void fx_set_program(const char *name)
@@ -26,6 +26,16 @@ fx_hint fx_hint_printf(const char *fmt, ...)
     vsnprintf(hint.text, sizeof hint.text, fmt, args);
     va_end(args);
     return hint;
+}
+
+fx_hint fx_spell_option(const char *name)
+{
+    if (!program)
+        return fx_hint_printf("the %s option", name);
+    fx_hint flag = fx_hint_printf("--%s", name);
+    for (char *gap = flag.text; (gap = strchr(gap, '_'));)
+        *gap = '-';
+    return flag;
 }
 
 static void append_cause(fx_error *err, const char *cause)
@@ -63,6 +73,12 @@ void fx_error_prefix(fx_error *err, const char *fmt, ...)
     vsnprintf(err->message, sizeof err->message, fmt, args);
     va_end(args);
     append_cause(err, cause);
+}
+
+void fx_error_set_no_memory(fx_error *err)
+{
+    fx_error_set(err, "out of memory");
+    fx_error_hint(err, "free some memory, or lower %s", fx_option("threads"));
 }
 
 static const char *hint_for_errno(int number)

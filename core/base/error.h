@@ -18,10 +18,6 @@
             return fx_tried;         \
     } while (0)
 
-/* How a message names an option, as in "name the key with " FX_OPTION("key_file"). A caller of the
- * library reads these words, and the command line shows its flag in their place. */
-#define FX_OPTION(name) "the " name " option"
-
 /* The name by which a message calls the command. It is "fx-pipelines", which is never OpenFL's,
  * unless the command has said how it was called. It does so once, before it starts a thread. */
 const char *fx_program(void);
@@ -34,14 +30,17 @@ typedef struct {
 } fx_hint;
 fx_hint fx_hint_printf(const char *fmt, ...) FX_PRINTF(1, 2);
 
+/* How a message names an option, likewise: "key_file" is "--key-file" in the command, and "the
+ * key_file option" for a caller of the library. */
+#define fx_option(name) fx_spell_option(name).text
+fx_hint fx_spell_option(const char *name);
+
 /* These are macros so that the compiler and the analyser see which status comes back. */
 #define fx_fail(err, st, ...) (fx_error_set(err, __VA_ARGS__), (fx_status)(st))
 #define fx_reject(err, ...) fx_fail(err, FX_ERR_DATA, __VA_ARGS__)
 #define fx_fail_with_hint(err, st, hint, ...) \
     (fx_error_set(err, __VA_ARGS__), fx_error_hint(err, "%s", hint), (fx_status)(st))
-#define fx_out_of_memory(err)                                                                \
-    fx_fail_with_hint(err, FX_ERR_NOMEM, "free some memory, or lower " FX_OPTION("threads"), \
-                      "out of memory")
+#define fx_out_of_memory(err) (fx_error_set_no_memory(err), (fx_status)FX_ERR_NOMEM)
 /* Appends the text of errno. Running out of memory is told apart from `st`. */
 #define fx_fail_errno(err, st, ...) \
     (fx_error_set_errno(err, __VA_ARGS__) ? FX_ERR_NOMEM : (fx_status)(st))
@@ -49,6 +48,7 @@ fx_hint fx_hint_printf(const char *fmt, ...) FX_PRINTF(1, 2);
 void fx_error_set(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
 void fx_error_hint(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
 void fx_error_prefix(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
+void fx_error_set_no_memory(fx_error *err);
 int fx_error_set_errno(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
 
 /* Prefixes the message, unless `st` is FX_OK. `st` is a variable: it is read twice. */

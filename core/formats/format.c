@@ -35,7 +35,7 @@ fx_status fx_lacks_dtype(const fx_tensor *tensor, const char *format, fx_error *
 {
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        fx_dtype_is_float(tensor->dtype) ? "cast it with " FX_OPTION("dtype") " float32"
+        fx_dtype_is_float(tensor->dtype) ? FX_HINT("cast it with %s float32", fx_option("dtype"))
                                          : "write .pt instead",
         "tensor '%s' is %s, which %s lacks", tensor->name, fx_dtype_name(tensor->dtype), format);
 }

@@ -210,7 +210,7 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         fx_status st = fx_fail_errno(err, FX_ERR_DATA, "cannot open the key file '%s'", path);
-        fx_error_hint(err, "name the key with " FX_OPTION("key_file") "; for a new federation, %s",
+        fx_error_hint(err, "name the key with %s; for a new federation, %s", fx_option("key_file"),
                       GENERATE_HINT);
         if (fx_key_looks_secret(path))
             return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",

@@ -76,13 +76,13 @@ fx_status fx_minisign_parse_key(fx_key *key, fx_span text, fx_error *err)
         memcpy(key->public_key, r.body, FX_KEY_SIZE);
     }
     sodium_memzero(&r, sizeof r); /* It may have been the start of a secret key. */
-    return sound ? FX_OK
-                 : fx_fail_with_hint(err, FX_ERR_DATA,
-                                     FX_HINT("'%s key generate -o FILE' with " FX_OPTION(
-                                                 "sign") " makes a signing key",
-                                             fx_program()),
-                                     "it is one of minisign's files, but not a whole public key, "
-                                     "and of its keys fx reads only the public ones");
+    return sound
+               ? FX_OK
+               : fx_fail_with_hint(err, FX_ERR_DATA,
+                                   FX_HINT("'%s key generate -o FILE' with %s makes a signing key",
+                                           fx_program(), fx_option("sign")),
+                                   "it is one of minisign's files, but not a whole public key, "
+                                   "and of its keys fx reads only the public ones");
 }
 
 void fx_minisign_format_key(fx_buf *text, const fx_key *key)

@@ -18,10 +18,10 @@ static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, bo
         st = fx_reject(err, "'%s' is %s, not %s", path, fx_key_kind_name((*key)->kind),
                        fx_key_kind_name(wanted));
     if (st == FX_ERR_DATA)
-        fx_error_hint(err,
-                      "'%s key generate -o FILE' with " FX_OPTION(
-                          "sign") " makes FILE, which signs, and FILE.pub, which checks",
-                      fx_program());
+        fx_error_hint(
+            err,
+            "'%s key generate -o FILE' with %s makes FILE, which signs, and FILE.pub, which checks",
+            fx_program(), fx_option("sign"));
     return st;
 }
 

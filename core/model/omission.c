@@ -23,8 +23,8 @@ fx_status fx_model_omit(fx_model *model, fx_omission omission, fx_error *err)
 fx_status fx_omission_refuse(const fx_omission *omission, fx_error *err)
 {
     fx_error_set(err, "'%.200s' would be lost: %s", omission->name, omission->cause);
-    fx_error_hint(err, "%s; or leave it out with '%s model save' and " FX_OPTION("exclude"),
-                  omission->remedy, fx_program());
+    fx_error_hint(err, "%s; or leave it out with '%s model save' and %s", omission->remedy,
+                  fx_program(), fx_option("exclude"));
     return FX_ERR_DATA;
 }
 

@@ -152,9 +152,8 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
         extra++;
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        FX_HINT("'%s model diff' lists the differences; " FX_OPTION(
-                    "strip_prefix") " and " FX_OPTION("exclude") " can mend them",
-                fx_program()),
+        FX_HINT("'%s model diff' lists the differences; %s and %s can mend them", fx_program(),
+                fx_option("strip_prefix"), fx_option("exclude")),
         "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
 }
 
@@ -166,9 +165,8 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
     if (!found && model->count >= reference->count)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            FX_HINT("'%s model diff' lists the differences; " FX_OPTION(
-                        "strip_prefix") " and " FX_OPTION("like") " can mend names",
-                    fx_program()),
+            FX_HINT("'%s model diff' lists the differences; %s and %s can mend names", fx_program(),
+                    fx_option("strip_prefix"), fx_option("like")),
             "'%s' lacks the tensor '%s', which '%s' has", model->path, wanted->name,
             reference->path);
     if (!found)

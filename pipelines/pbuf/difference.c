@@ -128,11 +128,11 @@ fx_label fx_base_label(const fx_model *model)
 
 fx_status fx_report_missing_base(const fx_model *model, fx_error *err)
 {
-    return fx_fail_with_hint(
-        err, FX_ERR_DATA,
-        FX_HINT("give that model with " FX_OPTION("base") "; '%s model hash' prints fingerprints",
-                fx_program()),
-        "'%s' is a difference, and needs as its base %s", model->path, fx_base_label(model).text);
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             FX_HINT("give that model with %s; '%s model hash' prints fingerprints",
+                                     fx_option("base"), fx_program()),
+                             "'%s' is a difference, and needs as its base %s", model->path,
+                             fx_base_label(model).text);
 }
 
 fx_status fx_chain_too_long(const fx_model *model, fx_error *err)

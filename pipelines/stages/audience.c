@@ -64,9 +64,9 @@ static fx_status add_fallback(fx_keyring *audience, const fx_audience_request *r
 
     if (request->input_recipients > FX_MAX(offered->count, (size_t)1))
         fx_warn(ctx,
-                "the input has %zu recipients, and the output is only for what opened it; name "
-                "the others with " FX_OPTION("recipient"),
-                request->input_recipients);
+                "the input has %zu recipients, and the output is only for what opened it; name the "
+                "others with %s",
+                request->input_recipients, fx_option("recipient"));
     if (offered->passphrase && fx_environment("FX_NEW_PASSPHRASE"))
         return fx_keyring_new_passphrase(audience, err);
     FX_TRY(add_offered(audience, offered, ctx, err));
@@ -95,11 +95,9 @@ fx_status fx_audience_decide(fx_keyring *audience, const fx_audience_request *re
 
     if (audience->count || audience->passphrase)
         return FX_OK;
-    return fx_fail_with_hint(
-        err, FX_ERR_DATA,
-        FX_HINT(
-            "give one with " FX_OPTION("key_file") ", FX_KEY_FILE, FX_KEY or the plan's "
-                                                   "key_file; '%s key generate -o FILE' makes one",
-            fx_program()),
-        "the pipeline 'encrypted' has no key");
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             FX_HINT("give one with %s, FX_KEY_FILE, FX_KEY or the plan's "
+                                     "key_file; '%s key generate -o FILE' makes one",
+                                     fx_option("key_file"), fx_program()),
+                             "the pipeline 'encrypted' has no key");
 }

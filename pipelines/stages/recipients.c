@@ -190,14 +190,14 @@ static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, bool takes
                              fx_error *err)
 {
     fx_label needed = fx_recipients_label(fx_cursor_over(stanzas));
-    const char *hint =
+    fx_hint hint =
         takes_passphrase
-            ? "set FX_PASSPHRASE, or run this on a terminal; or give a key with " FX_OPTION(
-                  "key_file")
-            : "give its key with " FX_OPTION(
-                  "key_file") ", FX_KEY_FILE, FX_KEY or the plan's key_file";
+            ? fx_hint_printf("set FX_PASSPHRASE, or run this on a terminal; or give a key with %s",
+                             fx_option("key_file"))
+            : fx_hint_printf("give its key with %s, FX_KEY_FILE, FX_KEY or the plan's key_file",
+                             fx_option("key_file"));
     if (keys->count == 0)
-        return fx_fail_with_hint(err, FX_ERR_DATA, hint,
+        return fx_fail_with_hint(err, FX_ERR_DATA, hint.text,
                                  "it is encrypted (for %s), and no key was given", needed.text);
     fx_label given = fx_key_id_label(keys->keys[0]->id);
     if (keys->keys[0]->kind == FX_KEY_PUBLIC)
@@ -205,7 +205,7 @@ static fx_status no_key_fits(fx_span stanzas, const fx_keyring *keys, bool takes
             err, FX_ERR_DATA, "give the private key, whose name has no .pub",
             "it is encrypted for %s, and the key given, %s, is public: it can only encrypt",
             needed.text, given.text);
-    return fx_fail_with_hint(err, FX_ERR_DATA, hint,
+    return fx_fail_with_hint(err, FX_ERR_DATA, hint.text,
                              "wrong key: it is encrypted for %s, not for %s%s", needed.text,
                              given.text, keys->count > 1 ? " or the other keys given" : "");
 }

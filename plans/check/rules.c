@@ -50,9 +50,9 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                          "a setting, class or function has another name in this release",
                          "The finding says whether OpenFL fails on the name or ignores it. From "
                          "1.7 it ignores tls and disable_client_auth."},
-    [FX_RULE_WRONG_RELEASE] = {"wrong-release",
-                               "something was removed from this release, or is not yet in it",
-                               "Give the release that the sites run with " FX_OPTION("openfl") "."},
+    [FX_RULE_WRONG_RELEASE] =
+        {"wrong-release", "something was removed from this release, or is not yet in it",
+         "Name the release that the sites run in the workspace's requirements.txt."},
     [FX_RULE_FLOAT_AS_TEXT] =
         {"float-as-text", "a number is read as text",
          "YAML 1.1 needs a dot and a signed exponent: 1e-3 is text, and 1.0e-3 is a number."},

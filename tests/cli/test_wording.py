@@ -23,7 +23,7 @@ def test_no_string_of_the_library_has_a_flag():
 
 def test_every_option_that_the_library_names_exists():
     flags = set(re.findall(r"--([a-z-]+)", fx("completion", "bash").stdout))
-    named = {n for _, code in library_sources() for n in re.findall(r'FX_OPTION\("(.*?)"\)', code)}
+    named = {n for _, code in library_sources() for n in re.findall(r'fx_option\("(.*?)"\)', code)}
     assert "key_file" in named
     assert {name.replace("_", "-") for name in named} <= flags
 
@@ -35,10 +35,8 @@ def test_a_hint_shows_the_flag_and_a_path_stays_as_it_is():
     refused(*create, saying="'the force option/plan/plan.yaml'")
 
 
-def test_rules_show_flags():
-    assert "with --openfl." in fx("plan", "validate", "--explain", "wrong-release").stdout
-    fx("workspace", "create", "--prefix", ".")
-    assert "with --openfl." in fx("plan", "validate", "--format", "sarif").stdout
+def test_a_users_words_are_not_taken_for_an_option():
+    refused("model", "inspect", "the force option.pt", saying="'the force option.pt'")
 
 
 def test_a_workspace_has_its_stages_settings():

@@ -96,8 +96,8 @@ static void undo_sorting(fx_keras_layers *layers, const fx_context *ctx)
     if (!plainly_sorted) {
         fx_warn(ctx,
                 "layer '%s' has beta before gamma, and that order is kept; if '%s' was sorted by "
-                "name, restore its order with " FX_OPTION("like") " MODEL.h5",
-                example, layers->model->path);
+                "name, restore its order with %s MODEL.h5",
+                example, layers->model->path, fx_option("like"));
         return;
     }
     fx_warn(ctx,
@@ -183,12 +183,13 @@ static fx_status find_layer(fx_keras_layers *layers, size_t position, size_t pre
     if (prefix && position && fx_streq(layers->weights[position - 1].layer, layer) &&
         fx_tensor_is_statistic(tensor - 1) && !fx_tensor_is_statistic(tensor) &&
         strchr(layers->weights[position].name_in_layer, '/'))
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "save the model's weights once from Keras, and give that file "
-                                 "to " FX_OPTION("into"),
-                                 "'%s' is a nested model, and names do not show in which order "
-                                 "Keras loads its weights",
-                                 layer);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("save the model's weights once from Keras, and give that file to %s",
+                    fx_option("into")),
+            "'%s' is a nested model, and names do not show in which order "
+            "Keras loads its weights",
+            layer);
     return FX_OK;
 }
 
@@ -211,11 +212,10 @@ fx_status fx_keras_arrange(fx_keras_layers *layers, const fx_context *ctx, fx_er
     undo_sorting(layers, ctx);
     qsort(layers->weights, model->count, sizeof *layers->weights, by_place);
     if (layers_are_alphabetical(layers))
-        fx_warn(
-            ctx,
-            "the tensors of '%s' are in alphabetical order, and Keras loads layers by position; "
-            "restore their order with " FX_OPTION("like") " MODEL.h5, or load with by_name=True",
-            model->path);
+        fx_warn(ctx,
+                "the tensors of '%s' are in alphabetical order, and Keras loads layers by "
+                "position; restore their order with %s MODEL.h5, or load with by_name=True",
+                model->path, fx_option("like"));
     return FX_OK;
 }
 

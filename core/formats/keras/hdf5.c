@@ -111,12 +111,13 @@ static fx_status check_output_name(const char *path, fx_error *err)
 {
     if (!fx_ends_with(path, ".keras") && !fx_ends_with(path, ".weights.h5"))
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_USAGE,
-                             "name a file of that kind, saved from the same model, with " FX_OPTION(
-                                 "into") "; or write model.h5",
-                             "'%s' would need the model's architecture: Keras files weights "
-                             "there by layer class, and a model file has only their names",
-                             path);
+    return fx_fail_with_hint(
+        err, FX_ERR_USAGE,
+        FX_HINT("name a file of that kind, saved from the same model, with %s; or write model.h5",
+                fx_option("into")),
+        "'%s' would need the model's architecture: Keras files weights "
+        "there by layer class, and a model file has only their names",
+        path);
 }
 
 const fx_format fx_format_keras = {

@@ -224,7 +224,8 @@ static fx_status check_output_name(const char *path, fx_error *err)
     if (!fx_ends_with(path, FX_INDEX_SUFFIX))
         return FX_OK;
     return fx_fail_with_hint(
-        err, FX_ERR_USAGE, "name one .safetensors file, and give " FX_OPTION("max_shard_size"),
+        err, FX_ERR_USAGE,
+        FX_HINT("name one .safetensors file, and give %s", fx_option("max_shard_size")),
         "'%s' is named like an index, which fx names itself when it writes shards", path);
 }
 

@@ -161,7 +161,7 @@ static fx_status refuse_choice(const fx_torch_file *c, const candidates *found)
         fx_error_set(c->err, found->count ? "it is not clear which of its parts is the model"
                                           : "it holds no state dict");
     if (found->count)
-        fx_error_hint(c->err, "choose with " FX_OPTION("select") ": %s", paths.text);
+        fx_error_hint(c->err, "choose with %s: %s", fx_option("select"), paths.text);
     else
         fx_error_hint(c->err,
                       "fx reads a dict of tensors, as from torch.save(model.state_dict(), NEW)");

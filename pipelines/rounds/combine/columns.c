@@ -118,7 +118,7 @@ static fx_status refuse_value(const fx_columns *c, size_t site, size_t index, lo
     const fx_reader *reader = c->readers[site];
     if (isfinite(value))
         return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "leave that tensor out with " FX_OPTION("exclude"),
+                                 FX_HINT("leave that tensor out with %s", fx_option("exclude")),
                                  "'%s': tensor '%s' has an integer of 2^53 or more that differs "
                                  "between the sites, and cannot be averaged exactly",
                                  reader->model->path, reader->tensor->name);

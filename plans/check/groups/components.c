@@ -92,7 +92,8 @@ void fx_report_other_release(fx_check *c, const fx_node *name, fx_releases relea
     bool removed = c->release >= releases.first;
     const char *help = other_name
                            ? fx_check_text(c, "use '%s'", other_name)
-                           : "remove it, or give the sites' release with " FX_OPTION("openfl");
+                           : fx_check_text(c, "remove it, or give the sites' release with %s",
+                                           fx_option("openfl"));
     if (other_name && strstr(other_name, "_client_auth"))
         help = fx_check_text(c, "%s, with the opposite value", help);
     if (other_name)

@@ -24,13 +24,12 @@ static void check_packing(fx_check *c, const fx_node *setting, const fx_model *m
                     (first->codec || first == &fx_stage_none) &&
                     fx_pipeline_encrypts(planned) == packing->encrypted;
     fx_severity severity = !is_init ? FX_WARNING : readable ? FX_NOTE : FX_ERROR;
-    fx_add_finding(
-        c, severity, FX_RULE_STATE_FILE, setting->at,
-        fx_check_text(
-            c, "'%s model pack -i %s -o %s' with " FX_OPTION("force") " packs it as the plan says",
-            fx_program(), model->path, model->path),
-        "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
-        packing ? fx_packing_name(packing).text : model->format, fx_pipeline_name(planned).text);
+    fx_add_finding(c, severity, FX_RULE_STATE_FILE, setting->at,
+                   fx_check_text(c, "'%s model pack -i %s -o %s' with %s packs it as the plan says",
+                                 fx_program(), model->path, model->path, fx_option("force")),
+                   "'%s' was packed with '%s', but the plan's pipeline is '%s'", model->path,
+                   packing ? fx_packing_name(packing).text : model->format,
+                   fx_pipeline_name(planned).text);
 }
 
 static void check_exactness(fx_check *c, const fx_node *setting, const fx_model *init)
@@ -51,18 +50,15 @@ static void check_round(fx_check *c, const fx_node *setting, const fx_model *mod
     if (!fx_node_is_number(rounds) || fx_check_is_evaluation(c) ||
         model->round < rounds->number + !is_init)
         return;
-    fx_add_finding(
-        c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
-        is_init
-            ? FX_HINT(
-                  "raise rounds_to_train, or start afresh with '%s model pack -i init', " FX_OPTION(
-                      "round") " 0 and " FX_OPTION("force"),
-                  fx_program())
-            : "move it away if you want to keep it",
-        "'%s' is at round %d and rounds_to_train is %s, so %s", model->path, model->round,
-        rounds->text,
-        is_init ? "the aggregator quits at once"
-                : "it is from a longer run, which this one will overwrite");
+    fx_add_finding(c, FX_WARNING, FX_RULE_STATE_ROUND, setting->at,
+                   is_init ? FX_HINT("raise rounds_to_train, or start afresh with '%s model pack "
+                                     "-i init', %s 0 and %s",
+                                     fx_program(), fx_option("round"), fx_option("force"))
+                           : "move it away if you want to keep it",
+                   "'%s' is at round %d and rounds_to_train is %s, so %s", model->path,
+                   model->round, rounds->text,
+                   is_init ? "the aggregator quits at once"
+                           : "it is from a longer run, which this one will overwrite");
 }
 
 /* Judges a float32 tensor by its first chunk, for which `values` is room. Zeros alone or ones
@@ -94,11 +90,12 @@ static void check_former_bools(fx_check *c, const fx_node *setting, const fx_mod
         const fx_tensor *tensor = &model->tensors[i];
         if (tensor->dtype != FX_F32 || !looks_like_bools(model, tensor, values))
             continue;
-        fx_add_finding(c, FX_NOTE, FX_RULE_UNSENT_TENSOR, setting->at,
-                       "if so, pack it again with " FX_OPTION("exclude") " for each bool tensor",
-                       "'%s' in '%s' looks like a mask; if it is bool at the sites, they never "
-                       "send it, and OpenFL will never save a trained model",
-                       tensor->name, model->path);
+        fx_add_finding(
+            c, FX_NOTE, FX_RULE_UNSENT_TENSOR, setting->at,
+            FX_HINT("if so, pack it again with %s for each bool tensor", fx_option("exclude")),
+            "'%s' in '%s' looks like a mask; if it is bool at the sites, they never "
+            "send it, and OpenFL will never save a trained model",
+            tensor->name, model->path);
         break;
     }
     free(values);
@@ -217,12 +214,11 @@ static bool check_stored_run(fx_check *c, fx_mark at, const char *path)
     if (database.round < 0)
         return false;
     if (!is_stale(c, &database))
-        fx_add_finding(
-            c, FX_NOTE, FX_RULE_LAST_AHEAD, at,
-            FX_HINT("to begin from another model, give '%s workspace resume' " FX_OPTION("from"),
-                    fx_program()),
-            "a restart will go on from round %d of '%s', and not from the init file",
-            database.round, path);
+        fx_add_finding(c, FX_NOTE, FX_RULE_LAST_AHEAD, at,
+                       FX_HINT("to begin from another model, give '%s workspace resume' %s",
+                               fx_program(), fx_option("from")),
+                       "a restart will go on from round %d of '%s', and not from the init file",
+                       database.round, path);
     else
         fx_add_finding(c, FX_ERROR, FX_RULE_STALE_DATABASE, at,
                        FX_HINT("'%s workspace resume' goes on from its newest model", fx_program()),

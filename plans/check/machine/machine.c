@@ -130,7 +130,8 @@ void fx_check_machine(fx_check *c)
     }
     if (!m->is_aggregator && !m->site_count)
         fx_add_finding(c, FX_ERROR, FX_RULE_PARTY, fx_line_of(c, NULL),
-                       "name the site with " FX_OPTION("name") ", or give " FX_OPTION("aggregator"),
+                       FX_HINT("name the site with %s, or give %s", fx_option("name"),
+                               fx_option("aggregator")),
                        "no private key in '%s' tells which party this machine is",
                        fx_check_path(c, "cert"));
 
