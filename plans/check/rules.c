@@ -12,7 +12,7 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
                         "nesting over 100 deep, and aliases that expand past a million nodes or "
                         "16 MiB."},
     [FX_RULE_ENCODING] = {"encoding", "OpenFL cannot read the file's encoding",
-                          "fx reads UTF-16 and byte order marks. OpenFL fails on UTF-16, and in "
+                          "OpenFL fails on UTF-16, and in "
                           "data.yaml it takes a byte order mark for part of the first line."},
     [FX_RULE_DUPLICATE_KEY] = {"duplicate-key", "a key or a name is given twice",
                                "The later one silently replaces the earlier one."},

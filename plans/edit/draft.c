@@ -32,9 +32,6 @@ fx_status fx_draft_open(fx_draft_file *draft, const char *path, fx_error *err)
     FX_TRY(fx_buf_check(&draft->bytes, err));
     FX_TRY(reread(draft, path, err));
     draft->before = draft->source;
-    if (draft->source->was_utf16)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "save it as UTF-8",
-                                 "'%s' is UTF-16, which OpenFL cannot read", path);
     if (draft->yaml.root->kind != FX_NODE_MAP)
         return fx_fail_with_hint(err, FX_ERR_DATA, "a plan has sections, such as 'aggregator:'",
                                  "'%s' must be a mapping, and it is %s", path,

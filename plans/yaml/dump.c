@@ -110,23 +110,13 @@ static fx_label escape(uint32_t point)
                            point);
 }
 
-/* Python keeps an escaped surrogate as a character of its own, even in a pair. */
-static uint32_t take_character(fx_cursor *rest)
-{
-    const uint8_t *at = rest->data;
-    if (rest->left < 3 || at[0] != 0xed)
-        return fx_utf8_take(rest);
-    fx_take(rest, 3);
-    return 0xd000 | (at[1] & 0x3fU) << 6 | (at[2] & 0x3fU);
-}
-
 /* A line may break before a space, after an escape, or before the character that follows one. */
 static void put_escaped(emitter *e, const fx_node *node, size_t indent)
 {
     put_token(e, "\"", true, false);
     fx_cursor rest = {(const uint8_t *)node->text, node->size, false};
     for (bool first = true, after_escape = false; rest.left; first = false) {
-        uint32_t point = take_character(&rest);
+        uint32_t point = fx_utf8_take(&rest);
         fx_label escaped = escape(point);
         bool is_escape = escaped.text[0];
         put(e, escaped.text, strlen(escaped.text));

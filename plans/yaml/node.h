@@ -27,7 +27,7 @@ struct fx_node {
     fx_node_kind kind;
     fx_mark at;
     const char *text; /* A scalar as PyYAML would write it, without quotes; else empty. */
-    size_t size;      /* Text can hold a NUL, or a surrogate. */
+    size_t size;      /* Text can hold a NUL. */
     double number;    /* For a bool, an int or a float. */
     bool plain;       /* Written without quotes or a tag. */
     fx_entry *entries;

@@ -5,7 +5,6 @@
 #include <yaml.h>
 
 #include "core/base/limits.h"
-#include "plans/yaml/respell.h"
 #include "plans/yaml/scalar.h"
 
 #define TAG_PREFIX "tag:yaml.org,2002:"
@@ -20,7 +19,6 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
     const fx_source *source;
-    fx_respelling respelling;
     fx_arena *arena;
     fx_yaml *document;
     void *anchors;
@@ -45,18 +43,12 @@ static void advance(place *at, const char *text)
     at->character++;
 }
 
-static size_t index_of(const loader *l, yaml_mark_t mark)
-{
-    return fx_respelling_source_index(&l->respelling, mark.index);
-}
-
 /* libyaml's own line will not do: it also starts one at U+0085, U+2028 and U+2029. */
 static fx_mark mark_of(loader *l, yaml_mark_t mark)
 {
-    size_t index = index_of(l, mark);
-    if (index < l->marked.character)
+    if (mark.index < l->marked.character)
         l->marked = (place){0};
-    while (l->marked.character < index && l->source->text[l->marked.byte])
+    while (l->marked.character < mark.index && l->source->text[l->marked.byte])
         advance(&l->marked, l->source->text);
     return (fx_mark){l->source, l->marked.line + 1, l->marked.column + 1, 1};
 }
@@ -65,8 +57,8 @@ static fx_mark event_mark(loader *l)
 {
     yaml_mark_t start = l->event.start_mark, end = l->event.end_mark;
     fx_mark at = mark_of(l, start);
-    if (end.line == start.line && index_of(l, end) > index_of(l, start))
-        at.length = (uint32_t)(index_of(l, end) - index_of(l, start));
+    if (end.line == start.line && end.index > start.index)
+        at.length = (uint32_t)(end.index - start.index);
     return at;
 }
 
@@ -90,19 +82,29 @@ static void scan_to(loader *l, size_t index, bool in_quotes)
     }
 }
 
+static const char *hint_for(const char *problem)
+{
+    if (strstr(problem, "mapping values"))
+        return "check the indentation, and the colon of the line above; a value that holds ': ' "
+               "needs quotes";
+    /* PyYAML reads these two, as in {a:} and "\ud83d", but libyaml does not. */
+    if (strstr(problem, "unexpected ':'"))
+        return "put a space after the colon, or the text in quotes";
+    if (strstr(problem, "Unicode character escape"))
+        return "write the character itself, or as \\U and eight digits";
+    return "check the indentation, brackets and quotes here and just above";
+}
+
 static fx_status syntax_error(loader *l)
 {
     yaml_parser_t *p = &l->parser;
     if (p->error == YAML_MEMORY_ERROR || !p->problem)
         return fx_out_of_memory(l->err);
-    if (p->error == YAML_READER_ERROR) {
-        /* The reader runs ahead of the scanner, and so of any respelling. */
-        size_t added = l->respelling.text.size - l->source->size;
-        return refuse(l, fx_source_mark(l->source, p->problem_offset - added),
-                      "remove the character", "%s", p->problem);
-    }
+    if (p->error == YAML_READER_ERROR)
+        return refuse(l, fx_source_mark(l->source, p->problem_offset), "remove the character", "%s",
+                      p->problem);
 
-    scan_to(l, index_of(l, p->problem_mark), false);
+    scan_to(l, p->problem_mark.index, false);
     fx_mark at = fx_source_mark(l->source, l->scanned.byte);
     if (l->source->text[l->scanned.byte] == '\t' || strstr(p->problem, "tab character"))
         return refuse(l, at, "indent with spaces",
@@ -113,10 +115,7 @@ static fx_status syntax_error(loader *l)
     scan_to(l, l->scanned.character + 1, false);
     if (l->document->odd_space.source)
         return refuse(l, l->document->odd_space, FX_ODD_SPACE_HINT, FX_ODD_SPACE_PROBLEM);
-    const char *hint = strstr(p->problem, "mapping values")
-                           ? "check the indentation, and the colon of the line above; a value that "
-                             "holds ': ' needs quotes"
-                           : "check the indentation, brackets and quotes here and just above";
+    const char *hint = hint_for(p->problem);
     if (!p->context)
         return refuse(l, at, hint, "invalid YAML: %s", p->problem);
     fx_mark context = mark_of(l, p->context_mark);
@@ -195,17 +194,13 @@ static fx_status read_scalar(loader *l, fx_node *node)
     const yaml_char_t *tag = l->event.data.scalar.tag;
     bool bare = l->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
     if (!bare) {
-        scan_to(l, index_of(l, l->event.start_mark), false);
-        scan_to(l, index_of(l, l->event.end_mark), true);
+        scan_to(l, l->event.start_mark.index, false);
+        scan_to(l, l->event.end_mark.index, true);
     }
     FX_TRY(check_tag(l, tag, "! null bool int float str timestamp", "binary"));
     node->plain = bare && !tag;
-    fx_buf text = {0};
-    fx_respelling_restore_text(
-        &l->respelling, (fx_span){l->event.data.scalar.value, l->event.data.scalar.length}, &text);
-    node->size = text.size;
-    node->text = text.failed ? NULL : fx_arena_copy(l->arena, text.data, text.size);
-    fx_buf_release(&text);
+    node->size = l->event.data.scalar.length;
+    node->text = fx_arena_copy(l->arena, l->event.data.scalar.value, node->size);
     if (!node->text)
         return fx_out_of_memory(l->err);
     if (bare && l->in_brackets && strchr(node->text, '?'))
@@ -371,17 +366,9 @@ fx_status fx_yaml_parse(fx_yaml *document, const fx_source *source, fx_arena *ar
     *document = (fx_yaml){0};
     if (!yaml_parser_initialize(&l.parser))
         return fx_out_of_memory(err);
-    fx_status st = fx_respell(&l.respelling, source, err);
-    const char *text = fx_buf_text(&l.respelling.text);
-    if (st == FX_OK)
-        st = fx_buf_check(&l.respelling.text, err);
-    if (st == FX_OK) {
-        yaml_parser_set_input_string(&l.parser, (const unsigned char *)text,
-                                     l.respelling.text.size);
-        yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);
-        st = read_stream(&l);
-    }
-    fx_respelling_release(&l.respelling);
+    yaml_parser_set_input_string(&l.parser, (const unsigned char *)source->text, source->size);
+    yaml_parser_set_encoding(&l.parser, YAML_UTF8_ENCODING);
+    fx_status st = read_stream(&l);
     yaml_event_delete(&l.event);
     yaml_parser_delete(&l.parser);
     tdestroy(l.anchors, keep);

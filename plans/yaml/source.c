@@ -52,37 +52,25 @@ fx_status fx_fail_at(fx_error *err, fx_status st, fx_mark at)
     return at.source ? fx_wrap(err, st, "%s:%u:%u", at.source->path, at.line, at.column) : st;
 }
 
-static uint32_t take_unit(fx_cursor *rest, bool big_endian)
-{
-    uint16_t unit = (uint16_t)fx_take_number(rest, 2);
-    return big_endian ? __builtin_bswap16(unit) : unit;
-}
-
-static uint32_t take_utf16(fx_cursor *rest, bool big_endian)
-{
-    uint32_t first = take_unit(rest, big_endian);
-    if (first < 0xd800 || first > 0xdfff)
-        return rest->overrun ? FX_NOT_UTF8 : first;
-    uint32_t second = take_unit(rest, big_endian);
-    if (first > 0xdbff || second < 0xdc00 || second > 0xdfff)
-        return FX_NOT_UTF8;
-    return 0x10000 + ((first - 0xd800) << 10) + (second - 0xdc00);
-}
-
 fx_status fx_source_decode(fx_source *source, fx_span bytes, fx_arena *arena, fx_mark *failed_at,
                            fx_error *err)
 {
     fx_cursor rest = fx_cursor_over(bytes);
-    bool big_endian = fx_span_starts_with(bytes, "\xfe\xff");
-    source->was_utf16 = big_endian || fx_span_starts_with(bytes, "\xff\xfe");
+    source->is_utf16 =
+        fx_span_starts_with(bytes, "\xfe\xff") || fx_span_starts_with(bytes, "\xff\xfe");
+    if (source->is_utf16) {
+        *failed_at = (fx_mark){source, 1, 1, 0};
+        return fx_fail_with_hint(err, FX_ERR_DATA, "save it as UTF-8",
+                                 "the file is UTF-16, which OpenFL cannot read");
+    }
     source->had_bom = fx_span_starts_with(bytes, "\xef\xbb\xbf");
-    fx_take(&rest, source->was_utf16 ? 2 : source->had_bom ? 3 : 0);
+    fx_take(&rest, source->had_bom ? 3 : 0);
 
     fx_buf text = {0};
     uint32_t point = '\n';
     while (rest.left) {
         uint32_t before = point;
-        point = source->was_utf16 ? take_utf16(&rest, big_endian) : fx_utf8_take(&rest);
+        point = fx_utf8_take(&rest);
         if (point == FX_NOT_UTF8 || point == 0)
             break;
         if (point != '\n' || before != '\r')

@@ -7,9 +7,6 @@ enum { MAX_SECRETS = 100 }; /* Each line with a finding is compared with them al
 
 void fx_check_form(fx_check *c, const fx_source *source, const fx_yaml *yaml)
 {
-    if (source->was_utf16)
-        fx_add_finding(c, FX_ERROR, FX_RULE_ENCODING, (fx_mark){source, 1, 1, 0},
-                       "save it as UTF-8", "the file is UTF-16, which OpenFL cannot read");
     if (yaml->stray_tab.source)
         fx_add_finding(c, FX_ERROR, FX_RULE_SYNTAX, yaml->stray_tab, "use spaces",
                        "a tab character, which PyYAML refuses outside quotes and comments");

@@ -14,12 +14,11 @@ pytestmark = pytest.mark.usefixtures("workspace")
 @pytest.mark.parametrize(
     "value",
     [
-        "{a:}",
-        "{é:, b:[c:], 'd':{e:}, f: 'g:,', h: \"i:]\"}",
+        "{a: , 'd': {e: }, f: 'g:,', h: \"i:]\"}",
         "b:,c?",
         "|\n    {a:} \\ud83d",
-        r'"\ud83d\ude00 \0 \x00\U0000DC00 \\ud83d \ud7ff"',
-        r"""['\ud83d', \ud83d, "\ud83d", {"\ue000":, "\udfff":}]""",
+        r'"\U0001F600 \0 \x00 \\ud83d \ud7ff"',
+        r"""['\ud83d', \ud83d, {"\ue000":}]""",
         "['what?', ? a]",
     ],
 )
@@ -36,10 +35,16 @@ def test_a_question_mark_in_brackets_is_refused_as_by_pyyaml(value):
     assert ["bare '?'" in finding["message"] for finding in findings()] == [True]
 
 
-def test_columns_after_a_tight_colon():
-    line = "extra: {a:, b:, c: 1e-3}"
-    edit("", line)
-    assert [finding["column"] for finding in findings()] == [line.index("1e-3") + 1]
+@pytest.mark.parametrize(
+    ("value", "step"),
+    [("{a:}", "a space after the colon"), ("[c:]", "a space after"), (r'"\ud83d"', "eight digits")],
+)
+def test_what_only_pyyaml_loads_is_refused_with_the_way_out(value, step):
+    edit("", f"extra:\n  value: {value}")
+    before = PLAN.read_bytes()
+    assert [step in finding["help"] for finding in findings()] == [True]
+    assert step in fx("plan", "set", "aggregator.settings.rounds_to_train", 3, status=1).stderr
+    assert PLAN.read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -123,15 +128,6 @@ def test_every_mismatched_name_is_reported():
     COLS.write_text("collaborators:\n" + "".join(f"- site-{i}\n" for i in range(1000)))
     SITES.write_text("".join(f"site_{i},data\n" for i in range(1000)))
     assert sum(finding["rule"] == "name-mismatch" for finding in findings()) == 2000
-
-
-@pytest.mark.parametrize("value", ["{a:}", r'"\ud83d"'])
-def test_set_leaves_alone_what_it_cannot_outline(value):
-    edit("", f"extra:\n  value: {value}")
-    before = PLAN.read_bytes()
-    result = fx("plan", "set", "aggregator.settings.rounds_to_train", 3, status=1)
-    assert "by hand" in result.stderr
-    assert PLAN.read_bytes() == before
 
 
 @pytest.mark.parametrize(("content", "saying"), [(b"# caf\xe9", "UTF-8"), (b"a: [", "YAML")])

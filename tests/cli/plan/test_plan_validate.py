@@ -65,8 +65,6 @@ def test_the_release_is_inferred(changes, release):
         (lambda text: text.rstrip().replace(": ", " : ").encode(), []),
         (lambda text: (text if "north," in text else "---\n" + text).encode(), []),
         (lambda text: text.encode("utf-8-sig"), [SITES]),
-        (lambda text: text.encode("utf-16"), [COLS, SITES, PLAN]),
-        (lambda text: ("\ufeff" + text).encode("utf-16-be"), [COLS, SITES, PLAN]),
     ],
 )
 def test_files_as_people_save_them(save, complaints):
@@ -77,6 +75,15 @@ def test_files_as_people_save_them(save, complaints):
     assert [(f["rule"], Path(f["file"])) for f in findings()] == [
         ("encoding", p) for p in complaints
     ]
+
+
+@pytest.mark.parametrize("path", [PLAN, COLS, SITES])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_is_refused_by_its_name(path, encoding):
+    path.write_bytes(("\ufeff" + path.read_text()).encode(encoding))
+    (found,) = findings()
+    assert (found["rule"], found["severity"], Path(found["file"])) == ("encoding", "error", path)
+    assert "UTF-16" in found["message"]
 
 
 BOMB = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(30))
