@@ -59,7 +59,8 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
     [FX_RULE_MISSING_SOURCE] =
         {"missing-source", "a class or a task's function is not in src",
          "A plan alone is checked only if it has a src folder. fx runs no Python, and says nothing "
-         "if an import, an assignment or a base class could supply the name."},
+         "if an import or an assignment could supply the name. A function may be a base class's, "
+         "so it gets a warning, and only if it is close to another name."},
     [FX_RULE_KEY_IN_PLAN] = {"key-in-plan", "a secret key is written in the plan",
                              "A plan is copied to every site, logged at start-up and often "
                              "committed. fx never prints the line. Replace the key."},

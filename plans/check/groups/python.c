@@ -14,9 +14,7 @@ static const char class_sections[] = "aggregator collaborator assigner task_runn
 static const char dynamic_words[] = "globals locals vars exec eval setattr modules __dict__ "
                                     "__getattr__ __getattribute__ __setattr__ __new__ __class__ "
                                     "__bases__ TASK_REGISTRY";
-/* OpenFL's runners, and every method of theirs that can serve as a task. */
-static const char stock_runners[] = "TaskRunner PyTorchTaskRunner KerasTaskRunner "
-                                    "TensorFlowTaskRunner GaNDLFTaskRunner XGBoostTaskRunner";
+/* Every method of OpenFL's runners that can serve as a task. */
 static const char *const stock_functions[] = {"train_task", "validate_task", "train", "validate",
                                               "train_batches"};
 
@@ -110,89 +108,30 @@ static void check_class(fx_check *c, const fx_node *template)
     fx_arena_release(&arena);
 }
 
-/* True if the code spells the name only in "from openfl... import" and as the base at `use`. */
-static bool comes_from_openfl(const char *code, const word *use)
-{
-    bool from_openfl = false, imported = false;
-    for (word w = {.end = code}; next_word(&w) && w.start < use->start;) {
-        if (fx_streq(w.previous.text, "from"))
-            from_openfl = fx_streq(w.name.text, "openfl");
-        else if (w.start == code || w.start[-1] == '\n')
-            from_openfl = false;
-        if (!fx_streq(w.name.text, use->name.text))
-            continue;
-        if (!from_openfl || fx_streq(w.previous.text, "as"))
-            return false;
-        imported = true;
-    }
-    return imported;
-}
-
-typedef enum { BASE_UNKNOWN, BASE_NONE, BASE_STOCK } ancestry;
-
-/* `name` is the word after "class". */
-static ancestry read_bases(const char *code, word name)
-{
-    if (letter_after(&name) == ':')
-        return BASE_NONE;
-    word base = name;
-    if (letter_after(&name) != '(' || !next_word(&base) || letter_after(&base) != ')')
-        return BASE_UNKNOWN;
-    return fx_word_in(base.name.text, stock_runners) && comes_from_openfl(code, &base)
-               ? BASE_STOCK
-               : BASE_UNKNOWN;
-}
-
-/* Unknown too if the class is decorated, or if it or `self` is handed to other code. */
-static ancestry ancestry_of(const char *code, const char *class)
-{
-    word definition = {0};
-    bool in_signature = false, in_super = false;
-    for (word w = {.end = code}; next_word(&w);) {
-        bool is_class = fx_streq(w.name.text, class), is_self = fx_streq(w.name.text, "self");
-        if (is_class && fx_streq(w.previous.text, "class") && !definition.start)
-            definition = w;
-        else if (is_class ? !fx_streq(w.previous.text, "super")
-                          : is_self && !in_signature && !in_super && letter_after(&w) != '.' &&
-                                letter_after(&w) != '(')
-            return BASE_UNKNOWN;
-        in_signature = fx_streq(w.previous.text, "def");
-        in_super = fx_streq(w.previous.text, "super");
-    }
-    if (!definition.start || code[0] == '@' || strstr(code, "\n@"))
-        return BASE_UNKNOWN;
-    size_t keyword = strlen("\nclass "), before = (size_t)(definition.start - code);
-    bool at_top = before == keyword - 1 ||
-                  (before >= keyword && fx_starts_with(definition.start - keyword, "\nclass "));
-    return at_top ? read_bases(code, definition) : BASE_UNKNOWN;
-}
-
-static void check_function(fx_check *c, const fx_node *function, const char *code,
-                           const char *runner, ancestry base)
+/* A base class may have any function, so only one that is close to a known name is reported. */
+static void check_function(fx_check *c, const fx_node *function, const char *code)
 {
     fx_suggestion nearest = {.word = function->text};
-    for (size_t i = 0; base == BASE_STOCK && i < FX_COUNT(stock_functions); i++) {
+    for (size_t i = 0; i < FX_COUNT(stock_functions); i++) {
         if (fx_streq(stock_functions[i], function->text))
             return;
         fx_suggest(&nearest, stock_functions[i]);
     }
-    if (lacks(c, code, "def", &nearest))
-        fx_add_finding(c, FX_ERROR, FX_RULE_MISSING_SOURCE, function->at,
-                       fx_check_suggest(c, &nearest, "correct the name, or define it"),
-                       "'%s' has no function '%s', so each site fails when it is given the task",
-                       runner, function->text);
+    if (lacks(c, code, "def", &nearest) && nearest.best)
+        fx_add_finding(
+            c, FX_WARNING, FX_RULE_MISSING_SOURCE, function->at, fx_check_suggest(c, &nearest, ""),
+            "%s.py has no function '%s'; unless a base class has, each site fails at the task",
+            fx_module_path(c, fx_check_runner(c)), function->text);
 }
 
 static void check_functions(fx_check *c, const fx_node *tasks)
 {
     fx_arena arena = {0};
-    const char *runner = fx_check_runner(c);
-    const char *code = read_code(c, runner, &arena);
-    ancestry base = code ? ancestry_of(code, strrchr(runner, '.') + 1) : BASE_UNKNOWN;
-    for (size_t i = 0; base != BASE_UNKNOWN && i < tasks->count && i < MOST_TASKS; i++) {
+    const char *code = read_code(c, fx_check_runner(c), &arena);
+    for (size_t i = 0; code && i < tasks->count && i < MOST_TASKS; i++) {
         const fx_node *function = fx_node_get(tasks->entries[i].value, "function");
         if (fx_node_text(function) && fx_check_is_assigned(c, tasks->entries[i].key))
-            check_function(c, function, code, runner, base);
+            check_function(c, function, code);
     }
     fx_arena_release(&arena);
 }

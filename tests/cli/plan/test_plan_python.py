@@ -53,24 +53,19 @@ def test_class_may_be_supplied(code):
         PLAIN,
         STOCK + DERIVED,
         STOCK + DERIVED + "    def __init__(self): super(Runner, self).__init__()",
+        "class Runner(Base):\n" + METHODS,
+        "@with_tasks\n" + PLAIN,
     ],
 )
 def test_missing_function(code):
-    assert check(runner=code) == [("missing-source", "error", "did you mean 'fit_task'?")]
+    assert check(runner=code) == [("missing-source", "warning", "did you mean 'fit_task'?")]
 
 
 @pytest.mark.parametrize(
     "code",
     [
-        "class Runner(Base):\n" + METHODS,
-        "from mine import PyTorchTaskRunner\n" + DERIVED,
-        STOCK + "PyTorchTaskRunner = extend()\n" + DERIVED,
-        STOCK + "class Runner(PyTorchTaskRunner, Mixin):\n" + METHODS,
-        "class Runner(metaclass=Tasks):\n" + METHODS,
-        "@with_tasks\n" + PLAIN,
+        "class Runner(Base): pass",
         PLAIN + "    fit_tsk = fit_task",
-        PLAIN + "add_tasks(Runner)",
-        PLAIN + "    def __init__(self): add_tasks(self)",
         PLAIN + "    def __getattr__(self, name): pass",
     ],
 )
