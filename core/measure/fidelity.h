@@ -4,7 +4,7 @@
 #define FX_CORE_MEASURE_FIDELITY_H
 
 #include "core/base/error.h"
-#include "core/measure/distance.h"
+#include "core/model/distance.h"
 
 typedef struct {
     fx_distance distance;

@@ -5,8 +5,8 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "core/model/distance.h"
 #include "core/model/metadata.h"
 
 /* What a cast did to a tensor. A pack may read a chunk several times, and it counts only once. */

@@ -4,8 +4,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "core/model/distance.h"
 #include "pipelines/coding/size_target.h"
 #include "pipelines/coding/step_search.h"
 #include "pipelines/coding/trellis_search.h"

@@ -1,7 +1,7 @@
 /* Targets for fx's own stages. OpenFL's layouts have no checksum, so `proto` covers them. */
 #include <float.h>
 
-#include "core/measure/distance.h"
+#include "core/model/distance.h"
 #include "pipelines/pbuf/envelope.h"
 #include "pipelines/pbuf/lone_tensor.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,8 +1,8 @@
 /* Seeded properties of every registered stage. */
 #include <math.h>
 
-#include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "core/model/distance.h"
 #include "tests/unit/support.h"
 
 static const size_t sizes[] = {0,

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "core/base/error.h"
-#include "core/measure/distance.h"
 #include "core/model/cast.h"
+#include "core/model/distance.h"
 
 /* In whole runs, which the compiler turns into vectors. */
 enum { RUN = 16 };

@@ -1,6 +1,6 @@
 /* How far one run of values is from another. NaN equals NaN, and minus zero equals zero. */
-#ifndef FX_CORE_MEASURE_DISTANCE_H
-#define FX_CORE_MEASURE_DISTANCE_H
+#ifndef FX_CORE_MODEL_DISTANCE_H
+#define FX_CORE_MODEL_DISTANCE_H
 
 #include "core/kernels/kernels.h"
 #include "core/model/dtype.h"

@@ -1,5 +1,5 @@
 /* Compares values of any two dtypes. */
-#include "core/measure/distance.h"
+#include "core/model/distance.h"
 
 #include <math.h>
 
