@@ -78,7 +78,7 @@ def test_a_watched_run_resumes():
     assert watch.returncode == 0
     rounds = map(json.loads, fx("history", "list", "--json").stdout.splitlines())
     results = [each["round"] for each in rounds if not each["label"]]
-    assert results[:3] == [0, 1, 2] and results[3:] in ([1, 2], [2])
+    assert results[:4] == [0, 1, 2, 3] and results[4:] in ([1, 2, 3], [2, 3])
     fx("model", "save", "-i", "@2", "-o", "model.pt")
     assert accuracy("model.pt") > 0.75
 
