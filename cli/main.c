@@ -4,9 +4,9 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "cli/handover.h"
 #include "cli/plan/initialize.h"
 #include "cli/session/command.h"
+#include "cli/session/handover.h"
 #include "cli/term/passphrase.h"
 #include "core/base/temporary.h"
 

@@ -1,8 +1,8 @@
 /* `fx history add`. */
-#include "cli/history/history.h"
 #include "cli/input/bases.h"
+#include "cli/input/history.h"
 #include "cli/input/input.h"
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
 #include "pipelines/stages/audience.h"

@@ -2,7 +2,7 @@
 #ifndef FX_CLI_HISTORY_OVERVIEW_H
 #define FX_CLI_HISTORY_OVERVIEW_H
 
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 #include "pipelines/rounds/history/best.h"
 
 extern const cli_option opt_best, opt_lower_is_better, opt_higher_is_better;

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/history/checkpoint.h"
-#include "cli/history/history.h"
+#include "cli/input/checkpoint.h"
 #include "cli/input/database.h"
+#include "cli/input/history.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"

@@ -3,7 +3,7 @@
 
 #include <ctype.h>
 
-#include "cli/history/checkpoint.h"
+#include "cli/input/checkpoint.h"
 #include "core/base/path.h"
 
 fx_status cli_find_database(cli_session *session, const char **path, fx_error *err)

@@ -1,9 +1,9 @@
 /* Opens a command's models, and finds their keys and bases. */
 #include "cli/input/input.h"
 
-#include "cli/history/history.h"
 #include "cli/input/bases.h"
 #include "cli/input/database.h"
+#include "cli/input/history.h"
 #include "core/base/path.h"
 #include "core/base/spool.h"
 #include "pipelines/pbuf/appendix.h"

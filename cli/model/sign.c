@@ -1,9 +1,9 @@
 /* `fx model sign`. */
 #include "cli/input/bases.h"
 #include "cli/input/each_model.h"
+#include "cli/input/plan.h"
 #include "cli/model/signed.h"
 #include "cli/output/target.h"
-#include "cli/plan/plan.h"
 #include "cli/session/command.h"
 
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 #include "cli/input/input.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/difference.h"

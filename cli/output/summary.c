@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 #include "cli/output/destination.h"
 #include "cli/output/encryption.h"
 #include "cli/output/load_line.h"

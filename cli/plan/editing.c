@@ -1,7 +1,7 @@
 /* Opens a plan to edit, shows the edit, and commits it. */
 #include "cli/plan/editing.h"
 
-#include "cli/workspace/resume.h"
+#include "cli/resume/resume.h"
 #include "plans/edit/fix.h"
 #include "plans/hash.h"
 

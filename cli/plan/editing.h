@@ -2,7 +2,7 @@
 #ifndef FX_CLI_PLAN_EDITING_H
 #define FX_CLI_PLAN_EDITING_H
 
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "plans/check/validate.h"
 #include "plans/edit/draft.h"
 

@@ -1,6 +1,6 @@
 /* The options that the commands which report findings share. */
+#include "cli/input/plan.h"
 #include "cli/plan/findings.h"
-#include "cli/plan/plan.h"
 
 const cli_option opt_fail_on_warning = {"strict", .help = "exit with 1 on a warning too"};
 const cli_option opt_finding_format = {"format", 0, "FORMAT", "text, json, github or sarif",

@@ -1,5 +1,5 @@
 /* `fx plan freeze`. */
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
 #include "plans/yaml/dump.h"

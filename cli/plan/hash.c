@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
 #include "plans/hash.h"

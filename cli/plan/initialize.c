@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "cli/copy.h"
+#include "cli/output/copy.h"
 #include "cli/term/term.h"
 #include "core/base/path.h"
 #include "plans/plan.h"

@@ -1,5 +1,5 @@
 /* `fx plan print`. */
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "plans/yaml/dump.h"
 

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 #include "cli/term/passphrase.h"
 #include "cli/term/progress.h"
 #include "core/base/cpus.h"

@@ -1,6 +1,6 @@
 /* `fx workspace check`. */
+#include "cli/input/plan.h"
 #include "cli/plan/findings.h"
-#include "cli/plan/plan.h"
 #include "cli/session/command.h"
 #include "plans/check/machine/machine.h"
 

@@ -1,7 +1,7 @@
 /* `fx workspace create`. */
-#include "cli/handover.h"
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 #include "cli/session/command.h"
+#include "cli/session/handover.h"
 #include "plans/requirements.h"
 #include "plans/workspace.h"
 

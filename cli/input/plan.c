@@ -1,5 +1,5 @@
 /* Loads plans for the plan commands. */
-#include "cli/plan/plan.h"
+#include "cli/input/plan.h"
 
 #include "plans/check/validate.h"
 #include "plans/hash.h"

@@ -1,6 +1,6 @@
 /* An init file that the plan's pipeline can read, and in which no value has changed. */
-#ifndef FX_CLI_WORKSPACE_EXACT_INIT_H
-#define FX_CLI_WORKSPACE_EXACT_INIT_H
+#ifndef FX_CLI_RESUME_EXACT_INIT_H
+#define FX_CLI_RESUME_EXACT_INIT_H
 
 #include "cli/session/session.h"
 

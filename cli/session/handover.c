@@ -1,5 +1,5 @@
 /* Finds and runs OpenFL's fx. */
-#include "cli/handover.h"
+#include "cli/session/handover.h"
 
 #include <inttypes.h>
 #include <limits.h>

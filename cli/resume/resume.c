@@ -1,16 +1,16 @@
 /* `fx workspace resume`. OpenFL's file of round N holds the model that round N began with, and an
  * aggregator begins with the init file's round. So a model keeps its round, which is run again. */
-#include "cli/workspace/resume.h"
+#include "cli/resume/resume.h"
 
-#include "cli/copy.h"
-#include "cli/history/checkpoint.h"
-#include "cli/history/history.h"
 #include "cli/input/bases.h"
+#include "cli/input/checkpoint.h"
 #include "cli/input/database.h"
+#include "cli/input/history.h"
 #include "cli/input/input.h"
+#include "cli/output/copy.h"
+#include "cli/resume/aside.h"
+#include "cli/resume/exact_init.h"
 #include "cli/session/command.h"
-#include "cli/workspace/aside.h"
-#include "cli/workspace/exact_init.h"
 #include "core/base/path.h"
 
 static const cli_option opt_from = {"from", 0, "MODEL",

@@ -1,5 +1,5 @@
 /* Renames an aggregator's own records of a run. */
-#include "cli/workspace/aside.h"
+#include "cli/resume/aside.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -1,10 +1,10 @@
 /* Tries each form that the plan's pipeline reads, and takes the first that reads back exactly. */
-#include "cli/workspace/exact_init.h"
+#include "cli/resume/exact_init.h"
 
 #include <unistd.h>
 
-#include "cli/history/checkpoint.h"
-#include "cli/history/history.h"
+#include "cli/input/checkpoint.h"
+#include "cli/input/history.h"
 #include "cli/input/input.h"
 #include "cli/output/encryption.h"
 #include "core/measure/fingerprint.h"

@@ -1,6 +1,6 @@
 /* What the plan commands share. */
-#ifndef FX_CLI_PLAN_PLAN_H
-#define FX_CLI_PLAN_PLAN_H
+#ifndef FX_CLI_INPUT_PLAN_H
+#define FX_CLI_INPUT_PLAN_H
 
 #include "cli/session/session.h"
 #include "cli/term/json.h"

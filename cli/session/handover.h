@@ -1,6 +1,6 @@
 /* Living beside OpenFL's own program, which is also called fx. */
-#ifndef FX_CLI_HANDOVER_H
-#define FX_CLI_HANDOVER_H
+#ifndef FX_CLI_SESSION_HANDOVER_H
+#define FX_CLI_SESSION_HANDOVER_H
 
 #include "core/base/error.h"
 

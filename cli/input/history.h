@@ -1,6 +1,6 @@
 /* The workspace's history, for commands. */
-#ifndef FX_CLI_HISTORY_HISTORY_H
-#define FX_CLI_HISTORY_HISTORY_H
+#ifndef FX_CLI_INPUT_HISTORY_H
+#define FX_CLI_INPUT_HISTORY_H
 
 #include "cli/session/session.h"
 #include "pipelines/rounds/history/history.h"

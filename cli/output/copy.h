@@ -1,6 +1,6 @@
 /* Copying a file's bytes as they are. */
-#ifndef FX_CLI_COPY_H
-#define FX_CLI_COPY_H
+#ifndef FX_CLI_OUTPUT_COPY_H
+#define FX_CLI_OUTPUT_COPY_H
 
 #include "core/base/input.h"
 #include "core/base/outfile.h"

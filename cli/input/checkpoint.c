@@ -1,7 +1,7 @@
 /* Tells a whole checkpoint from the start of one. */
-#include "cli/history/checkpoint.h"
+#include "cli/input/checkpoint.h"
 
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 

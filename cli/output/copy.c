@@ -1,5 +1,5 @@
 /* Copies a file that OpenFL may be rewriting in place. */
-#include "cli/copy.h"
+#include "cli/output/copy.h"
 
 #include "core/formats/format.h"
 

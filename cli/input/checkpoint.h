@@ -1,6 +1,6 @@
 /* The files that OpenFL truncates and rewrites in place, and so may be found half written. */
-#ifndef FX_CLI_HISTORY_CHECKPOINT_H
-#define FX_CLI_HISTORY_CHECKPOINT_H
+#ifndef FX_CLI_INPUT_CHECKPOINT_H
+#define FX_CLI_INPUT_CHECKPOINT_H
 
 #include "cli/session/session.h"
 

@@ -1,5 +1,5 @@
 /* Finds the history, and opens its rounds for any command. */
-#include "cli/history/history.h"
+#include "cli/input/history.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* What an edit of the plan needs of `fx workspace resume`. */
-#ifndef FX_CLI_WORKSPACE_RESUME_H
-#define FX_CLI_WORKSPACE_RESUME_H
+#ifndef FX_CLI_RESUME_RESUME_H
+#define FX_CLI_RESUME_RESUME_H
 
 #include "cli/session/session.h"
 

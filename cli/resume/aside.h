@@ -1,6 +1,6 @@
 /* Puts away the files from which an aggregator would go on, rather than from the init file. */
-#ifndef FX_CLI_WORKSPACE_ASIDE_H
-#define FX_CLI_WORKSPACE_ASIDE_H
+#ifndef FX_CLI_RESUME_ASIDE_H
+#define FX_CLI_RESUME_ASIDE_H
 
 #include "cli/session/session.h"
 
