@@ -1,5 +1,5 @@
 /* The table of commands. */
-#include "cli/session/command.h"
+#include "cli/commands.h"
 
 const cli_command *const cli_commands[] = {
     &cmd_model_save,       &cmd_model_pack,    &cmd_model_inspect,    &cmd_model_verify,

@@ -1,7 +1,7 @@
 /* `fx completion`: a shell's script, from the tables of commands and options. */
 #include <errno.h>
 
-#include "cli/session/command.h"
+#include "cli/commands.h"
 
 typedef const cli_command *const *command_at;
 

@@ -1,5 +1,5 @@
 /* --help, from the tables of commands, options and stages. */
-#include "cli/session/command.h"
+#include "cli/help.h"
 
 enum { HELP_WIDTH = 80, DESCRIPTION_COLUMN = 28 };
 

@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "cli/help.h"
 #include "cli/plan/initialize.h"
-#include "cli/session/command.h"
 #include "cli/session/handover.h"
 #include "cli/term/passphrase.h"
 #include "core/base/temporary.h"
@@ -74,6 +74,13 @@ static fx_status run_command(cli_session *session, const cli_command *command, c
     return command->run(session, err);
 }
 
+static bool belongs_to_openfl(const char *group, const char *verb)
+{
+    const cli_command *own;
+    return cli_find_command(group, verb, &own, &(fx_error){0}) != FX_OK &&
+           cli_openfl_has(group, verb);
+}
+
 static fx_status hand_over(char **argv, const char *group, const char *verb, fx_error *err)
 {
     fx_label name = fx_label_printf("'fx %s%s%s'", group, verb ? " " : "", verb ? verb : "");
@@ -91,7 +98,7 @@ static fx_status run(cli_session *session, char **argv, const cli_command **comm
         if (args->operands.count < count)
             break;
         words[count - 1] = args->operands.items[count - 1];
-        if (cli_belongs_to_openfl(words[0], words[1]))
+        if (belongs_to_openfl(words[0], words[1]))
             return hand_over(session->argv, words[0], words[1], err);
     }
     const char *group = words[0], *verb = words[1];
@@ -102,7 +109,7 @@ static fx_status run(cli_session *session, char **argv, const cli_command **comm
         verb = args->operands.count > 2 ? args->operands.items[2] : NULL;
         wants_help = true;
     }
-    if (group && cli_belongs_to_openfl(group, verb))
+    if (group && belongs_to_openfl(group, verb))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "run it with --help",
                                  "that command is OpenFL's");
     if (group)

@@ -1,5 +1,5 @@
 /* `fx history add`. */
-#include "cli/input/bases.h"
+#include "cli/history/add.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"
 #include "cli/input/plan.h"

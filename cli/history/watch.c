@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/history/add.h"
 #include "cli/input/checkpoint.h"
 #include "cli/input/database.h"
 #include "cli/input/history.h"

@@ -1,14 +1,16 @@
 /* Opens a command's models, and finds their keys and bases. */
 #include "cli/input/input.h"
 
-#include "cli/input/bases.h"
 #include "cli/input/database.h"
 #include "cli/input/history.h"
 #include "core/base/path.h"
 #include "core/base/spool.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/encrypted.h"
+#include "pipelines/stages/recipients.h"
+
+const cli_option opt_base = {
+    "base", 0, "OLD", "the model that a difference is from; may be repeated", .repeats = true};
 
 fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err)
 {
@@ -53,15 +55,9 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
     return st;
 }
 
-bool cli_is_encrypted(const fx_model *model)
-{
-    const fx_packing *packing = fx_packing_of(model);
-    return packing && packing->encrypted;
-}
-
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
 {
-    if (!cli_is_encrypted(model))
+    if (!fx_is_encrypted(model))
         return FX_OK;
     if (!fx_keyring_has_own_source(&session->keys))
         FX_TRY(cli_build_plan_pipeline(session, err));
@@ -74,10 +70,41 @@ fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *er
     return st;
 }
 
+fx_status cli_open_bases(cli_session *session, fx_error *err)
+{
+    cli_list names = cli_values(&session->args, &opt_base);
+    session->bases.find_elsewhere = cli_find_base_in_history;
+    session->bases.user = session;
+    for (size_t i = session->bases.count; i < names.count; i++) {
+        fx_model *base;
+        FX_TRY(cli_open_reference(session, names.items[i], &base, err));
+        FX_TRY(cli_find_key(session, base, err));
+        FX_TRY(fx_bases_offer(&session->bases, base, &session->arena, err));
+        session->lasting_models = session->model_count;
+    }
+    return FX_OK;
+}
+
+fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err)
+{
+    FX_TRY(cli_open_bases(session, err));
+    return fx_bases_newest(&session->bases, base, &session->ctx, err);
+}
+
+fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error *err)
+{
+    for (size_t i = 0; i < session->bases.count; i++)
+        if (fx_path_same_file(path, session->bases.offers[i].model->path))
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA, "choose another name with -o",
+                "'%s' is a base, and the difference could not be read without it", path);
+    return FX_OK;
+}
+
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 {
     size_t recipients = 0;
-    for (fx_cursor stanzas = fx_encrypted_stanzas(fx_packing_of(model));
+    for (fx_cursor stanzas = fx_stanzas_of(fx_packing_of(model));
          fx_recipients_next(&stanzas, &(fx_label){""});)
         recipients++;
     session->most_recipients = FX_MAX(session->most_recipients, recipients);
@@ -99,7 +126,7 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     FX_TRY(cli_find_database(session, &database, err));
     if (database && fx_path_same_file(database, model->path)) /* No pipeline applies to it. */
         return FX_OK;
-    if (fx_pipeline_encrypts(&planned->pipeline) && !cli_is_encrypted(model))
+    if (fx_pipeline_encrypts(&planned->pipeline) && !fx_is_encrypted(model))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             FX_HINT(

@@ -4,6 +4,8 @@
 
 #include "cli/session/session.h"
 
+extern const cli_option opt_base;
+
 /* The state file that `name` stands for, or else `name` itself. */
 fx_status cli_model_path(cli_session *session, const char *name, const char **path, fx_error *err);
 /* Opens a file, or the state file or round that `name` stands for. The session frees the model. */
@@ -20,8 +22,14 @@ fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *er
 /* Makes an input ready to read: finds its key and, for a difference, its base. */
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
 
-bool cli_is_encrypted(const fx_model *model);
-/* Of those that were unlocked. */
+/* Opens the models that --base offers, once. */
+fx_status cli_open_bases(cli_session *session, fx_error *err);
+/* The one that a round started from, ready to read, or NULL. Unlock the inputs first. */
+fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err);
+/* Refuses an output that would replace one of them. */
+fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error *err);
+
+/* Of the inputs that were unlocked. */
 static inline bool cli_has_encrypted_input(const cli_session *session)
 {
     return session->most_recipients > 0;

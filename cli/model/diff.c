@@ -1,7 +1,6 @@
 /* `fx model diff`. */
 #include <math.h>
 
-#include "cli/input/bases.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"

@@ -1,5 +1,4 @@
 /* `fx model hash`. */
-#include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"

@@ -1,5 +1,4 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
-#include "cli/input/bases.h"
 #include "cli/input/database.h"
 #include "cli/input/input.h"
 #include "cli/output/companion.h"
@@ -175,8 +174,8 @@ static fx_status choose_base(cli_session *session, const fx_model *input, cli_ou
     if (output->pipeline.count)
         return FX_OK;
 
-    const fx_model *secret = cli_is_encrypted(input) ? input : output->base;
-    if (cli_is_encrypted(secret) && !cli_has(&session->args, &opt_recipient) &&
+    const fx_model *secret = fx_is_encrypted(input) ? input : output->base;
+    if (fx_is_encrypted(secret) && !cli_has(&session->args, &opt_recipient) &&
         !cli_has(&session->args, &opt_passphrase))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline zstd+encrypted, or --pipeline zstd for a plain one",

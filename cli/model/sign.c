@@ -1,6 +1,6 @@
 /* `fx model sign`. */
-#include "cli/input/bases.h"
 #include "cli/input/each_model.h"
+#include "cli/input/input.h"
 #include "cli/input/plan.h"
 #include "cli/model/signed.h"
 #include "cli/output/target.h"

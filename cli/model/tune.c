@@ -1,7 +1,6 @@
 /* `fx model tune`. */
 #include <math.h>
 
-#include "cli/input/bases.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
@@ -99,7 +98,7 @@ static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_a
                fx_pipeline_spec(&tuning->best->pipeline).text);
     else
         FX_TRY(print_section(tuning->best->pipeline, model, arena, err));
-    if (cli_is_encrypted(model))
+    if (fx_is_encrypted(model))
         cli_log(CLI_WARNING,
                 "'%s' is encrypted, and this %s alone is not: chain it with 'encrypted'",
                 model->path, tuning->base ? "pipeline" : "section");

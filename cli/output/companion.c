@@ -62,7 +62,7 @@ static fx_status open_old(cli_companion *c, cli_session *session, fx_error *err)
 {
     if (has_secret(&c->audience)) {
         FX_TRY(open_with(c, &c->audience, &session->ctx, err));
-        if (!cli_is_encrypted(c->old) || !fx_packing_of(c->old)->compact)
+        if (!fx_is_encrypted(c->old) || !fx_packing_of(c->old)->compact)
             return FX_OK;
         fx_status st = fx_note_of(c->old, &(const fx_note *){0}, err);
         if (st != FX_ERR_DATA)
@@ -82,7 +82,7 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
         FX_TRY(open_old(c, session, err));
 
     /* A file that was encrypted stays so, whatever the output is. */
-    bool is_secret = has_secret(&session->audience) || (c->old && cli_is_encrypted(c->old));
+    bool is_secret = has_secret(&session->audience) || (c->old && fx_is_encrypted(c->old));
     fx_step *step;
     FX_TRY(fx_pipeline_add(&c->pipeline, "zstd", &step, err));
     if (is_secret)

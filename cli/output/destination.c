@@ -1,15 +1,17 @@
-/* --into, --max-shard-size and --metadata. */
+/* --format, --into, --max-shard-size and --metadata. */
 #include "cli/output/destination.h"
 
 #include "cli/input/input.h"
 #include "cli/output/editing.h"
-#include "cli/output/target.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/torch/torch.h"
 #include "core/model/fit.h"
 
+const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
+                               .choice_at = fx_format_name};
+const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict (the default)"};
 const cli_option opt_into = {"into", 0, "TEMPLATE",
                              .help = "write a copy of this file or folder, with the new weights"};
 const cli_option opt_max_shard_size = {"max-shard-size", 0, "SIZE",

@@ -2,9 +2,9 @@
 #ifndef FX_CLI_OUTPUT_DESTINATION_H
 #define FX_CLI_OUTPUT_DESTINATION_H
 
-#include "cli/output/output.h"
+#include "cli/output/target.h"
 
-extern const cli_option opt_into, opt_max_shard_size, opt_metadata;
+extern const cli_option opt_format, opt_flat, opt_into, opt_max_shard_size, opt_metadata;
 
 #define CLI_DESTINATION_OPTIONS \
     &opt_format, &opt_flat, &opt_into, &opt_max_shard_size, &opt_metadata

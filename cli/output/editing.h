@@ -2,7 +2,7 @@
 #ifndef FX_CLI_OUTPUT_EDITING_H
 #define FX_CLI_OUTPUT_EDITING_H
 
-#include "cli/output/output.h"
+#include "cli/output/target.h"
 
 extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, opt_add_prefix,
     opt_rename;

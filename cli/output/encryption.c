@@ -5,6 +5,10 @@
 #include "cli/input/input.h"
 #include "pipelines/stages/audience.h"
 
+const cli_option opt_recipient = {"recipient", 0, "KEY",
+                                  "encrypt for this public key, or its file; may be repeated",
+                                  .repeats = true};
+
 static fx_status ensure_stage(cli_output *output, fx_error *err)
 {
     fx_step *step;

@@ -2,7 +2,9 @@
 #ifndef FX_CLI_OUTPUT_ENCRYPTION_H
 #define FX_CLI_OUTPUT_ENCRYPTION_H
 
-#include "cli/output/output.h"
+#include "cli/output/target.h"
+
+extern const cli_option opt_recipient;
 
 /* Makes the output's pipeline encrypt if --recipient or --passphrase asks for that. */
 fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err);

@@ -2,21 +2,11 @@
 #include "cli/output/output.h"
 
 #include "cli/input/input.h"
-#include "cli/output/destination.h"
-#include "cli/output/encryption.h"
 #include "cli/output/summary.h"
-#include "cli/output/target.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
-
-const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
-                               .choice_at = fx_format_name};
-const cli_option opt_recipient = {"recipient", 0, "KEY",
-                                  "encrypt for this public key, or its file; may be repeated",
-                                  .repeats = true};
-const cli_option opt_flat = {"flat", .help = "PyTorch: write the bare state dict (the default)"};
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {

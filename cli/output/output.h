@@ -2,29 +2,8 @@
 #ifndef FX_CLI_OUTPUT_OUTPUT_H
 #define FX_CLI_OUTPUT_OUTPUT_H
 
-#include "cli/session/session.h"
-#include "pipelines/rounds/state/residual.h"
-
-extern const cli_option opt_format, opt_flat, opt_recipient;
-
-typedef struct {
-    const char *path;
-    const fx_format *format;
-    fx_pipeline pipeline; /* For a proto. */
-    bool from_spec, wants_passphrase, replace;
-    const fx_model *template;
-    uint64_t max_shard_size;
-    const char *entry_path; /* Once prepared; see cli_entry_path. */
-    const fx_model *base;   /* Makes it a difference. */
-    fx_residual *residual;
-    fx_outfile *companion;                                 /* Is committed with it. */
-    fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
-    void *user;
-    /* Once written. */
-    uint64_t size;
-    bool has_round;
-    int32_t round;
-} cli_output;
+#include "cli/output/destination.h"
+#include "cli/output/encryption.h"
 
 /* The option's value, with "-" for standard output; or NULL. */
 const char *cli_output_path(const cli_args *args, const cli_option *option);

@@ -7,7 +7,6 @@
 #include "cli/output/destination.h"
 #include "cli/output/encryption.h"
 #include "cli/output/load_line.h"
-#include "cli/output/target.h"
 #include "core/base/path.h"
 #include "core/model/metadata.h"
 #include "plans/holdout.h"

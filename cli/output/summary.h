@@ -2,7 +2,7 @@
 #ifndef FX_CLI_OUTPUT_SUMMARY_H
 #define FX_CLI_OUTPUT_SUMMARY_H
 
-#include "cli/output/output.h"
+#include "cli/output/target.h"
 
 /* Warns if the output is sound, and still may not serve as its user expects. */
 void cli_warn_of_output(cli_session *session, const fx_model *model, const cli_output *output);

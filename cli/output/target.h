@@ -1,8 +1,28 @@
-/* Keeps a model from harming what lies at its name, and text from ending up in the model. */
+/* A command's output. It must not harm what lies at its name, and no text may end up in it. */
 #ifndef FX_CLI_OUTPUT_TARGET_H
 #define FX_CLI_OUTPUT_TARGET_H
 
-#include "cli/output/output.h"
+#include "cli/session/session.h"
+#include "pipelines/rounds/state/residual.h"
+
+typedef struct {
+    const char *path;
+    const fx_format *format;
+    fx_pipeline pipeline; /* For a proto. */
+    bool from_spec, wants_passphrase, replace;
+    const fx_model *template;
+    uint64_t max_shard_size;
+    const char *entry_path; /* Once prepared; see cli_entry_path. */
+    const fx_model *base;   /* Makes it a difference. */
+    fx_residual *residual;
+    fx_outfile *companion;                                 /* Is committed with it. */
+    fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
+    void *user;
+    /* Once written. */
+    uint64_t size;
+    bool has_round;
+    int32_t round;
+} cli_output;
 
 /* False for a descriptor, a pipe, a device or a folder. */
 bool cli_can_be_file(const char *path);

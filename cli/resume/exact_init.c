@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "cli/history/add.h"
 #include "cli/input/checkpoint.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"

@@ -2,7 +2,7 @@
  * aggregator begins with the init file's round. So a model keeps its round, which is run again. */
 #include "cli/resume/resume.h"
 
-#include "cli/input/bases.h"
+#include "cli/history/add.h"
 #include "cli/input/checkpoint.h"
 #include "cli/input/database.h"
 #include "cli/input/history.h"

@@ -24,18 +24,6 @@ extern const cli_command cmd_model_save, cmd_model_pack, cmd_model_inspect, cmd_
     cmd_history_prune, cmd_history_watch, cmd_workspace_create, cmd_workspace_check,
     cmd_workspace_resume, cmd_key_generate, cmd_completion;
 
-/* Ends with NULL. */
-extern const cli_command *const cli_commands[];
-
-fx_label cli_command_name(const cli_command *command);
-/* `verb` may be NULL. Leaves `command` NULL for a group without its verb. */
-fx_status cli_find_command(const char *group, const char *verb, const cli_command **command,
-                           fx_error *err);
-
-/* `group` may be NULL, for all commands. */
-void cli_help_overview(FILE *stream, const char *group);
-void cli_help_command(const cli_command *command);
-
 /* The status that stands for two. Being unable to finish outweighs any rejected input. */
 static inline fx_status cli_worse(fx_status a, fx_status b)
 {

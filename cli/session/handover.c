@@ -10,7 +10,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "cli/session/command.h"
+#include "cli/term/term.h"
 #include "core/base/input.h"
 #include "core/base/path.h"
 #include "plans/installed.h"
@@ -73,11 +73,9 @@ static bool is_known_command(const char *group, const char *verb)
            fx_word_in(verb, "certify dockerize export graminize import");
 }
 
-bool cli_belongs_to_openfl(const char *group, const char *verb)
+bool cli_openfl_has(const char *group, const char *verb)
 {
-    const cli_command *own;
-    return cli_find_command(group, verb, &own, &(fx_error){0}) != FX_OK &&
-           (is_known_command(group, verb) || is_installed_command(group, verb));
+    return is_known_command(group, verb) || is_installed_command(group, verb);
 }
 
 bool cli_template_belongs_to_openfl(const char *name)

@@ -4,8 +4,8 @@
 
 #include "core/base/error.h"
 
-/* True for a command that only OpenFL has. `verb` may be NULL. */
-bool cli_belongs_to_openfl(const char *group, const char *verb);
+/* True for a command that OpenFL has. `verb` may be NULL. */
+bool cli_openfl_has(const char *group, const char *verb);
 /* True for a template that the installed OpenFL has. Where fx cannot see those, it leaves OpenFL to
  * judge any name that is not a slip for one of its own. */
 bool cli_template_belongs_to_openfl(const char *name);

@@ -3,7 +3,6 @@
 
 #include <unistd.h>
 
-#include "cli/input/history.h"
 #include "cli/term/passphrase.h"
 #include "cli/term/progress.h"
 #include "core/base/cpus.h"
@@ -33,7 +32,6 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
             fx_kernel()->name);
     if (isatty(STDERR_FILENO) && !cli_is_quiet())
         session->ctx.progress = cli_progress;
-    session->bases = (fx_bases){.find_elsewhere = cli_find_base_in_history, .user = session};
     cli_list key_files = cli_values(args, &opt_key_file);
     session->keys = (fx_keyring){.files = key_files.items, .file_count = key_files.count};
     if (cli_can_ask())

@@ -3,6 +3,7 @@
 
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/packed_tensor.h"
+#include "pipelines/stages/encrypted.h"
 
 typedef struct {
     fx_model *model;
@@ -238,6 +239,18 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
 const fx_packing *fx_packing_of(const fx_model *model)
 {
     return model->class == &fx_packed_model ? &fx_packed_state_of(model)->packing : NULL;
+}
+
+bool fx_is_encrypted(const fx_model *model)
+{
+    return fx_packing_of(model) && fx_packing_of(model)->encrypted;
+}
+
+fx_cursor fx_stanzas_of(const fx_packing *packing)
+{
+    if (!packing || !packing->encrypted)
+        return (fx_cursor){0};
+    return fx_encrypted_stanzas(packing->recipe.headers[packing->recipe.pipeline.count - 1]);
 }
 
 fx_line fx_packing_name(const fx_packing *packing)

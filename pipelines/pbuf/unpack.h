@@ -24,6 +24,9 @@ typedef struct {
 
 /* NULL for a model that is not a proto. */
 const fx_packing *fx_packing_of(const fx_model *model);
+bool fx_is_encrypted(const fx_model *model);
+/* Its wrapped keys, for recipients.h; nothing for NULL, or for a model that is not encrypted. */
+fx_cursor fx_stanzas_of(const fx_packing *packing);
 /* The stages' names, "mixed", or "none" for NULL. */
 fx_line fx_packing_name(const fx_packing *packing);
 

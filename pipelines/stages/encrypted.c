@@ -82,18 +82,11 @@ static void end(void *memory)
     sodium_free(s);
 }
 
-static fx_cursor stanzas_in(fx_span header)
+fx_cursor fx_encrypted_stanzas(fx_span header)
 {
     fx_cursor stanzas = fx_cursor_over(header);
     fx_take(&stanzas, FX_KEY_SIZE);
     return stanzas;
-}
-
-fx_cursor fx_encrypted_stanzas(const fx_packing *packing)
-{
-    if (!packing || !packing->encrypted)
-        return (fx_cursor){0};
-    return stanzas_in(packing->recipe.headers[packing->recipe.pipeline.count - 1]);
 }
 
 fx_label fx_encrypted_keyed_hash(const fx_chain *chain, const char *text)
@@ -110,7 +103,7 @@ static fx_status resume(fx_span header, unsigned version, const fx_codec_env *en
                         fx_error *err)
 {
     (void)version;
-    fx_cursor stanzas = stanzas_in(header);
+    fx_cursor stanzas = fx_encrypted_stanzas(header);
     if (stanzas.left == 0)
         return fx_reject(err, "its encryption header is malformed");
     FX_TRY(allocate(memory, err));

@@ -2,11 +2,11 @@
 #ifndef FX_PIPELINES_STAGES_ENCRYPTED_H
 #define FX_PIPELINES_STAGES_ENCRYPTED_H
 
-#include "pipelines/pbuf/unpack.h"
+#include "pipelines/chain.h"
 #include "pipelines/stages/recipients.h"
 
-/* Its wrapped keys, for recipients.h; nothing for NULL, or for a model that is not encrypted. */
-fx_cursor fx_encrypted_stanzas(const fx_packing *packing);
+/* The wrapped keys in the stage's header, for recipients.h. */
+fx_cursor fx_encrypted_stanzas(fx_span header);
 
 /* In hex: a hash of `text` that only the file's recipients can compute. The chain encrypts. */
 fx_label fx_encrypted_keyed_hash(const fx_chain *chain, const char *text);

@@ -2,7 +2,6 @@
 #include <math.h>
 #include <sys/resource.h>
 
-#include "cli/input/bases.h"
 #include "cli/input/input.h"
 #include "cli/model/aggregate/caveats.h"
 #include "cli/model/aggregate/method.h"

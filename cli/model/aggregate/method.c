@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "cli/input/bases.h"
+#include "cli/input/input.h"
 #include "cli/output/editing.h"
 #include "pipelines/rounds/combine/method.h"
 

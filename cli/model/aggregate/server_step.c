@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "cli/input/bases.h"
+#include "cli/input/input.h"
 #include "core/base/path.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/difference.h"

@@ -1,5 +1,4 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
-#include "cli/input/bases.h"
 #include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
@@ -75,7 +74,7 @@ static fx_status open_secrets(cli_session *session, cli_inspection *inspection, 
     const fx_model *model = inspection->model;
     if (!fx_is_difference(model) && !fx_appendix_is_locked(model))
         return FX_OK;
-    if (cli_is_encrypted(model)) {
+    if (fx_is_encrypted(model)) {
         fx_passphrase_prompt *ask = session->keys.ask;
         session->keys.ask = NULL;
         fx_status st = cli_find_key(session, model, err);

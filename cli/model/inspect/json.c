@@ -6,7 +6,7 @@
 #include "core/model/metadata.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/encrypted.h"
+#include "pipelines/stages/recipients.h"
 
 static void add_settings(cli_json *json, const fx_pipeline *pipeline)
 {
@@ -35,7 +35,7 @@ static void add_pipeline(cli_json *json, const fx_packing *packing)
 
     cli_json_open(json, "key_ids", '[');
     fx_label id;
-    for (fx_cursor stanzas = fx_encrypted_stanzas(packing); fx_recipients_next(&stanzas, &id);)
+    for (fx_cursor stanzas = fx_stanzas_of(packing); fx_recipients_next(&stanzas, &id);)
         cli_json_string(json, NULL, id.text);
     cli_json_close(json, ']');
     cli_json_close(json, '}');

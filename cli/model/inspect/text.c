@@ -5,7 +5,7 @@
 #include "core/model/metadata.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/encrypted.h"
+#include "pipelines/stages/recipients.h"
 #include "plans/plan.h"
 
 enum { FORMAT, PIPELINE, KEYS, BASE, ROUND, TENSORS, PARAMETERS, SIZE, RATIO, BITS, FACT_COUNT };
@@ -32,7 +32,7 @@ static summary summarise(const fx_model *model)
     ADD_FACT(s, SIZE, "%s", cli_size(model->size).text);
     if (packing) {
         ADD_FACT(s, PIPELINE, "%s", fx_packing_spec(packing).text);
-        ADD_FACT(s, KEYS, "%s", fx_recipients_label(fx_encrypted_stanzas(packing)).text);
+        ADD_FACT(s, KEYS, "%s", fx_recipients_label(fx_stanzas_of(packing)).text);
     }
     if (fx_is_difference(model))
         ADD_FACT(s, BASE, "%s", fx_base_label(model).text);

@@ -3,8 +3,8 @@
 #include "core/measure/fingerprint.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/pbuf/unpack.h"
 #include "pipelines/rounds/history/history.h"
-#include "pipelines/stages/encrypted.h"
 #include "pipelines/stages/recipients.h"
 
 static fx_status open_file(const fx_history *h, const fx_round *round, fx_model **model,
@@ -77,7 +77,7 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
 bool fx_round_is_for(const fx_model *model, const fx_key *key)
 {
     fx_label id;
-    for (fx_cursor stanzas = fx_encrypted_stanzas(fx_packing_of(model));
+    for (fx_cursor stanzas = fx_stanzas_of(fx_packing_of(model));
          fx_recipients_next(&stanzas, &id);)
         if (fx_streq(id.text, fx_key_id_label(key->id).text))
             return true;

@@ -1,0 +1,15 @@
+/* The table of commands. */
+#ifndef FX_CLI_COMMANDS_H
+#define FX_CLI_COMMANDS_H
+
+#include "cli/session/command.h"
+
+/* Ends with NULL. */
+extern const cli_command *const cli_commands[];
+
+fx_label cli_command_name(const cli_command *command);
+/* `verb` may be NULL. Leaves `command` NULL for a group without its verb. */
+fx_status cli_find_command(const char *group, const char *verb, const cli_command **command,
+                           fx_error *err);
+
+#endif
