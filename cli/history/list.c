@@ -3,7 +3,6 @@
 #include "cli/session/command.h"
 #include "cli/term/histogram.h"
 #include "cli/term/json.h"
-#include "cli/term/table.h"
 
 enum { MOST_METRIC_COLUMNS = 8 };
 
@@ -35,13 +34,13 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
     return cli_json_print(&json, err);
 }
 
-static void add_metric_cell(cli_table *table, const fx_metric *metric)
+static void add_metric_cell(fx_table *table, const fx_metric *metric)
 {
     enum { LONGEST_AS_WRITTEN = 7 };
     if (!metric || strlen(metric->text) <= LONGEST_AS_WRITTEN)
-        cli_cell(table, "%s", metric ? metric->text : "-");
+        fx_cell(table, "%s", metric ? metric->text : "-");
     else
-        cli_cell(table, "%.5g", metric->value);
+        fx_cell(table, "%.5g", metric->value);
 }
 
 static bool has_column(const cli_overview *o, size_t metric)
@@ -52,9 +51,10 @@ static bool has_column(const cli_overview *o, size_t metric)
 static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_error *err)
 {
     const fx_history *h = o->history;
-    cli_column columns[CLI_MAX_COLUMNS] = {
-        {.title = "ROUND"}, {"TIME", .spare = CLI_EXTRA}, {"SIZE", true, CLI_EXTRA + 1}};
-    cli_table table = {.columns = columns, .count = 3};
+    fx_table_column columns[FX_MAX_COLUMNS] = {{.title = "ROUND"},
+                                               {"TIME", .spare = FX_EXTRA_COLUMN},
+                                               {"SIZE", true, FX_EXTRA_COLUMN + 1}};
+    fx_table table = {.columns = columns, .count = 3};
     for (size_t i = 0; i < o->rankings.count; i++) {
         const char *name = o->rankings.items[i].metric;
         bool decides = name == o->chosen.metric;
@@ -63,33 +63,33 @@ static fx_status print_rounds(const cli_overview *o, const fx_round *best, fx_er
         /* A title is printed as it is. */
         const char *title = fx_arena_strdup(&table.arena, cli_safe(name));
         table.failed |= !title;
-        columns[table.count++] = (cli_column){title ? title : "", true, !decides};
+        columns[table.count++] = (fx_table_column){title ? title : "", true, !decides};
     }
-    columns[table.count++] = (cli_column){.title = "NOTE"};
+    columns[table.count++] = (fx_table_column){.title = "NOTE"};
 
     for (const fx_round *round = h->rounds; round < h->rounds + h->count; round++) {
         if (round->is_pruned)
             continue;
-        cli_cell(&table, "%s", cli_round_name(o, round));
-        cli_cell(&table, "%s", round->time);
-        cli_cell(&table, "%s", cli_size(round->size).text);
+        fx_cell(&table, "%s", cli_round_name(o, round));
+        fx_cell(&table, "%s", round->time);
+        fx_cell(&table, "%s", cli_size(round->size).text);
         for (size_t i = 0; i < o->rankings.count; i++)
             if (has_column(o, i))
                 add_metric_cell(&table, fx_round_metric(round, o->rankings.items[i].metric));
         if (round->label)
-            cli_cell(&table, "%ssaved from %s", round == best ? "* best, " : "", round->label);
+            fx_cell(&table, "%ssaved from %s", round == best ? "* best, " : "", round->label);
         else
-            cli_cell(&table, "%s", round == best ? "* best" : "");
+            fx_cell(&table, "%s", round == best ? "* best" : "");
     }
     return cli_table_print(&table, err);
 }
 
 static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *err)
 {
-    static const cli_column columns[] = {
+    static const fx_table_column columns[] = {
         {.title = "METRIC"}, {"FIRST", true, 1}, {.title = "CURVE"}, {"LAST", .right = true}};
     const fx_history *h = o->history;
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     double *values = FX_NEW(arena, double, h->count);
     if (!values)
         return fx_out_of_memory(err);
@@ -100,10 +100,10 @@ static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *
             if (metric)
                 values[count++] = metric->value;
         }
-        cli_cell(&table, "%s", o->rankings.items[m].metric);
-        cli_cell(&table, "%.5g", values[0]);
-        cli_cell(&table, "%s", cli_curve(values, count).text);
-        cli_cell(&table, "%.5g", values[count - 1]);
+        fx_cell(&table, "%s", o->rankings.items[m].metric);
+        fx_cell(&table, "%.5g", values[0]);
+        fx_cell(&table, "%s", cli_curve(values, count).text);
+        fx_cell(&table, "%.5g", values[count - 1]);
     }
     putchar('\n');
     return cli_table_print(&table, err);

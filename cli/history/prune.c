@@ -3,7 +3,6 @@
 
 #include "cli/history/overview.h"
 #include "cli/session/command.h"
-#include "cli/term/table.h"
 
 static const cli_option opt_keep = {"keep", 0, "N", "how many of the last rounds to keep",
                                     .required = true};
@@ -12,8 +11,8 @@ static const cli_option opt_dry_run = {"dry-run",
 
 static fx_status print_kept(const cli_overview *o, const fx_reasons *reasons, fx_error *err)
 {
-    static const cli_column columns[] = {{.title = "KEPT"}, {.title = "WHY"}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    static const fx_table_column columns[] = {{.title = "KEPT"}, {.title = "WHY"}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (size_t i = 0; i < o->history->count; i++) {
         const fx_reasons *r = &reasons[i];
         fx_line why = {""};
@@ -26,8 +25,8 @@ static fx_status print_kept(const cli_overview *o, const fx_reasons *reasons, fx
         if (r->needed_by && !why.text[0])
             fx_line_add(&why, ", ", "needed by %s", cli_round_name(o, r->needed_by));
         if (fx_reasons_keep(r)) {
-            cli_cell(&table, "%s", o->names[i]);
-            cli_cell(&table, "%s", why.text);
+            fx_cell(&table, "%s", o->names[i]);
+            fx_cell(&table, "%s", why.text);
         }
     }
     return cli_table_print(&table, err);

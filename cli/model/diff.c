@@ -4,7 +4,6 @@
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
-#include "cli/term/table.h"
 #include "core/measure/compare.h"
 
 static const cli_option opt_max_error = {"max-error", 0, "X",
@@ -43,21 +42,21 @@ static void print_structural(const fx_match *m)
 
 static fx_status print_values(const fx_comparison *c, fx_error *err)
 {
-    static const cli_column columns[] = {{"tensor", false, 0},
-                                         {"max error", true, 0},
-                                         {"SNR dB", true, 0},
-                                         {"cosine", true, 1},
-                                         {"values changed", true, CLI_EXTRA}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    static const fx_table_column columns[] = {{"tensor", false, 0},
+                                              {"max error", true, 0},
+                                              {"SNR dB", true, 0},
+                                              {"cosine", true, 1},
+                                              {"values changed", true, FX_EXTRA_COLUMN}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
         if (!m->distance.unequal)
             continue;
         double cosine = fx_distance_cosine(&m->distance);
-        cli_cell(&table, "%s", m->a->name);
-        cli_cell(&table, "%s", cli_figure(m->distance.max_error).text);
-        cli_cell(&table, "%.1f", m->snr);
-        cli_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
-        cli_cell(&table, "%.3g%%", 100 * (double)m->distance.unequal / (double)m->a->count);
+        fx_cell(&table, "%s", m->a->name);
+        fx_cell(&table, "%s", fx_format_figure(m->distance.max_error).text);
+        fx_cell(&table, "%.1f", m->snr);
+        fx_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
+        fx_cell(&table, "%.3g%%", 100 * (double)m->distance.unequal / (double)m->a->count);
     }
     return cli_table_print(&table, err);
 }
@@ -84,7 +83,7 @@ static fx_status print_text(const fx_comparison *c, const fx_model *base, fx_err
         FX_TRY(print_values(c, err));
         putchar('\n');
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
-                      cli_figure(c->total.max_error).text, fx_distance_snr(&c->total));
+                      fx_format_figure(c->total.max_error).text, fx_distance_snr(&c->total));
         cli_paragraph("The worst is %s, at %.1f dB.", c->worst->a->name, c->worst->snr);
         if (base)
             print_signal(c, base);

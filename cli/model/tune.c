@@ -4,7 +4,6 @@
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
-#include "cli/term/table.h"
 #include "pipelines/tune/tune.h"
 #include "plans/section.h"
 
@@ -33,27 +32,29 @@ static fx_label decibels(double snr)
 
 static fx_status print_table(const fx_tuning *tuning, const fx_model *model, fx_error *err)
 {
-    static const cli_column columns[] = {
-        {"pipeline", false, 0},        {"", false, 0},         {"size", true, 0},
-        {"bits", true, CLI_EXTRA + 1}, {"SNR dB", true, 0},    {"worst", true, CLI_EXTRA},
-        {"max error", true, 1},        {"pack MB/s", true, 2}, {"unpack", true, 3}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    static const fx_table_column columns[] = {
+        {"pipeline", false, 0}, {"", false, 0},
+        {"size", true, 0},      {"bits", true, FX_EXTRA_COLUMN + 1},
+        {"SNR dB", true, 0},    {"worst", true, FX_EXTRA_COLUMN},
+        {"max error", true, 1}, {"pack MB/s", true, 2},
+        {"unpack", true, 3}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     bool any_estimated = false;
     for (const fx_trial *t = tuning->candidates; t < tuning->candidates + tuning->count; t++) {
         any_estimated |= t->estimated;
-        cli_cell(&table, "%s", fx_pipeline_spec(&t->pipeline).text);
-        cli_cell(&table, "%s",
-                 t == tuning->best                   ? "<"
-                 : fx_tuning_is_efficient(tuning, t) ? "*"
-                                                     : "");
-        cli_cell(&table, "%s%s", t->estimated ? "~" : "", cli_size(t->size).text);
-        cli_cell(&table, "%.*f", tuning->base ? 2 : 1,
-                 8 * (double)t->size / fmax((double)fx_model_values(model), 1));
-        cli_cell(&table, "%s", decibels(t->snr).text);
-        cli_cell(&table, "%s", decibels(t->worst_snr).text);
-        cli_cell(&table, "%s", cli_figure(t->max_error).text);
-        cli_cell(&table, "%.0f", t->pack_speed / 1e6);
-        cli_cell(&table, "%.0f", t->unpack_speed / 1e6);
+        fx_cell(&table, "%s", fx_pipeline_spec(&t->pipeline).text);
+        fx_cell(&table, "%s",
+                t == tuning->best                   ? "<"
+                : fx_tuning_is_efficient(tuning, t) ? "*"
+                                                    : "");
+        fx_cell(&table, "%s%s", t->estimated ? "~" : "", cli_size(t->size).text);
+        fx_cell(&table, "%.*f", tuning->base ? 2 : 1,
+                8 * (double)t->size / fmax((double)fx_model_values(model), 1));
+        fx_cell(&table, "%s", decibels(t->snr).text);
+        fx_cell(&table, "%s", decibels(t->worst_snr).text);
+        fx_cell(&table, "%s", fx_format_figure(t->max_error).text);
+        fx_cell(&table, "%.0f", t->pack_speed / 1e6);
+        fx_cell(&table, "%.0f", t->unpack_speed / 1e6);
     }
     FX_TRY(cli_table_print(&table, err));
     putchar('\n');

@@ -34,8 +34,8 @@ static void print_excerpt(const fx_finding *finding, cli_style style)
     cli_styled(stdout, CLI_DIM, "  %s | ", number.text);
     printf("%s%s%s%s%s\n", skipped ? "..." : "", before, marked, after, line.left ? "..." : "");
     cli_styled(stdout, CLI_DIM, "  %*s | ", (int)strlen(number.text), "");
-    printf("%*s", (int)cli_width(before) + (skipped ? 3 : 0), "");
-    for (size_t i = 0; i < FX_MAX(cli_width(marked), 1); i++)
+    printf("%*s", (int)fx_text_width(before) + (skipped ? 3 : 0), "");
+    for (size_t i = 0; i < FX_MAX(fx_text_width(marked), 1); i++)
         cli_styled(stdout, style, "^");
     putchar('\n');
 }

@@ -92,9 +92,9 @@ void cli_print_histogram(const fx_tensor *tensor, const fx_statistics *statistic
     cli_styled(stdout, CLI_BOLD, "%s", cli_safe(tensor->name));
     printf(": %s %s\n", fx_dtype_name(tensor->dtype), fx_tensor_shape_label(tensor).text);
     cli_paragraph("min %s, max %s, mean %s, std %s; %s zero, %s NaN, %s infinite",
-                  cli_figure(statistics->min).text, cli_figure(statistics->max).text,
-                  cli_figure(statistics->mean).text,
-                  cli_figure(fx_statistics_deviation(statistics)).text,
+                  fx_format_figure(statistics->min).text, fx_format_figure(statistics->max).text,
+                  fx_format_figure(statistics->mean).text,
+                  fx_format_figure(fx_statistics_deviation(statistics)).text,
                   cli_count(statistics->zeros).text, cli_count(statistics->nans).text,
                   cli_count(statistics->infinities).text);
     if (statistics->finite) {

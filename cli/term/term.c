@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-#include <wchar.h>
 
 static cli_level least_level = CLI_INFO;
 static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
@@ -63,52 +62,11 @@ size_t cli_columns(FILE *stream)
     return window.ws_col ? FX_MAX(window.ws_col, 20) : 80;
 }
 
-/* The printable ASCII at the start, which is all of most texts. */
-static size_t count_plain(const char *text)
-{
-    size_t count = 0;
-    while (text[count] >= ' ' && text[count] <= '~')
-        count++;
-    return count;
-}
-
-size_t cli_width(const char *text)
-{
-    size_t width = count_plain(text);
-    for (fx_cursor rest = fx_cursor_over(fx_span_of(text + width)); rest.left;) {
-        int cells = wcwidth((wchar_t)fx_utf8_take(&rest));
-        width += cells < 0 ? 1 : (size_t)cells;
-    }
-    return width;
-}
-
 const char *cli_safe(const char *text)
 {
-    enum { LONGEST_ESCAPE = sizeof "\\U0010ffff" };
-    static char results[8][8192];
+    static fx_printable results[8];
     static atomic_size_t turn; /* A warning may come from any thread. */
-    char *result = results[turn++ % FX_COUNT(results)], *to = result;
-    const char *full = result + sizeof results[0] - LONGEST_ESCAPE - sizeof "...";
-
-    size_t plain = FX_MIN(count_plain(text), (size_t)(full - to));
-    to = mempcpy(to, text, plain);
-    fx_cursor rest = fx_cursor_over(fx_span_of(text + plain));
-    while (rest.left && to < full) {
-        const uint8_t *from = rest.data;
-        uint32_t point = fx_utf8_take(&rest);
-        if (point == '\n' || point == '\t')
-            to += snprintf(to, LONGEST_ESCAPE, point == '\n' ? "\\n" : "\\t");
-        else if (point == FX_NOT_UTF8 || (point < 0x80 && fx_is_control(point)))
-            to += snprintf(to, LONGEST_ESCAPE, "\\x%02x", *from);
-        else if (fx_is_control(point) || (point >= 0x80 && !unicode))
-            to += snprintf(to, LONGEST_ESCAPE, point > 0xffff ? "\\U%08x" : "\\u%04x", point);
-        else
-            to = mempcpy(to, from, (size_t)(rest.data - from));
-    }
-    *to = '\0';
-    if (rest.left)
-        memcpy(to, "...", sizeof "...");
-    return result;
+    return fx_make_printable(&results[turn++ % FX_COUNT(results)], text, unicode);
 }
 
 void cli_styled(FILE *stream, cli_style style, const char *fmt, ...)
@@ -125,6 +83,19 @@ void cli_styled(FILE *stream, cli_style style, const char *fmt, ...)
     va_end(args);
     if (colour)
         fputs("\033[0m", stream);
+}
+
+fx_status cli_table_print(fx_table *table, fx_error *err)
+{
+    fx_buf lines = {0};
+    fx_status st = fx_table_render(table, cli_columns(stdout), unicode, &lines, err);
+    if (st == FX_OK) {
+        const char *text = fx_buf_text(&lines), *rows = strchrnul(text, '\n');
+        cli_styled(stdout, CLI_BOLD, "%.*s", (int)(rows - text), text);
+        puts(rows);
+    }
+    fx_buf_release(&lines);
+    return st;
 }
 
 void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_t columns)
@@ -158,7 +129,7 @@ void cli_status_show(const char *text)
     pthread_mutex_lock(&status_lock);
     fprintf(stderr, "\r%s", text);
     fflush(stderr);
-    status_columns = (int)cli_width(text);
+    status_columns = (int)fx_text_width(text);
     pthread_mutex_unlock(&status_lock);
 }
 
@@ -237,11 +208,4 @@ fx_label cli_count(uint64_t count)
     if (count < 1000)
         return fx_label_printf("%" PRIu64, count);
     return fx_label_printf("%s,%03u", cli_count(count / 1000).text, (unsigned)(count % 1000));
-}
-
-fx_label cli_figure(double value)
-{
-    if (isnan(value))
-        return fx_label_printf("-");
-    return fx_label_printf(fabs(value) >= 999.5 && fabs(value) < 1e7 ? "%.0f" : "%.3g", value);
 }

@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-#include "core/base/text.h"
+#include "core/base/printable.h"
+#include "core/base/table.h"
 
 typedef enum { CLI_DEBUG, CLI_INFO, CLI_WARNING, CLI_ERROR } cli_level;
 
@@ -19,8 +20,6 @@ bool cli_is_quiet(void);
 bool cli_unicode(void);
 /* The columns that output should fit, or 0 if it goes to no terminal. */
 size_t cli_columns(FILE *stream);
-/* The columns that safe text takes. */
-size_t cli_width(const char *text);
 
 /* `text` with control characters, and whatever the terminal cannot show, spelled as escapes.
  * The result lasts for the next seven calls. Everything that came from a user goes through it. */
@@ -32,6 +31,9 @@ void cli_wrapped(FILE *stream, const char *text, size_t at, size_t indent, size_
 
 /* Text on stdout, made safe and wrapped to its own indentation. */
 void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
+
+/* Prints the table to stdout, and releases it. */
+fx_status cli_table_print(fx_table *table, fx_error *err);
 
 /* An unfinished line on stderr. The next one is drawn over it, and a message clears it. */
 void cli_status_show(const char *text);
@@ -52,7 +54,5 @@ bool cli_agrees_to_replace(const char *path);
 /* "1.21 MiB" and "316,298". */
 fx_label cli_size(uint64_t bytes);
 fx_label cli_count(uint64_t count);
-/* Three significant digits; "-" for NaN. */
-fx_label cli_figure(double value);
 
 #endif

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "cli/term/table.h"
-
 /* A screenful. */
 enum { MOST_ROWS = 20, MOST_WARNINGS = 5 };
 
@@ -77,15 +75,15 @@ static fx_line remarks(const fx_site_report *report)
     return list.text[0] ? list : (fx_line){"-"};
 }
 
-static void add_row(cli_table *table, const char *path, const fx_site_report *report)
+static void add_row(fx_table *table, const char *path, const fx_site_report *report)
 {
-    cli_cell(table, "%s", path);
-    cli_cell(table, "%s", fx_format_number(report->weight).text);
-    cli_cell(table, "%s", cli_figure(report->norm).text);
-    cli_cell(table, "%s",
-             isnan(report->cosine) ? "-" : fx_label_printf("%.2f", report->cosine).text);
-    cli_cell(table, "%s", report->tensor ? report->tensor : "-");
-    cli_cell(table, "%s", remarks(report).text);
+    fx_cell(table, "%s", path);
+    fx_cell(table, "%s", fx_format_number(report->weight).text);
+    fx_cell(table, "%s", fx_format_figure(report->norm).text);
+    fx_cell(table, "%s",
+            isnan(report->cosine) ? "-" : fx_label_printf("%.2f", report->cosine).text);
+    fx_cell(table, "%s", report->tensor ? report->tensor : "-");
+    fx_cell(table, "%s", remarks(report).text);
 }
 
 static void sum_up_the_rest(const cli_sites *sites, size_t shown)
@@ -100,20 +98,20 @@ static void sum_up_the_rest(const cli_sites *sites, size_t shown)
         clipped += report->clipped;
     }
     cli_paragraph("And %s more: norms from %s to %s, %s marked, %s clipped. --json lists them all.",
-                  cli_count(rest).text, cli_figure(least).text, cli_figure(most).text,
+                  cli_count(rest).text, fx_format_figure(least).text, fx_format_figure(most).text,
                   cli_count(marked).text, cli_count(clipped).text);
 }
 
 fx_status cli_sites_print(const cli_sites *sites, fx_error *err)
 {
     const fx_aggregation *of = sites->of;
-    const cli_column columns[] = {{"site", false, 0},
-                                  {"weight", true, 1},
-                                  {of->base ? "update norm" : "from result", true, 0},
-                                  {"cosine", true, 2},
-                                  {"stands out in", false, CLI_EXTRA},
-                                  {"remarks", false, 0}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    const fx_table_column columns[] = {{"site", false, 0},
+                                       {"weight", true, 1},
+                                       {of->base ? "update norm" : "from result", true, 0},
+                                       {"cosine", true, 2},
+                                       {"stands out in", false, FX_EXTRA_COLUMN},
+                                       {"remarks", false, 0}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     size_t shown = FX_MIN(of->count, (size_t)MOST_ROWS);
     for (size_t row = 0; row < shown; row++) {
         size_t site = shown < of->count ? sites->order[row] : row;

@@ -5,7 +5,6 @@
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/json.h"
-#include "cli/term/table.h"
 #include "core/model/rearrange.h"
 
 /* Both are sums over the tensors, so their order does not matter. Formats differ in dtypes. */
@@ -17,7 +16,7 @@ typedef struct {
     architecture *seen; /* The first of each kind. */
     size_t kinds, files;
     bool any_renamed;
-    cli_table table;
+    fx_table table;
 } overview;
 
 static architecture architecture_of(const fx_model *model)
@@ -70,16 +69,16 @@ static fx_status print_json(const fx_model *model, const char *kind, fx_error *e
     return cli_json_print(&json, err);
 }
 
-static void add_row(cli_table *table, const fx_model *model, const char *kind, bool is_renamed)
+static void add_row(fx_table *table, const fx_model *model, const char *kind, bool is_renamed)
 {
     const char *framework = likely_framework(model);
-    cli_cell(table, "%s", model->path);
-    cli_cell(table, "%s", fx_is_difference(model) ? "difference" : model->format);
-    cli_cell(table, "%s", fx_packing_of(model) ? fx_packing_name(fx_packing_of(model)).text : "-");
-    cli_cell(table, "%s", model->has_round ? fx_label_printf("%d", model->round).text : "-");
-    cli_cell(table, "%s", cli_count(fx_model_values(model)).text);
-    cli_cell(table, "%s", framework ? framework : "-");
-    cli_cell(table, "%s%s", kind, is_renamed ? "*" : "");
+    fx_cell(table, "%s", model->path);
+    fx_cell(table, "%s", fx_is_difference(model) ? "difference" : model->format);
+    fx_cell(table, "%s", fx_packing_of(model) ? fx_packing_name(fx_packing_of(model)).text : "-");
+    fx_cell(table, "%s", model->has_round ? fx_label_printf("%d", model->round).text : "-");
+    fx_cell(table, "%s", cli_count(fx_model_values(model)).text);
+    fx_cell(table, "%s", framework ? framework : "-");
+    fx_cell(table, "%s%s", kind, is_renamed ? "*" : "");
 }
 
 static fx_status add_file(cli_session *session, const char *name, void *user, fx_error *err)
@@ -110,10 +109,10 @@ static fx_status add_file(cli_session *session, const char *name, void *user, fx
 
 fx_status cli_print_overview(cli_session *session, fx_error *err)
 {
-    static const cli_column columns[] = {{"file", false, 0},        {"format", false, 1},
-                                         {"pipeline", false, 2},    {"round", true, 0},
-                                         {"parameters", true, 0},   {"framework", false, 3},
-                                         {"architecture", false, 0}};
+    static const fx_table_column columns[] = {{"file", false, 0},        {"format", false, 1},
+                                              {"pipeline", false, 2},    {"round", true, 0},
+                                              {"parameters", true, 0},   {"framework", false, 3},
+                                              {"architecture", false, 0}};
     overview o = {.table = {.columns = columns, .count = FX_COUNT(columns)}};
     fx_status st = cli_each_model(session, add_file, &o, err);
     if (o.files == 0)

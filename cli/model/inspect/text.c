@@ -1,7 +1,6 @@
 /* An inspection for people: the summary, and the table of tensors. */
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
-#include "cli/term/table.h"
 #include "core/model/metadata.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
@@ -87,27 +86,28 @@ static void print_summary(const fx_model *model)
     putchar('\n');
 }
 
-static void add_index_cells(cli_table *table, const fx_tensor *tensor)
+static void add_index_cells(fx_table *table, const fx_tensor *tensor)
 {
-    cli_cell(table, "%s", tensor->name);
-    cli_cell(table, "%s", fx_dtype_name(tensor->dtype));
-    cli_cell(table, "%s", fx_tensor_shape_label(tensor).text);
+    fx_cell(table, "%s", tensor->name);
+    fx_cell(table, "%s", fx_dtype_name(tensor->dtype));
+    fx_cell(table, "%s", fx_tensor_shape_label(tensor).text);
 }
 
 static fx_status print_index(const fx_model *model, fx_error *err)
 {
-    static const cli_column columns[] = {{"tensor", false, 0}, {"dtype", false, 2},
-                                         {"shape", false, 0},  {"values", true, CLI_EXTRA + 1},
-                                         {"stored", true, 3},  {"bits", true, CLI_EXTRA}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    static const fx_table_column columns[] = {
+        {"tensor", false, 0}, {"dtype", false, 2},
+        {"shape", false, 0},  {"values", true, FX_EXTRA_COLUMN + 1},
+        {"stored", true, 3},  {"bits", true, FX_EXTRA_COLUMN}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
         add_index_cells(&table, t);
-        cli_cell(&table, "%s", cli_count(t->count).text);
-        cli_cell(&table, "%s", cli_size(t->stored_size).text);
+        fx_cell(&table, "%s", cli_count(t->count).text);
+        fx_cell(&table, "%s", cli_size(t->stored_size).text);
         if (t->count)
-            cli_cell(&table, "%.2f", 8 * (double)t->stored_size / (double)t->count);
+            fx_cell(&table, "%.2f", 8 * (double)t->stored_size / (double)t->count);
         else
-            cli_cell(&table, "-");
+            fx_cell(&table, "-");
     }
     return cli_table_print(&table, err);
 }
@@ -120,31 +120,31 @@ static fx_status print_statistics(const cli_inspection *inspection, fx_error *er
         fx_statistics_add(&all, &inspection->statistics[i]);
 
     /* A column of zeros is the first to give way: the last line says as much. */
-    const cli_column columns[] = {{"tensor", false, 0},
-                                  {"dtype", false, CLI_EXTRA + 1},
-                                  {"shape", false, CLI_EXTRA},
-                                  {"min", true, 2},
-                                  {"max", true, 2},
-                                  {"mean", true, 1},
-                                  {"std", true, 0},
-                                  {"zeros", true, 3},
-                                  {"NaN", true, all.nans ? 0 : CLI_EXTRA + 2},
-                                  {"inf", true, all.infinities ? 0 : CLI_EXTRA + 2},
-                                  {"histogram", false, 4}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    const fx_table_column columns[] = {{"tensor", false, 0},
+                                       {"dtype", false, FX_EXTRA_COLUMN + 1},
+                                       {"shape", false, FX_EXTRA_COLUMN},
+                                       {"min", true, 2},
+                                       {"max", true, 2},
+                                       {"mean", true, 1},
+                                       {"std", true, 0},
+                                       {"zeros", true, 3},
+                                       {"NaN", true, all.nans ? 0 : FX_EXTRA_COLUMN + 2},
+                                       {"inf", true, all.infinities ? 0 : FX_EXTRA_COLUMN + 2},
+                                       {"histogram", false, 4}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (size_t i = 0; i < model->count; i++) {
         const fx_statistics *s = &inspection->statistics[i];
-        const fx_label cells[] = {cli_figure(s->min),
-                                  cli_figure(s->max),
-                                  cli_figure(s->mean),
-                                  cli_figure(fx_statistics_deviation(s)),
+        const fx_label cells[] = {fx_format_figure(s->min),
+                                  fx_format_figure(s->max),
+                                  fx_format_figure(s->mean),
+                                  fx_format_figure(fx_statistics_deviation(s)),
                                   cli_count(s->zeros),
                                   cli_count(s->nans),
                                   cli_count(s->infinities),
                                   cli_small_histogram(inspection->small_bins + i * CLI_SMALL_BINS)};
         add_index_cells(&table, &model->tensors[i]);
         for (size_t cell = 0; cell < FX_COUNT(cells); cell++)
-            cli_cell(&table, "%s", cells[cell].text);
+            fx_cell(&table, "%s", cells[cell].text);
     }
     FX_TRY(cli_table_print(&table, err));
     putchar('\n');
@@ -172,13 +172,13 @@ enum { STATES = FX_COUNT(fx_state_names) };
 
 static fx_status print_summaries(const fx_model *const *models, fx_error *err)
 {
-    cli_column columns[1 + STATES] = {{.title = ""}};
+    fx_table_column columns[1 + STATES] = {{.title = ""}};
     summary summaries[STATES] = {0};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
-    cli_cell(&table, "file");
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    fx_cell(&table, "file");
     for (size_t m = 0; m < STATES; m++) {
         columns[1 + m].title = fx_state_names[m];
-        cli_cell(&table, "%s", models[m] ? models[m]->path : "-");
+        fx_cell(&table, "%s", models[m] ? models[m]->path : "-");
         if (models[m])
             summaries[m] = summarise(models[m]);
     }
@@ -188,9 +188,9 @@ static fx_status print_summaries(const fx_model *const *models, fx_error *err)
             applies |= summaries[m].facts[i].text[0] != '\0';
         if (!applies)
             continue;
-        cli_cell(&table, "%s", fact_names[i]);
+        fx_cell(&table, "%s", fact_names[i]);
         for (size_t m = 0; m < STATES; m++)
-            cli_cell(&table, "%s", summaries[m].facts[i].text);
+            fx_cell(&table, "%s", summaries[m].facts[i].text);
     }
     return cli_table_print(&table, err);
 }
@@ -203,15 +203,15 @@ static bool is_listed(const fx_model *const *models, size_t count, const char *n
     return false;
 }
 
-static void add_stored_sizes(cli_table *table, const fx_model *const *models,
+static void add_stored_sizes(fx_table *table, const fx_model *const *models,
                              const fx_tensor *tensor)
 {
     for (size_t m = 0; m < STATES; m++) {
         const fx_tensor *own = models[m] ? fx_model_find(models[m], tensor->name) : NULL;
         if (own && !fx_tensor_same_shape(own, tensor))
-            cli_cell(table, "%s", fx_tensor_shape_label(own).text);
+            fx_cell(table, "%s", fx_tensor_shape_label(own).text);
         else
-            cli_cell(table, "%s", own ? cli_size(own->stored_size).text : "-");
+            fx_cell(table, "%s", own ? cli_size(own->stored_size).text : "-");
     }
 }
 
@@ -220,11 +220,11 @@ fx_status cli_print_side_by_side(const fx_model *const models[static 3], fx_erro
     FX_TRY(print_summaries(models, err));
     putchar('\n');
 
-    cli_column columns[3 + STATES] = {
-        {"tensor", false, 0}, {"dtype", false, CLI_EXTRA}, {"shape", false, 1}};
-    cli_table table = {.columns = columns, .count = FX_COUNT(columns)};
+    fx_table_column columns[3 + STATES] = {
+        {"tensor", false, 0}, {"dtype", false, FX_EXTRA_COLUMN}, {"shape", false, 1}};
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
     for (size_t m = 0; m < STATES; m++) {
-        columns[3 + m] = (cli_column){fx_state_names[m], true, 0};
+        columns[3 + m] = (fx_table_column){fx_state_names[m], true, 0};
         for (size_t i = 0; models[m] && i < models[m]->count; i++) {
             const fx_tensor *tensor = &models[m]->tensors[i];
             if (!is_listed(models, m, tensor->name)) {

@@ -1,16 +1,16 @@
 /* Lays out tables. */
-#include "cli/term/table.h"
+#include "core/base/table.h"
+
+#include "core/base/printable.h"
 
 enum { GAP = 2, COMFORTABLE_NAME = 32, SHORTEST_NAME = 12 };
 
-void cli_cell(cli_table *table, const char *fmt, ...)
+void fx_cell(fx_table *table, const char *fmt, ...)
 {
     va_list args;
     va_start(args, fmt);
     const char *text = fx_arena_vprintf(&table->arena, fmt, args);
     va_end(args);
-    if (text)
-        text = fx_arena_strdup(&table->arena, cli_safe(text));
     const char **cells =
         fx_arena_grow(&table->arena, table->cells, table->cell_count, sizeof *cells);
     table->failed |= !text || !cells;
@@ -29,7 +29,7 @@ static size_t total_width(const size_t *widths, size_t count)
 }
 
 /* Hides columns, by a width of zero, until the table fits or none is `least_spare` or more. */
-static void shed(const cli_table *table, size_t *widths, size_t columns, int least_spare)
+static void shed(const fx_table *table, size_t *widths, size_t columns, int least_spare)
 {
     while (total_width(widths, table->count) > columns) {
         size_t sparest = 0;
@@ -42,11 +42,11 @@ static void shed(const cli_table *table, size_t *widths, size_t columns, int lea
     }
 }
 
-static void fit(const cli_table *table, size_t *widths, size_t columns)
+static void fit(const fx_table *table, size_t *widths, size_t columns)
 {
     size_t first = widths[0];
     widths[0] = FX_MIN(first, (size_t)COMFORTABLE_NAME);
-    shed(table, widths, columns, CLI_EXTRA);
+    shed(table, widths, columns, FX_EXTRA_COLUMN);
     widths[0] = FX_MIN(first, (size_t)SHORTEST_NAME);
     shed(table, widths, columns, 1);
     widths[0] +=
@@ -66,60 +66,64 @@ static void fit(const cli_table *table, size_t *widths, size_t columns)
 /* Tensor names differ at their ends, so it is the start that goes. */
 static const char *shorten(const char *text, size_t width)
 {
-    size_t excess = cli_width(text) - width;
+    size_t excess = fx_text_width(text) - width;
     while (*text && excess < SIZE_MAX / 2 && excess) {
         fx_label letter = {{*text++}};
         for (size_t i = 1; (*text & 0xc0) == 0x80 && i < 4; i++)
             letter.text[i] = *text++;
-        excess -= cli_width(letter.text);
+        excess -= fx_text_width(letter.text);
     }
     return text;
 }
 
-static void print_row(const cli_table *table, const char *const *cells, const size_t *widths,
-                      cli_style style)
+static void add_line(fx_buf *out, const fx_table *table, const char *const *cells,
+                     const size_t *widths, bool unicode)
 {
-    size_t owed = 0; /* Spaces are printed only before text, so that no line ends in them. */
+    fx_printable room;
+    size_t owed = 0; /* Spaces are added only before text, so that no line ends in them. */
     for (size_t i = 0; i < table->count; i++) {
         if (!widths[i])
             continue;
-        const char *text = cells[i], *dots = "";
-        if (cli_width(text) > widths[i]) {
-            dots = cli_unicode() ? "\u2026" : "...";
-            text = shorten(text, widths[i] - cli_width(dots));
+        const char *text = fx_make_printable(&room, cells[i], unicode), *dots = "";
+        if (fx_text_width(text) > widths[i]) {
+            dots = unicode ? "\u2026" : "...";
+            text = shorten(text, widths[i] - fx_text_width(dots));
         }
-        size_t padding = widths[i] - cli_width(dots) - cli_width(text);
+        size_t padding = widths[i] - fx_text_width(dots) - fx_text_width(text);
         owed += table->columns[i].right ? padding : 0;
         if (text[0]) {
-            printf("%*s", (int)owed, "");
-            cli_styled(stdout, style, "%s%s", dots, text);
+            fx_buf_fill(out, ' ', owed);
+            fx_buf_puts(out, dots);
+            fx_buf_puts(out, text);
             owed = 0;
         }
         owed += GAP + (table->columns[i].right ? 0 : padding);
     }
-    putchar('\n');
 }
 
-fx_status cli_table_print(cli_table *table, fx_error *err)
+fx_status fx_table_render(fx_table *table, size_t width, bool unicode, fx_buf *out, fx_error *err)
 {
-    size_t widths[CLI_MAX_COLUMNS] = {0};
-    const char *titles[CLI_MAX_COLUMNS] = {0};
+    size_t widths[FX_MAX_COLUMNS] = {0};
+    const char *titles[FX_MAX_COLUMNS] = {0};
+    fx_printable room;
     for (size_t i = 0; i < table->count; i++) {
         titles[i] = table->columns[i].title;
-        widths[i] = cli_width(titles[i]);
+        widths[i] = fx_text_width(titles[i]);
     }
     for (size_t i = 0, column = 0; i < table->cell_count; i++) {
-        widths[column] = FX_MAX(widths[column], cli_width(table->cells[i]));
+        size_t needed = fx_text_width(fx_make_printable(&room, table->cells[i], unicode));
+        widths[column] = FX_MAX(widths[column], needed);
         column = column + 1 < table->count ? column + 1 : 0;
     }
-    if (cli_columns(stdout))
-        fit(table, widths, cli_columns(stdout));
+    if (width)
+        fit(table, widths, width);
 
-    if (!table->failed) {
-        print_row(table, titles, widths, CLI_BOLD);
-        for (size_t i = 0; i < table->cell_count; i += table->count)
-            print_row(table, table->cells + i, widths, CLI_PLAIN);
+    add_line(out, table, titles, widths, unicode);
+    for (size_t i = 0; !table->failed && i < table->cell_count; i += table->count) {
+        fx_buf_puts(out, "\n");
+        add_line(out, table, table->cells + i, widths, unicode);
     }
     fx_arena_release(&table->arena);
-    return table->failed ? fx_out_of_memory(err) : FX_OK;
+    fx_buf_text(out);
+    return table->failed || out->failed ? fx_out_of_memory(err) : FX_OK;
 }
