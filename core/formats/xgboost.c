@@ -109,7 +109,7 @@ static fx_status write_text(void *user, const fx_chunk *chunk, fx_error *err)
 static fx_status write_model(const fx_model *model, fx_outfile *out,
                              const fx_write_options *options, fx_error *err)
 {
-    if (model->count != 1 || !fx_tensor_is_opaque(model->tensors) ||
+    if (model->count != 1 || !fx_tensor_carries_text(model->tensors) ||
         !fx_cast_exists(model->tensors->dtype, FX_U8))
         return fx_fail_with_hint(err, FX_ERR_DATA, "write another format, such as .safetensors",
                                  "an XGBoost model is one tensor named '" FX_OPAQUE_NAME

@@ -7,6 +7,7 @@
 
 #include "core/base/json.h"
 #include "core/base/limits.h"
+#include "core/model/roles.h"
 
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err)
 {
@@ -31,6 +32,16 @@ fx_status fx_tensor_check_name(const char *name, fx_error *err)
     if (strlen(name) > FX_MAX_NAME)
         return fx_reject(err, "a name is longer than the limit of %d bytes", FX_MAX_NAME);
     return fx_utf8_valid(fx_span_of(name)) ? FX_OK : fx_reject(err, "a name is not UTF-8");
+}
+
+bool fx_tensor_carries_text(const fx_tensor *tensor)
+{
+    return fx_streq(tensor->name, FX_OPAQUE_NAME) && tensor->rank == 1;
+}
+
+fx_label fx_positional_name(size_t position)
+{
+    return fx_label_printf("arr_%zu", position);
 }
 
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b)
@@ -83,6 +94,7 @@ fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err)
         return fx_reject(err, "it has more than the limit of %d tensors", FX_MAX_TENSORS);
     FX_TRY(fx_tensor_check_name(copy.name, err));
     FX_TRY(fx_tensor_count_values(&copy, err));
+    copy.role = fx_role_by_name(&copy);
 
     fx_tensor *tensors = fx_arena_grow(&model->arena, model->tensors, model->count, sizeof copy);
     copy.name = fx_arena_strdup(&model->arena, copy.name);
@@ -120,8 +132,10 @@ fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *
     model->by_name = FX_NEW(&model->arena, const fx_tensor *, model->count);
     if (!model->by_name)
         return fx_out_of_memory(err);
-    for (size_t i = 0; i < model->count; i++)
+    for (size_t i = 0; i < model->count; i++) {
         model->by_name[i] = &model->tensors[i];
+        model->tensors[i].role = fx_role_by_name(&model->tensors[i]);
+    }
     qsort(model->by_name, model->count, sizeof(const fx_tensor *), compare_names);
 
     *repeated = NULL;

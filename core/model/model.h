@@ -15,6 +15,14 @@
 /* The tensor in which OpenFL carries the text of an XGBoost model. */
 #define FX_OPAQUE_NAME "local_tree"
 
+/* What a tensor is for. See roles.h. */
+typedef enum {
+    FX_ROLE_WEIGHT,    /* Learnt. */
+    FX_ROLE_STATISTIC, /* Measured, as batch norm's mean and variance are. */
+    FX_ROLE_COUNTER,   /* Of steps: an integer by nature, whatever its dtype. */
+    FX_ROLE_OPAQUE,    /* Indices, masks, packed codes and text: no quantity at all. */
+} fx_role;
+
 typedef struct {
     const char *name;
     fx_dtype dtype;
@@ -24,6 +32,8 @@ typedef struct {
     uint64_t offset;      /* Where its data begins in the file, or 0 if that is not known. */
     uint64_t stored_size; /* Bytes that it takes there. */
     const void *detail;   /* Whatever else its model needs in order to read it. */
+    fx_role role;
+    bool is_role_settled; /* If so, a new name or dtype no longer changes it. */
 } fx_tensor;
 
 static inline uint64_t fx_tensor_size(const fx_tensor *tensor)
@@ -50,14 +60,12 @@ static inline size_t fx_chunk_size(const fx_tensor *tensor, uint64_t chunk)
 /* Sets `count` from `rank` and `shape`, or refuses a shape that is past the limits. */
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
 fx_status fx_tensor_check_name(const char *name, fx_error *err);
-/* Batch norm's count of steps: an integer by nature, and not a weight. */
-bool fx_tensor_is_counter(const fx_tensor *tensor);
-/* What a normalisation layer measures rather than learns. */
-bool fx_tensor_is_statistic(const fx_tensor *tensor);
 /* True if the tensor carries a model's text, a byte to a value: it has no rounding or average. */
-bool fx_tensor_is_opaque(const fx_tensor *tensor);
-/* True if it is named as PyTorch names what a layer learns. */
-bool fx_tensor_is_parameter(const fx_tensor *tensor);
+bool fx_tensor_carries_text(const fx_tensor *tensor);
+/* For callers that do not read `role` yet. */
+#define fx_tensor_is_opaque fx_tensor_carries_text
+#define fx_tensor_is_counter(t) ((t)->role == FX_ROLE_COUNTER)
+#define fx_tensor_is_statistic(t) ((t)->role == FX_ROLE_STATISTIC || fx_tensor_is_counter(t))
 /* arr_0, arr_1 and so on: what NumPy and Flower call arrays that have no names. */
 fx_label fx_positional_name(size_t position);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);

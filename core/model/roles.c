@@ -1,30 +1,24 @@
-/* What the frameworks' names say about a tensor. */
-#include "core/model/model.h"
+/* The role of a tensor, from its name, its dtype and its place among numbered tensors. */
+#include "core/model/roles.h"
 
-fx_label fx_positional_name(size_t position)
-{
-    return fx_label_printf("arr_%zu", position);
-}
+#include <ctype.h>
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
 
-static const char *after_last_dot(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
+static const struct {
+    const char *name;
+    const char *words; /* With which PyTorch and Keras end the name of such a tensor. */
+} roles[] = {
+    [FX_ROLE_WEIGHT] = {"weight", ""},
+    [FX_ROLE_STATISTIC] = {"statistic", "running_mean running_var moving_mean moving_variance"},
+    [FX_ROLE_COUNTER] = {"counter", "num_batches_tracked"},
+    [FX_ROLE_OPAQUE] = {"opaque", ""},
+};
 
-bool fx_tensor_is_counter(const fx_tensor *tensor)
+const char *fx_role_name(fx_role role)
 {
-    return fx_streq(after_last_dot(tensor->name), "num_batches_tracked");
-}
-
-bool fx_tensor_is_parameter(const fx_tensor *tensor)
-{
-    return fx_word_in(after_last_dot(tensor->name), "weight bias");
-}
-
-bool fx_tensor_is_opaque(const fx_tensor *tensor)
-{
-    return fx_streq(tensor->name, FX_OPAQUE_NAME) && tensor->rank == 1;
+    return roles[role].name;
 }
 
 /* The last word of a name, after PyTorch's dot or Keras's slash, and without Keras 2's ":0". */
@@ -36,8 +30,204 @@ static fx_label last_word(const char *name)
     return fx_label_printf("%.*s", (int)strcspn(word, ":"), word);
 }
 
-bool fx_tensor_is_statistic(const fx_tensor *tensor)
+static bool holds_integers(const fx_tensor *tensor)
 {
-    return fx_word_in(last_word(tensor->name).text,
-                      "running_mean running_var moving_mean moving_variance num_batches_tracked");
+    return !fx_dtype_is_float(tensor->dtype) && !fx_dtype_is_complex(tensor->dtype);
+}
+
+fx_role fx_role_by_name(const fx_tensor *tensor)
+{
+    if (tensor->is_role_settled)
+        return tensor->role;
+    fx_label word = last_word(tensor->name);
+    for (fx_role role = 0; role < FX_COUNT(roles); role++)
+        if (*word.text && fx_word_in(word.text, roles[role].words))
+            return role;
+    bool is_opaque = fx_tensor_carries_text(tensor) || holds_integers(tensor);
+    return tensor->role == FX_ROLE_WEIGHT && is_opaque ? FX_ROLE_OPAQUE : tensor->role;
+}
+
+bool fx_tensor_is_vector(const fx_tensor *tensor)
+{
+    size_t long_axes = 0;
+    for (size_t i = 0; i < tensor->rank; i++)
+        long_axes += tensor->shape[i] > 1;
+    return long_axes <= 1;
+}
+
+/* The tensor whose number is `step` higher, for names such as "7", "arr_7" and "norm/vars/3".
+ * The order in a file counts for nothing: safetensors puts "arr_10" before "arr_2". */
+static fx_tensor *neighbour(fx_model *model, const fx_tensor *tensor, int step)
+{
+    enum { MOST_DIGITS = 9 };
+    int length = (int)strlen(tensor->name), stem = length;
+    while (stem && length - stem < MOST_DIGITS && isdigit((unsigned char)tensor->name[stem - 1]))
+        stem--;
+    if (stem == length)
+        return NULL;
+    long number = strtol(tensor->name + stem, NULL, 10) + step;
+    const fx_tensor *found = NULL;
+    for (int width = length - stem; width > 0 && number >= 0 && !found; width--) {
+        fx_line name = {""};
+        fx_line_add(&name, "", "%.*s%0*ld", stem, tensor->name, width, number);
+        found = fx_model_find(model, name.text);
+    }
+    return found ? &model->tensors[found - model->tensors] : NULL;
+}
+
+/* The same, if it is a float of the same shape. */
+static fx_tensor *sibling(fx_model *model, const fx_tensor *tensor, int step)
+{
+    fx_tensor *found = neighbour(model, tensor, step);
+    return found && fx_dtype_is_float(found->dtype) && fx_tensor_same_shape(found, tensor) ? found
+                                                                                           : NULL;
+}
+
+typedef struct {
+    fx_model *model;
+    const fx_model *values;
+    fx_scratch scratch;
+} search;
+
+/* How many values of a tensor's first chunk are of each kind. */
+typedef struct {
+    size_t all, positive, negative, fractions;
+} tally;
+
+static fx_status tally_values(search *s, const fx_tensor *tensor, tally *seen, fx_error *err)
+{
+    *seen = (tally){0};
+    tensor = fx_model_find(s->values, tensor->name);
+    if (!tensor || fx_dtype_is_complex(tensor->dtype))
+        return FX_OK;
+    size_t count = fx_chunk_values(tensor, 0);
+    fx_scratch_rewind_all(&s->scratch);
+    double *values = fx_scratch_push(&s->scratch, count * sizeof *values);
+    if (!values)
+        return fx_out_of_memory(err);
+    fx_reader *reader = NULL;
+    fx_status st = fx_reader_new(&reader, s->values, tensor, err);
+    if (st == FX_OK)
+        st = fx_reader_read_doubles(reader, 0, values, &s->scratch, err);
+    fx_reader_free(reader);
+    for (; st == FX_OK && seen->all < count; seen->all++) {
+        double value = values[seen->all];
+        seen->positive += value > 0;
+        seen->negative += value < 0;
+        seen->fractions += value > floor(value);
+    }
+    return st;
+}
+
+static fx_status check_variance(search *s, const fx_tensor *tensor, bool *may_be, fx_error *err)
+{
+    tally seen;
+    FX_TRY(tally_values(s, tensor, &seen, err));
+    *may_be = seen.positive && !seen.negative;
+    return FX_OK;
+}
+
+static void mark_statistics(search *s, fx_tensor *variance)
+{
+    variance->role = sibling(s->model, variance, -1)->role = FX_ROLE_STATISTIC;
+}
+
+/* PyTorch's order: mean, variance, counter. A counter may have been made a float: a scalar by
+ * Flower's average, which gives it fractions, or a vector of one by OpenFL. */
+static fx_status find_with_counter(search *s, fx_tensor *variance, fx_tensor *counter,
+                                   fx_error *err)
+{
+    bool is_found = holds_integers(counter);
+    tally count = {0};
+    if (!is_found)
+        FX_TRY(check_variance(s, variance, &is_found, err));
+    if (is_found && !holds_integers(counter))
+        FX_TRY(tally_values(s, counter, &count, err));
+    if (is_found && !count.negative && !(count.fractions && counter->rank > 0)) {
+        mark_statistics(s, variance);
+        counter->role = FX_ROLE_COUNTER;
+    }
+    return FX_OK;
+}
+
+/* Keras's order: an optional scale, then shift, mean and variance. Other norms also end in a
+ * positive vector, but have a scale where the shift would be, and that is nearly all positive. */
+static fx_status check_without_counter(search *s, const fx_tensor *variance, bool *is_found,
+                                       fx_error *err)
+{
+    enum { ONE_IN = 16 }; /* So few of a scale's values may stray. Shorter vectors tell nothing. */
+    const fx_tensor *mean = sibling(s->model, variance, -1);
+    const fx_tensor *shift = mean ? sibling(s->model, mean, -1) : NULL;
+    *is_found = false;
+    if (shift)
+        FX_TRY(check_variance(s, variance, is_found, err));
+    if (!*is_found || (variance->count < ONE_IN && sibling(s->model, shift, -1)))
+        return FX_OK;
+    tally seen;
+    FX_TRY(tally_values(s, shift, &seen, err));
+    *is_found = seen.all - seen.positive > seen.all / ONE_IN;
+    return FX_OK;
+}
+
+/* Looks for a batch norm whose variance is `last`, and for any that come straight before it. */
+static fx_status find_ending_at(search *s, fx_tensor *last, fx_error *err)
+{
+    enum { VECTORS_OF_BATCH_NORM = 4 };
+    if (!fx_dtype_is_float(last->dtype) || !fx_tensor_is_vector(last) ||
+        !sibling(s->model, last, -1) || sibling(s->model, last, 1))
+        return FX_OK;
+    fx_tensor *next = neighbour(s->model, last, 1);
+    if (next && next->count == 1 && next->rank <= 1)
+        FX_TRY(find_with_counter(s, last, next, err));
+    for (bool is_found = last->role != FX_ROLE_STATISTIC; is_found && last;
+         last = sibling(s->model, last, -VECTORS_OF_BATCH_NORM)) {
+        FX_TRY(check_without_counter(s, last, &is_found, err));
+        if (is_found)
+            mark_statistics(s, last);
+    }
+    return FX_OK;
+}
+
+fx_status fx_roles_settle(fx_model *model, const fx_model *values, fx_error *err)
+{
+    search s = {.model = model, .values = values};
+    fx_status st = FX_OK;
+    for (size_t i = 0; i < model->count && st == FX_OK; i++)
+        if (!model->tensors[i].is_role_settled)
+            st = find_ending_at(&s, &model->tensors[i], err);
+    for (size_t i = 0; i < model->count && st == FX_OK; i++)
+        model->tensors[i].is_role_settled = true;
+    fx_scratch_release(&s.scratch);
+    return st;
+}
+
+fx_status fx_roles_state(fx_model *model, const char *statement, fx_error *err)
+{
+    const char *equals = strrchr(statement, '=');
+    fx_role role = 0;
+    while (equals && role < FX_COUNT(roles) && !fx_streq(equals + 1, roles[role].name))
+        role++;
+    if (!equals || role == FX_COUNT(roles))
+        return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                 "give GLOB=weight, GLOB=statistic, GLOB=counter or GLOB=opaque",
+                                 "'%s' names no role", statement);
+    const char *glob = fx_arena_copy(&model->arena, statement, (size_t)(equals - statement));
+    if (!glob)
+        return fx_out_of_memory(err);
+
+    bool has_match = false;
+    for (fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
+        if (fnmatch(glob, tensor->name, 0) != 0)
+            continue;
+        if (role == FX_ROLE_WEIGHT && holds_integers(tensor))
+            return fx_fail_with_hint(err, FX_ERR_USAGE, "narrow the glob to tensors of floats",
+                                     "'%s' matches tensor '%s', which is %s and cannot be a weight",
+                                     glob, tensor->name, fx_dtype_name(tensor->dtype));
+        tensor->role = role;
+        tensor->is_role_settled = has_match = true;
+    }
+    return has_match ? FX_OK
+                     : fx_fail_with_hint(err, FX_ERR_USAGE,
+                                         "a glob must match a whole name, as in '*.norm.var'",
+                                         "no tensor matches the glob of '%s'", statement);
 }

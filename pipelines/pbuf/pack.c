@@ -25,7 +25,7 @@ fx_status fx_blame_tensor(const fx_tensor *tensor, fx_status st, fx_error *err)
 
 static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline, fx_error *err)
 {
-    if (fx_tensor_is_opaque(tensor) && fx_pipeline_is_lossy(pipeline))
+    if (fx_tensor_carries_text(tensor) && fx_pipeline_is_lossy(pipeline))
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "use 'none', 'zstd' or 'encrypted'",
             "it holds a model's text, not weights, which the lossy pipeline '%s' would destroy",

@@ -45,7 +45,7 @@ static const char *likely_framework(const fx_model *model)
         dotted += fx_ends_with(t->name, "weight") || fx_ends_with(t->name, "bias");
         slashed += strchr(t->name, '/') != NULL;
     }
-    if (model->count == 1 && fx_tensor_is_opaque(model->tensors))
+    if (model->count == 1 && fx_tensor_carries_text(model->tensors))
         return "XGBoost";
     if (fx_model_is_positional(model))
         return "Flower";

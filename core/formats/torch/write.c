@@ -187,8 +187,8 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
 static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
 {
     (void)options;
-    return fx_tensor_is_counter(tensor) && fx_dtype_is_float(tensor->dtype) ? FX_I64
-                                                                            : tensor->dtype;
+    return tensor->role == FX_ROLE_COUNTER && fx_dtype_is_float(tensor->dtype) ? FX_I64
+                                                                               : tensor->dtype;
 }
 
 const fx_format fx_format_pytorch = {

@@ -112,7 +112,7 @@ fx_status fx_choose_treatments(fx_model *aggregate, const fx_model *base, bool *
         is_stepped[t] = fx_updates_is_weight(updates, t);
         may_be_variance[t] = false;
         if (fx_dtype_is_float(tensor->dtype) && is_vector(tensor) &&
-            !fx_tensor_is_parameter(tensor))
+            !fx_ends_with(tensor->name, "weight") && !fx_ends_with(tensor->name, "bias"))
             FX_TRY(check_signs(base, tensor->name, &may_be_variance[t], err));
     }
     spare_numbered_statistics(aggregate, is_stepped, may_be_variance);
