@@ -5,6 +5,7 @@
 #include "core/base/spool.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
+#include "pipelines/pbuf/unpack.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
@@ -35,6 +36,8 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
         }
     }
     model->format = best->name;
+    if (best != &fx_format_pbuf) /* A proto shows only in its records whether it is encrypted. */
+        FX_TRY(fx_check_secrecy(model, options, err));
     FX_TRY(best->read(model, options, err));
     return fx_model_index_names(model, err);
 }

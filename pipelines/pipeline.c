@@ -196,15 +196,19 @@ static fx_step without_narrowing(fx_step step)
     return step;
 }
 
+fx_pipeline fx_pipeline_lossless(bool encrypts)
+{
+    return (fx_pipeline){
+        {fx_step_of(fx_stage_find("zstd")), fx_step_of(fx_stage_find("encrypted"))},
+        .count = encrypts ? 2 : 1};
+}
+
 fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline)
 {
-    const fx_stage *zstd = fx_stage_find("zstd");
-    fx_pipeline exact = {.steps[0] = fx_step_of(zstd), .count = 1};
-    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
-        if (step->stage == zstd)
-            exact.steps[0] = without_narrowing(*step);
-        else if (step->stage->encrypts)
-            exact.steps[exact.count++] = without_narrowing(*step);
-    }
+    fx_pipeline exact = fx_pipeline_lossless(fx_pipeline_encrypts(pipeline));
+    for (size_t i = 0; i < exact.count; i++)
+        for (size_t j = 0; j < pipeline->count; j++)
+            if (pipeline->steps[j].stage == exact.steps[i].stage)
+                exact.steps[i] = without_narrowing(pipeline->steps[j]);
     return exact;
 }

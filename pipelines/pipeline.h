@@ -46,7 +46,9 @@ fx_label fx_setting_label(const fx_setting *setting, double number);
 fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
-/* Its exact counterpart: zstd, and then its encryption if it has any. Neither narrows. */
+/* What fx keeps a model exactly with: zstd, or zstd+encrypted. */
+fx_pipeline fx_pipeline_lossless(bool encrypts);
+/* The same with the settings that this pipeline has for those stages, except that none narrows. */
 fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline);
 
 #endif

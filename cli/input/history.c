@@ -40,18 +40,6 @@ bool cli_names_round(const char *name)
     return cli_looks_like_round(name) && !fx_path_exists(name);
 }
 
-static fx_status load_round(cli_session *session, const fx_round *round, fx_model **model,
-                            fx_error *err)
-{
-    fx_read_options options;
-    fx_model **slot;
-    FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_history_load(&session->history, round, slot, &options, err));
-    *model = *slot;
-    return FX_OK;
-}
-
 fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
     char *end;
@@ -66,7 +54,13 @@ fx_status cli_open_round(cli_session *session, const char *name, fx_model **mode
             FX_HINT("'%s history list' shows the rounds, and '%s history add' stores one",
                     fx_program(), fx_program()),
             "'%s' has no round %s", session->history.folder, name + 1);
-    return load_round(session, round, model, err);
+    fx_read_options options;
+    fx_model **slot;
+    FX_TRY(cli_history_reading(session, &options, err));
+    FX_TRY(cli_model_slot(session, &slot, err));
+    FX_TRY(fx_history_load(&session->history, round, slot, &options, err));
+    *model = *slot;
+    return FX_OK;
 }
 
 bool cli_is_in_history(const cli_session *session, const fx_model *model)
@@ -75,22 +69,13 @@ bool cli_is_in_history(const cli_session *session, const fx_model *model)
     return folder && fx_starts_with(model->path, folder) && model->path[strlen(folder)] == '/';
 }
 
-fx_status cli_find_base_in_history(void *user, uint64_t checksum, const fx_model **base,
-                                   fx_error *err)
+fx_status cli_find_base_in_history(void *user, uint64_t checksum, fx_model **base, fx_error *err)
 {
     cli_session *session = user;
-    fx_read_options options;
-    const fx_round *round;
-    fx_model *model;
+    fx_history_source source = {.history = &session->history};
     FX_TRY(cli_open_history(session, err));
     if (session->history.count == 0)
         return FX_OK;
-    FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(fx_history_match(&session->history, checksum, &round, &options, err));
-    if (!round)
-        return FX_OK;
-    FX_TRY(load_round(session, round, &model, err));
-    session->lasting_models = session->model_count;
-    *base = model;
-    return FX_OK;
+    FX_TRY(cli_history_reading(session, &source.options, err));
+    return fx_history_find_base(&source, checksum, base, err);
 }

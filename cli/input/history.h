@@ -19,7 +19,6 @@ fx_status cli_open_round(cli_session *session, const char *name, fx_model **mode
 /* Such a model is stored exactly, whatever the plan's pipeline is. */
 bool cli_is_in_history(const cli_session *session, const fx_model *model);
 /* For fx_bases, with the session as its user. */
-fx_status cli_find_base_in_history(void *user, uint64_t checksum, const fx_model **base,
-                                   fx_error *err);
+fx_status cli_find_base_in_history(void *user, uint64_t checksum, fx_model **base, fx_error *err);
 
 #endif

@@ -28,7 +28,8 @@ static fx_status open_model(cli_session *session, const char *name, const char *
     fx_model **slot;
     FX_TRY(cli_model_slot(session, &slot, err));
     FX_TRY((fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(
-        slot, name, &(fx_read_options){&session->ctx, &session->keys, select, partial}, err));
+        slot, name, &(fx_read_options){&session->ctx, &session->keys, select, .partial = partial},
+        err));
     *model = *slot;
     cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
     return FX_OK;
@@ -126,13 +127,9 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     FX_TRY(cli_find_database(session, &database, err));
     if (database && fx_path_same_file(database, model->path)) /* No pipeline applies to it. */
         return FX_OK;
-    if (fx_pipeline_encrypts(&planned->pipeline) && !fx_is_encrypted(model))
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA,
-            FX_HINT(
-                "anyone could have written it; if you trust it, encrypt it with '%s model pack'",
-                fx_program()),
-            "'%s' is not encrypted, and '%s' says that models are", model->path, plan_path);
+    fx_read_options demand = {.encrypted_only = fx_pipeline_encrypts(&planned->pipeline)};
+    fx_status st = fx_check_secrecy(model, &demand, err);
+    FX_TRY(fx_wrap(err, st, "'%s' does not fit '%s'", model->path, plan_path));
     if (!packing || cli_is_in_history(session, model))
         return FX_OK;
     if (planned->custom)

@@ -12,8 +12,6 @@
 #include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
-#include "pipelines/pbuf/carry.h"
-#include "pipelines/pbuf/unpack.h"
 
 #define DEFAULT_OUTPUT "output_model"
 
@@ -63,7 +61,7 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 static fx_status write_with_residual(cli_session *session, const fx_model *input,
                                      const fx_model *model, cli_output *output, fx_error *err)
 {
-    if (output->pipeline.steps[0].stage != &fx_stage_quantize)
+    if (output->asked.steps[0].stage != &fx_stage_quantize)
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
             "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
@@ -99,12 +97,7 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     const fx_model *edited = model;
     FX_TRY(cli_fit_template(session, &model, output, err));
 
-    /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
-    bool plan_binds = session->plan.root && !output->from_spec && output->pipeline.count &&
-                      output->pipeline.steps[0].stage->layout;
-    bool changes_kind = fx_is_difference(input) != (output->base != NULL);
-    if (!plan_binds && !changes_kind)
-        fx_carry_settings(&output->pipeline, model);
+    output->input = input;
     if (cli_has(&session->args, &opt_residual))
         FX_TRY(write_with_residual(session, input, model, output, err));
     else
@@ -117,25 +110,12 @@ static fx_status convert(cli_session *session, const fx_model *input, cli_output
     return cli_check_unspoiled(output, err);
 }
 
-/* A rate that suits a difference would ruin the whole model. */
-static fx_status keep_exact(fx_pipeline *pipeline, fx_error *err)
-{
-    fx_pipeline exact = {0};
-    fx_step *step;
-    if (!fx_pipeline_is_lossy(pipeline))
-        return FX_OK;
-    FX_TRY(fx_pipeline_add(&exact, "zstd", &step, err));
-    if (fx_pipeline_encrypts(pipeline))
-        exact.steps[exact.count++] = pipeline->steps[pipeline->count - 1];
-    *pipeline = exact;
-    return FX_OK;
-}
-
 static fx_status save(cli_session *session, fx_error *err)
 {
     const cli_args *args = &session->args;
     cli_output output = {.path = cli_has(args, &opt_saved) ? cli_output_path(args, &opt_saved)
-                                                           : DEFAULT_OUTPUT};
+                                                           : DEFAULT_OUTPUT,
+                         .unpacks = true};
     FX_TRY(cli_choose_destination(session, &output, err));
     FX_TRY(cli_choose_pipeline(session, &output, err));
 
@@ -143,11 +123,6 @@ static fx_status save(cli_session *session, fx_error *err)
     FX_TRY(cli_open_partial(session, cli_value(args, &opt_input), &input, err));
     FX_TRY(cli_check_against_plan(session, input, err));
     cli_warn_if_behind(session, input, cli_value(args, &opt_input));
-    const fx_packing *packing = fx_packing_of(input);
-    if (!session->plan.root && packing && !packing->mixed)
-        output.pipeline = packing->recipe.pipeline;
-    if (fx_is_difference(input))
-        FX_TRY(keep_exact(&output.pipeline, err));
     return convert(session, input, &output, err);
 }
 
@@ -170,19 +145,7 @@ static fx_status choose_base(cli_session *session, const fx_model *input, cli_ou
                                  "no output is named, and a difference cannot be the init file");
     FX_TRY(cli_unlock(session, input, err));
     FX_TRY(cli_starting_model(session, &output->base, err));
-    FX_TRY(cli_spare_bases(session, output->path, err));
-    if (output->pipeline.count)
-        return FX_OK;
-
-    const fx_model *secret = fx_is_encrypted(input) ? input : output->base;
-    if (fx_is_encrypted(secret) && !cli_has(&session->args, &opt_recipient) &&
-        !cli_has(&session->args, &opt_passphrase))
-        return fx_fail_with_hint(
-            err, FX_ERR_USAGE, "give --pipeline zstd+encrypted, or --pipeline zstd for a plain one",
-            "'%s' is encrypted, and there is no plan to say what the difference should be",
-            secret->path);
-    fx_step *step;
-    return fx_pipeline_add(&output->pipeline, "zstd", &step, err);
+    return cli_spare_bases(session, output->path, err);
 }
 
 /* A Keras 3 weight keeps a longer name than 'layer/weight' only if that one would not be unique. */

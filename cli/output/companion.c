@@ -51,7 +51,7 @@ static fx_status open_with(cli_companion *c, fx_keyring *keys, const fx_context 
 {
     fx_model_free(c->old);
     c->old = NULL;
-    fx_status st = fx_model_open(&c->old, c->path, &(fx_read_options){ctx, keys, NULL, false}, err);
+    fx_status st = fx_model_open(&c->old, c->path, &(fx_read_options){ctx, .keys = keys}, err);
     if (st == FX_ERR_DATA)
         fx_error_hint(err, "restore it, or name a new file to start afresh");
     return st;
@@ -83,13 +83,10 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
 
     /* A file that was encrypted stays so, whatever the output is. */
     bool is_secret = has_secret(&session->audience) || (c->old && fx_is_encrypted(c->old));
-    fx_step *step;
-    FX_TRY(fx_pipeline_add(&c->pipeline, "zstd", &step, err));
     if (is_secret)
         FX_TRY(take_own_secrets(&c->audience, session, err));
-    if (has_secret(&c->audience))
-        FX_TRY(fx_pipeline_add(&c->pipeline, "encrypted", &step, err));
-    else if (is_secret && !c->old)
+    c->pipeline = fx_pipeline_lossless(has_secret(&c->audience));
+    if (is_secret && !has_secret(&c->audience) && !c->old)
         cli_log(CLI_WARNING,
                 "'%s' is protected only by its mode, since there is no secret key here to read it "
                 "back with; give one with --key-file to encrypt it",

@@ -1,5 +1,4 @@
-/* A key or a passphrase on the command line may be there to open the input. Any other request for
- * encryption is met or refused: nothing falls back to plain output. */
+/* What the options for keys mean for an output. */
 #include "cli/output/encryption.h"
 
 #include "cli/input/input.h"
@@ -9,24 +8,24 @@ const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   "encrypt for this public key, or its file; may be repeated",
                                   .repeats = true};
 
-static fx_status ensure_stage(cli_output *output, fx_error *err)
+/* A passphrase that opened the input asks for no more, if the output is meant to be plain. */
+static bool wants_passphrase(const cli_session *session, const cli_output *output)
 {
-    fx_step *step;
-    if (output->format != &fx_format_pbuf)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "end the name in .pbuf",
-                                 "only a proto can be encrypted, and '%s' is %s", output->path,
-                                 output->format->name);
-    if (fx_pipeline_encrypts(&output->pipeline))
-        return FX_OK;
-    if (output->from_spec)
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "end it in 'encrypted', as in zstd+encrypted",
-                                 "--recipient and --passphrase encrypt, and --pipeline %s does not",
-                                 fx_pipeline_name(&output->pipeline).text);
-    return fx_pipeline_add(&output->pipeline, "encrypted", &step, err);
+    bool is_meant_plain = output->format != &fx_format_pbuf ||
+                          (output->from_spec && !fx_pipeline_encrypts(&output->asked));
+    return cli_has(&session->args, &opt_passphrase) &&
+           !(session->keys.passphrase && is_meant_plain);
 }
 
-static void warn_of_plain_proto(const cli_session *session, const cli_output *output)
+bool cli_must_encrypt(const cli_session *session, const cli_output *output)
 {
+    return wants_passphrase(session, output) || cli_has(&session->args, &opt_recipient);
+}
+
+void cli_warn_if_plain(const cli_session *session, const cli_output *output)
+{
+    if (output->format != &fx_format_pbuf || fx_pipeline_encrypts(&output->pipeline))
+        return;
     if (cli_has_encrypted_input(session) && !output->from_spec && session->plan.root)
         cli_log(CLI_WARNING, "the input is encrypted, and '%s' is not: '%s' names no encryption",
                 output->path, session->plan.source->path);
@@ -35,19 +34,6 @@ static void warn_of_plain_proto(const cli_session *session, const cli_output *ou
                 "--key-file is given, but '%s' is not encrypted: its pipeline lacks "
                 "'encrypted'",
                 output->path);
-}
-
-fx_status cli_settle_encryption(cli_session *session, cli_output *output, fx_error *err)
-{
-    bool is_proto = output->format == &fx_format_pbuf,
-         encrypts = is_proto && fx_pipeline_encrypts(&output->pipeline);
-    bool only_opens = session->keys.passphrase && !encrypts && (!is_proto || output->from_spec);
-    output->wants_passphrase = cli_has(&session->args, &opt_passphrase) && !only_opens;
-    if (output->wants_passphrase || cli_has(&session->args, &opt_recipient))
-        return ensure_stage(output, err);
-    if (is_proto && !encrypts)
-        warn_of_plain_proto(session, output);
-    return FX_OK;
 }
 
 static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *err)
@@ -59,7 +45,7 @@ static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *e
 
 fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_error *err)
 {
-    if (output->format != &fx_format_pbuf || !fx_pipeline_encrypts(&output->pipeline))
+    if (!fx_pipeline_encrypts(&output->pipeline))
         return FX_OK;
     cli_list recipients = cli_values(&session->args, &opt_recipient);
     fx_audience_request request = {.pipeline = &output->pipeline,
@@ -67,7 +53,7 @@ fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_e
                                    .offered = &session->keys,
                                    .recipients = recipients.items,
                                    .recipient_count = recipients.count,
-                                   .wants_passphrase = output->wants_passphrase,
+                                   .wants_passphrase = wants_passphrase(session, output),
                                    .input_is_encrypted = cli_has_encrypted_input(session),
                                    .input_recipients = session->most_recipients,
                                    .find_plan = find_plan,

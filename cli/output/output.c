@@ -7,6 +7,7 @@
 #include "core/base/path.h"
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
+#include "pipelines/output_pipeline.h"
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {
@@ -19,13 +20,13 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
     const char *spec = cli_value(&session->args, &opt_pipeline);
     output->from_spec = spec;
     if (spec) {
-        fx_status st = fx_pipeline_parse(&output->pipeline, spec, &session->arena, err);
+        fx_status st = fx_pipeline_parse(&output->asked, spec, &session->arena, err);
         /* Its key may open the input too, unless a plan's is there for that. */
-        cli_offer_key_of(session, &output->pipeline);
+        cli_offer_key_of(session, &output->asked);
         return fx_wrap(err, st, "--pipeline");
     }
     FX_TRY(cli_build_plan_pipeline(session, err));
-    output->pipeline = session->planned.pipeline;
+    output->asked = session->planned.pipeline;
     return FX_OK;
 }
 
@@ -53,33 +54,43 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
     return output->path ? FX_OK : fx_out_of_memory(err);
 }
 
-static fx_status settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
+fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
 {
-    if (!output->from_spec && session->planned.custom)
+    const fx_pipeline *planned = &session->planned.pipeline;
+    fx_pipeline planned_whole = fx_plan_state_pipeline(&session->plan, planned);
+    fx_output_facts facts = {.path = output->path,
+                             .format = output->format,
+                             .spec = output->from_spec ? &output->asked : NULL,
+                             .planned = session->plan.root ? planned : NULL,
+                             .planned_whole = &planned_whole,
+                             .input = output->input,
+                             .base = output->base,
+                             .unpacks = output->unpacks,
+                             .has_encrypted_input = cli_has_encrypted_input(session),
+                             .must_encrypt = cli_must_encrypt(session, output)};
+    return fx_output_pipeline(&output->pipeline, &facts, err);
+}
+
+static fx_status check_options(const cli_session *session, const cli_output *output, fx_error *err)
+{
+    if (cli_has(&session->args, &opt_flat) && output->format != &fx_format_pytorch)
+        return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
+                       output->path, output->format->name);
+    if (output->format == &fx_format_pbuf && !output->from_spec && session->planned.custom)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             FX_HINT("choose one of fx's with '%s model pack --pipeline'", fx_program()),
             "'%s' names the custom pipeline '%s', which fx cannot run", session->plan.source->path,
             session->planned.custom);
-    if (output->pipeline.count == 0 && cli_has_encrypted_input(session))
-        return fx_fail_with_hint(
-            err, FX_ERR_USAGE, "give --pipeline encrypted, or --pipeline none to decrypt it",
-            "the input is encrypted, and there is no plan to say what the output should be");
-    if (!output->from_spec && !output->base)
-        output->pipeline = fx_plan_state_pipeline(&session->plan, &output->pipeline);
-    fx_step *step;
-    return output->pipeline.count ? FX_OK : fx_pipeline_add(&output->pipeline, "none", &step, err);
+    return FX_OK;
 }
 
 fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err)
 {
-    if (cli_has(&session->args, &opt_flat) && output->format != &fx_format_pytorch)
-        return fx_fail(err, FX_ERR_USAGE, "--flat is for PyTorch output, and '%s' is %s",
-                       output->path, output->format->name);
-    FX_TRY(cli_settle_encryption(session, output, err));
-    if (output->format == &fx_format_pbuf)
-        FX_TRY(settle_pipeline(session, output, err));
+    FX_TRY(check_options(session, output, err));
+    FX_TRY(cli_settle_pipeline(session, output, err));
+    cli_warn_if_plain(session, output);
     FX_TRY(cli_check_metadata(&session->args, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
     bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);

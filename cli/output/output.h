@@ -8,14 +8,17 @@
 /* The option's value, with "-" for standard output; or NULL. */
 const char *cli_output_path(const cli_args *args, const cli_option *option);
 
-/* Takes the pipeline from --pipeline, or else from the plan; with neither it stays empty. Call it
- * before opening any input, so that a bad one is refused first. */
+/* Reads what --pipeline asks for, or else the plan. Call it before opening any input, so that a bad
+ * one is refused first. */
 fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error *err);
 
 /* If neither --format nor an extension chose the format, takes the one of the framework that the
  * tensors' names and the plan show. */
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
                             fx_error *err);
+
+/* Gives the output its pipeline, by the facts. Preparing an output does this. */
+fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx_error *err);
 
 /* Every input must have been through cli_unlock. */
 fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,

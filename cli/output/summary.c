@@ -45,7 +45,7 @@ static void warn_of_untrainable_init(cli_session *session, const fx_model *model
 static void warn_of_low_rate(const cli_output *output)
 {
     const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
-    if (output->format != &fx_format_pbuf || !bits)
+    if (!bits)
         return;
     if (!output->base && bits->number < 1)
         cli_log(CLI_WARNING,

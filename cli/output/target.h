@@ -8,16 +8,20 @@
 typedef struct {
     const char *path;
     const fx_format *format;
-    fx_pipeline pipeline; /* For a proto. */
-    bool from_spec, wants_passphrase, replace;
+    fx_pipeline asked;     /* By --pipeline, or else by the plan. */
+    const fx_model *input; /* With `unpacks`, as in fx_output_facts. */
+    bool unpacks, from_spec;
     const fx_model *template;
     uint64_t max_shard_size;
-    const char *entry_path; /* Once prepared; see cli_entry_path. */
-    const fx_model *base;   /* Makes it a difference. */
+    const fx_model *base; /* Makes it a difference. */
     fx_residual *residual;
     fx_outfile *companion;                                 /* Is committed with it. */
     fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
     void *user;
+    /* Once prepared. */
+    fx_pipeline pipeline;   /* For a proto. */
+    const char *entry_path; /* See cli_entry_path. */
+    bool replace;
     /* Once written. */
     uint64_t size;
     bool has_round;

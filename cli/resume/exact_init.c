@@ -7,7 +7,7 @@
 #include "cli/input/checkpoint.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"
-#include "cli/output/encryption.h"
+#include "cli/output/output.h"
 #include "core/measure/fingerprint.h"
 #include "pipelines/pbuf/pack.h"
 
@@ -58,15 +58,6 @@ static fx_status try_pipeline(drafter *d, fx_pipeline pipeline, const fx_model *
     return FX_OK;
 }
 
-/* fx's classes read each other's tensors, so any of them can start from zstd's. */
-static fx_status try_zstd(drafter *d, bool encrypts, const fx_model **init, fx_error *err)
-{
-    fx_pipeline exact = {0};
-    FX_TRY(
-        fx_pipeline_parse(&exact, encrypts ? "zstd+encrypted" : "zstd", &d->session->arena, err));
-    return try_pipeline(d, exact, init, err);
-}
-
 static bool serves_as_it_is(const fx_model *source, int32_t round, const fx_pipeline *planned,
                             const fx_keyring *audience)
 {
@@ -81,12 +72,9 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
                               const char *init_path, const fx_model **init, fx_error *err)
 {
     drafter d = {.session = session, .silent = {.threads = session->ctx.threads}};
-    cli_output output = {init_path, &fx_format_pbuf,
-                         .pipeline =
-                             fx_plan_state_pipeline(&session->plan, &session->planned.pipeline)};
+    cli_output output = {init_path, .format = &fx_format_pbuf};
+    FX_TRY(cli_settle_pipeline(session, &output, err));
     const fx_pipeline *planned = &output.pipeline;
-    if (!planned->count)
-        FX_TRY(fx_pipeline_parse(&output.pipeline, "none", &session->arena, err));
     FX_TRY(fx_model_fingerprint(source, &d.fingerprint, &session->ctx, err)); /* Finds damage. */
     fx_keyring *audience = NULL;
     if (fx_pipeline_encrypts(planned))
@@ -97,15 +85,16 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
     }
 
     *init = NULL;
-    FX_TRY(cli_settle_encryption(session, &output, err));
+    cli_warn_if_plain(session, &output);
     FX_TRY(cli_view(session, source, &d.source, err));
     d.source->round = round;
     d.draft_path = fx_arena_printf(&session->arena, "%s.%ld.tmp", init_path, (long)getpid());
     if (!d.draft_path)
         return fx_out_of_memory(err);
     FX_TRY(try_pipeline(&d, *planned, init, err));
+    /* fx's classes read each other's tensors, so any of them can start from zstd's. */
     if (!*init && planned->steps[0].stage->codec)
-        FX_TRY(try_zstd(&d, fx_pipeline_encrypts(planned), init, err));
+        FX_TRY(try_pipeline(&d, fx_pipeline_exact(planned), init, err));
     if (*init)
         return FX_OK;
     return fx_fail_with_hint(

@@ -10,9 +10,10 @@
 
 typedef struct {
     const fx_context *ctx;
-    fx_keyring *keys;   /* Must outlive the model. */
-    const char *select; /* PyTorch: the path of the state dict, or NULL to find it. */
-    bool partial;       /* The caller answers for the model's omissions; else they are errors. */
+    fx_keyring *keys;    /* Must outlive the model. */
+    const char *select;  /* PyTorch: the path of the state dict, or NULL to find it. */
+    bool partial;        /* The caller answers for the model's omissions; else they are errors. */
+    bool encrypted_only; /* The reader's pipeline encrypts, so a plain model is refused. */
 } fx_read_options;
 
 typedef struct {

@@ -56,7 +56,9 @@ static inline fx_keyring *fx_pipe_keys(const fx_pipe *pipe)
 
 static inline fx_read_options fx_pipe_reading(const fx_pipe *pipe)
 {
-    return (fx_read_options){.ctx = &pipe->caller.ctx, .keys = fx_pipe_keys(pipe)};
+    return (fx_read_options){.ctx = &pipe->caller.ctx,
+                             .keys = fx_pipe_keys(pipe),
+                             .encrypted_only = fx_pipeline_encrypts(&pipe->pipeline)};
 }
 
 /* A view of the model in the dtypes that the pipe stores. Free it even after a failure. */

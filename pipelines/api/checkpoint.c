@@ -13,14 +13,6 @@ struct fx_checkpoint {
     pthread_mutex_t reading; /* Some formats allow one read at a time. Each read is parallel. */
 };
 
-static fx_status note_absence(void *is_absent, uint64_t checksum, const fx_model **base,
-                              fx_error *err)
-{
-    (void)checksum, (void)base, (void)err;
-    *(bool *)is_absent = true;
-    return FX_OK;
-}
-
 static fx_status supply_bases(fx_checkpoint *self, const fx_read_options *reading, fx_error *err)
 {
     for (const char *const *path = self->caller.bases; *path; path++) {
@@ -33,13 +25,7 @@ static fx_status supply_bases(fx_checkpoint *self, const fx_read_options *readin
             return st;
         }
     }
-    bool is_absent = false;
-    fx_bases search = self->bases;
-    search.find_elsewhere = note_absence;
-    search.user = &is_absent;
-    fx_status st = fx_bases_supply(&search, self->model, reading->ctx, err);
-    /* The search may meet a dead end and still succeed by another offer. */
-    return st == FX_ERR_DATA && is_absent ? FX_ERR_BASE : st;
+    return fx_bases_supply(&self->bases, self->model, reading->ctx, err);
 }
 
 fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoint,

@@ -5,7 +5,7 @@
 
 #include "core/measure/fingerprint.h"
 #include "pipelines/model_file.h"
-#include "pipelines/pbuf/difference.h"
+#include "pipelines/pbuf/bases.h"
 
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err)
@@ -61,10 +61,6 @@ fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message,
     FX_TRY(fx_format_pbuf.read(file, &options, err));
 
     const fx_packing *packing = fx_packing_of(file);
-    if (fx_pipeline_encrypts(&pipe->pipeline) && !packing->encrypted)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "anyone could have written it; give both sides the same pipeline",
-                                 "it is not encrypted, and the pipeline says that all is");
     if (!packing->sealed)
         return fx_fail_with_hint(err, FX_ERR_DATA, "pack it with one of fx's own pipelines",
                                  "it is a proto without a seal, in which a change would not show");
@@ -86,31 +82,28 @@ static fx_status check_demand(const fx_model *file, fx_span subject, fx_heading 
     return FX_OK;
 }
 
-static const fx_snapshot *find_base(const fx_message_request *request, uint64_t checksum)
-{
-    for (size_t i = 0; i < request->base_count; i++)
-        if (request->bases[i] && request->bases[i]->checksum == checksum)
-            return request->bases[i];
-    return NULL;
-}
-
 /* Finds the model to take the values from: the file, or for a repeat the base that it made. */
-static fx_status find_source(const fx_model **source, const fx_model *file, const fx_note *note,
+static fx_status find_source(const fx_model **source, fx_model *file, const fx_note *note,
                              const fx_message_request *request, fx_error *err)
 {
-    *source = file;
-    if (!fx_is_difference(file))
-        return FX_OK;
-    const fx_snapshot *base = find_base(request, note->base_checksum);
-    if (base)
-        return fx_attach_base(file, base->model, err);
-    const fx_snapshot *result = find_base(request, note->checksum);
-    if (!result)
+    fx_bases bases = {.offers = FX_NEW(&file->arena, fx_offer, request->base_count)};
+    if (!bases.offers)
+        return fx_out_of_memory(err);
+    const fx_model *result = NULL;
+    for (size_t i = 0; i < request->base_count; i++) {
+        const fx_snapshot *base = request->bases[i];
+        if (base)
+            bases.offers[bases.count++] = (fx_offer){base->model, true, .checksum = base->checksum};
+        if (base && base->checksum == note->checksum)
+            result = base->model;
+    }
+    fx_status st = fx_bases_supply(&bases, file, NULL, err); /* With checksums, it reads nothing. */
+    *source = st == FX_ERR_BASE ? result : file;
+    if (!*source)
         return fx_fail_with_hint(err, FX_ERR_BASE, "ask its sender for the whole model",
                                  "it is a difference from %s, and that is not at hand",
                                  fx_base_label(file).text);
-    *source = result->model;
-    return FX_OK;
+    return st == FX_ERR_BASE ? FX_OK : st;
 }
 
 static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *err)

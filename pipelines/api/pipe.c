@@ -5,7 +5,6 @@
 #include "core/model/view.h"
 #include "pipelines/api/api.h"
 #include "pipelines/pbuf/lone_tensor.h"
-#include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/audience.h"
 
 typedef struct {
@@ -179,13 +178,6 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
 
     fx_status st =
         fx_lone_tensor_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
-    if (st == FX_OK && fx_pipeline_encrypts(&pipe->pipeline) && !fx_packing_of(model)->encrypted)
-        st = fx_fail_with_hint(
-            err, FX_ERR_DATA,
-            FX_HINT("anyone could have written it; if it is from an init file that you trust, "
-                    "encrypt that with '%s model pack -i init' and %s",
-                    fx_program(), fx_option("force")),
-            "the tensor is not encrypted, and the pipeline says that all are");
     if (st == FX_OK)
         st = fx_array_read(array, model, model->tensors, model->tensors->dtype, options.ctx, err);
     fx_model_free(model);

@@ -43,7 +43,7 @@ static fx_status find_offer(fx_bases *bases, uint64_t checksum, fx_offer **found
 
 static fx_status report_missing(const fx_bases *bases, const fx_model *model, fx_error *err)
 {
-    fx_status st = fx_report_missing_base(model, err);
+    fx_report_missing_base(model, err);
     const fx_offer *only = bases->count == 1 ? bases->offers : NULL;
     fx_error needed = *err;
     if (only && only->has_checksum && only->model != model)
@@ -53,7 +53,7 @@ static fx_status report_missing(const fx_bases *bases, const fx_model *model, fx
         fx_error_set(err, "wrong base: %s, and none of the %zu given is that model", needed.message,
                      bases->count);
     fx_error_hint(err, "%s", needed.hint);
-    return st;
+    return FX_ERR_BASE;
 }
 
 typedef struct {
@@ -85,12 +85,14 @@ static fx_status seek_base(search *s, const fx_model *model, size_t depth, fx_er
         return fx_attach_base(model, offer->model, err);
     }
 
-    const fx_model *base = NULL;
+    fx_model **base = &((fx_model *)model)->owned;
+    fx_model_free(*base);
+    *base = NULL;
     if (s->bases->find_elsewhere)
-        FX_TRY(s->bases->find_elsewhere(s->bases->user, note->base_checksum, &base, err));
-    if (!base && !s->dead_end)
+        FX_TRY(s->bases->find_elsewhere(s->bases->user, note->base_checksum, base, err));
+    if (!*base && !s->dead_end)
         s->dead_end = model;
-    return base ? fx_attach_base(model, base, err) : FX_OK;
+    return *base ? fx_attach_base(model, *base, err) : FX_OK;
 }
 
 /* The depth is 0 for an input, and 1 for an offer. */

@@ -17,16 +17,16 @@ typedef struct {
 typedef struct fx_bases {
     fx_offer *offers;
     size_t count;
-    /* Optional, for when no offer fits. It leaves `base` NULL if it has none either; what it finds
-     * must be ready to read. */
-    fx_status (*find_elsewhere)(void *user, uint64_t checksum, const fx_model **base,
-                                fx_error *err);
+    /* Optional, for when no offer fits. It leaves `base` NULL if it has none either. What it finds
+     * is ready to read, and belongs to the difference, even after a failure. */
+    fx_status (*find_elsewhere)(void *user, uint64_t checksum, fx_model **base, fx_error *err);
     void *user;
 } fx_bases;
 
 fx_status fx_bases_offer(fx_bases *bases, const fx_model *model, fx_arena *arena, fx_error *err);
 
-/* Makes a difference ready to read, or says which model it needs. Harmless for any other model. */
+/* Makes a difference ready to read, or fails with FX_ERR_BASE and says which model it needs.
+ * Harmless for any other model. */
 fx_status fx_bases_supply(fx_bases *bases, const fx_model *model, const fx_context *ctx,
                           fx_error *err);
 

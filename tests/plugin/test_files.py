@@ -60,7 +60,7 @@ def test_what_is_plain_is_refused_where_the_pipeline_encrypts(key):
     save_state("plain.pbuf", model_of(0), 0, "zstd")
     np.savez("plain.npz", **model_of(0))
     for path in "plain.pbuf", "plain.npz":
-        with pytest.raises(InputError, match=f"'{path}' is not encrypted"):
+        with pytest.raises(InputError, match=f"'{path}': it is not encrypted"):
             load_state(path, "encrypted")
     History("history", "zstd").add(model_of(0), 0)
     with pytest.raises(InputError, match="is not encrypted"):

@@ -3,7 +3,7 @@
 
 #include "pipelines/api/files/state.h"
 #include "pipelines/api/message.h"
-#include "pipelines/pbuf/difference.h"
+#include "pipelines/pbuf/bases.h"
 #include "pipelines/rounds/history/best.h"
 
 struct fx_run {
@@ -66,27 +66,21 @@ static fx_status open_message(fx_model **file, const fx_pipe *pipe, fx_bytes mes
 static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
                                  const fx_history *history, const fx_snapshot *model, fx_error *err)
 {
-    fx_read_options options = fx_pipe_reading(run->pipe);
+    fx_history_source source = {history, fx_pipe_reading(run->pipe)};
+    fx_bases bases = {.find_elsewhere = fx_history_find_base, .user = &source};
     const fx_note *note;
-    const fx_round *base;
     if (!fx_is_lossy_difference(file))
         return FX_OK;
     FX_TRY(fx_note_of(file, &note, err));
     if (note->checksum != model->checksum)
         return FX_OK;
-    FX_TRY(fx_history_match(history, note->base_checksum, &base, &options, err));
-    if (!base)
-        return FX_OK;
-
-    fx_status st = fx_history_load(history, base, &file->owned, &options, err);
+    FX_TRY(fx_model_index_names(file, err));
+    fx_status st = fx_bases_supply(&bases, file, source.options.ctx, err);
     if (st == FX_OK)
-        st = fx_model_index_names(file, err);
-    if (st == FX_OK)
-        st = fx_attach_base(file, file->owned, err);
-    if (st == FX_OK)
-        st = fx_check_stated_checksum(file, options.ctx, err);
+        st = fx_check_stated_checksum(file, source.options.ctx, err);
     *fits = st == FX_OK;
-    return st == FX_ERR_DATA ? FX_OK : st; /* Damage must not cost this round too. */
+    /* Damage must not cost this round too. */
+    return st == FX_ERR_DATA || st == FX_ERR_BASE ? FX_OK : st;
 }
 
 static fx_status add(const fx_run *run, fx_history *history, const fx_snapshot *model,

@@ -36,14 +36,6 @@ fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_arr
 fx_status fx_state_read(fx_snapshot **model, const fx_pipe *pipe, const fx_model *file,
                         fx_error *err)
 {
-    const fx_packing *packing = fx_packing_of(file);
-    if (fx_pipeline_encrypts(&pipe->pipeline) && !(packing && packing->encrypted))
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA,
-            FX_HINT(
-                "anyone could have written it; if you trust it, encrypt it with '%s model pack'",
-                fx_program()),
-            "'%s' is not encrypted, and the pipeline says that models are", file->path);
     FX_TRY(fx_require_base(file, err));
     FX_TRY(fx_check_stated_checksum(file, &pipe->caller.ctx, err));
     return fx_snapshot_of(model, file, fx_span_of(""), &pipe->caller.ctx, err);

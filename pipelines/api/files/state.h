@@ -4,7 +4,7 @@
 
 #include "pipelines/api/snapshot.h"
 
-/* Reads an open file into memory. A pipe that encrypts takes only what is encrypted. */
+/* Reads an open file into memory. */
 fx_status fx_state_read(fx_snapshot **model, const fx_pipe *pipe, const fx_model *file,
                         fx_error *err);
 

@@ -40,13 +40,9 @@ static fx_status sum_chunk(void *user, const fx_packed_chunk *packed, fx_error *
 /* `lossy` is the stage whose bytes the model's own file holds against `base`, or NULL. */
 static fx_status write_file(adder *a, const fx_model *base, const fx_step *lossy, fx_error *err)
 {
-    fx_pipeline pipeline = {0};
-    fx_step *step;
-    FX_TRY(fx_pipeline_add(&pipeline, "zstd", &step, err));
+    fx_pipeline pipeline = fx_pipeline_lossless(a->request->audience);
     if (lossy)
-        *step = *lossy;
-    if (a->request->audience)
-        FX_TRY(fx_pipeline_add(&pipeline, "encrypted", &step, err));
+        pipeline.steps[0] = *lossy;
 
     fx_label fingerprint = fx_fingerprint_label(&a->fingerprint);
     fx_pack_options packing = {&pipeline, a->request->audience, .base = base, .on_chunk = sum_chunk,

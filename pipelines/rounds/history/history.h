@@ -91,6 +91,14 @@ fx_status fx_history_match(const fx_history *history, uint64_t checksum, const f
                            const fx_read_options *options, fx_error *err);
 
 typedef struct {
+    const fx_history *history;
+    fx_read_options options;
+} fx_history_source;
+
+/* Loads that round. It is the `find_elsewhere` of pbuf/bases.h, with an fx_history_source. */
+fx_status fx_history_find_base(void *user, uint64_t checksum, fx_model **base, fx_error *err);
+
+typedef struct {
     const fx_model *model; /* Ready to read, with its names indexed. */
     int32_t round;
     const fx_metric *metrics; /* Their `text` is not needed. */

@@ -12,10 +12,7 @@ static fx_status open_file(const fx_history *h, const fx_round *round, fx_model 
 {
     fx_arena arena = {0};
     const char *path = fx_path_join(&arena, h->folder, round->file);
-    fx_status st =
-        path ? fx_model_open(model, path,
-                             &(fx_read_options){.ctx = options->ctx, .keys = options->keys}, err)
-             : fx_out_of_memory(err);
+    fx_status st = path ? fx_model_open(model, path, options, err) : fx_out_of_memory(err);
     fx_arena_release(&arena);
     return st;
 }
@@ -111,4 +108,12 @@ fx_status fx_history_match(const fx_history *h, uint64_t checksum, const fx_roun
     }
     *round = match ? *round : NULL;
     return FX_OK;
+}
+
+fx_status fx_history_find_base(void *user, uint64_t checksum, fx_model **base, fx_error *err)
+{
+    const fx_history_source *source = user;
+    const fx_round *round;
+    FX_TRY(fx_history_match(source->history, checksum, &round, &source->options, err));
+    return round ? fx_history_load(source->history, round, base, &source->options, err) : FX_OK;
 }

@@ -1,0 +1,27 @@
+/* Which pipeline an output gets. fx-model(1) has the table, and this is its one place.
+ * stages/audience.h then says whom it is encrypted for. */
+#ifndef FX_PIPELINES_OUTPUT_PIPELINE_H
+#define FX_PIPELINES_OUTPUT_PIPELINE_H
+
+#include "core/formats/format.h"
+#include "pipelines/pipeline.h"
+
+/* A pointer is NULL where there is no such thing. */
+typedef struct {
+    const char *path;
+    const fx_format *format;
+    const fx_pipeline *spec;          /* What the user asked for. */
+    const fx_pipeline *planned;       /* The plan's. */
+    const fx_pipeline *planned_whole; /* With that: what the plan packs a whole model with. */
+    const fx_model *input;            /* The one model that the output is another form of. */
+    const fx_model *base;             /* Makes the output a difference. */
+    bool unpacks;                     /* The user wants the input's values, not a new packing. */
+    bool has_encrypted_input;         /* Of all that went into the output. */
+    bool must_encrypt;                /* A recipient or a new passphrase was given. */
+} fx_output_facts;
+
+/* Leaves the pipeline empty unless the output is a proto. A request for encryption is met or
+ * refused: nothing falls back to plain output. */
+fx_status fx_output_pipeline(fx_pipeline *pipeline, const fx_output_facts *facts, fx_error *err);
+
+#endif
