@@ -1,0 +1,109 @@
+/* Shows the parts of a state as one model, and packs that. */
+#include "core/base/limits.h"
+#include "pipelines/rounds/state/layout.h"
+
+/* The `detail` of each tensor but the subject, which lies in the model's input. */
+typedef struct {
+    const fx_model *part;
+    const fx_tensor *tensor;
+} origin;
+
+typedef struct {
+    fx_reader reader;
+    fx_reader *source;
+} contents_reader;
+
+static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    return fx_reader_read(((contents_reader *)reader)->source, chunk, values, scratch, err);
+}
+
+static void release_reader(fx_reader *reader)
+{
+    fx_reader_free(((contents_reader *)reader)->source);
+}
+
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    const origin *from = reader->tensor->detail;
+    if (!from)
+        return fx_reader_open_plain(reader, err);
+    reader->read = read_chunk;
+    reader->release = release_reader;
+    return fx_reader_open_source(reader, &((contents_reader *)reader)->source, from->part,
+                                 from->tensor, err);
+}
+
+static const fx_model_class contents_class = {
+    .reader_size = sizeof(contents_reader), .open = open_reader, .is_derived = true};
+
+/* A first step has no `before`, and is held to the limits that the second would meet. */
+static fx_status check_limits(const fx_state *state, fx_error *err)
+{
+    size_t count = 1;
+    for (fx_part p = 0; p < FX_PARTS; p++) {
+        const fx_model *part = state->after[p] ? state->after[p] : state->before[p];
+        size_t longest = FX_MAX_NAME - strlen(fx_current_layout.before[p]);
+        count += part ? part->count * (p == FX_PART_BASE ? 1 : 2) : 0;
+        for (size_t i = 0; part && i < part->count; i++)
+            if (strlen(part->tensors[i].name) > longest)
+                return fx_fail_with_hint(
+                    err, FX_ERR_DATA, "give the tensor a shorter name",
+                    "a state holds names of up to %zu bytes, and '%.40s...' is longer", longest,
+                    part->tensors[i].name);
+    }
+    if (count <= FX_MAX_TENSORS)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA, "split the model, and keep a state for each piece",
+                             "a state holds up to %d tensors, and this model's would need %zu",
+                             FX_MAX_TENSORS, count);
+}
+
+static fx_status add_part(fx_model *contents, const fx_model *part, const char *prefix,
+                          fx_error *err)
+{
+    for (size_t i = 0; part && i < part->count; i++) {
+        origin from = {part, &part->tensors[i]};
+        fx_tensor tensor = *from.tensor;
+        tensor.name = fx_arena_printf(&contents->arena, "%s%s", prefix, tensor.name);
+        tensor.detail = fx_arena_copy(&contents->arena, &from, sizeof from);
+        if (!tensor.name || !tensor.detail)
+            return fx_out_of_memory(err);
+        FX_TRY(fx_model_add(contents, &tensor, err));
+    }
+    return FX_OK;
+}
+
+static fx_status lay_out(fx_model *contents, const fx_state *state, fx_error *err)
+{
+    const fx_model *base =
+        state->after[FX_PART_BASE] ? state->after[FX_PART_BASE] : state->before[FX_PART_BASE];
+    contents->class = &contents_class;
+    contents->round = base ? base->round : 0;
+    contents->input = fx_input_over(state->subject.size ? state->subject : fx_span_of(""));
+    fx_tensor subject = {FX_SUBJECT_TENSOR, FX_U8, 1, &(uint64_t){state->subject.size}, .count = 0};
+    FX_TRY(fx_model_add(contents, &subject, err));
+    for (fx_part p = 0; p < FX_PARTS; p++) {
+        FX_TRY(add_part(contents, state->before[p], fx_current_layout.before[p], err));
+        FX_TRY(add_part(contents, state->after[p], fx_current_layout.after[p], err));
+    }
+    return FX_OK;
+}
+
+fx_status fx_state_write(const fx_state *state, fx_state_target *target, const fx_context *ctx,
+                         fx_error *err)
+{
+    FX_TRY(check_limits(state, err));
+    fx_label record = fx_state_record_label(&state->record);
+    fx_pack_options options = {target->pipeline, target->audience, .packs_anew = true,
+                               .compact = true, .subject = fx_span_of(record.text)};
+    fx_model *contents = NULL;
+    fx_status st = fx_model_new(&contents, "the state", err);
+    if (st == FX_OK)
+        st = lay_out(contents, state, err);
+    if (st == FX_OK)
+        st = fx_pack(contents, &options, &target->proto.sink, ctx, err);
+    fx_model_free(contents);
+    return st;
+}
