@@ -5,7 +5,6 @@
 #include "core/base/spool.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
-#include "pipelines/pbuf/unpack.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
@@ -15,6 +14,18 @@ static const fx_format *const formats[] = {
     &fx_format_shards,      &fx_format_npy,
     &fx_format_tensor_db,   NULL,
 };
+
+fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err)
+{
+    if (!options->encrypted_only || is_encrypted)
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("anyone could have written it; give its writer the same pipeline "
+                "or, if you trust it, encrypt it with '%s model pack'",
+                fx_program()),
+        "it is not encrypted, and the pipeline says that all models are");
+}
 
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
 {
@@ -37,7 +48,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
     }
     model->format = best->name;
     if (best != &fx_format_pbuf) /* A proto shows only in its records whether it is encrypted. */
-        FX_TRY(fx_check_secrecy(model, options, err));
+        FX_TRY(fx_check_secrecy(options, false, err));
     FX_TRY(best->read(model, options, err));
     return fx_model_index_names(model, err);
 }

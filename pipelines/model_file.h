@@ -15,6 +15,8 @@ fx_status fx_model_open_stream(fx_model **model, const char *path, const fx_read
                                fx_error *err);
 /* The same for a model whose input is set already. */
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
+/* Refuses a plain model if the options take only encrypted ones. Every reader does this. */
+fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err);
 
 /* The formats that can be written, with protos last, and then NULL. */
 const char *fx_format_name(size_t index);

@@ -128,7 +128,7 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     if (database && fx_path_same_file(database, model->path)) /* No pipeline applies to it. */
         return FX_OK;
     fx_read_options demand = {.encrypted_only = fx_pipeline_encrypts(&planned->pipeline)};
-    fx_status st = fx_check_secrecy(model, &demand, err);
+    fx_status st = fx_check_secrecy(&demand, fx_is_encrypted(model), err);
     FX_TRY(fx_wrap(err, st, "'%s' does not fit '%s'", model->path, plan_path));
     if (!packing || cli_is_in_history(session, model))
         return FX_OK;

@@ -7,7 +7,7 @@
 #include "core/base/path.h"
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
-#include "pipelines/output_pipeline.h"
+#include "pipelines/pbuf/output_pipeline.h"
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {

@@ -1,6 +1,7 @@
 /* Builds the index of a proto: recognises each record, and checks that they belong together. */
 #include <inttypes.h>
 
+#include "pipelines/model_file.h"
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/packed_tensor.h"
 #include "pipelines/stages/encrypted.h"
@@ -229,7 +230,7 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
                      : fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, records[i].name,
                                records[i].offset));
     }
-    FX_TRY(fx_check_secrecy(model, options, err));
+    FX_TRY(fx_check_secrecy(options, state->packing.encrypted, err));
     state->env = (fx_codec_env){options->keys, options->ctx, .whole_file = state->packing.sealed};
     /* fx repeats no name. A tensor that another hid would never be read, and so never checked. */
     FX_TRY(state->packing.sealed ? fx_model_index_names(model, err)
@@ -245,18 +246,6 @@ const fx_packing *fx_packing_of(const fx_model *model)
 bool fx_is_encrypted(const fx_model *model)
 {
     return fx_packing_of(model) && fx_packing_of(model)->encrypted;
-}
-
-fx_status fx_check_secrecy(const fx_model *model, const fx_read_options *options, fx_error *err)
-{
-    if (!options->encrypted_only || fx_is_encrypted(model))
-        return FX_OK;
-    return fx_fail_with_hint(
-        err, FX_ERR_DATA,
-        FX_HINT("anyone could have written it; give its writer the same pipeline "
-                "or, if you trust it, encrypt it with '%s model pack'",
-                fx_program()),
-        "it is not encrypted, and the pipeline says that all models are");
 }
 
 fx_cursor fx_stanzas_of(const fx_packing *packing)

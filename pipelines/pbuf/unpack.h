@@ -25,8 +25,6 @@ typedef struct {
 /* NULL for a model that is not a proto. */
 const fx_packing *fx_packing_of(const fx_model *model);
 bool fx_is_encrypted(const fx_model *model);
-/* Refuses a plain model if the options take only encrypted ones. Every reader does this. */
-fx_status fx_check_secrecy(const fx_model *model, const fx_read_options *options, fx_error *err);
 /* Its wrapped keys, for recipients.h; nothing for NULL, or for a model that is not encrypted. */
 fx_cursor fx_stanzas_of(const fx_packing *packing);
 /* The stages' names, "mixed", or "none" for NULL. */

@@ -1,7 +1,7 @@
 /* Which pipeline an output gets. fx-model(1) has the table, and this is its one place.
  * stages/audience.h then says whom it is encrypted for. */
-#ifndef FX_PIPELINES_OUTPUT_PIPELINE_H
-#define FX_PIPELINES_OUTPUT_PIPELINE_H
+#ifndef FX_PIPELINES_PBUF_OUTPUT_PIPELINE_H
+#define FX_PIPELINES_PBUF_OUTPUT_PIPELINE_H
 
 #include "core/formats/format.h"
 #include "pipelines/pipeline.h"

@@ -1,5 +1,5 @@
 /* From the facts about an output to its pipeline. */
-#include "pipelines/output_pipeline.h"
+#include "pipelines/pbuf/output_pipeline.h"
 
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/carry.h"
