@@ -5,6 +5,7 @@
 #include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "core/measure/compare.h"
+#include "core/model/roles.h"
 
 static const cli_option opt_max_error = {"max-error", 0, "X",
                                          .help = "accept values that differ by at most X"};
@@ -154,6 +155,7 @@ static fx_status run(cli_session *session, fx_error *err)
         FX_TRY(cli_open_model(session, args->operands.items[i], &sides[i], err));
         FX_TRY(cli_unlock(session, sides[i], err));
     }
+    FX_TRY(fx_roles_settle(sides[0], sides[0], err));
     const fx_model *base;
     FX_TRY(cli_starting_model(session, &base, err));
     fx_comparison c;

@@ -11,6 +11,7 @@
 #include "core/model/array_order.h"
 #include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
+#include "core/model/roles.h"
 #include "core/model/view.h"
 
 #define DEFAULT_OUTPUT "output_model"
@@ -82,13 +83,13 @@ static fx_status write_with_residual(cli_session *session, const fx_model *input
     return st;
 }
 
-static fx_status convert(cli_session *session, const fx_model *input, cli_output *output,
-                         fx_error *err)
+static fx_status convert(cli_session *session, fx_model *input, cli_output *output, fx_error *err)
 {
     double round = input->round;
     fx_model *model;
     FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
     FX_TRY(cli_unlock(session, input, err));
+    FX_TRY(fx_roles_settle(input, input, err));
     FX_TRY(cli_view(session, input, &model, err));
     model->round = (int32_t)round;
     FX_TRY(edit(session, model, err));

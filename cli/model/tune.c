@@ -4,6 +4,7 @@
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
+#include "core/model/roles.h"
 #include "pipelines/tune/tune.h"
 #include "plans/section.h"
 
@@ -142,6 +143,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_model *model;
     FX_TRY(cli_open_model(session, args->operands.items[0], &model, err));
     FX_TRY(cli_unlock(session, model, err));
+    FX_TRY(fx_roles_settle(model, model, err));
     FX_TRY(cli_starting_model(session, &tuning.base, err));
     FX_TRY(fx_tune(&tuning, model, &session->ctx, err));
 

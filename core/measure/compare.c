@@ -15,7 +15,7 @@ static fx_status compare_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch,
 {
     (void)user, (void)scratch, (void)err;
     fx_fidelity part =
-        fx_fidelity_of_update(chunk->values.data, chunk->tensor->dtype, chunk->peer_values.data,
+        fx_fidelity_of_update(chunk->values.data, chunk->tensor, chunk->peer_values.data,
                               chunk->peer->dtype, chunk->second_peer_values.data, chunk->count);
     fx_buf_append(&chunk->result, &part, sizeof part);
     return FX_OK;

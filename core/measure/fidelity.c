@@ -27,6 +27,7 @@ void fx_fidelity_add(fx_fidelity *total, const fx_fidelity *part)
     total->has_fractions |= part->has_fractions;
     total->has_negatives |= part->has_negatives;
     total->is_update |= part->is_update;
+    total->is_no_weight |= part->is_no_weight;
 }
 
 static bool is_large(double value)
@@ -72,14 +73,6 @@ static void add_block(fx_fidelity *total, fx_blocks a, fx_blocks b)
     add_runs(total, a, b);
 }
 
-static fx_fidelity fidelity_of_values(fx_blocks a, fx_blocks b)
-{
-    fx_fidelity total = {0};
-    while (a.left)
-        add_block(&total, fx_blocks_take(&a, FX_BLOCK), fx_blocks_take(&b, FX_BLOCK));
-    return total;
-}
-
 /* Subtracting a base can round an error, or hide it, so errors are taken from the values. */
 static void correct_errors(fx_fidelity *update, const fx_distance *exact)
 {
@@ -89,14 +82,17 @@ static void correct_errors(fx_fidelity *update, const fx_distance *exact)
     small->unequal = exact->unequal - large->unequal;
 }
 
-fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                  const void *base, size_t count)
+fx_fidelity fx_fidelity_of_update(const void *a, const fx_tensor *tensor, const void *b,
+                                  fx_dtype b_type, const void *base, size_t count)
 {
+    fx_dtype a_type = tensor->dtype;
+    fx_fidelity total = {.is_update = base, .is_no_weight = tensor->role != FX_ROLE_WEIGHT};
     fx_blocks of_a = fx_blocks_over(a, a_type, count), of_b = fx_blocks_over(b, b_type, count);
+    while (!base && of_a.left)
+        add_block(&total, fx_blocks_take(&of_a, FX_BLOCK), fx_blocks_take(&of_b, FX_BLOCK));
     if (!base)
-        return fidelity_of_values(of_a, of_b);
+        return total;
     fx_blocks of_base = fx_blocks_over(base, a_type, count);
-    fx_fidelity total = {.is_update = true};
     double x[FX_BLOCK], y[FX_BLOCK], start[FX_BLOCK];
     for (size_t size; (size = fx_blocks_next(&of_base, start));) {
         fx_blocks_next(&of_a, x);
@@ -149,7 +145,7 @@ static long double power_of(const fx_band *band)
     return band->count > 0 ? energy / band->count : 0;
 }
 
-/* Returns the number of pieces. Those that have no small fractions start out as buffers. */
+/* Returns the number of pieces. A weight starts out as a buffer if it has no small fractions. */
 static size_t cut_into_pieces(piece *pieces, const fx_fidelity *tensors, size_t count)
 {
     piece *next = pieces;
@@ -163,7 +159,8 @@ static size_t cut_into_pieces(piece *pieces, const fx_fidelity *tensors, size_t 
         if (t->is_update && rest.distance.aa == 0)
             rest.count = 0; /* A frozen tensor says nothing of how far weights move. */
         bool was_zeros = rest.distance.aa == 0 && rest.distance.bb > 0;
-        *next++ = (piece){rest, i, !t->has_fractions && !was_zeros, t->has_negatives || was_zeros};
+        bool is_buffer = t->is_no_weight || (!t->has_fractions && !was_zeros);
+        *next++ = (piece){rest, i, is_buffer, t->has_negatives || was_zeros};
     }
     return (size_t)(next - pieces);
 }

@@ -1,10 +1,11 @@
 /* One figure for how well a model's weights were kept, which no mask, counter or other buffer of
- * large values can carry. It goes by values alone: names and dtypes do not survive OpenFL. */
+ * large values can carry. Roles say what is no weight, and values show the buffers that have none.
+ */
 #ifndef FX_CORE_MEASURE_FIDELITY_H
 #define FX_CORE_MEASURE_FIDELITY_H
 
-#include "core/base/error.h"
 #include "core/model/distance.h"
+#include "core/model/model.h"
 
 typedef struct {
     fx_distance distance;
@@ -17,13 +18,13 @@ typedef struct {
     fx_band small, large;
     double least_large;                /* Zero if the large band is empty. */
     bool has_fractions, has_negatives; /* Among the small values. */
-    bool is_update;
+    bool is_update, is_no_weight;
 } fx_fidelity;
 
-/* Of B - base against A - base. Both sides are real, or both complex. The base has the dtype of A;
- * NULL leaves both as they are. */
-fx_fidelity fx_fidelity_of_update(const void *a, fx_dtype a_type, const void *b, fx_dtype b_type,
-                                  const void *base, size_t count);
+/* Of B - base against A - base. Both sides are real, or both complex. A and the base have the dtype
+ * of `tensor`; NULL leaves both as they are. */
+fx_fidelity fx_fidelity_of_update(const void *a, const fx_tensor *tensor, const void *b,
+                                  fx_dtype b_type, const void *base, size_t count);
 void fx_fidelity_add(fx_fidelity *total, const fx_fidelity *part);
 /* Lets a tensor of a sample stand for so many times its values and its energy. */
 void fx_fidelity_scale(fx_fidelity *tensor, double values, double energy);

@@ -46,8 +46,8 @@ static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch
     (void)user, (void)scratch, (void)err;
     const void *values = chunk->values.data;
     fx_dtype dtype = chunk->tensor->dtype;
-    fx_fidelity own =
-        fx_fidelity_of_update(values, dtype, values, dtype, chunk->peer_values.data, chunk->count);
+    fx_fidelity own = fx_fidelity_of_update(values, chunk->tensor, values, dtype,
+                                            chunk->peer_values.data, chunk->count);
     fx_buf_append(&chunk->result, &own, sizeof own);
     return FX_OK;
 }

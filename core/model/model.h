@@ -33,7 +33,7 @@ typedef struct {
     uint64_t stored_size; /* Bytes that it takes there. */
     const void *detail;   /* Whatever else its model needs in order to read it. */
     fx_role role;
-    bool is_role_settled; /* If so, a new name or dtype no longer changes it. */
+    enum { FX_ROLE_BY_NAME, FX_ROLE_SETTLED, FX_ROLE_STATED } role_source; /* For roles.c. */
 } fx_tensor;
 
 static inline uint64_t fx_tensor_size(const fx_tensor *tensor)

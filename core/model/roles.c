@@ -10,7 +10,7 @@ static const struct {
     const char *name;
     const char *words; /* With which PyTorch and Keras end the name of such a tensor. */
 } roles[] = {
-    [FX_ROLE_WEIGHT] = {"weight", ""},
+    [FX_ROLE_WEIGHT] = {"weight", "weight bias kernel gamma beta"},
     [FX_ROLE_STATISTIC] = {"statistic", "running_mean running_var moving_mean moving_variance"},
     [FX_ROLE_COUNTER] = {"counter", "num_batches_tracked"},
     [FX_ROLE_OPAQUE] = {"opaque", ""},
@@ -37,14 +37,15 @@ static bool holds_integers(const fx_tensor *tensor)
 
 fx_role fx_role_by_name(const fx_tensor *tensor)
 {
-    if (tensor->is_role_settled)
+    if (tensor->role_source == FX_ROLE_STATED)
         return tensor->role;
+    fx_role role = tensor->role;
     fx_label word = last_word(tensor->name);
-    for (fx_role role = 0; role < FX_COUNT(roles); role++)
-        if (*word.text && fx_word_in(word.text, roles[role].words))
-            return role;
+    for (fx_role each = 0; each < FX_COUNT(roles) && *word.text; each++)
+        if (fx_word_in(word.text, roles[each].words))
+            role = each;
     bool is_opaque = fx_tensor_carries_text(tensor) || holds_integers(tensor);
-    return tensor->role == FX_ROLE_WEIGHT && is_opaque ? FX_ROLE_OPAQUE : tensor->role;
+    return role == FX_ROLE_WEIGHT && is_opaque ? FX_ROLE_OPAQUE : role;
 }
 
 bool fx_tensor_is_vector(const fx_tensor *tensor)
@@ -75,10 +76,10 @@ static fx_tensor *neighbour(fx_model *model, const fx_tensor *tensor, int step)
     return found ? &model->tensors[found - model->tensors] : NULL;
 }
 
-/* The same, if it is a float of the same shape. */
+/* The same, if it is a float of the same shape. NULL has no sibling. */
 static fx_tensor *sibling(fx_model *model, const fx_tensor *tensor, int step)
 {
-    fx_tensor *found = neighbour(model, tensor, step);
+    fx_tensor *found = tensor ? neighbour(model, tensor, step) : NULL;
     return found && fx_dtype_is_float(found->dtype) && fx_tensor_same_shape(found, tensor) ? found
                                                                                            : NULL;
 }
@@ -97,8 +98,8 @@ typedef struct {
 static fx_status tally_values(search *s, const fx_tensor *tensor, tally *seen, fx_error *err)
 {
     *seen = (tally){0};
-    tensor = fx_model_find(s->values, tensor->name);
-    if (!tensor || fx_dtype_is_complex(tensor->dtype))
+    tensor = s->values ? fx_model_find(s->values, tensor->name) : NULL;
+    if (!tensor || !tensor->count || fx_dtype_is_complex(tensor->dtype))
         return FX_OK;
     size_t count = fx_chunk_values(tensor, 0);
     fx_scratch_rewind_all(&s->scratch);
@@ -150,53 +151,87 @@ static fx_status find_with_counter(search *s, fx_tensor *variance, fx_tensor *co
     return FX_OK;
 }
 
-/* Keras's order: an optional scale, then shift, mean and variance. Other norms also end in a
- * positive vector, but have a scale where the shift would be, and that is nearly all positive. */
-static fx_status check_without_counter(search *s, const fx_tensor *variance, bool *is_found,
-                                       fx_error *err)
+/* Fewer values than this may all be positive by chance, and one in as many of a scale may not. */
+enum { TELLING_VALUES = 16 };
+
+/* Clears `may_be` if the tensor is nearly all positive, as a norm's scale is. */
+static fx_status rule_out_scale(search *s, const fx_tensor *tensor, bool *may_be, fx_error *err)
 {
-    enum { ONE_IN = 16 }; /* So few of a scale's values may stray. Shorter vectors tell nothing. */
-    const fx_tensor *mean = sibling(s->model, variance, -1);
-    const fx_tensor *shift = mean ? sibling(s->model, mean, -1) : NULL;
+    tally seen = {0};
+    if (*may_be)
+        FX_TRY(tally_values(s, tensor, &seen, err));
+    *may_be = seen.all - seen.positive > seen.all / TELLING_VALUES;
+    return FX_OK;
+}
+
+/* Keras's order: an optional scale, then shift, mean and variance. Other layers also end in a
+ * positive vector, but have a scale where the shift would be or, in a row of three, the mean. */
+static fx_status find_without_counter(search *s, fx_tensor *variance, bool *is_found, fx_error *err)
+{
+    const fx_tensor *mean = sibling(s->model, variance, -1), *shift = sibling(s->model, mean, -1);
     *is_found = false;
-    if (shift)
-        FX_TRY(check_variance(s, variance, is_found, err));
-    if (!*is_found || (variance->count < ONE_IN && sibling(s->model, shift, -1)))
+    if (!shift)
         return FX_OK;
-    tally seen;
-    FX_TRY(tally_values(s, shift, &seen, err));
-    *is_found = seen.all - seen.positive > seen.all / ONE_IN;
+    bool is_row_of_three = !sibling(s->model, shift, -1);
+    FX_TRY(check_variance(s, variance, is_found, err));
+    if (is_row_of_three || variance->count >= TELLING_VALUES)
+        FX_TRY(rule_out_scale(s, shift, is_found, err));
+    if (is_row_of_three)
+        FX_TRY(rule_out_scale(s, mean, is_found, err));
+    if (*is_found)
+        mark_statistics(s, variance);
     return FX_OK;
 }
 
 /* Looks for a batch norm whose variance is `last`, and for any that come straight before it. */
 static fx_status find_ending_at(search *s, fx_tensor *last, fx_error *err)
 {
-    enum { VECTORS_OF_BATCH_NORM = 4 };
     if (!fx_dtype_is_float(last->dtype) || !fx_tensor_is_vector(last) ||
         !sibling(s->model, last, -1) || sibling(s->model, last, 1))
         return FX_OK;
     fx_tensor *next = neighbour(s->model, last, 1);
     if (next && next->count == 1 && next->rank <= 1)
         FX_TRY(find_with_counter(s, last, next, err));
-    for (bool is_found = last->role != FX_ROLE_STATISTIC; is_found && last;
-         last = sibling(s->model, last, -VECTORS_OF_BATCH_NORM)) {
-        FX_TRY(check_without_counter(s, last, &is_found, err));
-        if (is_found)
-            mark_statistics(s, last);
+    bool is_found = false;
+    if (last->role != FX_ROLE_STATISTIC)
+        FX_TRY(find_without_counter(s, last, &is_found, err));
+    while (is_found) {
+        fx_tensor *scale_or_variance = sibling(s->model, last, -3);
+        last = sibling(s->model, scale_or_variance, -1);
+        FX_TRY(find_without_counter(s, last, &is_found, err));
+        if (!is_found) {
+            last = scale_or_variance;
+            FX_TRY(find_without_counter(s, last, &is_found, err));
+        }
     }
     return FX_OK;
 }
 
+/* What was made of a site's values counts for nothing against the base, which all sites share. */
+static void adopt_roles(fx_model *model, const fx_model *base)
+{
+    for (fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
+        const fx_tensor *namesake = fx_model_find(base, tensor->name);
+        if (!namesake)
+            continue;
+        tensor->role = namesake->role;
+        tensor->role_source = namesake->role_source;
+        tensor->role = fx_role_by_name(tensor);
+    }
+}
+
 fx_status fx_roles_settle(fx_model *model, const fx_model *values, fx_error *err)
 {
+    if (values && values != model)
+        adopt_roles(model, values);
     search s = {.model = model, .values = values};
     fx_status st = FX_OK;
-    for (size_t i = 0; i < model->count && st == FX_OK; i++)
-        if (!model->tensors[i].is_role_settled)
-            st = find_ending_at(&s, &model->tensors[i], err);
-    for (size_t i = 0; i < model->count && st == FX_OK; i++)
-        model->tensors[i].is_role_settled = true;
+    for (fx_tensor *t = model->tensors; t < model->tensors + model->count && st == FX_OK; t++) {
+        if (t->role_source == FX_ROLE_BY_NAME) {
+            st = find_ending_at(&s, t, err);
+            t->role_source = FX_ROLE_SETTLED;
+        }
+    }
     fx_scratch_release(&s.scratch);
     return st;
 }
@@ -224,7 +259,8 @@ fx_status fx_roles_state(fx_model *model, const char *statement, fx_error *err)
                                      "'%s' matches tensor '%s', which is %s and cannot be a weight",
                                      glob, tensor->name, fx_dtype_name(tensor->dtype));
         tensor->role = role;
-        tensor->is_role_settled = has_match = true;
+        tensor->role_source = FX_ROLE_STATED;
+        has_match = true;
     }
     return has_match ? FX_OK
                      : fx_fail_with_hint(err, FX_ERR_USAGE,

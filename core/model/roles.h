@@ -13,8 +13,8 @@ fx_role fx_role_by_name(const fx_tensor *tensor);
 
 /* Finds batch norm among numbered tensors. To tell it from other vectors, this reads the first
  * chunk of a few of them in `values`: the model itself, or the base of its round. Nothing is read
- * for a model whose tensors have names. The model's names must be indexed, as must those of
- * `values`. */
+ * for a model whose tensors have names. If `values` is NULL, only a batch norm with an integer
+ * counter is found. The names of both models must be indexed. */
 fx_status fx_roles_settle(fx_model *model, const fx_model *values, fx_error *err);
 
 /* Overrules the above with the user's "GLOB=ROLE". A glob that matches nothing is refused. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
+#include "core/model/roles.h"
 #include "core/model/walk.h"
 
 fx_status fx_check_round(int32_t round, fx_error *err)
@@ -18,6 +19,7 @@ fx_status fx_round_over_arrays(fx_model **model, const fx_array *arrays, size_t 
                                int32_t round, fx_error *err)
 {
     FX_TRY(fx_model_over_arrays(model, arrays, count, err));
+    FX_TRY(fx_roles_settle(*model, *model, err));
     (*model)->has_round = true;
     (*model)->round = round;
     return fx_check_round(round, err);

@@ -4,6 +4,7 @@
 #include "cli/model/inspect/inspection.h"
 #include "cli/session/command.h"
 #include "cli/term/histogram.h"
+#include "core/model/roles.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/appendix.h"
 
@@ -96,9 +97,15 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     warn_of_huge_tensors(model);
 
     cli_inspection inspection = {.model = model};
-    if (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram) || cli_has(args, &opt_base))
+    bool unlocks =
+        cli_has(args, &opt_stats) || cli_has(args, &opt_histogram) || cli_has(args, &opt_base);
+    if (unlocks)
         FX_TRY(cli_unlock(session, model, err));
     FX_TRY(open_secrets(session, &inspection, err));
+    /* The index is shown even if the values are out of reach, or damaged. */
+    bool is_readable = unlocks || !(fx_is_encrypted(model) || fx_is_difference(model));
+    if (!is_readable || fx_roles_settle(model, model, err) != FX_OK)
+        FX_TRY(fx_roles_settle(model, NULL, err));
     if (cli_has(args, &opt_histogram))
         FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
     if (cli_has(args, &opt_stats))

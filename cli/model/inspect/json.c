@@ -4,6 +4,7 @@
 #include "cli/term/histogram.h"
 #include "core/measure/fingerprint.h"
 #include "core/model/metadata.h"
+#include "core/model/roles.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/recipients.h"
@@ -97,6 +98,7 @@ static void add_tensor(cli_json *json, const cli_inspection *inspection, size_t 
     cli_json_string(json, "name", tensor->name);
     add_integers(json, "shape", tensor->shape, tensor->rank);
     cli_json_string(json, "dtype", fx_dtype_name(tensor->dtype));
+    cli_json_string(json, "role", fx_role_name(tensor->role));
     cli_json_count(json, "bytes", tensor->stored_size);
     if (inspection->statistics)
         add_statistics(json, &inspection->statistics[position]);

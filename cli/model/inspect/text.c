@@ -2,6 +2,7 @@
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/histogram.h"
 #include "core/model/metadata.h"
+#include "core/model/roles.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/recipients.h"
@@ -98,8 +99,12 @@ static fx_status print_index(const fx_model *model, fx_error *err)
     static const fx_table_column columns[] = {
         {"tensor", false, 0}, {"dtype", false, 2},
         {"shape", false, 0},  {"values", true, FX_EXTRA_COLUMN + 1},
-        {"stored", true, 3},  {"bits", true, FX_EXTRA_COLUMN}};
-    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
+        {"stored", true, 3},  {"bits", true, FX_EXTRA_COLUMN},
+        {"role", false, 1}};
+    bool shows_roles = false;
+    for (size_t i = 0; i < model->count && cli_columns(stdout); i++)
+        shows_roles |= model->tensors[i].role != FX_ROLE_WEIGHT;
+    fx_table table = {.columns = columns, .count = FX_COUNT(columns) - !shows_roles};
     for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++) {
         add_index_cells(&table, t);
         fx_cell(&table, "%s", cli_count(t->count).text);
@@ -108,6 +113,8 @@ static fx_status print_index(const fx_model *model, fx_error *err)
             fx_cell(&table, "%.2f", 8 * (double)t->stored_size / (double)t->count);
         else
             fx_cell(&table, "-");
+        if (shows_roles)
+            fx_cell(&table, "%s", fx_role_name(t->role));
     }
     return cli_table_print(&table, err);
 }

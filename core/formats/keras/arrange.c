@@ -181,7 +181,7 @@ static fx_status find_layer(fx_keras_layers *layers, size_t position, size_t pre
 
     /* A file has a layer's trainable weights first, and names do not say which are frozen. */
     if (prefix && position && fx_streq(layers->weights[position - 1].layer, layer) &&
-        fx_tensor_is_statistic(tensor - 1) && !fx_tensor_is_statistic(tensor) &&
+        tensor[-1].role == FX_ROLE_STATISTIC && tensor->role != FX_ROLE_STATISTIC &&
         strchr(layers->weights[position].name_in_layer, '/'))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,

@@ -50,7 +50,7 @@ static void find_runs(search *s)
             s->runs[s->run_count++] = (run){.first = i, .path = entries[i].weight};
         run *last = &s->runs[s->run_count - 1];
         last->count++;
-        last->has_statistic |= fx_tensor_is_statistic(&s->model->tensors[i]);
+        last->has_statistic |= s->model->tensors[i].role == FX_ROLE_STATISTIC;
     }
 }
 
