@@ -71,7 +71,8 @@ fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *er
     return st;
 }
 
-fx_status cli_open_bases(cli_session *session, fx_error *err)
+/* Opens what --base offers, once. */
+static fx_status open_bases(cli_session *session, fx_error *err)
 {
     cli_list names = cli_values(&session->args, &opt_base);
     session->bases.find_elsewhere = cli_find_base_in_history;
@@ -88,7 +89,7 @@ fx_status cli_open_bases(cli_session *session, fx_error *err)
 
 fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err)
 {
-    FX_TRY(cli_open_bases(session, err));
+    FX_TRY(open_bases(session, err));
     return fx_bases_newest(&session->bases, base, &session->ctx, err);
 }
 
@@ -113,7 +114,7 @@ fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
     FX_TRY(fx_appendix_unlock(model, err));
     if (!fx_lacks_base(model))
         return FX_OK;
-    FX_TRY(cli_open_bases(session, err));
+    FX_TRY(open_bases(session, err));
     return fx_bases_supply(&session->bases, model, &session->ctx, err);
 }
 

@@ -22,11 +22,9 @@ fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *er
 /* Makes an input ready to read: finds its key and, for a difference, its base. */
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
 
-/* Opens the models that --base offers, once. */
-fx_status cli_open_bases(cli_session *session, fx_error *err);
-/* The one that a round started from, ready to read, or NULL. Unlock the inputs first. */
+/* The --base that a round started from, ready to read, or NULL. Unlock the inputs first. */
 fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err);
-/* Refuses an output that would replace one of them. */
+/* Refuses an output that would replace a --base. */
 fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error *err);
 
 /* Of the inputs that were unlocked. */

@@ -8,34 +8,6 @@ const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   "encrypt for this public key, or its file; may be repeated",
                                   .repeats = true};
 
-/* A passphrase that opened the input asks for no more, if the output is meant to be plain. */
-static bool wants_passphrase(const cli_session *session, const cli_output *output)
-{
-    bool is_meant_plain = output->format != &fx_format_pbuf ||
-                          (output->from_spec && !fx_pipeline_encrypts(&output->asked));
-    return cli_has(&session->args, &opt_passphrase) &&
-           !(session->keys.passphrase && is_meant_plain);
-}
-
-bool cli_must_encrypt(const cli_session *session, const cli_output *output)
-{
-    return wants_passphrase(session, output) || cli_has(&session->args, &opt_recipient);
-}
-
-void cli_warn_if_plain(const cli_session *session, const cli_output *output)
-{
-    if (output->format != &fx_format_pbuf || fx_pipeline_encrypts(&output->pipeline))
-        return;
-    if (cli_has_encrypted_input(session) && !output->from_spec && session->plan.root)
-        cli_log(CLI_WARNING, "the input is encrypted, and '%s' is not: '%s' names no encryption",
-                output->path, session->plan.source->path);
-    if (!cli_has_encrypted_input(session) && session->keys.file_count)
-        cli_log(CLI_WARNING,
-                "--key-file is given, but '%s' is not encrypted: its pipeline lacks "
-                "'encrypted'",
-                output->path);
-}
-
 static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *err)
 {
     cli_session *session = user;
@@ -53,7 +25,7 @@ fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_e
                                    .offered = &session->keys,
                                    .recipients = recipients.items,
                                    .recipient_count = recipients.count,
-                                   .wants_passphrase = wants_passphrase(session, output),
+                                   .wants_passphrase = output->wants_passphrase,
                                    .input_is_encrypted = cli_has_encrypted_input(session),
                                    .input_recipients = session->most_recipients,
                                    .find_plan = find_plan,

@@ -6,11 +6,7 @@
 
 extern const cli_option opt_recipient;
 
-/* True if --recipient or --passphrase asks for that. */
-bool cli_must_encrypt(const cli_session *session, const cli_output *output);
-/* Once the pipeline is settled: warns of a plain proto where there are signs of secrecy. */
-void cli_warn_if_plain(const cli_session *session, const cli_output *output);
-/* After that: fills in the session's `audience`, if the output is encrypted. */
+/* Once its pipeline is settled: fills in the session's `audience`, if the output is encrypted. */
 fx_status cli_find_audience(cli_session *session, const cli_output *output, fx_error *err);
 /* Once the output is written: warns if --key-file had no part in it, and cannot open it. */
 void cli_warn_of_unused_keys(const cli_session *session, const cli_output *output);

@@ -61,14 +61,18 @@ fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx
     fx_output_facts facts = {.path = output->path,
                              .format = output->format,
                              .spec = output->from_spec ? &output->asked : NULL,
-                             .planned = session->plan.root ? planned : NULL,
+                             .plan_path = session->plan.root ? session->plan.source->path : NULL,
+                             .planned = planned,
                              .planned_whole = &planned_whole,
                              .input = output->input,
                              .base = output->base,
+                             .offered = &session->keys,
                              .unpacks = output->unpacks,
                              .has_encrypted_input = cli_has_encrypted_input(session),
-                             .must_encrypt = cli_must_encrypt(session, output)};
-    return fx_output_pipeline(&output->pipeline, &facts, err);
+                             .has_recipients = cli_has(&session->args, &opt_recipient),
+                             .asks_passphrase = cli_has(&session->args, &opt_passphrase)};
+    output->wants_passphrase = fx_output_wants_passphrase(&facts);
+    return fx_output_pipeline(&output->pipeline, &facts, &session->ctx, err);
 }
 
 static fx_status check_options(const cli_session *session, const cli_output *output, fx_error *err)
@@ -90,7 +94,6 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
 {
     FX_TRY(check_options(session, output, err));
     FX_TRY(cli_settle_pipeline(session, output, err));
-    cli_warn_if_plain(session, output);
     FX_TRY(cli_check_metadata(&session->args, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
     bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);

@@ -85,7 +85,6 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
     }
 
     *init = NULL;
-    cli_warn_if_plain(session, &output);
     FX_TRY(cli_view(session, source, &d.source, err));
     d.source->round = round;
     d.draft_path = fx_arena_printf(&session->arena, "%s.%ld.tmp", init_path, (long)getpid());

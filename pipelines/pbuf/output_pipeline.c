@@ -10,13 +10,26 @@ static bool is_difference(const fx_model *input)
     return input && fx_is_difference(input);
 }
 
+/* A passphrase that opened the input asks for no more, if the output is meant to be plain. */
+bool fx_output_wants_passphrase(const fx_output_facts *facts)
+{
+    bool is_meant_plain =
+        facts->format != &fx_format_pbuf || (facts->spec && !fx_pipeline_encrypts(facts->spec));
+    return facts->asks_passphrase && !(facts->offered->passphrase && is_meant_plain);
+}
+
+static bool must_encrypt(const fx_output_facts *facts)
+{
+    return facts->has_recipients || fx_output_wants_passphrase(facts);
+}
+
 /* The first case that applies. Empty if none does. */
 static fx_pipeline first_choice(const fx_output_facts *facts)
 {
     const fx_packing *inherited = facts->unpacks ? fx_packing_of(facts->input) : NULL;
     if (facts->spec)
         return *facts->spec;
-    if (facts->planned)
+    if (facts->plan_path)
         return facts->base ? *facts->planned : *facts->planned_whole;
     if (inherited && !inherited->mixed)
         return inherited->recipe.pipeline;
@@ -28,14 +41,14 @@ static fx_status fall_back(fx_pipeline *pipeline, const fx_output_facts *facts, 
 {
     const fx_model *secret =
         facts->input && fx_is_encrypted(facts->input) ? facts->input : facts->base;
-    if (facts->base && fx_is_encrypted(secret) && !facts->must_encrypt)
+    if (facts->base && fx_is_encrypted(secret) && !must_encrypt(facts))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE,
             FX_HINT("give %s zstd+encrypted, or %s zstd for a plain one", fx_option("pipeline"),
                     fx_option("pipeline")),
             "'%s' is encrypted, and there is no plan to say what the difference should be",
             secret->path);
-    if (!facts->base && facts->has_encrypted_input && !facts->must_encrypt)
+    if (!facts->base && facts->has_encrypted_input && !must_encrypt(facts))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE,
             FX_HINT("give %s encrypted, or %s none to decrypt it", fx_option("pipeline"),
@@ -50,7 +63,7 @@ static fx_status fall_back(fx_pipeline *pipeline, const fx_output_facts *facts, 
 static bool takes_settings_of_input(const fx_pipeline *pipeline, const fx_output_facts *facts)
 {
     /* OpenFL reads its own layouts by the plan's settings, so there even a default is binding. */
-    bool plan_binds = facts->planned && !facts->spec && pipeline->steps[0].stage->layout;
+    bool plan_binds = facts->plan_path && !facts->spec && pipeline->steps[0].stage->layout;
     bool changes_kind = is_difference(facts->input) != (facts->base != NULL);
     return facts->input && !plan_binds && !changes_kind;
 }
@@ -84,10 +97,25 @@ static fx_status choose(fx_pipeline *pipeline, const fx_output_facts *facts, fx_
     return FX_OK;
 }
 
-fx_status fx_output_pipeline(fx_pipeline *pipeline, const fx_output_facts *facts, fx_error *err)
+static void warn_of_plain_proto(const fx_output_facts *facts, const fx_context *ctx)
+{
+    if (facts->has_encrypted_input && !facts->spec && facts->plan_path)
+        fx_warn(ctx, "the input is encrypted, and '%s' is not: '%s' names no encryption",
+                facts->path, facts->plan_path);
+    if (!facts->has_encrypted_input && facts->offered->file_count)
+        fx_warn(ctx, "%s is given, but '%s' is not encrypted: its pipeline lacks 'encrypted'",
+                fx_option("key_file"), facts->path);
+}
+
+fx_status fx_output_pipeline(fx_pipeline *pipeline, const fx_output_facts *facts,
+                             const fx_context *ctx, fx_error *err)
 {
     *pipeline = (fx_pipeline){0};
     if (facts->format == &fx_format_pbuf)
         FX_TRY(choose(pipeline, facts, err));
-    return facts->must_encrypt ? add_encryption(pipeline, facts, err) : FX_OK;
+    if (must_encrypt(facts))
+        return add_encryption(pipeline, facts, err);
+    if (pipeline->count && !fx_pipeline_encrypts(pipeline))
+        warn_of_plain_proto(facts, ctx);
+    return FX_OK;
 }

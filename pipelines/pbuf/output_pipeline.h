@@ -10,18 +10,22 @@
 typedef struct {
     const char *path;
     const fx_format *format;
-    const fx_pipeline *spec;          /* What the user asked for. */
-    const fx_pipeline *planned;       /* The plan's. */
-    const fx_pipeline *planned_whole; /* With that: what the plan packs a whole model with. */
-    const fx_model *input;            /* The one model that the output is another form of. */
-    const fx_model *base;             /* Makes the output a difference. */
-    bool unpacks;                     /* The user wants the input's values, not a new packing. */
-    bool has_encrypted_input;         /* Of all that went into the output. */
-    bool must_encrypt;                /* A recipient or a new passphrase was given. */
+    const fx_pipeline *spec; /* What the user asked for. */
+    const char *plan_path;
+    const fx_pipeline *planned, *planned_whole; /* A plan's, for a difference and for a model. */
+    const fx_model *input;     /* The one model that the output is another form of. */
+    const fx_model *base;      /* Makes the output a difference. */
+    const fx_keyring *offered; /* The user's keys, and whatever opened the input. */
+    bool unpacks;              /* The user wants the input's values, not a new packing. */
+    bool has_encrypted_input;  /* Of all that went into the output. */
+    bool has_recipients, asks_passphrase;
 } fx_output_facts;
 
 /* Leaves the pipeline empty unless the output is a proto. A request for encryption is met or
  * refused: nothing falls back to plain output. */
-fx_status fx_output_pipeline(fx_pipeline *pipeline, const fx_output_facts *facts, fx_error *err);
+fx_status fx_output_pipeline(fx_pipeline *pipeline, const fx_output_facts *facts,
+                             const fx_context *ctx, fx_error *err);
+/* True if the output is to be encrypted under a passphrase. */
+bool fx_output_wants_passphrase(const fx_output_facts *facts);
 
 #endif
