@@ -206,9 +206,11 @@ fx_pipeline fx_pipeline_lossless(bool encrypts)
 fx_pipeline fx_pipeline_exact(const fx_pipeline *pipeline)
 {
     fx_pipeline exact = fx_pipeline_lossless(fx_pipeline_encrypts(pipeline));
-    for (size_t i = 0; i < exact.count; i++)
-        for (size_t j = 0; j < pipeline->count; j++)
-            if (pipeline->steps[j].stage == exact.steps[i].stage)
-                exact.steps[i] = without_narrowing(pipeline->steps[j]);
+    for (const fx_step *step = pipeline->steps; step < pipeline->steps + pipeline->count; step++) {
+        if (step->stage->encrypts)
+            exact.steps[1] = without_narrowing(*step);
+        else if (step->stage == exact.steps[0].stage)
+            exact.steps[0] = without_narrowing(*step);
+    }
     return exact;
 }

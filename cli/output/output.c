@@ -33,7 +33,7 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 static const fx_format *framework_format(const fx_plan *plan, const fx_model *model)
 {
     const char *runner = fx_node_text(fx_node_find(plan->root, "task_runner.template"));
-    if (model->count == 1 && fx_tensor_is_opaque(model->tensors))
+    if (model->count == 1 && fx_tensor_carries_text(model->tensors))
         return &fx_format_xgboost;
     if (fx_model_is_positional(model) || fx_node_get(plan->root, "connector"))
         return &fx_format_npz;
