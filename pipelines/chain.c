@@ -16,11 +16,9 @@ static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, 
 {
     const fx_step *step = &chain->pipeline->steps[i];
     const fx_codec *codec = step->stage->codec;
+    chain->versions[i] = codec->newest_version;
     fx_buf header = {0};
     fx_status st = codec->begin ? codec->begin(step, env, &header, &chain->states[i], err) : FX_OK;
-    if (!chain->versions[i])
-        chain->versions[i] =
-            codec->version_for ? codec->version_for(step, env, chain->states[i]) : 1;
     if (st == FX_OK)
         st = fx_buf_check(&header, err);
     if (st == FX_OK)
@@ -43,14 +41,7 @@ static fx_status allocate(fx_chain **chain, const fx_pipeline *pipeline, fx_erro
 fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx_codec_env *env,
                          fx_buf *recipe, fx_error *err)
 {
-    return fx_chain_begin_carrying(chain, pipeline, 0, env, recipe, err);
-}
-
-fx_status fx_chain_begin_carrying(fx_chain **chain, const fx_pipeline *pipeline, unsigned version,
-                                  const fx_codec_env *env, fx_buf *recipe, fx_error *err)
-{
     FX_TRY(allocate(chain, pipeline, err));
-    (*chain)->versions[0] = version;
     for (size_t i = 0; i < pipeline->count; i++)
         FX_TRY(begin_step(*chain, i, env, recipe, err));
     return FX_OK;

@@ -10,9 +10,6 @@ typedef struct fx_chain fx_chain;
  * the caller drops even after a failure. */
 fx_status fx_chain_begin(fx_chain **chain, const fx_pipeline *pipeline, const fx_codec_env *env,
                          fx_buf *recipe, fx_error *err);
-/* The same, if the first stage's output is carried over from that `version` of it, or 0 if not. */
-fx_status fx_chain_begin_carrying(fx_chain **chain, const fx_pipeline *pipeline, unsigned version,
-                                  const fx_codec_env *env, fx_buf *recipe, fx_error *err);
 /* For reading. */
 fx_status fx_chain_resume(fx_chain **chain, const fx_recipe *recipe, const fx_codec_env *env,
                           fx_error *err);

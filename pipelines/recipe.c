@@ -2,7 +2,7 @@
 #include "pipelines/recipe.h"
 
 enum { MAX_STAGE_HEADER = UINT16_MAX };
-/* Stands among the first stage's settings, where release 1 passes over it. */
+/* Stands among the first stage's settings, under a number that no setting has. */
 enum { METADATA_MARK = 255 };
 
 fx_status fx_too_new(fx_error *err, const char *what, unsigned number)

@@ -99,10 +99,10 @@ typedef struct {
 enum { FX_CLOSING_NOTE, FX_CLOSING_METADATA, FX_CLOSING_CHUNKS };
 
 typedef struct {
-    uint8_t id;             /* As stored in files. */
-    uint8_t newest_version; /* A changed encoding takes a new version; all stay readable. */
-    /* Optional, and else 1. After `begin`: the lowest version that can hold the result. */
-    unsigned (*version_for)(const fx_step *step, const fx_codec_env *env, const void *state);
+    uint8_t id; /* As stored in files. */
+    /* The one that is written. Earlier ones stay readable, and a lossy stage's chunks must mean
+     * the same in every later one, since they are carried into new files as they are. */
+    uint8_t newest_version;
     bool takes_base; /* As the first stage, it can store a difference. */
     int order;       /* A chain must ascend. */
     const char *order_reason;

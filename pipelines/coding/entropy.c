@@ -21,19 +21,21 @@ static unsigned floor_log2(uint64_t value)
 }
 
 /* More lanes are faster, and each costs three bytes. */
-enum { SOME_LANES = 8, MANY_SYMBOLS = 32768 };
+enum { SOME_LANES = 8, SOME_SYMBOLS = 4096, MANY_SYMBOLS = 32768 };
 
 static size_t lanes_for(fx_entropy_layout layout, size_t count)
 {
     if (layout.lanes)
         return layout.lanes;
-    return count < 4096 ? 2 : count < MANY_SYMBOLS ? SOME_LANES : FX_RANS_MAX_LANES;
+    return count < SOME_SYMBOLS ? 2 : count < MANY_SYMBOLS ? SOME_LANES : FX_RANS_MAX_LANES;
 }
 
 /* They may take about 2% of the bytes, and more where a single lane would be slow. */
 size_t fx_lanes_worth(size_t count, double bits)
 {
     double bytes = (double)count * bits / 8;
+    if (count < SOME_SYMBOLS)
+        return bytes < 512 ? 1 : 2;
     if (count < MANY_SYMBOLS)
         return bytes < 1024 ? 1 : SOME_LANES;
     return bytes < 128 ? 1 : bytes < 4096 ? SOME_LANES : FX_RANS_MAX_LANES;

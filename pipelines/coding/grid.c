@@ -24,9 +24,8 @@ bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chu
             return false;
         q->trellis_room.rows = (uint8_t *)(q->trellis_room.levels + q->count);
     }
-    return !q->modelled ||
-           (fx_excerpt_init(&q->excerpt, q->count, scratch) &&
-            fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch));
+    return fx_excerpt_init(&q->excerpt, q->count, scratch) &&
+           fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch);
 }
 
 float fx_clamp_step(const fx_quantized *q, double step)

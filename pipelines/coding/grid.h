@@ -24,8 +24,7 @@ typedef struct {
     const void *base;      /* Optional, in that dtype too. */
     const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
-    bool modelled;      /* It may have contexts, a dead zone and pulls, which version 1 lacks. */
-    bool tries_trellis; /* Only if it is modelled. */
+    bool tries_trellis;
 
     fx_grid grid;
     fx_trellis trellis;

@@ -38,8 +38,6 @@ enum { HEADER_BYTES = 8, DITHER_BYTES = 4 };
 /* Gives the symbols every context that may be of use at about `bits` a value. */
 static void open_contexts(fx_quantized *q, float centre, double bits)
 {
-    if (!q->modelled)
-        return;
     q->symbols.layout.lanes = fx_lanes_worth(q->count, bits);
     fx_scales_fit(&q->scales, q->values, centre, bits);
     if (q->scales.saved_bits <= 8 * FX_CONTEXT_HEADER_BYTES)
@@ -188,7 +186,7 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
             8.0 * (double)(overhead + HEADER_BYTES + (q->grid.dithered ? DITHER_BYTES : 0)),
         .not_finite = SIZE_MAX,
     };
-    if (q->modelled && !q->grid.dithered && target.centre == 0)
+    if (!q->grid.dithered && target.centre == 0)
         q->grid.dead_zone = dead_zone_for(bits);
     open_contexts(q, target.centre, bits);
     fx_excerpt_take(&q->excerpt, q->values, q->symbols.layout.contexts);
@@ -244,11 +242,8 @@ void fx_fit_error(fx_quantized *q, double aim, double max_error)
      * take much more; at half the step it never passes the bound. */
     double wide = 1.998 * aim;
     float centre = find_centre(q);
-    if (q->modelled) {
-        double octaves =
-            (find_spread(q, centre) - fx_float_bits(fx_clamp_step(q, wide))) / FX_OCTAVE;
-        open_contexts(q, centre, fmax(octaves + gaussian_bits_at_spread, least_guessed_bits));
-    }
+    double octaves = (find_spread(q, centre) - fx_float_bits(fx_clamp_step(q, wide))) / FX_OCTAVE;
+    open_contexts(q, centre, fmax(octaves + gaussian_bits_at_spread, least_guessed_bits));
     double size = bound_at(q, wide, centre, max_error);
     if (q->symbols.counts.of[FX_TOKEN_ESCAPE] > q->count / 32 &&
         bound_at(q, wide / 2, centre, max_error) > size)

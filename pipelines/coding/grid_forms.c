@@ -87,21 +87,17 @@ static fx_status put_escapes(writer *w, const fx_quantized *q)
         }
     }
     fx_room coded = {next, 0, size + 1};
-    if (q->modelled)
-        FX_TRY(fx_lossless_encode((fx_span){values, size}, q->dtype, FX_LOSSLESS_DEFAULT_LEVEL,
-                                  &coded, w->scratch, w->err));
-    put_bytes(w, q->modelled ? coded.data : values, q->modelled ? coded.size : size);
+    FX_TRY(fx_lossless_encode((fx_span){values, size}, q->dtype, FX_LOSSLESS_DEFAULT_LEVEL, &coded,
+                              w->scratch, w->err));
+    put_bytes(w, coded.data, coded.size);
     return FX_OK;
 }
 
 static unsigned flags_for(const fx_quantized *q)
 {
     const fx_grid *grid = &q->grid;
-    unsigned dither = grid->dithered ? HAS_DITHER : 0;
-    if (!q->modelled)
-        return HAS_CENTRE | dither;
     bool has_contexts = q->window.size;
-    return (grid->centre ? HAS_CENTRE : 0) | dither |
+    return (grid->centre ? HAS_CENTRE : 0) | (grid->dithered ? HAS_DITHER : 0) |
            (grid->pulls[0] != 0 || grid->pulls[1] != 0 ? HAS_PULLS : 0) |
            (has_contexts && q->scales.rows.used ? HAS_ROWS : 0) |
            (has_contexts && q->scales.columns.used ? HAS_COLUMNS : 0) |
@@ -111,15 +107,11 @@ static unsigned flags_for(const fx_quantized *q)
 static fx_status put_chunk(writer *w, const fx_quantized *q)
 {
     unsigned flags = flags_for(q);
-    if (q->modelled && !(flags & (HAS_CENTRE | HAS_DITHER)) &&
-        q->symbols.counts.of[0] == q->count) {
+    if (!(flags & (HAS_CENTRE | HAS_DITHER)) && q->symbols.counts.of[0] == q->count) {
         put_number(w, FX_FORM_ZERO, 1);
         return FX_OK;
     }
-    if (q->modelled)
-        put_number(w, modelled_forms[q->trellis] | flags << 8, 2);
-    else
-        put_number(w, flags & HAS_DITHER ? FX_FORM_DITHERED : FX_FORM_GRID, 1);
+    put_number(w, modelled_forms[q->trellis] | flags << 8, 2);
     put_grid(w, &q->grid, flags);
     if (flags & (HAS_ROWS | HAS_COLUMNS))
         FX_TRY(put_contexts(w, &q->scales, q->window));

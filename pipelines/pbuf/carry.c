@@ -95,8 +95,7 @@ static bool base_stays(const fx_carry *carry, origin from)
 
 static bool codec_stays(const fx_carry *carry, origin from)
 {
-    return same_codec(carry->step, from) && base_stays(carry, from) &&
-           from.packed->recipe->versions[0] == carry->version;
+    return same_codec(carry->step, from) && base_stays(carry, from);
 }
 
 static fx_status compare_bases(fx_carry *carry, const fx_model *base, const fx_context *ctx,
@@ -124,8 +123,7 @@ fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline
         FX_TRY(compare_bases(carry, base, ctx, err));
     for (size_t i = 0; step->stage->codec && i < model->count; i++) {
         origin from = origin_of(model, &model->tensors[i]);
-        if (!carry->version && same_codec(step, from) && base_stays(carry, from))
-            carry->version = from.packed->recipe->versions[0];
+        carry->keeps_chunks |= codec_stays(carry, from);
         if (from.packed && (from.is_cast || !codec_stays(carry, from)) &&
             fx_dtype_is_float(model->tensors[i].dtype))
             carry->redone = from.file;
@@ -145,7 +143,7 @@ static fx_status encode_exactly(const fx_carry *carry, fx_coding coding, fx_span
     fx_step step = *carry->step;
     step.values[fx_step_value(&step, "min_size") - step.values].number = INFINITY;
     coding.step = &step;
-    coding.version = carry->version;
+    coding.version = step.stage->codec->newest_version;
     coding.has_values = true;
     fx_room room = {.capacity = fx_chain_bound(values.size)};
     room.data = fx_scratch_push(coding.scratch, room.capacity);
@@ -159,7 +157,7 @@ static fx_status encode_exactly(const fx_carry *carry, fx_coding coding, fx_span
 fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,
                          const fx_chunk *chunk, fx_room *out, fx_error *err)
 {
-    origin from = carry->version ? origin_of(carry->model, chunk->tensor) : (origin){0};
+    origin from = carry->keeps_chunks ? origin_of(carry->model, chunk->tensor) : (origin){0};
     if (!codec_stays(carry, from))
         return fx_chain_forward(chain, coding, chunk->values, out, err);
 

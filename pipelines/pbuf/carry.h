@@ -12,8 +12,8 @@ void fx_carry_settings(fx_pipeline *pipeline, const fx_model *model);
 
 typedef struct {
     const fx_model *model;
-    const fx_step *step;    /* The first of the new pipeline. */
-    unsigned version;       /* Of the codec whose bytes are carried, or 0 if there is none. */
+    const fx_step *step;
+    bool keeps_chunks;      /* Those of some tensor, which the same codec stored. */
     bool has_base;          /* The output is a difference. */
     bool keeps_base;        /* Its base is the one that the input has. */
     const fx_model *redone; /* A lossy file whose values went through a second lossy pass. */

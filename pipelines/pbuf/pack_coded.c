@@ -270,9 +270,8 @@ static fx_status run(packer *p, fx_error *err)
                         .model = job->model,
                         .base = p->base,
                         .has_metadata = options->appendix && fx_metadata_matters(job->model)};
-    FX_TRY(fx_chain_begin_carrying(&p->chain, options->pipeline, job->carry->version, &env,
-                                   &p->recipe, err));
-    bool all_is_carried = job->carry->version && !job->carry->redone;
+    FX_TRY(fx_chain_begin(&p->chain, options->pipeline, &env, &p->recipe, err));
+    bool all_is_carried = job->carry->keeps_chunks && !job->carry->redone;
     if (fx_chain_wants_survey(p->chain) && !all_is_carried)
         FX_TRY(survey(p, err));
     p->compact.chain = p->chain;

@@ -13,7 +13,6 @@
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/budget.h"
 #include "pipelines/stages/narrow.h"
-#include "pipelines/stages/scale_probe.h"
 
 enum { BITS, MAX_ERROR, UNBIASED, SEED, MIN_SIZE, EXCLUDE, NARROW, TRELLIS };
 
@@ -93,14 +92,13 @@ static bool dithers(const fx_coding *coding)
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    q->modelled = coding->version > 1;
     q->grid = (fx_grid){.dithered = dithers(coding)};
     /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
      * independent all the same. */
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    q->tries_trellis = values[TRELLIS].number != 0 && q->modelled;
+    q->tries_trellis = values[TRELLIS].number != 0;
     return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
                ? FX_OK
                : fx_out_of_memory(err);
@@ -345,20 +343,6 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
                            out, coding->scratch, err);
 }
 
-/* For a smaller share of its size, a file is better left in a version that release 1 reads. */
-static const double least_gain = 0.02;
-
-static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
-{
-    (void)state;
-    double bits = step->values[BITS].number;
-    if (env->base || bits < 1 || step->values[TRELLIS].number != 0)
-        return 2;
-    if (!env->whole_file || !env->model)
-        return 1;
-    return fx_probe_scales(env->model, step, stays_exact, bits) > least_gain * bits ? 2 : 1;
-}
-
 const fx_stage fx_stage_quantize = {
     .name = "quantize",
     .class_name = "QuantizePipeline",
@@ -370,7 +354,6 @@ const fx_stage fx_stage_quantize = {
     .check = check,
     .codec = &(const fx_codec){.id = 2,
                                .newest_version = 2,
-                               .version_for = version_for,
                                .takes_base = true,
                                .order = 1,
                                .order_reason = "it needs the values themselves",

@@ -11,24 +11,12 @@ static const fx_setting settings[] = {
     [NARROW] = FX_NARROW_SETTING,
 };
 
-static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
-{
-    (void)step;
-    (void)state;
-    return env->base ? VERSION_DIFFERENCES : VERSION_WHOLE;
-}
-
-static const void *base_of(const fx_coding *coding)
-{
-    return coding->version >= VERSION_DIFFERENCES ? coding->base : NULL;
-}
-
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     int level = (int)coding->step->values[LEVEL].number;
     if (!coding->has_values)
         return fx_lossless_encode_bytes(in, level, out, coding->scratch, err);
-    return fx_exact_encode(in, base_of(coding), coding->tensor->dtype, level, out, coding->scratch,
+    return fx_exact_encode(in, coding->base, coding->tensor->dtype, level, out, coding->scratch,
                            err);
 }
 
@@ -36,7 +24,8 @@ static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_
 {
     if (!coding->has_values)
         return fx_lossless_decode_bytes(in, out, coding->scratch, err);
-    return fx_exact_decode(in, base_of(coding), coding->tensor->dtype, out, coding->scratch, err);
+    const void *base = coding->version >= VERSION_DIFFERENCES ? coding->base : NULL;
+    return fx_exact_decode(in, base, coding->tensor->dtype, out, coding->scratch, err);
 }
 
 const fx_stage fx_stage_zstd = {
@@ -48,7 +37,6 @@ const fx_stage fx_stage_zstd = {
     .stored_dtype = fx_narrowed_dtype,
     .codec = &(const fx_codec){.id = 1,
                                .newest_version = VERSION_DIFFERENCES,
-                               .version_for = version_for,
                                .takes_base = true,
                                .order = 2,
                                .order_reason = "encrypted data does not compress",

@@ -11,6 +11,7 @@ from support import (
     DATA,
     assert_identical,
     dtype_name,
+    fx,
     fx_json,
     gaussian,
     load,
@@ -78,3 +79,9 @@ def test_what_is_written_today_follows_the_manual(spec):
     key = FOLDER / "shared.key"
     path = pack(tensors, spec, "--key-file", key)
     assert_identical(decode(path, key), load(path, "--key-file", key))
+
+
+@pytest.mark.parametrize("name", ["good-quantize-3.pbuf", "good-quantize-bound.pbuf"])
+def test_old_chunks_are_carried_into_a_new_file_unchanged(name):
+    fx("model", "pack", "-i", FOLDER / name, "-o", "new.pbuf", "--pipeline", "quantize+zstd")
+    assert digest(load("new.pbuf")) == digest(decode("new.pbuf")) == DIGESTS[name]

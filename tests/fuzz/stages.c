@@ -69,7 +69,6 @@ static void round_trip(bench *b, fx_span bytes, size_t copies, double max_error)
 typedef struct {
     const char *spec;
     double max_error;
-    unsigned version; /* Of the first stage. */
     bool has_base;
     bool is_long; /* Only long chunks have an excerpt, or split their tables. */
 } trial;
@@ -87,8 +86,7 @@ static void fuzz_stage(trial t, fx_span input)
     fx_arena arena = {0};
     fx_buf recipe = {0};
     promise(fx_pipeline_parse(&b.pipeline, t.spec, &arena, &b.err) == FX_OK);
-    promise(fx_chain_begin_carrying(&b.chain, &b.pipeline, t.version, &(fx_codec_env){0}, &recipe,
-                                    &b.err) == FX_OK);
+    promise(fx_chain_begin(&b.chain, &b.pipeline, &(fx_codec_env){0}, &recipe, &b.err) == FX_OK);
 
     decode_anything(&b, (fx_span){rest.data, rest.left});
     round_trip(&b, (fx_span){rest.data, rest.left}, t.is_long ? 12 : 1, t.max_error);
@@ -100,22 +98,22 @@ static void fuzz_stage(trial t, fx_span input)
 
 void fuzz_zstd(fx_span input)
 {
-    fuzz_stage((trial){"zstd", -1, 1, false, false}, input);
+    fuzz_stage((trial){"zstd", -1, false, false}, input);
 }
 
 void fuzz_quantize(fx_span input)
 {
     /* Under `bits` any finite error is allowed: a value must not become infinite or NaN. */
     static const trial kinds[] = {
-        {"quantize:min_size=0,bits=1", DBL_MAX, 1, false, false},
-        {"quantize:min_size=0,bits=12,unbiased", DBL_MAX, 1, false, false},
-        {"quantize:min_size=0,max_error=0.01", 0.01, 1, false, false},
-        {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, 1, false, false},
-        {"quantize:min_size=0,bits=3,trellis", DBL_MAX, 2, false, false},
-        {"quantize:min_size=0,bits=0.05", DBL_MAX, 2, true, false},
-        {"quantize:min_size=0,bits=2,unbiased", DBL_MAX, 2, true, false},
-        {"quantize:min_size=0,max_error=0.01", 0.01, 2, true, false},
-        {"quantize:bits=0.7,trellis", DBL_MAX, 2, false, true},
+        {"quantize:min_size=0,bits=1", DBL_MAX, false, false},
+        {"quantize:min_size=0,bits=12,unbiased", DBL_MAX, false, false},
+        {"quantize:min_size=0,max_error=0.01", 0.01, false, false},
+        {"quantize:min_size=0,max_error=1e-7,unbiased+zstd", 1e-7, false, false},
+        {"quantize:min_size=0,bits=3,trellis", DBL_MAX, false, false},
+        {"quantize:min_size=0,bits=0.05", DBL_MAX, true, false},
+        {"quantize:min_size=0,bits=2,unbiased", DBL_MAX, true, false},
+        {"quantize:min_size=0,max_error=0.01", 0.01, true, false},
+        {"quantize:bits=0.7,trellis", DBL_MAX, false, true},
     };
     size_t kind = input.size ? input.data[0] % FX_COUNT(kinds) : 0;
     fuzz_stage(kinds[kind], input);

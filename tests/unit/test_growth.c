@@ -10,7 +10,7 @@ enum { MASK, HEADER_SIZE, COUNT = 100 };
     }
 
 static const fx_setting settings[FX_MAX_SETTINGS] = {
-    [MASK] = {"mask", FX_SETTING_BOOLEAN, 0, 1, 0, .help = "needs version 2"},
+    [MASK] = {"mask", FX_SETTING_BOOLEAN, 0, 1, 0, .help = ""},
     [HEADER_SIZE] = {"header_size", FX_SETTING_INTEGER, 0, 1e6, 0, .help = ""},
     FILLER("third"),
     FILLER("fourth"),
@@ -23,12 +23,6 @@ static const fx_setting settings[FX_MAX_SETTINGS] = {
     FILLER("eleventh"),
     FILLER("twelfth")};
 
-static unsigned version_for(const fx_step *step, const fx_codec_env *env, const void *state)
-{
-    (void)env, (void)state;
-    return step->values[MASK].number != 0 ? 2 : 1;
-}
-
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
                        fx_error *err)
 {
@@ -37,7 +31,7 @@ static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *hea
     return FX_OK;
 }
 
-/* Nothing in a chunk tells the two versions apart, and `mask` is not recorded. */
+/* Nothing in a chunk tells the two versions apart. */
 static fx_status copy_or_invert(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (coding->format_version != 1 || in.size > out->capacity)
@@ -48,10 +42,10 @@ static fx_status copy_or_invert(const fx_coding *coding, fx_span in, fx_room *ou
     return FX_OK;
 }
 
-#define CODEC(number)                                                                       \
-    {                                                                                       \
-        .id = (number), .newest_version = 2, .version_for = version_for, .order = (number), \
-        .begin = begin, .forward = copy_or_invert, .backward = copy_or_invert               \
+#define CODEC(number)                                                           \
+    {                                                                           \
+        .id = (number), .newest_version = 2, .order = (number), .begin = begin, \
+        .forward = copy_or_invert, .backward = copy_or_invert                   \
     }
 #define STAGE(text, number)                                                                   \
     &(const fx_stage)                                                                         \
@@ -63,12 +57,16 @@ static fx_codec codecs[] = {CODEC(101), CODEC(102), CODEC(103), CODEC(104), CODE
 const fx_stage *const fx_stages[] = {STAGE("a", 0), STAGE("b", 1), STAGE("c", 2),
                                      STAGE("d", 3), STAGE("e", 4), NULL};
 
-static fx_status open_trip(unsigned *version)
+static fx_status open_trip(unsigned *version, uint8_t values[static COUNT])
 {
     fx_model *model = NULL;
     fx_status st = fx_model_open(&model, "trip.pbuf", &(fx_read_options){.ctx = &(fx_context){0}},
                                  &test_error);
     *version = st == FX_OK ? fx_packing_of(model)->recipe.versions[0] : 0;
+    fx_scratch scratch = {0};
+    if (st == FX_OK)
+        st = fx_model_read_first_chunk(model, model->tensors, values, &scratch, &test_error);
+    fx_scratch_release(&scratch);
     fx_model_free(model);
     return st;
 }
@@ -82,16 +80,21 @@ static void check_round_trip(const char *spec)
     free(decoded);
 }
 
-static void the_lowest_version_is_written_and_reaches_backward(void **state)
+static void the_newest_version_is_written_and_an_older_one_reaches_backward(void **state)
 {
     (void)state;
-    for (unsigned wanted = 1, version; wanted <= 2; wanted++) {
-        check_round_trip(wanted == 1 ? "a" : "a:mask");
-        assert_ok(open_trip(&version));
-        assert_int_equal(version, wanted);
+    uint8_t values[COUNT], decoded[COUNT];
+    fill_seeded(values, sizeof values, 1);
+    for (unsigned written = 1, version; written <= 2; written++) {
+        codecs[0].newest_version = (uint8_t)written;
+        check_round_trip("a");
+        codecs[0].newest_version = 2;
+        assert_ok(open_trip(&version, decoded));
+        assert_int_equal(version, written);
+        assert_memory_equal(decoded, values, sizeof values);
 
         codecs[0].newest_version = 1; /* As in a release before the second version. */
-        assert_int_equal(open_trip(&version), wanted == 1 ? FX_OK : FX_ERR_DATA);
+        assert_int_equal(open_trip(&version, decoded), written == 1 ? FX_OK : FX_ERR_DATA);
         codecs[0].newest_version = 2;
     }
     assert_non_null(strstr(test_error.message, "needs 'a' version 2"));
@@ -147,7 +150,7 @@ static void the_longest_spec_prints_whole(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_lowest_version_is_written_and_reaches_backward),
+        cmocka_unit_test(the_newest_version_is_written_and_an_older_one_reaches_backward),
         cmocka_unit_test(a_chain_that_is_too_long_is_refused),
         cmocka_unit_test(a_header_that_a_reader_would_refuse_is_not_written),
         cmocka_unit_test(the_longest_spec_prints_whole),

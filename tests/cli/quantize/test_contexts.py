@@ -88,8 +88,6 @@ def test_the_bytes_depend_on_neither_threads_nor_cpu(bits):
     assert_same_on_any_machine(model, f"quantize:bits={bits}")
 
 
-def test_a_file_keeps_version_1_unless_it_gains():
-    assert stage_version(pack({"w": gaussian(500, 700)}, "quantize:bits=4")) == 1
-    assert stage_version(pack({"w": scaled(500, 700)}, "quantize:bits=4")) == 2
-    small_part = {"a": scaled(40, 50), "w": gaussian(500, 700)}
-    assert stage_version(pack(small_part, "quantize:bits=4")) == 1
+@pytest.mark.parametrize("spec", ["quantize:bits=4", "zstd"])
+def test_the_newest_version_is_written_whatever_it_gains(spec):
+    assert stage_version(pack({"w": gaussian(500, 700)}, spec)) == 2
