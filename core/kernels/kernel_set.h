@@ -7,12 +7,17 @@
 #include "core/kernels/kernels.h"
 
 /* Every version defines every kernel, under these names. */
-#define FX_KERNEL_TABLE(version)                                                                   \
-    {                                                                                              \
-#version, split_planes, join_planes, quantize, dequantize, trellis_search, trellis_levels, \
-            peak, subtract, add_changes, f16_to_f32, f32_to_f16, bf16_to_f32, f32_to_bf16,         \
-            f32_to_f64, f64_to_f32, hadamard, scale_with_signs, compare, moments, all_finite,      \
-            add_scaled, order, fx_rans_encode_##version, fx_rans_decode_##version                  \
+#define FX_KERNEL_TABLE(version)                                                              \
+    {                                                                                         \
+        .name = #version, .split_planes = split_planes, .join_planes = join_planes,           \
+        .quantize = quantize, .dequantize = dequantize, .trellis_search = trellis_search,     \
+        .trellis_levels = trellis_levels, .peak = peak, .subtract = subtract,                 \
+        .add_changes = add_changes, .f16_to_f32 = f16_to_f32, .f32_to_f16 = f32_to_f16,       \
+        .bf16_to_f32 = bf16_to_f32, .f32_to_bf16 = f32_to_bf16, .f32_to_f64 = f32_to_f64,     \
+        .f64_to_f32 = f64_to_f32, .hadamard = hadamard, .scale_with_signs = scale_with_signs, \
+        .compare = compare, .moments = moments, .all_finite = all_finite,                     \
+        .add_scaled = add_scaled, .order = order, .rans_encode = fx_rans_encode_##version,    \
+        .rans_decode = fx_rans_decode_##version                                               \
     }
 
 fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;
@@ -23,7 +28,7 @@ fx_rans_decoder fx_rans_decode_portable, fx_rans_decode_avx2, fx_rans_decode_neo
 typedef struct {
     uint16_t deal[256][8], collect[256][8];
 } fx_word_shuffles;
-extern fx_word_shuffles fx_rans_shuffles;
+extern const fx_word_shuffles fx_rans_shuffles;
 
 enum { FX_F32_QUIET = 0x400000 }; /* The bit that makes a NaN quiet. */
 

@@ -2,32 +2,59 @@
 #include "core/base/error.h"
 #include "core/kernels/kernel_set.h"
 
-fx_word_shuffles fx_rans_shuffles;
+/* The compiler fills the tables. These list `row` of each number whose hex digits start with `x`.
+ */
+/* clang-format off */
+#define EACH_16(row, x) \
+    row(x##0), row(x##1), row(x##2), row(x##3), row(x##4), row(x##5), row(x##6), row(x##7), \
+    row(x##8), row(x##9), row(x##a), row(x##b), row(x##c), row(x##d), row(x##e), row(x##f)
+#define EACH_256(row, x) \
+    EACH_16(row, x##0), EACH_16(row, x##1), EACH_16(row, x##2), EACH_16(row, x##3), \
+    EACH_16(row, x##4), EACH_16(row, x##5), EACH_16(row, x##6), EACH_16(row, x##7), \
+    EACH_16(row, x##8), EACH_16(row, x##9), EACH_16(row, x##a), EACH_16(row, x##b), \
+    EACH_16(row, x##c), EACH_16(row, x##d), EACH_16(row, x##e), EACH_16(row, x##f)
+#define EACH_LANE(f, set) \
+    {f(set, 0), f(set, 1), f(set, 2), f(set, 3), f(set, 4), f(set, 5), f(set, 6), f(set, 7)}
+/* clang-format on */
 
-__attribute__((constructor)) static void fill_shuffles(void)
-{
-    for (unsigned lanes = 0; lanes < 256; lanes++) {
-        unsigned rank = 0, first = 8 - (unsigned)__builtin_popcount(lanes);
-        for (unsigned lane = 0; lane < 8; lane++) {
-            bool takes_part = lanes >> lane & 1;
-            fx_rans_shuffles.deal[lanes][lane] =
-                (uint16_t)(takes_part ? 0x202 * rank + 0x100 : 0xffff);
-            if (takes_part)
-                fx_rans_shuffles.collect[lanes][first + rank++] = (uint16_t)(0x202 * lane + 0x100);
-        }
-    }
-}
+#define BYTES_OF_WORD(n) (0x202 * (n) + 0x100)
+/* A lane of the set gets the word after those of the lanes below it. */
+#define DEALT(set, lane) \
+    ((set) >> (lane)&1 ? BYTES_OF_WORD(__builtin_popcount((set) % (1 << (lane)))) : 0xffff)
+/* Place 7 takes the highest lane of the set, place 6 the next, and so on. */
+#define REACHES(set, lane, place) (__builtin_popcount((set) >> (lane)) + (place) > 7)
+#define COLLECTED(set, place)                                                                \
+    BYTES_OF_WORD(REACHES(set, 1, place) + REACHES(set, 2, place) + REACHES(set, 3, place) + \
+                  REACHES(set, 4, place) + REACHES(set, 5, place) + REACHES(set, 6, place) + \
+                  REACHES(set, 7, place))
+#define DEAL(set) EACH_LANE(DEALT, set)
+#define COLLECT(set) EACH_LANE(COLLECTED, set)
+
+const fx_word_shuffles fx_rans_shuffles = {.deal = {EACH_256(DEAL, 0x)},
+                                           .collect = {EACH_256(COLLECT, 0x)}};
 
 /* Multiplying by one of these is quicker than dividing. It is exact, as a state that has shed its
  * word is under frequency * 2^19, and a reciprocal is rounded up by less than 1 / 2^43. */
 enum { RECIPROCAL_BITS = 31 + FX_RANS_PRECISION };
-static uint64_t reciprocals[FX_RANS_SLOTS + 1];
-
-__attribute__((constructor)) static void fill_reciprocals(void)
-{
-    for (uint64_t frequency = 1; frequency <= FX_RANS_SLOTS; frequency++)
-        reciprocals[frequency] = (((uint64_t)1 << RECIPROCAL_BITS) + frequency - 1) / frequency;
-}
+#define RECIPROCAL(less_one) (((1ULL << RECIPROCAL_BITS) + (less_one)) / ((less_one) + 1))
+#define RECIPROCALS(x) EACH_256(RECIPROCAL, x)
+static const uint64_t reciprocals[FX_RANS_SLOTS + 1] = {0,
+                                                        RECIPROCALS(0x0),
+                                                        RECIPROCALS(0x1),
+                                                        RECIPROCALS(0x2),
+                                                        RECIPROCALS(0x3),
+                                                        RECIPROCALS(0x4),
+                                                        RECIPROCALS(0x5),
+                                                        RECIPROCALS(0x6),
+                                                        RECIPROCALS(0x7),
+                                                        RECIPROCALS(0x8),
+                                                        RECIPROCALS(0x9),
+                                                        RECIPROCALS(0xa),
+                                                        RECIPROCALS(0xb),
+                                                        RECIPROCALS(0xc),
+                                                        RECIPROCALS(0xd),
+                                                        RECIPROCALS(0xe),
+                                                        RECIPROCALS(0xf)};
 
 static inline unsigned piece_width(unsigned token, unsigned shift)
 {
