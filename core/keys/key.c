@@ -93,13 +93,6 @@ fx_status fx_key_generate(fx_key **key, fx_key_kind kind, fx_error *err)
     return FX_OK;
 }
 
-fx_label fx_key_id_label(const uint8_t id[FX_KEY_ID_SIZE])
-{
-    fx_label label;
-    sodium_bin2hex(label.text, sizeof label.text, id, FX_KEY_ID_SIZE);
-    return label;
-}
-
 static bool decode_hex(uint8_t *to, size_t size, fx_span text)
 {
     size_t length;
@@ -178,8 +171,10 @@ fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err)
             return parse_line(*key, line, err);
         }
     }
-    if (fx_minisign_claims(line))
-        return fx_minisign_parse_key(*key, line, err);
+    if (fx_minisign_claims(line)) {
+        (*key)->kind = FX_KEY_SIGNER;
+        return fx_minisign_parse_key((*key)->id, (*key)->public_key, line, err);
+    }
     uint8_t *secret = (*key)->secret;
     (*key)->bare = true;
     if (!decode_hex(secret, FX_KEY_SIZE, line) && !decode_base64(secret, line) &&
@@ -269,7 +264,7 @@ static fx_status save_signer(const fx_key *key, const char *path, fx_outfile_opt
                              fx_error *err)
 {
     fx_buf text = {0};
-    fx_minisign_format_key(&text, key);
+    fx_minisign_format_key(&text, key->id, key->public_key);
     fx_status st = fx_buf_check(&text, err);
     if (st == FX_OK)
         st = fx_write_file(path, options, fx_buf_span(&text), err);

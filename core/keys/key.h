@@ -3,11 +3,9 @@
 #define FX_CORE_KEYS_KEY_H
 
 #include "core/base/context.h"
-#include "core/base/text.h"
+#include "core/keys/id.h"
 
 #define FX_SECRET_PREFIX "fx-secret-"
-
-enum { FX_KEY_SIZE = 32, FX_KEY_ID_SIZE = 8 };
 
 typedef enum {
     FX_KEY_SHARED,  /* Encrypts and decrypts. */
@@ -42,7 +40,6 @@ void fx_key_warn_exposed(const char *path, const fx_context *ctx);
 fx_status fx_key_save(const fx_key *key, fx_key_kind as, const char *path, fx_error *err);
 void fx_key_free(fx_key *key);
 
-fx_label fx_key_id_label(const uint8_t id[FX_KEY_ID_SIZE]);
 /* The line that a public key file holds. */
 fx_label fx_key_public_line(const fx_key *key);
 /* True if `text` is such a line, and so not the name of a file. */

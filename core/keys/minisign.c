@@ -63,7 +63,8 @@ bool fx_minisign_claims(fx_span text)
     return fx_span_starts_with(text, untrusted) || decode_key(&(record){0}, text);
 }
 
-fx_status fx_minisign_parse_key(fx_key *key, fx_span text, fx_error *err)
+fx_status fx_minisign_parse_key(uint8_t id[FX_KEY_ID_SIZE], uint8_t key[FX_KEY_SIZE], fx_span text,
+                                fx_error *err)
 {
     fx_cursor rest = fx_cursor_over(text);
     record r;
@@ -71,9 +72,8 @@ fx_status fx_minisign_parse_key(fx_key *key, fx_span text, fx_error *err)
         take_line(&rest);
     bool sound = decode_key(&r, take_line(&rest)) && !rest.left;
     if (sound) {
-        key->kind = FX_KEY_SIGNER;
-        reverse_id(key->id, r.id);
-        memcpy(key->public_key, r.body, FX_KEY_SIZE);
+        reverse_id(id, r.id);
+        memcpy(key, r.body, FX_KEY_SIZE);
     }
     sodium_memzero(&r, sizeof r); /* It may have been the start of a secret key. */
     return sound
@@ -85,12 +85,13 @@ fx_status fx_minisign_parse_key(fx_key *key, fx_span text, fx_error *err)
                                    "and of its keys fx reads only the public ones");
 }
 
-void fx_minisign_format_key(fx_buf *text, const fx_key *key)
+void fx_minisign_format_key(fx_buf *text, const uint8_t id[FX_KEY_ID_SIZE],
+                            const uint8_t key[FX_KEY_SIZE])
 {
     record r = {.algorithm = {'E', 'd'}};
-    reverse_id(r.id, key->id);
-    memcpy(r.body, key->public_key, FX_KEY_SIZE);
-    fx_buf_printf(text, "%sfx public key %s\n", untrusted, fx_key_id_label(key->id).text);
+    reverse_id(r.id, id);
+    memcpy(r.body, key, FX_KEY_SIZE);
+    fx_buf_printf(text, "%sfx public key %s\n", untrusted, fx_key_id_label(id).text);
     put_encoded(text, &r, KEY_RECORD_SIZE);
 }
 

@@ -2,7 +2,8 @@
 #ifndef FX_CORE_KEYS_MINISIGN_H
 #define FX_CORE_KEYS_MINISIGN_H
 
-#include "core/keys/key.h"
+#include "core/base/buf.h"
+#include "core/keys/id.h"
 
 enum {
     FX_SIGNATURE_SIZE = 64,
@@ -18,8 +19,10 @@ typedef struct {
 
 /* True if `text` is meant as one of minisign's files, or as the key's line from one. */
 bool fx_minisign_claims(fx_span text);
-fx_status fx_minisign_parse_key(fx_key *key, fx_span text, fx_error *err);
-void fx_minisign_format_key(fx_buf *text, const fx_key *key);
+fx_status fx_minisign_parse_key(uint8_t id[FX_KEY_ID_SIZE], uint8_t key[FX_KEY_SIZE], fx_span text,
+                                fx_error *err);
+void fx_minisign_format_key(fx_buf *text, const uint8_t id[FX_KEY_ID_SIZE],
+                            const uint8_t key[FX_KEY_SIZE]);
 
 /* Checks the form alone: nothing in the result is to be believed yet. */
 fx_status fx_minisign_parse_signature(fx_signature *signature, fx_span text, fx_error *err);

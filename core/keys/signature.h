@@ -5,6 +5,7 @@
 #include "core/base/context.h"
 #include "core/base/input.h"
 #include "core/base/limits.h"
+#include "core/keys/key.h"
 #include "core/keys/minisign.h"
 
 #define FX_SIGNATURE_SUFFIX ".minisig"

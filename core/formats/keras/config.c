@@ -3,6 +3,21 @@
 
 #include <ctype.h>
 
+#include "core/base/limits.h"
+#include "core/formats/zip/read.h"
+
+fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *err)
+{
+    fx_zip_entry entry = {0};
+    if (model->owned)
+        FX_TRY(fx_zip_find(model->owned, FX_KERAS_CONFIG, &entry, err));
+    if (entry.name && entry.size > FX_MAX_KERAS_CONFIG)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "unzip it, and read " FX_KERAS_WEIGHTS,
+                                 "its " FX_KERAS_CONFIG " is past the limit of %d bytes",
+                                 FX_MAX_KERAS_CONFIG);
+    return entry.name ? fx_zip_load(model->owned, &entry, config, err) : FX_OK;
+}
+
 /* Python writes NaN and Infinity, which are not JSON. No number matters here, so each becomes 0. */
 static void blank_special_numbers(uint8_t *text, size_t size)
 {

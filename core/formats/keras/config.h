@@ -3,8 +3,14 @@
 #define FX_CORE_FORMATS_KERAS_CONFIG_H
 
 #include "core/base/json.h"
-#include "core/base/text.h"
+#include "core/model/model.h"
 
+/* The members of a .keras archive. */
+#define FX_KERAS_WEIGHTS "model.weights.h5"
+#define FX_KERAS_CONFIG "config.json"
+
+/* Appends nothing if the model came from no archive. */
+fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *err);
 /* Free the result with json_decref. In what follows, a `layer` is an object in it, or NULL. */
 fx_status fx_keras_parse_config(json_t **root, fx_span text, fx_error *err);
 json_t *fx_keras_setting(const json_t *layer, const char *key);

@@ -82,13 +82,4 @@ fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_op
     return st;
 }
 
-#else
-
-/* No template can have been read, and the writer says why. */
-fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
-                       fx_error *err)
-{
-    return fx_keras_write(model, out, options, err);
-}
-
 #endif

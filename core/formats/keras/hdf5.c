@@ -1,7 +1,5 @@
-/* Loads libhdf5, and puts Keras in the table of formats whether or not it can be loaded. */
+/* Loads libhdf5, or says that fx was built without it. */
 #include "core/formats/keras/hdf5.h"
-
-#include "core/formats/keras/archive.h"
 
 #ifdef FX_HDF5_LIBRARY
 #include <dlfcn.h>
@@ -100,36 +98,10 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
     return not_built(err);
 }
 
+fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                       fx_error *err)
+{
+    return fx_keras_write(model, out, options, err);
+}
+
 #endif
-
-static int probe(fx_span head)
-{
-    return fx_span_starts_with(head, "\x89HDF\r\n\x1a\n") || fx_keras_is_archive(head) ? 100 : 0;
-}
-
-static fx_status check_output_name(const char *path, fx_error *err)
-{
-    if (!fx_ends_with(path, ".keras") && !fx_ends_with(path, ".weights.h5"))
-        return FX_OK;
-    return fx_fail_with_hint(
-        err, FX_ERR_USAGE,
-        FX_HINT("name a file of that kind, saved from the same model, with %s; or write model.h5",
-                fx_option("into")),
-        "'%s' would need the model's architecture: Keras files weights "
-        "there by layer class, and a model file has only their names",
-        path);
-}
-
-const fx_format fx_format_keras = {
-    .name = "keras",
-    .aliases = "h5 hdf5",
-    .extensions = ".h5 .hdf5",
-    .probe = probe,
-    .read = fx_keras_open,
-    .check_output_name = check_output_name,
-    .write = fx_keras_write,
-    .fill = fx_keras_fill,
-    .check_copy_name = fx_keras_check_copy_name,
-    .seeks = true,
-    .python = "model.load_weights(%s)",
-};

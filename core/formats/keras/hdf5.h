@@ -9,6 +9,11 @@
 fx_status fx_keras_read(fx_model *model, const fx_read_options *options, fx_error *err);
 fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                          fx_error *err);
+/* The `fill` of a format, for an empty output that seeks. The template's input is the HDF5 file.
+ * Each of its tensors has either the `offset` of plain little-endian values, or the path of its
+ * dataset as its `detail`. */
+fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                       fx_error *err);
 
 #ifdef FX_HDF5_LIBRARY
 #include <hdf5.h>
@@ -54,8 +59,7 @@ typedef struct {
 /* Valid once fx_hdf5_load has succeeded on this thread. */
 extern fx_hdf5 fx_h5;
 
-/* Held for every call into HDF5, loading included. Not every build of it is safe for threads, and
- * in one that is, a child would wait forever for a lock that another thread had at the fork. */
+/* Held for every call into HDF5, loading included. Not every build of it is safe for threads. */
 void fx_hdf5_lock(void);
 void fx_hdf5_unlock(void);
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "core/base/limits.h"
-#include "core/formats/keras/archive.h"
+#include "core/formats/keras/config.h"
 #include "core/formats/keras/tree.h"
 
 /* Room for the names of 30,000 layers in one list. The order of more counts as unknown. */

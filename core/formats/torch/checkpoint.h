@@ -26,9 +26,6 @@ typedef struct {
     fx_error *err;
 } fx_torch_file;
 
-/* read.c. `entry->name` is NULL if there is no such storage. */
-fx_status fx_torch_find_storage(fx_torch_file *c, const char *key, fx_zip_entry *entry);
-
 /* legacy.c */
 bool fx_torch_is_legacy(fx_span head);
 fx_status fx_torch_open_legacy(fx_torch_file *c);
@@ -39,8 +36,6 @@ bool fx_torch_is_tensor(const fx_py *value);
 bool fx_torch_is_optimizer(const fx_py *value);
 /* True for the globals that fx gives a meaning. It calls none of them. */
 bool fx_torch_allows(const char *global);
-/* From the class of a storage, or the name of a dtype. */
-bool fx_torch_dtype(const char *global, fx_dtype *dtype);
 fx_status fx_torch_add_entry(fx_torch_file *c, const char *name, fx_py *value);
 
 /* state_dict.c. Adds the entries of the state dict, and notes what else the checkpoint holds. */

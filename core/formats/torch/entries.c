@@ -28,21 +28,21 @@ bool fx_torch_allows(const char *global)
                               "__builtin__.bytearray builtins.bytearray");
 }
 
-bool fx_torch_dtype(const char *global, fx_dtype *dtype)
-{
-    const char *name = strrchr(global, '.');
-    for (int i = 0; name && fx_starts_with(global, "torch.") && i < FX_DTYPE_COUNT; i++) {
-        *dtype = (fx_dtype)i;
-        if (fx_streq(name + 1, fx_dtype_name(*dtype)) ||
-            (fx_torch_storages[i] && fx_streq(name + 1, fx_torch_storages[i])))
-            return true;
-    }
-    return false;
-}
-
 static fx_status omit(fx_torch_file *c, const char *name, const char *cause, const char *remedy)
 {
     return fx_model_omit(c->model, (fx_omission){name, cause, remedy}, c->err);
+}
+
+/* `entry->name` is NULL if there is no such storage. */
+static fx_status find_storage(fx_torch_file *c, const char *key, fx_zip_entry *entry)
+{
+    if (c->storages) {
+        const fx_storage *storage = fx_torch_legacy_storage(c, key);
+        *entry = storage ? storage->entry : (fx_zip_entry){0};
+        return FX_OK;
+    }
+    const char *path = fx_arena_printf(&c->arena, "%s/data/%s", c->folder, key);
+    return path ? fx_zip_find(c->model, path, entry, c->err) : fx_out_of_memory(c->err);
 }
 
 /* The arguments are the storage, offset, shape, strides, requires_grad, hooks, then in version 3
@@ -67,7 +67,7 @@ static fx_status add_plain_tensor(fx_torch_file *c, const char *name, const fx_p
         return omit(c, name, fx_label_printf("its type '%s' is not supported", type).text, resave);
     if (fx_py_item(arguments, has_dtype ? 7 : 6)->count)
         return omit(c, name, "it is a lazily negated or conjugated view", resave);
-    FX_TRY(fx_torch_find_storage(c, fx_py_item(storage, 2)->text, &array.entry));
+    FX_TRY(find_storage(c, fx_py_item(storage, 2)->text, &array.entry));
     if (!array.entry.name)
         return fx_reject(c->err, "its storage '%s' is not in the file",
                          fx_py_item(storage, 2)->text);

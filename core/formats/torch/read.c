@@ -2,27 +2,17 @@
 #include "core/base/limits.h"
 #include "core/formats/torch/checkpoint.h"
 
-static fx_status find_member(fx_torch_file *c, const char *folder, const char *name,
-                             fx_zip_entry *entry)
+static fx_status find_member(fx_torch_file *c, const char *name, fx_zip_entry *entry)
 {
-    const char *path = fx_arena_printf(&c->arena, "%s/%s%s", c->folder, folder, name);
+    const char *path = fx_arena_printf(&c->arena, "%s/%s", c->folder, name);
     return path ? fx_zip_find(c->model, path, entry, c->err) : fx_out_of_memory(c->err);
-}
-
-fx_status fx_torch_find_storage(fx_torch_file *c, const char *key, fx_zip_entry *entry)
-{
-    if (!c->storages)
-        return find_member(c, "data/", key, entry);
-    const fx_storage *storage = fx_torch_legacy_storage(c, key);
-    *entry = storage ? storage->entry : (fx_zip_entry){0};
-    return FX_OK;
 }
 
 static fx_status read_round(fx_torch_file *c)
 {
     fx_zip_entry entry;
     double round;
-    FX_TRY(find_member(c, "", FX_TORCH_ROUND, &entry));
+    FX_TRY(find_member(c, FX_TORCH_ROUND, &entry));
     if (!entry.name || entry.size > sizeof "-2147483648")
         return FX_OK;
     FX_TRY(fx_zip_load(c->model, &entry, &c->code, c->err));
@@ -47,21 +37,21 @@ static fx_status open_zip(fx_torch_file *c)
     if (weights.name)
         return fx_fail_with_hint(c->err, FX_ERR_DATA, "unzip it, and read model.weights.h5",
                                  "it is a .keras archive that was packed again with other files");
-    FX_TRY(find_member(c, "", "constants.pkl", &script));
+    FX_TRY(find_member(c, "constants.pkl", &script));
     if (script.name)
         return fx_fail_with_hint(c->err, FX_ERR_DATA,
                                  "if you trust it, convert it in Python: "
                                  "torch.save(torch.jit.load(OLD).state_dict(), NEW)",
                                  "it is a TorchScript program, not a state dict");
 
-    FX_TRY(find_member(c, "", "byteorder", &entry));
+    FX_TRY(find_member(c, "byteorder", &entry));
     if (entry.name && entry.size <= sizeof "little")
         FX_TRY(fx_zip_load(c->model, &entry, code, c->err));
     c->big_endian = fx_span_equal(fx_buf_span(code), fx_span_of("big"));
     code->size = 0;
 
     FX_TRY(read_round(c));
-    FX_TRY(find_member(c, "", "data.pkl", &entry));
+    FX_TRY(find_member(c, "data.pkl", &entry));
     if (!entry.name)
         return fx_fail_with_hint(c->err, FX_ERR_DATA, "if a model is inside, unpack it first",
                                  "it is a zip archive, but neither PyTorch's nor NumPy's");

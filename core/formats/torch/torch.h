@@ -10,6 +10,8 @@
 
 /* The storage class of each dtype. The newer ones have none, and use an untyped storage. */
 extern const char *const fx_torch_storages[FX_DTYPE_COUNT];
+/* From the class of a storage, or the name of a dtype. */
+bool fx_torch_dtype(const char *global, fx_dtype *dtype);
 
 int fx_torch_probe(fx_span head);
 fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);

@@ -5,15 +5,6 @@
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
-const char *const fx_torch_storages[FX_DTYPE_COUNT] = {
-    [FX_BOOL] = "BoolStorage",        [FX_U8] = "ByteStorage",
-    [FX_I8] = "CharStorage",          [FX_I16] = "ShortStorage",
-    [FX_I32] = "IntStorage",          [FX_I64] = "LongStorage",
-    [FX_F16] = "HalfStorage",         [FX_BF16] = "BFloat16Storage",
-    [FX_F32] = "FloatStorage",        [FX_F64] = "DoubleStorage",
-    [FX_C64] = "ComplexFloatStorage", [FX_C128] = "ComplexDoubleStorage",
-};
-
 static void put_opcode(fx_buf *pickle, unsigned opcode)
 {
     fx_buf_number(pickle, opcode, 1);
@@ -137,18 +128,6 @@ static fx_status write_chunk(void *zip, const fx_chunk *chunk, fx_error *err)
                             fx_tensor_size(chunk->tensor), err));
     FX_TRY(fx_zip_write(zip, chunk->values, err));
     return chunk->last ? fx_zip_end(zip, err) : FX_OK;
-}
-
-fx_status fx_torch_finish(fx_zip_writer *zip, const char *folder, const fx_model *model,
-                          fx_error *err)
-{
-    if (model->has_round) {
-        fx_label round = fx_label_printf("%d", model->round);
-        FX_TRY(fx_zip_begin(zip, folder, "/" FX_TORCH_ROUND, strlen(round.text), err));
-        FX_TRY(fx_zip_write(zip, fx_span_of(round.text), err));
-        FX_TRY(fx_zip_end(zip, err));
-    }
-    return fx_zip_finish(zip, err);
 }
 
 /* There is no .format_version on purpose: with it, PyTorch assumes its own writer's offsets. */

@@ -1,38 +1,23 @@
-/* Reads and fills a .keras archive. HDF5 takes only whole files, so its weights go through one. */
-#include "core/formats/keras/archive.h"
-
-#include "core/base/limits.h"
+/* Keras in the table of formats. A .keras archive is a zip of a .weights.h5 and its config.json.
+ * HDF5 takes only whole files, so the weights go through one. */
 #include "core/base/path.h"
 #include "core/base/spool.h"
-#include "core/formats/keras/fill.h"
+#include "core/formats/keras/config.h"
 #include "core/formats/keras/hdf5.h"
 #include "core/formats/zip/write.h"
 
-#define WEIGHTS "model.weights.h5"
-#define CONFIG "config.json"
-
 /* By the name of the first member. */
-bool fx_keras_is_archive(fx_span head)
+static bool is_archive(fx_span head)
 {
-    static const char *const members[] = {"metadata.json", CONFIG, WEIGHTS, "assets/"};
+    static const char *const members[] = {"metadata.json", FX_KERAS_CONFIG, FX_KERAS_WEIGHTS,
+                                          "assets/"};
     for (size_t i = 0; i < FX_COUNT(members); i++)
         if (fx_span_equal(fx_zip_first_name(head), fx_span_of(members[i])))
             return true;
     return false;
 }
 
-fx_status fx_keras_load_config(const fx_model *model, fx_buf *config, fx_error *err)
-{
-    fx_zip_entry entry = {0};
-    if (model->owned)
-        FX_TRY(fx_zip_find(model->owned, CONFIG, &entry, err));
-    if (entry.name && entry.size > FX_MAX_KERAS_CONFIG)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "unzip it, and read " WEIGHTS,
-                                 "its " CONFIG " is past the limit of %d bytes",
-                                 FX_MAX_KERAS_CONFIG);
-    return entry.name ? fx_zip_load(model->owned, &entry, config, err) : FX_OK;
-}
-
+/* The model's input becomes a copy of the weights, and the zip its `owned` model. */
 static fx_status open_archive(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     FX_TRY(fx_model_new(&model->owned, model->path, err));
@@ -43,15 +28,15 @@ static fx_status open_archive(fx_model *model, const fx_read_options *options, f
     FX_TRY(fx_zip_open(zip, err));
 
     fx_zip_member member = {.model = zip};
-    FX_TRY(fx_zip_find(zip, WEIGHTS, &member.entry, err));
+    FX_TRY(fx_zip_find(zip, FX_KERAS_WEIGHTS, &member.entry, err));
     if (!member.entry.name)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "unzip it; or in Keras, call model.save_weights(\"NEW.weights.h5\")",
-            "it is a zip without the " WEIGHTS " of a .keras archive");
+            "it is a zip without the " FX_KERAS_WEIGHTS " of a .keras archive");
     fx_status st = fx_zip_spool(&member, &model->input, err);
     fx_zip_member_release(&member);
     FX_TRY(st);
-    FX_TRY(fx_model_add_extra(model, (fx_extra){CONFIG, "the architecture", false}, err));
+    FX_TRY(fx_model_add_extra(model, (fx_extra){FX_KERAS_CONFIG, "the architecture", false}, err));
 
     model->size = model->input.size;
     st = fx_keras_read(model, options, err);
@@ -75,7 +60,7 @@ static fx_status note_other_shards(fx_model *model, fx_error *err)
                          err);
 }
 
-fx_status fx_keras_open(fx_model *model, const fx_read_options *options, fx_error *err)
+static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     uint8_t start[2];
     FX_TRY(fx_input_read(&model->input, 0, start, sizeof start, err));
@@ -111,16 +96,17 @@ static fx_status add_members(fx_zip_writer *zip, const fx_model *from, const fx_
     for (size_t i = 0; i < fx_zip_count(from); i++) {
         fx_zip_entry entry;
         FX_TRY(fx_zip_entry_at(from, i, &entry, err));
-        if (fx_streq(entry.name, WEIGHTS))
-            entry = (fx_zip_entry){.name = WEIGHTS, .size = weights->size, .source = weights};
+        if (fx_streq(entry.name, FX_KERAS_WEIGHTS))
+            entry =
+                (fx_zip_entry){.name = FX_KERAS_WEIGHTS, .size = weights->size, .source = weights};
         FX_TRY(fx_zip_copy(zip, from, &entry, err));
     }
     FX_TRY(fx_input_check_unchanged(&from->input, err));
     return fx_zip_finish(zip, err);
 }
 
-fx_status fx_keras_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
-                        fx_error *err)
+static fx_status fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                      fx_error *err)
 {
     if (!options->template->owned)
         return fx_hdf5_fill(model, out, options, err);
@@ -145,7 +131,7 @@ static const char *ending(const char *path)
     return NULL;
 }
 
-fx_status fx_keras_check_copy_name(const fx_model *template, const char *path, fx_error *err)
+static fx_status check_copy_name(const fx_model *template, const char *path, fx_error *err)
 {
     const char *asked = ending(path), *own = template->owned ? ".keras" : ending(template->path);
     if (!asked || !own || fx_streq(asked, own))
@@ -154,3 +140,35 @@ fx_status fx_keras_check_copy_name(const fx_model *template, const char *path, f
                              "a copy of '%s' is a %s file, which Keras would not open as '%s'",
                              template->path, own, path);
 }
+
+static int probe(fx_span head)
+{
+    return fx_span_starts_with(head, "\x89HDF\r\n\x1a\n") || is_archive(head) ? 100 : 0;
+}
+
+static fx_status check_output_name(const char *path, fx_error *err)
+{
+    if (!fx_ends_with(path, ".keras") && !fx_ends_with(path, ".weights.h5"))
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_USAGE,
+        FX_HINT("name a file of that kind, saved from the same model, with %s; or write model.h5",
+                fx_option("into")),
+        "'%s' would need the model's architecture: Keras files weights "
+        "there by layer class, and a model file has only their names",
+        path);
+}
+
+const fx_format fx_format_keras = {
+    .name = "keras",
+    .aliases = "h5 hdf5",
+    .extensions = ".h5 .hdf5",
+    .probe = probe,
+    .read = read_model,
+    .check_output_name = check_output_name,
+    .write = fx_keras_write,
+    .fill = fill,
+    .check_copy_name = check_copy_name,
+    .seeks = true,
+    .python = "model.load_weights(%s)",
+};
