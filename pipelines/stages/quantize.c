@@ -52,7 +52,7 @@ static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
         if (fnmatch(step->values[EXCLUDE].texts[i], tensor->name, 0) == 0)
             return true;
     return !fx_can_quantize(tensor->dtype) || tensor->count == 0 ||
-           fx_tensor_is_statistic(tensor) || (double)tensor->count < step->values[MIN_SIZE].number;
+           tensor->role != FX_ROLE_WEIGHT || (double)tensor->count < step->values[MIN_SIZE].number;
 }
 
 static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)

@@ -57,7 +57,8 @@ def expected(layout):
 
 
 def roles_in(path, *options):
-    return {t["name"]: t["role"] for t in fx_json("model", "inspect", "--json", path, *options)["tensors"]}
+    tensors = fx_json("model", "inspect", "--json", path, *options)["tensors"]
+    return {tensor["name"]: tensor["role"] for tensor in tensors}
 
 
 @pytest.mark.parametrize("seed", [0, 1])
