@@ -252,9 +252,12 @@ static fx_status commit(batch *b)
     if (!b->options.companion)
         return b->count == 1 ? fx_outfile_commit(b->outs[0], b->err)
                              : fx_outfile_commit_all(b->outs, b->count, b->err);
-    FX_TRY(add_slot(b, b->options.companion));
-    fx_status st = fx_outfile_commit_all(b->outs, b->count, b->err);
-    b->count--; /* The companion's owner frees it. */
+    FX_TRY(add_slot(b, NULL));
+    size_t own = --b->count; /* The companion's owner frees it. */
+    memmove(b->outs + 1, b->outs, own * sizeof(fx_outfile *));
+    b->outs[0] = b->options.companion;
+    fx_status st = fx_outfile_commit_all(b->outs, own + 1, b->err);
+    memmove(b->outs, b->outs + 1, own * sizeof(fx_outfile *));
     return st;
 }
 

@@ -78,8 +78,11 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
     FX_TRY(check_path(c->path, session, output, err));
     c->audience.loaded = true;
     FX_TRY(take_secrets(&c->audience, &session->audience, err));
-    if (fx_path_exists(c->path))
+    FX_TRY(fx_lock_file(&c->lock, c->path, err));
+    if (c->lock.is_held)
         FX_TRY(open_old(c, session, err));
+    if (c->old && c->kind)
+        FX_TRY(fx_state_open(&c->last, c->old, c->kind, err));
 
     /* A file that was encrypted stays so, whatever the output is. */
     bool is_secret = has_secret(&session->audience) || (c->old && fx_is_encrypted(c->old));
@@ -92,16 +95,21 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
                 "back with; give one with --key-file to encrypt it",
                 c->path);
 
+    /* Nothing locks a file that is new. Of two commands that make it, the second fails to commit.
+     */
     fx_outfile_options options = {
-        .replace = c->old != NULL, .seeks = true, .mode = 0600, .force_mode = true};
+        .replace = c->old != NULL, .seeks = true, .mode = 0600, .force_mode = true, .leads = true};
     fx_status st = fx_outfile_new(&c->out, c->path, options, err);
     output->companion = c->out;
+    c->target = (fx_state_target){fx_proto_writer_for(c->out), &c->pipeline, &c->audience};
     return fx_wrap(err, st, "cannot write '%s'", c->path);
 }
 
 void cli_companion_release(cli_companion *companion)
 {
     fx_outfile_free(companion->out);
+    fx_state_release(&companion->last);
     fx_model_free(companion->old);
     fx_keyring_release(&companion->audience);
+    fx_lock_release(&companion->lock);
 }

@@ -318,7 +318,8 @@ static fx_status commit(fx_outfile *const *outs, fx_rename *renames, size_t coun
             renames[i] = (fx_rename){.from = out->temporary,
                                      .to = out->target,
                                      .folder = out->folder,
-                                     .replace = out->options.replace};
+                                     .replace = out->options.replace,
+                                     .leads = out->options.leads};
     }
     fx_status st = fx_rename_all(renames, count, failed, err);
     for (size_t i = 0; i < count; i++) {

@@ -15,6 +15,7 @@ typedef struct {
     bool seeks;   /* fx_outfile_patch will be called, so a pipe needs a spool file. */
     mode_t mode;  /* Of a new file; 0 means 0666 less the umask. A replaced file keeps its own. */
     bool force_mode; /* For secrets: nothing is kept of a replaced file's mode and owner. */
+    bool leads;      /* For a state, first in its commit: see fx_rename. */
 } fx_outfile_options;
 
 /* The N of a path that is, or links to, /proc/self/fd/N, as /dev/stdout does; else -1. */
@@ -44,8 +45,9 @@ fx_status fx_outfile_commit(fx_outfile *out, fx_error *err);
  *
  * SIGKILL between two renames leaves the earlier targets new and the later ones old, each whole,
  * so an index belongs last. Beside them stay the outputs not yet renamed, as .NAME.PID-N.tmp, and
- * the replaced files, as .NAME.PID-N.tmp.N.old. Where hard links are not allowed, one target may
- * then exist under those two names only. A power cut can leave any mix of old and new. */
+ * the replaced files, as .NAME.PID-N.tmp.N.old. Unless the first output `leads`, a power cut
+ * can leave any mix of old and new, and where hard links are not allowed, one target may exist
+ * under those two names only. */
 fx_status fx_outfile_commit_all(fx_outfile *const *outs, size_t count, fx_error *err);
 /* Discards the temporary file unless it was committed. */
 void fx_outfile_free(fx_outfile *out);

@@ -22,10 +22,11 @@ static int rename_without_replacing(const char *from, const char *to)
     return errno == EEXIST ? -1 : rename(from, to);
 }
 
-static fx_status back_up(fx_rename *entry, fx_arena *arena, fx_error *err)
+static fx_status back_up(fx_rename *entry, bool must_stay, fx_arena *arena, fx_error *err)
 {
     struct stat old;
-    if (lstat(entry->to, &old) != 0)
+    entry->was_missing = lstat(entry->to, &old) != 0;
+    if (entry->was_missing)
         return errno == ENOENT ? FX_OK : fx_fail_errno(err, FX_ERR_IO, "cannot examine it");
     if (S_ISDIR(old.st_mode))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file", "it is a folder");
@@ -36,12 +37,15 @@ static fx_status back_up(fx_rename *entry, fx_arena *arena, fx_error *err)
         if (!backup)
             return fx_out_of_memory(err);
         /* A link leaves the target in place. Where none is allowed, the target steps aside. */
-        if (link(entry->to, backup) == 0 || rename_without_replacing(entry->to, backup) == 0) {
+        if (link(entry->to, backup) == 0 ||
+            (!must_stay && rename_without_replacing(entry->to, backup) == 0)) {
             entry->backup = backup;
             return FX_OK;
         }
         if (errno != EEXIST)
-            return fx_fail_errno(err, FX_ERR_IO, "cannot keep the file that it replaces");
+            return must_stay
+                       ? FX_OK
+                       : fx_fail_errno(err, FX_ERR_IO, "cannot keep the file that it replaces");
     }
 }
 
@@ -68,11 +72,6 @@ static fx_status sync_folder(const char *folder, fx_error *err)
     return st;
 }
 
-static bool needs_backup(const fx_rename *entry, size_t count)
-{
-    return entry->replace && count > 1;
-}
-
 static fx_status move_and_sync(fx_rename *renames, size_t count, fx_arena *arena, size_t *failed,
                                fx_error *err)
 {
@@ -80,9 +79,11 @@ static fx_status move_and_sync(fx_rename *renames, size_t count, fx_arena *arena
         if (!renames[i].from)
             continue;
         *failed = i;
-        if (needs_backup(&renames[i], count))
-            FX_TRY(back_up(&renames[i], arena, err));
+        if (renames[i].replace && count > 1)
+            FX_TRY(back_up(&renames[i], renames[0].leads, arena, err));
         FX_TRY(move(&renames[i], err));
+        if (renames[i].leads)
+            FX_TRY(sync_folder(renames[i].folder, err));
     }
     const char *synced = "";
     for (size_t i = 0; i < count; i++) {
@@ -96,9 +97,9 @@ static fx_status move_and_sync(fx_rename *renames, size_t count, fx_arena *arena
 }
 
 /* What cannot be undone goes into the hint of the failure that led here. */
-static void roll_back(fx_rename *entry, size_t count, fx_error *err)
+static void roll_back(fx_rename *entry, fx_error *err)
 {
-    bool known_to_be_new = !entry->replace || needs_backup(entry, count);
+    bool known_to_be_new = !entry->replace || entry->was_missing;
     if (entry->backup) {
         if (rename(entry->backup, entry->to) == 0)
             return;
@@ -117,7 +118,7 @@ fx_status fx_rename_all(fx_rename *renames, size_t count, size_t *failed, fx_err
     fx_status st = move_and_sync(renames, count, &arena, failed, err);
     for (size_t i = count; i-- > 0;) {
         if (st != FX_OK)
-            roll_back(&renames[i], count, err);
+            roll_back(&renames[i], err);
         /* After a rollback too: renaming one link of a file over another leaves both. */
         if (renames[i].backup)
             unlink(renames[i].backup);

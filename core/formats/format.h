@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     const fx_context *ctx;
     bool replace;
-    fx_outfile *companion; /* Optional. Is committed in one step with the model, and after it. */
+    fx_outfile *companion; /* Optional. Is committed in one step with the model, and before it. */
     /* Optional. Runs once all is written; if it fails, nothing is committed. */
     fx_status (*before_commit)(void *user, fx_error *err);
     void *user;

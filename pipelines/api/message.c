@@ -7,6 +7,17 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
 
+fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *err)
+{
+    *bytes = st == FX_OK ? malloc(sizeof **bytes) : NULL;
+    if (*bytes) {
+        **bytes = (fx_bytes){buf->data, buf->size};
+        return FX_OK;
+    }
+    fx_buf_release(buf);
+    return st == FX_OK ? fx_out_of_memory(err) : st;
+}
+
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err)
 {
@@ -21,13 +32,7 @@ fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_mod
     fx_buf bytes = {0};
     fx_proto_writer writer = fx_proto_writer_into(&bytes);
     fx_status st = fx_pack(model, &options, &writer.sink, &pipe->caller.ctx, err);
-    if (st == FX_OK && !(*message = malloc(sizeof **message)))
-        st = fx_out_of_memory(err);
-    if (st == FX_OK)
-        **message = (fx_bytes){bytes.data, bytes.size};
-    else
-        fx_buf_release(&bytes);
-    return st;
+    return fx_bytes_take(message, &bytes, st, err);
 }
 
 fx_status fx_pipe_encode_exact(const fx_pipe *pipe, const fx_array *arrays, size_t count,
@@ -82,9 +87,15 @@ static fx_status check_demand(const fx_model *file, fx_span subject, fx_heading 
     return FX_OK;
 }
 
+typedef struct {
+    fx_heading demand;
+    fx_snapshot *const *bases; /* Any may be NULL. */
+    size_t base_count;
+} expectation;
+
 /* Finds the model to take the values from: the file, or for a repeat the base that it made. */
 static fx_status find_source(const fx_model **source, fx_model *file, const fx_note *note,
-                             const fx_message_request *request, fx_error *err)
+                             const expectation *request, fx_error *err)
 {
     fx_bases bases = {.offers = FX_NEW(&file->arena, fx_offer, request->base_count)};
     if (!bases.offers)
@@ -106,7 +117,7 @@ static fx_status find_source(const fx_model **source, fx_model *file, const fx_n
     return st == FX_ERR_BASE ? FX_OK : st;
 }
 
-static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *err)
+fx_status fx_name_the_bytes(const fx_model *file, fx_status st, fx_error *err)
 {
     if (st == FX_ERR_DATA && !err->hint[0])
         fx_error_hint(err, "it is damaged or incomplete: get it again from its source");
@@ -114,47 +125,41 @@ static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *er
 }
 
 static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe *pipe,
-                              fx_bytes message, const fx_message_request *request, fx_error *err)
+                              fx_bytes message, const expectation *request, fx_error *err)
 {
     /* A whole file from the command line has no note. */
     const fx_note *note = &(fx_note){.subject = fx_span_of("")};
     const fx_model *source = NULL;
-    FX_TRY(name_the_bytes(file, fx_message_open(file, pipe, message, err), err));
+    FX_TRY(fx_name_the_bytes(file, fx_message_open(file, pipe, message, err), err));
     bool has_note = fx_packing_of(file)->compact;
     if (has_note)
         FX_TRY(fx_note_of(file, &note, err));
-    FX_TRY(name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
-    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, err), err));
+    FX_TRY(fx_name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
+    FX_TRY(fx_name_the_bytes(file, find_source(&source, file, note, request, err), err));
 
     FX_TRY(fx_snapshot_of(model, source, note->subject, &pipe->caller.ctx, err));
     (*model)->model->round = file->round;
     if (!has_note || (*model)->checksum == note->checksum)
         return FX_OK;
-    return name_the_bytes(file,
-                          fx_reject(err, "it decodes to the checksum %s, and its sender had %s",
-                                    fx_checksum_label((*model)->checksum).text,
-                                    fx_checksum_label(note->checksum).text),
-                          err);
-}
-
-fx_status fx_message_read(fx_snapshot **model, const fx_pipe *pipe, fx_bytes message,
-                          const fx_message_request *request, fx_error *err)
-{
-    fx_model *file = NULL;
-    *model = NULL;
-    fx_status st = fx_model_new(&file, request->what, err);
-    if (st == FX_OK)
-        st = read_message(model, file, pipe, message, request, err);
-    fx_model_free(file);
-    if (st != FX_OK)
-        fx_snapshot_hold(model, NULL);
-    return st;
+    return fx_name_the_bytes(file,
+                             fx_reject(err, "it decodes to the checksum %s, and its sender had %s",
+                                       fx_checksum_label((*model)->checksum).text,
+                                       fx_checksum_label(note->checksum).text),
+                             err);
 }
 
 fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
                          fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
                          fx_error *err)
 {
-    return fx_message_read(model, pipe, message,
-                           &(fx_message_request){"message", demand, bases, base_count}, err);
+    fx_model *file = NULL;
+    *model = NULL;
+    fx_status st = fx_model_new(&file, "message", err);
+    if (st == FX_OK)
+        st = read_message(model, file, pipe, message, &(expectation){demand, bases, base_count},
+                          err);
+    fx_model_free(file);
+    if (st != FX_OK)
+        fx_snapshot_hold(model, NULL);
+    return st;
 }

@@ -12,7 +12,7 @@ fx_status fx_receiver_new(fx_receiver **receiver, const fx_pipe *pipe, fx_error 
     *receiver = malloc(sizeof **receiver);
     if (!*receiver)
         return fx_out_of_memory(err);
-    fx_party_init(&(*receiver)->party, pipe, "the state of an fx receiver");
+    fx_party_init(&(*receiver)->party, pipe, FX_KIND_RECEIVER);
     return FX_OK;
 }
 
@@ -21,10 +21,11 @@ fx_status fx_receiver_receive(fx_receiver *receiver, fx_bytes message, fx_headin
 {
     fx_party *party = &receiver->party;
     pthread_mutex_lock(&party->lock);
-    fx_status st = fx_pipe_decode(party->pipe, message, demand, &party->base, 1, model, err);
+    fx_snapshot *base = party->after[FX_PART_BASE];
+    fx_status st = fx_pipe_decode(party->pipe, message, demand, &base, 1, model, err);
     /* A whole model always decodes, so a late copy of one could otherwise undo later rounds. */
-    if (st == FX_OK && (!party->base || (*model)->model->round >= party->base->model->round))
-        fx_snapshot_hold(&party->base, *model);
+    if (st == FX_OK && (!base || (*model)->model->round >= base->model->round))
+        fx_party_set_part(party, FX_PART_BASE, *model);
     pthread_mutex_unlock(&party->lock);
     return st;
 }

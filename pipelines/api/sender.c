@@ -2,8 +2,9 @@
  * present ones, and take their place only once the message is complete. */
 #include <stdlib.h>
 
-#include "core/model/view.h"
+#include "core/measure/fingerprint.h"
 #include "pipelines/api/party.h"
+#include "pipelines/rounds/state/residual.h"
 
 struct fx_sender {
     fx_party party;
@@ -11,6 +12,7 @@ struct fx_sender {
 };
 
 typedef struct {
+    fx_state state; /* Without these two, which the pack fills. */
     fx_snapshot *base, *residual;
 } outcome;
 
@@ -24,7 +26,7 @@ fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_resi
     *sender = malloc(sizeof **sender);
     if (!*sender)
         return fx_out_of_memory(err);
-    fx_party_init(&(*sender)->party, pipe, "the state of an fx sender");
+    fx_party_init(&(*sender)->party, pipe, FX_KIND_SENDER);
     (*sender)->keeps_residual = keeps_residual;
     return FX_OK;
 }
@@ -40,19 +42,16 @@ static fx_status keep_chunk(void *user, const fx_packed_chunk *packed, fx_error 
     return FX_OK;
 }
 
-/* Only floats lose anything. */
-static fx_status allocate_residual(fx_snapshot **residual, const fx_model *model, fx_error *err)
+static fx_status start_residual(const fx_party *party, const fx_model *model, outcome *next,
+                                fx_error *err)
 {
-    fx_model *floats = NULL;
-    fx_status st = fx_view_new(&floats, model, err);
-    if (st == FX_OK) {
-        floats->count = 0;
-        for (size_t i = 0; i < model->count; i++)
-            if (fx_dtype_is_float(model->tensors[i].dtype))
-                fx_view_append(floats, &model->tensors[i])->dtype = FX_F32;
-        st = fx_snapshot_allocate(residual, floats, fx_span_of(""), err);
-    }
-    fx_model_free(floats);
+    next->state.before[FX_PART_RESIDUAL] = party->state.after[FX_PART_RESIDUAL];
+
+    fx_model *index = NULL;
+    fx_status st = fx_residual_index(&index, model, err);
+    if (st == FX_OK)
+        st = fx_snapshot_allocate(&next->residual, index, fx_span_of(""), err);
+    fx_model_free(index);
     return st;
 }
 
@@ -60,17 +59,17 @@ static fx_status encode(const fx_sender *self, const fx_model *model, fx_span su
                         outcome *next, fx_bytes **message, fx_error *err)
 {
     const fx_party *party = &self->party;
-    fx_pack_options options = {.base = party->base ? party->base->model : NULL,
+    fx_pack_options options = {.base = party->state.after[FX_PART_BASE],
                                .subject = subject,
                                .on_chunk = keep_chunk,
                                .user = next};
-    if (party->base && fx_pipe_is_lossy(party->pipe)) {
+    if (options.base && fx_pipe_is_lossy(party->pipe)) {
         options.pipeline = &party->pipe->pipeline;
         options.keeps_loss = self->keeps_residual;
     }
     if (options.keeps_loss) {
-        options.residual = party->residual ? party->residual->model : NULL;
-        FX_TRY(allocate_residual(&next->residual, model, err));
+        FX_TRY(start_residual(party, model, next, err));
+        options.residual = next->state.before[FX_PART_RESIDUAL];
     }
     FX_TRY(fx_snapshot_allocate(&next->base, model, subject, err));
     FX_TRY(fx_message_write(message, party->pipe, model, options, err));
@@ -80,12 +79,14 @@ static fx_status encode(const fx_sender *self, const fx_model *model, fx_span su
 static fx_status send_model(fx_sender *self, const fx_model *model, fx_span subject,
                             fx_bytes **message, fx_error *err)
 {
-    outcome next = {0};
+    outcome next = {.state.record.kind = FX_KIND_SENDER};
     pthread_mutex_lock(&self->party.lock);
     fx_status st = encode(self, model, subject, &next, message, err);
+    if (st == FX_OK)
+        st = fx_party_keep(&self->party, &next.state, err);
     if (st == FX_OK) {
-        fx_snapshot_hold(&self->party.base, next.base);
-        fx_snapshot_hold(&self->party.residual, next.residual);
+        fx_party_set_part(&self->party, FX_PART_BASE, next.base);
+        fx_party_set_part(&self->party, FX_PART_RESIDUAL, next.residual);
     }
     pthread_mutex_unlock(&self->party.lock);
     fx_snapshot_free(next.base);

@@ -135,7 +135,7 @@ static fx_status read_subject(fx_state *state, fx_error *err)
     return st;
 }
 
-fx_status fx_state_read(fx_state *state, const fx_model *file, const char *kind, fx_error *err)
+fx_status fx_state_open(fx_state *state, const fx_model *file, const char *kind, fx_error *err)
 {
     const fx_state_layout *layout;
     *state = (fx_state){.file = file};

@@ -209,3 +209,13 @@ void fx_residual_free(fx_residual *residual)
     fx_model_free(residual->layout);
     free(residual);
 }
+
+fx_status fx_residual_index(fx_model **index, const fx_model *model, fx_error *err)
+{
+    FX_TRY(fx_view_new(index, model, err));
+    (*index)->count = 0;
+    for (size_t i = 0; i < model->count; i++)
+        if (fx_dtype_is_float(model->tensors[i].dtype))
+            fx_view_append(*index, &model->tensors[i])->dtype = FX_F32;
+    return FX_OK;
+}

@@ -24,4 +24,6 @@ fx_status fx_residual_new(fx_residual **residual, const fx_residual_request *req
 void fx_residual_attach(fx_residual *residual, fx_pack_options *options);
 void fx_residual_free(fx_residual *residual);
 
+fx_status fx_residual_index(fx_model **index, const fx_model *model, fx_error *err);
+
 #endif

@@ -1,7 +1,7 @@
 /* What outlasts a round: a record of the last step, and a few models as they were before and after
  * it. It is the same bytes in a file and in memory; fx-pbuf(5) gives them. A step goes:
  *
- *     fx_state_read(&last, file, kind)     unless this is the first
+ *     fx_state_open(&last, file, kind)     unless this is the first
  *     fx_state_follow(&next, &last)        then compute from next.before, and set next.after
  *     fx_state_write(&next)                and commit that before the step's output */
 #ifndef FX_PIPELINES_ROUNDS_STATE_STATE_H
@@ -42,7 +42,7 @@ typedef struct {
 } fx_state;
 
 /* `file` is ready to read, and outlives the state. Anything but a state of that kind is refused. */
-fx_status fx_state_read(fx_state *state, const fx_model *file, const char *kind, fx_error *err);
+fx_status fx_state_open(fx_state *state, const fx_model *file, const char *kind, fx_error *err);
 void fx_state_release(fx_state *state);
 
 /* The one rule for a repeat. `next` comes with its record, and gets its `step`, `is_repeat` and the
