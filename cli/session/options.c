@@ -5,7 +5,7 @@
 #include <math.h>
 #include <strings.h>
 
-#include "pipelines/stage.h"
+#include "pipelines/rounds/strategy.h"
 
 static const char *stage_name(size_t index)
 {
@@ -46,6 +46,8 @@ const cli_option opt_strict = {"strict",
 
 fx_line cli_option_help(const cli_option *option)
 {
+    if (option->setting)
+        return fx_strategy_help(option->setting);
     fx_line help = {""}, list = {""};
     const char *gap = option->choice_at ? strstr(option->help, "%s") : NULL;
     if (!gap) {

@@ -17,6 +17,7 @@ typedef struct {
      * where it has "%s", and marks `default_choice`. */
     const char *(*choice_at)(size_t index);
     const char *default_choice;
+    const char *setting; /* In place of `help`: the setting of a round that it sets. */
     bool repeats, required;
 } cli_option;
 

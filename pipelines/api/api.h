@@ -37,12 +37,6 @@ fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t op
                          fx_error *err);
 void fx_caller_release(fx_caller *caller);
 
-/* A number among the options takes its default if it is zero, but not if it is FX_ZERO. */
-static inline bool fx_is_given(double number)
-{
-    return number != 0 || signbit(number);
-}
-
 struct fx_pipe {
     fx_caller caller;
     fx_pipeline pipeline;

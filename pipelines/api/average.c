@@ -1,81 +1,25 @@
-/* One round of averaging over a caller's models. */
-#include "core/model/view.h"
-#include "pipelines/api/round_report.h"
-#include "pipelines/api/server_optimizer.h"
-#include "pipelines/api/snapshot.h"
-#include "pipelines/rounds/combine/method.h"
+/* Fills in a round's request from a caller's models, and keeps its result and its report. */
+#include <stdlib.h>
 
-static const double default_trim = 0.2;
+#include "pipelines/api/server_optimizer.h"
+#include "pipelines/rounds/round.h"
+
+struct fx_round_report {
+    fx_report report;
+    fx_site_summary *sites;
+    fx_buf text;
+};
 
 /* Starts as {0}. */
 typedef struct {
     fx_average_options how;
     fx_caller caller;
-    fx_aggregation of;
+    fx_round_request request;
     fx_model base;
     fx_model **over_arrays; /* For each site, or NULL if it is a snapshot. */
-    fx_model *aggregate;
     fx_snapshot *result;
     fx_round_report *report;
 } averaging;
-
-static fx_status find_method(const fx_method **method, const char *name, fx_error *err)
-{
-    fx_line hint = {"use one of:"};
-    for (const fx_named_method *row = fx_methods; row->name; row++) {
-        *method = row->method;
-        if (!name || fx_streq(name, row->name))
-            return FX_OK;
-        fx_line_add(&hint, row == fx_methods ? " " : ", ", "%s", row->name);
-    }
-    return fx_fail_with_hint(err, FX_ERR_USAGE, hint.text, "there is no method '%s'", name);
-}
-
-static fx_status take_method(averaging *self, fx_error *err)
-{
-    fx_aggregation *of = &self->of;
-    FX_TRY(find_method(&of->method, self->how.method, err));
-    bool has_trim = fx_is_given(self->how.trim);
-    if (!of->method->takes_trim)
-        return has_trim ? fx_fail(err, FX_ERR_USAGE, "this method takes no trim") : FX_OK;
-
-    double trim = has_trim ? self->how.trim : default_trim;
-    if (!(trim >= 0 && trim < 0.5))
-        return fx_fail(err, FX_ERR_USAGE, "trim must be at least 0 and under 0.5, not %g", trim);
-    of->trimmed = (size_t)(trim * (double)of->count);
-    if (trim > 0 && of->trimmed == 0)
-        fx_warn(&self->caller.ctx, "%g of %zu sites is less than one, so nothing is trimmed", trim,
-                of->count);
-    return FX_OK;
-}
-
-static fx_status take_base(averaging *self, fx_error *err)
-{
-    const fx_average_options *how = &self->how;
-    if (fx_is_given(how->clip) && !(how->clip > 0 && isfinite(how->clip)))
-        return fx_fail(err, FX_ERR_USAGE, "clip must be a number above 0, not %g", how->clip + 0.0);
-    if (!how->base && (how->clip > 0 || how->optimizer))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "give that model as the base",
-                                 "%s needs the model that the round started from",
-                                 how->optimizer ? "an optimizer" : "clip");
-    if (how->base) {
-        self->base = fx_model_alias(how->base->model, "base");
-        self->of.base = &self->base;
-    }
-    self->of.clip = how->clip;
-    return FX_OK;
-}
-
-static fx_status take_dtype(averaging *self, fx_error *err)
-{
-    self->of.has_dtype = self->how.dtype != NULL;
-    if (!self->of.has_dtype)
-        return FX_OK;
-    FX_TRY(fx_take_dtype(self->how.dtype, &self->of.dtype, err));
-    if (fx_dtype_is_float(self->of.dtype))
-        return FX_OK;
-    return fx_fail(err, FX_ERR_USAGE, "dtype must be a float, not '%s'", self->how.dtype);
-}
 
 static fx_status take_site(averaging *self, const fx_site *site, size_t index, fx_model *alias,
                            fx_error *err)
@@ -83,9 +27,6 @@ static fx_status take_site(averaging *self, const fx_site *site, size_t index, f
     const char *name = site->name;
     if (!name && !(name = fx_arena_printf(&self->caller.arena, "site %zu", index + 1)))
         return fx_out_of_memory(err);
-    if (!(site->weight >= 0 && isfinite(site->weight)))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "a weight is a number, and not negative",
-                                 "the weight of '%s' cannot be %g", name, site->weight);
     if (!site->snapshot) {
         fx_status st =
             fx_model_over_arrays(&self->over_arrays[index], site->arrays, site->count, err);
@@ -98,89 +39,105 @@ static fx_status take_site(averaging *self, const fx_site *site, size_t index, f
 
 static fx_status take_sites(averaging *self, const fx_site *sites, size_t count, fx_error *err)
 {
-    if (count == 0)
-        return fx_fail(err, FX_ERR_USAGE, "an average needs at least one site");
     fx_arena *arena = &self->caller.arena;
     fx_model *aliases = FX_NEW(arena, fx_model, count);
     const fx_model **models = FX_NEW(arena, const fx_model *, count);
-    double *weights = FX_NEW(arena, double, count), total = 0;
+    double *weights = FX_NEW(arena, double, count);
     self->over_arrays = FX_NEW(arena, fx_model *, count);
     if (!aliases || !models || !weights || !self->over_arrays)
         return fx_out_of_memory(err);
-    self->of = (fx_aggregation){.sites = models, .weights = weights, .count = count};
-
+    self->request.sites = models;
+    self->request.weights = self->how.unweighted ? NULL : weights;
+    self->request.count = count;
     for (size_t i = 0; i < count; i++) {
         FX_TRY(take_site(self, &sites[i], i, &aliases[i], err));
         models[i] = &aliases[i];
         weights[i] = sites[i].weight;
-        total += weights[i];
-    }
-    if (isnormal(total))
-        return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_USAGE, "give each site's number of samples, or 1",
-                             "the weights add up to %g", total);
-}
-
-static fx_status prepare(averaging *self, const fx_site *sites, size_t count, fx_error *err)
-{
-    FX_TRY(take_sites(self, sites, count, err));
-    FX_TRY(take_method(self, err));
-    FX_TRY(take_base(self, err));
-    FX_TRY(take_dtype(self, err));
-    return fx_aggregate_new(&self->aggregate, &self->of, &self->caller.ctx, err);
-}
-
-static fx_status keep_result(averaging *self, const fx_model *model, fx_error *err)
-{
-    fx_model *view = NULL;
-    FX_TRY(fx_check_round(self->how.heading.round, err));
-    fx_status st = fx_view_new(&view, model, err);
-    if (st == FX_OK) {
-        view->round = self->how.heading.round;
-        for (size_t i = 0; self->of.has_dtype && i < view->count; i++)
-            if (fx_dtype_is_float(view->tensors[i].dtype))
-                view->tensors[i].dtype = self->of.dtype;
-        fx_view_refuse_overflow(view);
-        st = fx_snapshot_of(&self->result, view, fx_subject_of(self->how.heading),
-                            &self->caller.ctx, err);
-    }
-    fx_model_free(view);
-    return st;
-}
-
-static fx_status judge_sites(averaging *self, fx_error *err)
-{
-    FX_TRY(fx_round_report_new(&self->report, self->aggregate, &self->of, &self->caller.ctx, err));
-    for (size_t i = 0; self->how.strict && i < self->of.count; i++) {
-        const char *warning = fx_round_report_site(self->report, i)->warning;
-        if (warning)
-            return fx_fail_with_hint(err, FX_ERR_DATA, "leave that site out, or turn strict off",
-                                     "%s", warning);
     }
     return FX_OK;
 }
 
-/* The report comes second, because the sites are measured while they are averaged. */
-static fx_status make_model(averaging *self, fx_error *err)
+static fx_status take_options(averaging *self, fx_error *err)
 {
-    const fx_context *ctx = &self->caller.ctx;
-    fx_server_optimizer *optimizer = self->how.optimizer;
-    const fx_model *model = self->aggregate;
-    fx_status st = FX_OK;
-    if (optimizer)
-        st = fx_server_optimizer_begin(optimizer, self->aggregate, self->of.base, &model, ctx, err);
-    if (st == FX_OK)
-        st = keep_result(self, model, err);
-    if (st == FX_OK)
-        st = judge_sites(self, err);
-    if (optimizer)
-        st = fx_server_optimizer_end(optimizer, st, ctx, err);
-
-    for (size_t i = 0; st == FX_OK && i < self->of.count; i++) {
-        const char *warning = fx_round_report_site(self->report, i)->warning;
-        if (warning)
-            fx_warn(ctx, "%s", warning);
+    const fx_average_options *how = &self->how;
+    fx_round_request *request = &self->request;
+    if (how->base) {
+        self->base = fx_model_alias(how->base->model, "base");
+        request->base = &self->base;
     }
+    if (how->optimizer) {
+        request->strategy = how->optimizer->strategy;
+        request->state = &how->optimizer->party.state;
+    }
+    for (request->roles = how->roles; how->roles && how->roles[request->role_count];)
+        request->role_count++;
+    request->has_number = how->heading.round > 0;
+    request->number = how->heading.round;
+    self->caller.ctx.strict = how->strict;
+    FX_TRY(fx_check_round(how->heading.round, err));
+    FX_TRY(fx_strategy_choose_method(&request->strategy, how->method, err));
+    FX_TRY(fx_strategy_choose_dtype(&request->strategy, how->dtype, err));
+    FX_TRY(fx_take_field(&request->strategy, "trim", how->trim, err));
+    FX_TRY(fx_take_field(&request->strategy, "clip", how->clip, err));
+    return fx_take_words(&request->strategy, how->settings, err);
+}
+
+static fx_status publish(fx_round_report *self, fx_error *err)
+{
+    self->sites = FX_NEW(&self->report.arena, fx_site_summary, self->report.count);
+    if (!self->sites)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < self->report.count; i++) {
+        const fx_site_report *site = &self->report.sites[i];
+        self->sites[i] = (fx_site_summary){.name = site->name,
+                                           .weight = site->weight,
+                                           .norm = site->norm,
+                                           .cosine = site->cosine,
+                                           .tensor = site->tensor,
+                                           .warning = site->warning,
+                                           .too_large = site->marks & FX_SITE_TOO_LARGE,
+                                           .opposed = site->marks & FX_SITE_OPPOSED,
+                                           .unchanged = site->marks & FX_SITE_UNCHANGED,
+                                           .copy = site->marks & FX_SITE_COPY,
+                                           .copy_of = site->copy_of,
+                                           .clipped = site->clipped,
+                                           .marks = site->mark_names};
+    }
+    fx_table table = fx_report_table(&self->report, SIZE_MAX);
+    return fx_table_render(&table, 0, true, &self->text, err);
+}
+
+/* The state comes last, so that a call which fails leaves it as it was. */
+static fx_status store(void *user, fx_round *round, fx_model *next, const fx_state *state,
+                       fx_error *err)
+{
+    averaging *self = user;
+    next->round = self->how.heading.round;
+    FX_TRY(fx_snapshot_of(&self->result, next, fx_subject_of(self->how.heading), &self->caller.ctx,
+                          err));
+    FX_TRY(fx_round_conclude(round, err));
+    FX_TRY(publish(self->report, err));
+    return state ? fx_party_keep(&self->how.optimizer->party, state, err) : FX_OK;
+}
+
+static fx_status run(averaging *self, bool wants_model, fx_error *err)
+{
+    fx_server_optimizer *optimizer = self->how.optimizer;
+    self->report = calloc(1, sizeof *self->report);
+    if (!self->report)
+        return fx_out_of_memory(err);
+    if (!wants_model) {
+        self->caller.ctx.warn = NULL;
+        FX_TRY(fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err));
+        return publish(self->report, err);
+    }
+    self->request.store = store;
+    self->request.user = self;
+    if (optimizer)
+        pthread_mutex_lock(&optimizer->party.lock);
+    fx_status st = fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err);
+    if (optimizer)
+        pthread_mutex_unlock(&optimizer->party.lock);
     return st;
 }
 
@@ -188,8 +145,7 @@ static void release(averaging *self)
 {
     fx_round_report_free(self->report);
     fx_snapshot_free(self->result);
-    fx_model_free(self->aggregate);
-    for (size_t i = 0; i < self->of.count; i++)
+    for (size_t i = 0; i < self->request.count; i++)
         fx_model_free(self->over_arrays[i]);
     fx_caller_release(&self->caller);
 }
@@ -204,9 +160,11 @@ fx_status fx_average_sized(size_t average_options_size, size_t options_size, con
     if (st == FX_OK)
         st = fx_caller_init(&self.caller, self.how.options, options_size, err);
     if (st == FX_OK)
-        st = prepare(&self, sites, count, err);
+        st = take_sites(&self, sites, count, err);
     if (st == FX_OK)
-        st = model ? make_model(&self, err) : judge_sites(&self, err);
+        st = take_options(&self, err);
+    if (st == FX_OK)
+        st = run(&self, model != NULL, err);
 
     if (model)
         *model = st == FX_OK ? fx_snapshot_share(self.result) : NULL;
@@ -216,4 +174,23 @@ fx_status fx_average_sized(size_t average_options_size, size_t options_size, con
         self.report = NULL;
     release(&self);
     return st;
+}
+
+const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index)
+{
+    return index < report->report.count ? &report->sites[index] : NULL;
+}
+
+const char *fx_round_report_text(const fx_round_report *report)
+{
+    return (const char *)report->text.data;
+}
+
+void fx_round_report_free(fx_round_report *report)
+{
+    if (report) {
+        fx_arena_release(&report->report.arena);
+        fx_buf_release(&report->text);
+    }
+    free(report);
 }

@@ -185,6 +185,7 @@ typedef struct {
     double beta1, beta2, tau; /* For the others. */
     /* Optional. If it encrypts, so is a saved state. It must outlive the optimizer. */
     const fx_pipe *pipe;
+    const char *const *settings; /* Any setting as "name=value", ending with NULL. */
 } fx_server_optimizer_options;
 
 #define FX_ZERO (-0.0)
@@ -221,6 +222,9 @@ typedef struct {
     fx_heading heading;             /* The result's. */
     bool strict;                    /* A marked site is an error, and not only a warning. */
     const fx_options *options;      /* For threads and warnings. */
+    const char *const *settings;    /* Any setting as "name=value", ending with NULL. */
+    const char *const *roles;       /* Each as "GLOB=ROLE", ending with NULL. */
+    bool unweighted;                /* The sites weigh the same, whatever their `weight`. */
 } fx_average_options;
 
 /* How each site's update compares with the others'. */
@@ -245,6 +249,7 @@ typedef struct {
     bool too_large, opposed, unchanged, copy; /* The marks. */
     size_t copy_of; /* For a copy: the index of the first site that has the same weights. */
     bool clipped;
+    const char *const *marks; /* Their names, such as "too-large", ending with NULL. */
 } fx_site_summary;
 
 /* In the order of the sites, and NULL past the last. Valid until the report is freed. */

@@ -1,16 +1,19 @@
-/* One step of a caller's optimizer. */
+/* A caller's optimizer, and a caller's settings for a round. */
 #ifndef FX_PIPELINES_API_SERVER_OPTIMIZER_H
 #define FX_PIPELINES_API_SERVER_OPTIMIZER_H
 
-#include "pipelines/api/fx.h"
-#include "pipelines/rounds/combine/aggregate.h"
+#include "pipelines/api/party.h"
+#include "pipelines/rounds/strategy.h"
 
-/* Locks the optimizer, and gives the stepped model. Call `end` even after a failure. */
-fx_status fx_server_optimizer_begin(fx_server_optimizer *optimizer, fx_model *aggregate,
-                                    const fx_model *base, const fx_model **stepped,
-                                    const fx_context *ctx, fx_error *err);
-/* Frees the stepped model, and unlocks. The moments advance only if `st` and the result are OK. */
-fx_status fx_server_optimizer_end(fx_server_optimizer *optimizer, fx_status st,
-                                  const fx_context *ctx, fx_error *err);
+struct fx_server_optimizer {
+    fx_strategy strategy; /* It has no method. */
+    fx_party party;
+    fx_pipe *own_pipe; /* If the caller gave none. */
+};
+
+/* A field that is zero is not given, unless it is FX_ZERO. */
+fx_status fx_take_field(fx_strategy *strategy, const char *name, double field, fx_error *err);
+/* "name=value", ending with NULL. `words` may be NULL. */
+fx_status fx_take_words(fx_strategy *strategy, const char *const *words, fx_error *err);
 
 #endif

@@ -1,86 +1,32 @@
 /* `fx model aggregate`. */
-#include <math.h>
-#include <sys/resource.h>
+#include <inttypes.h>
 
 #include "cli/input/input.h"
-#include "cli/model/aggregate/caveats.h"
-#include "cli/model/aggregate/method.h"
-#include "cli/model/aggregate/server_step.h"
+#include "cli/model/aggregate/request.h"
 #include "cli/model/aggregate/site_table.h"
+#include "cli/output/companion.h"
 #include "cli/output/destination.h"
 #include "cli/output/editing.h"
 #include "cli/output/summary.h"
 #include "cli/output/target.h"
 #include "cli/session/command.h"
+#include "core/base/path.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
 
 static const cli_option opt_output = {"output", 'o', "OUT",
                                       .help = "where to write; the extension names the format"};
 static const cli_option opt_dry_run = {"dry-run", .help = "show the sites, and write nothing"};
-static const cli_option opt_round = {
-    "round", 0, "N", .help = "the round number to store (default: the sites', plus one)"};
+static const cli_option opt_state = {"state", 0, "FILE",
+                                     .help = "keeps the optimizer's moments from round to round"};
 
 typedef struct {
     cli_session *session;
-    fx_aggregation of;
-    double total_weight;
-    cli_server_step step;
-    fx_model *aggregate;
-    cli_sites sites;
+    fx_round_request request;
+    fx_report report;
+    cli_output output;
+    cli_companion state;
 } averaging;
-
-/* Every site's file stays open, and the usual soft limit is 1,024. */
-static void allow_many_files(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
-/* The sites and the base are views, with the editing options applied. */
-static fx_status open_inputs(cli_session *session, fx_aggregation *of, fx_error *err)
-{
-    fx_model **views = FX_NEW(&session->arena, fx_model *, of->count + 1);
-    if (!views)
-        return fx_out_of_memory(err);
-    allow_many_files();
-    for (size_t i = 0; i < of->count; i++) {
-        fx_model *site;
-        FX_TRY(cli_open_partial(session, session->args.operands.items[i], &site, err));
-        FX_TRY(cli_unlock(session, site, err));
-        FX_TRY(cli_view(session, site, &views[i], err));
-    }
-    const fx_model *base;
-    FX_TRY(cli_starting_model(session, &base, err));
-    if (base) {
-        FX_TRY(cli_unlock(session, base, err)); /* Its values may reach the output. */
-        FX_TRY(cli_view(session, base, &views[of->count], err));
-        views[of->count]->omission_count = 0; /* It needs only what the sites have. */
-    }
-    of->sites = (const fx_model *const *)views;
-    of->base = views[of->count];
-    return cli_select_tensors(session, views, of->count + (base != NULL), err);
-}
-
-/* A file without a round counts as round 0. */
-static double next_round(const fx_aggregation *of)
-{
-    const fx_model *oldest = NULL, *newest = NULL;
-    for (size_t i = 0; i < of->count; i++) {
-        const fx_model *site = of->sites[i];
-        if (site->has_round && (!oldest || site->round < oldest->round))
-            oldest = site;
-        if (site->has_round && (!newest || site->round > newest->round))
-            newest = site;
-    }
-    if (oldest && newest && oldest->round != newest->round)
-        cli_log(CLI_WARNING, "the sites are at different rounds: %d in '%s', %d in '%s'",
-                oldest->round, oldest->path, newest->round, newest->path);
-    return fmin((newest ? newest->round : 0) + 1.0, INT32_MAX);
-}
 
 static bool is_plain_float32(const fx_model *site)
 {
@@ -88,13 +34,13 @@ static bool is_plain_float32(const fx_model *site)
     if (packing && (packing->mixed || packing->recipe.pipeline.steps[0].stage != &fx_stage_none))
         return false;
     for (size_t i = 0; i < site->count; i++)
-        if (site->tensors[i].dtype != FX_F32 && !fx_tensor_is_counter(&site->tensors[i]))
+        if (site->tensors[i].dtype != FX_F32 && site->tensors[i].role != FX_ROLE_COUNTER)
             return false;
     return true;
 }
 
 /* The default is what stock OpenFL reads, which may be far from what the sites sent. */
-static void warn_of_default_pipeline(const fx_aggregation *of, const cli_output *output)
+static void warn_of_default_pipeline(const fx_round_request *of, const cli_output *output)
 {
     for (size_t i = 0; i < of->count; i++) {
         if (is_plain_float32(of->sites[i]))
@@ -108,22 +54,33 @@ static void warn_of_default_pipeline(const fx_aggregation *of, const cli_output 
     }
 }
 
-/* `output` is NULL in a dry run. */
+static void print_step(const averaging *a)
+{
+    const fx_strategy *strategy = &a->request.strategy;
+    printf("Optimizer: %s at a rate of %s", strategy->optimizer->name,
+           fx_format_number(strategy->optimizer_settings[FX_RATE]).text);
+    if (a->state.path)
+        printf(", step %" PRIu32 "%s, kept in %s", a->report.step,
+               a->report.is_repeat ? " again" : "", cli_safe(a->state.path));
+    putchar('\n');
+}
+
+/* `model` and `output` are NULL in a dry run. */
 static fx_status print_result(const averaging *a, const fx_model *model, const cli_output *output,
                               fx_error *err)
 {
-    size_t count = a->of.count;
+    size_t count = a->report.count;
     if (!cli_has(&a->session->args, &opt_json)) {
         if (output && !cli_wants_summary(output))
             return FX_OK;
-        if (output) {
+        if (output)
             cli_print_summary(model, output);
-            cli_server_step_print(&a->step);
-        }
-        printf("Total weight: %s, from %zu model%s\n\n", fx_format_number(a->total_weight).text,
-               count, fx_plural(count));
+        if (output && a->request.strategy.optimizer)
+            print_step(a);
+        printf("Total weight: %s, from %zu model%s\n\n",
+               fx_format_number(a->report.total_weight).text, count, fx_plural(count));
         /* The output is there by now, so a failure here must not say otherwise. */
-        fx_status st = cli_sites_print(&a->sites, err);
+        fx_status st = cli_sites_print(&a->report, err);
         if (st != FX_OK && output)
             cli_log(CLI_WARNING, "cannot show the table of sites: %s", err->message);
         return output ? FX_OK : st;
@@ -132,10 +89,10 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
     cli_json_open(&json, NULL, '{');
     cli_json_string(&json, "path", output ? output->path : NULL);
     cli_json_count(&json, "size", output ? output->size : 0);
-    cli_json_integer(&json, "round", output ? output->round : model->round);
+    cli_json_integer(&json, "round", output ? output->round : a->report.round);
     cli_json_count(&json, "models", count);
-    cli_json_number(&json, "total_weight", a->total_weight);
-    cli_sites_json(&a->sites, &json);
+    cli_json_number(&json, "total_weight", a->report.total_weight);
+    cli_sites_json(&a->report, &json);
     cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
@@ -158,83 +115,96 @@ static fx_status choose_output(cli_session *session, cli_output *output, fx_erro
     return cli_choose_pipeline(session, output, err);
 }
 
-/* This reads the sites, unless the aggregate has been written. */
-static fx_status judge_sites(averaging *a, fx_error *err)
+static fx_status conclude(void *round, fx_error *err)
 {
-    FX_TRY(cli_sites_judge(&a->sites, a->session, a->aggregate, err));
-    return cli_sites_complain(&a->sites, a->session, err);
+    return fx_round_conclude(round, err);
 }
 
-static fx_status judge_before_commit(void *user, fx_error *err)
+static fx_status store(void *user, fx_round *round, fx_model *model, const fx_state *state,
+                       fx_error *err)
 {
     averaging *a = user;
-    FX_TRY(judge_sites(a, err));
-    return cli_warn_of_caveats(a->session, a->aggregate, &a->of, err);
-}
-
-static fx_status dry_run(averaging *a, fx_error *err)
-{
-    FX_TRY(cli_sites_judge(&a->sites, a->session, a->aggregate, err));
-    FX_TRY(cli_warn_of_caveats(a->session, a->aggregate, &a->of, err));
-    FX_TRY(print_result(a, a->aggregate, NULL, err));
-    return cli_sites_complain(&a->sites, a->session, err);
-}
-
-static fx_status write_result(averaging *a, cli_output *output, fx_error *err)
-{
     cli_session *session = a->session;
-    fx_model *model = a->aggregate;
-    if (session->ctx.strict) /* This costs a reading of the sites, so only here is it first. */
-        FX_TRY(judge_sites(a, err));
-    FX_TRY(cli_settle_format(session, model, output, err));
-    FX_TRY(cli_prepare_output(session, model, output, err));
-    FX_TRY(cli_server_step_take(&a->step, session, &a->of, &model, output, err));
-    FX_TRY(cli_view(session, model, &model, err));
-    FX_TRY(fx_model_index_names(model, err));
-    FX_TRY(cli_cast_floats(&session->args, output, model, err));
+    cli_output *output = &a->output;
+    fx_status st = state ? fx_state_write(state, &a->state.target, &session->ctx, err) : FX_OK;
+    if (st != FX_OK)
+        return st == FX_ERR_IO ? fx_wrap(err, st, "cannot write '%s'", a->state.path) : st;
     FX_TRY(cli_fit_template(session, &model, output, err));
-    output->before_commit = judge_before_commit;
-    output->user = a;
+    FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
+    output->before_commit = conclude;
+    output->user = round;
     FX_TRY(cli_write_prepared(session, model, output, err));
 
-    fx_view_report_casts(model, &session->ctx);
-    cli_note_dropped(fx_view_base(a->of.sites[0]), output);
+    if (output->template)
+        fx_view_report_casts(model, &session->ctx);
+    cli_note_dropped(fx_view_base(a->request.sites[0]), output);
     if (output->format == &fx_format_pbuf && !output->from_spec && !session->plan.root &&
         output->pipeline.steps[0].stage == &fx_stage_none)
-        warn_of_default_pipeline(&a->of, output);
-    if (cli_has(&session->args, &opt_round) && !cli_holds_round(output))
+        warn_of_default_pipeline(&a->request, output);
+    if (a->request.has_number && !cli_holds_round(output))
         cli_log(CLI_WARNING, "'%s' has no place for --round", output->path);
     FX_TRY(print_result(a, model, output, err));
     return cli_check_unspoiled(output, err);
 }
 
+/* Either may be named by its file, its index or its folder. */
+static bool replaces(const cli_output *output, const fx_model *base)
+{
+    return fx_path_same_file(output->path, base->path) ||
+           fx_path_same_file(output->entry_path, base->path) ||
+           (base->folder && fx_path_same_file(output->path, base->folder));
+}
+
+/* The first site stands in for the result, whose names and shapes it has. */
+static fx_status prepare_output(averaging *a, fx_error *err)
+{
+    fx_round_request *request = &a->request;
+    fx_model *like;
+    FX_TRY(cli_view(a->session, request->sites[0], &like, err));
+    FX_TRY(cli_settle_format(a->session, like, &a->output, err));
+    FX_TRY(cli_cast_floats(&a->session->args, &a->output, like, err));
+    FX_TRY(cli_prepare_output(a->session, like, &a->output, err));
+    request->store = store;
+    request->user = a;
+    if (!a->state.path)
+        return FX_OK;
+    a->state.kind = request->strategy.optimizer->name;
+    request->state = &a->state.last;
+    request->replaces_base = request->base && replaces(&a->output, fx_view_base(request->base));
+    return cli_companion_open(&a->state, a->session, &a->output, err);
+}
+
+/* The table is shown even if the sites in it are refused. */
+static fx_status dry_run(averaging *a, fx_error *err)
+{
+    fx_status st = fx_round_run(&a->request, &a->report, &a->session->ctx, err);
+    if (a->report.sites)
+        FX_TRY(print_result(a, NULL, NULL, err));
+    return st;
+}
+
 static fx_status run_round(averaging *a, fx_error *err)
 {
     cli_session *session = a->session;
-    const cli_args *args = &session->args;
-    double round = -1;
-    FX_TRY(cli_parse_aggregation(session, &a->of, &a->total_weight, err));
-    FX_TRY(cli_server_step_parse(&a->step, args, err));
-    FX_TRY(cli_integer(args, &opt_round, 0, INT32_MAX, &round, err));
-
-    cli_output output = {.path = cli_output_path(args, &opt_output)};
-    FX_TRY(choose_output(session, &output, err));
-
-    fx_model **slot;
-    FX_TRY(open_inputs(session, &a->of, err));
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_aggregate_new(slot, &a->of, &session->ctx, err));
-    a->aggregate = *slot;
-    a->aggregate->round = (int32_t)(round < 0 ? next_round(&a->of) : round);
-    a->aggregate->has_round |= round >= 0;
-    return cli_has(args, &opt_dry_run) ? dry_run(a, err) : write_result(a, &output, err);
+    FX_TRY(cli_parse_request(session, &a->request, err));
+    if (a->state.path && !a->request.strategy.optimizer)
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "choose one with --optimizer",
+                                 "--state is for an optimizer");
+    FX_TRY(choose_output(session, &a->output, err));
+    FX_TRY(cli_open_sites(session, &a->request, err));
+    if (cli_has(&session->args, &opt_dry_run))
+        return dry_run(a, err);
+    FX_TRY(prepare_output(a, err));
+    return fx_round_run(&a->request, &a->report, &session->ctx, err);
 }
 
 static fx_status run(cli_session *session, fx_error *err)
 {
-    averaging a = {.session = session, .sites = {.of = &a.of}};
+    averaging a = {session, .output.path = cli_output_path(&session->args, &opt_output),
+                   .state.path = cli_value(&session->args, &opt_state)};
     fx_status st = run_round(&a, err);
-    cli_server_step_release(&a.step);
+    cli_companion_release(&a.state);
+    fx_arena_release(&a.report.arena);
     return st;
 }
 
@@ -248,12 +218,11 @@ const cli_command cmd_model_aggregate = {
                    "printed, to weigh this average by in another.",
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options =
-        (const cli_option *const[]){&opt_output, &opt_weights, &opt_method, &opt_trim, &opt_clip,
-                                    CLI_SERVER_STEP_OPTIONS, &opt_plan, &opt_pipeline,
-                                    &opt_recipient, &opt_round, CLI_DESTINATION_OPTIONS, &opt_base,
-                                    &opt_select, CLI_EDITING_OPTIONS, &opt_strict, &opt_dry_run,
-                                    &opt_force, &opt_json, NULL},
+    .options = (const cli_option *const[]){&opt_output, &opt_weights, CLI_STRATEGY_OPTIONS,
+                                           &opt_state, &opt_role, &opt_plan, &opt_pipeline,
+                                           &opt_recipient, &opt_next_round, CLI_DESTINATION_OPTIONS,
+                                           &opt_base, &opt_select, CLI_EDITING_OPTIONS, &opt_strict,
+                                           &opt_dry_run, &opt_force, &opt_json, NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

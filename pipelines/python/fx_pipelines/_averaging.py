@@ -6,6 +6,7 @@ import ctypes as c
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 from numpy.typing import ArrayLike
 
@@ -27,13 +28,18 @@ from ._messages import Pipeline, Snapshot, _heading, _pipe_of, _snapshot_of, _ta
 
 Model = Mapping[str, ArrayLike]
 
-_FX_ZERO = -0.0
-_MARKS = ("too-large", "opposed", "unchanged", "copy")
+
+def _words(settings: Mapping[str, object]) -> c.Array[c.c_char_p]:
+    given = [f"{name}={value}" for name, value in settings.items()]
+    return (c.c_char_p * (len(given) + 1))(*(text_argument(word, "a setting") for word in given))
 
 
-def _setting(number: float | None) -> float:
-    """To libfx, a plain zero means the default."""
-    return 0.0 if number is None else float(number) or _FX_ZERO
+def _numbers(**settings: float | None) -> c.Array[c.c_char_p]:
+    return _words({name: float(value) for name, value in settings.items() if value is not None})
+
+
+def _optional(text: str | None, what: str) -> bytes | None:
+    return None if text is None else text_argument(text, what)
 
 
 def _text(text: bytes | None) -> str | None:
@@ -55,8 +61,10 @@ class Optimizer:
         pipeline: str | Pipeline | None = None,
     ) -> None:
         self._pipe = None if pipeline is None else _pipe_of(pipeline)
-        numbers = map(_setting, (learning_rate, momentum, beta1, beta2, tau))
-        how = OptimizerOptions(text_argument(name, "the name"), *numbers, self._pipe)
+        settings = _numbers(
+            learning_rate=learning_rate, momentum=momentum, beta1=beta1, beta2=beta2, tau=tau
+        )
+        how = OptimizerOptions(text_argument(name, "the name"), pipe=self._pipe, settings=settings)
         self._handle, size = c.c_void_p(), c.c_size_t(c.sizeof(how))
         call(lib.fx_server_optimizer_new_sized, size, c.byref(self._handle), c.byref(how))
         own(self._handle, lib.fx_server_optimizer_free)
@@ -104,7 +112,7 @@ def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
             site.norm,
             None if math.isnan(site.cosine) else site.cosine,
             _text(site.tensor),
-            tuple(mark for mark in _MARKS if getattr(site, mark.replace("-", "_"))),
+            tuple(mark.decode() for mark in takewhile(bool, site.marks)),
             names[site.copy_of] if site.copy else None,
             _text(site.warning),
             site.clipped,
@@ -123,24 +131,26 @@ def _sites(
         if names is None or set(weights) != set(names):
             raise InputError(f"the weights are for {list(weights)}, and the sites are {names}")
         weights = [weights[name] for name in names]
-    numbers = [1.0] * len(models) if weights is None else [float(weight) for weight in weights]
-    if len(numbers) != len(models):
+    numbers = None if weights is None else [float(weight) for weight in weights]
+    if numbers is not None and len(numbers) != len(models):
         raise InputError(f"there are {len(numbers)} weights for {len(models)} sites")
 
     entries = []
     for i, model in enumerate(models):
         name = None if names is None else text_argument(names[i], "a site's name")
         arrays, count = _table(model)
-        entries.append(lend(Site(name, numbers[i], None, arrays, count), arrays))
+        entries.append(lend(Site(name, arrays=arrays, count=count), arrays))
+        if numbers:
+            entries[i].weight = numbers[i]
     return entries
 
 
-def _compute(
-    sites: list[Site], base: Model | None, model: c.c_void_p | None, **settings: object
+def _run(
+    sites: list[Site], base: Model | None, model: c.c_void_p | None, **fields: object
 ) -> Report:
     start = None if base is None else _snapshot_of(base)
     how = AverageOptions(
-        base=None if start is None else start._handle, options=c.pointer(options()), **settings
+        base=None if start is None else start._handle, options=c.pointer(options()), **fields
     )
     found = c.c_void_p()
     call(
@@ -158,19 +168,15 @@ def _compute(
     return Report(tuple(_site_reports(rows)), lib.fx_round_report_text(found).decode())
 
 
-def _method(method: str, trim: float | None, clip: float | None) -> dict[str, object]:
-    name = text_argument(method, "the method")
-    return {"method": name, "trim": _setting(trim), "clip": _setting(clip)}
-
-
 def average(
     sites: Mapping[str, Model] | Iterable[Model],
     weights: Mapping[str, float] | Iterable[float] | None = None,
     *,
     base: Model | None = None,
-    method: str = "weighted-average",
+    method: str | None = None,
     trim: float | None = None,
     clip: float | None = None,
+    roles: Mapping[str, str] | None = None,
     optimizer: Optimizer | None = None,
     dtype: str | None = None,
     strict: bool = False,
@@ -179,13 +185,16 @@ def average(
 ) -> tuple[Snapshot, Report]:
     """The next model, and the report on the sites. `base` is what the round started from."""
     model = c.c_void_p()
-    found = _compute(
+    found = _run(
         _sites(sites, weights),
         base,
         model,
-        **_method(method, trim, clip),
+        unweighted=weights is None,
+        method=_optional(method, "the method"),
+        settings=_numbers(trim=trim, clip=clip),
+        roles=_words(roles or {}),
         optimizer=None if optimizer is None else optimizer._handle,
-        dtype=None if dtype is None else text_argument(dtype, "the dtype"),
+        dtype=_optional(dtype, "the dtype"),
         heading=_heading(round, subject),
         strict=strict,
     )
@@ -197,9 +206,18 @@ def report(
     weights: Mapping[str, float] | Iterable[float] | None = None,
     *,
     base: Model | None = None,
-    method: str = "weighted-average",
+    method: str | None = None,
     trim: float | None = None,
     clip: float | None = None,
+    roles: Mapping[str, str] | None = None,
 ) -> Report:
-    """The report that `average` would give. It keeps no model, and warns of no site."""
-    return _compute(_sites(sites, weights), base, None, **_method(method, trim, clip))
+    """The report that `average` would give. It keeps no model, and gives no warning."""
+    return _run(
+        _sites(sites, weights),
+        base,
+        None,
+        unweighted=weights is None,
+        method=_optional(method, "the method"),
+        settings=_numbers(trim=trim, clip=clip),
+        roles=_words(roles or {}),
+    )

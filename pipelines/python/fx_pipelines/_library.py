@@ -102,6 +102,7 @@ class OptimizerOptions(c.Structure):
         ("beta2", c.c_double),
         ("tau", c.c_double),
         ("pipe", c.c_void_p),
+        ("settings", c.POINTER(c.c_char_p)),
     ]
 
 
@@ -126,6 +127,9 @@ class AverageOptions(c.Structure):
         ("heading", Heading),
         ("strict", c.c_bool),
         ("options", c.POINTER(Options)),
+        ("settings", c.POINTER(c.c_char_p)),
+        ("roles", c.POINTER(c.c_char_p)),
+        ("unweighted", c.c_bool),
     ]
 
 
@@ -143,6 +147,7 @@ class SiteSummary(c.Structure):
         ("copy", c.c_bool),
         ("copy_of", c.c_size_t),
         ("clipped", c.c_bool),
+        ("marks", c.POINTER(c.c_char_p)),
     ]
 
 

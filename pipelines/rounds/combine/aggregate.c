@@ -8,8 +8,8 @@
 #include "core/model/cast.h"
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
+#include "core/model/roles.h"
 #include "core/model/walk.h"
-#include "pipelines/rounds/combine/method.h"
 
 /* With the updates' sample and the program itself, these keep a run within 256 MiB. */
 enum {
@@ -21,14 +21,6 @@ enum {
 };
 /* Each slice reads the sites again, so beyond this many it is better to use fewer threads. */
 enum { MOST_SLICES = 8 };
-
-const fx_named_method fx_methods[] = {
-    {"weighted-average", &fx_method_weighted_average},
-    {"median", &fx_method_median},
-    {"geometric-median", &fx_method_geometric_median},
-    {"trimmed-mean", &fx_method_trimmed_mean},
-    {NULL, NULL},
-};
 
 typedef struct {
     fx_aggregation of;
@@ -97,9 +89,9 @@ static fx_status measure(const fx_updates *updates, const fx_sites *sites, const
 /* Statistics are clipped along with the weights that they were measured under. */
 static bool is_clipped(const aggregate_state *state, const fx_tensor *tensor)
 {
-    if (!state->scales || fx_tensor_is_counter(tensor))
+    if (!state->scales)
         return false;
-    return fx_tensor_is_statistic(tensor) ||
+    return tensor->role == FX_ROLE_STATISTIC ||
            fx_updates_is_weight(&state->updates, (size_t)(tensor - state->updates.model->tensors));
 }
 
@@ -258,7 +250,7 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
                             size_t *held, fx_error *err)
 {
     size_t size = 0;
-    if (fx_tensor_is_opaque(&tensor))
+    if (fx_tensor_carries_text(&tensor))
         return fx_fail_with_hint(err, FX_ERR_DATA, "OpenFL joins trees with its FedBaggingXGBoost",
                                  "'%s' holds the text of an XGBoost model, which has no average",
                                  of->sites[0]->path);
@@ -312,6 +304,9 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
     for (size_t i = 0; i < first->count; i++)
         FX_TRY(add_tensor(model, aggregation, first->tensors[i], &held, err));
     FX_TRY(fx_model_index_names(model, err));
+    FX_TRY(fx_roles_settle(model, aggregation->base ? aggregation->base : first, err));
+    for (size_t i = 0; i < aggregation->role_count; i++)
+        FX_TRY(fx_roles_state(model, aggregation->roles[i], err));
     const fx_method *method = aggregation->method;
     state->room = share_memory(aggregation, held, &ctx->threads);
     FX_TRY(fx_updates_init(&state->updates, model, aggregation->count, err));

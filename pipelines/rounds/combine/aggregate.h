@@ -2,28 +2,18 @@
 #ifndef FX_PIPELINES_ROUNDS_COMBINE_AGGREGATE_H
 #define FX_PIPELINES_ROUNDS_COMBINE_AGGREGATE_H
 
-#include "core/base/context.h"
+#include "pipelines/rounds/combine/method.h"
 #include "pipelines/rounds/combine/updates.h"
-
-typedef struct fx_method fx_method;
-
-/* All of this must outlive the aggregate. */
-typedef struct {
-    const fx_method *method;
-    const fx_model *const *sites; /* With their names indexed. The first gives the order. */
-    const double *weights;        /* None is negative, and their sum is positive and finite. */
-    size_t count;
-    size_t trimmed;       /* For a method that takes it: how many values to drop at each end. */
-    const fx_model *base; /* Optional: what the round started from. It may have more tensors. */
-    double clip;          /* With a base: the greatest norm of an update. Zero for none. */
-    bool has_dtype;
-    fx_dtype dtype; /* What the caller will cast floats to. They are no narrower until then. */
-} fx_aggregation;
 
 /* Checks that the sites agree in names and shapes. A method may read them here, to
  * prepare. `ctx->threads` is lowered if that many would hold too much of the sites at once. */
 fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregation, fx_context *ctx,
                            fx_error *err);
+
+/* One pass over the sites, with `look` in place of the method. Its `result` is only working room.
+ * Nothing else may read the aggregate meanwhile. */
+fx_status fx_aggregate_survey(fx_model *aggregate, fx_combine_fn *look, const fx_context *ctx,
+                              fx_error *err);
 
 /* Reads the sites, unless the whole aggregate has been read already. */
 fx_status fx_aggregate_updates(fx_model *aggregate, const fx_updates **updates,

@@ -4,7 +4,8 @@
 #ifndef FX_PIPELINES_ROUNDS_COMBINE_COLUMNS_H
 #define FX_PIPELINES_ROUNDS_COMBINE_COLUMNS_H
 
-#include "pipelines/rounds/combine/aggregate.h"
+#include "pipelines/rounds/combine/aggregation.h"
+#include "pipelines/rounds/combine/combine.h"
 
 /* Set the first group, and leave the rest zero. Its memory is the scratch's. */
 typedef struct {

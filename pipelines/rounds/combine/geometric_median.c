@@ -1,8 +1,7 @@
 /* For each tensor, the point nearest to all the sites: an average, under weights that it finds. */
 #include <math.h>
 
-#include "pipelines/rounds/combine/combine.h"
-#include "pipelines/rounds/combine/method.h"
+#include "pipelines/rounds/combine/aggregate.h"
 
 /* OpenFL's constants for Weiszfeld's algorithm. */
 enum { MAX_STEPS = 4 };
@@ -82,5 +81,5 @@ static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
     return fx_sites_average(sites, s->weights, result, err);
 }
 
-const fx_method fx_method_geometric_median = {
-    .uses_weights = true, .prepare = find_weights, .combine = combine};
+const fx_method fx_method_geometric_median = {"geometric-median", .uses_weights = true,
+                                              .prepare = find_weights, .combine = combine};

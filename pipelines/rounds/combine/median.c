@@ -6,4 +6,4 @@ static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
     return fx_sites_middle(sites, (sites->of->count - 1) / 2, result, err);
 }
 
-const fx_method fx_method_median = {.holds_all_sites = true, .combine = combine};
+const fx_method fx_method_median = {"median", .holds_all_sites = true, .combine = combine};

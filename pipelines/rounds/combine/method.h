@@ -1,15 +1,19 @@
-/* Methods of aggregation. Each is one file, and one row in fx_methods. */
+/* Methods of aggregation. Each is one file, and one row in strategy.c. */
 #ifndef FX_PIPELINES_ROUNDS_COMBINE_METHOD_H
 #define FX_PIPELINES_ROUNDS_COMBINE_METHOD_H
 
+#include "core/base/context.h"
+#include "pipelines/rounds/combine/range.h"
 #include "pipelines/rounds/combine/sites.h"
 
 /* Fills `result` with `sites->count` values. It runs on many chunks at once. */
 typedef fx_status fx_combine_fn(const fx_sites *sites, double *result, fx_error *err);
 
 struct fx_method {
-    bool uses_weights; /* If false, every site counts alike. */
-    bool takes_trim;
+    const char *name;
+    const fx_setting *settings;
+    size_t setting_count;
+    bool uses_weights;    /* If false, every site counts alike. */
     bool holds_all_sites; /* It needs values of each at once, which limits the threads. */
     /* Optional. Runs once, before any chunk is combined. */
     fx_status (*prepare)(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
@@ -19,18 +23,5 @@ struct fx_method {
 
 extern const fx_method fx_method_weighted_average, fx_method_median, fx_method_geometric_median,
     fx_method_trimmed_mean;
-
-typedef struct {
-    const char *name;
-    const fx_method *method;
-} fx_named_method;
-
-/* The first is the default, and the last is empty. */
-extern const fx_named_method fx_methods[];
-
-/* One pass over the sites, with `look` in place of the method. Its `result` is only working room.
- * Nothing else may read the aggregate meanwhile. */
-fx_status fx_aggregate_survey(fx_model *aggregate, fx_combine_fn *look, const fx_context *ctx,
-                              fx_error *err);
 
 #endif

@@ -198,7 +198,7 @@ bool fx_updates_is_weight(const fx_updates *updates, size_t tensor)
     const fx_tensor *found = &updates->model->tensors[tensor];
     for (uint64_t i = 0; i < fx_tensor_chunks(found); i++)
         if (updates->chunks[tensor][i].has_fractions)
-            return !fx_tensor_is_statistic(found);
+            return found->role == FX_ROLE_WEIGHT;
     return false;
 }
 

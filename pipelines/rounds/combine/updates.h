@@ -36,7 +36,7 @@ void fx_updates_measure_rounding(const fx_updates *updates, fx_chunk_updates *ch
                                  const double *result, const double *base, fx_dtype dtype);
 bool fx_updates_are_complete(const fx_updates *updates);
 
-/* True for a tensor that training moves: no integer, counter, mask or norm layer's statistic. */
+/* By its role, unless it has only whole numbers: OpenFL casts masks and indices to float32. */
 bool fx_updates_is_weight(const fx_updates *updates, size_t tensor);
 double fx_updates_squares(const fx_updates *updates, size_t tensor, size_t site);
 /* Over all the weights. */

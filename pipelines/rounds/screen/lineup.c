@@ -113,47 +113,12 @@ static double squares_of(const float *values, size_t count)
     return sum;
 }
 
-bool fx_lineup_are_copies(const fx_lineup *lineup, size_t a, size_t b)
+bool fx_lineup_look_alike(const fx_lineup *lineup, size_t a, size_t b)
 {
     for (size_t t = 0; t < lineup->tensor_count; t++)
         if (lengths_of(lineup, t)[a] != lengths_of(lineup, t)[b])
             return false;
-    /* Mirror images have the same lengths too, so the sample must have caught some change. */
-    const float *row = row_of(lineup, a);
-    return memcmp(row, row_of(lineup, b), lineup->width * sizeof *row) == 0 &&
-           (lineup->reports[a].norm == 0 || squares_of(row, lineup->width) > 0);
-}
-
-/* Without a base the updates start from the result, which one bad site can pull anywhere. This
- * makes them start from the sites' median. */
-static fx_status recentre(fx_lineup *lineup, fx_error *err)
-{
-    size_t sites = lineup->of->count, voices = 0;
-    fx_column *columns = FX_NEW(&lineup->arena, fx_column, sites);
-    double *centre = FX_NEW(&lineup->arena, double, lineup->width);
-    double *room = FX_NEW(&lineup->arena, double, (sites * FX_COMBINE_ROW));
-    if (!columns || !centre || !room)
-        return fx_out_of_memory(err);
-    for (size_t i = 0; i < sites; i++)
-        if (fx_lineup_has_voice(lineup, i))
-            columns[voices++] = (fx_column){row_of(lineup, i), FX_F32};
-    fx_combine_middle(centre, columns, voices, (voices - 1) / 2, lineup->width, room);
-    for (size_t i = 0; i < sites; i++)
-        for (size_t k = 0; k < lineup->width; k++) /* Halved, so that it cannot overflow. */
-            row_of(lineup, i)[k] = (float)((row_of(lineup, i)[k] - centre[k]) / 2);
-
-    for (size_t t = 0; t < lineup->tensor_count; t++) {
-        size_t count = lineup->starts[t + 1] - lineup->starts[t];
-        double values = (double)lineup->updates->model->tensors[lineup->tensors[t]].count;
-        double *lengths = lengths_of(lineup, t), middle = fx_lineup_middle(lineup, lengths);
-        for (size_t i = 0; i < sites; i++) {
-            const float *part = row_of(lineup, i) + lineup->starts[t];
-            double sampled = count ? 2 * sqrt(squares_of(part, count) * values / (double)count) : 0;
-            /* The exact lengths give a lower bound, which shows a spike that the sample missed. */
-            lengths[i] = fmax(sampled, fabs(lengths[i] - middle));
-        }
-    }
-    return FX_OK;
+    return memcmp(row_of(lineup, a), row_of(lineup, b), lineup->width * sizeof(float)) == 0;
 }
 
 /* Turns each of `lengths` into a multiple of what is usual for its tensor. */
@@ -177,15 +142,12 @@ static void find_outstanding_tensors(const fx_lineup *lineup)
     }
 }
 
-fx_status fx_lineup_find_sizes(fx_lineup *lineup, fx_error *err)
+void fx_lineup_find_sizes(fx_lineup *lineup)
 {
-    if (!lineup->of->base)
-        FX_TRY(recentre(lineup, err));
     for (size_t t = 0; t < lineup->tensor_count; t++)
         for (size_t i = 0; i < lineup->of->count; i++)
             lineup->sizes[i] = hypot(lineup->sizes[i], lengths_of(lineup, t)[i]);
     find_outstanding_tensors(lineup);
-    return FX_OK;
 }
 
 /* The consensus is the sum of the other voices' directions, each of length one. */

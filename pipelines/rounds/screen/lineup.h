@@ -3,7 +3,9 @@
 #ifndef FX_PIPELINES_ROUNDS_SCREEN_LINEUP_H
 #define FX_PIPELINES_ROUNDS_SCREEN_LINEUP_H
 
-#include "pipelines/rounds/screen/report.h"
+#include "pipelines/rounds/combine/aggregation.h"
+#include "pipelines/rounds/combine/updates.h"
+#include "pipelines/rounds/screen/site_report.h"
 
 /* Set the first group, leave the rest zero, and release the arena. */
 typedef struct {
@@ -29,9 +31,9 @@ static inline bool fx_lineup_has_voice(const fx_lineup *lineup, size_t site)
 
 /* Call these three in this order. */
 fx_status fx_lineup_init(fx_lineup *lineup, fx_error *err);
-bool fx_lineup_are_copies(const fx_lineup *lineup, size_t a, size_t b);
+bool fx_lineup_look_alike(const fx_lineup *lineup, size_t a, size_t b);
 /* Sets `sizes`, and the `tensor` of each report. */
-fx_status fx_lineup_find_sizes(fx_lineup *lineup, fx_error *err);
+void fx_lineup_find_sizes(fx_lineup *lineup);
 
 /* Sets the `cosine` of each report. `agreements` gets, for each site, the mean cosine between two
  * of the other voices. */

@@ -1,33 +1,32 @@
-/* Which site is off: how each site's update compares with the others'. Only weights are judged,
- * and every site has one voice, so that a heavy or huge one cannot set the standard. */
+/* The report on a round, and its wording. */
 #ifndef FX_PIPELINES_ROUNDS_SCREEN_REPORT_H
 #define FX_PIPELINES_ROUNDS_SCREEN_REPORT_H
 
+#include "core/base/table.h"
 #include "pipelines/rounds/combine/aggregate.h"
+#include "pipelines/rounds/screen/site_report.h"
 
-typedef enum {
-    FX_SITE_TOO_LARGE = 1 << 0,
-    FX_SITE_OPPOSED = 1 << 1,   /* Only with a base. */
-    FX_SITE_UNCHANGED = 1 << 2, /* Only with a base. */
-    FX_SITE_COPY = 1 << 3,
-} fx_site_mark;
-
+/* It borrows nothing: release its arena. */
 typedef struct {
-    double weight;
-    double norm;        /* Of the update before clipping: against the base, or else the result. */
-    double cosine;      /* With the other sites' consensus. NaN if either has no direction. */
-    const char *tensor; /* Where it stands out most, or NULL. The name is the aggregate's. */
-    unsigned marks;     /* Any of fx_site_mark. */
-    double times_usual; /* With FX_SITE_TOO_LARGE: its size over that of the middle site. */
-    size_t copy_of;     /* With FX_SITE_COPY: the first site that has the same weights. */
-    bool clipped;
-} fx_site_report;
+    fx_site_report *sites; /* NULL until they have been screened. */
+    size_t count, marked;
+    size_t *order; /* The sites, from the most remarkable to the least. */
+    bool has_base;
+    double total_weight;
+    int32_t round;  /* The result's. */
+    uint32_t step;  /* Of an optimizer that keeps a state. The first is 1. */
+    bool is_repeat; /* That step had been taken before. */
+    fx_arena arena;
+} fx_report;
 
-/* Fills in a report for each of the `of->count` sites. */
-fx_status fx_report_sites(fx_site_report *reports, const fx_updates *updates,
-                          const fx_aggregation *of, fx_error *err);
+/* Fills in the sites. */
+fx_status fx_report_sites(fx_report *report, const fx_updates *updates, const fx_aggregation *of,
+                          const fx_context *ctx, fx_error *err);
 
-/* What is wrong with a site, starting with its path. Empty if it has no marks. */
-fx_line fx_report_sentence(const fx_site_report *reports, size_t site, const fx_aggregation *of);
+/* Warns of the marked sites or, under `strict`, refuses them. */
+fx_status fx_report_complain(const fx_report *report, const fx_context *ctx, fx_error *err);
+
+/* A row for each site in their order; or, if they are more, for the `most_rows` most remarkable. */
+fx_table fx_report_table(const fx_report *report, size_t most_rows);
 
 #endif

@@ -3,64 +3,71 @@
 
 #include <math.h>
 
-static double move_sgd(const fx_step_settings *s, double change, double *m, double *v)
+enum { TAU = FX_DECAY + 1, BETA2 };
+
+static const char rate_help[] = "the optimizer's learning rate",
+                  decay_help[] = "the first moment's decay",
+                  tau_help[] = "added to the second moment's root";
+
+static const fx_setting sgd_settings[] = {
+    [FX_RATE] = {"learning_rate", FX_SETTING_NUMBER, FX_POSITIVE, 1, .help = rate_help},
+    [FX_DECAY] = {"momentum", FX_SETTING_NUMBER, FX_UNDER(1), 0, .help = "the momentum"},
+};
+
+static const fx_setting adam_settings[] = {
+    [FX_RATE] = {"learning_rate", FX_SETTING_NUMBER, FX_POSITIVE, 0.01, .help = rate_help},
+    [FX_DECAY] = {"beta1", FX_SETTING_NUMBER, FX_UNDER(1), 0.9, .help = decay_help},
+    [TAU] = {"tau", FX_SETTING_NUMBER, FX_POSITIVE, 1e-3, .help = tau_help},
+    [BETA2] = {"beta2", FX_SETTING_NUMBER, FX_UNDER(1), 0.99, .help = "the second moment's decay"},
+};
+
+static const fx_setting adagrad_settings[] = {
+    [FX_RATE] = {"learning_rate", FX_SETTING_NUMBER, FX_POSITIVE, 0.01, .help = rate_help},
+    [FX_DECAY] = {"beta1", FX_SETTING_NUMBER, FX_UNDER(1), 0, .help = decay_help},
+    [TAU] = {"tau", FX_SETTING_NUMBER, FX_POSITIVE, 1e-3, .help = tau_help},
+};
+
+static double move_sgd(const double *s, double change, double *m, double *v)
 {
-    *m = s->momentum * *m + change;
+    *m = s[FX_DECAY] * *m + change;
     *v = 0;
-    return s->rate * *m;
+    return s[FX_RATE] * *m;
 }
 
-static double move_adaptively(const fx_step_settings *s, double change, double *m, double v)
+static double move_adaptively(const double *s, double change, double *m, double v)
 {
-    *m = s->beta1 * *m + (1 - s->beta1) * change;
-    return s->rate * *m / (sqrt(v) + s->tau);
+    *m = s[FX_DECAY] * *m + (1 - s[FX_DECAY]) * change;
+    return s[FX_RATE] * *m / (sqrt(v) + s[TAU]);
 }
 
-static double move_adam(const fx_step_settings *s, double change, double *m, double *v)
+static double move_adam(const double *s, double change, double *m, double *v)
 {
-    *v = s->beta2 * *v + (1 - s->beta2) * change * change;
+    *v = s[BETA2] * *v + (1 - s[BETA2]) * change * change;
     return move_adaptively(s, change, m, *v);
 }
 
-static double move_yogi(const fx_step_settings *s, double change, double *m, double *v)
+static double move_yogi(const double *s, double change, double *m, double *v)
 {
     double square = change * change;
-    *v -= (1 - s->beta2) * square * ((*v > square) - (*v < square));
+    *v -= (1 - s[BETA2]) * square * ((*v > square) - (*v < square));
     return move_adaptively(s, change, m, *v);
 }
 
-static double move_adagrad(const fx_step_settings *s, double change, double *m, double *v)
+static double move_adagrad(const double *s, double change, double *m, double *v)
 {
     *v += change * change;
     return move_adaptively(s, change, m, *v);
 }
 
 const fx_optimizer fx_optimizers[] = {
-    {"sgd", 1, {.rate = 1, .momentum = 0, .beta1 = NAN, .beta2 = NAN, .tau = NAN}, move_sgd},
-    {"adam",
-     2,
-     {.rate = 0.01, .momentum = NAN, .beta1 = 0.9, .beta2 = 0.99, .tau = 1e-3},
-     move_adam},
-    {"yogi",
-     2,
-     {.rate = 0.01, .momentum = NAN, .beta1 = 0.9, .beta2 = 0.99, .tau = 1e-3},
-     move_yogi},
-    {"adagrad",
-     2,
-     {.rate = 0.01, .momentum = NAN, .beta1 = 0, .beta2 = NAN, .tau = 1e-3},
-     move_adagrad},
+    {"sgd", 1, move_sgd, FX_SETTINGS(sgd_settings)},
+    {"adam", 2, move_adam, FX_SETTINGS(adam_settings)},
+    {"yogi", 2, move_yogi, FX_SETTINGS(adam_settings)},
+    {"adagrad", 2, move_adagrad, FX_SETTINGS(adagrad_settings)},
     {0},
 };
 
-const fx_optimizer *fx_optimizer_find(const char *name)
+bool fx_optimizer_remembers(const fx_optimizer *optimizer, const double *settings)
 {
-    for (const fx_optimizer *row = fx_optimizers; row->name; row++)
-        if (fx_streq(row->name, name))
-            return row;
-    return NULL;
-}
-
-bool fx_optimizer_remembers(const fx_optimizer *optimizer, const fx_step_settings *settings)
-{
-    return optimizer->moments > 1 || settings->momentum > 0;
+    return optimizer->moments > 1 || settings[FX_DECAY] > 0;
 }

@@ -1,18 +1,19 @@
 /* An optimizer's step as models: each read works out a chunk's whole step, and keeps a part. */
+#include "pipelines/rounds/step/step.h"
+
 #include <math.h>
 
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
 #include "core/model/metadata.h"
-#include "pipelines/rounds/step/optimizer.h"
-#include "pipelines/rounds/step/treatment.h"
+#include "core/model/roles.h"
 
 /* What a step works with. The moments come first, under their own numbers. */
 enum { VALUES = FX_MAX_MOMENTS, BASE, PARTS };
 
 typedef struct {
-    fx_server_step_request of;
-    const bool *is_stepped, *may_be_variance;
+    fx_step_request of;
+    const fx_updates *updates;
     size_t part; /* The one that this model gives. */
 } step_state;
 
@@ -21,22 +22,31 @@ typedef struct {
     fx_reader *sources[PARTS]; /* NULL for zeros. That of the values is the aggregate's. */
 } step_reader;
 
-static size_t position_of(const fx_reader *reader)
+/* A variance that no role has given away must still not be stepped below zero. */
+static bool may_be_variance(const fx_tensor *tensor, const double *base, size_t count)
 {
-    return (size_t)(reader->tensor - reader->model->tensors);
+    if (!fx_tensor_is_vector(tensor) || !fx_dtype_is_float(tensor->dtype))
+        return false;
+    bool has_positive = false;
+    for (size_t i = 0; i < count; i++) {
+        if (base[i] < 0)
+            return false;
+        has_positive |= base[i] > 0;
+    }
+    return has_positive;
 }
 
 /* Turns the average into the new values, and the old moments into the new ones. */
-static void take_step(const fx_server_step_request *of, bool may_be_variance,
-                      double *const parts[PARTS], size_t count)
+static void take_step(const fx_step_request *of, bool stays_positive, double *const parts[PARTS],
+                      size_t count)
 {
     double *m = parts[FX_FIRST_MOMENT], *v = parts[FX_SECOND_MOMENT], *values = parts[VALUES];
     for (size_t i = 0; i < count; i++) {
         double base = parts[BASE][i], average = values[i];
         if (!isfinite(base) || !isfinite(average))
             continue;
-        double moved = base + of->optimizer->move(&of->settings, average - base, &m[i], &v[i]);
-        values[i] = may_be_variance && moved <= 0 && average >= 0 ? average : moved;
+        double moved = base + of->optimizer->move(of->settings, average - base, &m[i], &v[i]);
+        values[i] = stays_positive && moved <= 0 && average >= 0 ? average : moved;
         if (!isfinite(moved))
             values[i] = NAN;
     }
@@ -76,7 +86,7 @@ static fx_status read_stepped(fx_reader *reader, uint64_t chunk, void *values, f
     }
     FX_TRY(fx_aggregate_read_unrounded(sources[VALUES], chunk, parts[VALUES], scratch, err));
 
-    take_step(&state->of, state->may_be_variance[position_of(reader)], parts, count);
+    take_step(&state->of, may_be_variance(reader->tensor, parts[BASE], count), parts, count);
     fx_cast(values, dtype, parts[state->part], FX_F64, count);
     if (fits(parts[state->part], values, dtype, count))
         return FX_OK;
@@ -104,16 +114,15 @@ static void release_reader(fx_reader *reader)
 static fx_status open_source(fx_reader *reader, size_t part, const fx_model *model, fx_error *err)
 {
     fx_reader **source = &((step_reader *)reader)->sources[part];
-    if (!model)
-        return FX_OK;
-    return fx_reader_open_source(reader, source, model, fx_model_find(model, reader->tensor->name),
-                                 err);
+    const fx_tensor *tensor = model ? fx_model_find(model, reader->tensor->name) : NULL;
+    return tensor ? fx_reader_open_source(reader, source, model, tensor, err) : FX_OK;
 }
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
     const step_state *state = reader->model->state;
-    bool is_stepped = state->is_stepped[position_of(reader)];
+    bool is_stepped =
+        fx_updates_is_weight(state->updates, (size_t)(reader->tensor - reader->model->tensors));
     reader->read = is_stepped ? read_stepped : read_unstepped;
     reader->release = release_reader;
     if (is_stepped || state->part == VALUES)
@@ -141,50 +150,31 @@ static fx_status fill_model(fx_model *model, step_state state, fx_error *err)
     for (size_t t = 0; t < aggregate->count; t++) {
         fx_tensor tensor = aggregate->tensors[t];
         if (state.part != VALUES)
-            tensor.dtype = fx_moment_dtype(&tensor);
+            tensor.dtype = fx_dtype_is_complex(tensor.dtype) ? FX_C64 : FX_F32;
         FX_TRY(fx_model_add(model, &tensor, err));
     }
     return fx_model_index_names(model, err);
 }
 
-fx_status fx_check_moment(const fx_model *moment, const fx_model *aggregate, fx_error *err)
+static bool has_weights(const fx_updates *updates)
 {
-    const char *hint = "give each model an optimizer's state of its own";
-    for (size_t t = 0; t < aggregate->count; t++) {
-        const fx_tensor *wanted = &aggregate->tensors[t];
-        const fx_tensor *found = fx_model_find(moment, wanted->name);
-        if (!found || found->dtype != fx_moment_dtype(wanted) ||
-            !fx_tensor_same_shape(found, wanted))
-            return fx_fail_with_hint(err, FX_ERR_DATA, hint,
-                                     "'%s' is the state of another model: it has no tensor '%s' %s",
-                                     moment->path, wanted->name,
-                                     fx_tensor_shape_label(wanted).text);
-    }
-    if (moment->count == aggregate->count)
-        return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_DATA, hint,
-                             "'%s' is the state of another model, which has more tensors",
-                             moment->path);
+    for (size_t t = 0; t < updates->model->count; t++)
+        if (fx_updates_is_weight(updates, t))
+            return true;
+    return false;
 }
 
-fx_status fx_server_step_init(fx_server_step *step, const fx_server_step_request *request,
+fx_status fx_server_step_init(fx_server_step *step, const fx_step_request *request,
                               const fx_context *ctx, fx_error *err)
 {
     *step = (fx_server_step){0};
-    fx_model *aggregate = request->aggregate;
-    for (size_t i = 0; i < request->optimizer->moments; i++)
-        if (request->moments[i])
-            FX_TRY(fx_check_moment(request->moments[i], aggregate, err));
-
-    FX_TRY(fx_model_new(&step->model, aggregate->path, err));
-    bool *is_stepped = FX_NEW(&step->model->arena, bool, aggregate->count);
-    bool *may_be_variance = FX_NEW(&step->model->arena, bool, aggregate->count);
-    if (!is_stepped || !may_be_variance)
-        return fx_out_of_memory(err);
-    FX_TRY(fx_choose_treatments(aggregate, request->base, is_stepped, may_be_variance, ctx, err));
-    step->is_stepped = is_stepped;
-
-    step_state state = {*request, is_stepped, may_be_variance, VALUES};
+    step_state state = {*request, .part = VALUES};
+    FX_TRY(fx_aggregate_updates(request->aggregate, &state.updates, ctx, err));
+    if (!has_weights(state.updates))
+        fx_warn(ctx,
+                "the sites have only whole numbers and statistics, so %s has no weight to step",
+                request->optimizer->name);
+    FX_TRY(fx_model_new(&step->model, request->aggregate->path, err));
     FX_TRY(fill_model(step->model, state, err));
     for (state.part = 0; state.part < request->optimizer->moments; state.part++) {
         FX_TRY(fx_model_new(&step->moments[state.part], "the optimizer's moments", err));

@@ -128,5 +128,5 @@ def test_a_method_says_which_options_it_has_no_use_for(method):
     assert ("every site alike" in warnings) == (method in ("median", "trimmed-mean"))
     assert ("nothing is trimmed" in warnings) == (method == "trimmed-mean")
     if method != "trimmed-mean":
-        saying = "--trim is for --method trimmed-mean"
+        saying = "--trim is for the method trimmed-mean"
         refused(*command, "--trim", 0.1, "-o", "y.npz", saying=saying, status=2)

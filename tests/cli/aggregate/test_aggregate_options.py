@@ -100,7 +100,7 @@ def test_clipping_bounds_what_one_site_can_do(size):
 def test_clipping_needs_a_norm_and_a_sound_base():
     command = "model", "aggregate", *write_sites([small_model()] * 2), "-o", "x.npz", "--clip"
     refused(*command, 1, saying="--base", status=2)
-    refused(*command, 0, "--base", "site-0.safetensors", saying="more than 0", status=2)
+    refused(*command, 0, "--base", "site-0.safetensors", saying="above 0", status=2)
     for bias, saying in [(gaussian(41), "none like it"), (np.full(40, np.nan, "f4"), "NaN")]:
         base = write_safetensors("base.safetensors", {**small_model(), "fc.bias": bias})
         refused(*command, 1, "--base", base, saying=["base.safetensors", "fc.bias", saying])

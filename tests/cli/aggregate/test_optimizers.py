@@ -7,7 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import CHUNK, assert_identical, fingerprint_of, flipped, fx, fx_json, load, refused
+from support import (
+    CHUNK,
+    assert_identical,
+    files_here,
+    flipped,
+    fx,
+    fx_json,
+    gaussian,
+    load,
+    refused,
+)
 
 SITES = ["a.npz", "b.npz", "c.npz"]
 OPTIMIZERS = {
@@ -115,12 +125,12 @@ def test_only_weights_are_stepped(layout, counter):
 
 
 def test_a_variance_of_an_unknown_name_stays_positive():
-    for path, value in zip(["0.npz", *SITES], [1, 0.25, 0.25, 0.25], strict=True):
-        np.savez(path, spread=np.full(4, value), **{"norm.weight": np.full(4, value)})
+    for path, value in zip(["0.npz", *SITES], [1.0, 0.25, 0.25, 0.25], strict=True):
+        np.savez(path, spread=np.full(4, value), matrix=np.full((2, 2), value))
     fx(*command("0.npz", "1.npz", "--server-lr", "2", optimizer="sgd"))
-    assert {name: x[0] for name, x in np.load("1.npz").items()} == {
+    assert {name: x.flat[0] for name, x in np.load("1.npz").items()} == {
         "spread": 0.25,
-        "norm.weight": -0.5,
+        "matrix": -0.5,
     }
 
 
@@ -140,32 +150,61 @@ def test_a_repeated_command_does_not_step_twice():
     assert_identical(load("2.npz"), model)
     assert_identical(load("state"), state)
 
-    train("2.npz", 2)
-    fx(*command("2.npz", "2.npz"))
-    refused(*command("2.npz", "2.npz"), saying="has taken the step for these sites already")
+
+@pytest.mark.parametrize("shards", [(), ("--max-shard-size", "1KB")])
+@pytest.mark.parametrize("name", ["model/model.safetensors", "model"])
+def test_a_round_in_place_can_be_run_again(name, shards):
+    start()
+    os.mkdir("model")
+    Path("model/config.json").write_text("{}")
+    fx("model", "save", "-i", "0.npz", "-o", "model/model.safetensors", *shards)
+    base = name if name == "model" or not shards else f"{name}.index.json"
+    words = command(base, name, *(("--into", "model") if name == "model" else shards))
+    for number in (1, 2):
+        train(base, number)
+        assert f"step {number}," in fx(*words).stdout
+        once = files_here()
+        assert f"step {number} again" in fx(*words).stdout
+        assert files_here() == once
+
+
+def test_a_frozen_backbone_keeps_its_momentum():
+    model, moves = {"backbone": gaussian(4 * CHUNK), "head": gaussian(2, 8)}, []
+    for _ in range(3):
+        np.savez("0.npz", **model)
+        for path in SITES:
+            np.savez(path, **{**model, "head": model["head"] + np.float32(0.01)})
+        fx(*command("0.npz", "1.npz", "--momentum", 0.9, optimizer="sgd"))
+        moves.append(np.mean(np.load("1.npz")["head"] - model["head"]))
+        model = dict(np.load("1.npz"))
+    assert moves == pytest.approx([0.01, 0.019, 0.0271], abs=1e-6)
+
+
+def test_a_base_that_did_not_move_is_no_repeat():
+    start(dtype="f2")
+    for number in (1, 2, 3):
+        train("0.npz", number)
+        assert f"step {number}," in fx(*command("0.npz", "1.npz", "--server-lr", 1e-12)).stdout
+        assert_identical(load("1.npz"), load("0.npz"))
 
 
 @pytest.mark.usefixtures("first_round")
-def test_a_state_of_another_round_is_refused():
-    shutil.copy("state", "stale")
-    fx(*command("1.npz", "2.npz"))
-    refused(*command("0.npz", "out.npz"), saying="another model or round")
-    shutil.copy("stale", "state")
-    needs = "step 1, which started from the model " + fingerprint_of("0.npz")[:16]
-    refused(*command("2.npz", "out.npz"), saying=needs)
+def test_a_stated_round_may_be_trained_again_but_not_go_backwards():
+    fx(*command("1.npz", "2.safetensors", "--round", 2))
+    train("1.npz", 7)
+    assert "step 2 again" in fx(*command("1.npz", "2.safetensors", "--round", 2)).stdout
+    refused(*command("0.npz", "1.safetensors", "--round", 1), saying="cannot follow round 2")
 
 
 @pytest.mark.usefixtures("first_round")
 def test_a_foreign_state_is_refused():
     refused(*command("1.npz", "2.npz", optimizer="yogi"), saying="state of adam, not of yogi")
-    refused(*command("1.npz", "2.npz", "--exclude", "*.bias"), saying="which has more tensors")
-    start("other.npz", seed=1)
-    refused(*command("other.npz", "2.npz"), saying="another model or round")
+    refused(*command("1.npz", "2.npz", "--exclude", "*.bias"), saying="further tensor 'fc.bias'")
     start("other.npz", size=10)
     train("other.npz", 0)
     refused(*command("other.npz", "2.npz"), saying="no tensor 'fc.weight' [2, 5]")
     shutil.copy("0.npz", "state")
-    refused(*command("other.npz", "2.npz"), saying="not an optimizer's state")
+    refused(*command("other.npz", "2.npz"), saying="not a state")
 
 
 @pytest.mark.usefixtures("first_round")
@@ -193,10 +232,6 @@ def test_a_cast_or_lossy_output_is_the_next_base(options):
         train(base, number, "--dtype", "float32")
         words = command(base, base := f"{number}.pbuf", *options.split(), "--round", str(number))
         assert f"step {number}," in fx(*words).stdout
-        if number == 1:
-            shutil.copy("state", "stale")
-    shutil.copy("stale", "state")
-    refused(*command(base, "out.npz"), saying="another model or round")
 
 
 def send_down(target, *residual):
@@ -209,28 +244,13 @@ def send_down(target, *residual):
 
 @pytest.mark.parametrize("residual", [(), ("--residual", "lost")])
 @pytest.mark.parametrize("target", ["bits=0.25", "bits=1", "bits=2", "max_error=0.004"])
-def test_a_lossy_difference_gives_the_next_base_and_no_later_one(target, residual):
+def test_a_lossy_difference_gives_the_next_base(target, residual):
     start(size=40_000)
-    for number in range(1, 6):
+    for number in range(1, 4):
         train("0.npz", number)
-        if number > 2:
-            shutil.copy(f"state {number - 2}", "state")
-            refused(*command("0.npz", "new.npz", "--strict"), saying="another model or round")
-            shutil.copy(f"state {number - 1}", "state")
-        assert f"step {number}," in fx(*command("0.npz", "new.npz", "--strict")).stdout
-        shutil.copy("state", f"state {number}")
+        result = fx(*command("0.npz", "new.npz", "--strict"))
+        assert f"step {number}," in result.stdout and not result.stderr
         send_down(target, *residual)
-
-
-def test_a_state_that_may_be_a_round_old_gets_a_warning():
-    start(size=40_000)
-    for number in range(1, 5):
-        train("0.npz", number)
-        assert "may be a round old" not in fx(*command("0.npz", "new.npz")).stderr
-        shutil.copy("state", f"state {number}")
-        send_down("bits=0.25")
-    shutil.copy("state 3", "state")
-    assert "'state' may be a round old" in fx(*command("0.npz", "new.npz")).stderr
 
 
 def test_the_state_is_encrypted_where_the_output_is():
@@ -254,16 +274,17 @@ def test_a_step_that_overflows_is_refused():
     [
         ("--optimizer adam", "needs the model that the round started from"),
         ("--state state", "--state is for an optimizer"),
-        ("--server-lr 1", "--server-lr is for an optimizer"),
-        ("--optimizer adam --momentum 0.9", "adam has no --momentum"),
-        ("--optimizer sgd --tau 1", "sgd has no --tau"),
-        ("--optimizer adagrad --beta2 0.9", "adagrad has no --beta2"),
+        ("--server-lr 1", "--server-lr is for the optimizer sgd or adam"),
+        ("--optimizer adam --momentum 0.9", "--momentum is for the optimizer sgd"),
+        ("--optimizer sgd --tau 1", "--tau is for the optimizer adam or yogi or adagrad"),
+        ("--optimizer adagrad --beta2 0.9", "--beta2 is for the optimizer adam or yogi\n"),
         ("--optimizer yogi --beta1 1", "at least 0 and under 1"),
-        ("--optimizer yogi --tau 0", "more than 0"),
+        ("--optimizer yogi --tau 0", "above 0"),
     ],
 )
 def test_a_setting_that_does_not_apply_is_refused(options, words):
-    assert words in fx("model", "aggregate", "a", "-o", "b.npz", *options.split(), status=2).stderr
+    start()
+    refused("model", "aggregate", "0.npz", "-o", "b.npz", *options.split(), saying=words, status=2)
 
 
 @pytest.mark.parametrize("options", ["sgd", "sgd --momentum 0.5", "adagrad"])

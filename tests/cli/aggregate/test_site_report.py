@@ -100,13 +100,12 @@ def test_honest_sites_are_not_marked(steps, skew, warm_up):
 def test_a_huge_and_heavy_site_is_the_only_one_marked(count):
     base, sites = federation((10,) * count, UNLIKE)
     sites = [scaled(base, sites[0], 1000), *sites[1:]]
-    for options in [BASE, ()]:
-        assert marks(base, sites, *options, *mostly_the_first(count)) == {0: ["too-large"]}
+    assert marks(base, sites, *BASE, *mostly_the_first(count)) == {0: ["too-large"]}
 
 
-def test_a_site_that_swamps_the_result_makes_no_copies_of_the_rest():
+def test_without_a_base_only_copies_are_marked_even_if_one_site_swamps_the_rest():
     base, sites = federation((10,) * 5, UNLIKE)
-    assert marks(base, [*sites[:4], scaled(base, sites[4], 1e30)]) == {4: ["too-large"]}
+    assert marks(base, [*sites[:4], scaled(base, sites[4], 1e30), sites[2]]) == {5: ["copy"]}
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 1000])
@@ -126,11 +125,10 @@ def test_a_bad_site_leaves_the_cosines_of_the_rest_alone():
     assert [row["cosine"] for row in rest] == pytest.approx(alone)
 
 
-@pytest.mark.parametrize("options", [BASE, ()])
-def test_the_tensor_at_fault_is_named(options):
+def test_the_tensor_at_fault_is_named():
     base, sites = federation((10,) * 5, UNLIKE)
     sites = [{**sites[0], "b1": sites[0]["b1"] + 3311}, *sites[1:]]
-    row = report(base, sites, *options, *mostly_the_first(5))[0]
+    row = report(base, sites, *BASE, *mostly_the_first(5))[0]
     assert (row["marks"], row["tensor"]) == (["too-large"], "b1")
 
 
@@ -157,7 +155,7 @@ def test_a_change_that_the_sample_misses_is_no_copy():
 def test_a_mark_is_a_warning_and_under_strict_an_error():
     base, sites = federation((10,) * 3, UNLIKE)
     fx(*command(base, sites), "-o", "good.npz", "--strict")
-    run = *command(base, [*sites[:2], scaled(base, sites[2], 1000)]), "-o", "out.npz"
+    run = *command(base, [*sites[:2], scaled(base, sites[2], 1000)]), *BASE, "-o", "out.npz"
     refused(*run, "--strict", saying="'2.safetensors' is far too large")
     assert "too-large" in refused(*run, "--strict", "--dry-run", saying="far too large").stdout
     result = fx(*run)

@@ -1,17 +1,20 @@
-/* Warns of an update lost to rounding, and of averaged LoRA factors. */
-#include "cli/model/aggregate/caveats.h"
+/* Warns of weights that do not count, of an update lost to rounding, and of averaged LoRA factors.
+ */
+#include "pipelines/rounds/screen/caveats.h"
 
 /* Below this share of the update, rounding is less than the noise of training. */
 static const double tolerable_rounding = 0.1;
 
-static void warn_of_rounding(const fx_updates *updates, const fx_aggregation *of)
+static void warn_of_rounding(const fx_updates *updates, const fx_aggregation *of,
+                             const fx_context *ctx)
 {
     double share = fx_updates_rounding_share(updates);
     if (share > tolerable_rounding)
-        cli_log(CLI_WARNING,
+        fx_warn(ctx,
                 "the result's dtype rounds away much of the update: the error is %.0f%% of %s; "
-                "--dtype float32 keeps it",
-                100 * share, of->base ? "its size" : "the sites' distance from the result");
+                "float32 for %s keeps it",
+                100 * share, of->base ? "its size" : "the sites' distance from the result",
+                fx_option("dtype"));
 }
 
 /* As PEFT, diffusers and Keras name them. */
@@ -33,14 +36,14 @@ static const char *find_trained(const fx_updates *updates, const char *part)
 }
 
 /* With one factor frozen the product is linear in the other, and the average is exact. */
-static void warn_of_lora(const fx_updates *updates)
+static void warn_of_lora(const fx_updates *updates, const fx_context *ctx)
 {
     for (size_t i = 0; i < FX_COUNT(lora_factors); i++) {
         const char *first = find_trained(updates, lora_factors[i][0]);
         const char *second = find_trained(updates, lora_factors[i][1]);
         if (!first || !second)
             continue;
-        cli_log(CLI_WARNING,
+        fx_warn(ctx,
                 "'%s' and '%s' look like LoRA's factors, and averaging the two is not averaging "
                 "their product; for that, merge each site's adapter first, or freeze one factor",
                 first, second);
@@ -48,13 +51,19 @@ static void warn_of_lora(const fx_updates *updates)
     }
 }
 
-fx_status cli_warn_of_caveats(cli_session *session, fx_model *aggregate, const fx_aggregation *of,
-                              fx_error *err)
+static void warn_of_weights(const fx_aggregation *of, const fx_context *ctx)
 {
-    const fx_updates *updates;
-    FX_TRY(fx_aggregate_updates(aggregate, &updates, &session->ctx, err));
-    warn_of_rounding(updates, of);
+    bool differ = false;
+    for (size_t i = 1; i < of->count; i++)
+        differ |= of->weights[i] != of->weights[0];
+    if (differ && !of->method->uses_weights)
+        fx_warn(ctx, "%s counts every site alike: the weights only add up", of->method->name);
+}
+
+void fx_warn_of_caveats(const fx_updates *updates, const fx_aggregation *of, const fx_context *ctx)
+{
+    warn_of_weights(of, ctx);
+    warn_of_rounding(updates, of, ctx);
     if (of->count > 1)
-        warn_of_lora(updates);
-    return FX_OK;
+        warn_of_lora(updates, ctx);
 }

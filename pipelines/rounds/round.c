@@ -1,0 +1,214 @@
+/* Checks a request, and takes it through its round. */
+#include "pipelines/rounds/round.h"
+
+#include <math.h>
+
+#include "core/model/view.h"
+#include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/screen/caveats.h"
+#include "pipelines/rounds/step/step.h"
+
+struct fx_round {
+    const fx_round_request *request;
+    fx_report *report;
+    fx_context *ctx;
+    fx_aggregation of;
+    fx_state state; /* The next. */
+    fx_model *aggregate;
+    fx_server_step step;
+    fx_model *next;
+};
+
+static fx_status take_weights(fx_round *round, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    fx_report *report = round->report;
+    double *weights = FX_NEW(&report->arena, double, request->count);
+    if (!weights)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < request->count; i++) {
+        report->total_weight += weights[i] = request->weights ? request->weights[i] : 1;
+        if (!(weights[i] >= 0 && isfinite(weights[i])))
+            return fx_fail_with_hint(err, FX_ERR_USAGE, "a weight is a number, and not negative",
+                                     "the weight of '%s' cannot be %g", request->sites[i]->path,
+                                     weights[i]);
+    }
+    round->of.weights = weights;
+    if (isnormal(report->total_weight))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, "give each site's number of samples, or 1",
+                             "the weights add up to %g", report->total_weight);
+}
+
+static fx_status check_request(const fx_round_request *request, fx_error *err)
+{
+    const fx_strategy *strategy = &request->strategy;
+    if (request->count == 0)
+        return fx_fail(err, FX_ERR_USAGE, "an average needs at least one site");
+    if (request->base || !(strategy->optimizer || strategy->settings[FX_CLIP] > 0))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE, FX_HINT("give it with %s", fx_option("base")),
+                             "%s needs the model that the round started from",
+                             fx_option(strategy->optimizer ? "optimizer" : "clip"));
+}
+
+/* A site without a round counts as round 0. */
+static int32_t next_number(const fx_round_request *request, const fx_context *ctx)
+{
+    const fx_model *oldest = NULL, *newest = NULL;
+    for (size_t i = 0; i < request->count; i++) {
+        const fx_model *site = request->sites[i];
+        if (site->has_round && (!oldest || site->round < oldest->round))
+            oldest = site;
+        if (site->has_round && (!newest || site->round > newest->round))
+            newest = site;
+    }
+    if (oldest && newest && oldest->round != newest->round)
+        fx_warn(ctx, "the sites are at different rounds: %d in '%s', %d in '%s'", oldest->round,
+                oldest->path, newest->round, newest->path);
+    return newest ? FX_MIN(newest->round, INT32_MAX - 1) + 1 : 1;
+}
+
+/* It is that of the model beneath any views, whose file may state it. */
+static fx_status add_checksum(uint64_t *sum, const fx_model *model, const fx_context *ctx,
+                              fx_error *err)
+{
+    const fx_tensor *any = model->tensors;
+    uint64_t checksum;
+    if (model->count)
+        fx_view_trace(&model, &any);
+    FX_TRY(fx_checksum_of(model, &checksum, ctx, err));
+    *sum += checksum;
+    return FX_OK;
+}
+
+/* Finds the moments to start from; and for a repeat whose result has replaced it, the base. */
+static fx_status follow_state(fx_round *round, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    fx_state *state = &round->state;
+    state->record = (fx_state_record){.kind = request->strategy.optimizer->name,
+                                      .has_round = request->has_number,
+                                      .round = request->has_number ? request->number : 0};
+    FX_TRY(add_checksum(&state->record.base, request->base, round->ctx, err));
+    for (size_t i = 0; i < request->count; i++)
+        FX_TRY(add_checksum(&state->record.inputs, request->sites[i], round->ctx, err));
+    state->before[FX_PART_BASE] = request->replaces_base ? request->base : NULL;
+    FX_TRY(fx_state_follow(state, request->state, round->ctx, err));
+    if (request->replaces_base)
+        round->of.base = state->before[FX_PART_BASE];
+    round->report->step = state->record.step;
+    round->report->is_repeat = state->is_repeat;
+    return FX_OK;
+}
+
+/* Reads the sites, unless the whole aggregate has been read already. */
+static fx_status screen(fx_round *round, fx_error *err)
+{
+    const fx_updates *updates;
+    if (round->report->sites)
+        return FX_OK;
+    FX_TRY(fx_aggregate_updates(round->aggregate, &updates, round->ctx, err));
+    FX_TRY(fx_report_sites(round->report, updates, &round->of, round->ctx, err));
+    return fx_report_complain(round->report, round->ctx, err);
+}
+
+static fx_status combine(fx_round *round, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    FX_TRY(fx_aggregate_new(&round->aggregate, &round->of, round->ctx, err));
+    round->aggregate->has_round |= request->has_number;
+    round->report->round = round->aggregate->round =
+        request->has_number ? request->number : next_number(request, round->ctx);
+    return FX_OK;
+}
+
+static fx_status step(fx_round *round, fx_error *err)
+{
+    const fx_strategy *strategy = &round->request->strategy;
+    fx_step_request request = {.optimizer = strategy->optimizer,
+                               .settings = strategy->optimizer_settings,
+                               .aggregate = round->aggregate,
+                               .base = round->of.base};
+    if (!round->request->state && fx_optimizer_remembers(request.optimizer, request.settings))
+        fx_warn(round->ctx,
+                "%s starts from moments of zero and keeps none; give %s to carry them from round "
+                "to round",
+                request.optimizer->name, fx_option("state"));
+    for (size_t i = 0; i < FX_MAX_MOMENTS; i++) {
+        request.moments[i] = round->state.before[FX_PART_FIRST_MOMENT + i];
+        FX_TRY(fx_state_check_part(request.moments[i], round->aggregate, err));
+    }
+    FX_TRY(fx_server_step_init(&round->step, &request, round->ctx, err));
+    for (size_t i = 0; i < FX_MAX_MOMENTS; i++)
+        round->state.after[FX_PART_FIRST_MOMENT + i] = round->step.moments[i];
+    return FX_OK;
+}
+
+/* A counter is an integer by nature, which a narrow float would spoil. */
+static fx_status cast(fx_round *round, const fx_model *model, fx_error *err)
+{
+    FX_TRY(fx_view_new(&round->next, model, err));
+    fx_model *next = round->next;
+    for (size_t t = 0; round->of.has_dtype && t < next->count; t++)
+        if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER)
+            next->tensors[t].dtype = round->of.dtype;
+    fx_view_refuse_overflow(next);
+    return fx_model_index_names(next, err);
+}
+
+fx_status fx_round_conclude(fx_round *round, fx_error *err)
+{
+    const fx_updates *updates;
+    FX_TRY(screen(round, err));
+    FX_TRY(fx_aggregate_updates(round->aggregate, &updates, round->ctx, err));
+    fx_warn_of_caveats(updates, &round->of, round->ctx);
+    if (round->next)
+        fx_view_report_casts(round->next, round->ctx);
+    return FX_OK;
+}
+
+/* The models are computed only as `store` reads them, and the sites are measured on the way. To
+ * screen them first costs a reading of its own, so that is done only where it may refuse them. */
+static fx_status run(fx_round *round, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    bool steps = request->store && request->strategy.optimizer, keeps = steps && request->state;
+    FX_TRY(check_request(request, err));
+    FX_TRY(take_weights(round, err));
+    if (keeps)
+        FX_TRY(follow_state(round, err));
+
+    FX_TRY(combine(round, err));
+    if (!request->store)
+        return fx_round_conclude(round, err);
+    if (round->ctx->strict)
+        FX_TRY(screen(round, err));
+    if (steps)
+        FX_TRY(step(round, err));
+    FX_TRY(cast(round, steps ? round->step.model : round->aggregate, err));
+    return request->store(request->user, round, round->next, keeps ? &round->state : NULL, err);
+}
+
+fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
+                       fx_error *err)
+{
+    const fx_strategy *strategy = &request->strategy;
+    fx_round round = {request, report, ctx,
+                      .of = {.method = strategy->method,
+                             .settings = strategy->method_settings,
+                             .sites = request->sites,
+                             .count = request->count,
+                             .base = request->base,
+                             .roles = request->roles,
+                             .role_count = request->role_count,
+                             .clip = strategy->settings[FX_CLIP],
+                             .has_dtype = strategy->has_dtype,
+                             .dtype = strategy->dtype}};
+    fx_status st = run(&round, err);
+    fx_model_free(round.next);
+    fx_server_step_release(&round.step);
+    fx_model_free(round.aggregate);
+    fx_state_release(&round.state);
+    return st;
+}

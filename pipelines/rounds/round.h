@@ -1,0 +1,44 @@
+/* One round of federated learning. The command, the C API and Python all fill in this request:
+ *
+ *     base, sites, state -> screen -> combine -> step -> next model, report, next state
+ */
+#ifndef FX_PIPELINES_ROUNDS_ROUND_H
+#define FX_PIPELINES_ROUNDS_ROUND_H
+
+#include "pipelines/rounds/screen/report.h"
+#include "pipelines/rounds/state/state.h"
+#include "pipelines/rounds/strategy.h"
+
+typedef struct fx_round fx_round;
+
+/* Every model has its names indexed. */
+typedef struct {
+    const fx_model *const *sites; /* Each is known by its path. The first gives the order. */
+    const double *weights;        /* Optional: without them the sites weigh the same. */
+    size_t count;
+    const fx_model *base; /* Optional: what the round started from. It may have more tensors. */
+    fx_strategy strategy;
+    const char *const *roles; /* The user's "GLOB=ROLE". */
+    size_t role_count;
+    bool has_number;
+    int32_t number;        /* Of the result. Without it, that is the sites' round plus one. */
+    const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
+    bool replaces_base;    /* The result is going to take the base's place. */
+
+    /* Keeps the next model and, if the request has one, the next state. Both are computed while
+     * they are read, and end with the call. Once it has read them it calls fx_round_conclude, and
+     * commits only if that succeeds. Without `store` there is a report, and no step. */
+    fx_status (*store)(void *user, fx_round *round, fx_model *next, const fx_state *state,
+                       fx_error *err);
+    void *user;
+} fx_round_request;
+
+/* A marked site is a warning, and under `ctx->strict` an error, which leaves the report complete.
+ * The report starts as {0}; release it even after a failure. `ctx->threads` may be lowered. */
+fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
+                       fx_error *err);
+
+/* Screens the sites, which were measured while they were combined. */
+fx_status fx_round_conclude(fx_round *round, fx_error *err);
+
+#endif
