@@ -50,6 +50,8 @@ endif
 HDF5_INCLUDES := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I hdf5))
 HDF5_LIBRARY = $(HDF5_SONAME)
 FX_CPPFLAGS += $(HDF5_INCLUDES) -DFX_HDF5_LIBRARY='"$(HDF5_LIBRARY)"'
+# A library is run as a program to try a Keras file; see core/formats/keras/rehearsal.h.
+LIBRARY_ENTRY := -Wl,--entry=fx_keras_child
 endif
 # Without contraction, floating-point results are the same on every CPU.
 FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
@@ -74,7 +76,7 @@ endef
 
 define link_library
 $(call say,LINK)
-$(Q)$(CC) -shared -Wl,-soname,$(@F) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
+$(Q)$(CC) -shared -Wl,-soname,$(@F) $(LIBRARY_ENTRY) $(FX_LDFLAGS) -o $@ $^ $(LIBS)
 endef
 
 .PHONY: all deps demo man clean

@@ -8,33 +8,60 @@
 #include "core/formats/keras/rehearsal.h"
 #include "tests/unit/support.h"
 
-static fx_status hang(void *user, fx_error *err)
+static fx_status misbehave(fx_model *model, fx_error *err)
 {
-    (void)user, (void)err;
-    pause();
+    (void)err;
+    if (fx_streq(model->path, "stuck"))
+        pause();
+    raise(SIGKILL);
     return FX_OK;
 }
 
-static fx_status die(void *user, fx_error *err)
+/* Ahead of the library's own. */
+__attribute__((constructor(101))) static void serve(void)
 {
-    (void)user, (void)err;
-    raise(SIGKILL);
-    return FX_OK;
+    if (getenv("MISBEHAVE"))
+        fx_rehearsal_serve(misbehave);
+}
+
+static fx_status rehearse_badly(const char *path, unsigned wait_seconds)
+{
+    fx_model *model;
+    assert_ok(fx_model_new(&model, path, &test_error));
+    assert_ok(fx_input_open(&model->input, "/proc/self/exe", &test_error));
+    setenv("MISBEHAVE", "1", true);
+    fx_status st = fx_rehearse(model, (fx_rehearsal_limits){10, wait_seconds}, &test_error);
+    unsetenv("MISBEHAVE");
+    fx_model_free(model);
+    return st;
 }
 
 static void a_stuck_child_is_ended(void **state)
 {
     (void)state;
-    fx_rehearsal rehearsal = {.run = hang, .cpu_seconds = 10, .wait_seconds = 1};
-    assert_int_equal(fx_rehearse(&rehearsal, &test_error), FX_ERR_IO);
+    assert_int_equal(rehearse_badly("stuck", 1), FX_ERR_IO);
     require(strstr(test_error.message, "did not finish"));
 }
 
 static void a_dead_child_means_a_damaged_file(void **state)
 {
     (void)state;
-    fx_rehearsal rehearsal = {.run = die, .cpu_seconds = 10, .wait_seconds = 60};
-    assert_int_equal(fx_rehearse(&rehearsal, &test_error), FX_ERR_DATA);
+    assert_int_equal(rehearse_badly("fatal", 60), FX_ERR_DATA);
+}
+
+static bool has_forked;
+
+static void note_fork(void)
+{
+    has_forked = true;
+}
+
+static void no_fork_handler_of_the_host_runs(void **state)
+{
+    (void)state;
+    require(pthread_atfork(note_fork, NULL, NULL) == 0);
+    assert_int_equal(rehearse_badly("fatal", 60), FX_ERR_DATA);
+    assert_false(has_forked);
 }
 
 #ifdef FX_HDF5_LIBRARY
@@ -122,6 +149,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stuck_child_is_ended),
         cmocka_unit_test(a_dead_child_means_a_damaged_file),
+        cmocka_unit_test(no_fork_handler_of_the_host_runs),
 #ifdef FX_HDF5_LIBRARY
         cmocka_unit_test(the_open_file_is_read_and_not_its_successor),
         cmocka_unit_test(a_replaced_file_is_not_called_damaged),

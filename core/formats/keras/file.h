@@ -21,6 +21,9 @@ typedef struct {
     size_t count;
 } fx_keras_texts;
 
+/* read.c. Only the system calls it. */
+void fx_keras_child(void);
+
 /* dataset.c */
 extern const fx_model_class fx_keras_model;
 bool fx_keras_is_dataset(const fx_model *model, const char *path);

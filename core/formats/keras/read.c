@@ -50,19 +50,37 @@ static fx_status read_index(fx_model *model, fx_error *err)
     return fx_keras_read_legacy(model, "/", err);
 }
 
-static fx_status read_in_child(void *user, fx_error *err)
+static fx_status prepare(fx_model *model, fx_error *err)
 {
-    fx_model *model = user;
-    fx_hdf5_unlock(); /* Its copy: there is no other thread here. */
-    fx_status st = read_index(model, err);
-    for (size_t i = 0; st == FX_OK && i < model->count; i++) {
+    model->class = &fx_keras_model;
+    model->state = FX_NEW(&model->arena, fx_keras_file, 1);
+    return model->state ? fx_hdf5_load(err) : fx_out_of_memory(err);
+}
+
+/* Makes every call into HDF5 that the parent may come to make. */
+static fx_status read_in_child(fx_model *model, fx_error *err)
+{
+    FX_TRY(prepare(model, err));
+    FX_TRY(read_index(model, err));
+    for (size_t i = 0; i < model->count; i++) {
         fx_reader *reader;
-        st = fx_reader_new(&reader, model, &model->tensors[i], err);
+        fx_status st = fx_reader_new(&reader, model, &model->tensors[i], err);
         fx_reader_free(reader);
+        FX_TRY(st);
     }
-    if (st == FX_OK)
-        model->class->release(model->state);
-    return st;
+    model->class->release(model->state);
+    return FX_OK;
+}
+
+/* Where a child starts: before `main` in a program, and in a shared library as the entry point
+ * that the Makefile names. Nothing calls an entry point, so x86's stack is not as after a call. */
+#ifdef __x86_64__
+__attribute__((force_align_arg_pointer))
+#endif
+__attribute__((constructor)) void
+fx_keras_child(void)
+{
+    fx_rehearsal_serve(read_in_child);
 }
 
 /* libhdf5 trusts its input, and a damaged file can crash or hang it. So a child process reads the
@@ -72,11 +90,8 @@ static fx_status rehearse(fx_model *model, fx_error *err)
     /* Far more than a sound file needs, even on a busy machine or a slow network disk. */
     enum { LEAST_CPU_SECONDS = 10, BYTES_PER_CPU_SECOND = 16 << 20, WAIT_PER_CPU_SECOND = 6 };
     unsigned seconds = LEAST_CPU_SECONDS + (unsigned)(model->size / BYTES_PER_CPU_SECOND);
-    fx_rehearsal rehearsal = {.run = read_in_child,
-                              .user = model,
-                              .cpu_seconds = seconds,
-                              .wait_seconds = seconds * WAIT_PER_CPU_SECOND};
-    fx_status st = fx_rehearse(&rehearsal, err);
+    fx_status st =
+        fx_rehearse(model, (fx_rehearsal_limits){seconds, seconds * WAIT_PER_CPU_SECOND}, err);
     FX_TRY(fx_input_check_unchanged(&model->input, err));
     return st;
 }
@@ -84,13 +99,9 @@ static fx_status rehearse(fx_model *model, fx_error *err)
 fx_status fx_keras_read(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     (void)options;
-    model->class = &fx_keras_model;
-    model->state = FX_NEW(&model->arena, fx_keras_file, 1);
-
+    FX_TRY(rehearse(model, err));
     fx_hdf5_lock();
-    fx_status st = model->state ? fx_hdf5_load(err) : fx_out_of_memory(err);
-    if (st == FX_OK)
-        st = rehearse(model, err);
+    fx_status st = prepare(model, err);
     if (st == FX_OK)
         st = read_index(model, err);
     fx_hdf5_unlock();
