@@ -68,6 +68,7 @@ typedef struct {
     uint32_t position; /* Of the tensor in its file. */
     uint64_t index;    /* Of the chunk in the tensor. */
     bool has_values;   /* False after another stage, whose output is just bytes. */
+    bool in_haste;     /* Forward: time counts for more than size. */
     fx_span binding;   /* What the chunk belongs to, for a stage that authenticates. */
     size_t overhead;   /* Bytes that will be stored for this chunk besides this stage's output. */
     /* The same chunk of the base, in the tensor's dtype; NULL if the tensor is stored whole. */

@@ -68,15 +68,21 @@ static fx_status write_with_residual(cli_session *session, const fx_model *input
             "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
     FX_TRY(cli_prepare_output(session, model, output, err));
 
-    cli_companion file = {.path = cli_value(&session->args, &opt_residual)};
+    const fx_context *ctx = &session->ctx;
+    fx_residual residual = {.next.record = {FX_KIND_SENDER, .round = model->round,
+                                            .has_round = cli_has(&session->args, &opt_round)}};
+    FX_TRY(fx_checksum_of(input, &residual.next.record.inputs, ctx, err));
+    if (output->base)
+        FX_TRY(fx_checksum_of(output->base, &residual.next.record.base, ctx, err));
+
+    cli_companion file = {cli_value(&session->args, &opt_residual), .kind = FX_KIND_SENDER};
+    output->residual = &residual;
     fx_status st = cli_companion_open(&file, session, output, err);
-    fx_residual_request request = {model,    input,          output->base,  file.old,
-                                   file.out, &file.pipeline, &file.audience};
     if (st == FX_OK)
-        st = fx_residual_new(&output->residual, &request, &session->ctx, err);
+        st = fx_residual_begin(&residual, model, &file.last, &file.target, ctx, err);
     if (st == FX_OK)
         st = cli_write_prepared(session, model, output, err);
-    fx_residual_free(output->residual);
+    fx_residual_release(&residual);
     cli_companion_release(&file);
     output->residual = NULL;
     output->companion = NULL;

@@ -45,7 +45,13 @@ static fx_status keep_chunk(void *user, const fx_packed_chunk *packed, fx_error 
 static fx_status start_residual(const fx_party *party, const fx_model *model, outcome *next,
                                 fx_error *err)
 {
-    next->state.before[FX_PART_RESIDUAL] = party->state.after[FX_PART_RESIDUAL];
+    const fx_context *ctx = &party->pipe->caller.ctx;
+    fx_state_record *record = &next->state.record;
+    record->has_round = true;
+    record->round = model->round;
+    record->base = party->after[FX_PART_BASE]->checksum;
+    FX_TRY(fx_model_checksum(model, &record->inputs, ctx, err));
+    FX_TRY(fx_state_follow(&next->state, &party->state, ctx, err));
 
     fx_model *index = NULL;
     fx_status st = fx_residual_index(&index, model, err);
@@ -112,6 +118,17 @@ fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count
     }
     fx_model_free(stored);
     fx_model_free(model);
+    return st;
+}
+
+fx_status fx_sender_rewind(fx_sender *sender, int32_t round, fx_error *err)
+{
+    fx_party *party = &sender->party;
+    fx_state fresh = {.record.kind = FX_KIND_SENDER};
+    pthread_mutex_lock(&party->lock);
+    fresh.after[FX_PART_BASE] = party->state.after[FX_PART_BASE];
+    fx_status st = round < party->state.record.round ? fx_party_keep(party, &fresh, err) : FX_OK;
+    pthread_mutex_unlock(&party->lock);
     return st;
 }
 

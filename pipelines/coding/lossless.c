@@ -256,7 +256,7 @@ fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room 
     e.integers =
         fx_dtypes[dtype].kind == FX_KIND_SIGNED || fx_dtypes[dtype].kind == FX_KIND_UNSIGNED;
     e.repetitive = e.integers || fx_looks_repetitive(values, g.width);
-    unsigned forms = 1U << FORM_PLANES;
+    unsigned forms = e.repetitive || level != FX_LOSSLESS_HASTY_LEVEL ? 1U << FORM_PLANES : 0;
     if (e.repetitive)
         forms |= 1U << FORM_SPARSE;
     if (e.repetitive || level > FX_LOSSLESS_DEFAULT_LEVEL)

@@ -4,7 +4,8 @@
 
 #include "pipelines/stage.h"
 
-enum { FX_LOSSLESS_DEFAULT_LEVEL = 3 };
+/* At the hasty level, values that do not repeat are stored as they are. */
+enum { FX_LOSSLESS_HASTY_LEVEL = -1, FX_LOSSLESS_DEFAULT_LEVEL = 3 };
 
 /* Appends to `out`, which has room for one byte more than the values. */
 fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,

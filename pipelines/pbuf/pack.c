@@ -55,14 +55,20 @@ static fx_status check_options(const fx_pack_options *options, fx_error *err)
     return FX_OK;
 }
 
-fx_status fx_pack(const fx_model *model, const fx_pack_options *options, fx_record_sink *sink,
-                  const fx_context *ctx, fx_error *err)
+fx_status fx_pack_check(const fx_model *model, const fx_pack_options *options, fx_error *err)
 {
     FX_TRY(check_options(options, err));
     for (size_t i = 0; i < model->count; i++) {
         fx_status st = check_fits(&model->tensors[i], options->pipeline, err);
         FX_TRY(fx_blame_tensor(&model->tensors[i], st, err));
     }
+    return FX_OK;
+}
+
+fx_status fx_pack(const fx_model *model, const fx_pack_options *options, fx_record_sink *sink,
+                  const fx_context *ctx, fx_error *err)
+{
+    FX_TRY(fx_pack_check(model, options, err));
     fx_carry carry = {0};
     fx_pack_job job = {model, options, sink, ctx, &carry};
     if (!options->packs_anew && !options->keeps_loss)

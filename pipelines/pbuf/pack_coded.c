@@ -1,5 +1,6 @@
 /* Runs each chunk through fx's stages on any thread, and then frames the results in order. */
 #include <stdalign.h>
+#include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
 #include "core/model/counterpart.h"
@@ -128,6 +129,7 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
                     .tensor = chunk->tensor,
                     .position = (uint32_t)chunk->position,
                     .index = chunk->index,
+                    .in_haste = p->options->in_haste,
                     .binding = coded->binding,
                     .overhead = overhead_of(p, chunk, coded),
                     .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
@@ -256,10 +258,14 @@ static fx_status survey(packer *p, fx_error *err)
     return FX_OK;
 }
 
-static fx_status run(packer *p, fx_error *err)
+static fx_status run(packer *p, const fx_pack_job *job, size_t awaited, fx_error *err)
 {
-    const fx_pack_job *job = p->job;
     const fx_pack_options *options = job->options;
+    *p = (packer){
+        .job = job,
+        .options = options,
+        .is_compact = options->base || options->compact,
+        .compact = {.model = job->model, .note.subject = options->subject, .sink = job->sink}};
     if (options->base)
         FX_TRY(line_up_base(p, options->base, err));
     if (options->keeps_loss && options->residual)
@@ -276,27 +282,78 @@ static fx_status run(packer *p, fx_error *err)
         FX_TRY(survey(p, err));
     p->compact.chain = p->chain;
     p->compact.recipe = fx_buf_span(&p->recipe);
-    FX_TRY(fx_walk(job->model, &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual},
-                   job->ctx, err));
+    fx_model readable = *job->model;
+    readable.count -= awaited;
+    FX_TRY(fx_walk(awaited ? &readable : job->model,
+                   &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual}, job->ctx,
+                   err));
     uint64_t seal = p->is_compact ? p->compact.seal : p->seal;
     return env.has_metadata ? fx_appendix_make(options->appendix, job->model, p->chain, seal, err)
                             : FX_OK;
 }
 
+static void release(packer *p)
+{
+    fx_chain_drop(p->chain);
+    fx_compact_writer_release(&p->compact);
+    fx_buf_release(&p->recipe);
+    fx_buf_release(&p->table);
+    fx_model_free(p->base);
+    fx_model_free(p->residual);
+    fx_model_free(p->as_floats);
+}
+
 fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err)
 {
-    packer p = {
-        .job = job,
-        .options = job->options,
-        .is_compact = job->options->base || job->options->compact,
-        .compact = {.model = job->model, .note.subject = job->options->subject, .sink = job->sink}};
-    fx_status st = run(&p, err);
-    fx_chain_drop(p.chain);
-    fx_compact_writer_release(&p.compact);
-    fx_buf_release(&p.recipe);
-    fx_buf_release(&p.table);
-    fx_model_free(p.base);
-    fx_model_free(p.residual);
-    fx_model_free(p.as_floats);
+    packer p;
+    fx_status st = run(&p, job, 0, err);
+    release(&p);
     return st;
+}
+
+struct fx_packer {
+    packer p;
+    fx_pack_job job;
+    fx_carry nothing;
+    fx_chunk next;
+    fx_scratch scratch;
+};
+
+fx_status fx_packer_new(fx_packer **fed, const fx_model *model, size_t awaited,
+                        const fx_pack_options *options, fx_record_sink *sink, const fx_context *ctx,
+                        fx_error *err)
+{
+    fx_packer *self = *fed = calloc(1, sizeof *self);
+    if (!self)
+        return fx_out_of_memory(err);
+    self->job = (fx_pack_job){model, options, sink, ctx, &self->nothing};
+    self->next.position = model->count - awaited;
+    FX_TRY(fx_pack_check(model, options, err));
+    return run(&self->p, &self->job, awaited, err);
+}
+
+fx_status fx_packer_feed(fx_packer *fed, const void *values, fx_error *err)
+{
+    fx_chunk *chunk = &fed->next;
+    chunk->tensor = &fed->job.model->tensors[chunk->position];
+    chunk->last = chunk->index + 1 == fx_tensor_chunks(chunk->tensor);
+    chunk->count = fx_chunk_values(chunk->tensor, chunk->index);
+    chunk->values = (fx_span){values, fx_chunk_size(chunk->tensor, chunk->index)};
+    chunk->result.size = 0;
+    fx_scratch_rewind_all(&fed->scratch);
+    FX_TRY(encode_chunk(&fed->p, chunk, &fed->scratch, err));
+    FX_TRY(write_chunk(&fed->p, chunk, err));
+    chunk->position += chunk->last;
+    chunk->index = chunk->last ? 0 : chunk->index + 1;
+    return FX_OK;
+}
+
+void fx_packer_free(fx_packer *fed)
+{
+    if (!fed)
+        return;
+    release(&fed->p);
+    fx_buf_release(&fed->next.result);
+    fx_scratch_release(&fed->scratch);
+    free(fed);
 }

@@ -13,6 +13,9 @@ typedef struct {
     fx_carry *carry;
 } fx_pack_job;
 
+/* Refuses a model or options that the pipeline cannot take. */
+fx_status fx_pack_check(const fx_model *model, const fx_pack_options *options, fx_error *err);
+
 /* Chunk by chunk through fx's stages; a tensor at a time into one of OpenFL's layouts. */
 fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err);
 fx_status fx_pack_laid_out(const fx_pack_job *job, fx_error *err);

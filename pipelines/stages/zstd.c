@@ -13,7 +13,8 @@ static const fx_setting settings[] = {
 
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
-    int level = (int)coding->step->values[LEVEL].number;
+    int level =
+        coding->in_haste ? FX_LOSSLESS_HASTY_LEVEL : (int)coding->step->values[LEVEL].number;
     if (!coding->has_values)
         return fx_lossless_encode_bytes(in, level, out, coding->scratch, err);
     return fx_exact_encode(in, coding->base, coding->tensor->dtype, level, out, coding->scratch,

@@ -165,7 +165,7 @@ def test_a_kept_file_and_its_output_change_together(verb, calls, action, record_
         assert status in statuses_after(action), said
         changed = [path.read_bytes() != content for path, content in zip(paths, old, strict=True)]
         if status == -signal.SIGKILL:
-            assert changed != [False, True], said
+            assert changed != [True, False], said
             fx(*(command + "2").split())
         elif status >= 0:
             assert changed == [status == 0] * 2, said
@@ -175,6 +175,42 @@ def test_a_kept_file_and_its_output_change_together(verb, calls, action, record_
             assert status == -signal.SIGKILL and name.endswith((".tmp", ".old")), said
             assert name.startswith(".out") or os.stat(name).st_mode & 0o077 == 0
             os.remove(name)
+
+
+def pack_round(number, kept="kept"):
+    given = f"-i next.safetensors --base in.npz --round {number} --residual {kept}"
+    return f"model pack {given} -o {kept}-{number}.pbuf --pipeline quantize:bits=1"
+
+
+def wait_until_blocked(process):
+    while f" {process.pid} " not in Path("/proc/locks").read_text():
+        assert process.poll() is None
+
+
+def test_a_second_user_of_a_residual_waits_for_the_first():
+    for number in (1, 2, 3):
+        fx(*pack_round(number, "right").split())
+    fx(*pack_round(1).split())
+    with start(pack_round(2), f"write 1 {int(signal.SIGSTOP)}") as first:
+        os.waitpid(first.pid, os.WUNTRACED)
+        with start(pack_round(3), "") as second:
+            try:
+                wait_until_blocked(second)
+            finally:
+                first.send_signal(signal.SIGCONT)
+            assert (first.wait(), second.wait()) == (0, 0)
+    assert Path("kept").read_bytes() == Path("right").read_bytes()
+
+
+def test_of_two_first_users_of_a_residual_one_fails():
+    with start(pack_round(1), f"write 1 {int(signal.SIGSTOP)}") as first:
+        os.waitpid(first.pid, os.WUNTRACED)
+        fx(*pack_round(2).split())
+        kept = Path("kept").read_bytes()
+        first.send_signal(signal.SIGCONT)
+        assert first.wait() == 1
+    assert Path("kept").read_bytes() == kept
+    assert not Path("kept-1.pbuf").exists()
 
 
 @pytest.mark.parametrize("command", READING)

@@ -140,6 +140,8 @@ def kept_states():
         yield Path(name).read_bytes()
     pack({"w": gaussian(40)}, "quantize:bits=2,min_size=0", "--residual", "residual")
     yield Path("residual").read_bytes()
+    for name in ("residual", "adam", "library-sender", "library-adam"):
+        yield (DATA / "states-2" / name).read_bytes()
 
 
 def shard_indexes():

@@ -160,6 +160,10 @@ class Sender(_Party):
         heading = _heading(round, subject)
         return take_bytes(lib.fx_sender_send, self._handle, *_table(arrays), heading)
 
+    def rewind(self, round: int) -> None:
+        """For training that went back to `round`: drops a residual of any later one."""
+        call(lib.fx_sender_rewind, self._handle, _heading(round, None).round)
+
     def whole(self, subject: str | None = None) -> bytes:
         """The base, exactly, for a peer that lacks it. It keeps its subject if none is given."""
         return take_bytes(lib.fx_sender_whole, self._handle, _heading(None, subject).subject)

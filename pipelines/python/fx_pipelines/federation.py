@@ -23,6 +23,8 @@ __all__ = ["Download", "Hub", "Site"]
 
 NO_VERSION = ""
 _SIZE = struct.Struct("<Q")
+# Release 2 joined a site's version, of one of these lengths, to its state.
+_OLD_SITE_STARTS = (_SIZE.pack(0), _SIZE.pack(16))
 
 
 def _join(*parts: bytes) -> bytes:
@@ -122,6 +124,7 @@ class Hub:
         base = self.model
         is_step = _can_follow(source, base)
         self._sender.base = base if is_step else None
+        self._sender.rewind(round)
         version = secrets.token_hex(8)
         message = self._sender.send(source, round, _download_subject(self._channel, version))
         if is_step:
@@ -189,22 +192,23 @@ class Site:
         return model
 
     def upload(self, arrays: Mapping[str, ArrayLike], round: int) -> bytes:
-        """Codes the trained model against the hub's. To try again, send the same bytes."""
+        """Codes the trained model against the hub's, in place of any upload for that round."""
         source = _snapshot_of(arrays)
         subject, base = _upload_subject(self._channel, self.name), self.model
         if not _can_follow(source, base):
             return self._sender.exact(source, round, subject)
         self._sender.base = base
+        self._sender.rewind(round)
         return self._sender.send(source, round, subject)
 
     def save(self) -> bytes:
         """The model and the residual, encrypted if the pipeline encrypts."""
         self._sender.base = self.model
-        return _join(self.version.encode(), self._sender.save())
+        return self._sender.save()
 
     def restore(self, state: bytes) -> None:
-        parts = _split(state)
-        if len(parts) != 2:
-            raise InputError("the bytes are not the state of a site")
-        self._sender.restore(parts[1])
-        self._receiver.base, self.version = self._sender.base, parts[0].decode(errors="replace")
+        if bytes(state[: _SIZE.size]) in _OLD_SITE_STARTS:
+            state = _split(state)[-1]
+        self._sender.restore(state)
+        self._receiver.base = model = self._sender.base
+        self.version = NO_VERSION if model is None else model.subject.rpartition(" ")[2]

@@ -65,4 +65,17 @@ typedef struct {
 fx_status fx_state_write(const fx_state *state, fx_state_target *target, const fx_context *ctx,
                          fx_error *err);
 
+/* The same for a residual that is yet to be computed: after[FX_PART_RESIDUAL] is only an index, and
+ * the state is complete once `packer` has been fed its values. Starts as {0}. */
+typedef struct {
+    fx_model *contents;
+    fx_label record;
+    fx_pack_options options;
+    fx_packer *packer;
+} fx_state_writer;
+
+fx_status fx_state_writer_init(fx_state_writer *writer, const fx_state *state,
+                               fx_state_target *target, const fx_context *ctx, fx_error *err);
+void fx_state_writer_release(fx_state_writer *writer);
+
 #endif

@@ -91,19 +91,36 @@ static fx_status lay_out(fx_model *contents, const fx_state *state, fx_error *er
     return FX_OK;
 }
 
+static fx_status pack(fx_state_writer *w, const fx_state *state, size_t awaited,
+                      fx_state_target *target, const fx_context *ctx, fx_error *err)
+{
+    FX_TRY(check_limits(state, err));
+    FX_TRY(fx_model_new(&w->contents, "the state", err));
+    FX_TRY(lay_out(w->contents, state, err));
+    w->record = fx_state_record_label(&state->record);
+    w->options = (fx_pack_options){target->pipeline, target->audience, .compact = true,
+                                   .in_haste = true, .subject = fx_span_of(w->record.text)};
+    return fx_packer_new(&w->packer, w->contents, awaited, &w->options, &target->proto.sink, ctx,
+                         err);
+}
+
 fx_status fx_state_write(const fx_state *state, fx_state_target *target, const fx_context *ctx,
                          fx_error *err)
 {
-    FX_TRY(check_limits(state, err));
-    fx_label record = fx_state_record_label(&state->record);
-    fx_pack_options options = {target->pipeline, target->audience, .packs_anew = true,
-                               .compact = true, .subject = fx_span_of(record.text)};
-    fx_model *contents = NULL;
-    fx_status st = fx_model_new(&contents, "the state", err);
-    if (st == FX_OK)
-        st = lay_out(contents, state, err);
-    if (st == FX_OK)
-        st = fx_pack(contents, &options, &target->proto.sink, ctx, err);
-    fx_model_free(contents);
+    fx_state_writer writer = {0};
+    fx_status st = pack(&writer, state, 0, target, ctx, err);
+    fx_state_writer_release(&writer);
     return st;
+}
+
+fx_status fx_state_writer_init(fx_state_writer *writer, const fx_state *state,
+                               fx_state_target *target, const fx_context *ctx, fx_error *err)
+{
+    return pack(writer, state, state->after[FX_PART_RESIDUAL]->count, target, ctx, err);
+}
+
+void fx_state_writer_release(fx_state_writer *writer)
+{
+    fx_packer_free(writer->packer);
+    fx_model_free(writer->contents);
 }

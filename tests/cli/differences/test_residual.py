@@ -32,10 +32,11 @@ PACK = ("model", "pack", "-i", "source.safetensors", "-o", "packed.pbuf", "--for
 
 def halves(*options):
     kept = load("kept", *options)
+    assert kept.pop("subject").size == 0
     assert {values.dtype for values in kept.values()} == {np.dtype("f4")}
     return [
         {name.removeprefix(prefix): kept[name] for name in kept if name.startswith(prefix)}
-        for prefix in ("before/", "after/")
+        for prefix in ("before/residual/", "after/residual/")
     ]
 
 
@@ -49,7 +50,7 @@ def test_what_was_sent_and_what_is_kept_add_up_to_what_was_meant(with_base, dtyp
     shapes = {"large": (2, CHUNK + 5), "bias": (7,), "empty": (0, 3)}
     base = {name: np.zeros(shape, dtype) for name, shape in shapes.items()}
     owed = {name: np.zeros(shape) for name, shape in shapes.items()}
-    last = {name: np.zeros(shape, "f4") for name, shape in shapes.items()}
+    last = {}
     for number in range(4):
         new = {name: w + gaussian(*w.shape, seed=number) for name, w in base.items()}
         options = as_base(base) if with_base else ()
@@ -94,6 +95,29 @@ def test_a_repeated_command_counts_once():
         after = halves()[1]
         files(SPEC, *other)
         assert_identical(halves()[0], after)
+
+
+def test_a_round_that_is_trained_again_forgets_its_first_try():
+    options = (*as_base(small_model()), "--round")
+    for kept in ("kept", "careful"):
+        pack(small_model(1), SPEC, "--residual", kept, *options, 4)
+    pack({name: w * 1000 for name, w in small_model(2).items()}, SPEC, *KEPT, *options, 5)
+    again = pack(small_model(3), SPEC, *KEPT, *options, 5).read_bytes()
+    assert pack(small_model(3), SPEC, "--residual", "careful", *options, 5).read_bytes() == again
+    assert Path("kept").read_bytes() == Path("careful").read_bytes()
+
+
+def test_a_round_cannot_go_backwards():
+    pack(small_model(), SPEC, *KEPT, "--round", 40)
+    saying = "round 1 cannot follow round 40, which 'kept' has reached"
+    refused(*PACK, *KEPT, "--pipeline", SPEC, "--round", 1, saying=saying)
+
+
+def test_its_limit_on_names_is_called_its_own():
+    for number in range(2):
+        pack({"w" * 4080: gaussian(9)}, SPEC, "--residual", "fits", "--round", number)
+    pack({"w" * 4081: gaussian(9)}, SPEC)
+    refused(*PACK, *KEPT, "--pipeline", SPEC, saying="a state holds names of up to 4080 bytes")
 
 
 def test_it_is_private_whatever_it_was():
@@ -173,7 +197,7 @@ def test_no_other_file_is_replaced():
     base = write_safetensors("old.safetensors", small_model(1))
     models = [base, pack(small_model(), "zstd"), pack(small_model(), SPEC, "--base", base, to="d")]
     for path in [models[0], models[1].rename("whole.pbuf"), models[2]]:
-        refused(*PACK, "--pipeline", SPEC, "--residual", path, saying="is not a residual")
+        refused(*PACK, "--pipeline", SPEC, "--residual", path, saying="is not a state")
     Path("empty").touch()
     for path in ["empty", new_key()]:
         refused(*PACK, "--pipeline", SPEC, "--residual", path, saying=f"'{path}'")
@@ -184,7 +208,7 @@ def test_another_architecture_is_refused(change):
     pack(small_model(), SPEC, *KEPT)
     write_safetensors("source.safetensors", small_model() | (change or {}))
     options = () if change else ("--exclude", "fc.bias")
-    refused(*PACK, *KEPT, "--pipeline", SPEC, *options, saying="residual of another model")
+    refused(*PACK, *KEPT, "--pipeline", SPEC, *options, saying="'kept' was kept for another model")
 
 
 @pytest.mark.parametrize("spec", [SPEC, SEALED])
@@ -194,7 +218,7 @@ def test_damage_anywhere_is_refused(spec, number):
     for each in range(2):
         pack({"w": gaussian(2000)}, spec, *options, "--round", each)
     whole = Path("kept").read_bytes()
-    middle = len(proto.read("kept").tensors[0].data_bytes)
+    middle = len(proto.read("kept").tensors[1].data_bytes)
     places = [*range(0, 90, 3), *range(middle, middle + 60, 3), *range(-60, 0, 3), 3000, -3000]
     for content in [whole[:middle], whole[:-1], *(flipped(whole, place) for place in places)]:
         Path("kept").write_bytes(content)
