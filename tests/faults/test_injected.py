@@ -182,6 +182,16 @@ def pack_round(number, kept="kept"):
     return f"model pack {given} -o {kept}-{number}.pbuf --pipeline quantize:bits=1"
 
 
+def stopped_while_writing(command):
+    for number in itertools.count(1):
+        process = start(command, f"write {number} {int(signal.SIGSTOP)}")
+        os.waitpid(process.pid, os.WUNTRACED)
+        if list(Path().glob(".kept.*.tmp")):
+            return process
+        with process:
+            process.kill()
+
+
 def wait_until_blocked(process):
     while f" {process.pid} " not in Path("/proc/locks").read_text():
         assert process.poll() is None
@@ -191,8 +201,7 @@ def test_a_second_user_of_a_residual_waits_for_the_first():
     for number in (1, 2, 3):
         fx(*pack_round(number, "right").split())
     fx(*pack_round(1).split())
-    with start(pack_round(2), f"write 1 {int(signal.SIGSTOP)}") as first:
-        os.waitpid(first.pid, os.WUNTRACED)
+    with stopped_while_writing(pack_round(2)) as first:
         with start(pack_round(3), "") as second:
             try:
                 wait_until_blocked(second)
@@ -203,12 +212,11 @@ def test_a_second_user_of_a_residual_waits_for_the_first():
 
 
 def test_of_two_first_users_of_a_residual_one_fails():
-    with start(pack_round(1), f"write 1 {int(signal.SIGSTOP)}") as first:
-        os.waitpid(first.pid, os.WUNTRACED)
+    with stopped_while_writing(pack_round(1)) as first:
         fx(*pack_round(2).split())
         kept = Path("kept").read_bytes()
         first.send_signal(signal.SIGCONT)
-        assert first.wait() == 1
+        assert first.wait() == 1 and "already exists" in first.stderr.read()
     assert Path("kept").read_bytes() == kept
     assert not Path("kept-1.pbuf").exists()
 
