@@ -4,12 +4,8 @@
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
-#include <xxhash.h>
-/* Where the library has it, this gives the same hashes with the CPU's widest vectors. */
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>
-#endif
 
+#include "core/base/xxh3.h"
 #include "core/keys/key.h"
 #include "core/model/walk.h"
 

@@ -3,7 +3,8 @@
 
 #include <inttypes.h>
 #include <sodium.h>
-#include <xxhash.h>
+
+#include "core/base/xxh3.h"
 
 enum { FIXED_HEAD_SIZE = 9 };
 
