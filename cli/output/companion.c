@@ -81,7 +81,7 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
     FX_TRY(fx_lock_file(&c->lock, c->path, err));
     if (c->lock.is_held)
         FX_TRY(open_old(c, session, err));
-    if (c->old && c->kind)
+    if (c->old)
         FX_TRY(fx_state_open(&c->last, c->old, c->kind, err));
 
     /* A file that was encrypted stays so, whatever the output is. */

@@ -43,15 +43,6 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 
-fx_status fx_state_subject(const fx_model *model, fx_span *subject, fx_error *err)
-{
-    const fx_note *note = &(fx_note){0};
-    if (fx_states_checksum(model) && !fx_packing_of(model)->lossy && !fx_is_difference(model))
-        FX_TRY(fx_note_of(model, &note, err));
-    *subject = note->subject;
-    return FX_OK;
-}
-
 fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,
                                fx_error *err)
 {

@@ -17,10 +17,6 @@ fx_status fx_note_of(const fx_model *model, const fx_note **note, fx_error *err)
 /* The same, for a reader, which names the place itself. */
 fx_status fx_open_note(const fx_model *model, fx_error *err);
 
-/* The subject of a file that keeps state between runs, which is compact, exact and whole. That of
- * any other model is empty. */
-fx_status fx_state_subject(const fx_model *model, fx_span *subject, fx_error *err);
-
 /* For an encrypted difference: stands for its fingerprint, but only to those who have its key. */
 fx_status fx_keyed_fingerprint(const fx_model *model, const char *fingerprint, fx_label *keyed,
                                fx_error *err);
