@@ -244,9 +244,11 @@ static void arrays_and_snapshots_are_averaged(void **state)
     assert_true(!model && !report);
 }
 
+/* The second value differs from call to call, so that none is a repeat. */
 static void *take_a_step(void *options)
 {
-    fx_array trained = pair_of((float[]){1.5f, 0.5f});
+    static _Atomic int calls;
+    fx_array trained = pair_of((float[]){1.5f, (float)calls++});
     fx_site site = {.weight = 1, .arrays = &trained, .count = 1};
     fx_snapshot *model;
     fx_error err;
@@ -276,8 +278,8 @@ static void threads_share_an_optimizer(void **state)
     assert_ok(fx_server_optimizer_restore(options.optimizer, *saved, &test_error));
     fx_snapshot *model = take_a_step(&options);
     require(model);
-    const float after_every_step[] = {0.5f + 2 - 1.0f / (1 << THREADS), 0.5f};
-    assert_memory_equal(fx_snapshot_array(model, 0).data, after_every_step,
+    const float after_every_step = 0.5f + 2 - 1.0f / (1 << THREADS);
+    assert_memory_equal(fx_snapshot_array(model, 0).data, &after_every_step,
                         sizeof after_every_step);
     fx_snapshot_free(model);
     fx_bytes_free(saved);
