@@ -105,9 +105,9 @@ $(BUILD)/libfx.so: $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
 # One header, with nothing of the source tree to include.
-$(BUILD)/include/fx.h: pipelines/api/fx.h core/base/public.h
+$(BUILD)/include/fx.h: pipelines/api/fx.h core/base/public.h pipelines/rounds/history/figure.h
 	@mkdir -p $(@D)
-	$(Q)sed -e '/^#include "/{r core/base/public.h' -e 'd;}' $< >$@
+	$(Q)awk -F '"' '/^#include "/ { while ((getline line < $$2) > 0) print line; next } 1' $< >$@
 
 $(BUILD)/plans/workspace.o: $(wildcard plans/templates/workspace/*)
 

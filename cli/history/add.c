@@ -15,7 +15,7 @@ static const cli_option opt_metric = {
 static fx_status parse_metrics(cli_session *session, fx_new_round *request, fx_error *err)
 {
     cli_list given = cli_values(&session->args, &opt_metric);
-    fx_metric *metrics = FX_NEW(&session->arena, fx_metric, given.count);
+    fx_figure *metrics = FX_NEW(&session->arena, fx_figure, given.count);
     for (size_t i = 0; metrics && i < given.count; i++) {
         char *value = fx_arena_strdup(&session->arena, given.items[i]);
         if (!value)

@@ -20,7 +20,7 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
     cli_json_string(&json, "label", round->label);
     cli_json_open(&json, "metrics", '{');
     for (size_t i = 0; i < round->metric_count; i++)
-        cli_json_literal(&json, round->metrics[i].name, round->metrics[i].text);
+        cli_json_literal(&json, round->metrics[i].name, fx_format_number(round->metrics[i].value).text);
     cli_json_close(&json, '}');
     if (is_best) {
         cli_json_open(&json, "best", '{');
@@ -34,11 +34,12 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
     return cli_json_print(&json, err);
 }
 
-static void add_metric_cell(fx_table *table, const fx_metric *metric)
+static void add_metric_cell(fx_table *table, const fx_figure *metric)
 {
     enum { LONGEST_AS_WRITTEN = 7 };
-    if (!metric || strlen(metric->text) <= LONGEST_AS_WRITTEN)
-        fx_cell(table, "%s", metric ? metric->text : "-");
+    fx_label written = metric ? fx_format_number(metric->value) : (fx_label){"-"};
+    if (!metric || strlen(written.text) <= LONGEST_AS_WRITTEN)
+        fx_cell(table, "%s", written.text);
     else
         fx_cell(table, "%.5g", metric->value);
 }
@@ -96,7 +97,7 @@ static fx_status print_curves(const cli_overview *o, fx_arena *arena, fx_error *
     for (size_t m = 0; m < o->rankings.count; m++) {
         size_t count = 0;
         for (size_t i = 0; i < h->count; i++) {
-            const fx_metric *metric = fx_round_metric(&h->rounds[i], o->rankings.items[m].metric);
+            const fx_figure *metric = fx_round_metric(&h->rounds[i], o->rankings.items[m].metric);
             if (metric)
                 values[count++] = metric->value;
         }

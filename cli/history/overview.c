@@ -46,15 +46,11 @@ static fx_status name_rounds(cli_overview *o, fx_arena *arena, fx_error *err)
     return FX_OK;
 }
 
-static fx_status choose_named(cli_overview *o, const char *name, fx_error *err)
+static fx_status unknown_metric(const cli_overview *o, const char *name, fx_error *err)
 {
     fx_line known = {""};
-    for (size_t i = 0; i < o->rankings.count; i++) {
-        o->chosen = o->rankings.items[i];
-        if (fx_streq(o->chosen.metric, name))
-            return FX_OK;
-        fx_line_add(&known, ", ", "%s", o->chosen.metric);
-    }
+    for (size_t i = 0; i < o->rankings.count; i++)
+        fx_line_add(&known, ", ", "%s", o->rankings.items[i].metric);
     fx_error_set(err, "no round in '%s' has the metric '%s'", o->history->folder, name);
     if (o->rankings.count)
         fx_error_hint(err, "the metrics are %s", known.text);
@@ -69,16 +65,13 @@ static fx_status choose(cli_overview *o, const cli_args *args, fx_error *err)
         return fx_fail(err, FX_ERR_USAGE, "give --lower-is-better or --higher-is-better, not both");
     if (!name && (lower || higher) && o->rankings.count > 1)
         return fx_fail(err, FX_ERR_USAGE, "there are several metrics: name one with --best");
-    if (!name && (lower || higher) && o->rankings.count == 1)
-        name = o->rankings.items[0].metric;
-    if (!name) {
-        o->chosen = fx_rankings_choose(o->rankings);
-        return FX_OK;
-    }
-    FX_TRY(choose_named(o, name, err));
-    if (lower || higher)
-        o->chosen.direction = lower ? FX_LOWER_IS_BETTER : FX_HIGHER_IS_BETTER;
-    if (o->chosen.direction == FX_DIRECTION_UNKNOWN)
+    fx_direction direction = lower    ? FX_LOWER_IS_BETTER
+                             : higher ? FX_HIGHER_IS_BETTER
+                                      : FX_DIRECTION_UNKNOWN;
+    o->chosen = fx_rankings_choose(o->rankings, (fx_ranking){name, direction});
+    if (name && !o->chosen.metric)
+        return unknown_metric(o, name, err);
+    if (name && o->chosen.direction == FX_DIRECTION_UNKNOWN)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "add --lower-is-better or --higher-is-better",
                                  "the name '%s' does not say which values are better", name);
     return FX_OK;

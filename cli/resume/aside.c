@@ -1,7 +1,6 @@
 /* Renames an aggregator's own records of a run. */
 #include "cli/resume/aside.h"
 
-#include <errno.h>
 #include <glob.h>
 
 #include "cli/input/database.h"
@@ -56,21 +55,4 @@ fx_status cli_set_database_aside(cli_session *session, const char **aside, fx_er
     }
     fx_status st = *aside ? fx_rename_all(renames, count, &failed, err) : fx_out_of_memory(err);
     return fx_wrap(err, st, "cannot set '%s' aside, so a restart would go on from there", path);
-}
-
-/* fx's aggregator goes on from its progress file unless the init file has changed, and going back
- * to one model twice does not change it. From the old file it takes only the best score. */
-fx_status cli_set_progress_aside(cli_session *session, fx_error *err)
-{
-    const char *last;
-    if (cli_state_path(session, "last", &last, &(fx_error){0}) != FX_OK)
-        return FX_OK;
-    int stem = (int)(strlen(last) - strlen(fx_path_extension(last)));
-    const char *path = fx_arena_printf(&session->arena, "%.*s.progress", stem, last),
-               *aside = fx_arena_printf(&session->arena, "%.*s.progress-old", stem, last);
-    if (!path || !aside)
-        return fx_out_of_memory(err);
-    if (rename(path, aside) != 0 && errno != ENOENT)
-        return fx_fail_errno(err, FX_ERR_IO, "cannot rename '%s'", path);
-    return FX_OK;
 }

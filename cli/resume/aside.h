@@ -8,7 +8,5 @@
 fx_status cli_check_stopped(cli_session *session, fx_error *err);
 /* `aside` is the new name of the plan's tensor.db, or NULL if there was none. */
 fx_status cli_set_database_aside(cli_session *session, const char **aside, fx_error *err);
-/* The same for the progress file of fx's own aggregator. */
-fx_status cli_set_progress_aside(cli_session *session, fx_error *err);
 
 #endif

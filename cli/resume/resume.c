@@ -246,6 +246,24 @@ static fx_status open_models(cli_session *session, restart *r, fx_model **source
     return narrow_scalars(session, source, err);
 }
 
+static fx_status copy_model(const fx_model *model, const char *path, fx_error *err)
+{
+    fx_status st = cli_copy_input(&model->input, path, (fx_outfile_options){.replace = true}, err);
+    return fx_wrap(err, st, "cannot save '%s'", path);
+}
+
+/* fx's aggregator goes on from last unless the init file has changed, and going back to one model
+ * twice does not change it. Any class but OpenFL's may derive from fx's. */
+static fx_status write_start(cli_session *session, const restart *r, fx_error *err)
+{
+    const char *last, *class = fx_node_text(fx_plan_template(&session->plan, "aggregator"));
+    FX_TRY(copy_model(r->init, r->init_path, err));
+    if (!class || fx_starts_with(class, "openfl.") ||
+        cli_state_path(session, "last", &last, &(fx_error){0}) != FX_OK || !fx_path_exists(last))
+        return FX_OK;
+    return copy_model(r->init, last, err);
+}
+
 /* The database goes last, so a restart after any failure still has the newest model. */
 static fx_status resume(cli_session *session, restart *r, fx_error *err)
 {
@@ -260,10 +278,7 @@ static fx_status resume(cli_session *session, restart *r, fx_error *err)
     FX_TRY(keep(session, r->state.best, "best", err));
     FX_TRY(keep(session, r->state.last, NULL, err));
     FX_TRY(keep(session, r->state.database, NULL, err));
-    fx_status st =
-        cli_copy_input(&r->init->input, r->init_path, (fx_outfile_options){.replace = true}, err);
-    FX_TRY(fx_wrap(err, st, "cannot save '%s'", r->init_path));
-    FX_TRY(cli_set_progress_aside(session, err));
+    FX_TRY(write_start(session, r, err));
     return cli_set_database_aside(session, &r->database_aside, err);
 }
 

@@ -7,6 +7,7 @@
 #define FX_H
 
 #include "core/base/public.h"
+#include "pipelines/rounds/history/figure.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -270,12 +271,6 @@ FX_API fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_sn
  * use the folder meanwhile. */
 typedef struct fx_run fx_run;
 
-/* A metric. Its name is one word without '=', and its value is finite. */
-typedef struct {
-    const char *name;
-    double value;
-} fx_figure;
-
 /* One round. This grows as fx_options does. */
 typedef struct {
     int32_t round;
@@ -303,6 +298,15 @@ FX_API fx_status fx_run_best(const fx_run *run, const char *metric, bool lower_i
 /* For those that libfx made. */
 FX_API void fx_run_entry_free(fx_run_entry *entry);
 FX_API void fx_run_free(fx_run *run);
+
+/* Makes any text a name that a history takes: one short word, with '_' for what the log forbids. */
+FX_API void fx_figure_name(char name[FX_FIGURE_NAME_SIZE], const char *text);
+/* Fills in what `ranking` leaves zero, from the scores' names and as fx-history(1) does. It fails
+ * rather than assume a direction. The metric is then one of the scores' own names. */
+FX_API fx_status fx_ranking_settle(fx_ranking *ranking, const fx_figure *scores, size_t count,
+                                   fx_error *err);
+/* Whether a score takes the place of the best so far, which is NULL if there is none. */
+FX_API bool fx_ranking_prefers(fx_ranking ranking, double score, const double *best);
 
 /* A call of a function that takes options also tells the library how large this header's struct is,
  * through the macros below. Only bindings for other languages need the names that end in _sized. */

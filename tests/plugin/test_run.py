@@ -10,7 +10,7 @@ import pytest
 
 from fx_pipelines import History, InputError, Snapshot, load_state
 from fx_pipelines._run import Run
-from support import fx, gaussian, new_key
+from support import DATA, fx, gaussian, new_key
 
 SPEC = "quantize:bits=1+encrypted:key_file=model.key"
 STATE = {"step": np.array(3.0)}
@@ -78,6 +78,61 @@ def test_the_best_is_the_one_that_the_history_finds(metric):
     assert saved("best") == (1 if metric in FALLING else 2)
     listed = fx("history", "list", "--json").stdout.splitlines()
     assert [each["round"] for each in map(json.loads, listed) if each["best"]] == [saved("best")]
+
+
+# Round 1 is the best by each score, round 2 by each loss, and round 0 by all that is unknown.
+CURVES = {
+    **dict.fromkeys(["accuracy", "dice", "val/auc", "train_acc"], (1, 3, 2)),
+    **dict.fromkeys(["loss", "ece"], (3, 2, 1)),
+    **dict.fromkeys(["num_examples", "drift"], (3, 1, 2)),
+}
+
+
+@pytest.mark.parametrize(
+    ("metrics", "best"),
+    [
+        ("ece accuracy", 1),
+        ("num_examples accuracy", 1),
+        ("drift loss dice", 1),
+        ("num_examples loss", 2),
+        ("drift ece", 2),
+        ("train_acc loss", 2),
+        ("loss val/auc", 1),
+    ],
+)
+def test_among_several_metrics_too(metrics, best):
+    run = start()[0]
+    for round in range(3):
+        run.begin(round, model(round), None, {})
+        others = {"local/accuracy": -round, "finetune/accuracy": -round}
+        run.end(model(round), {name: CURVES[name][round] for name in metrics.split()}, others)
+    listed = map(json.loads, fx("history", "list", "--json").stdout.splitlines())
+    assert [each["round"] for each in listed if each["best"]] == [saved("best")] == [best]
+
+
+@pytest.mark.parametrize("settings", [{}, {"metric": "drift"}, {"lower_is_better": False}])
+def test_no_direction_is_assumed(settings):
+    with pytest.raises(InputError, match="drift: set best_metric and lower_is_better"):
+        play(start(**settings)[0], 0, [{"num_examples": 9, "drift": 1}])
+    assert not Path("save/best.pbuf").exists()
+    play(start(metric="drift", lower_is_better=True)[0], 0, [{"drift": 1}, {"drift": 2}])
+    assert saved("best") == 0
+
+
+def test_a_round_that_lacks_the_metric_is_not_the_best():
+    play(start()[0], 0, [{"loss": 1, "accuracy": 0.9}, {"loss": 2}])
+    play(start()[0], 1, [{"loss": 2}])
+    assert saved("best") == 0
+
+
+@pytest.mark.parametrize(("left", "round", "state"), [("stopped", 2, STATE), ("sent-back", 1, {})])
+def test_what_release_2_left_resumes(left, round, state):
+    shutil.copytree(DATA / "runs-2" / left, "save")
+    origin = Path("save/init.pbuf").read_bytes()
+    run = Run("zstd", "save/best.pbuf", "save/last.pbuf", None)
+    first, weights, held = run.start(load_state("save/init.pbuf", "zstd"), origin, resume=True)
+    assert (first, list(weights["w"]), dict(held)) == (round, [round], state)
+    assert run.best_score == 0.9 and not Path("save/last.progress-old").exists()
 
 
 def test_an_unknown_metric_is_an_error():

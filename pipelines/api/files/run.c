@@ -37,19 +37,10 @@ void fx_run_free(fx_run *run)
     free(run);
 }
 
-/* NULL if memory runs out. */
-static fx_metric *metrics_of(const fx_figure *figures, size_t count, fx_arena *arena)
-{
-    fx_metric *metrics = FX_NEW(arena, fx_metric, count);
-    for (size_t i = 0; metrics && i < count; i++)
-        metrics[i] = (fx_metric){figures[i].name ? figures[i].name : "", .value = figures[i].value};
-    return metrics;
-}
-
 /* It will stand as it is in a line of the log. */
 static fx_status check_word(const char *what, const char *word, fx_error *err)
 {
-    if (!word || fx_metric_check(&(fx_metric){.name = word}, err) == FX_OK)
+    if (!word || fx_metric_check(&(fx_figure){.name = word}, err) == FX_OK)
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE, "use one short word, without spaces or '='",
                              "the %s cannot be '%.200s'", what, word);
@@ -93,14 +84,12 @@ static fx_status add(const fx_run *run, fx_history *history, const fx_snapshot *
     fx_new_round request = {
         .model = fits ? message : model->model,
         .round = entry->round,
-        .metrics = metrics_of(entry->metrics, entry->metric_count, &history->arena),
+        .metrics = entry->metrics,
         .metric_count = entry->metric_count,
         .plan = entry->plan,
         .label = entry->label,
         .audience = fx_pipeline_encrypts(&run->pipe->pipeline) ? fx_pipe_keys(run->pipe) : NULL,
     };
-    if (!request.metrics)
-        return fx_out_of_memory(err);
     fx_read_options options = fx_pipe_reading(run->pipe);
     return fx_history_add(history, &request, &(const fx_round *){0}, &(bool){false}, &options, err);
 }
@@ -138,23 +127,16 @@ static fx_status find(const fx_history *history, int32_t round, const fx_round *
                              "'%s' has no round %d", history->folder, round);
 }
 
-static fx_status amend(fx_history *history, int32_t round, const fx_figure *figures, size_t count,
-                       fx_error *err)
-{
-    const fx_round *found;
-    FX_TRY(find(history, round, &found, err));
-    const fx_metric *metrics = metrics_of(figures, count, &history->arena);
-    return metrics ? fx_history_amend(history, found->number, metrics, count, err)
-                   : fx_out_of_memory(err);
-}
-
 fx_status fx_run_amend(const fx_run *run, int32_t round, const fx_figure *metrics, size_t count,
                        fx_error *err)
 {
     fx_history history = {0};
+    const fx_round *found;
     fx_status st = fx_history_lock(&history, run->folder, err);
     if (st == FX_OK)
-        st = amend(&history, round, metrics, count, err);
+        st = find(&history, round, &found, err);
+    if (st == FX_OK)
+        st = fx_history_amend(&history, found->number, metrics, count, err);
     fx_history_release(&history);
     return st;
 }
@@ -189,13 +171,10 @@ fx_status fx_run_load(const fx_run *run, int32_t round, fx_snapshot **model, fx_
 static fx_status describe(fx_run_entry **entry, fx_history *history, const fx_round *round,
                           fx_error *err)
 {
-    fx_figure *figures = FX_NEW(&history->arena, fx_figure, round->metric_count);
-    owned_entry *owned = figures ? malloc(sizeof *owned) : NULL;
+    owned_entry *owned = malloc(sizeof *owned);
     if (!owned)
         return fx_out_of_memory(err);
-    for (size_t i = 0; i < round->metric_count; i++)
-        figures[i] = (fx_figure){round->metrics[i].name, round->metrics[i].value};
-    *owned = (owned_entry){{round->round, figures, round->metric_count, round->plan, round->label},
+    *owned = (owned_entry){{round->round, round->metrics, round->metric_count, round->plan, round->label},
                            *history};
     *history = (fx_history){0};
     *entry = &owned->entry;
@@ -253,4 +232,39 @@ void fx_run_entry_free(fx_run_entry *entry)
     if (entry)
         fx_history_release(&((owned_entry *)entry)->history);
     free(entry);
+}
+
+void fx_figure_name(char name[FX_FIGURE_NAME_SIZE], const char *text)
+{
+    memcpy(name, fx_metric_name(text).text, FX_FIGURE_NAME_SIZE);
+}
+
+fx_status fx_ranking_settle(fx_ranking *ranking, const fx_figure *scores, size_t count,
+                            fx_error *err)
+{
+    fx_rankings all = {calloc(count + 1, sizeof *all.items), count};
+    fx_line names = {""};
+    if (!all.items)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < count; i++) {
+        all.items[i] = (fx_ranking){scores[i].name, fx_guess_direction(scores[i].name)};
+        fx_line_add(&names, ", ", "%s", scores[i].name);
+    }
+    fx_ranking chosen = fx_rankings_choose(all, *ranking);
+    free(all.items);
+    if (ranking->metric && !chosen.metric)
+        return fx_fail(err, FX_ERR_USAGE,
+                       "best_metric is '%s', but the sites judge the shared model by: %s",
+                       ranking->metric, names.text);
+    if (chosen.direction == FX_DIRECTION_UNKNOWN)
+        return fx_fail(err, FX_ERR_USAGE,
+                       "cannot tell the best model by %s: set best_metric and lower_is_better",
+                       chosen.metric ? chosen.metric : names.text);
+    *ranking = chosen;
+    return FX_OK;
+}
+
+bool fx_ranking_prefers(fx_ranking ranking, double score, const double *best)
+{
+    return fx_is_new_best(ranking.direction, score, best);
 }

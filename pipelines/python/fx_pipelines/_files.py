@@ -11,10 +11,8 @@ from typing import Any, NamedTuple, SupportsFloat
 from numpy.typing import ArrayLike
 
 from ._convert import bytes_argument
-from ._library import Figure, InputError, RunEntry, call, lib, own, text_argument
+from ._library import FIGURE_NAME_SIZE, Figure, InputError, RunEntry, call, lib, own, text_argument
 from ._messages import Pipeline, Snapshot, _heading, _pipe_of, _snapshot_of, _table
-
-_LONGEST_NAME = 200  # Of a metric, in bytes.
 
 
 def _path(path: str | os.PathLike[str]) -> bytes:
@@ -83,8 +81,9 @@ class History:
     @staticmethod
     def metric_name(name: str) -> str:
         """The name as the history keeps it: one short word, with '_' for what the log forbids."""
-        word = "".join(x if x.isprintable() and x not in " =" else "_" for x in str(name))
-        return word.encode()[:_LONGEST_NAME].decode(errors="ignore") or "_"
+        word = c.create_string_buffer(FIGURE_NAME_SIZE)
+        lib.fx_figure_name(word, str(name).replace("\0", " ").encode(errors="surrogateescape"))
+        return word.value.decode()
 
     def add(
         self,

@@ -155,6 +155,14 @@ class Figure(c.Structure):
     _fields_ = [("name", c.c_char_p), ("value", c.c_double)]
 
 
+FIGURE_NAME_SIZE = 201
+DIRECTIONS = {None: 0, False: 1, True: 2}  # fx_direction, by whether lower is better.
+
+
+class Ranking(c.Structure):
+    _fields_ = [("metric", c.c_char_p), ("direction", c.c_int)]
+
+
 class RunEntry(c.Structure):
     _fields_ = [
         ("round", c.c_int32),
@@ -189,6 +197,7 @@ def _open_library() -> c.CDLL:
 
 lib = _open_library()
 lib.fx_pipe_is_lossy.restype = c.c_bool
+lib.fx_ranking_prefers.restype = c.c_bool
 lib.fx_checkpoint_count.restype = c.c_size_t
 lib.fx_checkpoint_describe.restype = Array
 lib.fx_snapshot_count.restype = c.c_size_t

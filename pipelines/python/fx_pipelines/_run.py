@@ -2,33 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes as c
 import hashlib
 import json
 import logging
-import math
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from ._files import History, load_state, save_state
-from ._library import Error, InputError
+from ._library import DIRECTIONS, Error, Figure, InputError, Ranking, call, lib
 from ._messages import Arrays, Pipeline, Snapshot
 
 logger = logging.getLogger("fx_pipelines")
 
-# The same guess as fx_guess_direction's, so that this best is the one that `fx history` finds.
-_LONG = "(?i:loss|error|entropy|perplexity|hausdorff)"
-_LONG_LOSSES = re.compile(f"(?<![A-Za-z]){_LONG}|{_LONG}(e?s)?(?![a-z])")
-_SHORT_LOSSES = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid hd95 brier".split()
-_WORD_BREAK = re.compile(r"[^A-Za-z0-9]|(?<=[A-Za-z0-9]{2}[a-z])(?=[A-Z][A-Za-z0-9])")
-
-
-def _should_fall(metric: str) -> bool:
-    words = {word.lower() for word in _WORD_BREAK.split(metric)}
-    is_loss = bool(_LONG_LOSSES.search(metric) or words.intersection(_SHORT_LOSSES))
-    return is_loss and not words & {"neg", "negative"}
+_PLAIN = "zstd"  # The progress must still open after a change of keys.
 
 
 @dataclass
@@ -44,10 +35,13 @@ class _Progress:
 
 def _read_progress(path: Path) -> _Progress | None:
     try:
-        return _Progress(**json.loads(path.read_bytes()))
+        text = path.read_bytes()
+        if not text.startswith(b"{"):  # Release 2 wrote the text bare.
+            text = load_state(path, _PLAIN)["progress"].tobytes()
+        return _Progress(**json.loads(text))
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError) as problem:
+    except (ValueError, TypeError, KeyError) as problem:
         raise InputError(
             f"'{path}' is damaged ({problem}): delete it, and run "
             "'fx workspace resume' to go on from the last model"
@@ -70,13 +64,11 @@ class Run:
         self._pipeline, self._best, self._last = pipeline, Path(best), Path(last)
         self._state_file = self._last.with_suffix(".optimizer")
         self._progress_file = self._last.with_suffix(".progress")
-        # Where `fx workspace resume` moves it, since the new init file may equal the old one.
-        self._old_progress_file = self._last.with_suffix(".progress-old")
         self._history = None if history is None else History(history, pipeline)
-        self._metric, self._lower_is_better = metric, lower_is_better
-        self._progress = _Progress("", 0)
-        for path in (self._best, self._last):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        direction = DIRECTIONS[None if lower_is_better is None else bool(lower_is_better)]
+        self._wanted = (metric.encode() if metric else None, direction)
+        self._metrics: dict[str, float] = {}  # Of all rounds, since one may lack the deciding one.
+        self._origin, self._progress = "", _Progress("", 0)
 
     @property
     def best_score(self) -> float | None:
@@ -84,17 +76,22 @@ class Run:
 
     def start(self, init: Snapshot, origin: bytes, *, resume: bool) -> tuple[int, Arrays, Arrays]:
         """The first round, its model and its optimizer's state. `origin` tells runs apart."""
-        self._progress = _Progress(hashlib.sha256(origin).hexdigest(), init.round)
+        self._origin = hashlib.sha256(origin).hexdigest()
+        set_aside = self._last.with_suffix(".progress-old")  # By release 2's `workspace resume`.
+        if not self._progress_file.exists() and (old := _read_progress(set_aside)):
+            self._write_progress(replace(old, origin=""))
+        set_aside.unlink(missing_ok=True)
         before = _read_progress(self._progress_file) if resume else None
-        is_same_run = before is not None and before.origin == self._progress.origin
-        if resume and before is None:
-            before = _read_progress(self._old_progress_file)
-        # An init file of a later round, as from `fx workspace resume`, goes on with the same best.
-        if before is not None and (is_same_run or init.round > 0) and self._best.exists():
-            self._progress.metric, self._progress.score = before.metric, before.score
-            self._progress.lower_is_better = before.lower_is_better
-        if before is None or not is_same_run:
+        if before is None:
             return init.round, init, {}
+        goes_on = before.origin == self._origin and not self._was_sent_back(init)
+        # An init file of a later round, as from `fx workspace resume`, goes on with the same best.
+        if (goes_on or init.round > 0) and self._best.exists():
+            self._progress = before
+        if not goes_on:
+            return init.round, init, {}
+        if before.metric:
+            self._metrics[before.metric] = 0
         round, model = self._load(before.round)
         logger.warning("Resuming at round %d; 'resume: false' would start from init", round)
         if self._state_file.exists():
@@ -102,6 +99,11 @@ class Run:
             if state.round == round:
                 return round, model, state
         return round, model, {}
+
+    def _was_sent_back(self, init: Snapshot) -> bool:
+        """`fx workspace resume` makes its model the last one too."""
+        last = load_state(self._last, self._pipeline) if self._last.exists() else None
+        return last is not None and (last.round, last) == (init.round, init)
 
     def _load(self, round: int) -> tuple[int, Snapshot]:
         """The history may have been turned on or cleared since the run began; then last serves."""
@@ -122,8 +124,8 @@ class Run:
             self._state_file.unlink(missing_ok=True)
         if self._history is not None:
             self._history.add(model, round, message=difference)
-        self._progress.round = round
-        self._write_progress()
+        self._progress.origin, self._progress.round = self._origin, round
+        self._write_progress(self._progress)
 
     def end(
         self, model: Snapshot, scores: Mapping[str, float], others: Mapping[str, float]
@@ -134,34 +136,25 @@ class Run:
             self._history.amend(round, {**scores, **others})
         if not scores:
             return False
-        metric, lower = self._criterion(scores)
-        now, score = self._progress, scores[metric]
-        best = now.score if (now.metric, now.lower_is_better) == (metric, lower) else None
-        if not math.isfinite(score):
+        self._metrics.update(scores)
+        figures = (Figure * len(self._metrics))(*((n.encode(), v) for n, v in self._metrics.items()))
+        ranking = Ranking(*self._wanted)
+        call(lib.fx_ranking_settle, c.byref(ranking), figures, c.c_size_t(len(figures)))
+        metric, lower = ranking.metric.decode(), ranking.direction == DIRECTIONS[True]
+        if metric not in scores:
+            logger.warning("Round %d has no %s, so it cannot be the best", round, metric)
             return False
-        if best is not None and (score >= best if lower else score <= best):
+        now, score, best = self._progress, float(scores[metric]), None
+        if (now.metric, now.lower_is_better) == (metric, lower) and now.score is not None:
+            best = c.byref(c.c_double(now.score))
+        if not lib.fx_ranking_prefers(ranking, c.c_double(score), best):
             return False
         save_state(self._best, model, round, self._pipeline)
         now.metric, now.lower_is_better, now.score = metric, lower, score
-        self._write_progress()
+        self._write_progress(now)
         logger.info("Round %d: saved the best model, with %s %g", round, metric, score)
         return True
 
-    def _criterion(self, scores: Mapping[str, float]) -> tuple[str, bool]:
-        lower = self._lower_is_better
-        metric = self._metric or min(scores, key=lambda name: _should_fall(name) != bool(lower))
-        if metric not in scores:
-            raise InputError(
-                f"best_metric is '{metric}', but the sites judge the shared model by: "
-                + ", ".join(scores)
-            )
-        return metric, _should_fall(metric) if lower is None else lower
-
-    def _write_progress(self) -> None:
-        draft = self._progress_file.with_suffix(".progress-new")
-        with draft.open("w") as file:
-            json.dump(asdict(self._progress), file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._progress_file)
-        self._old_progress_file.unlink(missing_ok=True)
+    def _write_progress(self, progress: _Progress) -> None:
+        text = np.frombuffer(json.dumps(asdict(progress)).encode(), np.uint8)
+        save_state(self._progress_file, {"progress": text}, progress.round, _PLAIN)

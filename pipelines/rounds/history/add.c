@@ -197,21 +197,21 @@ static fx_status find_same(const adder *a, const fx_round **same, fx_error *err)
 }
 
 /* `round` is the one that gains the metrics, or NULL for a new one. */
-static fx_status check_metrics(const fx_round *round, const fx_metric *metrics, size_t count,
+static fx_status check_metrics(const fx_round *round, const fx_figure *metrics, size_t count,
                                fx_error *err)
 {
     size_t total = round ? round->metric_count : 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        FX_TRY(fx_metric_check(&metrics[i], err));
         total += !round || !fx_round_metric(round, metrics[i].name);
+    }
     if (FX_MAX(total, count) >= FX_MAX_METRICS)
         return fx_fail(err, FX_ERR_USAGE, "a round must have fewer than %d metrics",
                        FX_MAX_METRICS);
-    for (size_t i = 0; i < count; i++)
-        FX_TRY(fx_metric_check(&metrics[i], err));
     return FX_OK;
 }
 
-fx_status fx_history_amend(fx_history *h, uint64_t number, const fx_metric *metrics, size_t count,
+fx_status fx_history_amend(fx_history *h, uint64_t number, const fx_figure *metrics, size_t count,
                            fx_error *err)
 {
     FX_TRY(check_metrics(fx_history_numbered(h, number), metrics, count, err));

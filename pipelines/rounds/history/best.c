@@ -2,11 +2,12 @@
 #include "pipelines/rounds/history/best.h"
 
 #include <ctype.h>
+#include <math.h>
 
 /* The long names also count at either end of a word, as in "logloss" and "errorrate". */
 static const char *const long_losses[] = {"loss", "error", "entropy", "perplexity", "hausdorff"};
 static const char short_losses[] = "err mae mse rmse mape msle rmsle nll ce bce ppl wer cer fid "
-                                   "hd95 brier";
+                                   "hd95 brier ece";
 static const char scores[] = "accuracy acc dice iou miou jaccard f1 auc auroc auprc precision "
                              "recall sensitivity specificity map r2 bleu rouge psnr ssim kappa mcc";
 
@@ -76,33 +77,51 @@ fx_status fx_history_rankings(const fx_history *h, fx_rankings *rankings, fx_are
     return FX_OK;
 }
 
-/* Figures of training, and of a site's own tuning, say little about the shared model. */
-static int merit(fx_ranking ranking)
+/* Figures of training, and of a site's own tuning, say little about the shared model. They may
+ * bear any task's name, as in "finetune/accuracy". */
+static bool is_held_out(const char *name)
 {
-    if (ranking.direction == FX_DIRECTION_UNKNOWN)
-        return 0;
-    bool is_held_out = !has_word(ranking.metric, "train training local locally");
-    return 1 + (ranking.direction == FX_HIGHER_IS_BETTER) + 2 * is_held_out;
+    return !has_word(name, "train training local locally") &&
+           (!strchr(name, '/') || has_word(name, "val valid validate validation eval test"));
 }
 
-fx_ranking fx_rankings_choose(fx_rankings rankings)
+static int merit(fx_ranking each, fx_direction wanted)
+{
+    if (each.direction == FX_DIRECTION_UNKNOWN || (wanted && each.direction != wanted))
+        return 0;
+    return 1 + (each.direction == FX_HIGHER_IS_BETTER) + 2 * is_held_out(each.metric);
+}
+
+fx_ranking fx_rankings_choose(fx_rankings rankings, fx_ranking wanted)
 {
     fx_ranking chosen = {0};
-    for (size_t i = 0; i < rankings.count; i++)
-        if (merit(rankings.items[i]) > merit(chosen))
-            chosen = rankings.items[i];
+    for (size_t i = 0; i < rankings.count; i++) {
+        fx_ranking each = rankings.items[i];
+        if (wanted.metric ? fx_streq(each.metric, wanted.metric)
+                          : (wanted.direction && rankings.count == 1) ||
+                                merit(each, wanted.direction) > merit(chosen, wanted.direction))
+            chosen = (fx_ranking){each.metric, wanted.direction ? wanted.direction : each.direction};
+    }
     return chosen;
+}
+
+bool fx_is_new_best(fx_direction direction, double score, const double *best)
+{
+    if (direction == FX_DIRECTION_UNKNOWN || !isfinite(score))
+        return false;
+    return !best || (direction == FX_LOWER_IS_BETTER ? score < *best : score > *best);
 }
 
 const fx_round *fx_history_best(const fx_history *h, fx_ranking ranking)
 {
     const fx_round *best = NULL;
-    double record = 0, sign = ranking.direction == FX_LOWER_IS_BETTER ? -1 : 1;
-    for (size_t i = 0; ranking.direction != FX_DIRECTION_UNKNOWN && i < h->count; i++) {
-        const fx_metric *metric = fx_round_metric(&h->rounds[i], ranking.metric);
-        if (metric && !h->rounds[i].is_pruned && (!best || sign * metric->value > record)) {
-            best = &h->rounds[i];
-            record = sign * metric->value;
+    const double *record = NULL;
+    for (size_t i = 0; ranking.metric && i < h->count; i++) {
+        const fx_round *each = &h->rounds[i];
+        const fx_figure *metric = each->is_pruned ? NULL : fx_round_metric(each, ranking.metric);
+        if (metric && fx_is_new_best(ranking.direction, metric->value, record)) {
+            best = each;
+            record = &metric->value;
         }
     }
     return best;

@@ -4,16 +4,8 @@
 
 #include "pipelines/rounds/history/history.h"
 
-typedef enum { FX_DIRECTION_UNKNOWN, FX_HIGHER_IS_BETTER, FX_LOWER_IS_BETTER } fx_direction;
-
-/* From a metric's name: "val_accuracy" and "neg_log_loss" should rise, and "DiceLoss" fall. The
- * plug-in's _run.py must guess alike. */
+/* From a metric's name: "val_accuracy" and "neg_log_loss" should rise, and "DiceLoss" fall. */
 fx_direction fx_guess_direction(const char *name);
-
-typedef struct {
-    const char *metric;
-    fx_direction direction;
-} fx_ranking;
 
 typedef struct {
     fx_ranking *items;
@@ -24,9 +16,12 @@ typedef struct {
  * is guessed from its name. */
 fx_status fx_history_rankings(const fx_history *history, fx_rankings *rankings, fx_arena *arena,
                               fx_error *err);
-/* The one to go by if nobody says: a score before a loss, and either before a figure of training.
- * Its metric is NULL if no direction is known. */
-fx_ranking fx_rankings_choose(fx_rankings rankings);
+/* Fills in what `wanted` leaves zero. Of the metrics that go its way, a score comes before a loss,
+ * and either before a figure of training; a lone metric goes any way that is wanted. The
+ * metric is NULL if none fits, and the direction unknown if neither `wanted` nor the name says. */
+fx_ranking fx_rankings_choose(fx_rankings rankings, fx_ranking wanted);
+/* Whether a score takes the place of the best so far, which is NULL if there is none. */
+bool fx_is_new_best(fx_direction direction, double score, const double *best);
 
 /* The earliest of equals, among the rounds that are left. NULL if none has the metric, or if the
  * direction is unknown. */

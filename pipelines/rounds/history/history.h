@@ -6,15 +6,11 @@
 
 #include "core/formats/format.h"
 #include "pipelines/pipeline.h"
+#include "pipelines/rounds/history/figure.h"
 
 #define FX_HISTORY_FOLDER "save/history" /* In a workspace. */
 #define FX_HISTORY_LOG "log.txt"
 #define FX_HISTORY_SIGNATURE FX_HISTORY_LOG ".minisig"
-
-typedef struct {
-    const char *name, *text; /* The text is the value as a JSON number. */
-    double value;
-} fx_metric;
 
 /* One stored model. */
 typedef struct fx_round {
@@ -28,7 +24,7 @@ typedef struct fx_round {
     bool is_lossy_difference, is_pruned;
     const char *fingerprint;  /* NULL if the file is encrypted: its note has it then. */
     const char *plan, *label; /* Optional: the plan's hash, and a word such as "best". */
-    fx_metric *metrics;
+    fx_figure *metrics;
     size_t metric_count;
     uint64_t stated_at, changed_at; /* Offsets of its line, and of the last to amend or prune it. */
 } fx_round;
@@ -76,7 +72,7 @@ const fx_round *fx_history_find(const fx_history *history, int32_t round, size_t
 /* The round's latest model with that label or, for NULL, with none. */
 const fx_round *fx_history_find_labelled(const fx_history *history, int32_t round,
                                          const char *label);
-const fx_metric *fx_round_metric(const fx_round *round, const char *name);
+const fx_figure *fx_round_metric(const fx_round *round, const char *name);
 /* The differences between it and a whole model, itself included; SIZE_MAX if one is lost. */
 size_t fx_history_depth(const fx_history *history, const fx_round *round);
 
@@ -101,7 +97,7 @@ fx_status fx_history_find_base(void *user, uint64_t checksum, fx_model **base, f
 typedef struct {
     const fx_model *model; /* Ready to read, with its names indexed. */
     int32_t round;
-    const fx_metric *metrics; /* Their `text` is not needed. */
+    const fx_figure *metrics;
     size_t metric_count;
     const char *plan, *label; /* Optional. */
     fx_keyring *audience;     /* To encrypt for; NULL for a plain file. */
@@ -113,9 +109,11 @@ typedef struct {
 fx_status fx_history_add(fx_history *history, const fx_new_round *request, const fx_round **stored,
                          bool *was_known, const fx_read_options *options, fx_error *err);
 /* Gives a stored round more metrics, or other values for some. */
-fx_status fx_history_amend(fx_history *history, uint64_t number, const fx_metric *metrics,
+fx_status fx_history_amend(fx_history *history, uint64_t number, const fx_figure *metrics,
                            size_t count, fx_error *err);
 
-fx_status fx_metric_check(const fx_metric *metric, fx_error *err);
+/* The nearest name that a line of the log can hold. */
+fx_line fx_metric_name(const char *text);
+fx_status fx_metric_check(const fx_figure *metric, fx_error *err);
 
 #endif

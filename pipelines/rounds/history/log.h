@@ -10,7 +10,7 @@
 /* Appends a line with these fields, each after a space, and takes it into `history`. A line that a
  * crash left unfinished is cut off first. */
 fx_status fx_log_append(fx_history *history, uint64_t number, fx_buf *fields, fx_error *err);
-void fx_log_put_metrics(fx_buf *fields, const fx_metric *metrics, size_t count);
+void fx_log_put_metrics(fx_buf *fields, const fx_figure *metrics, size_t count);
 
 /* Takes the lines of a whole log. */
 fx_status fx_log_take(fx_history *history, fx_span text, fx_error *err);

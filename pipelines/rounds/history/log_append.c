@@ -10,24 +10,38 @@
 #include "core/base/outfile.h"
 #include "pipelines/rounds/history/log.h"
 
-fx_status fx_metric_check(const fx_metric *metric, fx_error *err)
+fx_line fx_metric_name(const char *text)
 {
-    enum { LONGEST_NAME = 200 };
-    bool is_word = metric->name[0] && strlen(metric->name) <= LONGEST_NAME;
-    for (fx_cursor rest = fx_cursor_over(fx_span_of(metric->name)); rest.left;) {
+    fx_line name = {"_"};
+    _Static_assert(sizeof name.text >= FX_FIGURE_NAME_SIZE, "a name fits in a line");
+    size_t size = 0;
+    for (fx_cursor rest = fx_cursor_over(fx_span_of(text)); rest.left;) {
+        size_t left = rest.left;
         uint32_t point = fx_utf8_take(&rest);
-        is_word &= point != FX_NOT_UTF8 && point != ' ' && point != '=' && !fx_is_control(point);
+        bool is_kept = point != FX_NOT_UTF8 && point != ' ' && point != '=' && !fx_is_control(point);
+        size_t length = is_kept ? left - rest.left : 1;
+        if (size + length >= FX_FIGURE_NAME_SIZE)
+            break;
+        memcpy(name.text + size, is_kept ? text : "_", length);
+        size += length;
+        text += left - rest.left;
     }
-    if (!is_word)
+    return name;
+}
+
+fx_status fx_metric_check(const fx_figure *metric, fx_error *err)
+{
+    const char *name = metric->name ? metric->name : "";
+    if (!fx_streq(name, fx_metric_name(name).text))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "use one short word, without spaces or '='",
-                                 "a metric cannot be named '%.200s'", metric->name);
+                                 "a metric cannot be named '%.200s'", name);
     if (!isfinite(metric->value))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "leave it out", "the metric '%s' is not finite",
                                  metric->name);
     return FX_OK;
 }
 
-void fx_log_put_metrics(fx_buf *fields, const fx_metric *metrics, size_t count)
+void fx_log_put_metrics(fx_buf *fields, const fx_figure *metrics, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         fx_buf_printf(fields, " metric.%s=%s", metrics[i].name,

@@ -20,9 +20,9 @@ typedef struct {
     bool is_malformed;
 } statement;
 
-static fx_status set_metric(fx_round *round, fx_metric metric, fx_arena *arena, fx_error *err)
+static fx_status set_metric(fx_round *round, fx_figure metric, fx_arena *arena, fx_error *err)
 {
-    fx_metric *known = (fx_metric *)fx_round_metric(round, metric.name);
+    fx_figure *known = (fx_figure *)fx_round_metric(round, metric.name);
     if (!known) {
         round->metrics = fx_arena_grow(arena, round->metrics, round->metric_count, sizeof metric);
         if (!round->metrics)
@@ -65,7 +65,7 @@ static fx_status parse_statement(statement *s, char *rest, fx_arena *arena, fx_e
     while (rest && !s->is_malformed) {
         char *value = strsep(&rest, " ");
         const char *name = strsep(&value, "=");
-        fx_metric metric = {.text = value};
+        fx_figure metric = {0};
         if (!value) {
             s->is_malformed = true;
         } else if (!fx_starts_with(name, "metric.")) {

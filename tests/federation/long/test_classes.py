@@ -131,4 +131,4 @@ def test_a_short_run_with_batch_norm():
     last = fx_pipelines.load("save/last.pbuf", "keys/model.key")
     counter = last["layers.1.num_batches_tracked"]
     assert counter.dtype == np.int64 and counter == 235  # 30,000 examples, by 128.
-    assert json.loads(Path("save/last.progress").read_text())["score"] > 0.7
+    assert json.loads(fx_pipelines.load("save/last.progress")["progress"].tobytes())["score"] > 0.7
