@@ -93,17 +93,32 @@ static fx_status set_chain_entry(builder *b, const fx_entry *entry)
     return FX_OK;
 }
 
+static fx_status set_exact_init(builder *b, const fx_node *value)
+{
+    b->built->exact_init = value;
+    if (value->kind == FX_NODE_BOOL || value->kind == FX_NODE_NULL)
+        return FX_OK;
+    return flaw(b,
+                fx_fail_with_hint(b->err, FX_ERR_DATA, "write true or false",
+                                  "'" FX_EXACT_INIT "' cannot be %s", fx_node_kind_name(value)),
+                FX_FLAW_VALUE, value);
+}
+
 /* OpenFL passes a section's other keys to the class along with its settings. No step is a chain. */
 static fx_status set_entries(builder *b, fx_step *step, const fx_node *component)
 {
     const fx_node *settings = fx_node_get(component, "settings");
     if (!fx_node_is_null(settings) && settings->kind != FX_NODE_MAP)
         return misshapen(b, settings, "'settings'", "a mapping");
+    bool takes_exact_init = component == fx_node_get(b->plan->root, FX_PIPELINE_SECTION) &&
+                            (!step || !step->stage->module);
     const fx_node *maps[] = {settings, component};
     for (size_t m = 0; m < FX_COUNT(maps); m++) {
         for (size_t i = 0; maps[m] && i < maps[m]->count; i++) {
             const fx_entry *entry = &maps[m]->entries[i];
-            if (maps[m] == settings || !fx_word_in(entry->key->text, "template settings"))
+            if (takes_exact_init && fx_streq(entry->key->text, FX_EXACT_INIT))
+                FX_TRY(set_exact_init(b, entry->value));
+            else if (maps[m] == settings || !fx_word_in(entry->key->text, "template settings"))
                 FX_TRY(step ? set_entry(b, step, entry) : set_chain_entry(b, entry));
         }
     }

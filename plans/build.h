@@ -6,6 +6,8 @@
 #include "plans/plan.h"
 
 #define FX_PIPELINE_SECTION "compression_pipeline"
+/* A setting of the whole section: OpenFL's own calls, which write the init file, keep every bit. */
+#define FX_EXACT_INIT "exact_init"
 
 typedef enum {
     FX_FLAW_SHAPE, /* The section is not laid out as a template and its settings. */
@@ -25,6 +27,7 @@ typedef struct {
     fx_pipeline pipeline;
     const char *custom; /* The template, if it is a class that fx does not have; then no steps. */
     bool complete;      /* No flaw kept a stage or a setting out. */
+    const fx_node *exact_init; /* NULL if it is not given. */
 } fx_plan_pipeline;
 
 /* What a whole model is packed with: the plan's pipeline or, with fx's classes, its exact form. */

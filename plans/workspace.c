@@ -1,5 +1,6 @@
 /* Writes a workspace. Every template is two classes, one plan, and a pipeline's section. */
 #include "plans/workspace.h"
+#include "plans/build.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -164,12 +165,15 @@ static const char *plan_text(const fx_template *template, fx_release release, fx
         arena,
         "# 'fx-pipelines plan validate' checks this file, and 'fx-pipelines plan print' shows it "
         "with\n"
-        "# OpenFL's defaults filled in.\n\n%s%s%s\n%s%s",
+        "# OpenFL's defaults filled in.\n\n%s%s%s\n%s%s%s",
         template->has_fx_classes ? fx_text_fx_classes : fx_text_stock_classes, fx_text_settings,
         would_leak
             ? "    persist_checkpoint: false # tensor.db would hold every round in the clear\n"
             : "",
-        fx_text_plan, section);
+        fx_text_plan, section,
+        template->has_fx_classes ? "  " FX_EXACT_INIT
+                                   ": true # 'fx plan initialize' keeps every bit\n"
+                                 : "");
 }
 
 /* A requirements.txt that the folder has stays, and later commands would go by it. */

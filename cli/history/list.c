@@ -20,7 +20,8 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
     cli_json_string(&json, "label", round->label);
     cli_json_open(&json, "metrics", '{');
     for (size_t i = 0; i < round->metric_count; i++)
-        cli_json_literal(&json, round->metrics[i].name, fx_format_number(round->metrics[i].value).text);
+        cli_json_literal(&json, round->metrics[i].name,
+                         fx_format_number(round->metrics[i].value).text);
     cli_json_close(&json, '}');
     if (is_best) {
         cli_json_open(&json, "best", '{');

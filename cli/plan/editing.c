@@ -32,15 +32,27 @@ static void print_line(FILE *to, char sign, const char *line, bool hidden)
                hidden ? "(a line with a secret)" : cli_safe(text.text));
 }
 
+/* The only fix that adds a line. */
+static bool is_exact_init(const char *line)
+{
+    return fx_starts_with(line + strspn(line, " "), FX_EXACT_INIT ": true\n");
+}
+
 void cli_print_changed_lines(FILE *to, const fx_draft_file *draft, const fx_report *report)
 {
     const char *old = draft->before->text, *new = draft->source->text;
     const char *path = cli_safe(draft->source->path);
     fprintf(to, "--- %s\n+++ %s\n", path, path);
-    for (size_t line = 1; *old && *new; line++) {
+    for (size_t line = 1, added = 0; *old && *new; line++) {
         size_t old_size = strcspn(old, "\n"), new_size = strcspn(new, "\n");
+        if (is_exact_init(new) && !is_exact_init(old)) {
+            cli_styled(to, CLI_CYAN, "@@ -%zu,0 +%zu @@\n", line - ++added, line);
+            print_line(to, '+', new, false);
+            new += new_size + (new[new_size] == '\n');
+            continue;
+        }
         if (old_size != new_size || memcmp(old, new, old_size) != 0) {
-            cli_styled(to, CLI_CYAN, "@@ -%zu +%zu @@\n", line, line);
+            cli_styled(to, CLI_CYAN, "@@ -%zu +%zu @@\n", line - added, line);
             print_line(to, '-', old, has_secret(report, line));
             print_line(to, '+', new, has_secret(report, line));
         }

@@ -259,6 +259,11 @@ FX_API const fx_site_summary *fx_round_report_site(const fx_round_report *report
 FX_API const char *fx_round_report_text(const fx_round_report *report);
 FX_API void fx_round_report_free(fx_round_report *report);
 
+/* Whether the arrays' difference from those of `base`, one by one, is smaller than both. If not, a
+ * rate that is meant for differences would ruin them: they are a gradient, or another model. */
+FX_API fx_status fx_is_update(bool *is_update, const fx_array *arrays, const fx_array *base,
+                              size_t count, fx_error *err);
+
 /* Writes a state file, such as OpenFL's init, best or last: the whole file or nothing. It keeps
  * every bit, and of the pipeline only encryption applies. Each tensor also unpacks by itself. */
 FX_API fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_array *arrays,
@@ -266,6 +271,8 @@ FX_API fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const
 /* Reads any whole model with the pipe's keys. A pipe that encrypts takes only what is encrypted. */
 FX_API fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot **model,
                                     fx_error *err);
+/* Refuses a file that fx_pipe_forward packed with loss, since no run should start from that. */
+FX_API fx_status fx_pipe_check_init(const fx_pipe *pipe, const char *path, fx_error *err);
 
 /* A run's history, as fx-history(1) keeps it. Each call reads the log anew, so other programs may
  * use the folder meanwhile. */

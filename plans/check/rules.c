@@ -149,6 +149,13 @@ const fx_rule_info fx_rules[FX_RULE_COUNT] = {
          "off, the whole model is quantized again each round. With 1.9's PyTorch runner, uploads "
          "after round 0 go whole unless the collaborator's db_store_rounds is 0. The classes of "
          "fx_pipelines.openfl always send differences."},
+    [FX_RULE_EXACT_INIT] =
+        {"exact-init", "exact_init does not suit the plan's classes",
+         "OpenFL's 'fx plan initialize' packs the init file with the pipeline. fx's classes use "
+         "the "
+         "pipeline for differences, and refuse a model that was packed at their rate. With "
+         "exact_init, whatever OpenFL packs keeps every bit, so under its own classes nothing is "
+         "quantized."},
     [FX_RULE_STATE_FILE] = {"state-file", "a state file disagrees with the plan, or is damaged",
                             "OpenFL unpacks the init file with the plan's pipeline, whatever "
                             "packed it."},

@@ -14,7 +14,7 @@ typedef enum {
 /* The characters of a line that are shown on each side of a finding. */
 enum { FX_EXCERPT_CONTEXT = 70 };
 
-/* Of ASCII within one line of the plan, so the mark's length is in bytes too. */
+/* It replaces ASCII within one line of the plan, so the mark's length is in bytes too. */
 typedef struct {
     fx_mark at;
     size_t offset; /* In the source's text. */

@@ -1,4 +1,4 @@
-/* A fix never adds or removes a line, so they are made from the last place to the first. */
+/* Fixes are made from the last place to the first, so that none moves another's. */
 #include "plans/edit/fix.h"
 
 #include <stdlib.h>

@@ -9,11 +9,12 @@ import pytest
 from openfl import component
 from openfl.federated import Plan
 from openfl.interface.aggregation_functions import AdamAdaptiveAggregation, Median, WeightedAverage
+from openfl.protocols import utils
 from openfl.utilities import TensorKey
 
 from fx_pipelines import Error, History, InputError, QuantizePipeline, load_state, save_state
 from fx_pipelines import openfl as ours
-from support import gaussian
+from support import fx, gaussian
 from support.parties import RELEASE, straggler_policy
 
 SITES = ["a", "b", "c"]
@@ -198,6 +199,15 @@ def test_results_from_another_base_are_done_again():
     assert not hub.collaborator_tasks_results
     play(sites, 1)
     assert hub.round_number == 1 and np.array_equal(sites[0].task_runner.given[-1]["w"], -GOAL)
+
+
+def test_an_init_file_that_openfl_quantized_is_refused():
+    utils.dump_proto(utils.construct_model_proto({**INIT, "w": GOAL}, 0, PIPELINE), "init.pbuf")
+    with pytest.raises(InputError, match="lossy copy of a model: set 'exact_init: true'"):
+        aggregator()
+    assert not Path("last.pbuf").exists()
+    fx("model", "pack", "-i", "init.pbuf", "-o", "init.pbuf", "--pipeline", "zstd", "--force")
+    aggregator()
 
 
 def test_one_side_alone_stops_at_once():

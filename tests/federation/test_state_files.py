@@ -27,7 +27,11 @@ def pipeline_of_plan(template, section=None):
 
 @pytest.mark.parametrize(
     ("template", "section", "exact"),
-    [("federation", None, True), ("federation", QUANTIZE, True), ("zstd", QUANTIZE, False)],
+    [
+        ("federation", None, True),
+        ("federation", {**QUANTIZE, "exact_init": True}, True),
+        ("zstd", QUANTIZE, False),
+    ],
 )
 def test_the_init_file_that_openfl_writes(template, section, exact):
     pipeline = pipeline_of_plan(template, section)

@@ -1,29 +1,14 @@
-"""A pipeline packs exactly if the plan that builds it names fx's classes."""
+"""exact_init, by which a plan makes what OpenFL packs exact."""
 
 import pickle
-import sys
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
-from fx_pipelines import QuantizePipeline
-from support import gaussian
-
-OURS, STOCK = "fx_pipelines.openfl", "openfl.component"
-
-
-class Plan:
-    """As much of OpenFL's as a pipeline sees. tests/federation has the real one."""
-
-    def __init__(self, aggregator, collaborator):
-        self.config = {
-            "aggregator": {"template": f"{aggregator}.Aggregator"},
-            "collaborator": {"template": f"{collaborator}.Collaborator"},
-        }
-
-    def get_tensor_pipe(self):
-        return QuantizePipeline(bits=1, narrow=True)
+from fx_pipelines import ChainPipeline, QuantizePipeline, ZstdPipeline
+from support import fx, gaussian
 
 
 def is_exact(pipeline):
@@ -31,29 +16,26 @@ def is_exact(pipeline):
     return np.array_equal(pipeline.backward(*pipeline.forward(values)), values)
 
 
-@pytest.mark.parametrize(
-    ("aggregator", "collaborator", "exact"),
-    [
-        (OURS, OURS, True),
-        ("derived", OURS, True),
-        ("derived", "derived", True),
-        (STOCK, STOCK, False),
-        ("unrelated", STOCK, False),
-        ("unrelated", "unrelated", False),
-        ("absent", "absent", False),
-    ],
-)
-def test_forward_follows_the_plan(monkeypatch, aggregator, collaborator, exact):
-    ours = type("Aggregator", (), {"__module__": f"{OURS}._aggregator"})
-    modules = {
-        "openfl.federated.plan.plan": SimpleNamespace(Plan=Plan),
-        "derived": SimpleNamespace(Aggregator=type("Aggregator", (ours,), {})),
-        "unrelated": SimpleNamespace(Aggregator=type("Aggregator", (), {})),
-    }
-    for name, module in modules.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    pipeline = Plan(aggregator, collaborator).get_tensor_pipe()
-    assert pipeline.is_lossy()
-    assert is_exact(pipeline) == exact
-    assert is_exact(pickle.loads(pickle.dumps(pipeline))) == exact
-    assert not is_exact(QuantizePipeline(bits=1))
+@pytest.mark.parametrize("exact", [True, False])
+def test_forward_follows_the_setting(exact):
+    for pipeline in (
+        QuantizePipeline(bits=1, narrow=True, exact_init=exact),
+        ZstdPipeline(narrow=True, exact_init=exact),
+        ChainPipeline([{"template": "quantize"}], exact_init=exact),
+    ):
+        assert is_exact(pipeline) == is_exact(pickle.loads(pickle.dumps(pipeline))) == exact
+
+
+@pytest.mark.parametrize("style", ["as written", "flow"])
+def test_validate_adds_what_the_template_has(style):
+    fx("workspace", "create", "--prefix", ".", "--template", "federation")
+    path = Path("plan/plan.yaml")
+    wanted = yaml.safe_load(path.read_text())
+    assert wanted["compression_pipeline"]["exact_init"] is True
+    text = path.read_text().partition("  exact_init")[0]
+    if style == "flow":
+        text = yaml.safe_dump(yaml.safe_load(text), default_flow_style=True)
+    path.write_text(text)
+    shown = fx("plan", "validate", "--fix").stderr
+    assert shown.count("@@ -") == 1
+    assert yaml.safe_load(path.read_text()) == wanted

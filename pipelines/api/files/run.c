@@ -1,9 +1,12 @@
-/* A history, for callers of the library. The lock on its folder keeps threads apart too. */
+/* A run, for callers of the library: its start, its history and its best round. The lock on the
+ * history's folder keeps threads apart too. */
 #include <stdlib.h>
 
 #include "pipelines/api/files/state.h"
 #include "pipelines/api/message.h"
+#include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
+#include "pipelines/pbuf/unpack.h"
 #include "pipelines/rounds/history/best.h"
 
 struct fx_run {
@@ -174,8 +177,8 @@ static fx_status describe(fx_run_entry **entry, fx_history *history, const fx_ro
     owned_entry *owned = malloc(sizeof *owned);
     if (!owned)
         return fx_out_of_memory(err);
-    *owned = (owned_entry){{round->round, round->metrics, round->metric_count, round->plan, round->label},
-                           *history};
+    *owned = (owned_entry){
+        {round->round, round->metrics, round->metric_count, round->plan, round->label}, *history};
     *history = (fx_history){0};
     *entry = &owned->entry;
     return FX_OK;
@@ -267,4 +270,20 @@ fx_status fx_ranking_settle(fx_ranking *ranking, const fx_figure *scores, size_t
 bool fx_ranking_prefers(fx_ranking ranking, double score, const double *best)
 {
     return fx_is_new_best(ranking.direction, score, best);
+}
+
+fx_status fx_pipe_check_init(const fx_pipe *pipe, const char *path, fx_error *err)
+{
+    fx_read_options options = fx_pipe_reading(pipe);
+    fx_model *file = NULL;
+    fx_status st = fx_model_open(&file, path, &options, err);
+    const fx_packing *packing = st == FX_OK ? fx_packing_of(file) : NULL;
+    if (packing && packing->lossy && packing->travelled)
+        st = fx_fail(err, FX_ERR_DATA,
+                     "'%s' is a lossy copy of a model: set 'exact_init: true' in the plan's "
+                     "compression_pipeline and run 'fx plan initialize' again, or accept its "
+                     "values with '%s model pack -i init' and %s",
+                     path, fx_program(), fx_option("force"));
+    fx_model_free(file);
+    return st;
 }

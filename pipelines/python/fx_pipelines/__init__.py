@@ -18,7 +18,6 @@ from ._convert import array_of, packed_argument, take_array, take_packed
 from ._files import History, load_state, save_state
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
 from ._messages import Receiver, Sender, Snapshot
-from ._plan import plan_has_exact_state
 
 __all__ = [
     "ChainPipeline",
@@ -55,15 +54,15 @@ def _words(stage: str, settings: Mapping[str, object]) -> Iterator[str]:
 class _Pipeline:
     """What OpenFL expects of a compression pipeline. Threads may share one."""
 
-    def __init__(self, words: Iterable[str]) -> None:
-        self.__setstate__({"words": list(words), "exact_state": plan_has_exact_state()})
+    def __init__(self, words: Iterable[str], exact_init: bool | None) -> None:
+        self.__setstate__({"words": list(words), "exact_state": bool(exact_init)})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"words": self._words, "exact_state": self._exact_state}
+        return {"words": self._words, "exact_state": self._exact_init}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._words: list[str] = state["words"]
-        self._exact_state: bool = state.get("exact_state", False)
+        self._exact_init: bool = state.get("exact_state", False)
         if any("\0" in word for word in self._words):
             raise InputError("a setting holds a NUL character")
         words = (ctypes.c_char_p * (len(self._words) + 1))(*map(os.fsencode, self._words))
@@ -79,7 +78,7 @@ class _Pipeline:
 
     def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
-        if self._exact_state:  # fx's classes send messages, so this is for the init file.
+        if self._exact_init:  # fx's classes send messages, so this is for the init file.
             return take_packed(lib.fx_pipe_forward_exact, self._pipe, ctypes.byref(array_of(data)))
         if any(word.startswith("exclude=") for word in self._words):
             warnings.warn(
@@ -101,28 +100,30 @@ class _Pipeline:
 class ZstdPipeline(_Pipeline):
     """Lossless. Settings: level, narrow."""
 
-    def __init__(self, **settings: object) -> None:
-        super().__init__(_words("zstd", settings))
+    def __init__(self, *, exact_init: bool | None = False, **settings: object) -> None:
+        super().__init__(_words("zstd", settings), exact_init)
 
 
 class QuantizePipeline(_Pipeline):
     """Lossy. Settings: bits or max_error, trellis, unbiased, seed, min_size, narrow."""
 
-    def __init__(self, **settings: object) -> None:
-        super().__init__(_words("quantize", settings))
+    def __init__(self, *, exact_init: bool | None = False, **settings: object) -> None:
+        super().__init__(_words("quantize", settings), exact_init)
 
 
 class EncryptedPipeline(_Pipeline):
     """Authenticated encryption. Settings: key_file, recipients, narrow."""
 
-    def __init__(self, **settings: object) -> None:
-        super().__init__(_words("encrypted", settings))
+    def __init__(self, *, exact_init: bool | None = False, **settings: object) -> None:
+        super().__init__(_words("encrypted", settings), exact_init)
 
 
 class ChainPipeline(_Pipeline):
     """Several stages in turn, each a mapping with a `template` and perhaps `settings`."""
 
-    def __init__(self, stages: Iterable[Mapping[str, Any]] = ()) -> None:
+    def __init__(
+        self, stages: Iterable[Mapping[str, Any]] = (), *, exact_init: bool | None = False
+    ) -> None:
         words: list[str] = []
         for stage in stages:
             if not isinstance(stage, Mapping) or "template" not in stage:
@@ -130,7 +131,7 @@ class ChainPipeline(_Pipeline):
             # As in a section of the plan, other keys count as settings.
             settings = {key: stage[key] for key in stage if key not in ("template", "settings")}
             words += _words(str(stage["template"]), {**(stage.get("settings") or {}), **settings})
-        super().__init__(words)
+        super().__init__(words, exact_init)
 
 
 def load(

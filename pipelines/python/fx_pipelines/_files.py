@@ -42,6 +42,10 @@ def load_state(path: str | os.PathLike[str], pipeline: str | Pipeline) -> Snapsh
     return Snapshot._adopt(model)
 
 
+def check_init(path: str | os.PathLike[str], pipeline: str | Pipeline) -> None:
+    call(lib.fx_pipe_check_init, _pipe_of(pipeline), _path(path))
+
+
 class Latest(NamedTuple):
     round: int
     metrics: dict[str, float]

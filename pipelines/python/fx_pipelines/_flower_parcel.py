@@ -5,6 +5,7 @@ The exact message holds every other record, so metrics and settings are encrypte
 
 from __future__ import annotations
 
+import ctypes as c
 import importlib
 import json
 from collections.abc import Mapping
@@ -14,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import InputError
-from ._messages import Arrays, Receiver, Sender
+from ._library import InputError, call, lib
+from ._messages import Arrays, Receiver, Sender, _table
 
 # Imported by name, so that the types check alike with and without Flower.
 flwr: Any = importlib.import_module("flwr.app")
@@ -45,14 +46,11 @@ def tensors_of(record: Any) -> dict[str, NDArray[Any]]:
 
 
 def is_update(new: Arrays, old: Arrays) -> bool:
-    """Whether the difference is smaller than both. A gradient, masked values or another model would
-    be ruined at a rate that is meant for differences."""
-    squares = np.zeros(3)
-    for name, array in new.items():
-        if array.dtype.kind == "f":
-            a, b = (np.where(np.isinf(x), 0, x).astype("f8").ravel() for x in (array, old[name]))
-            squares += [np.square(x).sum() for x in (a - b, a, b)]
-    return bool(squares[0] <= squares[1:].min())
+    """Whether `new` is worth sending as a difference from `old`, which has all its names."""
+    answer, (base, _) = c.c_bool(), _table({name: old[name] for name in new})
+    arrays, count = _table(new)
+    call(lib.fx_is_update, c.byref(answer), arrays, base, count)
+    return answer.value
 
 
 @dataclass

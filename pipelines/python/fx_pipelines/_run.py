@@ -137,7 +137,8 @@ class Run:
         if not scores:
             return False
         self._metrics.update(scores)
-        figures = (Figure * len(self._metrics))(*((n.encode(), v) for n, v in self._metrics.items()))
+        named = [Figure(name.encode(), value) for name, value in self._metrics.items()]
+        figures = (Figure * len(named))(*named)
         ranking = Ranking(*self._wanted)
         call(lib.fx_ranking_settle, c.byref(ranking), figures, c.c_size_t(len(figures)))
         metric, lower = ranking.metric.decode(), ranking.direction == DIRECTIONS[True]

@@ -100,7 +100,8 @@ fx_ranking fx_rankings_choose(fx_rankings rankings, fx_ranking wanted)
         if (wanted.metric ? fx_streq(each.metric, wanted.metric)
                           : (wanted.direction && rankings.count == 1) ||
                                 merit(each, wanted.direction) > merit(chosen, wanted.direction))
-            chosen = (fx_ranking){each.metric, wanted.direction ? wanted.direction : each.direction};
+            chosen =
+                (fx_ranking){each.metric, wanted.direction ? wanted.direction : each.direction};
     }
     return chosen;
 }

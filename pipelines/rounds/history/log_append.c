@@ -18,7 +18,8 @@ fx_line fx_metric_name(const char *text)
     for (fx_cursor rest = fx_cursor_over(fx_span_of(text)); rest.left;) {
         size_t left = rest.left;
         uint32_t point = fx_utf8_take(&rest);
-        bool is_kept = point != FX_NOT_UTF8 && point != ' ' && point != '=' && !fx_is_control(point);
+        bool is_kept =
+            point != FX_NOT_UTF8 && point != ' ' && point != '=' && !fx_is_control(point);
         size_t length = is_kept ? left - rest.left : 1;
         if (size + length >= FX_FIGURE_NAME_SIZE)
             break;

@@ -78,6 +78,38 @@ static void check_lossy(fx_check *c, const fx_node *template)
             "model is quantized each round");
 }
 
+/* It goes before the key `template`, in a section of either style. */
+static void offer_exact_init(fx_check *c, const fx_node *section)
+{
+    const fx_node *key = fx_node_entry(section, "template")->key;
+    bool is_flow = section->at.source->text[fx_mark_offset(section->at)] == '{';
+    if (key->at.length == key->size)
+        fx_offer_fix(c, key,
+                     fx_check_text(c, FX_EXACT_INIT ": true%s%*stemplate", is_flow ? ", " : "\n",
+                                   is_flow ? 0 : (int)key->at.column - 1, ""));
+}
+
+static void check_exact_init(fx_check *c, const fx_node *section, const fx_node *template)
+{
+    const fx_pipeline *pipeline = &c->pipeline.pipeline;
+    const fx_node *given = c->pipeline.exact_init;
+    bool is_on = given && given->number != 0, has_fx_classes = fx_plan_has_fx_classes(c->plan);
+    if (!pipeline->count || !pipeline->steps[0].stage->codec ||
+        (!fx_pipeline_is_lossy(pipeline) && fx_pipeline_stored_dtype(pipeline, FX_F64) == FX_F64))
+        return;
+    if (has_fx_classes && !is_on) {
+        fx_add_finding(c, FX_WARNING, FX_RULE_EXACT_INIT, given ? given->at : template->at,
+                       "set '" FX_EXACT_INIT ": true' beside the template",
+                       "OpenFL's 'fx plan initialize' would write a lossy init file");
+        if (!given)
+            offer_exact_init(c, section);
+    } else if (is_on && !has_fx_classes && fx_check_class_of(c, "aggregator")) {
+        fx_add_finding(c, FX_WARNING, FX_RULE_EXACT_INIT, given->at,
+                       USE_FX_CLASSES ", or remove it",
+                       "with '" FX_EXACT_INIT "', OpenFL's own classes send every tensor exactly");
+    }
+}
+
 void fx_check_pipeline(fx_check *c)
 {
     const fx_node *section = fx_node_get(c->plan->root, FX_PIPELINE_SECTION),
@@ -87,9 +119,10 @@ void fx_check_pipeline(fx_check *c)
         return; /* Reported with the other sections. */
     c->out_of_memory |=
         fx_plan_build_with(c->plan, &c->pipeline, report_flaw, c, &problem) != FX_OK;
-    if (!fx_node_text(template))
+    if (!section || !fx_node_text(template))
         return;
     check_importable(c, template);
+    check_exact_init(c, section, template);
     /* To OpenFL, RandomShift is lossless. */
     if (!fx_plan_has_fx_classes(c->plan) && fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
         c->pipeline.pipeline.steps[0].stage != &fx_stage_random_shift)

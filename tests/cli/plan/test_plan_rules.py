@@ -6,6 +6,7 @@ import pytest
 
 from support import fx, refused
 from support.mistakes import (
+    EXACT_INIT,
     FEDERATION,
     FX_AGGREGATOR,
     FX_CLASSES,
@@ -90,7 +91,12 @@ WORKFLOW = (
         renamed("one", "two"),
         renamed("collaborator1", "collaborator2", "collaborator3"),
         (*FEDERATION, *SHARED_OPTIMIZER, "delta_updates: true", "delta_updates: false"),
-        (*FX_CLASSES, *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline")),
+        (
+            *FX_CLASSES,
+            *chain("fx_pipelines.QuantizePipeline", "fx_pipelines.EncryptedPipeline"),
+            "{stages",
+            "{exact_init: true, stages",
+        ),
         (*FEDERATION, *aggregator_setting("patience: 60"), "RESET", "RESET\n    patience: 1.5"),
         (*FEDERATION, "[acc]", "[val_loss]"),
         (*FEDERATION, *aggregator_setting("lower_is_better: true")),
@@ -98,7 +104,7 @@ WORKFLOW = (
             *FEDERATION,
             *aggregator_setting("best_metric: acc\n    history: false\n    resume: false"),
         ),
-        (*FX_AGGREGATOR, *QUANTIZE, FX_COLLABORATOR[0], "mine.Collaborator"),
+        (*FX_AGGREGATOR, *QUANTIZE, *EXACT_INIT, FX_COLLABORATOR[0], "mine.Collaborator"),
         ("", "notes: {owner: me, checksum: " + SECRET + "}"),
         (
             "openfl.component.Aggregator",

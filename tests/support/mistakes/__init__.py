@@ -28,7 +28,8 @@ QUANTIZE = KC, "fx_pipelines.QuantizePipeline\n  settings: {bits: 0.25}"
 FX_AGGREGATOR = "openfl.component.Aggregator", "fx_pipelines.openfl.Aggregator"
 FX_COLLABORATOR = "openfl.component.Collaborator", "fx_pipelines.openfl.Collaborator"
 FX_CLASSES = (*FX_AGGREGATOR, *FX_COLLABORATOR)
-FEDERATION = (*FX_CLASSES, *QUANTIZE)
+EXACT_INIT = "{bits: 0.25}", "{bits: 0.25, exact_init: true}"
+FEDERATION = (*FX_CLASSES, *QUANTIZE, *EXACT_INIT)
 SHARED_OPTIMIZER = "opt_treatment: RESET", "opt_treatment: CONTINUE_GLOBAL"
 
 

@@ -1,6 +1,7 @@
 """Settings that are each well formed, and stop or weaken a federation."""
 
 from support.mistakes import (
+    EXACT_INIT,
     FUNCTIONS,
     FX_AGGREGATOR,
     FX_CLASSES,
@@ -209,12 +210,36 @@ MISTAKES = [
         "updates: true",
         "updates: false",
     ),
+    case("exact-init", "warning", "fx_pipelines.Q", "lossy init file", *FX_CLASSES, *QUANTIZE),
+    case(
+        "exact-init",
+        "warning",
+        "true}",
+        "every tensor exactly",
+        *QUANTIZE,
+        "0.25}",
+        "8, exact_init: true}",
+    ),
     case("state-path", "warning", "save/init", "written over", "save/best", "save/init"),
     case("state-path", "warning", "./save//", "written over", "save/best", "./save//./init"),
     case(
-        "fx-classes", "error", FX_COLLABORATOR[0], "collaborator is not", *FX_AGGREGATOR, *QUANTIZE
+        "fx-classes",
+        "error",
+        FX_COLLABORATOR[0],
+        "collaborator is not",
+        *FX_AGGREGATOR,
+        *QUANTIZE,
+        *EXACT_INIT,
     ),
-    case("fx-classes", "error", FX_AGGREGATOR[0], "aggregator is not", *FX_COLLABORATOR, *QUANTIZE),
+    case(
+        "fx-classes",
+        "error",
+        FX_AGGREGATOR[0],
+        "aggregator is not",
+        *FX_COLLABORATOR,
+        *QUANTIZE,
+        *EXACT_INIT,
+    ),
     case("fx-classes", "error", "openfl.pipelines.KC", "one of fx's pipelines", *FX_CLASSES),
     case(
         "fx-classes",
@@ -224,6 +249,7 @@ MISTAKES = [
         *MODERN,
         *FX_CLASSES,
         *QUANTIZE,
+        *EXACT_INIT,
         "RESET",
         "RESET\n    interop_mode: true",
         release="1.9",

@@ -21,7 +21,7 @@ from openfl.utilities import TensorKey, change_tags
 
 from .._averaging import report
 from .._exchange import TRAINED, AggregatorEnd, Key, Results, restore_dtype
-from .._files import load_state
+from .._files import check_init, load_state
 from .._library import Error, InputError
 from .._messages import Arrays, Snapshot
 from .._run import Run
@@ -143,18 +143,23 @@ class Aggregator(component.Aggregator):
 
     def _load_initial_tensors(self) -> None:
         init = load_state(self.init_state_path, self.compression_pipeline)
-        self._start(init, Path(self.init_state_path).read_bytes())
+        self._start(init, Path(self.init_state_path).read_bytes(), self.init_state_path)
 
     def _load_initial_tensors_from_dict(self, tensor_dict: Arrays) -> None:
         init = Snapshot(tensor_dict)
         self._start(init, init.checksum.encode())
 
-    def _start(self, init: Snapshot, origin: bytes) -> None:
+    def _start(self, init: Snapshot, origin: bytes, path: str | None = None) -> None:
         self._closing_round = self.rounds_to_train
+        round, model, state = (
+            self._run.start(init, origin, resume=self._resume) if self._run else (0, init, {})
+        )
+        if path is not None and model is init:
+            check_init(path, self.compression_pipeline)
         if self._run is None:
-            self._begin(0, init, {})
+            self._begin(round, model, state)
             return
-        self.round_number, model, state = self._run.start(init, origin, resume=self._resume)
+        self.round_number = round
         if self.round_number >= self._closing_round:
             logger.warning("Round %d is reached already: raise rounds_to_train", self.round_number)
         self._begin(self.round_number, model, state)
