@@ -150,6 +150,8 @@ FX_API fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool kee
 /* Codes the arrays against the base, or exactly if there is none, and advances the base. */
 FX_API fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count,
                                 fx_heading heading, fx_bytes **message, fx_error *err);
+/* For training that went back to `round`: drops a residual of any later one. */
+FX_API fx_status fx_sender_rewind(fx_sender *sender, int32_t round, fx_error *err);
 /* The base, exactly, with its round, for a peer that lacks it. A NULL subject means the base's. */
 FX_API fx_status fx_sender_whole(fx_sender *sender, const char *subject, fx_bytes **message,
                                  fx_error *err);

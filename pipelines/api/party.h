@@ -28,6 +28,4 @@ void fx_party_set_base(fx_party *party, fx_snapshot *base);
 fx_status fx_party_save(fx_party *party, fx_bytes **state, fx_error *err);
 fx_status fx_party_restore(fx_party *party, fx_bytes state, fx_error *err);
 
-FX_API fx_status fx_sender_rewind(fx_sender *sender, int32_t round, fx_error *err);
-
 #endif

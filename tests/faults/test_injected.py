@@ -183,13 +183,14 @@ def pack_round(number, kept="kept"):
 
 
 def stopped_while_writing(command):
-    for number in itertools.count(1):
+    for number in range(1, 100):
         process = start(command, f"write {number} {int(signal.SIGSTOP)}")
         os.waitpid(process.pid, os.WUNTRACED)
         if list(Path().glob(".kept.*.tmp")):
             return process
         with process:
             process.kill()
+    raise AssertionError("it never began to write")
 
 
 def wait_until_blocked(process):
