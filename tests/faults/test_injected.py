@@ -202,13 +202,12 @@ def test_a_second_user_of_a_residual_waits_for_the_first():
     for number in (1, 2, 3):
         fx(*pack_round(number, "right").split())
     fx(*pack_round(1).split())
-    with stopped_while_writing(pack_round(2)) as first:
-        with start(pack_round(3), "") as second:
-            try:
-                wait_until_blocked(second)
-            finally:
-                first.send_signal(signal.SIGCONT)
-            assert (first.wait(), second.wait()) == (0, 0)
+    with stopped_while_writing(pack_round(2)) as first, start(pack_round(3), "") as second:
+        try:
+            wait_until_blocked(second)
+        finally:
+            first.send_signal(signal.SIGCONT)
+        assert (first.wait(), second.wait()) == (0, 0)
     assert Path("kept").read_bytes() == Path("right").read_bytes()
 
 
