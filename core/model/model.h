@@ -62,10 +62,6 @@ fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);
 fx_status fx_tensor_check_name(const char *name, fx_error *err);
 /* True if the tensor carries a model's text, a byte to a value: it has no rounding or average. */
 bool fx_tensor_carries_text(const fx_tensor *tensor);
-/* For callers that do not read `role` yet. */
-#define fx_tensor_is_opaque fx_tensor_carries_text
-#define fx_tensor_is_counter(t) ((t)->role == FX_ROLE_COUNTER)
-#define fx_tensor_is_statistic(t) ((t)->role == FX_ROLE_STATISTIC || fx_tensor_is_counter(t))
 /* arr_0, arr_1 and so on: what NumPy and Flower call arrays that have no names. */
 fx_label fx_positional_name(size_t position);
 bool fx_tensor_same_shape(const fx_tensor *a, const fx_tensor *b);

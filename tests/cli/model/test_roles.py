@@ -112,3 +112,22 @@ def test_numbered_statistics_stay_exact(layout):
     got = load("m.pbuf")
     is_exact = [np.array_equal(x, got[f"arr_{i}"]) for i, x in enumerate(arrays)]
     assert is_exact == [role != "weight" for role in expected(layout)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_numbered_arrays_get_the_same_round(layout):
+    def two_rounds(kind, names):
+        for seed in range(4):
+            np.savez(f"{kind}{seed}.npz", **dict(zip(names, arrays_of(layout, seed), strict=True)))
+        sites, base = [f"{kind}{seed}.npz" for seed in (1, 2, 3)], f"{kind}0.npz"
+        step = ("--clip", "1", "--optimizer", "sgd", "--server-lr", "3", "--state", kind)
+        for output in f"{kind}-first.npz", f"{kind}-second.npz":
+            options = ("--base", base, *step, "-o", output, "--json")
+            report = fx_json("model", "aggregate", *sites, *options)
+            base = output
+        norms = [site["norm"] for site in report["sites"]]
+        return norms, [np.load(base)[name].tobytes() for name in names]
+
+    names = names_of(layout)
+    numbers = [f"arr_{i}" for i in range(len(names))]
+    assert two_rounds("numbered", numbers) == two_rounds("named", names)
