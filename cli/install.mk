@@ -85,15 +85,14 @@ deb:
 # does libcrypto, which libzip brings anyway.
 archive_of = $(filter /%.a,$(shell $(CC) -print-file-name=$(1:-l%=lib%.a)))
 PORTABLE_LIBS = $(foreach lib,$(filter-out $(SHARED_LIBS),$(LIBS)),$(or $(call archive_of,$(lib)),$(lib)))
-SHARED_LIBS := -lcrypto -ldl -lm
+# Debian's libxxhash.a does not choose vectors by CPU.
+SHARED_LIBS := -lxxhash -lcrypto -ldl -lm
 
-# An RPATH, unlike a RUNPATH, also serves the libraries that the carried ones load. Debian's
-# libxxhash.a does not choose vectors by CPU; its plain function gives the same hashes.
+# An RPATH, unlike a RUNPATH, also serves the libraries that the carried ones load.
 $(BUILD)/portable/fx: $(CLI_OBJECTS) $(BUILD)/libfx.a
 	$(call say,LINK)
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(FX_LDFLAGS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib' \
-		-Wl,--undefined=XXH3_64bits,--defsym=XXH3_64bits_dispatch=XXH3_64bits \
 		-o $@ $^ $(PORTABLE_LIBS) $(SHARED_LIBS)
 
 portable: $(BUILD)/portable/fx
