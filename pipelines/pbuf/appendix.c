@@ -4,6 +4,7 @@
 #include "core/base/limits.h"
 #include "core/model/metadata.h"
 #include "pipelines/pbuf/packed_tensor.h"
+#include "pipelines/pbuf/unpack.h"
 
 enum { SEAL_SIZE = 8 };
 

@@ -1,68 +1,82 @@
-/* Checks that a model can be packed, and hands it to the half that packs it. */
-#include "pipelines/pbuf/envelope.h"
-#include "pipelines/pbuf/packer.h"
+/* Packs a model into one of OpenFL's layouts, `none` by chunks and the rest a tensor at a time, or
+ * else hands it to pack_coded.c. */
+#include "pipelines/pbuf/pack.h"
 
-void fx_draft_start(fx_draft *d, const fx_tensor *tensor, int32_t round)
-{
-    *d = (fx_draft){.record = {tensor->name, round, d->metadata, 1, .size = FX_SIZE_UNKNOWN},
-                    .metadata = {{.ints = d->shape, .int_count = tensor->rank}}};
-    for (size_t i = 0; i < tensor->rank; i++)
-        d->shape[i] = (int32_t)tensor->shape[i];
-}
+#include "pipelines/openfl/guard.h"
 
-void fx_draft_mark(fx_draft *d, int32_t format_version)
-{
-    d->mark[0] = FX_ENVELOPE_MAGIC;
-    d->mark[1] = format_version;
-    d->metadata[d->record.metadata_count++] =
-        (fx_metadata){.ints = d->mark, .int_count = FX_COUNT(d->mark)};
-}
+typedef struct {
+    const fx_pack_job *job;
+    fx_buf gathered; /* The values of the tensor being written. */
+} packer;
 
-fx_status fx_blame_tensor(const fx_tensor *tensor, fx_status st, fx_error *err)
+static fx_status write_plain(packer *p, const fx_chunk *chunk, fx_error *err)
 {
-    return tensor->name[0] ? fx_wrap(err, st, "tensor '%s'", tensor->name) : st;
-}
-
-static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline, fx_error *err)
-{
-    if (fx_tensor_carries_text(tensor) && fx_pipeline_is_lossy(pipeline))
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA, "use 'none', 'zstd' or 'encrypted'",
-            "it holds a model's text, not weights, which the lossy pipeline '%s' would destroy",
-            fx_pipeline_name(pipeline).text);
-    if (fx_tensor_size(tensor) > FX_PROTO_MAX_MESSAGE)
-        return fx_proto_too_large(err);
-    for (size_t i = 0; i < tensor->rank; i++)
-        if (tensor->shape[i] > INT32_MAX)
-            return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
-                                     "a proto cannot hold the shape %s",
-                                     fx_tensor_shape_label(tensor).text);
-    return FX_OK;
-}
-
-static fx_status check_options(const fx_pack_options *options, fx_error *err)
-{
-    const fx_codec *codec = options->pipeline->steps[0].stage->codec;
-    if (options->base && !(codec && codec->takes_base))
-        return fx_fail_with_hint(err, FX_ERR_USAGE,
-                                 "start the pipeline with 'zstd', which is exact, or 'quantize'",
-                                 "the pipeline '%s' cannot store a difference",
-                                 fx_pipeline_name(options->pipeline).text);
-    if (!codec && (options->compact || options->keeps_loss || options->on_chunk))
-        return fx_fail_with_hint(err, FX_ERR_USAGE, "use 'zstd' or 'quantize'",
-                                 "that takes one of fx's own pipelines, and '%s' is OpenFL's",
-                                 fx_pipeline_name(options->pipeline).text);
-    return FX_OK;
-}
-
-fx_status fx_pack_check(const fx_model *model, const fx_pack_options *options, fx_error *err)
-{
-    FX_TRY(check_options(options, err));
-    for (size_t i = 0; i < model->count; i++) {
-        fx_status st = check_fits(&model->tensors[i], options->pipeline, err);
-        FX_TRY(fx_blame_tensor(&model->tensors[i], st, err));
+    if (chunk->index == 0) {
+        fx_draft d;
+        fx_draft_start(&d, chunk->tensor, p->job->model->round);
+        d.record.size = fx_tensor_size(chunk->tensor);
+        FX_TRY(p->job->sink->begin(p->job->sink, &d.record, err));
     }
-    return FX_OK;
+    FX_TRY(p->job->sink->write(p->job->sink, chunk->values.data, chunk->values.size, err));
+    return chunk->last ? p->job->sink->end(p->job->sink, err) : FX_OK;
+}
+
+static fx_status write_laid_out(packer *p, const fx_chunk *chunk, fx_layout_output *output,
+                                fx_error *err)
+{
+    const fx_step *step = &p->job->options->pipeline->steps[0];
+    fx_draft d;
+    fx_draft_start(&d, chunk->tensor, p->job->model->round);
+    output->metadata = d.metadata;
+    FX_TRY(fx_layout_forward(step, chunk->tensor, (float *)(void *)p->gathered.data, output,
+                             p->job->ctx, err));
+    FX_TRY(fx_buf_check(&output->data, err));
+    d.record.metadata_count = step->stage->layout->entries;
+    d.record.size = output->data.size;
+    FX_TRY(p->job->sink->begin(p->job->sink, &d.record, err));
+    FX_TRY(p->job->sink->write(p->job->sink, output->data.data, output->data.size, err));
+    return p->job->sink->end(p->job->sink, err);
+}
+
+static fx_status write_whole(packer *p, const fx_chunk *chunk, fx_error *err)
+{
+    if (chunk->index == 0)
+        fx_buf_room(&p->gathered, fx_layout_room(chunk->tensor->count) * sizeof(float));
+    fx_buf_append(&p->gathered, chunk->values.data, chunk->values.size);
+    FX_TRY(fx_buf_check(&p->gathered, err));
+    if (!chunk->last)
+        return FX_OK;
+
+    bool carried;
+    FX_TRY(fx_carry_record(p->job->carry, chunk->tensor, (float *)(void *)p->gathered.data,
+                           p->job->sink, &carried, err));
+    if (carried)
+        return FX_OK;
+
+    fx_layout_output output = {0};
+    fx_status st = write_laid_out(p, chunk, &output, err);
+    fx_buf_release(&output.data);
+    fx_arena_release(&output.arena);
+    return st;
+}
+
+static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
+{
+    packer *p = user;
+    const fx_layout *layout = p->job->options->pipeline->steps[0].stage->layout;
+    if (chunk->index == 0)
+        p->gathered.size = 0;
+    return fx_blame_tensor(chunk->tensor,
+                           (layout->forward ? write_whole : write_plain)(p, chunk, err), err);
+}
+
+static fx_status pack_laid_out(const fx_pack_job *job, fx_error *err)
+{
+    packer p = {.job = job};
+    fx_status st =
+        fx_walk(job->model, &(fx_visitor){.finish = write_chunk, .user = &p}, job->ctx, err);
+    fx_buf_release(&p.gathered);
+    return st;
 }
 
 fx_status fx_pack(const fx_model *model, const fx_pack_options *options, fx_record_sink *sink,
@@ -73,8 +87,7 @@ fx_status fx_pack(const fx_model *model, const fx_pack_options *options, fx_reco
     fx_pack_job job = {model, options, sink, ctx, &carry};
     if (!options->packs_anew && !options->keeps_loss)
         FX_TRY(fx_carry_for(&carry, model, options->pipeline, options->base, ctx, err));
-    FX_TRY(
-        (options->pipeline->steps[0].stage->codec ? fx_pack_coded : fx_pack_laid_out)(&job, err));
+    FX_TRY((options->pipeline->steps[0].stage->codec ? fx_pack_coded : pack_laid_out)(&job, err));
     fx_carry_report(&carry, ctx);
     return FX_OK;
 }

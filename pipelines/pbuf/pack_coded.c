@@ -8,7 +8,7 @@
 #include "core/model/view.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
-#include "pipelines/pbuf/packer.h"
+#include "pipelines/pbuf/pack.h"
 
 typedef struct {
     const fx_pack_job *job;

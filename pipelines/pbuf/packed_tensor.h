@@ -2,8 +2,9 @@
 #ifndef FX_PIPELINES_PBUF_PACKED_TENSOR_H
 #define FX_PIPELINES_PBUF_PACKED_TENSOR_H
 
+#include "core/formats/format.h"
 #include "pipelines/pbuf/envelope.h"
-#include "pipelines/pbuf/unpack.h"
+#include "pipelines/pbuf/packing.h"
 
 /* A tensor's `detail`. */
 typedef struct {

@@ -1,9 +1,36 @@
-/* What the files that pack a model share. */
+/* The options of a pack, and what the files that carry it out share. */
 #ifndef FX_PIPELINES_PBUF_PACKER_H
 #define FX_PIPELINES_PBUF_PACKER_H
 
 #include "pipelines/openfl/layout.h"
-#include "pipelines/pbuf/pack.h"
+#include "pipelines/pbuf/carry.h"
+
+/* A chunk that was packed, and what became of it. */
+typedef struct {
+    const fx_chunk *chunk;
+    const void *restored; /* The values that a reader will get. */
+    const float *lost;    /* With `keeps_loss`: one for each value, to add to the next pack. */
+} fx_packed_chunk;
+
+/* The `particulars` of fx_write_options for a proto. All but the first may be zero. */
+typedef struct {
+    const fx_pipeline *pipeline;
+    fx_keyring *audience; /* If it encrypts: from fx_audience_decide. */
+    bool alone;           /* Each tensor will travel without its name and its neighbours. */
+    bool packs_anew;      /* Nothing is carried over from a packed input. */
+
+    /* The rest is for fx's own stages. The models are ready to read, with their names indexed. */
+    const fx_model *base; /* Makes a difference, which is always compact. */
+    bool compact;         /* Format version 2. */
+    bool in_haste;        /* For a file that never travels. */
+    fx_span subject;      /* For its note. */
+    fx_buf *appendix;     /* Is filled if the model has metadata to keep. */
+    bool keeps_loss;
+    const fx_model *residual; /* With that: what the last pack lost, by name. */
+    /* Hears of every chunk, in order. */
+    fx_status (*on_chunk)(void *user, const fx_packed_chunk *packed, fx_error *err);
+    void *user;
+} fx_pack_options;
 
 typedef struct {
     const fx_model *model;
@@ -16,9 +43,8 @@ typedef struct {
 /* Refuses a model or options that the pipeline cannot take. */
 fx_status fx_pack_check(const fx_model *model, const fx_pack_options *options, fx_error *err);
 
-/* Chunk by chunk through fx's stages; a tensor at a time into one of OpenFL's layouts. */
+/* Chunk by chunk through fx's stages. */
 fx_status fx_pack_coded(const fx_pack_job *job, fx_error *err);
-fx_status fx_pack_laid_out(const fx_pack_job *job, fx_error *err);
 
 /* A record with the shape as its first metadata entry, and room for the rest. */
 typedef struct {

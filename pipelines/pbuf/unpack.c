@@ -1,4 +1,6 @@
 /* Builds the index of a proto: recognises each record, and checks that they belong together. */
+#include "pipelines/pbuf/unpack.h"
+
 #include <inttypes.h>
 
 #include "pipelines/model_file.h"

@@ -3,24 +3,12 @@
 #define FX_PIPELINES_PBUF_UNPACK_H
 
 #include "core/formats/format.h"
-#include "pipelines/pbuf/compact.h"
+#include "pipelines/pbuf/packing.h"
 
 /* Makes `model`, whose input holds the records' data, decode them. The records must outlive it.
  * A record that is `alone` has lost its name and its neighbours, and is not held to them. */
 fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, bool alone,
                     const fx_read_options *options, fx_error *err);
-
-/* What a model's tensors show of the pipeline that packed them. */
-typedef struct {
-    fx_recipe recipe;
-    bool mixed;     /* No one pipeline wrote them all; the recipe is that of the first. */
-    bool lossy;     /* Any of them. */
-    bool encrypted; /* All of them. */
-    bool sealed;    /* fx wrote the file with its own stages, so every change to it shows. */
-    bool travelled; /* Some tensor went through fx's stages alone, as in a federation's file. */
-    bool compact;   /* It has format version 2. */
-    fx_base_outline base; /* It `exists` for a difference. */
-} fx_packing;
 
 /* NULL for a model that is not a proto. */
 const fx_packing *fx_packing_of(const fx_model *model);
