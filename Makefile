@@ -105,7 +105,8 @@ $(BUILD)/libfx.so: $(BUILD)/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
 # One header, with nothing of the source tree to include.
-$(BUILD)/include/fx.h: pipelines/api/fx.h core/base/public.h pipelines/rounds/history/figure.h
+$(BUILD)/include/fx.h: pipelines/api/fx.h core/base/public.h pipelines/rounds/history/figure.h \
+                       pipelines/rounds/screen/site_summary.h
 	@mkdir -p $(@D)
 	$(Q)awk -F '"' '/^#include "/ { while ((getline line < $$2) > 0) print line; next } 1' $< >$@
 

@@ -6,7 +6,6 @@
 
 struct fx_round_report {
     fx_report report;
-    fx_site_summary *sites;
     fx_buf text;
 };
 
@@ -82,27 +81,8 @@ static fx_status take_options(averaging *self, fx_error *err)
     return fx_take_words(&request->strategy, how->settings, err);
 }
 
-static fx_status publish(fx_round_report *self, fx_error *err)
+static fx_status render(fx_round_report *self, fx_error *err)
 {
-    self->sites = FX_NEW(&self->report.arena, fx_site_summary, self->report.count);
-    if (!self->sites)
-        return fx_out_of_memory(err);
-    for (size_t i = 0; i < self->report.count; i++) {
-        const fx_site_report *site = &self->report.sites[i];
-        self->sites[i] = (fx_site_summary){.name = site->name,
-                                           .weight = site->weight,
-                                           .norm = site->norm,
-                                           .cosine = site->cosine,
-                                           .tensor = site->tensor,
-                                           .warning = site->warning,
-                                           .too_large = site->marks & FX_SITE_TOO_LARGE,
-                                           .opposed = site->marks & FX_SITE_OPPOSED,
-                                           .unchanged = site->marks & FX_SITE_UNCHANGED,
-                                           .copy = site->marks & FX_SITE_COPY,
-                                           .copy_of = site->copy_of,
-                                           .clipped = site->clipped,
-                                           .marks = site->mark_names};
-    }
     fx_table table = fx_report_table(&self->report, SIZE_MAX);
     return fx_table_render(&table, 0, true, &self->text, err);
 }
@@ -116,7 +96,7 @@ static fx_status store(void *user, fx_round *round, fx_model *next, const fx_sta
     FX_TRY(fx_snapshot_of(&self->result, next, fx_subject_of(self->how.heading), &self->caller.ctx,
                           err));
     FX_TRY(fx_round_conclude(round, err));
-    FX_TRY(publish(self->report, err));
+    FX_TRY(render(self->report, err));
     return state ? fx_party_keep(&self->how.optimizer->party, state, err) : FX_OK;
 }
 
@@ -129,7 +109,7 @@ static fx_status run(averaging *self, bool wants_model, fx_error *err)
     if (!wants_model) {
         self->caller.ctx.warn = NULL;
         FX_TRY(fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err));
-        return publish(self->report, err);
+        return render(self->report, err);
     }
     self->request.store = store;
     self->request.user = self;
@@ -178,7 +158,7 @@ fx_status fx_average_sized(size_t average_options_size, size_t options_size, con
 
 const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index)
 {
-    return index < report->report.count ? &report->sites[index] : NULL;
+    return index < report->report.count ? &report->report.sites[index] : NULL;
 }
 
 const char *fx_round_report_text(const fx_round_report *report)

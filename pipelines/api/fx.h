@@ -8,6 +8,7 @@
 
 #include "core/base/public.h"
 #include "pipelines/rounds/history/figure.h"
+#include "pipelines/rounds/screen/site_summary.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -240,20 +241,6 @@ FX_API fx_status fx_average_sized(size_t average_options_size, size_t options_si
                                   const fx_site *sites, size_t count,
                                   const fx_average_options *options, fx_snapshot **model,
                                   fx_round_report **report, fx_error *err);
-
-/* Later releases add fields at the end. */
-typedef struct {
-    const char *name;
-    double weight;
-    double norm;         /* Of its update before clipping: against the base, or else the result. */
-    double cosine;       /* With the other sites' consensus. NaN if either has no direction. */
-    const char *tensor;  /* Where it stands out most, or NULL. */
-    const char *warning; /* A sentence on why the site is marked, or NULL if it is not. */
-    bool too_large, opposed, unchanged, copy; /* The marks. */
-    size_t copy_of; /* For a copy: the index of the first site that has the same weights. */
-    bool clipped;
-    const char *const *marks; /* Their names, such as "too-large", ending with NULL. */
-} fx_site_summary;
 
 /* In the order of the sites, and NULL past the last. Valid until the report is freed. */
 FX_API const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index);

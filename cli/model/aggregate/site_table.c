@@ -13,10 +13,10 @@ static void sum_up_the_rest(const fx_report *report)
     double least = INFINITY, most = 0;
     size_t marked = 0, clipped = 0, rest = report->count - MOST_ROWS;
     for (size_t i = MOST_ROWS; i < report->count; i++) {
-        const fx_site_report *site = &report->sites[report->order[i]];
+        const fx_site_summary *site = &report->sites[report->order[i]];
         least = fmin(least, site->norm);
         most = fmax(most, site->norm);
-        marked += site->marks != 0;
+        marked += site->warning != NULL;
         clipped += site->clipped;
     }
     cli_paragraph("And %s more: norms from %s to %s, %s marked, %s clipped. --json lists them all.",
@@ -36,20 +36,20 @@ fx_status cli_sites_print(const fx_report *report, fx_error *err)
 void cli_sites_json(const fx_report *report, cli_json *json)
 {
     cli_json_open(json, "sites", '[');
-    for (const fx_site_report *site = report->sites; site < report->sites + report->count; site++) {
+    for (const fx_site_summary *site = report->sites; site < report->sites + report->count;
+         site++) {
         cli_json_open(json, NULL, '{');
         cli_json_string(json, "path", site->name);
         cli_json_number(json, "weight", site->weight);
         cli_json_number(json, "norm", site->norm);
         cli_json_number(json, "cosine", site->cosine);
         cli_json_string(json, "tensor", site->tensor);
-        cli_json_bool(json, "outlier", site->marks != 0);
+        cli_json_bool(json, "outlier", site->warning != NULL);
         cli_json_open(json, "marks", '[');
-        for (const char *const *name = site->mark_names; *name; name++)
+        for (const char *const *name = site->marks; *name; name++)
             cli_json_string(json, NULL, *name);
         cli_json_close(json, ']');
-        cli_json_string(json, "copy_of",
-                        site->marks & FX_SITE_COPY ? report->sites[site->copy_of].name : NULL);
+        cli_json_string(json, "copy_of", site->copy ? report->sites[site->copy_of].name : NULL);
         cli_json_bool(json, "clipped", site->clipped);
         cli_json_close(json, '}');
     }

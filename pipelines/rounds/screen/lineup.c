@@ -167,9 +167,8 @@ fx_status fx_lineup_find_cosines(fx_lineup *lineup, double *agreements, fx_error
     }
     for (size_t i = 0; i < lineup->of->count; i++) {
         const float *row = row_of(lineup, i);
-        const fx_site_report *report = &lineup->reports[i];
-        bool is_in_sum =
-            fx_lineup_has_voice(lineup, report->marks & FX_SITE_COPY ? report->copy_of : i);
+        const fx_site_summary *report = &lineup->reports[i];
+        bool is_in_sum = fx_lineup_has_voice(lineup, report->copy ? report->copy_of : i);
         double others = voices - is_in_sum, along = 0, squares = 0;
         lineup->reports[i].cosine = agreements[i] = NAN;
         if (lengths[i] == 0 || others < 1)

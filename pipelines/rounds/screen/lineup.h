@@ -5,11 +5,11 @@
 
 #include "pipelines/rounds/combine/aggregation.h"
 #include "pipelines/rounds/combine/updates.h"
-#include "pipelines/rounds/screen/site_report.h"
+#include "pipelines/rounds/screen/site_summary.h"
 
 /* Set the first group, leave the rest zero, and release the arena. */
 typedef struct {
-    fx_site_report *reports;
+    fx_site_summary *reports;
     const fx_updates *updates;
     const fx_aggregation *of;
 
@@ -26,7 +26,8 @@ typedef struct {
 
 static inline bool fx_lineup_has_voice(const fx_lineup *lineup, size_t site)
 {
-    return !lineup->reports[site].marks;
+    const fx_site_summary *report = &lineup->reports[site];
+    return !(report->too_large || report->opposed || report->unchanged || report->copy);
 }
 
 /* Call these three in this order. */

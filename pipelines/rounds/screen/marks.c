@@ -44,16 +44,16 @@ static fx_status mark_unchanged_and_copies(fx_lineup *lineup, const fx_context *
     if (!checksums)
         return fx_out_of_memory(err);
     for (size_t i = 0; i < lineup->of->count; i++) {
-        fx_site_report *report = &lineup->reports[i];
+        fx_site_summary *report = &lineup->reports[i];
         if (lineup->of->base && report->norm == 0)
-            report->marks = FX_SITE_UNCHANGED;
-        for (size_t earlier = 0; earlier < i && !report->marks; earlier++) {
+            report->unchanged = true;
+        for (size_t earlier = 0; earlier < i && fx_lineup_has_voice(lineup, i); earlier++) {
             if (!fx_lineup_has_voice(lineup, earlier) || !fx_lineup_look_alike(lineup, earlier, i))
                 continue;
             FX_TRY(sum_up_weights(lineup, earlier, &checksums[earlier], ctx, err));
             FX_TRY(sum_up_weights(lineup, i, &checksums[i], ctx, err));
             if (checksums[earlier] == checksums[i]) {
-                report->marks = FX_SITE_COPY;
+                report->copy = true;
                 report->copy_of = earlier;
             }
         }
@@ -76,7 +76,7 @@ static void mark_too_large(const fx_lineup *lineup)
         /* Of two sites, the other one may just as well have hardly trained. */
         if (lineup->sizes[i] >
             widest_gap * (voices == 2 ? widest_excuse : excuse) * lineup->sorted[last]) {
-            lineup->reports[i].marks |= FX_SITE_TOO_LARGE;
+            lineup->reports[i].too_large = true;
             lineup->reports[i].times_usual = lineup->sizes[i] / lineup->sorted[middle];
         }
     }
@@ -91,7 +91,7 @@ static fx_status mark_opposed(fx_lineup *lineup, fx_error *err)
     bool found = false;
     for (size_t i = 0; i < lineup->of->count; i++)
         if (lineup->reports[i].cosine < opposed_cosine && agreements[i] > least_agreement) {
-            lineup->reports[i].marks |= FX_SITE_OPPOSED;
+            lineup->reports[i].opposed = true;
             found = true;
         }
     return found ? fx_lineup_find_cosines(lineup, agreements, err) : FX_OK;
@@ -110,15 +110,15 @@ static fx_status judge(fx_lineup *lineup, const fx_context *ctx, fx_error *err)
     return mark_opposed(lineup, err);
 }
 
-fx_status fx_mark_sites(fx_site_report *reports, const fx_updates *updates,
+fx_status fx_mark_sites(fx_site_summary *reports, const fx_updates *updates,
                         const fx_aggregation *of, const fx_context *ctx, fx_error *err)
 {
     for (size_t i = 0; i < of->count; i++) {
         double norm = fx_updates_norm(updates, i);
-        reports[i] = (fx_site_report){.weight = of->weights[i],
-                                      .norm = norm,
-                                      .cosine = NAN,
-                                      .clipped = of->base && of->clip > 0 && norm > of->clip};
+        reports[i] = (fx_site_summary){.weight = of->weights[i],
+                                       .norm = norm,
+                                       .cosine = NAN,
+                                       .clipped = of->base && of->clip > 0 && norm > of->clip};
     }
     fx_lineup lineup = {.reports = reports, .updates = updates, .of = of};
     fx_status st = judge(&lineup, ctx, err);

@@ -4,10 +4,10 @@
 #define FX_PIPELINES_ROUNDS_SCREEN_MARKS_H
 
 #include "pipelines/rounds/combine/aggregate.h"
-#include "pipelines/rounds/screen/site_report.h"
+#include "pipelines/rounds/screen/site_summary.h"
 
 /* Fills in the figures and marks of each site. The tensors' names are the aggregate's. */
-fx_status fx_mark_sites(fx_site_report *reports, const fx_updates *updates,
+fx_status fx_mark_sites(fx_site_summary *reports, const fx_updates *updates,
                         const fx_aggregation *of, const fx_context *ctx, fx_error *err);
 
 #endif

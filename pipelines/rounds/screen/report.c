@@ -6,48 +6,54 @@
 #include "core/base/printable.h"
 #include "pipelines/rounds/screen/marks.h"
 
-enum { MOST_WARNINGS = 5 };
+enum { MOST_MARKS = 4, MOST_WARNINGS = 5 };
 
-/* In the order of their bits. */
-static const char *const mark_names[FX_SITE_MARKS] = {"too-large", "opposed", "unchanged", "copy"};
-
-static fx_line faults_of(const fx_site_report *site, const fx_aggregation *of)
+/* Names the site's marks, and says what is wrong with it. */
+static fx_line faults_of(const fx_site_summary *site, const char **names, const fx_aggregation *of)
 {
     fx_line faults = {""};
-    if (site->marks & FX_SITE_TOO_LARGE)
+    if (site->too_large) {
+        *names++ = "too-large";
         fx_line_add(&faults, ", and ",
                     "is far too large (%.3g times the usual, most of all in '%s')",
                     site->times_usual, site->tensor ? site->tensor : "");
-    if (site->marks & FX_SITE_OPPOSED)
+    }
+    if (site->opposed) {
+        *names++ = "opposed";
         fx_line_add(&faults, ", and ", "is opposed to the other sites (cosine %.2f)", site->cosine);
-    if (site->marks & FX_SITE_UNCHANGED)
+    }
+    if (site->unchanged) {
+        *names++ = "unchanged";
         fx_line_add(&faults, ", and ", "is unchanged from the base");
-    if (site->marks & FX_SITE_COPY)
+    }
+    if (site->copy) {
+        *names = "copy";
         fx_line_add(&faults, ", and ", "is a copy of '%s'", of->sites[site->copy_of]->path);
+    }
     return faults;
 }
 
 /* False if memory runs out. */
-static bool put_in_words(fx_site_report *site, const char *name, const fx_aggregation *of,
+static bool put_in_words(fx_site_summary *site, const char *name, const fx_aggregation *of,
                          fx_arena *arena)
 {
-    for (size_t bit = 0, count = 0; bit < FX_SITE_MARKS; bit++)
-        if (site->marks >> bit & 1)
-            site->mark_names[count++] = mark_names[bit];
-    if (site->tensor && !(site->tensor = fx_arena_strdup(arena, site->tensor)))
+    const char **names = FX_NEW(arena, const char *, MOST_MARKS + 1);
+    if (!names || (site->tensor && !(site->tensor = fx_arena_strdup(arena, site->tensor))))
         return false;
-    if (site->marks)
-        site->warning = fx_arena_printf(arena, "'%s' %s", name, faults_of(site, of).text);
+    fx_line faults = faults_of(site, names, of);
+    site->marks = names;
+    if (names[0])
+        site->warning = fx_arena_printf(arena, "'%s' %s", name, faults.text);
     site->name = fx_arena_strdup(arena, name);
-    return site->name && (site->warning || !site->marks);
+    return site->name && (site->warning || !names[0]);
 }
 
-static int gravity(const fx_site_report *site)
+static int gravity(const fx_site_summary *site)
 {
-    return site->marks & (FX_SITE_TOO_LARGE | FX_SITE_OPPOSED) ? 2 : site->marks != 0;
+    return site->too_large || site->opposed ? 2 : site->warning != NULL;
 }
 
-static bool is_more_remarkable(const fx_site_report *a, const fx_site_report *b)
+static bool is_more_remarkable(const fx_site_summary *a, const fx_site_summary *b)
 {
     return gravity(a) != gravity(b) ? gravity(a) > gravity(b) : a->norm > b->norm;
 }
@@ -55,7 +61,7 @@ static bool is_more_remarkable(const fx_site_report *a, const fx_site_report *b)
 fx_status fx_report_sites(fx_report *report, const fx_updates *updates, const fx_aggregation *of,
                           const fx_context *ctx, fx_error *err)
 {
-    fx_site_report *sites = FX_NEW(&report->arena, fx_site_report, of->count);
+    fx_site_summary *sites = FX_NEW(&report->arena, fx_site_summary, of->count);
     size_t *order = FX_NEW(&report->arena, size_t, of->count);
     if (!sites || !order)
         return fx_out_of_memory(err);
@@ -67,7 +73,7 @@ fx_status fx_report_sites(fx_report *report, const fx_updates *updates, const fx
         for (; place > 0 && is_more_remarkable(&sites[i], &sites[order[place - 1]]); place--)
             order[place] = order[place - 1];
         order[place] = i;
-        report->marked += sites[i].marks != 0;
+        report->marked += sites[i].warning != NULL;
     }
     report->sites = sites;
     report->count = of->count;
@@ -91,10 +97,10 @@ fx_status fx_report_complain(const fx_report *report, const fx_context *ctx, fx_
                              "%s", report->sites[report->order[0]].warning);
 }
 
-static void add_row(fx_table *table, const fx_site_report *site)
+static void add_row(fx_table *table, const fx_site_summary *site)
 {
     fx_line remarks = {""};
-    for (const char *const *name = site->mark_names; *name; name++)
+    for (const char *const *name = site->marks; *name; name++)
         fx_line_add(&remarks, ", ", "%s", *name);
     if (site->clipped)
         fx_line_add(&remarks, ", ", "clipped");

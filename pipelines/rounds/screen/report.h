@@ -4,11 +4,11 @@
 
 #include "core/base/table.h"
 #include "pipelines/rounds/combine/aggregate.h"
-#include "pipelines/rounds/screen/site_report.h"
+#include "pipelines/rounds/screen/site_summary.h"
 
 /* It borrows nothing: release its arena. */
 typedef struct {
-    fx_site_report *sites; /* NULL until they have been screened. */
+    fx_site_summary *sites; /* NULL until they have been screened. */
     size_t count, marked;
     size_t *order; /* The sites, from the most remarkable to the least. */
     bool has_base;
