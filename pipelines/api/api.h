@@ -60,7 +60,6 @@ fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *mod
 /* For a view from that, of a model over arrays, once it has been read. */
 void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view);
 
-fx_status fx_take_dtype(const char *name, fx_dtype *dtype, fx_error *err);
 /* A model that borrows the arrays' values: each tensor's `detail` points to its own. Its names are
  * indexed. Free it even after a failure. */
 fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t count,

@@ -15,7 +15,7 @@ typedef struct {
     char name[];
 } owned_array;
 
-fx_status fx_take_dtype(const char *name, fx_dtype *dtype, fx_error *err)
+static fx_status take_dtype(const char *name, fx_dtype *dtype, fx_error *err)
 {
     if (name && fx_dtype_find(name, dtype))
         return FX_OK;
@@ -53,7 +53,7 @@ static fx_status add_array(fx_model *model, const fx_array *array, fx_error *err
                         .rank = array->rank,
                         .shape = array->shape,
                         .detail = array->data};
-    FX_TRY(fx_take_dtype(array->dtype, &tensor.dtype, err));
+    FX_TRY(take_dtype(array->dtype, &tensor.dtype, err));
     FX_TRY(fx_model_add(model, &tensor, err));
 
     uint64_t needed = fx_tensor_size(&model->tensors[model->count - 1]);
@@ -135,7 +135,7 @@ fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_array **res
     fx_model *model = NULL;
     fx_dtype wanted;
     *result = NULL;
-    FX_TRY(fx_take_dtype(dtype, &wanted, err));
+    FX_TRY(take_dtype(dtype, &wanted, err));
     fx_status st = fx_model_over_arrays(&model, array, 1, err);
     if (st == FX_OK)
         st = fx_array_read(result, model, model->tensors, wanted, &(fx_context){0}, err);

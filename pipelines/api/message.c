@@ -55,8 +55,15 @@ void fx_bytes_free(fx_bytes *bytes)
     free(bytes);
 }
 
+static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *err)
+{
+    if (st == FX_ERR_DATA && !err->hint[0])
+        fx_error_hint(err, "it is damaged or incomplete: get it again from its source");
+    return fx_wrap(err, st, "cannot read '%s'", file->path);
+}
+
 /* A peer's bytes go to no reader but that of protos. */
-fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
+static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
 {
     fx_read_options options = fx_pipe_reading(pipe);
     if (message.size == 0)
@@ -70,6 +77,14 @@ fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message,
         return fx_fail_with_hint(err, FX_ERR_DATA, "pack it with one of fx's own pipelines",
                                  "it is a proto without a seal, in which a change would not show");
     return packing->compact ? fx_open_note(file, err) : FX_OK;
+}
+
+fx_status fx_message_open(fx_model **file, const char *name, const fx_pipe *pipe, fx_bytes message,
+                          fx_error *err)
+{
+    FX_TRY(fx_model_new(file, name, err));
+    FX_TRY(name_the_bytes(*file, read_index(*file, pipe, message, err), err));
+    return fx_model_index_names(*file, err);
 }
 
 static fx_status check_demand(const fx_model *file, fx_span subject, fx_heading demand,
@@ -117,35 +132,27 @@ static fx_status find_source(const fx_model **source, fx_model *file, const fx_n
     return st == FX_ERR_BASE ? FX_OK : st;
 }
 
-fx_status fx_name_the_bytes(const fx_model *file, fx_status st, fx_error *err)
-{
-    if (st == FX_ERR_DATA && !err->hint[0])
-        fx_error_hint(err, "it is damaged or incomplete: get it again from its source");
-    return fx_wrap(err, st, "cannot read '%s'", file->path);
-}
-
 static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe *pipe,
-                              fx_bytes message, const expectation *request, fx_error *err)
+                              const expectation *request, fx_error *err)
 {
     /* A whole file from the command line has no note. */
     const fx_note *note = &(fx_note){.subject = fx_span_of("")};
     const fx_model *source = NULL;
-    FX_TRY(fx_name_the_bytes(file, fx_message_open(file, pipe, message, err), err));
     bool has_note = fx_packing_of(file)->compact;
     if (has_note)
         FX_TRY(fx_note_of(file, &note, err));
-    FX_TRY(fx_name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
-    FX_TRY(fx_name_the_bytes(file, find_source(&source, file, note, request, err), err));
+    FX_TRY(name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
+    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, err), err));
 
     FX_TRY(fx_snapshot_of(model, source, note->subject, &pipe->caller.ctx, err));
     (*model)->model->round = file->round;
     if (!has_note || (*model)->checksum == note->checksum)
         return FX_OK;
-    return fx_name_the_bytes(file,
-                             fx_reject(err, "it decodes to the checksum %s, and its sender had %s",
-                                       fx_checksum_label((*model)->checksum).text,
-                                       fx_checksum_label(note->checksum).text),
-                             err);
+    return name_the_bytes(file,
+                          fx_reject(err, "it decodes to the checksum %s, and its sender had %s",
+                                    fx_checksum_label((*model)->checksum).text,
+                                    fx_checksum_label(note->checksum).text),
+                          err);
 }
 
 fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
@@ -154,10 +161,9 @@ fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading deman
 {
     fx_model *file = NULL;
     *model = NULL;
-    fx_status st = fx_model_new(&file, "message", err);
+    fx_status st = fx_message_open(&file, "message", pipe, message, err);
     if (st == FX_OK)
-        st = read_message(model, file, pipe, message, &(expectation){demand, bases, base_count},
-                          err);
+        st = read_message(model, file, pipe, &(expectation){demand, bases, base_count}, err);
     fx_model_free(file);
     if (st != FX_OK)
         fx_snapshot_hold(model, NULL);

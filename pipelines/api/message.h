@@ -13,8 +13,8 @@ fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *e
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err);
 
-/* Reads the index and the note into `file`, a new model, which then borrows the bytes. */
-fx_status fx_message_open(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err);
-fx_status fx_name_the_bytes(const fx_model *file, fx_status st, fx_error *err);
+/* Reads the index and the note. The model borrows the bytes. Free it even after a failure. */
+fx_status fx_message_open(fx_model **file, const char *name, const fx_pipe *pipe, fx_bytes message,
+                          fx_error *err);
 
 #endif

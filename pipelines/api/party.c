@@ -85,11 +85,7 @@ fx_status fx_party_restore(fx_party *party, fx_bytes state, fx_error *err)
     fx_model *file = NULL;
     fx_state saved = {0};
     pthread_mutex_lock(&party->lock);
-    fx_status st = fx_model_new(&file, "saved state", err);
-    if (st == FX_OK)
-        st = fx_name_the_bytes(file, fx_message_open(file, party->pipe, state, err), err);
-    if (st == FX_OK)
-        st = fx_model_index_names(file, err);
+    fx_status st = fx_message_open(&file, "saved state", party->pipe, state, err);
     if (st == FX_OK)
         st = fx_state_open(&saved, file, party->state.record.kind, err);
     if (st == FX_OK)

@@ -1,8 +1,8 @@
-/* A run, for callers of the library: its start, its history and its best round. The lock on the
- * history's folder keeps threads apart too. */
+/* A run, for callers of the library: its state files, its history and its best round. The lock on
+ * the history's folder keeps threads apart too. */
 #include <stdlib.h>
 
-#include "pipelines/api/files/state.h"
+#include "core/base/path.h"
 #include "pipelines/api/message.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
@@ -18,6 +18,55 @@ typedef struct {
     fx_run_entry entry;
     fx_history history; /* It holds what the entry points to. */
 } owned_entry;
+
+/* A state file is an exact proto of format version 1, which OpenFL can read too. */
+static fx_status save(const fx_pipe *pipe, const char *path, const fx_model *model, fx_error *err)
+{
+    if (model->count == 0)
+        return fx_fail(err, FX_ERR_USAGE, "cannot save '%s': it needs at least one array", path);
+    fx_arena arena = {0};
+    const char *folder = fx_path_parent(&arena, path);
+    fx_status st = folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err);
+    fx_arena_release(&arena);
+    FX_TRY(st);
+
+    fx_pipeline exact = fx_pipeline_exact(&pipe->pipeline);
+    fx_pack_options packing = {.pipeline = &exact, .audience = fx_pipe_keys(pipe)};
+    fx_write_options options = {.ctx = &pipe->caller.ctx, .replace = true, .particulars = &packing};
+    return fx_model_save(model, path, &fx_format_pbuf, &options, &(uint64_t){0}, err);
+}
+
+fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_array *arrays,
+                             size_t count, int32_t round, fx_error *err)
+{
+    fx_model *model = NULL;
+    fx_status st = fx_round_over_arrays(&model, arrays, count, round, err);
+    if (st == FX_OK)
+        st = save(pipe, path, model, err);
+    fx_model_free(model);
+    return st;
+}
+
+static fx_status read_into_memory(fx_snapshot **model, const fx_pipe *pipe, const fx_model *file,
+                                  fx_error *err)
+{
+    FX_TRY(fx_require_base(file, err));
+    FX_TRY(fx_check_stated_checksum(file, &pipe->caller.ctx, err));
+    return fx_snapshot_of(model, file, fx_span_of(""), &pipe->caller.ctx, err);
+}
+
+fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot **model,
+                             fx_error *err)
+{
+    fx_read_options options = fx_pipe_reading(pipe);
+    fx_model *file = NULL;
+    *model = NULL;
+    fx_status st = fx_model_open(&file, path, &options, err);
+    if (st == FX_OK)
+        st = read_into_memory(model, pipe, file, err);
+    fx_model_free(file);
+    return st;
+}
 
 fx_status fx_run_new(fx_run **run, const char *folder, const fx_pipe *pipe, fx_error *err)
 {
@@ -49,13 +98,6 @@ static fx_status check_word(const char *what, const char *word, fx_error *err)
                              "the %s cannot be '%.200s'", what, word);
 }
 
-static fx_status open_message(fx_model **file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
-{
-    FX_TRY(fx_model_new(file, "message", err));
-    fx_status st = fx_message_open(*file, pipe, message, err);
-    return fx_wrap(err, st, "cannot read 'message'");
-}
-
 /* Leaves `file` ready to read, and sets `fits`, if it leads from a stored round to the model. */
 static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
                                  const fx_history *history, const fx_snapshot *model, fx_error *err)
@@ -68,7 +110,6 @@ static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
     FX_TRY(fx_note_of(file, &note, err));
     if (note->checksum != model->checksum)
         return FX_OK;
-    FX_TRY(fx_model_index_names(file, err));
     fx_status st = fx_bases_supply(&bases, file, source.options.ctx, err);
     if (st == FX_OK)
         st = fx_check_stated_checksum(file, source.options.ctx, err);
@@ -111,7 +152,8 @@ fx_status fx_run_add_sized(size_t entry_size, const fx_run *run, const fx_snapsh
 
     fx_history history = {0};
     fx_model *file = NULL;
-    fx_status st = message.size ? open_message(&file, run->pipe, message, err) : FX_OK;
+    fx_status st =
+        message.size ? fx_message_open(&file, "message", run->pipe, message, err) : FX_OK;
     if (st == FX_OK)
         st = add(run, &history, model, file, &given, err);
     fx_model_free(file);
@@ -151,7 +193,7 @@ static fx_status load(const fx_run *run, const fx_history *history, const fx_rou
     fx_model *file = NULL;
     fx_status st = fx_history_load(history, round, &file, &options, err);
     if (st == FX_OK)
-        st = fx_state_read(model, run->pipe, file, err);
+        st = read_into_memory(model, run->pipe, file, err);
     fx_model_free(file);
     return st;
 }
