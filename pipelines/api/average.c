@@ -171,7 +171,7 @@ static fx_status render(fx_round_report *self, fx_error *err)
 }
 
 /* The state comes last, so that a call which fails leaves it as it was. */
-static fx_status store(void *user, fx_round *round, fx_model *next, const fx_state *state,
+static fx_status store(void *user, fx_open_round *round, fx_model *next, const fx_state *state,
                        fx_error *err)
 {
     averaging *self = user;

@@ -8,7 +8,7 @@
 #include "pipelines/rounds/screen/caveats.h"
 #include "pipelines/rounds/step/step.h"
 
-struct fx_round {
+struct fx_open_round {
     const fx_round_request *request;
     fx_report *report;
     fx_context *ctx;
@@ -19,7 +19,7 @@ struct fx_round {
     fx_model *next;
 };
 
-static fx_status take_weights(fx_round *round, fx_error *err)
+static fx_status take_weights(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
     fx_report *report = round->report;
@@ -83,7 +83,7 @@ static fx_status add_checksum(uint64_t *sum, const fx_model *model, const fx_con
 }
 
 /* Finds the moments to start from; and for a repeat whose result has replaced it, the base. */
-static fx_status follow_state(fx_round *round, fx_error *err)
+static fx_status follow_state(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
     fx_state *state = &round->state;
@@ -103,7 +103,7 @@ static fx_status follow_state(fx_round *round, fx_error *err)
 }
 
 /* Reads the sites, unless the whole aggregate has been read already. */
-static fx_status screen(fx_round *round, fx_error *err)
+static fx_status screen(fx_open_round *round, fx_error *err)
 {
     const fx_updates *updates;
     if (round->report->sites)
@@ -113,7 +113,7 @@ static fx_status screen(fx_round *round, fx_error *err)
     return fx_report_complain(round->report, round->ctx, err);
 }
 
-static fx_status combine(fx_round *round, fx_error *err)
+static fx_status combine(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
     FX_TRY(fx_aggregate_new(&round->aggregate, &round->of, round->ctx, err));
@@ -123,7 +123,7 @@ static fx_status combine(fx_round *round, fx_error *err)
     return FX_OK;
 }
 
-static fx_status step(fx_round *round, fx_error *err)
+static fx_status step(fx_open_round *round, fx_error *err)
 {
     const fx_strategy *strategy = &round->request->strategy;
     fx_step_request request = {.optimizer = strategy->optimizer,
@@ -146,7 +146,7 @@ static fx_status step(fx_round *round, fx_error *err)
 }
 
 /* A counter is an integer by nature, which a narrow float would spoil. */
-static fx_status cast(fx_round *round, const fx_model *model, fx_error *err)
+static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err)
 {
     FX_TRY(fx_view_new(&round->next, model, err));
     fx_model *next = round->next;
@@ -157,7 +157,7 @@ static fx_status cast(fx_round *round, const fx_model *model, fx_error *err)
     return fx_model_index_names(next, err);
 }
 
-fx_status fx_round_conclude(fx_round *round, fx_error *err)
+fx_status fx_round_conclude(fx_open_round *round, fx_error *err)
 {
     const fx_updates *updates;
     FX_TRY(screen(round, err));
@@ -170,7 +170,7 @@ fx_status fx_round_conclude(fx_round *round, fx_error *err)
 
 /* The models are computed only as `store` reads them, and the sites are measured on the way. To
  * screen them first costs a reading of its own, so that is done only where it may refuse them. */
-static fx_status run(fx_round *round, fx_error *err)
+static fx_status run(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
     bool steps = request->store && request->strategy.optimizer, keeps = steps && request->state;
@@ -194,17 +194,17 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
                        fx_error *err)
 {
     const fx_strategy *strategy = &request->strategy;
-    fx_round round = {request, report, ctx,
-                      .of = {.method = strategy->method,
-                             .settings = strategy->method_settings,
-                             .sites = request->sites,
-                             .count = request->count,
-                             .base = request->base,
-                             .roles = request->roles,
-                             .role_count = request->role_count,
-                             .clip = strategy->settings[FX_CLIP],
-                             .has_dtype = strategy->has_dtype,
-                             .dtype = strategy->dtype}};
+    fx_open_round round = {request, report, ctx,
+                           .of = {.method = strategy->method,
+                                  .settings = strategy->method_settings,
+                                  .sites = request->sites,
+                                  .count = request->count,
+                                  .base = request->base,
+                                  .roles = request->roles,
+                                  .role_count = request->role_count,
+                                  .clip = strategy->settings[FX_CLIP],
+                                  .has_dtype = strategy->has_dtype,
+                                  .dtype = strategy->dtype}};
     fx_status st = run(&round, err);
     fx_model_free(round.next);
     fx_server_step_release(&round.step);

@@ -9,7 +9,8 @@
 #include "pipelines/rounds/state/state.h"
 #include "pipelines/rounds/strategy.h"
 
-typedef struct fx_round fx_round;
+/* One that is under way. An fx_round is one that a history has stored. */
+typedef struct fx_open_round fx_open_round;
 
 /* Every model has its names indexed. */
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
     /* Keeps the next model and, if the request has one, the next state. Both are computed while
      * they are read, and end with the call. Once it has read them it calls fx_round_conclude, and
      * commits only if that succeeds. Without `store` there is a report, and no step. */
-    fx_status (*store)(void *user, fx_round *round, fx_model *next, const fx_state *state,
+    fx_status (*store)(void *user, fx_open_round *round, fx_model *next, const fx_state *state,
                        fx_error *err);
     void *user;
 } fx_round_request;
@@ -39,6 +40,6 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
                        fx_error *err);
 
 /* Screens the sites, which were measured while they were combined. */
-fx_status fx_round_conclude(fx_round *round, fx_error *err);
+fx_status fx_round_conclude(fx_open_round *round, fx_error *err);
 
 #endif

@@ -33,11 +33,6 @@ void fx_combine_add(double *sums, fx_column column, double weight, size_t count)
         fx_kernel()->add_scaled(sums, block, weight, count);
 }
 
-double fx_combine_distance(const double *centre, fx_column column, size_t count)
-{
-    return (double)fx_distance_of(centre, FX_F64, column.values, column.dtype, count).error_squares;
-}
-
 /* Batcher's merge exchange. A network has no branch that depends on the values, so it sorts a
  * whole row of positions at once. */
 static void sort_rows(double *rows, size_t sites, size_t width)

@@ -17,9 +17,6 @@ void fx_combine_add(double *sums, fx_column column, double weight, size_t count)
 double fx_combine_scale(double total_weight);
 void fx_combine_divide(double *sums, double divisor, size_t count);
 
-/* The squared distance between the column and `centre`. */
-double fx_combine_distance(const double *centre, fx_column column, size_t count);
-
 /* At each position, the mean of the sites' values without the `trimmed` least and greatest.
  * `rows` is working room for FX_COMBINE_ROW doubles from each site. */
 enum { FX_COMBINE_ROW = 64 };

@@ -1,6 +1,7 @@
 /* For each tensor, the point nearest to all the sites: an average, under weights that it finds. */
 #include <math.h>
 
+#include "core/model/distance.h"
 #include "pipelines/rounds/combine/aggregate.h"
 
 /* OpenFL's constants for Weiszfeld's algorithm. */
@@ -35,7 +36,14 @@ static fx_status measure(const fx_sites *sites, double *result, fx_error *err)
     if (s->settled)
         return FX_OK;
     double *distances = s->squared_distances + sites->chunk * sites->of->count;
-    return fx_sites_spread(sites, s->weights, result, distances, err);
+    FX_TRY(fx_sites_average(sites, s->weights, result, err));
+    for (size_t i = 0; i < sites->of->count; i++) {
+        fx_column site;
+        FX_TRY(fx_columns_get(sites->columns, i, &site, err));
+        distances[i] = (double)fx_distance_of(result, FX_F64, site.values, site.dtype, sites->count)
+                           .error_squares;
+    }
+    return FX_OK;
 }
 
 static void take_weiszfeld_step(const fx_tensor *tensor, size_t sites, bool first)

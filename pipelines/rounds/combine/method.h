@@ -2,9 +2,15 @@
 #ifndef FX_PIPELINES_ROUNDS_COMBINE_METHOD_H
 #define FX_PIPELINES_ROUNDS_COMBINE_METHOD_H
 
+#include <float.h>
+
 #include "core/base/context.h"
-#include "pipelines/rounds/combine/range.h"
 #include "pipelines/rounds/combine/sites.h"
+#include "pipelines/stage.h"
+
+/* The ranges of a round's settings, each as the `min` and `max` of an fx_setting. */
+#define FX_POSITIVE DBL_TRUE_MIN, DBL_MAX
+#define FX_UNDER(limit) 0, (limit) * (1 - DBL_EPSILON / 2)
 
 /* Fills `result` with `sites->count` values. It runs on many chunks at once. */
 typedef fx_status fx_combine_fn(const fx_sites *sites, double *result, fx_error *err);

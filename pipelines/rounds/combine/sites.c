@@ -18,18 +18,6 @@ fx_status fx_sites_average(const fx_sites *sites, const double *weights, double 
     return FX_OK;
 }
 
-fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *result,
-                          double *squared_distances, fx_error *err)
-{
-    FX_TRY(fx_sites_average(sites, weights, result, err));
-    for (size_t i = 0; i < sites->of->count; i++) {
-        fx_column column;
-        FX_TRY(fx_columns_get(sites->columns, i, &column, err));
-        squared_distances[i] = fx_combine_distance(result, column, sites->count);
-    }
-    return FX_OK;
-}
-
 /* Points `slices` at `width` values of every site from `first` on; or else at copies in `slab`. */
 static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, uint8_t *slab,
                              fx_column *slices, fx_error *err)

@@ -18,10 +18,6 @@ typedef struct {
 fx_status fx_sites_average(const fx_sites *sites, const double *weights, double *result,
                            fx_error *err);
 
-/* The same, and each site's squared distance from it. */
-fx_status fx_sites_spread(const fx_sites *sites, const double *weights, double *result,
-                          double *squared_distances, fx_error *err);
-
 /* At each position, the mean without the `trimmed` least and greatest values. */
 fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err);
 

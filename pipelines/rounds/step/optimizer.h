@@ -2,7 +2,7 @@
 #ifndef FX_PIPELINES_ROUNDS_STEP_OPTIMIZER_H
 #define FX_PIPELINES_ROUNDS_STEP_OPTIMIZER_H
 
-#include "pipelines/rounds/combine/range.h"
+#include "pipelines/rounds/combine/method.h"
 
 typedef enum { FX_FIRST_MOMENT, FX_SECOND_MOMENT, FX_MAX_MOMENTS } fx_moment;
 
