@@ -5,7 +5,6 @@
 
 #include "cli/term/json.h"
 #include "cli/term/term.h"
-#include "plans/check/machine/machine.h"
 
 static const char *const severities[] = {
     [FX_NOTE] = "note", [FX_WARNING] = "warning", [FX_ERROR] = "error"};

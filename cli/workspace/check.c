@@ -2,7 +2,7 @@
 #include "cli/input/plan.h"
 #include "cli/plan/findings.h"
 #include "cli/session/command.h"
-#include "plans/check/machine/machine.h"
+#include "plans/check/validate.h"
 
 static const cli_option opt_name = {"name",
                                     'n',

@@ -36,12 +36,29 @@ typedef struct {
     } fix;
 } fx_finding;
 
+typedef struct {
+    const char *topic, *text;
+} fx_fact;
+
+/* Whether this machine can play its part in a plan. Its rules connect to nothing, and run no code.
+ * Set the parties, or leave all zero: then they are those whose private keys are in cert/.
+ * What the rules add lives in the report's arena. */
+typedef struct {
+    bool is_aggregator;
+    const char **sites;
+    size_t site_count;
+
+    const char *hash; /* The plan's; NULL if it has none, or it depends on a guessed release. */
+    fx_fact *facts;   /* What was found, for people to read. */
+    size_t fact_count;
+} fx_machine;
+
 /* Starts as {0}, and may set `release` and `ignored`. */
 typedef struct {
     fx_release release; /* If zero, it is chosen and put here. */
     fx_release_origin origin;
     bool ignored[FX_RULE_COUNT];
-    struct fx_machine *machine; /* Optional. The machine is checked too; see machine/machine.h. */
+    fx_machine *machine; /* Optional. The machine is checked too. */
 
     const char *path;
     fx_finding *findings; /* By file, line and column. */

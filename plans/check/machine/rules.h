@@ -4,7 +4,6 @@
 
 #include "core/keys/keyring.h"
 #include "plans/check/check.h"
-#include "plans/check/machine/machine.h"
 
 /* Where OpenFL looks, whatever `cert_folder` says. A name and ".crt" or ".key" follow a prefix. */
 #define FX_CA_CHAIN "cert/cert_chain.crt"
