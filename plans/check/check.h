@@ -3,7 +3,7 @@
 #define FX_PLANS_CHECK_CHECK_H
 
 #include "plans/build.h"
-#include "plans/check/validate.h"
+#include "plans/check/report.h"
 #include "plans/schema.h"
 
 /* Kinds of plan to which the usual rules do not all apply. */

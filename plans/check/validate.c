@@ -1,5 +1,6 @@
 /* Runs the rules, for the release that the plan is meant for. */
-#include "core/base/path.h"
+#include "plans/check/validate.h"
+
 #include "plans/check/check.h"
 
 /* In order: later groups use what earlier ones found. */
