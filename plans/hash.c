@@ -4,7 +4,7 @@
 #include <sha2.h>
 #include <stdlib.h>
 
-#include "plans/requirements.h"
+#include "plans/release.h"
 #include "plans/yaml/dump.h"
 
 /* OpenFL takes the first digits of the hash for a place in this range. */

@@ -1,10 +1,110 @@
-/* Tells which release of OpenFL a workspace is for. */
+/* Tells which release of OpenFL a workspace is for. It reads as much of pip's syntax as that takes.
+ */
 #include "plans/release.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
+#include "core/base/outfile.h"
+#include "core/base/path.h"
 #include "plans/installed.h"
-#include "plans/requirements.h"
+#include "plans/yaml/source.h"
+
+static const char *after_blanks(const char *text)
+{
+    return text + strspn(text, " \t");
+}
+
+static fx_span pin_in_line(const char *line)
+{
+    const fx_span none = {(const uint8_t *)line, 0};
+    const char *at = after_blanks(line);
+    bool has_condition = line[strcspn(line, ";#\n")] == ';';
+    if (has_condition || strncasecmp(at, "openfl", strlen("openfl")) != 0)
+        return none;
+    at = after_blanks(at + strlen("openfl"));
+    if (*at == '[') {
+        at += strcspn(at, "]\n");
+        at = after_blanks(at + (*at == ']'));
+    }
+    bool is_compatible = fx_starts_with(at, "~=");
+    if (!is_compatible && !fx_starts_with(at, "=="))
+        return none;
+
+    at = after_blanks(at + strspn(at, "~="));
+    fx_span version = {(const uint8_t *)at, strcspn(at, " \t,\\#\n")};
+    size_t dots = 0;
+    for (size_t i = 0; i < version.size; i++)
+        dots += at[i] == '.';
+    bool frees_the_minor = is_compatible ? dots < 2 : dots == 1 && at[version.size - 1] == '*';
+    return frees_the_minor ? none : version;
+}
+
+fx_span fx_requirements_pin(const char *text)
+{
+    for (;; text++) {
+        fx_span version = pin_in_line(text);
+        text += strcspn(text, "\n");
+        if (version.size || !*text)
+            return version;
+    }
+}
+
+fx_label fx_requirements_version(fx_release release)
+{
+    return fx_label_printf("1.%d.*", release);
+}
+
+static fx_label label_of(fx_span version)
+{
+    return fx_label_printf("%.*s", (int)version.size, (const char *)version.data);
+}
+
+static fx_status read_if_any(fx_source *source, const char *workspace, fx_arena *arena,
+                             fx_error *err)
+{
+    const char *path = fx_path_join(arena, workspace, FX_REQUIREMENTS);
+    fx_mark failed_at = {0};
+    *source = (fx_source){.path = path, .text = ""};
+    if (!path)
+        return fx_out_of_memory(err);
+    if (!fx_path_is_file(path))
+        return FX_OK;
+    fx_status st = fx_source_read(source, path, arena, &failed_at, err);
+    return fx_fail_at(err, st, failed_at);
+}
+
+fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_error *err)
+{
+    fx_arena arena = {0};
+    fx_source source;
+    fx_status st = read_if_any(&source, workspace, &arena, err);
+    *version = st == FX_OK ? label_of(fx_requirements_pin(source.text)) : (fx_label){""};
+    fx_arena_release(&arena);
+    return st;
+}
+
+fx_status fx_requirements_move(const char *workspace, fx_release release, bool *moved,
+                               fx_arena *arena, fx_error *err)
+{
+    fx_source source;
+    fx_release before;
+    FX_TRY(read_if_any(&source, workspace, arena, err));
+    fx_span pin = fx_requirements_pin(source.text);
+    *moved = pin.size && !(fx_release_parse(label_of(pin).text, &before) && before == release);
+    if (!*moved)
+        return FX_OK;
+
+    const char *version = (const char *)pin.data;
+    int before_operator = (int)(version - source.text);
+    while (strchr(" \t~=", source.text[before_operator - 1]))
+        before_operator--;
+    const char *text = fx_arena_printf(arena, "%.*s==%s%s", before_operator, source.text,
+                                       fx_requirements_version(release).text, version + pin.size);
+    if (!text)
+        return fx_out_of_memory(err);
+    return fx_write_file(source.path, (fx_outfile_options){.replace = true}, fx_span_of(text), err);
+}
 
 enum { MOST_MINOR_DIGITS = 4 }; /* Far more than OpenFL needs, and far from an overflow. */
 

@@ -2,6 +2,7 @@
 #ifndef FX_PLANS_RELEASE_H
 #define FX_PLANS_RELEASE_H
 
+#include "core/base/arena.h"
 #include "core/base/text.h"
 
 /* The value is the minor version. */
@@ -51,5 +52,20 @@ extern const fx_defaults_file fx_task_runner_defaults[], fx_workflow_defaults[];
 /* NULL if that release ships no such file. */
 const fx_defaults_file *fx_defaults_find(const fx_defaults_file *table, const char *path,
                                          fx_release release);
+
+#define FX_REQUIREMENTS "requirements.txt"
+
+/* The version in `openfl==1.9`, `openfl==1.9.*` or `openfl~=1.9.0`, as a part of `text`. It is
+ * empty if there is no such line: a range, a URL or a line with a condition names no one release.
+ */
+fx_span fx_requirements_pin(const char *text);
+/* A version for such a line. pip keeps the patch release that is installed, or takes the last. */
+fx_label fx_requirements_version(fx_release release);
+
+/* The same from the workspace's file, which need not exist, of at most FX_MAX_PLAN_SIZE bytes. */
+fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_error *err);
+/* Rewrites the line, if there is one and it names another release. */
+fx_status fx_requirements_move(const char *workspace, fx_release release, bool *moved,
+                               fx_arena *arena, fx_error *err);
 
 #endif

@@ -9,7 +9,6 @@
 #include "core/base/path.h"
 #include "core/keys/key.h"
 #include "plans/plan.h"
-#include "plans/requirements.h"
 #include "plans/section.h"
 
 /* Defines a string that holds a file. */
@@ -194,8 +193,8 @@ static fx_status check_release(const char *folder, const fx_template *template, 
     return FX_OK;
 }
 
-static fx_status create(const char *folder, const fx_template *template, fx_release release,
-                        fx_arena *arena, fx_error *err)
+fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
+                              fx_arena *arena, fx_error *err)
 {
     FX_TRY(check_release(folder, template, release, err));
     const char *requirements = fx_arena_printf(arena, "%sopenfl==%s\n", fx_text_requirements,
@@ -215,13 +214,4 @@ static fx_status create(const char *folder, const fx_template *template, fx_rele
     FX_TRY(make_folder(folder, "save", arena, err));
     FX_TRY(make_folder(folder, "local_state", arena, err));
     return write_all_or_none(files, FX_COUNT(files), err);
-}
-
-fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
-                              fx_error *err)
-{
-    fx_arena arena = {0};
-    fx_status st = create(folder, template, release, &arena, err);
-    fx_arena_release(&arena);
-    return st;
 }

@@ -18,6 +18,6 @@ fx_status fx_template_parse(fx_template *template, const char *text, fx_arena *a
 
 /* Writes all the files or none, and never replaces one. */
 fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
-                              fx_error *err);
+                              fx_arena *arena, fx_error *err);
 
 #endif

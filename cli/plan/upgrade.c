@@ -4,7 +4,7 @@
 #include "cli/plan/findings.h"
 #include "cli/session/command.h"
 #include "plans/edit/fix.h"
-#include "plans/requirements.h"
+#include "plans/release.h"
 
 static const cli_option opt_to = {
     "to", 0, "VERSION", "the release to move to", .choices = CLI_RELEASES, .required = true};
@@ -30,11 +30,12 @@ static fx_status print_changes(upgrading *u, fx_error *err)
     return FX_OK;
 }
 
-static fx_status commit(const cli_session *session, const upgrading *u, fx_error *err)
+static fx_status commit(const cli_session *session, upgrading *u, fx_error *err)
 {
     bool moved;
     FX_TRY(cli_commit_draft(session, &u->draft, u->before.release, u->after.release, err));
-    FX_TRY(fx_requirements_move(u->after.workspace, u->after.release, &moved, err));
+    FX_TRY(
+        fx_requirements_move(u->after.workspace, u->after.release, &moved, &u->after.arena, err));
     if (moved)
         cli_log(CLI_INFO, FX_REQUIREMENTS " now names OpenFL 1.%d", u->after.release);
     return FX_OK;

@@ -2,7 +2,7 @@
 #include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "cli/session/handover.h"
-#include "plans/requirements.h"
+#include "plans/release.h"
 #include "plans/workspace.h"
 
 static const cli_option opt_prefix = {"prefix", 0, "DIR", "the folder to create it in",
@@ -85,7 +85,7 @@ static fx_status run(cli_session *session, fx_error *err)
                              err));
     FX_TRY(cli_release(session, &release, err));
     FX_TRY(fx_release_find(&release, &origin, folder, err));
-    FX_TRY(fx_workspace_create(folder, &template, release, err));
+    FX_TRY(fx_workspace_create(folder, &template, release, &session->arena, err));
     return cli_is_quiet() ? FX_OK
                           : print_next_steps(folder, &template.pipeline, release, origin, err);
 }

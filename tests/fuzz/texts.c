@@ -3,7 +3,7 @@
 #include "plans/build.h"
 #include "plans/check/validate.h"
 #include "plans/hash.h"
-#include "plans/requirements.h"
+#include "plans/release.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_plan(fx_span input)
