@@ -8,6 +8,37 @@
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/output_pipeline.h"
+#include "pipelines/stages/audience.h"
+
+const cli_option opt_recipient = {"recipient", 0, "KEY",
+                                  "encrypt for this public key, or its file; may be repeated",
+                                  .repeats = true};
+
+static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *err)
+{
+    cli_session *session = user;
+    *pipeline = &session->planned.pipeline;
+    return cli_build_plan_pipeline(session, err);
+}
+
+/* Once its pipeline is settled: fills in the session's `audience`, if the output is encrypted. */
+static fx_status find_audience(cli_session *session, const cli_output *output, fx_error *err)
+{
+    if (!fx_pipeline_encrypts(&output->pipeline))
+        return FX_OK;
+    cli_list recipients = cli_values(&session->args, &opt_recipient);
+    fx_audience_request request = {.pipeline = &output->pipeline,
+                                   .from_plan = !output->from_spec,
+                                   .offered = &session->keys,
+                                   .recipients = recipients.items,
+                                   .recipient_count = recipients.count,
+                                   .wants_passphrase = output->wants_passphrase,
+                                   .input_is_encrypted = cli_has_encrypted_input(session),
+                                   .input_recipients = session->most_recipients,
+                                   .find_plan = find_plan,
+                                   .user = session};
+    return fx_audience_decide(&session->audience, &request, &session->ctx, err);
+}
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {
@@ -99,7 +130,7 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
     bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);
     FX_TRY(cli_may_replace(session, only_entry_exists ? output->entry_path : output->path,
                            &output->replace, err));
-    return cli_find_audience(session, output, err);
+    return find_audience(session, output, err);
 }
 
 /* --metadata may name a round, which takes the place of the model's. */

@@ -3,7 +3,8 @@
 #define FX_CLI_OUTPUT_OUTPUT_H
 
 #include "cli/output/destination.h"
-#include "cli/output/encryption.h"
+
+extern const cli_option opt_recipient;
 
 /* The option's value, with "-" for standard output; or NULL. */
 const char *cli_output_path(const cli_args *args, const cli_option *option);

@@ -1,10 +1,11 @@
-/* Looks at what an output's name leads to. */
+/* Looks at what an output's name leads to, and copies a file there. */
 #include "cli/output/target.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/path.h"
+#include "core/formats/format.h"
 
 bool cli_can_be_file(const char *path)
 {
@@ -75,4 +76,19 @@ fx_status cli_check_room_for_json(const cli_session *session, const cli_output *
     return fx_fail_with_hint(err, FX_ERR_USAGE, "leave out --json, or name another file with -o",
                              "--json and the model '%s' would both go to standard output",
                              output->path);
+}
+
+fx_status cli_copy_input(const fx_input *input, const char *path, fx_outfile_options options,
+                         fx_error *err)
+{
+    fx_outfile *out = NULL;
+    fx_status st = fx_outfile_new(&out, path, options, err);
+    if (st == FX_OK)
+        st = fx_copy_bytes(input, 0, input->size, out, err);
+    if (st == FX_OK)
+        st = fx_input_check_unchanged(input, err);
+    if (st == FX_OK)
+        st = fx_outfile_commit(out, err);
+    fx_outfile_free(out);
+    return st;
 }

@@ -3,6 +3,8 @@
 #define FX_CLI_OUTPUT_TARGET_H
 
 #include "cli/session/session.h"
+#include "core/base/input.h"
+#include "core/base/outfile.h"
 #include "pipelines/rounds/state/residual.h"
 
 typedef struct {
@@ -43,5 +45,9 @@ fx_status cli_check_unspoiled(const cli_output *output, fx_error *err);
 /* Gets leave to replace `path`, if it exists: from --force, or from the user. Never for a key. */
 fx_status cli_may_replace(const cli_session *session, const char *path, bool *replace,
                           fx_error *err);
+
+/* Writes all of `input` to `path`, or nothing if the input changes meanwhile. */
+fx_status cli_copy_input(const fx_input *input, const char *path, fx_outfile_options options,
+                         fx_error *err);
 
 #endif

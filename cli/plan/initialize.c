@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "cli/output/copy.h"
+#include "cli/output/target.h"
 #include "cli/term/term.h"
 #include "core/base/path.h"
 #include "plans/plan.h"

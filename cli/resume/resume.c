@@ -7,7 +7,7 @@
 #include "cli/input/database.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"
-#include "cli/output/copy.h"
+#include "cli/output/target.h"
 #include "cli/resume/aside.h"
 #include "cli/resume/exact_init.h"
 #include "cli/session/command.h"
