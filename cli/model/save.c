@@ -62,11 +62,6 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 static fx_status write_with_residual(cli_session *session, const fx_model *input,
                                      const fx_model *model, cli_output *output, fx_error *err)
 {
-    if (output->asked.steps[0].stage != &fx_stage_quantize)
-        return fx_fail_with_hint(
-            err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
-            "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
-    FX_TRY(cli_prepare_output(session, model, output, err));
 
     const fx_context *ctx = &session->ctx;
     fx_residual residual = {.next.record = {FX_KIND_SENDER, .round = model->round,
@@ -105,10 +100,16 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     FX_TRY(cli_fit_template(session, &model, output, err));
 
     output->input = input;
+    if (cli_has(&session->args, &opt_residual) &&
+        output->asked.steps[0].stage != &fx_stage_quantize)
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
+            "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
+    FX_TRY(cli_prepare_output(session, model, output, err));
     if (cli_has(&session->args, &opt_residual))
         FX_TRY(write_with_residual(session, input, model, output, err));
     else
-        FX_TRY(cli_write_model(session, model, output, err));
+        FX_TRY(cli_write_prepared(session, model, output, err));
     fx_view_report_casts(model, &session->ctx);
     if (edited != model)
         fx_view_report_casts(edited, &session->ctx);

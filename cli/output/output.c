@@ -172,10 +172,3 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
         cli_warn_of_output(session, model, output);
     return st;
 }
-
-fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
-                          fx_error *err)
-{
-    FX_TRY(cli_prepare_output(session, model, output, err));
-    return cli_write_prepared(session, model, output, err);
-}

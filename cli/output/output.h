@@ -21,10 +21,8 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
 /* Gives the output its pipeline, by the facts. Preparing an output does this. */
 fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx_error *err);
 
-/* Every input must have been through cli_unlock. */
-fx_status cli_write_model(cli_session *session, const fx_model *model, cli_output *output,
-                          fx_error *err);
-/* The same in two steps. The first settles the pipeline and keys, and gets leave to replace. */
+/* Writing takes two steps. The first settles the pipeline and keys, and gets leave to replace.
+ * Every input must have been through cli_unlock. */
 fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err);
 fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
