@@ -11,6 +11,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "core/base/context.h"
+
 static cli_level least_level = CLI_INFO;
 static bool is_quiet, unicode, coloured[STDERR_FILENO + 1];
 static atomic_bool has_logged;
@@ -124,15 +126,6 @@ void cli_paragraph(const char *fmt, ...)
     cli_wrapped(stdout, cli_safe(text), 0, strspn(text, " "), cli_columns(stdout));
 }
 
-void cli_status_show(const char *text)
-{
-    pthread_mutex_lock(&status_lock);
-    fprintf(stderr, "\r%s", text);
-    fflush(stderr);
-    status_columns = (int)fx_text_width(text);
-    pthread_mutex_unlock(&status_lock);
-}
-
 void cli_status_clear(void)
 {
     pthread_mutex_lock(&status_lock);
@@ -208,4 +201,49 @@ fx_label cli_count(uint64_t count)
     if (count < 1000)
         return fx_label_printf("%" PRIu64, count);
     return fx_label_printf("%s,%03u", cli_count(count / 1000).text, (unsigned)(count % 1000));
+}
+
+enum { MOST_COLUMNS = 80, ROOM_FOR_FIGURES = 36, SHORTEST_BAR = 8 };
+
+/* In seconds. Short work shows no bar at all. */
+static const double first_delay = 0.3, interval = 0.1;
+
+static double started, next_draw;
+
+static void draw_progress(uint64_t done, uint64_t total, double elapsed)
+{
+    double share = (double)done / (double)total;
+    int columns = (int)FX_MIN(cli_columns(stderr), MOST_COLUMNS) - 1;
+    fx_label figures = fx_label_printf(" %3.0f%%  %s/s  %.0f s left", 100 * share,
+                                       cli_size((uint64_t)((double)done / elapsed)).text,
+                                       elapsed / share - elapsed);
+    int width = FX_MAX(columns - ROOM_FOR_FIGURES, SHORTEST_BAR);
+    char line[MOST_COLUMNS * sizeof "\u2588"], *to = stpcpy(line, "[");
+    for (int i = 0; i < width; i++)
+        to = stpcpy(to, i >= share * width ? " " : cli_unicode() ? "\u2588" : "#");
+    int rest = columns - width - 2;
+    snprintf(to, sizeof line - (size_t)(to - line), "]%-*.*s", rest, rest, figures.text);
+    pthread_mutex_lock(&status_lock);
+    fprintf(stderr, "\r%s", line);
+    fflush(stderr);
+    status_columns = (int)fx_text_width(line);
+    pthread_mutex_unlock(&status_lock);
+}
+
+void cli_progress(void *user, uint64_t done, uint64_t total)
+{
+    (void)user;
+    double now = fx_seconds();
+    if (started == 0) {
+        started = now;
+        next_draw = now + first_delay;
+    }
+    if (now >= next_draw && done > 0 && done < total) {
+        draw_progress(done, total, now - started);
+        next_draw = now + interval;
+    }
+    if (done == total) {
+        started = 0;
+        cli_status_clear();
+    }
 }

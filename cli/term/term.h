@@ -35,8 +35,7 @@ void cli_paragraph(const char *fmt, ...) FX_PRINTF(1, 2);
 /* Prints the table to stdout, and releases it. */
 fx_status cli_table_print(fx_table *table, fx_error *err);
 
-/* An unfinished line on stderr. The next one is drawn over it, and a message clears it. */
-void cli_status_show(const char *text);
+/* Takes the progress bar away, as every message does. */
 void cli_status_clear(void);
 
 /* A line on stderr, made safe. */
@@ -54,5 +53,9 @@ bool cli_agrees_to_replace(const char *path);
 /* "1.21 MiB" and "316,298". */
 fx_label cli_size(uint64_t bytes);
 fx_label cli_count(uint64_t count);
+
+/* Draws a bar on stderr, once work has proved long.
+ * It has the shape of fx_context's `progress`, and so is called by one thread at a time. */
+void cli_progress(void *user, uint64_t done, uint64_t total);
 
 #endif
