@@ -1,14 +1,93 @@
-/* `fx history verify`. */
-#include "cli/history/findings.h"
+/* `fx history verify`, and `fx history sign`, which signs only what verifies. */
+#include "cli/history/overview.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
+#include "pipelines/rounds/history/audit.h"
 #include "pipelines/rounds/history/log_sign.h"
+
+/* Starts as {0}. Release its audit even after a failure. */
+typedef struct {
+    cli_overview overview;
+    fx_audit audit;
+} examination;
+
+/* Opens `session->history`, and checks all of it. */
+static fx_status examine_history(cli_session *session, examination *f, fx_error *err)
+{
+    fx_read_options options;
+    FX_TRY(cli_open_history(session, err));
+    FX_TRY(cli_history_reading(session, &options, err));
+    /* A key that was named and cannot be read must not pass for having none. */
+    if (fx_keyring_has_own_source(&session->keys))
+        FX_TRY(fx_keyring_load(&session->keys, &session->ctx, err));
+    FX_TRY(cli_overview_init(&f->overview, session, err));
+    return fx_history_audit(&session->history, &f->audit, &options, err);
+}
+
+/* A line on stdout for each flaw in the log, each lost round and each stray file. */
+static void print_damage(const examination *f)
+{
+    const fx_history *h = f->overview.history;
+    for (size_t i = 0; i < h->flaw_count; i++)
+        cli_paragraph("%s:%zu: %s", h->log_path, h->flaws[i].line,
+                      h->flaws[i].is_damaged
+                          ? "the line is damaged or out of order"
+                          : "the line before this one is missing, or was rewritten");
+    for (size_t i = 0; i < h->count; i++)
+        if (f->audit.verdicts[i].state == FX_ROUND_LOST)
+            cli_paragraph("%s is lost: %s", f->overview.names[i], f->audit.verdicts[i].reason);
+    for (size_t i = 0; i < f->audit.stray_count; i++)
+        cli_paragraph("%s/%s: no line names this file", h->folder, f->audit.strays[i]);
+}
+
+static fx_status warn_of_locked(const fx_audit *audit, const fx_context *ctx, fx_error *err)
+{
+    size_t count = audit->in_state[FX_ROUND_LOCKED];
+    const fx_verdict *first = audit->verdicts;
+    if (count == 0)
+        return FX_OK;
+    while (first->state != FX_ROUND_LOCKED)
+        first++;
+    return fx_warn_or_reject(
+        ctx, err, "the values of %zu round%s were not checked, only the files' hashes: %s", count,
+        fx_plural(count), first->reason);
+}
+
+/* Fails on damage, and warns of what is only in doubt. */
+static fx_status judge_history(const cli_session *session, const examination *f, fx_error *err)
+{
+    const fx_history *h = &session->history;
+    size_t lost = f->audit.in_state[FX_ROUND_LOST], strays = f->audit.stray_count;
+    if (h->flaw_count)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "restore it from a copy",
+                                 "'%s' is damaged or was altered, first at line %zu", h->log_path,
+                                 h->flaws[0].line);
+    if (lost)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "restore the files from a copy; the other rounds can be read",
+                                 "'%s' has lost %zu round%s", h->folder, lost, fx_plural(lost));
+    if (h->count == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 strays ? "restore it from a copy"
+                                        : FX_HINT("'%s history add' stores one", fx_program()),
+                                 "'%s' is missing, or records no round", h->log_path);
+    if (h->log_size < h->text.size)
+        FX_TRY(fx_warn_or_reject(&session->ctx, err,
+                                 "'%s' ends in an unfinished line, which the next writer removes",
+                                 h->log_path));
+    if (strays)
+        FX_TRY(fx_warn_or_reject(&session->ctx, err,
+                                 "'%s' has %zu file%s that no line names, as after a crash or if "
+                                 "the log's end was cut off",
+                                 h->folder, strays, fx_plural(strays)));
+    return warn_of_locked(&f->audit, &session->ctx, err);
+}
 
 static const cli_option opt_log_signer = {
     "signer", 0, "FILE.pub", "require a signature by this key; may be repeated", .repeats = true};
 
 typedef struct {
-    cli_findings findings;
+    examination findings;
     fx_signers signers;
     fx_coverage coverage;
 } report;
@@ -76,7 +155,7 @@ static void put_rounds(cli_json *json, const char *key, const report *r, round_f
     cli_json_close(json, ']');
 }
 
-static void put_damage(cli_json *json, const cli_findings *f)
+static void put_damage(cli_json *json, const examination *f)
 {
     const fx_history *h = f->overview.history;
     cli_json_open(json, "bad_lines", '[');
@@ -125,7 +204,7 @@ static fx_status judge(cli_session *session, report *r, fx_error *err)
     const fx_history *h = &session->history;
     if (r->signers.count)
         FX_TRY(fx_history_check_signature(h, &r->signers, &r->coverage, err));
-    FX_TRY(cli_judge_history(session, &r->findings, err));
+    FX_TRY(judge_history(session, &r->findings, err));
     if (r->coverage.signer && r->coverage.size < h->log_size)
         return fx_warn_or_reject(
             &session->ctx, err, "the signature does not cover the lines that '%s' has gained since",
@@ -137,11 +216,11 @@ static fx_status verify(cli_session *session, report *r, fx_error *err)
 {
     cli_list signers = cli_values(&session->args, &opt_log_signer);
     FX_TRY(fx_signers_load(&r->signers, signers.items, signers.count, err));
-    FX_TRY(cli_examine_history(session, &r->findings, err));
+    FX_TRY(examine_history(session, &r->findings, err));
     fx_status st = judge(session, r, err);
     if (cli_has(&session->args, &opt_json))
         return print_json(r, st == FX_OK ? NULL : err) == FX_OK ? st : fx_out_of_memory(err);
-    cli_print_damage(&r->findings);
+    print_damage(&r->findings);
     if (st == FX_OK && !cli_is_quiet())
         print_success(r);
     print_rounds(r, "  not covered, since added after signing:", is_added_since);
@@ -150,7 +229,7 @@ static fx_status verify(cli_session *session, report *r, fx_error *err)
     return st;
 }
 
-static fx_status run(cli_session *session, fx_error *err)
+static fx_status run_verify(cli_session *session, fx_error *err)
 {
     report r = {0};
     fx_status st = verify(session, &r, err);
@@ -171,5 +250,47 @@ const cli_command cmd_history_verify = {
                 "fx history verify --signer operator.key.pub --strict\n",
     .options =
         (const cli_option *const[]){&opt_log_signer, &opt_plan, &opt_strict, &opt_json, NULL},
-    .run = run,
+    .run = run_verify,
+};
+
+static fx_status sign(cli_session *session, const fx_key *key, examination *findings, fx_error *err)
+{
+    const fx_history *h = &session->history;
+    FX_TRY(examine_history(session, findings, err));
+    print_damage(findings);
+    fx_status st = judge_history(session, findings, err);
+    FX_TRY(fx_wrap(err, st, "nothing was signed"));
+    FX_TRY(fx_history_sign(h, key, err));
+    if (!cli_is_quiet()) {
+        size_t count = h->count - findings->audit.in_state[FX_ROUND_PRUNED];
+        cli_styled(stdout, CLI_GREEN, "Signed");
+        printf(" %s round%s in %s" FX_SIGNATURE_SUFFIX "\n", cli_count(count).text,
+               fx_plural(count), cli_safe(h->log_path));
+    }
+    return FX_OK;
+}
+
+static fx_status run_sign(cli_session *session, fx_error *err)
+{
+    const char *path = cli_value(&session->args, &opt_sign_key);
+    fx_key *key = NULL;
+    examination findings = {0};
+    fx_status st = fx_signing_key_load(&key, path, &session->ctx, err);
+    if (st == FX_OK)
+        st = sign(session, key, &findings, err);
+    fx_audit_release(&findings.audit);
+    fx_key_free(key);
+    return st;
+}
+
+const cli_command cmd_history_sign = {
+    .group = "history",
+    .verb = "sign",
+    .usage = "--sign-key FILE",
+    .summary = "sign every round at once",
+    .description = "Verifies the history, and then signs its log, which holds the hash of every "
+                   "round's file. The signature is log.txt.minisig, which minisign can check too.",
+    .examples = "fx history sign --sign-key operator.key\n",
+    .options = (const cli_option *const[]){&opt_sign_key, &opt_plan, &opt_strict, NULL},
+    .run = run_sign,
 };

@@ -1,4 +1,4 @@
-/* Commands. Each is one file, and one row in commands.c. */
+/* Commands. Each is one description, and one row in commands.c. */
 #ifndef FX_CLI_SESSION_COMMAND_H
 #define FX_CLI_SESSION_COMMAND_H
 
