@@ -9,7 +9,6 @@
 
 #include "cli/history/add.h"
 #include "cli/input/checkpoint.h"
-#include "cli/input/database.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"

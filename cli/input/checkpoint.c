@@ -1,5 +1,7 @@
-/* Tells a whole checkpoint from the start of one. */
+/* Tells a whole checkpoint from the start of one, and finds the rounds that only tensor.db has. */
 #include "cli/input/checkpoint.h"
+
+#include <ctype.h>
 
 #include "cli/input/history.h"
 #include "core/base/path.h"
@@ -46,4 +48,72 @@ fx_status cli_check_whole(cli_session *session, const fx_model *model, bool *was
     fx_error_hint(err, "if its writer was stopped, use an earlier round; if the network has "
                        "changed, pack a new init file");
     return fx_wrap(err, FX_ERR_DATA, "'%s' is half written, or another network's", model->path);
+}
+
+fx_status cli_find_database(cli_session *session, const char **path, fx_error *err)
+{
+    FX_TRY(fx_plan_database(&session->plan, path, err));
+    if (*path && !fx_path_is_file(*path))
+        *path = NULL;
+    return FX_OK;
+}
+
+fx_status cli_open_database(cli_session *session, fx_model **model, fx_error *err)
+{
+    const char *path;
+    fx_tensor_db_summary summary;
+    fx_model *newest;
+    FX_TRY(cli_find_database(session, &path, err));
+    if (!path)
+        return FX_OK;
+    FX_TRY(fx_tensor_db_summarize(path, &summary, err));
+    if (summary.round < 0)
+        return FX_OK;
+    FX_TRY(cli_open_checkpoint(session, path, &newest, err));
+    FX_TRY(cli_check_whole(session, newest, &(bool){false}, err));
+    *model = newest;
+    return FX_OK;
+}
+
+static void put_shell_word(fx_buf *line, const char *word, size_t length)
+{
+    for (const char *c = word; c < word + length; c++) {
+        bool is_plain = isalnum((unsigned char)*c) || *c & 0x80 || strchr("%+,-./:=@_", *c);
+        fx_buf_printf(line, "%s%c", is_plain ? "" : "\\", *c);
+    }
+}
+
+static void put_command(fx_buf *line, char **argv, const char *argument, const char *replacement)
+{
+    fx_buf_puts(line, fx_program());
+    for (char **word = argv + 1; *word; word++) {
+        size_t length = strlen(*word), start = (uintptr_t)argument - (uintptr_t)*word;
+        fx_buf_puts(line, length ? " " : " ''");
+        put_shell_word(line, *word, FX_MIN(start, length));
+        if (start < length)
+            put_shell_word(line, replacement, strlen(replacement));
+    }
+}
+
+void cli_warn_if_behind(cli_session *session, const fx_model *model, const char *argument)
+{
+    const char *last, *path;
+    fx_tensor_db_summary database;
+    fx_error problem = {0};
+    if (cli_state_path(session, "last", &last, &problem) != FX_OK ||
+        !fx_path_same_file(last, model->path) ||
+        cli_find_database(session, &path, &problem) != FX_OK || !path)
+        return;
+    if (fx_tensor_db_summarize(path, &database, &problem) != FX_OK) {
+        cli_log(CLI_WARNING, "'%s' may be a round behind: %s", model->path, problem.message);
+        return;
+    }
+    if (database.round <= model->round)
+        return;
+    fx_buf command = {0};
+    put_command(&command, session->argv, argument, path);
+    cli_log(CLI_WARNING, "'%s' is round %d, and the run's result is round %d; to save that: %s%s",
+            model->path, model->round, database.round, fx_buf_text(&command),
+            cli_has(&session->args, &opt_force) ? "" : " --force");
+    fx_buf_release(&command);
 }

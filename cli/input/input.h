@@ -37,4 +37,13 @@ static inline bool cli_has_encrypted_input(const cli_session *session)
  * and should be. */
 fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx_error *err);
 
+typedef fx_status cli_model_fn(cli_session *session, const char *name, void *user, fx_error *err);
+
+/* Calls `visit` for each operand or, if there is none, for each state file that exists. A failure
+ * is reported, and does not stop the rest. Models that a visit opens are closed after it. */
+fx_status cli_each_model(cli_session *session, cli_model_fn *visit, void *user, fx_error *err);
+
+/* Sets a path for each of fx_state_names, or NULL if it does not exist. At least one must. */
+fx_status cli_state_files(cli_session *session, const char *paths[static 3], fx_error *err);
+
 #endif

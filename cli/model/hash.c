@@ -1,5 +1,4 @@
 /* `fx model hash`. */
-#include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"

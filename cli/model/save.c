@@ -1,5 +1,5 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
-#include "cli/input/database.h"
+#include "cli/input/checkpoint.h"
 #include "cli/input/input.h"
 #include "cli/output/companion.h"
 #include "cli/output/destination.h"

@@ -1,5 +1,4 @@
 /* `fx model sign`. */
-#include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/input/plan.h"
 #include "cli/model/signed.h"

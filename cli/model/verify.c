@@ -1,7 +1,6 @@
 /* `fx model verify`. */
 #include <inttypes.h>
 
-#include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/signed.h"
 #include "cli/session/command.h"

@@ -3,7 +3,7 @@
 
 #include <glob.h>
 
-#include "cli/input/database.h"
+#include "cli/input/checkpoint.h"
 #include "core/base/path.h"
 #include "core/base/rename.h"
 

@@ -1,7 +1,6 @@
 /* `fx model inspect --brief`: a line for each file, and which of them are one architecture. */
 #include <xxhash.h>
 
-#include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
 #include "cli/term/json.h"

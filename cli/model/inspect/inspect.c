@@ -1,5 +1,4 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
-#include "cli/input/each_model.h"
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
 #include "cli/session/command.h"
