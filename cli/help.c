@@ -1,5 +1,5 @@
 /* --help, from the tables of commands, options and stages. */
-#include "cli/help.h"
+#include "cli/commands.h"
 
 enum { HELP_WIDTH = 80, DESCRIPTION_COLUMN = 28 };
 

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "cli/help.h"
+#include "cli/commands.h"
 #include "cli/plan/initialize.h"
 #include "cli/session/handover.h"
 #include "cli/term/passphrase.h"

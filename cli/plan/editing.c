@@ -2,7 +2,7 @@
 #include "cli/plan/editing.h"
 
 #include "cli/resume/resume.h"
-#include "plans/edit/fix.h"
+#include "plans/edit/edit.h"
 #include "plans/hash.h"
 
 fx_status cli_open_draft(cli_session *session, fx_draft_file *draft, fx_release *release,

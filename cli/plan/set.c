@@ -1,7 +1,7 @@
 /* `fx plan set`. */
-#include "plans/edit/set.h"
 #include "cli/plan/editing.h"
 #include "cli/session/command.h"
+#include "plans/edit/edit.h"
 
 typedef struct {
     fx_draft_file draft;

@@ -3,7 +3,7 @@
 #include "cli/plan/editing.h"
 #include "cli/plan/findings.h"
 #include "cli/session/command.h"
-#include "plans/edit/fix.h"
+#include "plans/edit/edit.h"
 #include "plans/release.h"
 
 static const cli_option opt_to = {

@@ -1,5 +1,5 @@
 /* Fixes are made from the last place to the first, so that none moves another's. */
-#include "plans/edit/fix.h"
+#include "plans/edit/edit.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Builds the tree that is wanted, and then finds the smallest edit of the text that gives it. */
-#include "plans/edit/set.h"
+#include "plans/edit/edit.h"
 
 #include "core/base/limits.h"
 #include "plans/edit/spell.h"
