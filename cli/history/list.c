@@ -29,7 +29,7 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
         cli_json_bool(&json, "lower_is_better", o->chosen.direction == FX_LOWER_IS_BETTER);
         cli_json_close(&json, '}');
     } else {
-        cli_json_null(&json, "best");
+        cli_json_string(&json, "best", NULL);
     }
     cli_json_close(&json, '}');
     return cli_json_print(&json, err);

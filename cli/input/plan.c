@@ -9,13 +9,8 @@ const cli_option opt_openfl = {
     "OpenFL's release, 1.5 to 1.9 (default: that of requirements.txt, or the installed one)",
     .choices = CLI_RELEASES};
 
-fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err)
-{
-    return cli_named_release(session, &opt_openfl, release, err);
-}
-
-fx_status cli_named_release(const cli_session *session, const cli_option *option,
-                            fx_release *release, fx_error *err)
+fx_status cli_release(const cli_session *session, const cli_option *option, fx_release *release,
+                      fx_error *err)
 {
     const char *text = cli_value(&session->args, option);
     *release = 0;
@@ -46,7 +41,7 @@ fx_status cli_choose_release(const cli_session *session, const fx_source *source
                              fx_release *release, fx_error *err)
 {
     fx_release_origin origin;
-    FX_TRY(cli_release(session, release, err));
+    FX_TRY(cli_release(session, &opt_openfl, release, err));
     FX_TRY(fx_choose_release(source, release, &origin, err));
     if (origin != FX_RELEASE_NAMED && strstr(source->text, "defaults"))
         cli_log(CLI_INFO, "using the defaults of OpenFL 1.%d (%s)", *release,
@@ -87,7 +82,7 @@ fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
     const char *path;
     fx_source *source;
     fx_release named;
-    FX_TRY(cli_release(session, &named, err));
+    FX_TRY(cli_release(session, &opt_openfl, &named, err));
     FX_TRY(cli_plan_path(session, &path, err));
     FX_TRY(read_source(plan, path, &source, err));
     FX_TRY(fx_plan_sure_hash(source, named, hash, err));

@@ -9,11 +9,9 @@
 
 extern const cli_option opt_openfl;
 
-/* Zero if --openfl was not given. */
-fx_status cli_release(const cli_session *session, fx_release *release, fx_error *err);
-/* The same for another option that names a release. */
-fx_status cli_named_release(const cli_session *session, const cli_option *option,
-                            fx_release *release, fx_error *err);
+/* Zero if that option, such as --openfl, was not given. */
+fx_status cli_release(const cli_session *session, const cli_option *option, fx_release *release,
+                      fx_error *err);
 /* The plan that -p names, or that of the current workspace. */
 fx_status cli_plan_path(cli_session *session, const char **path, fx_error *err);
 /* --openfl, or else the release that fx_choose_release gives; it says which, where that matters. */

@@ -150,7 +150,7 @@ void cli_print_signed(const cli_signed *claim)
 void cli_json_signed(cli_json *json, const char *key, const cli_signed *claim)
 {
     if (!claim) {
-        cli_json_null(json, key);
+        cli_json_string(json, key, NULL);
         return;
     }
     cli_json_open(json, key, '{');

@@ -12,7 +12,7 @@ static fx_status diff(cli_session *session, fx_plan *other, fx_error *err)
     cli_list plans = session->args.operands;
     const char *first = plans.count ? plans.items[0] : NULL;
     size_t differences;
-    FX_TRY(cli_named_release(session, &opt_to, &other->release, err));
+    FX_TRY(cli_release(session, &opt_to, &other->release, err));
     if (plans.count < 2 && !other->release)
         return fx_fail(err, FX_ERR_USAGE, "name two plans, or give --to to compare two releases");
     if (!first)

@@ -64,13 +64,9 @@ void cli_print_changed_lines(FILE *to, const fx_draft_file *draft, const fx_repo
 /* Empty for a plan that has none. */
 static fx_label hash_of(const fx_source *source, fx_release release)
 {
-    fx_plan plan = {.release = release, .shipped_defaults_only = true};
     fx_label hash;
-    fx_error ignored;
-    bool has_hash = fx_plan_parse(&plan, source, &ignored) == FX_OK &&
-                    fx_plan_hash(&plan, &hash, &ignored) == FX_OK;
-    fx_plan_release(&plan);
-    return has_hash ? hash : (fx_label){""};
+    return fx_plan_sure_hash(source, release, &hash, &(fx_error){0}) == FX_OK ? hash
+                                                                              : (fx_label){""};
 }
 
 /* A command may edit the plans of several workspaces, so each gets a session of its own. */

@@ -43,7 +43,7 @@ fx_status cli_read_finding_options(cli_session *session, fx_report *blank, size_
 {
     const cli_args *args = &session->args;
     *format = cli_has(args, &opt_json) ? CLI_AS_JSON : CLI_AS_TEXT;
-    FX_TRY(cli_release(session, &blank->release, err));
+    FX_TRY(cli_release(session, &opt_openfl, &blank->release, err));
     FX_TRY(read_ignored(args, blank->ignored, err));
     FX_TRY(cli_choice(args, &opt_finding_format, format, err));
     return FX_OK;

@@ -44,7 +44,7 @@ static fx_status commit(const cli_session *session, upgrading *u, fx_error *err)
 static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)
 {
     size_t fixed;
-    FX_TRY(cli_named_release(session, &opt_to, &u->after.release, err));
+    FX_TRY(cli_release(session, &opt_to, &u->after.release, err));
     FX_TRY(cli_open_draft(session, &u->draft, &u->before.release, err));
 
     /* Whatever else is wrong is not for an upgrade to change. */

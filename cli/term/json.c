@@ -59,17 +59,12 @@ void cli_json_bool(cli_json *json, const char *key, bool value)
     cli_json_literal(json, key, value ? "true" : "false");
 }
 
-void cli_json_null(cli_json *json, const char *key)
-{
-    cli_json_literal(json, key, "null");
-}
-
 void cli_json_round(cli_json *json, bool has_round, int32_t round)
 {
     if (has_round)
         cli_json_integer(json, "round", round);
     else
-        cli_json_null(json, "round");
+        cli_json_string(json, "round", NULL);
 }
 
 fx_status cli_json_print(cli_json *json, fx_error *err)

@@ -20,7 +20,6 @@ void cli_json_number(cli_json *json, const char *key, double value);
 void cli_json_integer(cli_json *json, const char *key, int64_t value);
 void cli_json_count(cli_json *json, const char *key, uint64_t value);
 void cli_json_bool(cli_json *json, const char *key, bool value);
-void cli_json_null(cli_json *json, const char *key);
 /* The key "round", which is null if there is none. */
 void cli_json_round(cli_json *json, bool has_round, int32_t round);
 /* `literal` is JSON already. */

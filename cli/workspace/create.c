@@ -83,7 +83,7 @@ static fx_status run(cli_session *session, fx_error *err)
     fx_release_origin origin;
     FX_TRY(fx_template_parse(&template, name ? name : opt_template.default_choice, &session->arena,
                              err));
-    FX_TRY(cli_release(session, &release, err));
+    FX_TRY(cli_release(session, &opt_openfl, &release, err));
     FX_TRY(fx_release_find(&release, &origin, folder, err));
     FX_TRY(fx_workspace_create(folder, &template, release, &session->arena, err));
     return cli_is_quiet() ? FX_OK

@@ -45,7 +45,7 @@ static void add_pipeline(cli_json *json, const fx_packing *packing)
 static void add_base(cli_json *json, const cli_inspection *inspection)
 {
     if (!fx_is_difference(inspection->model)) {
-        cli_json_null(json, "base");
+        cli_json_string(json, "base", NULL);
         return;
     }
     fx_base_outline base = fx_packing_of(inspection->model)->base;
@@ -60,7 +60,7 @@ static void add_base(cli_json *json, const cli_inspection *inspection)
 static void add_metadata(cli_json *json, const fx_model *model)
 {
     if (fx_appendix_is_locked(model)) {
-        cli_json_null(json, "metadata");
+        cli_json_string(json, "metadata", NULL);
         return;
     }
     const char *key;
