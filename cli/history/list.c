@@ -9,8 +9,7 @@ enum { MOST_METRIC_COLUMNS = 8 };
 static fx_status print_json(const cli_overview *o, const fx_round *round, bool is_best,
                             fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_integer(&json, "round", round->round);
     cli_json_string(&json, "name", cli_round_name(o, round));
     cli_json_string(&json, "time", round->time);
@@ -31,7 +30,6 @@ static fx_status print_json(const cli_overview *o, const fx_round *round, bool i
     } else {
         cli_json_string(&json, "best", NULL);
     }
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

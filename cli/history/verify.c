@@ -184,8 +184,7 @@ static void put_damage(cli_json *json, const examination *f)
 static fx_status print_json(const report *r, const fx_error *problem)
 {
     const fx_history *h = r->findings.overview.history;
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", h->folder);
     cli_json_bool(&json, "ok", !problem);
     cli_json_string(&json, "error", problem ? problem->message : NULL);
@@ -195,7 +194,6 @@ static fx_status print_json(const report *r, const fx_error *problem)
     cli_json_string(&json, "signer", r->coverage.signer);
     put_rounds(&json, "added_since_signing", r, is_added_since);
     put_rounds(&json, "changed_since_signing", r, is_changed_since);
-    cli_json_close(&json, '}');
     return cli_json_print(&json, &(fx_error){0});
 }
 

@@ -119,8 +119,7 @@ static void add_figures(cli_json *json, const fx_distance *d, double snr, bool c
 static fx_status print_json(const fx_comparison *c, const fx_model *base, bool accepted,
                             fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_bool(&json, "identical", is_identical(c));
     cli_json_bool(&json, "accepted", accepted);
     cli_json_string(&json, "signal", base ? "update" : "weights");
@@ -139,7 +138,6 @@ static fx_status print_json(const fx_comparison *c, const fx_model *base, bool a
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

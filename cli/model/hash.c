@@ -16,11 +16,9 @@ static fx_status hash(cli_session *session, const char *name, void *user, fx_err
         printf("%s  %s\n", fx_fingerprint_label(&fingerprint).text, cli_safe(model->path));
         return FX_OK;
     }
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", model->path);
     cli_json_string(&json, "fingerprint", fx_fingerprint_label(&fingerprint).text);
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

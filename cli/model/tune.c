@@ -109,8 +109,7 @@ static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_a
 
 static fx_status print_json(const fx_tuning *tuning, fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_open(&json, "candidates", '[');
     for (const fx_trial *t = tuning->candidates; t < tuning->candidates + tuning->count; t++) {
         cli_json_open(&json, NULL, '{');
@@ -129,7 +128,6 @@ static fx_status print_json(const fx_tuning *tuning, fx_error *err)
     cli_json_string(&json, "signal", tuning->base ? "update" : "weights");
     cli_json_string(&json, "best",
                     tuning->best ? fx_pipeline_spec(&tuning->best->pipeline).text : NULL);
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

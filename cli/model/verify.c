@@ -133,8 +133,7 @@ static void print_text(const verdict *v)
 
 static fx_status print_json(const char *name, const verdict *v, const fx_error *problem)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", v->model ? v->model->path : name);
     cli_json_bool(&json, "ok", !problem);
     cli_json_string(&json, "error", problem ? problem->message : NULL);
@@ -157,7 +156,6 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
-    cli_json_close(&json, '}');
     return cli_json_print(&json, &(fx_error){0});
 }
 

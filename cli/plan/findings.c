@@ -115,8 +115,7 @@ static void add_facts(cli_json *json, const fx_machine *machine)
 
 static fx_status print_json(const fx_report *reports, size_t count, fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_open(&json, "findings", '[');
     for (const fx_report *report = reports; report < reports + count; report++) {
         for (size_t i = 0; i < report->count; i++) {
@@ -145,7 +144,6 @@ static fx_status print_json(const fx_report *reports, size_t count, fx_error *er
         cli_json_close(&json, '}');
     }
     cli_json_close(&json, ']');
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 
@@ -275,8 +273,7 @@ static void sarif_rule(cli_json *json, const fx_rule_info *rule)
 
 static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "$schema",
                     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/"
                     "sarif-schema-2.1.0.json");
@@ -296,7 +293,7 @@ static fx_status print_sarif(const fx_report *reports, size_t count, fx_error *e
     for (const fx_report *report = reports; report < reports + count; report++)
         for (size_t i = 0; i < report->count; i++)
             sarif_result(&json, &report->findings[i]);
-    close_all(&json, "]}]}");
+    close_all(&json, "]}]");
     return cli_json_print(&json, err);
 }
 

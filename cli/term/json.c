@@ -26,6 +26,13 @@ void cli_json_open(cli_json *json, const char *key, char bracket)
     json->needs_comma = false;
 }
 
+cli_json cli_json_object(void)
+{
+    cli_json json = {.is_object = true};
+    cli_json_open(&json, NULL, '{');
+    return json;
+}
+
 void cli_json_close(cli_json *json, char bracket)
 {
     fx_buf_append(&json->text, &bracket, 1);
@@ -69,7 +76,7 @@ void cli_json_round(cli_json *json, bool has_round, int32_t round)
 
 fx_status cli_json_print(cli_json *json, fx_error *err)
 {
-    fx_buf_puts(&json->text, "\n");
+    fx_buf_puts(&json->text, json->is_object ? "}\n" : "\n");
     fx_status st = fx_buf_check(&json->text, err);
     if (st == FX_OK)
         fwrite(json->text.data, 1, json->text.size, stdout);

@@ -4,11 +4,14 @@
 
 #include "core/base/buf.h"
 
-/* Starts as {0}. */
+/* Starts as {0} for any one value, or as cli_json_object(). */
 typedef struct {
     fx_buf text;
-    bool needs_comma;
+    bool needs_comma, is_object;
 } cli_json;
+
+/* A line that is an object. Printing closes it. */
+cli_json cli_json_object(void);
 
 /* `bracket` is '{' or '['; to close, '}' or ']'. */
 void cli_json_open(cli_json *json, const char *key, char bracket);

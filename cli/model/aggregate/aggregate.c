@@ -194,15 +194,13 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
             cli_log(CLI_WARNING, "cannot show the table of sites: %s", err->message);
         return output ? FX_OK : st;
     }
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", output ? output->path : NULL);
     cli_json_count(&json, "size", output ? output->size : 0);
     cli_json_integer(&json, "round", output ? output->round : a->report.round);
     cli_json_count(&json, "models", count);
     cli_json_number(&json, "total_weight", a->report.total_weight);
     cli_sites_json(&a->report, &json);
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

@@ -55,8 +55,7 @@ static const char *likely_framework(const fx_model *model)
 
 static fx_status print_json(const fx_model *model, const char *kind, fx_error *err)
 {
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", model->path);
     cli_json_string(&json, "format", model->format);
     cli_json_string(&json, "pipeline", fx_packing_spec(fx_packing_of(model)).text);
@@ -64,7 +63,6 @@ static fx_status print_json(const fx_model *model, const char *kind, fx_error *e
     cli_json_count(&json, "parameters", fx_model_values(model));
     cli_json_string(&json, "framework", likely_framework(model));
     cli_json_string(&json, "architecture", kind);
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
 

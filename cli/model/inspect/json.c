@@ -112,8 +112,7 @@ static void add_tensor(cli_json *json, const cli_inspection *inspection, size_t 
 fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *err)
 {
     const fx_model *model = inspection->model;
-    cli_json json = {0};
-    cli_json_open(&json, NULL, '{');
+    cli_json json = cli_json_object();
     cli_json_string(&json, "path", model->path);
     cli_json_string(&json, "format", model->format);
     cli_json_count(&json, "size", model->size);
@@ -135,6 +134,5 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     for (size_t i = 0; i < model->count; i++)
         add_tensor(&json, inspection, i);
     cli_json_close(&json, ']');
-    cli_json_close(&json, '}');
     return cli_json_print(&json, err);
 }
