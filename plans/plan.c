@@ -55,8 +55,8 @@ fx_status fx_plan_find_release(const fx_source *source, fx_release *release,
 {
     fx_arena arena = {0};
     const char *workspace = find_workspace(&arena, source->path);
-    fx_status st =
-        workspace ? fx_release_find(release, origin, workspace, err) : fx_out_of_memory(err);
+    fx_status st = workspace ? fx_release_find(release, origin, workspace, &arena, err)
+                             : fx_out_of_memory(err);
     fx_arena_release(&arena);
     return st;
 }
@@ -186,7 +186,8 @@ fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err)
         return fx_out_of_memory(err);
     /* A model must still open beside an OpenFL that fx does not know. */
     fx_release_origin origin;
-    if (fx_release_find(&plan->release, &origin, plan->workspace, &(fx_error){0}) == FX_ERR_NOMEM)
+    if (fx_release_find(&plan->release, &origin, plan->workspace, &plan->arena, &(fx_error){0}) ==
+        FX_ERR_NOMEM)
         return fx_out_of_memory(err);
     FX_TRY(parse_map(plan, source, &plan->yaml, err));
     plan->root = plan->yaml.root;

@@ -74,14 +74,13 @@ static fx_status read_if_any(fx_source *source, const char *workspace, fx_arena 
     return fx_fail_at(err, st, failed_at);
 }
 
-fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_error *err)
+fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_arena *arena,
+                               fx_error *err)
 {
-    fx_arena arena = {0};
     fx_source source;
-    fx_status st = read_if_any(&source, workspace, &arena, err);
-    *version = st == FX_OK ? label_of(fx_requirements_pin(source.text)) : (fx_label){""};
-    fx_arena_release(&arena);
-    return st;
+    FX_TRY(read_if_any(&source, workspace, arena, err));
+    *version = label_of(fx_requirements_pin(source.text));
+    return FX_OK;
 }
 
 fx_status fx_requirements_move(const char *workspace, fx_release release, bool *moved,
@@ -131,19 +130,8 @@ const char *fx_release_origin_text(fx_release_origin origin)
     return texts[origin];
 }
 
-static fx_status read_installed(fx_label *version, fx_error *err)
-{
-    fx_arena arena = {0};
-    fx_installed openfl;
-    fx_status st = fx_installed_find(&openfl, "openfl", &arena, err);
-    if (st == FX_OK && openfl.version)
-        *version = fx_label_printf("%s", openfl.version);
-    fx_arena_release(&arena);
-    return st;
-}
-
 fx_status fx_release_find(fx_release *release, fx_release_origin *origin, const char *workspace,
-                          fx_error *err)
+                          fx_arena *arena, fx_error *err)
 {
     *origin = *release ? FX_RELEASE_NAMED : FX_RELEASE_GUESSED;
     if (*release)
@@ -151,10 +139,13 @@ fx_status fx_release_find(fx_release *release, fx_release_origin *origin, const 
     *release = FX_LATEST_RELEASE;
 
     fx_label version;
-    FX_TRY(fx_requirements_read(&version, workspace, err));
+    FX_TRY(fx_requirements_read(&version, workspace, arena, err));
     fx_release_origin source = version.text[0] ? FX_RELEASE_REQUIRED : FX_RELEASE_INSTALLED;
-    if (source == FX_RELEASE_INSTALLED)
-        FX_TRY(read_installed(&version, err));
+    if (source == FX_RELEASE_INSTALLED) {
+        fx_installed openfl;
+        FX_TRY(fx_installed_find(&openfl, "openfl", arena, err));
+        version = fx_label_printf("%s", openfl.version ? openfl.version : "");
+    }
     if (!version.text[0])
         return FX_OK;
 

@@ -28,7 +28,7 @@ const char *fx_release_origin_text(fx_release_origin origin);
  * the installed one. With neither it guesses the latest, as it also does when it rejects a release
  * that fx does not know. */
 fx_status fx_release_find(fx_release *release, fx_release_origin *origin, const char *workspace,
-                          fx_error *err);
+                          fx_arena *arena, fx_error *err);
 
 /* Both ends are included, and zero leaves an end open. */
 typedef struct {
@@ -63,7 +63,8 @@ fx_span fx_requirements_pin(const char *text);
 fx_label fx_requirements_version(fx_release release);
 
 /* The same from the workspace's file, which need not exist, of at most FX_MAX_PLAN_SIZE bytes. */
-fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_error *err);
+fx_status fx_requirements_read(fx_label *version, const char *workspace, fx_arena *arena,
+                               fx_error *err);
 /* Rewrites the line, if there is one and it names another release. */
 fx_status fx_requirements_move(const char *workspace, fx_release release, bool *moved,
                                fx_arena *arena, fx_error *err);

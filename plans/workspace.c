@@ -177,11 +177,11 @@ static const char *plan_text(const fx_template *template, fx_release release, fx
 
 /* A requirements.txt that the folder has stays, and later commands would go by it. */
 static fx_status check_release(const char *folder, const fx_template *template, fx_release release,
-                               fx_error *err)
+                               fx_arena *arena, fx_error *err)
 {
     fx_label version;
     fx_release required;
-    FX_TRY(fx_requirements_read(&version, folder, err));
+    FX_TRY(fx_requirements_read(&version, folder, arena, err));
     if (version.text[0] && !(fx_release_parse(version.text, &required) && required == release))
         return fx_fail_with_hint(err, FX_ERR_DATA, "change that line, or choose another folder",
                                  "'%s/" FX_REQUIREMENTS "' names OpenFL %s, and not 1.%d", folder,
@@ -196,7 +196,7 @@ static fx_status check_release(const char *folder, const fx_template *template, 
 fx_status fx_workspace_create(const char *folder, const fx_template *template, fx_release release,
                               fx_arena *arena, fx_error *err)
 {
-    FX_TRY(check_release(folder, template, release, err));
+    FX_TRY(check_release(folder, template, release, arena, err));
     const char *requirements = fx_arena_printf(arena, "%sopenfl==%s\n", fx_text_requirements,
                                                fx_requirements_version(release).text);
     /* OpenFL's `workspace export` fails without the last two. */

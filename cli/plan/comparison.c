@@ -69,15 +69,13 @@ static void compare(differ *d, const fx_node *a, const fx_node *b)
     }
 }
 
-fx_status cli_compare_plans(const fx_plan *a, const fx_plan *b, const char *defaults_heading,
+fx_status cli_compare_plans(fx_plan *a, const fx_plan *b, const char *defaults_heading,
                             size_t *differences, fx_error *err)
 {
-    fx_arena arena = {0};
-    differ d = {.arena = &arena, .defaults_heading = defaults_heading};
+    differ d = {.arena = &a->arena, .defaults_heading = defaults_heading};
     compare(&d, a->root, b->root);
     *differences = d.differences;
     fx_status st = fx_buf_check(&d.path, err);
     fx_buf_release(&d.path);
-    fx_arena_release(&arena);
     return st;
 }

@@ -27,12 +27,13 @@ static void print_command(int *number, const char *what, const char *command, co
 }
 
 static fx_status print_next_steps(const char *folder, const fx_pipeline *pipeline,
-                                  fx_release release, fx_release_origin origin, fx_error *err)
+                                  fx_release release, fx_release_origin origin, fx_arena *arena,
+                                  fx_error *err)
 {
     const fx_value *key_file = fx_pipeline_value(pipeline, "key_file");
     fx_label recorded;
     int step = 0;
-    FX_TRY(fx_requirements_read(&recorded, folder, err));
+    FX_TRY(fx_requirements_read(&recorded, folder, arena, err));
     cli_styled(stdout, CLI_GREEN, "Created");
     printf(" %s, with the pipeline %s, for OpenFL 1.%d (%s).\nNext, in that folder:\n",
            cli_safe(folder), fx_pipeline_name(pipeline).text, release,
@@ -84,10 +85,11 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(fx_template_parse(&template, name ? name : opt_template.default_choice, &session->arena,
                              err));
     FX_TRY(cli_release(session, &opt_openfl, &release, err));
-    FX_TRY(fx_release_find(&release, &origin, folder, err));
+    FX_TRY(fx_release_find(&release, &origin, folder, &session->arena, err));
     FX_TRY(fx_workspace_create(folder, &template, release, &session->arena, err));
     return cli_is_quiet() ? FX_OK
-                          : print_next_steps(folder, &template.pipeline, release, origin, err);
+                          : print_next_steps(folder, &template.pipeline, release, origin,
+                                             &session->arena, err);
 }
 
 const cli_command cmd_workspace_create = {
