@@ -7,7 +7,7 @@
 #include "cli/commands.h"
 #include "cli/plan/initialize.h"
 #include "cli/session/handover.h"
-#include "cli/term/passphrase.h"
+#include "cli/term/term.h"
 #include "core/base/temporary.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };

@@ -1,4 +1,4 @@
-/* Turns a plan's compression_pipeline section into a pipeline. */
+/* Turns a plan's compression_pipeline section into a pipeline, and back. */
 #ifndef FX_PLANS_BUILD_H
 #define FX_PLANS_BUILD_H
 
@@ -38,5 +38,9 @@ fx_status fx_plan_build_with(fx_plan *plan, fx_plan_pipeline *built, fx_flaw_fn 
 /* Stops at the first flaw that matters, naming its place, and warns of ignored settings. */
 fx_status fx_plan_build(fx_plan *plan, fx_plan_pipeline *built, const fx_context *ctx,
                         fx_error *err);
+
+/* The compression_pipeline section, with the settings that were given and a comment on each. The
+ * text lives in the arena, and is NULL if memory runs out. */
+const char *fx_pipeline_section(const fx_pipeline *pipeline, fx_arena *arena);
 
 #endif

@@ -1,5 +1,4 @@
 /* Prints a pipeline as YAML, with comments from the tables of its stages. */
-#include "plans/section.h"
 
 #include <ctype.h>
 

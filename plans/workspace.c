@@ -9,7 +9,6 @@
 #include "core/base/path.h"
 #include "core/keys/key.h"
 #include "plans/plan.h"
-#include "plans/section.h"
 
 /* Defines a string that holds a file. */
 #define EMBED(name, path)                                                            \

@@ -6,7 +6,7 @@
 #include "cli/term/json.h"
 #include "core/model/roles.h"
 #include "pipelines/tune/tune.h"
-#include "plans/section.h"
+#include "plans/build.h"
 
 static const cli_option opt_min_snr = {
     "min-snr", 0, "DB", .help = "pick the smallest with at least this signal-to-noise ratio"};

@@ -3,7 +3,6 @@
 
 #include <unistd.h>
 
-#include "cli/term/passphrase.h"
 #include "core/base/cpus.h"
 #include "core/kernels/kernels.h"
 #include "core/model/view.h"

@@ -1,5 +1,4 @@
 /* Reads a line straight into locked memory: stdio would keep a copy. */
-#include "cli/term/passphrase.h"
 
 #include <errno.h>
 #include <stdatomic.h>

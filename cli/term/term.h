@@ -6,6 +6,7 @@
 
 #include "core/base/printable.h"
 #include "core/base/table.h"
+#include "core/keys/keyring.h"
 
 typedef enum { CLI_DEBUG, CLI_INFO, CLI_WARNING, CLI_ERROR } cli_level;
 
@@ -57,5 +58,11 @@ fx_label cli_count(uint64_t count);
 /* Draws a bar on stderr, once work has proved long.
  * It has the shape of fx_context's `progress`, and so is called by one thread at a time. */
 void cli_progress(void *user, uint64_t done, uint64_t total);
+
+/* Asks on the terminal, without echo. */
+fx_passphrase_prompt cli_ask_passphrase;
+
+/* Turns the echo back on, if it is off. For a signal handler, before it dies. */
+void cli_restore_echo(void);
 
 #endif

@@ -1,10 +1,75 @@
 /* Builds the tree that is wanted, and then finds the smallest edit of the text that gives it. */
+#include <ctype.h>
+
 #include "plans/edit/edit.h"
 
 #include "core/base/limits.h"
-#include "plans/edit/spell.h"
 #include "plans/plan.h"
 #include "plans/yaml/outline.h"
+#include "plans/yaml/scalar.h"
+
+static bool needs_no_quotes(const fx_node *node)
+{
+    const unsigned char *text = (const unsigned char *)node->text;
+    for (size_t i = 0; i < node->size; i++)
+        if (!isalnum(text[i]) && !(text[i] && strchr(i ? "_./-+ " : "_./", text[i])))
+            return false;
+    return node->size && text[node->size - 1] != ' ' && !fx_starts_with(node->text, "...") &&
+           fx_scalar_kind(node->text) == FX_NODE_TEXT;
+}
+
+/* YAML takes some of these for line breaks, and refuses the others. */
+static bool needs_escape(uint32_t point)
+{
+    return fx_is_control(point) || point == 0xfeff || (point >= 0xfffe && point <= 0xffff);
+}
+
+static void spell_text(fx_buf *out, const fx_node *node, char quote)
+{
+    fx_span text = {(const uint8_t *)node->text, node->size};
+    if (!quote && needs_no_quotes(node)) {
+        fx_buf_puts(out, node->text);
+        return;
+    }
+    bool doubles = quote == '"';
+    for (fx_cursor rest = fx_cursor_over(text); rest.left;)
+        doubles |= needs_escape(fx_utf8_take(&rest));
+    fx_buf_puts(out, doubles ? "\"" : "'");
+    for (fx_cursor rest = fx_cursor_over(text); rest.left;) {
+        uint32_t point = fx_utf8_take(&rest);
+        if (doubles ? point == '"' || point == '\\' : point == '\'')
+            fx_buf_puts(out, doubles ? "\\" : "'");
+        if (needs_escape(point))
+            fx_buf_printf(out, "\\u%04x", point);
+        else
+            fx_utf8_append(out, point);
+    }
+    fx_buf_puts(out, doubles ? "\"" : "'");
+}
+
+/* On one line, as a person would, so that it reads the same in a block and within brackets.
+ * Text is in `quote`, a character, if that is not 0; and else in quotes only if it needs them. */
+static void spell_node(fx_buf *out, const fx_node *node, char quote)
+{
+    if (node->kind == FX_NODE_TEXT) {
+        spell_text(out, node, quote);
+        return;
+    }
+    if (fx_node_is_scalar(node)) {
+        fx_buf_puts(out, node->text);
+        return;
+    }
+    fx_buf_puts(out, node->kind == FX_NODE_MAP ? "{" : "[");
+    for (size_t i = 0; i < node->count; i++) {
+        fx_buf_puts(out, i ? ", " : "");
+        if (node->entries[i].key) {
+            spell_node(out, node->entries[i].key, 0);
+            fx_buf_puts(out, ": ");
+        }
+        spell_node(out, node->entries[i].value, 0);
+    }
+    fx_buf_puts(out, node->kind == FX_NODE_MAP ? "}" : "]");
+}
 
 typedef struct {
     fx_draft_file *draft;
@@ -124,7 +189,7 @@ static fx_status adopt_defaults(change *c, const fx_node *merged, fx_node **valu
 static void spell_key(change *c, size_t step)
 {
     const char *text = c->steps[step];
-    fx_spell_node(&c->text, &(fx_node){FX_NODE_TEXT, .text = text, .size = strlen(text)}, 0);
+    spell_node(&c->text, &(fx_node){FX_NODE_TEXT, .text = text, .size = strlen(text)}, 0);
     fx_buf_puts(&c->text, ":");
 }
 
@@ -155,7 +220,7 @@ static void add_lines(change *c, const fx_part *last, size_t indent, size_t step
         wanted = child(wanted, c->steps[step++]);
     }
     fx_buf_puts(&c->text, " ");
-    fx_spell_node(&c->text, wanted, 0);
+    spell_node(&c->text, wanted, 0);
 }
 
 static void add_entry(change *c, const fx_part *map, size_t step, const fx_node *wanted)
@@ -168,7 +233,7 @@ static void add_entry(change *c, const fx_part *map, size_t step, const fx_node 
     fx_buf_puts(&c->text, map->count ? ", " : "");
     spell_key(c, step);
     fx_buf_puts(&c->text, " ");
-    fx_spell_node(&c->text, child(wanted, c->steps[step]), 0);
+    spell_node(&c->text, child(wanted, c->steps[step]), 0);
 }
 
 /* `key` is NULL in a list. */
@@ -187,7 +252,7 @@ static void replace_part(change *c, const fx_part *key, const fx_part *part, con
     char quote = text[part->start];
     if (part->start == part->end || (quote != '"' && quote != '\''))
         quote = '\0';
-    fx_spell_node(&c->text, wanted, quote);
+    spell_node(&c->text, wanted, quote);
 }
 
 /* What an alias leads to must not change, so the place gets a map of its own that takes in the
@@ -199,7 +264,7 @@ static void override_alias(change *c, const fx_part *alias, size_t step, const f
     fx_buf_printf(&c->text, "{<<: *%s, ", alias->text);
     spell_key(c, step);
     fx_buf_puts(&c->text, " ");
-    fx_spell_node(&c->text, child(wanted, c->steps[step]), 0);
+    spell_node(&c->text, child(wanted, c->steps[step]), 0);
     fx_buf_puts(&c->text, "}");
 }
 

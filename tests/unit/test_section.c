@@ -1,5 +1,5 @@
 /* A pipeline as the text of a plan, and an option as a caller of the library reads it. */
-#include "plans/section.h"
+#include "plans/build.h"
 #include "tests/unit/support.h"
 
 static void values_keep_their_kind_in_yaml(void **state)
