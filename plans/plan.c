@@ -88,18 +88,8 @@ const fx_defaults_file *fx_plan_shipped_defaults(const fx_plan *plan)
     return fx_plan_is_workflow(plan) ? fx_workflow_defaults : fx_task_runner_defaults;
 }
 
-static fx_status parse_defaults(fx_plan *plan, fx_source *source, const fx_node *name,
-                                fx_node **defaults, fx_error *err)
-{
-    fx_yaml yaml;
-    source->included_at = name->at;
-    FX_TRY(parse_map(plan, source, &yaml, err));
-    *defaults = yaml.root;
-    return FX_OK;
-}
-
-/* Leaves `defaults` NULL if there is no such file, which OpenFL takes for an empty one. */
-static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults, fx_error *err)
+/* Leaves `defaults` alone if there is no such file, which OpenFL takes for an empty one. */
+static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_yaml *defaults, fx_error *err)
 {
     const fx_defaults_file *shipped =
         fx_defaults_find(fx_plan_shipped_defaults(plan), name->text, plan->release);
@@ -120,19 +110,21 @@ static fx_status load_defaults(fx_plan *plan, fx_node *name, fx_node **defaults,
         fx_status st = fx_source_read(source, local, &plan->arena, &plan->failed_at, err);
         source->included_at = name->at; /* A finding outlives the source, and must point here. */
         FX_TRY(st);
-        FX_TRY(parse_defaults(plan, source, name, defaults, err));
+        FX_TRY(parse_map(plan, source, defaults, err));
     }
     if (!shipped || (uses_local && !plan->shipped_defaults_first))
         return FX_OK;
-    *source =
-        (fx_source){.path = shipped->path, .text = shipped->yaml, .size = strlen(shipped->yaml)};
-    return parse_defaults(plan, source, name, defaults, err);
+    *source = (fx_source){.path = shipped->path,
+                          .text = shipped->yaml,
+                          .size = strlen(shipped->yaml),
+                          .included_at = name->at};
+    return parse_map(plan, source, defaults, err);
 }
 
 /* The merge is shallow, except that `settings` is merged one level further. */
 static fx_status merge_section(fx_plan *plan, fx_entry *section, fx_error *err)
 {
-    fx_node *own = section->value, *defaults = NULL;
+    fx_node *own = section->value;
     fx_entry *named = fx_node_entry(own, "defaults");
     if (!named || (named->value->kind != FX_NODE_TEXT && named->value->kind != FX_NODE_NULL))
         return FX_OK;
@@ -145,9 +137,9 @@ static fx_status merge_section(fx_plan *plan, fx_entry *section, fx_error *err)
     memmove(named, named + 1, (size_t)(own->entries + --own->count - named) * sizeof *named);
     if (name->kind == FX_NODE_NULL)
         return FX_OK;
-    FX_TRY(load_defaults(plan, name, &defaults, err));
-    if (!defaults)
-        defaults = fx_node_new(&plan->arena, FX_NODE_MAP, own->at);
+    fx_yaml file = {0};
+    FX_TRY(load_defaults(plan, name, &file, err));
+    fx_node *defaults = file.root ? file.root : fx_node_new(&plan->arena, FX_NODE_MAP, own->at);
 
     fx_node *inherited = fx_node_get(defaults, "settings");
     fx_entry *settings = fx_node_entry(own, "settings");

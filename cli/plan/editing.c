@@ -10,8 +10,7 @@ fx_status cli_open_draft(cli_session *session, fx_draft_file *draft, fx_release 
 {
     const char *path;
     FX_TRY(cli_plan_path(session, &path, err));
-    path = fx_plan_file(&session->arena, path);
-    FX_TRY(path ? fx_draft_open(draft, path, err) : fx_out_of_memory(err));
+    FX_TRY(fx_draft_open(draft, path, err));
     return cli_choose_release(session, draft->source, release, err);
 }
 
@@ -108,8 +107,7 @@ static fx_status fix(const cli_session *session, fx_draft_file *draft, fx_report
                      const char *path, fx_error *err)
 {
     size_t fixed;
-    path = fx_plan_file(&draft->arena, path);
-    fx_status st = path ? fx_draft_open(draft, path, err) : fx_out_of_memory(err);
+    fx_status st = fx_draft_open(draft, path, err);
     if (st != FX_OK)
         return st == FX_ERR_DATA ? FX_OK : st;
     FX_TRY(fx_draft_fix(draft, report, &fixed, err));
@@ -119,7 +117,7 @@ static fx_status fix(const cli_session *session, fx_draft_file *draft, fx_report
     FX_TRY(cli_commit_draft(session, draft, report->release, report->release, err));
     if (!cli_is_quiet()) /* Standard output may be for a program to read. */
         cli_print_changed_lines(stderr, draft, report);
-    cli_log(CLI_INFO, "fixed %zu finding%s in '%s'", fixed, fx_plural(fixed), path);
+    cli_log(CLI_INFO, "fixed %zu finding%s in '%s'", fixed, fx_plural(fixed), draft->path);
     return FX_OK;
 }
 

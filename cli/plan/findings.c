@@ -51,8 +51,7 @@ fx_status cli_read_finding_options(cli_session *session, fx_report *blank, size_
     *format = cli_has(args, &opt_json) ? CLI_AS_JSON : CLI_AS_TEXT;
     FX_TRY(cli_release(session, &opt_openfl, &blank->release, err));
     FX_TRY(read_ignored(args, blank->ignored, err));
-    FX_TRY(cli_choice(args, &opt_finding_format, format, err));
-    return FX_OK;
+    return cli_choice(args, &opt_finding_format, format, err);
 }
 
 bool cli_report_fails(const fx_report *report, const cli_args *args)
@@ -130,19 +129,18 @@ static fx_status print_text(const fx_report *reports, size_t count, fx_error *er
 {
     (void)err;
     for (const fx_report *report = reports; report < reports + count; report++) {
-        size_t totals[FX_COUNT(severities)] = {0};
-        for (size_t i = 0; i < report->count; i++) {
+        size_t errors = fx_report_count(report, FX_ERROR);
+        size_t warnings = fx_report_count(report, FX_WARNING);
+        for (size_t i = 0; i < report->count; i++)
             print_finding(&report->findings[i]);
-            totals[report->findings[i].severity]++;
-        }
         if (cli_is_quiet())
             continue;
         if (report->machine)
             print_facts(report->machine);
         printf("%s: ", cli_safe(report->path));
-        if (totals[FX_ERROR] + totals[FX_WARNING])
-            printf("%zu error%s, %zu warning%s", totals[FX_ERROR], fx_plural(totals[FX_ERROR]),
-                   totals[FX_WARNING], fx_plural(totals[FX_WARNING]));
+        if (errors + warnings)
+            printf("%zu error%s, %zu warning%s", errors, fx_plural(errors), warnings,
+                   fx_plural(warnings));
         else
             cli_styled(stdout, CLI_GREEN, "no problems");
         if (report->release)

@@ -7,12 +7,14 @@
 #include "core/base/limits.h"
 #include "core/base/outfile.h"
 #include "core/base/path.h"
+#include "plans/plan.h"
 
-static fx_status reread(fx_draft_file *draft, const char *path, fx_error *err)
+fx_status fx_draft_reread(fx_draft_file *draft, fx_error *err)
 {
     fx_source *source = FX_NEW(&draft->arena, fx_source, 1);
-    if (!source || !(source->path = fx_arena_strdup(&draft->arena, path)))
+    if (!source)
         return fx_out_of_memory(err);
+    source->path = draft->path;
     draft->source = source;
     fx_mark *failed_at = &draft->yaml.failed_at;
     fx_status st =
@@ -24,13 +26,16 @@ static fx_status reread(fx_draft_file *draft, const char *path, fx_error *err)
 
 fx_status fx_draft_open(fx_draft_file *draft, const char *path, fx_error *err)
 {
+    draft->path = path = fx_plan_file(&draft->arena, path);
+    if (!path)
+        return fx_out_of_memory(err);
     if (fx_path_exists(path) && !fx_path_is_file(path))
         return fx_fail_with_hint(err, FX_ERR_DATA, "name the plan's file",
                                  "'%s' is not a file that can be edited", path);
     FX_TRY(fx_read_file(path, FX_MAX_PLAN_SIZE, &draft->original, err));
     fx_buf_append(&draft->bytes, draft->original.data, draft->original.size);
     FX_TRY(fx_buf_check(&draft->bytes, err));
-    FX_TRY(reread(draft, path, err));
+    FX_TRY(fx_draft_reread(draft, err));
     draft->before = draft->source;
     if (draft->yaml.root->kind != FX_NODE_MAP)
         return fx_fail_with_hint(err, FX_ERR_DATA, "a plan has sections, such as 'aggregator:'",
@@ -84,11 +89,6 @@ fx_status fx_draft_replace(fx_draft_file *draft, size_t start, size_t end, const
     fx_buf_release(&draft->bytes);
     draft->bytes = bytes;
     return fx_buf_check(&bytes, err);
-}
-
-fx_status fx_draft_reread(fx_draft_file *draft, fx_error *err)
-{
-    return reread(draft, draft->source->path, err);
 }
 
 fx_status fx_draft_commit(const fx_draft_file *draft, fx_error *err)

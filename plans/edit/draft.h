@@ -7,11 +7,13 @@
 /* Starts as {0}. Do not move it. */
 typedef struct {
     fx_arena arena;
+    const char *path;
     fx_buf original, bytes; /* As on disk, with any byte order mark and carriage returns. */
     const fx_source *before, *source;
     fx_yaml yaml; /* Of `source`, without a plan's defaults. */
 } fx_draft_file;
 
+/* `path` is a plan or a workspace, and must outlive the draft. */
 fx_status fx_draft_open(fx_draft_file *draft, const char *path, fx_error *err);
 void fx_draft_release(fx_draft_file *draft);
 
