@@ -2,7 +2,6 @@
 #include "core/formats/numpy/pickled.h"
 
 #include "core/formats/numpy/header.h"
-#include "core/formats/pickle/opcodes.h"
 #include "core/formats/pickle/tokens.h"
 #include "core/model/omission.h"
 

@@ -7,7 +7,6 @@
 
 #include "core/base/limits.h"
 #include "core/base/text.h"
-#include "core/formats/pickle/opcodes.h"
 #include "core/formats/pickle/tokens.h"
 
 typedef struct {

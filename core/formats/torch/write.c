@@ -1,6 +1,6 @@
 /* Writes a PyTorch checkpoint that loads with weights_only=True, and with mmap=True. */
 #include "core/base/limits.h"
-#include "core/formats/pickle/opcodes.h"
+#include "core/formats/pickle/tokens.h"
 #include "core/formats/torch/torch.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
