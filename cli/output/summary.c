@@ -73,7 +73,7 @@ static bool is_recipient(const fx_keyring *audience, const char *key_file)
 {
     fx_key *key = NULL;
     bool found = false;
-    if (fx_key_load(&key, key_file, &(bool){false}, &(fx_error){0}) == FX_OK)
+    if (fx_key_load(&key, key_file, &(fx_context){0}, &(fx_error){0}) == FX_OK)
         for (size_t i = 0; i < audience->count; i++)
             found |= memcmp(audience->keys[i]->id, key->id, sizeof key->id) == 0;
     fx_key_free(key);

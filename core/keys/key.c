@@ -199,7 +199,7 @@ static fx_status read_key(fx_key **key, int fd, uint8_t *locked, fx_error *err)
     return fx_key_parse(key, (fx_span){locked, size}, err);
 }
 
-fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *err)
+fx_status fx_key_load(fx_key **key, const char *path, const fx_context *ctx, fx_error *err)
 {
     FX_TRY(fx_crypto_start(err));
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -216,16 +216,12 @@ fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *e
     struct stat info;
     uint8_t *locked = sodium_malloc(MAX_KEY_FILE);
     fx_status st = locked ? read_key(key, fd, locked, err) : fx_out_of_memory(err);
-    *exposed = st == FX_OK && is_secret((*key)->kind) && fstat(fd, &info) == 0 &&
-               S_ISREG(info.st_mode) && (info.st_mode & (S_IRGRP | S_IROTH));
+    if (st == FX_OK && is_secret((*key)->kind) && fstat(fd, &info) == 0 && S_ISREG(info.st_mode) &&
+        (info.st_mode & (S_IRGRP | S_IROTH)))
+        fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private", path);
     sodium_free(locked);
     close(fd);
     return fx_wrap(err, st, "key file '%s'", path);
-}
-
-void fx_key_warn_exposed(const char *path, const fx_context *ctx)
-{
-    fx_warn(ctx, "other users can read the key file '%s'; 'chmod 600' makes it private", path);
 }
 
 static void format_line(fx_label *line, const fx_key *key, fx_key_kind as)

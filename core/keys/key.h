@@ -33,9 +33,8 @@ fx_status fx_key_generate(fx_key **key, fx_key_kind kind, fx_error *err);
 /* Takes fx's own line, minisign's public key, 32 raw bytes, hex or base64. An error never quotes
  * the text. */
 fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err);
-/* `exposed` is set if the key is secret and other users may read its file. */
-fx_status fx_key_load(fx_key **key, const char *path, bool *exposed, fx_error *err);
-void fx_key_warn_exposed(const char *path, const fx_context *ctx);
+/* Warns if the key is secret and other users may read its file. */
+fx_status fx_key_load(fx_key **key, const char *path, const fx_context *ctx, fx_error *err);
 /* Writes the key, or as FX_KEY_PUBLIC or FX_KEY_SIGNER its public half. Never replaces a file. */
 fx_status fx_key_save(const fx_key *key, fx_key_kind as, const char *path, fx_error *err);
 void fx_key_free(fx_key *key);

@@ -64,10 +64,7 @@ static fx_status read_key(fx_key **key, const char *source, const fx_context *ct
 {
     if (fx_key_is_public_line(source))
         return parse_key(key, source, source, err);
-    bool exposed = false;
-    FX_TRY(fx_key_load(key, source, &exposed, err));
-    if (exposed)
-        fx_key_warn_exposed(source, ctx);
+    FX_TRY(fx_key_load(key, source, ctx, err));
     return check_encrypts(*key, source, err);
 }
 

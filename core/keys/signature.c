@@ -10,10 +10,10 @@
 
 enum { DIGEST_SIZE = 64, MAX_SIGNATURE_FILE = 2 * FX_MAX_SIGNED_COMMENT };
 
-static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, bool *exposed,
+static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, const fx_context *ctx,
                           fx_error *err)
 {
-    fx_status st = fx_key_load(key, path, exposed, err);
+    fx_status st = fx_key_load(key, path, ctx, err);
     if (st == FX_OK && (*key)->kind != wanted)
         st = fx_reject(err, "'%s' is %s, not %s", path, fx_key_kind_name((*key)->kind),
                        fx_key_kind_name(wanted));
@@ -27,11 +27,7 @@ static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, bo
 
 fx_status fx_signing_key_load(fx_key **key, const char *path, const fx_context *ctx, fx_error *err)
 {
-    bool exposed = false;
-    FX_TRY(load_key(key, path, FX_KEY_SIGNING, &exposed, err));
-    if (exposed)
-        fx_key_warn_exposed(path, ctx);
-    return FX_OK;
+    return load_key(key, path, FX_KEY_SIGNING, ctx, err);
 }
 
 fx_status fx_signers_load(fx_signers *signers, const char *const *paths, size_t count,
@@ -43,7 +39,7 @@ fx_status fx_signers_load(fx_signers *signers, const char *const *paths, size_t 
     signers->paths = paths;
     signers->count = count;
     for (size_t i = 0; i < count; i++)
-        FX_TRY(load_key(&signers->keys[i], paths[i], FX_KEY_SIGNER, &(bool){false}, err));
+        FX_TRY(load_key(&signers->keys[i], paths[i], FX_KEY_SIGNER, &(fx_context){0}, err));
     return FX_OK;
 }
 
