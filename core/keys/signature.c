@@ -6,7 +6,6 @@
 
 #include "core/base/outfile.h"
 #include "core/base/path.h"
-#include "core/keys/digest.h"
 
 enum { DIGEST_SIZE = 64, MAX_SIGNATURE_FILE = 2 * FX_MAX_SIGNED_COMMENT };
 
@@ -48,6 +47,22 @@ void fx_signers_release(fx_signers *signers)
     for (size_t i = 0; i < signers->count; i++)
         fx_key_free(signers->keys[i]);
     *signers = (fx_signers){0};
+}
+
+static fx_status absorb(void *state, fx_span piece, fx_error *err)
+{
+    (void)err;
+    crypto_generichash_update(state, piece.data, piece.size);
+    return FX_OK;
+}
+
+fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size, fx_error *err)
+{
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, NULL, 0, size);
+    FX_TRY(fx_input_each_piece(input, 0, input->size, absorb, &state, err));
+    crypto_generichash_final(&state, digest, size);
+    return fx_input_check_unchanged(input, err);
 }
 
 static fx_status hash_input(const fx_input *input, const char *path, uint8_t digest[DIGEST_SIZE],

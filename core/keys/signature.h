@@ -40,4 +40,7 @@ fx_status fx_signature_check(const fx_input *input, const char *path, const fx_s
 fx_status fx_signature_read(const char *path, const fx_signers *signers, fx_signature *signature,
                             fx_error *err);
 
+/* The unkeyed BLAKE2b of `size` bytes. Fails if the file changes meanwhile. */
+fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size, fx_error *err);
+
 #endif

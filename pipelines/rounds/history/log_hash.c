@@ -1,7 +1,7 @@
 /* The hashes by which the log vouches for its lines and its files. */
 #include <sodium.h>
 
-#include "core/keys/digest.h"
+#include "core/keys/signature.h"
 #include "pipelines/rounds/history/log.h"
 
 static fx_label in_hex(const uint8_t digest[static FX_LOG_HASH_SIZE])
