@@ -1,15 +1,19 @@
-/* Reads safetensors: the length of a JSON header, the header, then the data without a gap. */
+/* Safetensors: the length of a JSON header, the header, then the data without a gap. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/base/json.h"
 #include "core/base/limits.h"
-#include "core/formats/safetensors.h"
+#include "core/formats/format.h"
 #include "core/model/metadata.h"
+#include "core/model/view.h"
 
 enum { LENGTH_SIZE = 8 };
 
-const char *const fx_safetensors_dtypes[FX_DTYPE_COUNT] = {
+static const char metadata_key[] = "__metadata__";
+
+/* NULL for a dtype that the format lacks. */
+static const char *const dtype_names[FX_DTYPE_COUNT] = {
     [FX_BOOL] = "BOOL",
     [FX_U8] = "U8",
     [FX_I8] = "I8",
@@ -45,7 +49,7 @@ static fx_status read_dtype(const json_t *entry, fx_dtype *dtype, fx_error *err)
     if (!name)
         return fx_reject(err, "it has no dtype");
     for (int i = 0; i < FX_DTYPE_COUNT; i++) {
-        if (fx_safetensors_dtypes[i] && fx_streq(name, fx_safetensors_dtypes[i])) {
+        if (dtype_names[i] && fx_streq(name, dtype_names[i])) {
             *dtype = (fx_dtype)i;
             return FX_OK;
         }
@@ -150,7 +154,7 @@ static fx_status read_metadata(const header_reader *r, const json_t *entries, fx
 static fx_status read_entry(void *user, const char *name, const json_t *entry, fx_error *err)
 {
     const header_reader *r = user;
-    if (fx_streq(name, FX_SAFETENSORS_METADATA))
+    if (fx_streq(name, metadata_key))
         return read_metadata(r, entry, err);
     fx_status st = add_tensor(r->model, name, entry, r->data_start, err);
     return fx_wrap(err, st, "tensor '%.200s'", name);
@@ -177,12 +181,105 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     return check_coverage(model, r.data_start, err);
 }
 
+/* The header keeps the model's order; the data lies widest dtype first, which aligns every tensor
+ * for readers that map the file. */
+enum { WIDEST = 8 };
+
+/* Fills `by_width` with the model's tensors in the order of the data. */
+static void lay_out(const fx_model *model, fx_model *by_width, uint64_t *offsets)
+{
+    uint64_t end = 0;
+    by_width->count = 0;
+    for (size_t width = WIDEST; width; width /= 2) {
+        for (size_t i = 0; i < model->count; i++) {
+            if (fx_dtype_size(model->tensors[i].dtype) != width)
+                continue;
+            fx_view_append(by_width, &model->tensors[i]);
+            offsets[i] = end;
+            end += fx_tensor_size(&model->tensors[i]);
+        }
+    }
+}
+
+static fx_status append_entry(fx_buf *header, const fx_tensor *tensor, uint64_t offset,
+                              fx_error *err)
+{
+    const char *dtype = dtype_names[tensor->dtype];
+    if (!dtype)
+        return fx_lacks_dtype(tensor, "safetensors", err);
+    if (fx_streq(tensor->name, metadata_key))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
+                                 "safetensors reserves the name '%s'", tensor->name);
+    fx_json_string(header, tensor->name);
+    fx_buf_printf(header, ":{\"dtype\":\"%s\",\"shape\":[", dtype);
+    for (size_t i = 0; i < tensor->rank; i++)
+        fx_buf_printf(header, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);
+    fx_buf_printf(header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
+                  offset + fx_tensor_size(tensor));
+    return FX_OK;
+}
+
+static fx_status append_metadata(fx_buf *header, const fx_model *model, fx_error *err)
+{
+    json_t *all = json_object();
+    bool failed = json_object_set_new(all, FX_METADATA_FORMAT, json_string(FX_DEFAULT_FRAMEWORK)) ||
+                  (model->metadata && json_object_update(all, model->metadata));
+    /* A proto has round 0 if it was given none, which is no reason to replace "round": "final". */
+    if (model->has_round && (model->round || !fx_metadata_get(model, FX_METADATA_ROUND)))
+        failed |= json_object_set_new(all, FX_METADATA_ROUND,
+                                      json_string(fx_label_printf("%d", model->round).text)) != 0;
+    fx_metadata_append(header, all);
+    json_decref(all);
+    return failed ? fx_out_of_memory(err) : FX_OK;
+}
+
+static fx_status write_header(const fx_model *model, fx_model *by_width, fx_buf *header,
+                              fx_outfile *out, fx_error *err)
+{
+    uint64_t *offsets = FX_NEW(&by_width->arena, uint64_t, model->count);
+    if (!offsets)
+        return fx_out_of_memory(err);
+    lay_out(model, by_width, offsets);
+
+    fx_buf_printf(header, "{\"%s\":", metadata_key);
+    FX_TRY(append_metadata(header, model, err));
+    for (size_t i = 0; i < model->count; i++) {
+        fx_buf_puts(header, ",");
+        FX_TRY(append_entry(header, &model->tensors[i], offsets[i], err));
+    }
+    fx_buf_puts(header, "}");
+    fx_buf_fill(header, ' ', -header->size % WIDEST);
+
+    uint64_t size = header->size;
+    if (size > FX_MAX_HEADER)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "write another format",
+                                 "its header would pass safetensors' limit of %d bytes",
+                                 FX_MAX_HEADER);
+    FX_TRY(fx_outfile_write(out, &size, sizeof size, err));
+    return fx_outfile_drain(out, header, err);
+}
+
+static fx_status write_model(const fx_model *model, fx_outfile *out,
+                             const fx_write_options *options, fx_error *err)
+{
+    fx_model *by_width = NULL;
+    fx_buf header = {0};
+    fx_status st = fx_view_new(&by_width, model, err);
+    if (st == FX_OK)
+        st = write_header(model, by_width, &header, out, err);
+    fx_buf_release(&header);
+    if (st == FX_OK)
+        st = fx_write_values(by_width, out, options->ctx, err);
+    fx_model_free(by_width);
+    return st;
+}
+
 const fx_format fx_format_safetensors = {
     .name = "safetensors",
     .aliases = "",
     .extensions = ".safetensors",
     .probe = probe,
     .read = read_model,
-    .write = fx_safetensors_write,
+    .write = write_model,
     .python = "from safetensors.torch import load_file; tensors = load_file(%s)",
 };
