@@ -8,7 +8,6 @@
 #include "cli/output/target.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
-#include "core/model/array_order.h"
 #include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
 #include "core/model/roles.h"

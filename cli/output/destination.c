@@ -7,7 +7,7 @@
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/torch/torch.h"
-#include "core/model/fit.h"
+#include "core/model/rearrange.h"
 
 const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
                                .choice_at = fx_format_name};

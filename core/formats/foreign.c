@@ -1,5 +1,5 @@
 /* A table of things that are not models. */
-#include "core/formats/foreign.h"
+#include "core/formats/format.h"
 
 #include <ctype.h>
 

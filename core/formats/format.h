@@ -69,4 +69,7 @@ fx_status fx_copy_bytes(const fx_input *input, uint64_t offset, uint64_t size, f
 fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_context *ctx,
                           fx_error *err);
 
+/* Says what a file is, if people mistake it for a model: fills `err` and returns true. */
+bool fx_describe_foreign(fx_span head, fx_error *err);
+
 #endif

@@ -1,5 +1,5 @@
 /* Applies the order that a file's class gives. */
-#include "core/model/array_order.h"
+#include "core/model/rearrange.h"
 
 static fx_status find_order(const fx_model *file, const fx_tensor *const *arrays, fx_arena *arena,
                             size_t **order, fx_error *err)

@@ -1,7 +1,5 @@
 /* PyTorch stores tied weights under each of their names, and safetensors under only one. */
-#include "core/model/fit.h"
 
-#include "core/model/array_order.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
-#include "core/model/array_order.h"
 #include "core/model/keras_names.h"
 #include "core/model/omission.h"
 

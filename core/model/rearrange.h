@@ -38,4 +38,21 @@ bool fx_model_is_positional(const fx_model *model);
 /* True if every name is like layer/weight, as Keras names them. */
 bool fx_model_has_layer_names(const fx_model *model);
 
+/* Arrays without names come in the order in which their framework lists a model's weights. That is
+ * the order of a model's file, unless its class has `order_arrays`. */
+
+/* Gives a positional view the names of `file`, which has as many tensors. It fails if they could go
+ * in more than one way. Shapes are left for the caller to check. */
+fx_status fx_view_name_arrays(fx_model *view, const fx_model *file, fx_error *err);
+
+/* Puts a view with the names of `file`, or some of them, into the order of arrays. If the file does
+ * not show that, this warns and changes nothing. */
+fx_status fx_view_order_as_arrays(fx_model *view, const fx_model *file, const fx_context *ctx,
+                                  fx_error *err);
+
+/* Gives the view the template's names, order and dtypes. Nameless arrays go by position. A missing,
+ * extra or reshaped tensor is an error, except for a second name of tied weights. */
+fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context *ctx,
+                      fx_error *err);
+
 #endif

@@ -1,6 +1,6 @@
 /* Compares a tensor with what it will decode to. Only one that has a single sign or extreme values
  * is at risk, so trained weights cost no more than a glance. */
-#include "pipelines/openfl/guard.h"
+#include "pipelines/openfl/layout.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -67,4 +67,9 @@ fx_status fx_layout_require_finite(const fx_step *step, const float *values, siz
 /* Repeatable, and still different for each tensor and each site. */
 uint32_t fx_layout_seed(double seed, const float *values, size_t count);
 
+/* Runs the step's `forward`, and warns if the tensor comes out far worse than it should. These
+ * layouts have no place for a value that must stay exact, so fx can do no more than say so. */
+fx_status fx_layout_forward(const fx_step *step, const fx_tensor *tensor, float *values,
+                            fx_layout_output *out, const fx_context *ctx, fx_error *err);
+
 #endif

@@ -2,7 +2,7 @@
  * else hands it to pack_coded.c. */
 #include "pipelines/pbuf/pack.h"
 
-#include "pipelines/openfl/guard.h"
+#include "pipelines/openfl/layout.h"
 
 typedef struct {
     const fx_pack_job *job;

@@ -1,5 +1,5 @@
 /* The .pbuf format: core's ModelProto, with a pipeline's backward and forward passes. */
-#include "core/formats/foreign.h"
+#include "core/formats/format.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/pack.h"

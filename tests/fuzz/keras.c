@@ -28,7 +28,6 @@ void fuzz_keras(fx_span input)
 
 #ifdef FX_HDF5_LIBRARY
 #include "core/base/spool.h"
-#include "core/model/array_order.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
 

@@ -1,5 +1,4 @@
 /* Finds the arrays in the pickle of a saved round. */
-#include "core/formats/numpy/flower.h"
 
 #include "core/formats/numpy/header.h"
 #include "core/formats/numpy/pickled.h"

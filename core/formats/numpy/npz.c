@@ -1,7 +1,7 @@
 /* NumPy's .npz, a zip with one NAME.npy for each tensor; and one .npy by itself. */
 #include "core/formats/format.h"
-#include "core/formats/numpy/flower.h"
 #include "core/formats/numpy/header.h"
+#include "core/formats/numpy/pickled.h"
 #include "core/formats/zip/read.h"
 #include "core/formats/zip/write.h"
 #include "core/model/walk.h"

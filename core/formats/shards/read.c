@@ -2,7 +2,7 @@
 #include "core/base/json.h"
 #include "core/base/limits.h"
 #include "core/base/path.h"
-#include "core/formats/foreign.h"
+#include "core/formats/format.h"
 #include "core/formats/shards/shards.h"
 #include "core/model/metadata.h"
 
