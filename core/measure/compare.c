@@ -123,42 +123,37 @@ static int order_shapes_and_names(const fx_tensor *a, const fx_tensor *b)
 
 typedef int tensor_order(const fx_tensor *a, const fx_tensor *b);
 
-typedef struct {
-    const fx_tensor *tensor;
-    tensor_order *order; /* qsort() passes nothing else to its callback. */
-} candidate;
-
-static int by_order_and_position(const void *left, const void *right)
+static int by_order_and_position(const void *left, const void *right, void *order)
 {
-    const candidate *a = left, *b = right;
-    int order = a->order(a->tensor, b->tensor);
-    return order ? order : (a->tensor > b->tensor) - (a->tensor < b->tensor);
+    const fx_tensor *a = *(const fx_tensor *const *)left, *b = *(const fx_tensor *const *)right;
+    int sign = (*(tensor_order **)order)(a, b);
+    return sign ? sign : (a > b) - (a < b);
 }
 
 /* The tensors of A that have no partner, sorted, and ending with NULL. */
-static const candidate *unpaired(pairing p, tensor_order *order)
+static const fx_tensor **unpaired(pairing p, tensor_order *order)
 {
-    candidate *candidates = FX_NEW(p.arena, candidate, p.a->count + 1);
+    const fx_tensor **candidates = FX_NEW(p.arena, const fx_tensor *, p.a->count + 1);
     size_t count = 0;
     if (!candidates)
         return NULL;
     for (size_t i = 0; i < p.a->count; i++)
         if (!p.partner_of_a[i])
-            candidates[count++] = (candidate){&p.a->tensors[i], order};
-    qsort(candidates, count, sizeof *candidates, by_order_and_position);
+            candidates[count++] = &p.a->tensors[i];
+    qsort_r(candidates, count, sizeof(const fx_tensor *), by_order_and_position, &order);
     return candidates;
 }
 
 /* Pairs what is left, in the models' own order, wherever `order` sees no difference. */
 static fx_status pair_alike(pairing *p, tensor_order *order, fx_error *err)
 {
-    const candidate *a = unpaired(*p, order), *b = unpaired(mirrored(p), order);
+    const fx_tensor **a = unpaired(*p, order), **b = unpaired(mirrored(p), order);
     if (!a || !b)
         return fx_out_of_memory(err);
-    while (a->tensor && b->tensor) {
-        int sign = order(a->tensor, b->tensor);
-        if (sign == 0 && comparable(a->tensor, b->tensor))
-            pair(p, a->tensor, b->tensor);
+    while (*a && *b) {
+        int sign = order(*a, *b);
+        if (sign == 0 && comparable(*a, *b))
+            pair(p, *a, *b);
         a += sign <= 0;
         b += sign >= 0;
     }
