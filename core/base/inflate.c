@@ -86,8 +86,3 @@ fx_status fx_gunzip_finish(fx_gunzip *stream, fx_error *err)
         return fx_reject(err, "its gzip data holds more values than its shape allows");
     return FX_OK;
 }
-
-void fx_gunzip_free(fx_gunzip *stream)
-{
-    free(stream);
-}

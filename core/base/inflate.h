@@ -9,12 +9,12 @@ enum { FX_DEFLATE_MAX_RATIO = 1032 };
 
 typedef struct fx_gunzip fx_gunzip;
 
+/* The stream is one block, for free(). */
 fx_status fx_gunzip_new(fx_gunzip **stream, const fx_input *input, uint64_t offset, uint64_t size,
                         fx_error *err);
 /* Produces exactly `size` bytes, or fails. */
 fx_status fx_gunzip_read(fx_gunzip *stream, void *to, size_t size, fx_error *err);
 /* Checks that the stream ends here, and its checksum. */
 fx_status fx_gunzip_finish(fx_gunzip *stream, fx_error *err);
-void fx_gunzip_free(fx_gunzip *stream);
 
 #endif

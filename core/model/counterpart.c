@@ -3,15 +3,10 @@
 
 #include "core/model/cast.h"
 
-typedef struct {
-    fx_reader reader;
-    fx_reader *source;
-} counterpart_reader;
-
 static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                             fx_error *err)
 {
-    fx_reader *source = ((counterpart_reader *)reader)->source;
+    fx_reader *source = reader->source;
     const fx_tensor *tensor = reader->tensor;
     if (!source) {
         memset(values, 0, fx_chunk_size(tensor, chunk));
@@ -28,24 +23,16 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     return FX_OK;
 }
 
-static void release_reader(fx_reader *reader)
-{
-    fx_reader_free(((counterpart_reader *)reader)->source);
-}
-
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
-    counterpart_reader *self = (counterpart_reader *)reader;
     reader->read = read_chunk;
-    reader->release = release_reader;
     if (!fx_counterpart_exists(reader->tensor))
         return FX_OK;
-    return fx_reader_open_source(reader, &self->source, reader->model->state,
+    return fx_reader_open_source(reader, &reader->source, reader->model->state,
                                  reader->tensor->detail, err);
 }
 
-static const fx_model_class counterpart_class = {
-    .reader_size = sizeof(counterpart_reader), .open = open_reader, .is_derived = true};
+static const fx_model_class counterpart_class = {.open = open_reader, .is_derived = true};
 
 static bool can_stand_for(const fx_tensor *found, const fx_tensor *wanted)
 {

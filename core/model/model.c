@@ -61,8 +61,7 @@ fx_label fx_tensor_shape_label(const fx_tensor *tensor)
     return label;
 }
 
-static const fx_model_class plain_model = {.reader_size = sizeof(fx_reader),
-                                           .open = fx_reader_open_plain};
+static const fx_model_class plain_model = {.open = fx_reader_open_plain};
 
 fx_status fx_model_new(fx_model **model, const char *path, fx_error *err)
 {

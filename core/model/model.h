@@ -84,6 +84,8 @@ struct fx_reader {
     fx_status (*read)(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                       fx_error *err);
     void (*release)(fx_reader *reader); /* Optional. Frees what the state holds. */
+    fx_reader *source;                  /* Optional. The tensor that it shows; freed with it. */
+    void *memory;                       /* Optional. From malloc; likewise. */
     /* If true, every chunk is read once, in order, and no two reads of the model overlap.
      * If false, any chunks may be read at any time. */
     bool sequential;
@@ -94,11 +96,11 @@ struct fx_reader {
 };
 
 typedef struct {
-    size_t reader_size;
+    size_t reader_size; /* Zero if an fx_reader is all the state. */
     /* Fills a zeroed reader. Never called by two threads at once. */
     fx_status (*open)(fx_reader *reader, fx_error *err);
     void (*release)(void *state); /* Optional. */
-    /* Optional; see array_order.h. Rearranges `order`, which has the position of each tensor. The
+    /* Optional; see rearrange.h. Rearranges `order`, which has the position of each tensor. The
      * shapes of `arrays`, if given, may settle a doubt. One that remains is FX_ERR_DATA. */
     fx_status (*order_arrays)(const fx_model *model, const fx_tensor *const *arrays, size_t *order,
                               fx_error *err);
@@ -160,6 +162,9 @@ void fx_reader_free(fx_reader *reader);
 /* Opens a tensor that `reader` reads from. If that one is sequential, so is `reader`. */
 fx_status fx_reader_open_source(fx_reader *reader, fx_reader **source, const fx_model *model,
                                 const fx_tensor *tensor, fx_error *err);
+/* Opens one as `reader->source`, whose chunks `reader` passes on unless it then sets `read`. */
+fx_status fx_reader_pass_on(fx_reader *reader, const fx_model *model, const fx_tensor *tensor,
+                            fx_error *err);
 /* Reads a chunk as doubles. A complex value gives two. */
 fx_status fx_reader_read_doubles(fx_reader *reader, uint64_t chunk, double *values,
                                  fx_scratch *scratch, fx_error *err);

@@ -40,7 +40,7 @@ fx_status fx_reader_blame(const fx_reader *reader, fx_status st, fx_error *err)
 fx_status fx_reader_new(fx_reader **reader, const fx_model *model, const fx_tensor *tensor,
                         fx_error *err)
 {
-    *reader = calloc(1, model->class->reader_size);
+    *reader = calloc(1, FX_MAX(model->class->reader_size, sizeof **reader));
     if (!*reader)
         return fx_out_of_memory(err);
     (*reader)->model = model;
@@ -64,8 +64,12 @@ fx_status fx_reader_read(fx_reader *reader, uint64_t chunk, void *values, fx_scr
 
 void fx_reader_free(fx_reader *reader)
 {
-    if (reader && reader->release)
+    if (!reader)
+        return;
+    if (reader->release)
         reader->release(reader);
+    fx_reader_free(reader->source);
+    free(reader->memory);
     free(reader);
 }
 
@@ -75,6 +79,19 @@ fx_status fx_reader_open_source(fx_reader *reader, fx_reader **source, const fx_
     FX_TRY(fx_reader_new(source, model, tensor, err));
     reader->sequential |= (*source)->sequential;
     return FX_OK;
+}
+
+static fx_status read_source(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                             fx_error *err)
+{
+    return fx_reader_read(reader->source, chunk, values, scratch, err);
+}
+
+fx_status fx_reader_pass_on(fx_reader *reader, const fx_model *model, const fx_tensor *tensor,
+                            fx_error *err)
+{
+    reader->read = read_source;
+    return fx_reader_open_source(reader, &reader->source, model, tensor, err);
 }
 
 fx_status fx_reader_read_doubles(fx_reader *reader, uint64_t chunk, double *values,

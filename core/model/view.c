@@ -24,11 +24,6 @@ typedef struct {
     bool refuses_overflow;
 } view_state;
 
-typedef struct {
-    fx_reader reader;
-    fx_reader *source;
-} view_reader;
-
 static changes *changes_of(const fx_model *view, const fx_tensor *tensor)
 {
     const view_state *state = view->state;
@@ -52,13 +47,11 @@ static fx_status count_change(const fx_reader *reader, uint64_t chunk, const fx_
     return is_counted ? FX_OK : fx_out_of_memory(err);
 }
 
-static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                              fx_error *err)
+static fx_status read_cast(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                           fx_error *err)
 {
-    fx_reader *source = ((view_reader *)reader)->source;
+    fx_reader *source = reader->source;
     fx_dtype from = source->tensor->dtype, to = reader->tensor->dtype;
-    if (from == to)
-        return fx_reader_read(source, chunk, values, scratch, err);
 
     size_t count = fx_chunk_values(source->tensor, chunk);
     void *original = fx_scratch_push(scratch, fx_chunk_size(source->tensor, chunk));
@@ -80,14 +73,8 @@ static fx_status read_through(fx_reader *reader, uint64_t chunk, void *values, f
     return count_change(reader, chunk, &change, err);
 }
 
-static void release_reader(fx_reader *reader)
-{
-    fx_reader_free(((view_reader *)reader)->source);
-}
-
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
-    view_reader *self = (view_reader *)reader;
     const view_state *state = reader->model->state;
     const fx_tensor *original = reader->tensor->detail;
     if (!fx_cast_exists(original->dtype, reader->tensor->dtype))
@@ -95,9 +82,10 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
             err, FX_ERR_DATA, "use a format or a pipeline that keeps its dtype, such as zstd",
             "'%s': tensor '%s' is %s, which cannot be cast to %s", reader->model->path,
             original->name, fx_dtype_name(original->dtype), fx_dtype_name(reader->tensor->dtype));
-    reader->read = read_through;
-    reader->release = release_reader;
-    return fx_reader_open_source(reader, &self->source, state->base, original, err);
+    FX_TRY(fx_reader_pass_on(reader, state->base, original, err));
+    if (original->dtype != reader->tensor->dtype)
+        reader->read = read_cast;
+    return FX_OK;
 }
 
 static void release_state(void *state)
@@ -105,10 +93,8 @@ static void release_state(void *state)
     fx_arena_release(&((view_state *)state)->arena);
 }
 
-static const fx_model_class view_class = {.reader_size = sizeof(view_reader),
-                                          .open = open_reader,
-                                          .release = release_state,
-                                          .is_derived = true};
+static const fx_model_class view_class = {
+    .open = open_reader, .release = release_state, .is_derived = true};
 
 static fx_status view_range(fx_model **view, const fx_model *base, const fx_tensor *first,
                             size_t count, fx_error *err)
@@ -180,7 +166,7 @@ bool fx_view_trace(const fx_model **model, const fx_tensor **tensor)
 fx_reader *fx_view_source(fx_reader *reader)
 {
     while (reader->model->class == &view_class)
-        reader = ((view_reader *)reader)->source;
+        reader = reader->source;
     return reader;
 }
 

@@ -57,7 +57,7 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *memory, fx_
     const fx_metadata codebook = *fx_codebook_of(self->record);
     size_t count = fx_chunk_values(reader->tensor, chunk);
     float *values = memory;
-    FX_TRY(fx_gunzip_read(self->state, values, count * sizeof *values, err));
+    FX_TRY(fx_gunzip_read(reader->memory, values, count * sizeof *values, err));
     for (size_t i = 0; i < count; i++) {
         const fx_pair *entry = find(&codebook, values[i]);
         if (!entry)
@@ -65,13 +65,8 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *memory, fx_
                              chunk * FX_CHUNK_VALUES + i, values[i]);
         values[i] = entry->value;
     }
-    return chunk + 1 == fx_tensor_chunks(reader->tensor) ? fx_gunzip_finish(self->state, err)
+    return chunk + 1 == fx_tensor_chunks(reader->tensor) ? fx_gunzip_finish(reader->memory, err)
                                                          : FX_OK;
-}
-
-static void release_reader(fx_reader *reader)
-{
-    fx_gunzip_free(((fx_layout_reader *)reader)->state);
 }
 
 fx_status fx_codebook_open(fx_layout_reader *reader, const fx_record *record, fx_error *err)
@@ -79,9 +74,8 @@ fx_status fx_codebook_open(fx_layout_reader *reader, const fx_record *record, fx
     fx_gunzip *stream;
     FX_TRY(fx_gunzip_new(&stream, &reader->reader.model->input, record->offset, record->size, err));
     reader->record = record;
-    reader->state = stream;
+    reader->reader.memory = stream;
     reader->reader.read = read_chunk;
-    reader->reader.release = release_reader;
     reader->reader.sequential = true;
     return FX_OK;
 }

@@ -100,14 +100,9 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
 {
     (void)scratch;
     (void)err;
-    const float *decoded = ((fx_layout_reader *)reader)->state;
+    const float *decoded = reader->memory;
     memcpy(values, decoded + chunk * FX_CHUNK_VALUES, fx_chunk_size(reader->tensor, chunk));
     return FX_OK;
-}
-
-static void release_reader(fx_reader *reader)
-{
-    free(((fx_layout_reader *)reader)->state);
 }
 
 static fx_status open_reader(fx_layout_reader *reader, const fx_record *record, fx_error *err)
@@ -116,9 +111,9 @@ static fx_status open_reader(fx_layout_reader *reader, const fx_record *record, 
     slicing s;
     if (!read_slicing(&record->metadata[0], reader->reader.tensor->count, &s))
         return fx_reject(err, "its metadata is not EDEN's");
-    float *values = reader->state = fx_allocate_large(s.total * sizeof *values + record->size);
+    float *values = reader->reader.memory =
+        fx_allocate_large(s.total * sizeof *values + record->size);
     reader->reader.read = read_chunk;
-    reader->reader.release = release_reader;
     reader->reader.sequential = true; /* So that only one tensor is in memory. */
     if (!values)
         return fx_out_of_memory(err);

@@ -9,7 +9,6 @@ enum { FX_LAYOUT_MAX_ENTRIES = 3 };
 typedef struct {
     fx_reader reader;
     const fx_record *record;
-    void *state;
 } fx_layout_reader;
 
 typedef struct {

@@ -28,29 +28,10 @@ static int probe(fx_span head)
                                                                                                 : 0;
 }
 
-typedef struct {
-    fx_reader reader;
-    fx_reader *source;
-} shard_reader;
-
-static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
-{
-    return fx_reader_read(((shard_reader *)reader)->source, chunk, values, scratch, err);
-}
-
-static void release_reader(fx_reader *reader)
-{
-    fx_reader_free(((shard_reader *)reader)->source);
-}
-
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
-    shard_reader *self = (shard_reader *)reader;
     const origin *from = reader->tensor->detail;
-    reader->read = read_chunk;
-    reader->release = release_reader;
-    return fx_reader_open_source(reader, &self->source, from->shard, from->tensor, err);
+    return fx_reader_pass_on(reader, from->shard, from->tensor, err);
 }
 
 static void close_shards(void *state)
@@ -60,10 +41,8 @@ static void close_shards(void *state)
         fx_model_free(set->shards[i].model);
 }
 
-static const fx_model_class shards_class = {.reader_size = sizeof(shard_reader),
-                                            .open = open_reader,
-                                            .release = close_shards,
-                                            .is_derived = true};
+static const fx_model_class shards_class = {
+    .open = open_reader, .release = close_shards, .is_derived = true};
 
 size_t fx_shard_count(const fx_model *model)
 {

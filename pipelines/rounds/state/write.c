@@ -8,35 +8,14 @@ typedef struct {
     const fx_tensor *tensor;
 } origin;
 
-typedef struct {
-    fx_reader reader;
-    fx_reader *source;
-} contents_reader;
-
-static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
-{
-    return fx_reader_read(((contents_reader *)reader)->source, chunk, values, scratch, err);
-}
-
-static void release_reader(fx_reader *reader)
-{
-    fx_reader_free(((contents_reader *)reader)->source);
-}
-
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
     const origin *from = reader->tensor->detail;
-    if (!from)
-        return fx_reader_open_plain(reader, err);
-    reader->read = read_chunk;
-    reader->release = release_reader;
-    return fx_reader_open_source(reader, &((contents_reader *)reader)->source, from->part,
-                                 from->tensor, err);
+    return from ? fx_reader_pass_on(reader, from->part, from->tensor, err)
+                : fx_reader_open_plain(reader, err);
 }
 
-static const fx_model_class contents_class = {
-    .reader_size = sizeof(contents_reader), .open = open_reader, .is_derived = true};
+static const fx_model_class contents_class = {.open = open_reader, .is_derived = true};
 
 /* A first step has no `before`, and is held to the limits that the second would meet. */
 static fx_status check_limits(const fx_state *state, fx_error *err)
