@@ -8,8 +8,79 @@
 #include "core/measure/compare.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/pbuf/lone_tensor.h"
 #include "pipelines/pbuf/pack.h"
-#include "pipelines/tune/meter.h"
+#include "pipelines/pbuf/unpack.h"
+
+/* A record sink that measures the file that it would write. The fields of a record always go to the
+ * store, and its data only if it is to be read back. */
+typedef struct {
+    fx_record_sink sink;
+    const fx_sample_weight *weights; /* Of the records still to come. NULL counts each once. */
+    bool keeps;
+    double size;
+
+    fx_lone_tensor store;
+    fx_buf records;
+    uint64_t start, written; /* Of the current record's data. */
+} size_meter;
+
+static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_error *err)
+{
+    size_meter *meter = (size_meter *)sink;
+    meter->start = meter->store.data.size;
+    meter->written = 0;
+    return meter->store.sink.begin(&meter->store.sink, record, err);
+}
+
+static fx_status write_data(fx_record_sink *sink, const void *data, size_t size, fx_error *err)
+{
+    size_meter *meter = (size_meter *)sink;
+    meter->written += size;
+    if (meter->written > FX_PROTO_MAX_MESSAGE)
+        return fx_proto_too_large(err);
+    return meter->keeps ? meter->store.sink.write(&meter->store.sink, data, size, err) : FX_OK;
+}
+
+static fx_status end_record(fx_record_sink *sink, fx_error *err)
+{
+    size_meter *meter = (size_meter *)sink;
+    fx_record record = meter->store.record;
+    uint64_t size;
+    FX_TRY(fx_proto_record_size(&record, meter->written, &size, err));
+    meter->size += (double)size * (meter->weights ? meter->weights++->size : 1);
+
+    record.offset = meter->start;
+    record.size = meter->written;
+    if (meter->keeps)
+        fx_buf_append(&meter->records, &record, sizeof record);
+    return fx_buf_check(&meter->records, err);
+}
+
+static size_meter meter_for(const fx_sample_weight *weights, bool keeps)
+{
+    return (size_meter){.sink = {begin_record, write_data, end_record},
+                        .weights = weights,
+                        .keeps = keeps,
+                        .store.sink = fx_lone_tensor_sink()};
+}
+
+/* The records that were kept, as a model that borrows them. */
+static fx_status meter_open(size_meter *meter, fx_model **model, const fx_context *ctx,
+                            fx_error *err)
+{
+    FX_TRY(fx_model_new(model, "", err));
+    (*model)->input = fx_input_over(fx_buf_span(&meter->store.data));
+    return fx_unpack(*model, (const void *)meter->records.data,
+                     meter->records.size / sizeof(fx_record), false, &(fx_read_options){.ctx = ctx},
+                     err);
+}
+
+static void meter_release(size_meter *meter)
+{
+    fx_lone_tensor_release(&meter->store);
+    fx_buf_release(&meter->records);
+}
 
 typedef struct {
     fx_trial *trial;
@@ -26,8 +97,8 @@ static const fx_sample_weight *weights_from(const run *r, size_t first)
     return r->subject->weights ? &r->subject->weights[first] : NULL;
 }
 
-static fx_status pack_view(run *r, fx_pack_options options, fx_meter *meter, const fx_context *ctx,
-                           fx_error *err)
+static fx_status pack_view(run *r, fx_pack_options options, size_meter *meter,
+                           const fx_context *ctx, fx_error *err)
 {
     options.pipeline = &r->trial->pipeline;
     options.base = r->subject->base;
@@ -54,19 +125,19 @@ static fx_status compare_restored(void *user, const fx_packed_chunk *packed, fx_
 /* Holds nothing, and so cannot time a reader. */
 static fx_status stream(run *r, fx_error *err)
 {
-    fx_meter meter = fx_meter_for(weights_from(r, 0), false);
+    size_meter meter = meter_for(weights_from(r, 0), false);
     fx_status st = pack_view(r, (fx_pack_options){.on_chunk = compare_restored, .user = r}, &meter,
                              r->ctx, err);
-    fx_meter_release(&meter);
+    meter_release(&meter);
     return st;
 }
 
 /* The timed walk only decodes: comparing on the way would count as the reader's time. */
-static fx_status unpack(run *r, fx_meter *meter, fx_model **decoded, const fx_context *ctx,
+static fx_status unpack(run *r, size_meter *meter, fx_model **decoded, const fx_context *ctx,
                         fx_error *err)
 {
     double start = fx_seconds();
-    FX_TRY(fx_meter_open(meter, decoded, ctx, err));
+    FX_TRY(meter_open(meter, decoded, ctx, err));
     if (r->subject->base)
         FX_TRY(fx_attach_base(*decoded, r->subject->base, err));
     if (r->is_timed)
@@ -85,7 +156,7 @@ static fx_status round_trip(run *r, size_t first, size_t count, fx_error *err)
         fx_view_append(r->view, &tensors[i])->dtype =
             fx_pipeline_stored_dtype(&r->trial->pipeline, tensors[i].dtype);
 
-    fx_meter meter = fx_meter_for(weights_from(r, first), true);
+    size_meter meter = meter_for(weights_from(r, first), true);
     fx_model *decoded = NULL;
     fx_status st = pack_view(r, (fx_pack_options){0}, &meter, &quiet, err);
     if (st == FX_OK)
@@ -95,7 +166,7 @@ static fx_status round_trip(run *r, size_t first, size_t count, fx_error *err)
     if (st == FX_OK)
         st = fx_compare_values(r->view, decoded, r->subject->base, &r->each[first], &quiet, err);
     fx_model_free(decoded);
-    fx_meter_release(&meter);
+    meter_release(&meter);
     return st;
 }
 
