@@ -1,5 +1,6 @@
 /* Reads a ModelProto. protobuf-c would copy every tensor's data, so the outer framing is walked
  * here, and all the other fields are gathered and handed to it. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -195,18 +196,9 @@ static fx_status keep_metadata(fx_arena *arena, const Fx__Pb__MetadataProto *fro
     return sort_pairs(pairs, &to->pair_count, err);
 }
 
-/* protobuf-c gives no reason for a failure, so the allocator remembers its own. */
-typedef struct {
-    fx_arena arena;
-    bool exhausted;
-} unpack_memory;
-
-static void *unpack_alloc(void *user, size_t size)
+static void *unpack_alloc(void *arena, size_t size)
 {
-    unpack_memory *memory = user;
-    void *block = fx_arena_alloc(&memory->arena, size, 1);
-    memory->exhausted |= !block;
-    return block;
+    return fx_arena_alloc(arena, size, 1);
 }
 
 static void unpack_free(void *user, void *block)
@@ -215,14 +207,15 @@ static void unpack_free(void *user, void *block)
     (void)block;
 }
 
-static fx_status unpack_fields(scanner *s, unpack_memory *memory, fx_record *record, fx_error *err)
+static fx_status unpack_fields(scanner *s, fx_arena *memory, fx_record *record, fx_error *err)
 {
     ProtobufCAllocator allocator = {unpack_alloc, unpack_free, memory};
+    errno = 0; /* protobuf-c gives no reason for a failure. */
     const Fx__Pb__NamedTensor *message =
         fx__pb__named_tensor__unpack(&allocator, s->small_fields.size, s->small_fields.data);
     if (!message)
-        return memory->exhausted ? fx_out_of_memory(err)
-                                 : fx_reject(err, "its fields are not those of an OpenFL tensor");
+        return errno == ENOMEM ? fx_out_of_memory(err)
+                               : fx_reject(err, "its fields are not those of an OpenFL tensor");
 
     fx_metadata *metadata = FX_NEW(s->arena, fx_metadata, message->n_transformer_metadata);
     if (!metadata)
@@ -237,12 +230,12 @@ static fx_status unpack_fields(scanner *s, unpack_memory *memory, fx_record *rec
 
 static fx_status read_record(scanner *s, const field *message, fx_record *record, fx_error *err)
 {
-    unpack_memory memory = {0};
+    fx_arena memory = {0};
     *record = (fx_record){.name = "", .offset = message->end};
     fx_status st = gather_fields(s, message, record, err);
     if (st == FX_OK)
         st = unpack_fields(s, &memory, record, err);
-    fx_arena_release(&memory.arena);
+    fx_arena_release(&memory);
     if (!record->name[0])
         return fx_wrap(err, st, "the tensor at byte %" PRIu64, message->start);
     return fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, record->name, message->start);
