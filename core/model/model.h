@@ -165,6 +165,9 @@ fx_status fx_reader_open_source(fx_reader *reader, fx_reader **source, const fx_
 /* Opens one as `reader->source`, whose chunks `reader` passes on unless it then sets `read`. */
 fx_status fx_reader_pass_on(fx_reader *reader, const fx_model *model, const fx_tensor *tensor,
                             fx_error *err);
+/* For a tensor that is decoded whole: returns `size` bytes, or NULL, and serves the chunks from
+ * their start. The reader becomes sequential, so that only one such tensor is in memory. */
+void *fx_reader_hold_whole(fx_reader *reader, size_t size);
 /* Reads a chunk as doubles. A complex value gives two. */
 fx_status fx_reader_read_doubles(fx_reader *reader, uint64_t chunk, double *values,
                                  fx_scratch *scratch, fx_error *err);

@@ -94,6 +94,22 @@ fx_status fx_reader_pass_on(fx_reader *reader, const fx_model *model, const fx_t
     return fx_reader_open_source(reader, &reader->source, model, tensor, err);
 }
 
+static fx_status copy_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    (void)scratch, (void)err;
+    size_t start = chunk * FX_CHUNK_VALUES * fx_dtype_size(reader->tensor->dtype);
+    memcpy(values, (uint8_t *)reader->memory + start, fx_chunk_size(reader->tensor, chunk));
+    return FX_OK;
+}
+
+void *fx_reader_hold_whole(fx_reader *reader, size_t size)
+{
+    reader->read = copy_chunk;
+    reader->sequential = true;
+    return reader->memory = fx_allocate_large(size);
+}
+
 fx_status fx_reader_read_doubles(fx_reader *reader, uint64_t chunk, double *values,
                                  fx_scratch *scratch, fx_error *err)
 {

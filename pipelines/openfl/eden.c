@@ -95,26 +95,13 @@ static fx_status check(const fx_record *record, const fx_tensor *tensor, fx_step
     return fx_step_set_number(step, &settings[N_BITS], (double)bits, err);
 }
 
-static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
-{
-    (void)scratch;
-    (void)err;
-    const float *decoded = reader->memory;
-    memcpy(values, decoded + chunk * FX_CHUNK_VALUES, fx_chunk_size(reader->tensor, chunk));
-    return FX_OK;
-}
-
 static fx_status open_reader(fx_layout_reader *reader, const fx_record *record, fx_error *err)
 {
     const fx_pair *map = record->metadata[0].pairs;
     slicing s;
     if (!read_slicing(&record->metadata[0], reader->reader.tensor->count, &s))
         return fx_reject(err, "its metadata is not EDEN's");
-    float *values = reader->reader.memory =
-        fx_allocate_large(s.total * sizeof *values + record->size);
-    reader->reader.read = read_chunk;
-    reader->reader.sequential = true; /* So that only one tensor is in memory. */
+    float *values = fx_reader_hold_whole(&reader->reader, s.total * sizeof *values + record->size);
     if (!values)
         return fx_out_of_memory(err);
 

@@ -87,25 +87,6 @@ bool fx_keras_is_dataset(const fx_model *model, const char *path)
     return id > 0;
 }
 
-typedef struct {
-    fx_reader reader;
-    uint8_t *values;
-} whole_reader;
-
-static fx_status copy_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
-                            fx_error *err)
-{
-    (void)scratch, (void)err;
-    size_t start = chunk * FX_CHUNK_VALUES * fx_dtype_size(reader->tensor->dtype);
-    memcpy(values, ((whole_reader *)reader)->values + start, fx_chunk_size(reader->tensor, chunk));
-    return FX_OK;
-}
-
-static void release_reader(fx_reader *reader)
-{
-    free(((whole_reader *)reader)->values);
-}
-
 /* A compressed or big-endian dataset, which Keras itself never writes, is read whole. */
 static fx_status read_whole(fx_reader *reader, fx_error *err)
 {
@@ -113,10 +94,7 @@ static fx_status read_whole(fx_reader *reader, fx_error *err)
     const fx_tensor *tensor = reader->tensor;
     FX_TRY(fx_hdf5_load(err));
     FX_TRY(fx_input_check_unchanged(&reader->model->input, err));
-    void *values = ((whole_reader *)reader)->values = fx_allocate_large(fx_tensor_size(tensor));
-    reader->read = copy_chunk;
-    reader->release = release_reader;
-    reader->sequential = true;
+    void *values = fx_reader_hold_whole(reader, fx_tensor_size(tensor));
     if (!values)
         return fx_out_of_memory(err);
     hid_t id = fx_h5.H5Dopen2(keras->file, tensor->detail, keras->dataset_access);
@@ -147,9 +125,7 @@ static void close_file(void *state)
     fx_hdf5_unlock();
 }
 
-const fx_model_class fx_keras_model = {.reader_size = sizeof(whole_reader),
-                                       .open = open_reader,
-                                       .release = close_file,
-                                       .order_arrays = fx_keras_order_arrays};
+const fx_model_class fx_keras_model = {
+    .open = open_reader, .release = close_file, .order_arrays = fx_keras_order_arrays};
 
 #endif
