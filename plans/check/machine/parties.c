@@ -34,10 +34,14 @@ fx_model *fx_open_init(fx_check *c, fx_keyring *keys)
     const char *path = setting ? fx_check_path(c, setting->text) : "";
     fx_model *init = NULL;
     fx_error problem;
-    if (fx_path_is_file(path))
-        c->out_of_memory |= fx_model_open(&init, path, &(fx_read_options){&silent, .keys = keys},
-                                          &problem) == FX_ERR_NOMEM;
-    return init;
+    if (!fx_path_is_file(path))
+        return NULL;
+    fx_status st = fx_model_open(&init, path, &(fx_read_options){&silent, .keys = keys}, &problem);
+    c->out_of_memory |= st == FX_ERR_NOMEM;
+    if (st == FX_OK)
+        return init;
+    fx_model_free(init);
+    return NULL;
 }
 
 /* Private keys tell the party, as certificates would not: whoever signs has everyone's. */

@@ -289,3 +289,12 @@ def test_free_disk(server):
     edit(*FEDERATION)
     pack(small_model(), "zstd", "--force", to="save/init.pbuf")
     finds("disk", "MiB free", release="1.9", severity="warning")
+
+
+def test_a_cut_init_file_is_not_blamed_on_the_key():
+    edit(KC, ENCRYPTED)
+    pack(small_model(), "encrypted", "--key-file", new_key(), to="save/init.pbuf")
+    whole = Path("save/init.pbuf").read_bytes()
+    for size in range(len(whole) // 8, len(whole), len(whole) // 8):
+        Path("save/init.pbuf").write_bytes(whole[: size - 1])
+        assert [each["rule"] for each in check()] == ["state-file"]
