@@ -83,24 +83,18 @@ fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_
     return FX_OK;
 }
 
-fx_status cli_parse_dtype(const cli_args *args, fx_dtype *dtype, fx_error *err)
+fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
+                          fx_error *err)
 {
     const char *name = cli_value(args, &opt_dtype);
-    if (name && (!fx_dtype_find(name, dtype) || !fx_dtype_is_float(*dtype) || *dtype == FX_F8_E8M0))
+    fx_dtype dtype;
+    if (!name)
+        return FX_OK;
+    if (!fx_dtype_find(name, &dtype) || !fx_dtype_is_float(dtype) || dtype == FX_F8_E8M0)
         return fx_fail(
             err, FX_ERR_USAGE,
             "--dtype cannot be '%s'; it is one of: %s, or a float8 such as float8_e4m3fn", name,
             opt_dtype.choices);
-    return FX_OK;
-}
-
-fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
-                          fx_error *err)
-{
-    fx_dtype dtype = FX_F32;
-    if (!cli_has(args, &opt_dtype))
-        return FX_OK;
-    FX_TRY(cli_parse_dtype(args, &dtype, err));
     for (fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
         /* What is to become an integer, as batch norm's counter is, must not be narrowed. */
         fx_dtype stored = output->format == &fx_format_pytorch

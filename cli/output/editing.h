@@ -15,8 +15,6 @@ extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, o
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err);
 
-/* Leaves `dtype` alone without --dtype. */
-fx_status cli_parse_dtype(const cli_args *args, fx_dtype *dtype, fx_error *err);
 /* Applies --dtype to a view. The output's format must be settled. */
 fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
                           fx_error *err);
