@@ -81,12 +81,10 @@ static fx_status add_copy(cli_session *session, const char *path, fx_span bytes,
                           fx_error *err)
 {
     fx_read_options options;
-    fx_model **slot;
+    fx_model *model;
     bool was_compared;
     FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_model_new(slot, path, err));
-    fx_model *model = *slot;
+    FX_TRY(cli_adopt(session, fx_model_new(&model, path, err), &model, err));
     model->input = fx_input_over(bytes);
     FX_TRY(fx_model_read_index(model, &options, err));
     FX_TRY(cli_check_whole(session, model, &was_compared, err));

@@ -10,12 +10,8 @@
 fx_status cli_open_checkpoint(cli_session *session, const char *path, fx_model **model,
                               fx_error *err)
 {
-    fx_model **slot;
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_model_open(slot, path,
-                         &(fx_read_options){.ctx = &session->ctx, .keys = &session->keys}, err));
-    *model = *slot;
-    return FX_OK;
+    fx_read_options options = {.ctx = &session->ctx, .keys = &session->keys};
+    return cli_adopt(session, fx_model_open(model, path, &options, err), model, err);
 }
 
 /* Only its index is needed, which takes neither a key nor a base. */

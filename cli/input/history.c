@@ -55,12 +55,10 @@ fx_status cli_open_round(cli_session *session, const char *name, fx_model **mode
                     fx_program(), fx_program()),
             "'%s' has no round %s", session->history.folder, name + 1);
     fx_read_options options;
-    fx_model **slot;
     FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_history_load(&session->history, round, slot, &options, err));
-    *model = *slot;
-    return FX_OK;
+    *model = NULL;
+    fx_status st = fx_history_load(&session->history, round, model, &options, err);
+    return cli_adopt(session, st, model, err);
 }
 
 bool cli_is_in_history(const cli_session *session, const fx_model *model)

@@ -26,12 +26,10 @@ static fx_status open_model(cli_session *session, const char *name, const char *
     if (cli_names_round(name))
         return cli_open_round(session, name, model, err);
     FX_TRY(cli_model_path(session, name, &name, err));
-    fx_model **slot;
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY((fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(
-        slot, name, &(fx_read_options){&session->ctx, &session->keys, select, .partial = partial},
-        err));
-    *model = *slot;
+    fx_read_options options = {&session->ctx, &session->keys, select, .partial = partial};
+    fx_status st =
+        (fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(model, name, &options, err);
+    FX_TRY(cli_adopt(session, st, model, err));
     cli_log(CLI_DEBUG, "'%s' is %s, with %zu tensors", name, (*model)->format, (*model)->count);
     return FX_OK;
 }

@@ -19,10 +19,7 @@ fx_status cli_open_bytes(cli_session *session, const char *name, fx_model **mode
             FX_HINT("name a file; '%s history' signs and verifies its own rounds", fx_program()),
             "'%s' is not a file, so no signature can lie beside it", name);
     FX_TRY(cli_model_path(session, name, &name, err));
-    fx_model **slot;
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_model_new(slot, name, err));
-    *model = *slot;
+    FX_TRY(cli_adopt(session, fx_model_new(model, name, err), model, err));
     return fx_input_open(&(*model)->input, name, err);
 }
 

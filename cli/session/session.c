@@ -101,25 +101,24 @@ fx_status cli_state_path(cli_session *session, const char *state_name, const cha
     return *path ? FX_OK : fx_out_of_memory(err);
 }
 
-fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err)
+fx_status cli_adopt(cli_session *session, fx_status opened, fx_model **model, fx_error *err)
 {
     fx_model **models =
         fx_arena_grow(&session->arena, session->models, session->model_count, sizeof(fx_model *));
-    if (!models)
-        return fx_out_of_memory(err);
-    session->models = models;
-    *slot = &models[session->model_count++];
-    **slot = NULL;
-    return FX_OK;
+    if (models)
+        session->models = models;
+    if (opened == FX_OK && models) {
+        models[session->model_count++] = *model;
+        return FX_OK;
+    }
+    fx_model_free(*model);
+    *model = NULL;
+    return opened == FX_OK ? fx_out_of_memory(err) : opened;
 }
 
 fx_status cli_view(cli_session *session, const fx_model *base, fx_model **view, fx_error *err)
 {
-    fx_model **slot;
-    FX_TRY(cli_model_slot(session, &slot, err));
-    FX_TRY(fx_view_new(slot, base, err));
-    *view = *slot;
-    return FX_OK;
+    return cli_adopt(session, fx_view_new(view, base, err), view, err);
 }
 
 void cli_close_models(cli_session *session, size_t keep)

@@ -44,8 +44,9 @@ void cli_offer_key_of(cli_session *session, const fx_pipeline *pipeline);
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err);
 
-/* Room for one more model that the session is to free. */
-fx_status cli_model_slot(cli_session *session, fx_model ***slot, fx_error *err);
+/* Takes the status of a call that set `model`. The session frees the model: at once if it failed.
+ */
+fx_status cli_adopt(cli_session *session, fx_status opened, fx_model **model, fx_error *err);
 /* A view that the session frees. */
 fx_status cli_view(cli_session *session, const fx_model *base, fx_model **view, fx_error *err);
 /* Frees the models opened since `model_count` was `keep`. */

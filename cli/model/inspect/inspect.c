@@ -59,11 +59,11 @@ static fx_status measure_one(cli_session *session, const char *name, cli_inspect
     inspection->drawn = fx_model_find(inspection->model, name);
     if (!inspection->drawn)
         return no_such_tensor(inspection->model, name, err);
-    fx_model **view;
+    fx_model *view = NULL;
     const fx_statistics *statistics;
-    FX_TRY(cli_model_slot(session, &view, err));
-    FX_TRY(fx_view_of_tensor(view, inspection->model, inspection->drawn, err));
-    FX_TRY(measure(session, *view, CLI_LARGE_BINS, &statistics, &inspection->large_bins, err));
+    fx_status st = fx_view_of_tensor(&view, inspection->model, inspection->drawn, err);
+    FX_TRY(cli_adopt(session, st, &view, err));
+    FX_TRY(measure(session, view, CLI_LARGE_BINS, &statistics, &inspection->large_bins, err));
     inspection->drawn_statistics = *statistics;
     return FX_OK;
 }
