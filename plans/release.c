@@ -124,7 +124,7 @@ bool fx_release_parse(const char *text, fx_release *release)
 const char *fx_release_origin_text(fx_release_origin origin)
 {
     static const char *const texts[] = {[FX_RELEASE_NAMED] = "as given",
-                                        [FX_RELEASE_REQUIRED] = "from " FX_REQUIREMENTS,
+                                        [FX_RELEASE_REQUIRED] = ("from " FX_REQUIREMENTS),
                                         [FX_RELEASE_INSTALLED] = "as installed",
                                         [FX_RELEASE_GUESSED] = "inferred"};
     return texts[origin];
