@@ -3,7 +3,9 @@
 
 #include <math.h>
 
+#include "core/model/counterpart.h"
 #include "core/model/view.h"
+#include "core/model/walk.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/rounds/screen/caveats.h"
 #include "pipelines/rounds/step/step.h"
@@ -157,6 +159,37 @@ static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err
     return fx_model_index_names(next, err);
 }
 
+/* A kill among several files leaves some tensors as they were. */
+static fx_status check_chunk_is_ours(void *base, const fx_chunk *chunk, fx_error *err)
+{
+    if (!fx_counterpart_exists(chunk->peer) || fx_span_equal(chunk->values, chunk->peer_values) ||
+        fx_span_equal(chunk->values, chunk->second_peer_values))
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        "to take the step anew, restore the state from before it, or name a new one",
+        "the state has taken a step for these sites already, and '%s' is neither "
+        "the model that it started from nor the result of this command",
+        ((const fx_model *)base)->path);
+}
+
+/* A repeat that starts from the state's copy of the base may only replace what it wrote itself. */
+static fx_status check_base_is_ours(const fx_open_round *round, fx_error *err)
+{
+    const fx_model *base = round->request->base;
+    fx_model *result = NULL, *start = NULL;
+    fx_status st = fx_counterpart_new(&result, base, round->next, err);
+    if (st == FX_OK)
+        st = fx_counterpart_new(&start, base, round->of.base, err);
+    fx_visitor visitor = {
+        .finish = check_chunk_is_ours, .user = (void *)base, .peer = result, .second_peer = start};
+    if (st == FX_OK)
+        st = fx_walk(base, &visitor, round->ctx, err);
+    fx_model_free(start);
+    fx_model_free(result);
+    return st;
+}
+
 fx_status fx_round_conclude(fx_open_round *round, fx_error *err)
 {
     const fx_updates *updates;
@@ -187,6 +220,8 @@ static fx_status run(fx_open_round *round, fx_error *err)
     if (steps)
         FX_TRY(step(round, err));
     FX_TRY(cast(round, steps ? round->step.model : round->aggregate, err));
+    if (round->of.base != request->base)
+        FX_TRY(check_base_is_ours(round, err));
     return request->store(request->user, round, round->next, keeps ? &round->state : NULL, err);
 }
 

@@ -168,6 +168,18 @@ def test_a_round_in_place_can_be_run_again(name, shards):
         assert files_here() == once
 
 
+def test_a_repeat_in_place_never_ignores_a_base_that_was_put_right():
+    start()
+    train("0.npz", 1)
+    right = Path("0.npz").read_bytes()
+    np.savez("0.npz", **{name: 2 * values for name, values in np.load("0.npz").items()})
+    fx(*command("0.npz", "0.npz"))
+    Path("0.npz").write_bytes(right)
+    before = files_here()
+    refused(*command("0.npz", "0.npz"), saying="neither the model that it started from")
+    assert files_here() == before
+
+
 def test_a_frozen_backbone_keeps_its_momentum():
     model, moves = {"backbone": gaussian(4 * CHUNK), "head": gaussian(2, 8)}, []
     for _ in range(3):
