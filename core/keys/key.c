@@ -37,13 +37,6 @@ const char *fx_key_kind_name(fx_key_kind kind)
     return names[kind];
 }
 
-fx_label fx_key_id_label(const uint8_t id[FX_KEY_ID_SIZE])
-{
-    fx_label label;
-    sodium_bin2hex(label.text, sizeof label.text, id, FX_KEY_ID_SIZE);
-    return label;
-}
-
 static bool is_secret(fx_key_kind kind)
 {
     return kind != FX_KEY_PUBLIC && kind != FX_KEY_SIGNER;

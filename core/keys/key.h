@@ -3,14 +3,9 @@
 #define FX_CORE_KEYS_KEY_H
 
 #include "core/base/context.h"
-#include "core/base/text.h"
+#include "core/keys/id.h"
 
 #define FX_SECRET_PREFIX "fx-secret-"
-
-enum { FX_KEY_SIZE = 32, FX_KEY_ID_SIZE = 8 };
-
-/* The id that files and messages know a key by. */
-fx_label fx_key_id_label(const uint8_t id[FX_KEY_ID_SIZE]);
 
 typedef enum {
     FX_KEY_SHARED,  /* Encrypts and decrypts. */

@@ -3,7 +3,7 @@
 #define FX_CORE_KEYS_MINISIGN_H
 
 #include "core/base/buf.h"
-#include "core/keys/key.h"
+#include "core/keys/id.h"
 
 enum {
     FX_SIGNATURE_SIZE = 64,

@@ -7,7 +7,6 @@
 
 #include "core/base/json.h"
 #include "core/base/limits.h"
-#include "core/model/roles.h"
 
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err)
 {
@@ -32,11 +31,6 @@ fx_status fx_tensor_check_name(const char *name, fx_error *err)
     if (strlen(name) > FX_MAX_NAME)
         return fx_reject(err, "a name is longer than the limit of %d bytes", FX_MAX_NAME);
     return fx_utf8_valid(fx_span_of(name)) ? FX_OK : fx_reject(err, "a name is not UTF-8");
-}
-
-bool fx_tensor_carries_text(const fx_tensor *tensor)
-{
-    return fx_streq(tensor->name, FX_OPAQUE_NAME) && tensor->rank == 1;
 }
 
 fx_label fx_positional_name(size_t position)

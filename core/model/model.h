@@ -22,6 +22,7 @@ typedef enum {
     FX_ROLE_COUNTER,   /* Of steps: an integer by nature, whatever its dtype. */
     FX_ROLE_OPAQUE,    /* Indices, masks, packed codes and text: no quantity at all. */
 } fx_role;
+#define FX_ROLES (FX_ROLE_OPAQUE + 1)
 
 typedef struct {
     const char *name;
@@ -56,6 +57,16 @@ static inline size_t fx_chunk_size(const fx_tensor *tensor, uint64_t chunk)
 {
     return fx_chunk_values(tensor, chunk) * fx_dtype_size(tensor->dtype);
 }
+
+static inline bool fx_tensor_holds_integers(const fx_tensor *tensor)
+{
+    return !fx_dtype_is_float(tensor->dtype) && !fx_dtype_is_complex(tensor->dtype);
+}
+
+const char *fx_role_name(fx_role role);
+
+/* What the name and the dtype say, or else the role that the tensor had under another name. */
+fx_role fx_role_by_name(const fx_tensor *tensor);
 
 /* Sets `count` from `rank` and `shape`, or refuses a shape that is past the limits. */
 fx_status fx_tensor_count_values(fx_tensor *tensor, fx_error *err);

@@ -1,52 +1,10 @@
-/* The role of a tensor, from its name, its dtype and its place among numbered tensors. */
+/* The role of a tensor, from its place among numbered tensors, or as the user states it. */
 #include "core/model/roles.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
-
-static const struct {
-    const char *name;
-    const char *words; /* With which PyTorch and Keras end the name of such a tensor. */
-} roles[] = {
-    [FX_ROLE_WEIGHT] = {"weight", "weight bias kernel gamma beta"},
-    [FX_ROLE_STATISTIC] = {"statistic", "running_mean running_var moving_mean moving_variance"},
-    [FX_ROLE_COUNTER] = {"counter", "num_batches_tracked"},
-    [FX_ROLE_OPAQUE] = {"opaque", ""},
-};
-
-const char *fx_role_name(fx_role role)
-{
-    return roles[role].name;
-}
-
-/* The last word of a name, after PyTorch's dot or Keras's slash, and without Keras 2's ":0". */
-static fx_label last_word(const char *name)
-{
-    const char *word = name + strlen(name);
-    while (word > name && !strchr("./", word[-1]))
-        word--;
-    return fx_label_printf("%.*s", (int)strcspn(word, ":"), word);
-}
-
-static bool holds_integers(const fx_tensor *tensor)
-{
-    return !fx_dtype_is_float(tensor->dtype) && !fx_dtype_is_complex(tensor->dtype);
-}
-
-fx_role fx_role_by_name(const fx_tensor *tensor)
-{
-    if (tensor->role_source == FX_ROLE_STATED)
-        return tensor->role;
-    fx_role role = tensor->role;
-    fx_label word = last_word(tensor->name);
-    for (fx_role each = 0; each < FX_COUNT(roles) && *word.text; each++)
-        if (fx_word_in(word.text, roles[each].words))
-            role = each;
-    bool is_opaque = fx_tensor_carries_text(tensor) || holds_integers(tensor);
-    return role == FX_ROLE_WEIGHT && is_opaque ? FX_ROLE_OPAQUE : role;
-}
 
 bool fx_tensor_is_vector(const fx_tensor *tensor)
 {
@@ -138,11 +96,11 @@ static void mark_statistics(search *s, fx_tensor *variance)
 static fx_status find_with_counter(search *s, fx_tensor *variance, fx_tensor *counter,
                                    fx_error *err)
 {
-    bool is_found = holds_integers(counter);
+    bool is_found = fx_tensor_holds_integers(counter);
     tally count = {0};
     if (!is_found)
         FX_TRY(check_variance(s, variance, &is_found, err));
-    if (is_found && !holds_integers(counter))
+    if (is_found && !fx_tensor_holds_integers(counter))
         FX_TRY(tally_values(s, counter, &count, err));
     if (is_found && !count.negative && !(count.fractions && counter->rank > 0)) {
         mark_statistics(s, variance);
@@ -240,9 +198,9 @@ fx_status fx_roles_state(fx_model *model, const char *statement, fx_error *err)
 {
     const char *equals = strrchr(statement, '=');
     fx_role role = 0;
-    while (equals && role < FX_COUNT(roles) && !fx_streq(equals + 1, roles[role].name))
+    while (equals && role < FX_ROLES && !fx_streq(equals + 1, fx_role_name(role)))
         role++;
-    if (!equals || role == FX_COUNT(roles))
+    if (!equals || role == FX_ROLES)
         return fx_fail_with_hint(err, FX_ERR_USAGE,
                                  "give GLOB=weight, GLOB=statistic, GLOB=counter or GLOB=opaque",
                                  "'%s' names no role", statement);
@@ -254,7 +212,7 @@ fx_status fx_roles_state(fx_model *model, const char *statement, fx_error *err)
     for (fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count; tensor++) {
         if (fnmatch(glob, tensor->name, 0) != 0)
             continue;
-        if (role == FX_ROLE_WEIGHT && holds_integers(tensor))
+        if (role == FX_ROLE_WEIGHT && fx_tensor_holds_integers(tensor))
             return fx_fail_with_hint(err, FX_ERR_USAGE, "narrow the glob to tensors of floats",
                                      "'%s' matches tensor '%s', which is %s and cannot be a weight",
                                      glob, tensor->name, fx_dtype_name(tensor->dtype));

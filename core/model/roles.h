@@ -6,11 +6,6 @@
 
 #include "core/model/model.h"
 
-const char *fx_role_name(fx_role role);
-
-/* What the name and the dtype say, or else the role that the tensor had under another name. */
-fx_role fx_role_by_name(const fx_tensor *tensor);
-
 /* Finds batch norm among numbered tensors. To tell it from other vectors, this reads the first
  * chunk of a few of them in `values`: the model itself, or the base of its round. Nothing is read
  * for a model whose tensors have names. If `values` is NULL, only a batch norm with an integer
