@@ -89,18 +89,25 @@ static fx_status carry_run_over(const cli_session *session, const fx_draft_file 
                      : FX_OK;
 }
 
-fx_status cli_commit_draft(const cli_session *session, const fx_draft_file *draft,
-                           fx_release before, fx_release after, fx_error *err)
+fx_status cli_prepare_commit(const cli_session *session, const fx_draft_file *draft,
+                             fx_release before, fx_release after, fx_error *err)
 {
-    fx_label old = hash_of(draft->before, before), new = hash_of(draft->source, after);
-    if (!fx_streq(old.text, new.text))
-        FX_TRY(carry_run_over(session, draft, before, after, new.text, err));
     if (fx_draft_changed(draft))
-        FX_TRY(fx_draft_commit(draft, err));
-    if (!fx_streq(old.text, new.text))
-        cli_log(CLI_INFO, "the plan's hash has changed; every site needs the new '%s'",
-                draft->source->path);
+        FX_TRY(fx_draft_check_file(draft, err));
+    fx_label old = hash_of(draft->before, before), new = hash_of(draft->source, after);
+    if (fx_streq(old.text, new.text))
+        return FX_OK;
+    FX_TRY(carry_run_over(session, draft, before, after, new.text, err));
+    cli_log(CLI_INFO, "the plan's hash has changed; every site needs the new '%s'",
+            draft->source->path);
     return FX_OK;
+}
+
+fx_status cli_commit_draft(const cli_session *session, const fx_draft_file *draft,
+                           fx_release release, fx_error *err)
+{
+    FX_TRY(cli_prepare_commit(session, draft, release, release, err));
+    return fx_draft_changed(draft) ? fx_draft_commit(draft, err) : FX_OK;
 }
 
 static fx_status fix(const cli_session *session, fx_draft_file *draft, fx_report *report,
@@ -114,7 +121,7 @@ static fx_status fix(const cli_session *session, fx_draft_file *draft, fx_report
     if (!fixed)
         return FX_OK;
     FX_TRY(fx_validate_source(report, draft->source, err));
-    FX_TRY(cli_commit_draft(session, draft, report->release, report->release, err));
+    FX_TRY(cli_commit_draft(session, draft, report->release, err));
     if (!cli_is_quiet()) /* Standard output may be for a program to read. */
         cli_print_changed_lines(stderr, draft, report);
     cli_log(CLI_INFO, "fixed %zu finding%s in '%s'", fixed, fx_plural(fixed), draft->path);

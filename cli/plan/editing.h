@@ -13,10 +13,13 @@ fx_status cli_open_draft(cli_session *session, fx_draft_file *draft, fx_release 
 /* The lines that differ, for a draft that has as many as before. */
 void cli_print_changed_lines(FILE *to, const fx_draft_file *draft, const fx_report *report);
 
-/* Replaces the file, and says so if its hash under the two releases differs. Under a new hash
- * OpenFL finds nothing in its tensor.db, so a run that is there is first moved to the init file. */
+/* Says so if the plan's hash under the two releases differs. Under a new hash OpenFL finds nothing
+ * in its tensor.db, so a run that is there is moved to the init file. */
+fx_status cli_prepare_commit(const cli_session *session, const fx_draft_file *draft,
+                             fx_release before, fx_release after, fx_error *err);
+/* The same within one release, and then replaces the file. */
 fx_status cli_commit_draft(const cli_session *session, const fx_draft_file *draft,
-                           fx_release before, fx_release after, fx_error *err);
+                           fx_release release, fx_error *err);
 
 /* `validate --fix`, for a plan or a workspace. What cannot be read is left for the report. */
 fx_status cli_fix_plan(const cli_session *session, const char *path, const fx_report *blank,

@@ -237,6 +237,17 @@ static void sarif_text(cli_json *json, const char *key, const char *text)
     cli_json_close(json, '}');
 }
 
+/* In a message a single brace belongs to a placeholder (SARIF 2.1.0, section 3.11.5). */
+static void sarif_message(cli_json *json, const char *key, const char *text)
+{
+    fx_buf escaped = {0};
+    for (; *text; text++)
+        fx_buf_printf(&escaped, strchr("{}", *text) ? "%c%c" : "%c", *text, *text);
+    sarif_text(json, key, fx_buf_text(&escaped));
+    json->text.failed |= escaped.failed;
+    fx_buf_release(&escaped);
+}
+
 static void close_all(cli_json *json, const char *brackets)
 {
     for (; *brackets; brackets++)
@@ -267,7 +278,7 @@ static void sarif_fix(cli_json *json, const fx_finding *finding)
     const fx_replacement *first = finding->fix.replacements;
     cli_json_open(json, "fixes", '[');
     cli_json_open(json, NULL, '{');
-    sarif_text(json, "description", finding->help[0] ? finding->help : finding->message);
+    sarif_message(json, "description", finding->help[0] ? finding->help : finding->message);
     cli_json_open(json, "artifactChanges", '[');
     cli_json_open(json, NULL, '{');
     sarif_file(json, first->at.source->path);
@@ -294,7 +305,7 @@ static void sarif_result(cli_json *json, const fx_finding *finding)
     cli_json_string(json, "ruleId", fx_rules[finding->rule].name);
     cli_json_integer(json, "ruleIndex", finding->rule);
     cli_json_string(json, "level", severities[finding->severity]);
-    sarif_text(json, "message", fx_buf_text(&message));
+    sarif_message(json, "message", fx_buf_text(&message));
     cli_json_open(json, "locations", '[');
     cli_json_open(json, NULL, '{');
     cli_json_open(json, "physicalLocation", '{');
@@ -316,9 +327,9 @@ static void sarif_rule(cli_json *json, const fx_rule_info *rule)
                   rule->explanation, rule->name);
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "id", rule->name);
-    sarif_text(json, "shortDescription", rule->summary);
-    sarif_text(json, "fullDescription", rule->explanation);
-    sarif_text(json, "help", fx_buf_text(&help));
+    sarif_message(json, "shortDescription", rule->summary);
+    sarif_message(json, "fullDescription", rule->explanation);
+    sarif_message(json, "help", fx_buf_text(&help));
     cli_json_close(json, '}');
     json->text.failed |= help.failed;
     fx_buf_release(&help);

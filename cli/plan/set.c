@@ -45,7 +45,7 @@ static fx_status set(cli_session *session, setting *s, fx_error *err)
     if (st == FX_OK)
         st = refuse_new_errors(s, err);
     FX_TRY(fx_wrap(err, st, "cannot set '%s' in '%s'", key, s->draft.before->path));
-    FX_TRY(cli_commit_draft(session, &s->draft, release, release, err));
+    FX_TRY(cli_commit_draft(session, &s->draft, release, err));
 
     for (const fx_finding *f = s->after.findings; f < s->after.findings + s->after.count; f++)
         if (f->severity == FX_WARNING && is_new(s, f))

@@ -30,15 +30,16 @@ static fx_status print_changes(upgrading *u, fx_error *err)
     return FX_OK;
 }
 
+/* The plan goes last, since that lets the next edit in, which must see the new release. */
 static fx_status commit(const cli_session *session, upgrading *u, fx_error *err)
 {
     bool moved;
-    FX_TRY(cli_commit_draft(session, &u->draft, u->before.release, u->after.release, err));
+    FX_TRY(cli_prepare_commit(session, &u->draft, u->before.release, u->after.release, err));
     FX_TRY(
         fx_requirements_move(u->after.workspace, u->after.release, &moved, &u->after.arena, err));
     if (moved)
         cli_log(CLI_INFO, FX_REQUIREMENTS " now names OpenFL 1.%d", u->after.release);
-    return FX_OK;
+    return fx_draft_changed(&u->draft) ? fx_draft_commit(&u->draft, err) : FX_OK;
 }
 
 static fx_status upgrade(cli_session *session, upgrading *u, fx_error *err)

@@ -32,6 +32,7 @@ fx_status fx_draft_open(fx_draft_file *draft, const char *path, fx_error *err)
     if (fx_path_exists(path) && !fx_path_is_file(path))
         return fx_fail_with_hint(err, FX_ERR_DATA, "name the plan's file",
                                  "'%s' is not a file that can be edited", path);
+    FX_TRY(fx_lock_file(&draft->lock, path, err));
     FX_TRY(fx_read_file(path, FX_MAX_PLAN_SIZE, &draft->original, err));
     fx_buf_append(&draft->bytes, draft->original.data, draft->original.size);
     FX_TRY(fx_buf_check(&draft->bytes, err));
@@ -46,6 +47,7 @@ fx_status fx_draft_open(fx_draft_file *draft, const char *path, fx_error *err)
 
 void fx_draft_release(fx_draft_file *draft)
 {
+    fx_lock_release(&draft->lock);
     fx_buf_release(&draft->original);
     fx_buf_release(&draft->bytes);
     fx_arena_release(&draft->arena);
@@ -91,7 +93,7 @@ fx_status fx_draft_replace(fx_draft_file *draft, size_t start, size_t end, const
     return fx_buf_check(&bytes, err);
 }
 
-fx_status fx_draft_commit(const fx_draft_file *draft, fx_error *err)
+fx_status fx_draft_check_file(const fx_draft_file *draft, fx_error *err)
 {
     const char *path = draft->source->path;
     if (access(path, W_OK) != 0)
@@ -104,7 +106,12 @@ fx_status fx_draft_commit(const fx_draft_file *draft, fx_error *err)
         st = fx_fail_with_hint(err, FX_ERR_DATA, "run the command again",
                                "'%s' was changed while fx was editing it", path);
     fx_buf_release(&now);
-    FX_TRY(st);
-    return fx_write_file(path, (fx_outfile_options){.replace = true}, fx_buf_span(&draft->bytes),
-                         err);
+    return st;
+}
+
+fx_status fx_draft_commit(const fx_draft_file *draft, fx_error *err)
+{
+    FX_TRY(fx_draft_check_file(draft, err));
+    return fx_write_file(draft->path, (fx_outfile_options){.replace = true},
+                         fx_buf_span(&draft->bytes), err);
 }

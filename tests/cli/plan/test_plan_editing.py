@@ -3,11 +3,12 @@
 import copy
 import json
 import random
+import subprocess
 
 import pytest
 import yaml
 
-from support import fx, refused
+from support import FX, fx, refused
 from support.plans import KC, PLAN, edit, findings
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -208,3 +209,13 @@ def test_fix_does_not_choose_between_two_keys():
     old = PLAN.read_text()
     assert "renamed-key" in [finding["rule"] for finding in findings("--fix")]
     assert PLAN.read_text() == old
+
+
+def test_edits_at_once_all_stand():
+    wanted = {f"note{number}": number for number in range(12)}
+    editors = [
+        subprocess.Popen([FX, "plan", "set", "-q", f"task_runner.settings.{key}", str(value)])
+        for key, value in wanted.items()
+    ]
+    assert [editor.wait() for editor in editors] == [0] * len(wanted)
+    assert wanted.items() <= yaml.safe_load(PLAN.read_text())["task_runner"]["settings"].items()

@@ -72,3 +72,12 @@ def test_sarif_fixes_do_what_fix_does():
         lines[at["startLine"] - 1][at["startColumn"] - 1 : at["endColumn"] - 1] = new
     fx(*VALIDATE, plan, "--fix", status=1)
     assert plan.read_text() == "".join(map("".join, lines))
+
+
+def test_sarif_doubles_the_braces_of_a_message():
+    Path("plan.yaml").write_text("network:\n  settings: {'{0}': 1}\n")
+    (run,) = fx_json(*VALIDATE, "plan.yaml", "--format", "sarif", status=1)["runs"]
+    findings = fx_json(*VALIDATE, "plan.yaml", "--json", status=1)["findings"]
+    assert any("'{0}'" in finding["message"] for finding in findings)
+    for result, finding in zip(run["results"], findings, strict=True):
+        assert result["message"]["text"].format().startswith(finding["message"])
