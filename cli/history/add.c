@@ -77,15 +77,6 @@ static void print_added(const fx_history *history, const fx_round *stored, bool 
     fflush(stdout);
 }
 
-/* A model with a label was only set aside, and does not say how far the run has come. */
-static int32_t round_after_last(const fx_history *history)
-{
-    size_t end = history->count;
-    while (end > 1 && history->rounds[end - 1].label)
-        end--;
-    return end ? FX_MIN(history->rounds[end - 1].round, INT32_MAX - 1) + 1 : 0;
-}
-
 fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *err)
 {
     const char *folder;
@@ -101,8 +92,6 @@ fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *er
     const fx_round *stored;
     bool was_known;
     fx_status st = fx_history_lock(&history, folder, err);
-    if (request.round < 0)
-        request.round = round_after_last(&history);
     if (st == FX_OK)
         st = fx_history_add(&history, &request, &stored, &was_known, &options, err);
     if (st == FX_OK && !cli_is_quiet() && !session->is_silent)

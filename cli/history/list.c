@@ -137,15 +137,18 @@ static fx_status run(cli_session *session, fx_error *err)
     cli_overview overview;
     FX_TRY(cli_open_history(session, err));
     FX_TRY(cli_overview_init(&overview, session, err));
-    if (h->flaw_count)
-        cli_log(CLI_WARNING, "'%s' is damaged at line %zu, so rounds may be missing", h->log_path,
-                h->flaws[0].line);
     const fx_round *best = fx_history_best(h, overview.chosen);
-    if (!cli_has(&session->args, &opt_json))
-        return print_text(&overview, best, &session->arena, err);
-    for (size_t i = 0; i < h->count; i++)
+    bool is_json = cli_has(&session->args, &opt_json);
+    if (!is_json)
+        FX_TRY(print_text(&overview, best, &session->arena, err));
+    for (size_t i = 0; is_json && i < h->count; i++)
         if (!h->rounds[i].is_pruned)
             FX_TRY(print_json(&overview, &h->rounds[i], &h->rounds[i] == best, err));
+    fflush(stdout);
+    if (h->flaw_count)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "restore it from a copy",
+                                 "'%s' is damaged at line %zu, so rounds may be missing",
+                                 h->log_path, h->flaws[0].line);
     return FX_OK;
 }
 

@@ -4,23 +4,34 @@
 #include "cli/term/json.h"
 #include "pipelines/rounds/history/audit.h"
 #include "pipelines/rounds/history/log_sign.h"
+#include "pipelines/rounds/history/strays.h"
 
 /* Starts as {0}. Release its audit even after a failure. */
 typedef struct {
     cli_overview overview;
+    fx_strays strays;
     fx_audit audit;
 } examination;
 
-/* Opens `session->history`, and checks all of it. */
-static fx_status examine_history(cli_session *session, examination *f, fx_error *err)
+/* Opens `session->history` while no writer is at work, and holds them off. */
+static fx_status survey_history(cli_session *session, examination *f, fx_error *err)
+{
+    const char *folder;
+    FX_TRY(cli_history_folder(session, &folder, err));
+    FX_TRY(fx_history_lock_shared(&session->history, folder, err));
+    FX_TRY(fx_history_strays(&session->history, &f->strays, &session->arena, err));
+    return cli_overview_init(&f->overview, session, err);
+}
+
+/* Reading every round takes long, so a run may go on meanwhile. */
+static fx_status audit_history(cli_session *session, examination *f, fx_error *err)
 {
     fx_read_options options;
-    FX_TRY(cli_open_history(session, err));
+    fx_history_unlock(&session->history);
     FX_TRY(cli_history_reading(session, &options, err));
     /* A key that was named and cannot be read must not pass for having none. */
     if (fx_keyring_has_own_source(&session->keys))
         FX_TRY(fx_keyring_load(&session->keys, &session->ctx, err));
-    FX_TRY(cli_overview_init(&f->overview, session, err));
     return fx_history_audit(&session->history, &f->audit, &options, err);
 }
 
@@ -36,8 +47,8 @@ static void print_damage(const examination *f)
     for (size_t i = 0; i < h->count; i++)
         if (f->audit.verdicts[i].state == FX_ROUND_LOST)
             cli_paragraph("%s is lost: %s", f->overview.names[i], f->audit.verdicts[i].reason);
-    for (size_t i = 0; i < f->audit.stray_count; i++)
-        cli_paragraph("%s/%s: no line names this file", h->folder, f->audit.strays[i]);
+    for (size_t i = 0; i < f->strays.count; i++)
+        cli_paragraph("%s/%s: no line names this file", h->folder, f->strays.names[i]);
 }
 
 static fx_status warn_of_locked(const fx_audit *audit, const fx_context *ctx, fx_error *err)
@@ -57,7 +68,7 @@ static fx_status warn_of_locked(const fx_audit *audit, const fx_context *ctx, fx
 static fx_status judge_history(const cli_session *session, const examination *f, fx_error *err)
 {
     const fx_history *h = &session->history;
-    size_t lost = f->audit.in_state[FX_ROUND_LOST], strays = f->audit.stray_count;
+    size_t lost = f->audit.in_state[FX_ROUND_LOST], strays = f->strays.count;
     if (h->flaw_count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "restore it from a copy",
                                  "'%s' is damaged or was altered, first at line %zu", h->log_path,
@@ -85,6 +96,8 @@ static fx_status judge_history(const cli_session *session, const examination *f,
 
 static const cli_option opt_log_signer = {
     "signer", 0, "FILE.pub", "require a signature by this key; may be repeated", .repeats = true};
+static const cli_option opt_allow_additions = {
+    "allow-additions", .help = "accept lines that were added after the signature"};
 
 typedef struct {
     examination findings;
@@ -176,8 +189,8 @@ static void put_damage(cli_json *json, const examination *f)
     }
     cli_json_close(json, ']');
     cli_json_open(json, "strays", '[');
-    for (size_t i = 0; i < f->audit.stray_count; i++)
-        cli_json_string(json, NULL, f->audit.strays[i]);
+    for (size_t i = 0; i < f->strays.count; i++)
+        cli_json_string(json, NULL, f->strays.names[i]);
     cli_json_close(json, ']');
 }
 
@@ -200,13 +213,12 @@ static fx_status print_json(const report *r, const fx_error *problem)
 static fx_status judge(cli_session *session, report *r, fx_error *err)
 {
     const fx_history *h = &session->history;
-    if (r->signers.count)
-        FX_TRY(fx_history_check_signature(h, &r->signers, &r->coverage, err));
     FX_TRY(judge_history(session, &r->findings, err));
-    if (r->coverage.signer && r->coverage.size < h->log_size)
-        return fx_warn_or_reject(
-            &session->ctx, err, "the signature does not cover the lines that '%s' has gained since",
-            h->log_path);
+    if (r->coverage.signer && r->coverage.size < h->log_size &&
+        !cli_has(&session->args, &opt_allow_additions))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "have it signed again, or accept them with --allow-additions",
+            "the signature does not cover the lines that '%s' has gained since", h->log_path);
     return FX_OK;
 }
 
@@ -214,8 +226,16 @@ static fx_status verify(cli_session *session, report *r, fx_error *err)
 {
     cli_list signers = cli_values(&session->args, &opt_log_signer);
     FX_TRY(fx_signers_load(&r->signers, signers.items, signers.count, err));
-    FX_TRY(examine_history(session, &r->findings, err));
-    fx_status st = judge(session, r, err);
+    FX_TRY(survey_history(session, &r->findings, err));
+    fx_error forgery = {0};
+    fx_status st = r->signers.count ? fx_history_check_signature(&session->history, &r->signers,
+                                                                 &r->coverage, &forgery)
+                                    : FX_OK;
+    FX_TRY(audit_history(session, &r->findings, err));
+    if (st == FX_OK)
+        st = judge(session, r, err);
+    else
+        *err = forgery;
     if (cli_has(&session->args, &opt_json))
         return print_json(r, st == FX_OK ? NULL : err) == FX_OK ? st : fx_out_of_memory(err);
     print_damage(&r->findings);
@@ -246,15 +266,16 @@ const cli_command cmd_history_verify = {
         "to its fingerprint. Names the rounds that any damage has lost.",
     .examples = "fx history verify\n"
                 "fx history verify --signer operator.key.pub --strict\n",
-    .options =
-        (const cli_option *const[]){&opt_log_signer, &opt_plan, &opt_strict, &opt_json, NULL},
+    .options = (const cli_option *const[]){&opt_log_signer, &opt_allow_additions, &opt_plan,
+                                           &opt_strict, &opt_json, NULL},
     .run = run_verify,
 };
 
 static fx_status sign(cli_session *session, const fx_key *key, examination *findings, fx_error *err)
 {
     const fx_history *h = &session->history;
-    FX_TRY(examine_history(session, findings, err));
+    FX_TRY(survey_history(session, findings, err));
+    FX_TRY(audit_history(session, findings, err));
     print_damage(findings);
     fx_status st = judge_history(session, findings, err);
     FX_TRY(fx_wrap(err, st, "nothing was signed"));

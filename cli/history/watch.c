@@ -37,6 +37,7 @@ typedef struct {
     bool has_recorded;
     uint64_t recorded; /* The checksum of the bytes last recorded. */
     int32_t round;     /* The newest that was recorded with them. */
+    uint64_t missed;   /* How many rounds went by unrecorded. */
 } watcher;
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -77,9 +78,24 @@ done:
     return st;
 }
 
-static fx_status add_copy(cli_session *session, const char *path, fx_span bytes, int32_t *round,
-                          fx_error *err)
+static fx_status add_round(cli_session *session, watcher *w, const fx_model *model, fx_error *err)
 {
+    int32_t round = model->has_round ? model->round : -1;
+    FX_TRY(cli_add_round(session, (fx_new_round){.model = model, .round = round}, err));
+    if (w->has_recorded && !cli_has(&session->args, &opt_once) && round > (int64_t)w->round + 1) {
+        w->missed += (uint64_t)((int64_t)round - w->round - 1);
+        cli_log(CLI_ERROR,
+                "the history has a gap between rounds %d and %d: '%s' was replaced "
+                "before it could be stored",
+                w->round, round, w->path);
+    }
+    w->round = model->round;
+    return FX_OK;
+}
+
+static fx_status add_copy(cli_session *session, watcher *w, fx_span bytes, fx_error *err)
+{
+    const char *path = w->path;
     fx_read_options options;
     fx_model *model;
     bool was_compared;
@@ -96,10 +112,7 @@ static fx_status add_copy(cli_session *session, const char *path, fx_span bytes,
                                  path);
     FX_TRY(cli_check_against_plan(session, model, err));
     FX_TRY(cli_unlock(session, model, err));
-    *round = model->round;
-    return cli_add_round(
-        session, (fx_new_round){.model = model, .round = model->has_round ? model->round : -1},
-        err);
+    return add_round(session, w, model, err);
 }
 
 /* The result of a round reaches the last file only when the next round ends. So where no more will
@@ -117,11 +130,7 @@ static fx_status add_result(cli_session *session, watcher *w, fx_error *err)
     FX_TRY(fx_tensor_db_summarize(path, &database, err));
     if (database.round > w->round)
         FX_TRY(cli_open_database(session, &model, err));
-    if (!model)
-        return FX_OK;
-    FX_TRY(cli_add_round(session, (fx_new_round){.model = model, .round = model->round}, err));
-    w->round = model->round;
-    return FX_OK;
+    return model ? add_round(session, w, model, err) : FX_OK;
 }
 
 /* Each round has a session of its own, so nothing piles up over a long run. */
@@ -136,7 +145,7 @@ static fx_status record(watcher *w, fx_error *err)
         st = read_unchanged(w->path, &bytes, err);
     uint64_t checksum = fx_envelope_checksum(fx_buf_span(&bytes));
     if (st == FX_OK && !(w->has_recorded && checksum == w->recorded))
-        st = add_copy(&session, w->path, fx_buf_span(&bytes), &w->round, err);
+        st = add_copy(&session, w, fx_buf_span(&bytes), err);
     if (st == FX_OK) {
         w->has_recorded = true;
         w->recorded = checksum;
@@ -192,7 +201,7 @@ static bool has_changed(watcher *w)
            now->st_ctim.tv_nsec != before.st_ctim.tv_nsec;
 }
 
-static void watch(watcher *w)
+static fx_status watch(watcher *w, fx_error *err)
 {
     while (!stopping) {
         bool was_closed = wait_for_close(w), changed = has_changed(w);
@@ -207,7 +216,13 @@ static void watch(watcher *w)
     /* A script stops the watch as soon as the aggregator has written its final round. */
     w->is_last_look = true;
     if (fx_path_is_file(w->path))
-        look(w, true);
+        FX_TRY(record(w, err));
+    if (w->missed)
+        return fx_fail_with_hint(err, FX_ERR_IO,
+                                 "fx's own aggregator stores every round; see fx-federation(7)",
+                                 "the history lacks %s round%s of this run",
+                                 cli_count(w->missed).text, fx_plural(w->missed));
+    return FX_OK;
 }
 
 static fx_status run(cli_session *session, fx_error *err)
@@ -227,10 +242,10 @@ static fx_status run(cli_session *session, fx_error *err)
     if (!cli_is_quiet())
         printf("Watching %s; press Ctrl-C to stop\n", cli_safe(w.path));
     fflush(stdout);
-    watch(&w);
+    fx_status st = watch(&w, err);
     if (w.events >= 0)
         close(w.events);
-    return FX_OK;
+    return st;
 }
 
 const cli_command cmd_history_watch = {

@@ -55,6 +55,7 @@ fx_status cli_open_round(cli_session *session, const char *name, fx_model **mode
                     fx_program(), fx_program()),
             "'%s' has no round %s", session->history.folder, name + 1);
     fx_read_options options;
+    FX_TRY(fx_history_check_runs(&session->history, round->round, err));
     FX_TRY(cli_history_reading(session, &options, err));
     *model = NULL;
     fx_status st = fx_history_load(&session->history, round, model, &options, err);

@@ -1,9 +1,8 @@
 /* Keeps a copy of the init file that OpenFL's `plan initialize` is about to replace. */
 #include "cli/plan/initialize.h"
 
-#include <sys/stat.h>
-
 #include "cli/output/target.h"
+#include "cli/resume/aside.h"
 #include "cli/term/term.h"
 #include "core/base/path.h"
 #include "plans/plan.h"
@@ -25,43 +24,17 @@ static const char *plan_named_by(char **argv)
     return path;
 }
 
-/* The first of init.old-1.pbuf, init.old-2.pbuf and so on that is free. */
-static const char *name_for_copy(const char *path, fx_arena *arena)
-{
-    const char *extension = fx_path_extension(path), *name;
-    int stem = (int)(strlen(path) - strlen(extension));
-    unsigned number = 0;
-    struct stat info;
-    do
-        name = fx_arena_printf(arena, "%.*s.old-%u%s", stem, path, ++number, extension);
-    while (name && lstat(name, &info) == 0);
-    return name;
-}
-
-/* A link would not do, since OpenFL writes in place. */
-static fx_status copy_file(const char *from, const char *to, mode_t mode, fx_error *err)
-{
-    fx_input in = {0};
-    fx_status st = fx_input_open(&in, from, err);
-    if (st == FX_OK)
-        st = cli_copy_input(&in, to, (fx_outfile_options){.mode = mode}, err);
-    fx_input_release(&in);
-    return fx_wrap(err, st, "cannot keep a copy of '%s', so OpenFL was not run", from);
-}
-
 static fx_status keep(const char *path, fx_arena *arena, fx_error *err)
 {
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+    const char *copy;
+    if (!fx_path_is_file(path))
         return FX_OK;
-    const char *copy = name_for_copy(path, arena);
-    if (!copy)
-        return fx_out_of_memory(err);
     if (cli_can_ask() && !cli_agrees_to_replace(path))
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "answer y to let OpenFL replace it; fx then keeps a copy",
                                  "'%s' already exists, so OpenFL was not run", path);
-    FX_TRY(copy_file(path, copy, info.st_mode & 0777, err));
+    fx_status st = cli_copy_aside(path, &copy, arena, err);
+    FX_TRY(fx_wrap(err, st, "cannot keep a copy of '%s', so OpenFL was not run", path));
     cli_log(CLI_WARNING, "OpenFL is about to replace '%s'; a copy is kept as '%s'", path, copy);
     return FX_OK;
 }

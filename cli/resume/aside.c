@@ -1,9 +1,11 @@
-/* Renames an aggregator's own records of a run. */
+/* Renames or copies an aggregator's own records of a run. */
 #include "cli/resume/aside.h"
 
 #include <glob.h>
+#include <sys/stat.h>
 
 #include "cli/input/checkpoint.h"
+#include "cli/output/target.h"
 #include "core/base/path.h"
 #include "core/base/rename.h"
 
@@ -55,4 +57,32 @@ fx_status cli_set_database_aside(cli_session *session, const char **aside, fx_er
     }
     fx_status st = *aside ? fx_rename_all(renames, count, &failed, err) : fx_out_of_memory(err);
     return fx_wrap(err, st, "cannot set '%s' aside, so a restart would go on from there", path);
+}
+
+/* The first of init.old-1.pbuf, init.old-2.pbuf and so on that is free. */
+static const char *name_for_copy(const char *path, fx_arena *arena)
+{
+    const char *extension = fx_path_extension(path), *name;
+    int stem = (int)(strlen(path) - strlen(extension));
+    unsigned number = 0;
+    struct stat info;
+    do
+        name = fx_arena_printf(arena, "%.*s.old-%u%s", stem, path, ++number, extension);
+    while (name && lstat(name, &info) == 0);
+    return name;
+}
+
+/* A link would not do, since OpenFL writes in place. */
+fx_status cli_copy_aside(const char *path, const char **copy, fx_arena *arena, fx_error *err)
+{
+    struct stat info;
+    fx_input in = {0};
+    if (stat(path, &info) != 0)
+        return fx_fail_errno(err, FX_ERR_IO, "cannot read '%s'", path);
+    *copy = name_for_copy(path, arena);
+    fx_status st = *copy ? fx_input_open(&in, path, err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = cli_copy_input(&in, *copy, (fx_outfile_options){.mode = info.st_mode & 0777}, err);
+    fx_input_release(&in);
+    return st;
 }

@@ -11,6 +11,7 @@
 #include "cli/resume/exact_init.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
+#include "core/measure/fingerprint.h"
 
 static const cli_option opt_from = {"from", 0, "MODEL",
                                     .help = "the model to go on from (default: the newest)"};
@@ -26,7 +27,8 @@ typedef struct {
     const char *from; /* NULL for the newest model. */
     state_files state;
     const char *init_path, *database_aside;
-    const fx_model *init; /* The new one. */
+    const fx_model *init;   /* The new one. */
+    const fx_model *latest; /* The source, if it was named as its round's latest run. */
 } restart;
 
 static fx_status open_init(cli_session *session, const char *path, fx_model **init, fx_error *err)
@@ -44,15 +46,12 @@ static fx_model *open_if_whole(cli_session *session, const char *state_name)
 {
     const char *path;
     fx_model *model;
-    fx_error problem = {0};
-    if (cli_state_path(session, state_name, &path, &problem) != FX_OK || !fx_path_exists(path))
-        return NULL;
-    if (cli_open_checkpoint(session, path, &model, &problem) == FX_OK &&
-        cli_check_whole(session, model, &(bool){false}, &problem) == FX_OK)
-        return model;
-    cli_log(CLI_WARNING, "the %s model is not kept, and OpenFL will replace it: %s", state_name,
-            problem.message);
-    return NULL;
+    fx_error ignored;
+    bool is_whole = cli_state_path(session, state_name, &path, &ignored) == FX_OK &&
+                    fx_path_exists(path) &&
+                    cli_open_checkpoint(session, path, &model, &ignored) == FX_OK &&
+                    cli_check_whole(session, model, &(bool){false}, &ignored) == FX_OK;
+    return is_whole ? model : NULL;
 }
 
 static fx_status offer_another(fx_status st, fx_error *err)
@@ -118,18 +117,60 @@ static int32_t default_round(const fx_model *source, const state_files *state)
     return 0;
 }
 
-static fx_status keep(cli_session *session, const fx_model *model, const char *label, fx_error *err)
+static fx_status store(cli_session *session, fx_new_round request, fx_error *err)
 {
-    if (!model)
-        return FX_OK;
+    const fx_model *model = request.model;
+    request.round = model->round;
     session->most_recipients = 0; /* A plain model is not to need the key of another input. */
     fx_status st = cli_unlock(session, model, err);
     if (st == FX_OK)
-        st = cli_add_round(
-            session, (fx_new_round){.model = model, .round = model->round, .label = label}, err);
+        st = cli_add_round(session, request, err);
     if (st == FX_ERR_DATA && !err->hint[0])
         fx_error_hint(err, "move it away to resume without it");
     return fx_wrap(err, st, "cannot keep '%s'", model->path);
+}
+
+static fx_status differs(cli_session *session, const fx_model *a, const fx_model *b, bool *differ,
+                         fx_error *err)
+{
+    fx_fingerprint first, second;
+    FX_TRY(cli_unlock(session, a, err));
+    FX_TRY(fx_model_fingerprint(a, &first, &session->ctx, err));
+    FX_TRY(fx_model_fingerprint(b, &second, &session->ctx, err));
+    *differ = !fx_streq(fx_fingerprint_label(&first).text, fx_fingerprint_label(&second).text);
+    return FX_OK;
+}
+
+/* "@4" must mean the same model if the command is run again. So before another of that round is
+ * stored, the source becomes the round's result, and the other gets a label. */
+static fx_status keep(cli_session *session, const restart *r, const fx_model *model,
+                      const char *label, fx_error *err)
+{
+    if (!model)
+        return FX_OK;
+    bool is_rival = false;
+    if (r->latest && r->latest->round == model->round)
+        FX_TRY(differs(session, model, r->latest, &is_rival, err));
+    if (is_rival) {
+        FX_TRY(store(session, (fx_new_round){.model = r->latest, .must_be_latest = true}, err));
+        label = label ? label : "last";
+    }
+    return store(session, (fx_new_round){.model = model, .label = label}, err);
+}
+
+/* It may be a whole model of other shapes, or one that another program can still read. */
+static fx_status keep_unfit(cli_session *session, const fx_model *model, const char *state_name,
+                            fx_error *err)
+{
+    const char *path, *copy;
+    if (model || cli_state_path(session, state_name, &path, &(fx_error){0}) != FX_OK ||
+        !fx_path_is_file(path))
+        return FX_OK;
+    fx_status st = cli_copy_aside(path, &copy, &session->arena, err);
+    if (st == FX_OK)
+        cli_log(CLI_WARNING, "'%s' is not a whole model of this run; a copy is kept as '%s'", path,
+                copy);
+    return fx_wrap(err, st, "cannot keep '%s'", path);
 }
 
 /* As in "@4.2", which no later round takes over. */
@@ -238,6 +279,8 @@ static fx_status open_models(cli_session *session, restart *r, fx_model **source
     FX_TRY(open_init(session, r->init_path, &r->state.init, err));
     FX_TRY(r->from ? open_named(session, r->from, &r->state, source, err)
                    : open_newest(session, &r->state, source, err));
+    if (r->from && cli_names_round(r->from) && !strchr(r->from, '.'))
+        r->latest = *source;
     if (!r->from)
         r->from = *source == r->state.last ? "last" : (*source)->path;
     FX_TRY(cli_unlock(session, *source, err));
@@ -273,10 +316,12 @@ static fx_status resume(cli_session *session, restart *r, fx_error *err)
     const char *folder = fx_path_parent(&session->arena, r->init_path);
     FX_TRY(folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err));
     FX_TRY(cli_make_exact_init(session, source, (int32_t)round, r->init_path, &r->init, err));
-    FX_TRY(keep(session, r->state.init, "init", err));
-    FX_TRY(keep(session, r->state.best, "best", err));
-    FX_TRY(keep(session, r->state.last, NULL, err));
-    FX_TRY(keep(session, r->state.database, NULL, err));
+    FX_TRY(keep(session, r, r->state.init, "init", err));
+    FX_TRY(keep(session, r, r->state.best, "best", err));
+    FX_TRY(keep(session, r, r->state.last, NULL, err));
+    FX_TRY(keep(session, r, r->state.database, NULL, err));
+    FX_TRY(keep_unfit(session, r->state.best, "best", err));
+    FX_TRY(keep_unfit(session, r->state.last, "last", err));
     FX_TRY(write_start(session, r, err));
     return cli_set_database_aside(session, &r->database_aside, err);
 }

@@ -166,7 +166,7 @@ static fx_status find(const fx_history *history, int32_t round, const fx_round *
 {
     *found = fx_history_find(history, round, 0);
     if (*found)
-        return FX_OK;
+        return fx_history_check_runs(history, round, err);
     return fx_fail_with_hint(err, FX_ERR_DATA,
                              FX_HINT("'%s history list' shows the rounds", fx_program()),
                              "'%s' has no round %d", history->folder, round);

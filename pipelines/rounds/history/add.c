@@ -10,6 +10,7 @@
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/pbuf/pack.h"
 #include "pipelines/rounds/history/log.h"
+#include "pipelines/rounds/history/strays.h"
 
 /* Each difference in a chain takes about as long to read as a whole model does, and a damaged file
  * loses those after it. A lossy one is so much smaller that a longer chain pays. */
@@ -128,7 +129,20 @@ static fx_status store(adder *a, fx_error *err)
     return write_file(a, NULL, NULL, err);
 }
 
-/* A file that no line names may be all that is left of a round whose line was lost. */
+/* As a try that was killed between the file and its line leaves it. */
+static bool holds_this_model(const adder *a, const char *path)
+{
+    fx_model *model = NULL;
+    fx_error ignored;
+    uint64_t checksum;
+    bool is_same = fx_model_open(&model, path, a->options, &ignored) == FX_OK &&
+                   fx_checksum_of(model, &checksum, a->options->ctx, &ignored) == FX_OK &&
+                   checksum == a->fingerprint.checksum;
+    fx_model_free(model);
+    return is_same;
+}
+
+/* Any other file that no line names may be all that is left of a round whose line was lost. */
 static fx_status choose_name(adder *a, fx_error *err)
 {
     fx_history *h = a->history;
@@ -137,7 +151,7 @@ static fx_status choose_name(adder *a, fx_error *err)
         a->entry.file = fx_arena_printf(&h->arena, "%06" PRIu64 "-round-%d.pbuf", ++a->entry.number,
                                         a->request->round);
         a->path = a->entry.file ? fx_path_join(&h->arena, h->folder, a->entry.file) : NULL;
-    } while (a->path && fx_path_exists(a->path));
+    } while (a->path && fx_path_exists(a->path) && !holds_this_model(a, a->path));
     return a->path ? FX_OK : fx_out_of_memory(err);
 }
 
@@ -169,7 +183,7 @@ static fx_status record(adder *a, fx_error *err)
 static const fx_round *likeliest_run(const fx_history *h, const fx_new_round *request)
 {
     const char *file = fx_path_base(request->model->path);
-    for (size_t i = 0; !request->label && i < h->count; i++)
+    for (size_t i = 0; !request->label && !request->must_be_latest && i < h->count; i++)
         if (h->rounds[i].round == request->round && fx_streq(h->rounds[i].file, file))
             return &h->rounds[i];
     return fx_history_find_labelled(h, request->round, request->label);
@@ -211,20 +225,36 @@ static fx_status check_metrics(const fx_round *round, const fx_figure *metrics, 
     return FX_OK;
 }
 
+/* How many of the metrics the round has already, with the same value or with another. */
+static size_t count_known(const fx_round *round, const fx_figure *metrics, size_t count,
+                          bool same_value)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        const fx_figure *known = fx_round_metric(round, metrics[i].name);
+        found += known && (known->value == metrics[i].value) == same_value;
+    }
+    return found;
+}
+
 fx_status fx_history_amend(fx_history *h, uint64_t number, const fx_figure *metrics, size_t count,
                            fx_error *err)
 {
-    FX_TRY(check_metrics(fx_history_numbered(h, number), metrics, count, err));
+    const fx_round *round = fx_history_numbered(h, number);
+    FX_TRY(check_metrics(round, metrics, count, err));
+    if (count_known(round, metrics, count, true) == count)
+        return FX_OK;
     fx_buf fields = {0};
     fx_buf_printf(&fields, " amends=%" PRIu64, number);
     fx_log_put_metrics(&fields, metrics, count);
-    fx_status st = count ? fx_log_append(h, h->last_number + 1, &fields, err) : FX_OK;
+    fx_status st = fx_log_append(h, h->last_number + 1, &fields, err);
     fx_buf_release(&fields);
     return st;
 }
 
 static fx_status add_new(adder *a, fx_error *err)
 {
+    FX_TRY(fx_history_sweep(a->history, err));
     FX_TRY(choose_name(a, err));
     FX_TRY(fx_view_new(&a->view, a->request->model, err));
     a->view->round = a->request->round;
@@ -237,13 +267,40 @@ static fx_status add_new(adder *a, fx_error *err)
     return st;
 }
 
+/* A model with a label was only set aside, and does not say how far the run has come. */
+static const fx_round *last_result(const fx_history *h)
+{
+    size_t end = h->count;
+    while (end > 1 && h->rounds[end - 1].label)
+        end--;
+    return end ? &h->rounds[end - 1] : NULL;
+}
+
+/* The last round's model again is a repeat, unless a metric has another value now. */
+static fx_status settle_round(const adder *a, fx_new_round *request, const fx_round **same,
+                              fx_error *err)
+{
+    const fx_round *last = last_result(a->history);
+    request->round = last ? last->round : 0;
+    if (last && !count_known(last, request->metrics, request->metric_count, false))
+        FX_TRY(find_same(a, same, err));
+    if (last && !*same)
+        request->round = FX_MIN(last->round, INT32_MAX - 1) + 1;
+    return FX_OK;
+}
+
 fx_status fx_history_add(fx_history *h, const fx_new_round *request, const fx_round **stored,
                          bool *was_known, const fx_read_options *options, fx_error *err)
 {
-    adder a = {h, request, options, .view = NULL};
+    fx_new_round settled = *request;
+    adder a = {h, &settled, options, .view = NULL};
     FX_TRY(check_metrics(NULL, request->metrics, request->metric_count, err));
     FX_TRY(fx_model_fingerprint(request->model, &a.fingerprint, options->ctx, err));
-    FX_TRY(find_same(&a, stored, err));
+    *stored = NULL;
+    if (request->round < 0)
+        FX_TRY(settle_round(&a, &settled, stored, err));
+    if (!*stored)
+        FX_TRY(find_same(&a, stored, err));
     *was_known = *stored;
     if (*was_known)
         return fx_history_amend(h, (*stored)->number, request->metrics, request->metric_count, err);

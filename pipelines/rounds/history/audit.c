@@ -1,10 +1,7 @@
 /* Holds each file to its hash, and each round to its fingerprint. */
 #include "pipelines/rounds/history/audit.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "core/base/path.h"
 #include "core/measure/fingerprint.h"
@@ -107,6 +104,10 @@ static fx_status judge(const auditor *a, const fx_round *round, fx_verdict *verd
         st = check_key(a, path, &is_locked, &fault);
     if (st == FX_OK && verdict->state == FX_ROUND_WHOLE)
         st = check_values(a, round, &fault);
+    if (st != FX_OK && !is_locked && fx_round_was_pruned_since(a->history, round)) {
+        *verdict = (fx_verdict){.state = FX_ROUND_PRUNED};
+        return FX_OK;
+    }
     if (st != FX_ERR_DATA) {
         *err = fault;
         return st;
@@ -117,48 +118,10 @@ static fx_status judge(const auditor *a, const fx_round *round, fx_verdict *verd
     return verdict->reason ? FX_OK : fx_out_of_memory(err);
 }
 
-/* A round's file starts with the number of its entry. */
-static bool belongs(const fx_history *h, const char *name)
-{
-    const fx_round *round = fx_history_numbered(h, strtoull(name, NULL, 10));
-    return (round && fx_streq(round->file, name)) ||
-           fx_word_in(name, ". .. " FX_HISTORY_LOG " " FX_HISTORY_SIGNATURE);
-}
-
-static fx_status note_stray(fx_audit *audit, const char *name, fx_error *err)
-{
-    const char **strays =
-        fx_arena_grow(&audit->arena, audit->strays, audit->stray_count, sizeof name);
-    const char *copy = fx_arena_strdup(&audit->arena, name);
-    if (!strays || !copy)
-        return fx_out_of_memory(err);
-    audit->strays = strays;
-    strays[audit->stray_count++] = copy;
-    return FX_OK;
-}
-
-static fx_status find_strays(const fx_history *h, fx_audit *audit, fx_error *err)
-{
-    struct dirent **entries;
-    int count = scandir(h->folder, &entries, NULL, alphasort);
-    if (count < 0)
-        return errno == ENOENT ? FX_OK
-                               : fx_fail_errno(err, FX_ERR_IO, "cannot list '%s'", h->folder);
-    fx_status st = FX_OK;
-    for (int i = 0; i < count; i++) {
-        if (st == FX_OK && !belongs(h, entries[i]->d_name))
-            st = note_stray(audit, entries[i]->d_name, err);
-        free(entries[i]);
-    }
-    free(entries);
-    return st;
-}
-
 fx_status fx_history_audit(const fx_history *h, fx_audit *audit, const fx_read_options *options,
                            fx_error *err)
 {
     auditor a = {h, audit, options};
-    FX_TRY(find_strays(h, audit, err));
     audit->verdicts = FX_NEW(&audit->arena, fx_verdict, h->count);
     if (!audit->verdicts)
         return fx_out_of_memory(err);

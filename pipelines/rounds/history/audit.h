@@ -21,12 +21,11 @@ typedef struct {
 typedef struct {
     fx_verdict *verdicts; /* One for each of the history's rounds. */
     size_t in_state[FX_ROUND_LOST + 1];
-    const char **strays; /* The files that no line names, sorted. */
-    size_t stray_count;
     fx_arena arena;
 } fx_audit;
 
-/* Damage is a finding, and not a failure. Each file is hashed once, and each round decoded once. */
+/* Damage is a finding, and not a failure. Each file is hashed once, and each round decoded once.
+ * It needs no lock: a round that is pruned meanwhile counts as pruned. */
 fx_status fx_history_audit(const fx_history *history, fx_audit *audit,
                            const fx_read_options *options, fx_error *err);
 void fx_audit_release(fx_audit *audit);

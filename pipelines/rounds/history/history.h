@@ -58,17 +58,27 @@ typedef struct {
     fx_arena arena;
 } fx_history;
 
-/* Reads the log. Having none is an empty history. Readers need no lock. */
+/* Reads the log. Having none is an empty history. Readers need no lock, but a round may
+ * be pruned at any time. */
 fx_status fx_history_open(fx_history *history, const char *folder, fx_error *err);
 /* The same for a writer: it makes the folder, and waits for any other writer to be released. */
 fx_status fx_history_lock(fx_history *history, const char *folder, fx_error *err);
+/* The same for a reader that must see the log and the folder agree. It waits for any writer, and
+ * holds off the next until it is unlocked. */
+fx_status fx_history_lock_shared(fx_history *history, const char *folder, fx_error *err);
+void fx_history_unlock(fx_history *history);
 void fx_history_release(fx_history *history);
+/* Asks the log as it is now. For a reader that could not open the round. */
+bool fx_round_was_pruned_since(const fx_history *history, const fx_round *round);
 
 /* NULL if there is none. */
 const fx_round *fx_history_numbered(const fx_history *history, uint64_t number);
 /* A round may have been run more than once. `run` counts from 1, and 0 means the latest: one with a
  * label only if the round has no result of its own. */
 const fx_round *fx_history_find(const fx_history *history, int32_t round, size_t run);
+/* Refuses a round that has a file whose line is damaged or gone: a name could mean the wrong run.
+ */
+fx_status fx_history_check_runs(const fx_history *history, int32_t round, fx_error *err);
 /* The round's latest model with that label or, for NULL, with none. */
 const fx_round *fx_history_find_labelled(const fx_history *history, int32_t round,
                                          const char *label);
@@ -96,11 +106,12 @@ fx_status fx_history_find_base(void *user, uint64_t checksum, fx_model **base, f
 
 typedef struct {
     const fx_model *model; /* Ready to read, with its names indexed. */
-    int32_t round;
+    int32_t round;         /* If negative: the next, or the last if this only repeats its adding. */
     const fx_figure *metrics;
     size_t metric_count;
     const char *plan, *label; /* Optional. */
     fx_keyring *audience;     /* To encrypt for; NULL for a plain file. */
+    bool must_be_latest;      /* Even if it was read from one of the round's other runs. */
 } fx_new_round;
 
 /* The rest needs the lock, and brings `history` up to date, which moves its rounds. */

@@ -26,6 +26,13 @@ static fx_status not_as_recorded(const fx_model *model, fx_error *err)
         "'%s' is not the file that the history recorded", model->path);
 }
 
+static fx_status pruned(const fx_history *h, const fx_round *round, fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             FX_HINT("'%s history list' shows what is left", fx_program()),
+                             "round %d was pruned from '%s'", round->round, h->folder);
+}
+
 static bool has_checksum(const fx_round *round, uint64_t checksum)
 {
     return fx_starts_with(round->fingerprint, fx_checksum_label(checksum).text);
@@ -60,14 +67,14 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
 {
     uint64_t checksum;
     if (round->is_pruned)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 FX_HINT("'%s history list' shows what is left", fx_program()),
-                                 "round %d was pruned from '%s'", round->round, h->folder);
+        return pruned(h, round, err);
     if (fx_history_depth(h, round) == SIZE_MAX)
         return fx_fail_with_hint(
             err, FX_ERR_DATA, FX_HINT("'%s history verify' says what is damaged", fx_program()),
             "round %d needs a round that '%s' has lost", round->round, h->log_path);
     fx_status st = load(h, round, model, &checksum, options, err);
+    if (st != FX_OK && fx_round_was_pruned_since(h, round))
+        return pruned(h, round, err);
     return fx_wrap(err, st, "round %d", round->round);
 }
 

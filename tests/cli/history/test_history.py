@@ -206,6 +206,7 @@ def test_an_interrupted_prune_is_finished():
 def test_a_damaged_log_is_listed_but_not_pruned():
     log = write_log([{"loss": value} for value in (1, 2, 3)])
     log.write_text(log.read_text().replace("loss=1", "loss=7"))
-    assert "damaged at line 1" in fx("history", "list").stderr
-    assert names() == ["@1", "@2"]
+    result = fx("history", "list", status=1)
+    assert "damaged at line 1" in result.stderr
+    assert [f"@{number}" in result.stdout for number in range(3)] == [False, True, True]
     refused("history", "prune", "--keep", 1, saying="damaged at line 1")

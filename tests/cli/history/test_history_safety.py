@@ -196,10 +196,9 @@ def test_later_lines_are_not_covered(signed):
     assert verify(*SIGNER, "--strict")["signer"] == "operator.pub"
     add(4)
     add(1, "--metric", "loss=0")
-    report = verify(*SIGNER)
+    report = verify(*SIGNER, "--allow-additions")
     assert (report["added_since_signing"], report["changed_since_signing"]) == (["@4"], ["@1"])
-    assert "added after signing: @4\n" in fx("history", "verify", *SIGNER).stdout
-    verify(*SIGNER, "--strict", status=1)
+    assert "added after signing: @4\n" in fx("history", "verify", *SIGNER, status=1).stdout
     fx("history", "sign", "--sign-key", "operator")
     verify(*SIGNER, "--strict")
 
@@ -208,7 +207,7 @@ def test_a_signed_history_that_is_pruned(signed):
     write_safetensors("other.safetensors", {"other": model_of(4)["secret.weight"] * 3})
     fx("history", "add", "other.safetensors", "--metric", "loss=0")
     fx("history", "prune", "--keep", 1)
-    report = verify(*SIGNER)
+    report = verify(*SIGNER, "--allow-additions")
     assert (report["rounds"], report["changed_since_signing"]) == (1, ["@0", "@1", "@2", "@3"])
 
 
@@ -236,3 +235,10 @@ def test_damage_is_neither_signed_nor_excused(signed, rounds):
     assert lost(verify(*SIGNER, status=1)) == [3]
     said = fx("history", "sign", "--sign-key", "operator", status=1).stderr
     assert "nothing was signed" in said
+
+
+def test_a_name_never_passes_to_an_earlier_run_through_damage(rounds):
+    fx("history", "add", "1.safetensors", "--round", 3, "--metric", "loss=9")
+    LOG.write_text(LOG.read_text().replace("loss=9", "loss=8"))
+    refused("model", "hash", "@3", saying=["000005-round-3.pbuf", "another run of round 3"])
+    assert_identical(load("@2"), model_of(2))

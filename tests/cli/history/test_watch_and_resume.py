@@ -93,12 +93,31 @@ def test_watch_needs_no_events(watch):
         wait_for(watch, f"Added round {number}")
 
 
-def test_watch_records_the_final_round_when_stopped(watch):
-    LAST.write_bytes(saved(1))
+def stop(watch):
     (child,) = Path(f"/proc/{watch.pid}/task/{watch.pid}/children").read_text().split()
     os.kill(int(child), signal.SIGTERM)
-    assert watch.wait() == 0
+    return watch.wait()
+
+
+def test_watch_records_the_final_round_when_stopped(watch):
+    LAST.write_bytes(saved(1))
+    assert stop(watch) == 0
     assert_identical(load("@1"), small_model(1))
+
+
+def test_watch_fails_if_it_cannot_record_the_final_round(watch):
+    LAST.write_bytes(saved(1, tensors=2))
+    assert stop(watch) == 1
+
+
+def test_watch_reports_a_gap(watch):
+    LAST.write_bytes(saved(1))
+    wait_for(watch, "Added round 1")
+    LAST.write_bytes(saved(4))
+    assert stop(watch) == 3
+    said = watch.stdout.read()
+    assert "between rounds 1 and 4" in said and "lacks 2 rounds" in said
+    assert_identical(load("@4"), small_model(4))
 
 
 def test_once_takes_only_a_file_that_is_known_to_be_whole():
@@ -179,12 +198,33 @@ def test_what_resume_keeps_does_not_set_the_numbering_back():
     stopped_run()
     fx("history", "add", "last")
     fx("workspace", "resume")
-    assert "Added round 6" in fx("history", "add", "source.safetensors").stdout
+    source = write_safetensors("next.safetensors", small_model(6))
+    assert "Added round 6" in fx("history", "add", source).stdout
 
 
 def test_a_crash_that_cut_last_short():
     stopped_run()
     LAST.write_bytes(saved(5, tensors=2))
     refused("workspace", "resume", saying=["half written", "--from"])
-    assert "last model is not kept" in fx("workspace", "resume", "--from", "best").stderr
+    assert "a copy is kept" in fx("workspace", "resume", "--from", "best").stderr
+    assert Path("save/last.old-1.pbuf").read_bytes() == saved(5, tensors=2)
     assert init_round() == 2
+
+
+@pytest.mark.parametrize("pipeline", [None, ENCRYPTED])
+def test_resuming_from_a_round_again_takes_the_same_model(pipeline):
+    stopped_run(pipeline)
+    fx("history", "add", write_safetensors("good.safetensors", small_model(7)), "--round", 5)
+    for _ in range(2):
+        fx("workspace", "resume", "--from", "@5")
+        assert_identical(load("init"), small_model(7))
+    assert_identical(load("@5.2"), small_model(5))
+
+
+def test_resuming_again_from_a_model_that_was_only_set_aside():
+    stopped_run()
+    fx("workspace", "resume")
+    fx("model", "pack", "-i", "best", "-o", INIT, "--round", 0, "--force")
+    for _ in range(2):
+        fx("workspace", "resume", "--from", "@0")
+        assert_identical(load("init"), small_model(0))
