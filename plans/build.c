@@ -190,10 +190,11 @@ fx_status fx_plan_build(fx_plan *plan, fx_plan_pipeline *built, const fx_context
     for (size_t i = 0; i < plan->root->count; i++)
         fx_suggest(&nearest, plan->root->entries[i].key->text);
     if (nearest.best && !fx_node_get(plan->root, FX_PIPELINE_SECTION))
-        fx_warn(ctx,
-                "'%s' has the section '%s', which is not '" FX_PIPELINE_SECTION
-                "', and so it names no pipeline",
-                plan->source->path, nearest.best);
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "rename it, or give the plan a section '" FX_PIPELINE_SECTION "' too",
+            "'%s' has the section '%s', which is not '" FX_PIPELINE_SECTION
+            "', and so it names no pipeline",
+            plan->source->path, nearest.best);
     return fx_plan_build_with(plan, built, stop_or_warn, (void *)ctx, err);
 }
 

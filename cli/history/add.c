@@ -5,7 +5,6 @@
 #include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
-#include "pipelines/stages/audience.h"
 
 static const cli_option opt_round = {
     "round", 0, "N", .help = "its round (default: the model's, or one after the last)"};
@@ -36,29 +35,42 @@ fx_status cli_refuse_passphrase(const cli_session *session, fx_error *err)
 {
     if (!cli_has(&session->args, &opt_passphrase))
         return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_USAGE,
-                             "leave it out: a round is encrypted if the plan or its model is",
-                             "--passphrase encrypts a model, not a history");
+    return fx_fail_with_hint(
+        err, FX_ERR_USAGE,
+        "leave it out: a round is encrypted if the plan or its model is, or with --key-file",
+        "--passphrase encrypts a model, not a history");
 }
 
-fx_status cli_history_audience(cli_session *session, fx_keyring **audience, fx_error *err)
+/* A round follows the one before it, even if that is too damaged to name its readers. */
+static fx_status follow_last_round(cli_session *session, const char *folder, fx_error *err)
 {
-    FX_TRY(cli_build_plan_pipeline(session, err));
-    /* A party's own key may stand in for the plan's, and then does more than open the input. */
-    const char *plans_key = session->keys.default_file;
-    bool lacks_plans_key = plans_key && !fx_path_exists(plans_key);
-    fx_audience_request wish = {.pipeline = &session->planned.pipeline,
-                                .from_plan = true,
-                                .offered = &session->keys,
-                                .input_is_encrypted =
-                                    cli_has_encrypted_input(session) && !lacks_plans_key,
-                                .input_recipients = session->most_recipients};
-    if (!fx_pipeline_encrypts(wish.pipeline) && !wish.input_is_encrypted)
-        return FX_OK;
-    *audience = &session->audience;
-    return session->audience.loaded
-               ? FX_OK
-               : fx_audience_decide(&session->audience, &wish, &session->ctx, err);
+    fx_history history = {0};
+    fx_model *file = NULL;
+    fx_status st = fx_history_open(&history, folder, err);
+    const fx_round *last = st == FX_OK && history.count ? &history.rounds[history.count - 1] : NULL;
+    if (last && fx_round_is_encrypted(last)) {
+        const char *path = fx_path_join(&session->arena, folder, last->file);
+        fx_read_options options = {&session->ctx, .keys = &session->keys};
+        session->lineage.exists = true;
+        st = path ? fx_model_open(&file, path, &options, err) : fx_out_of_memory(err);
+        st = st == FX_OK ? cli_follow(session, file, false, err) : st == FX_ERR_DATA ? FX_OK : st;
+    }
+    fx_model_free(file);
+    fx_history_release(&history);
+    return st;
+}
+
+/* Leaves the request's audience NULL for a plain round. */
+static fx_status find_audience(cli_session *session, const char *folder, fx_new_round *request,
+                               fx_error *err)
+{
+    FX_TRY(follow_last_round(session, folder, err));
+    fx_pipeline pipeline = fx_pipeline_lossless(false);
+    fx_secrecy_facts facts = cli_secrecy_facts(session, FX_FILE_OF_RUN, folder);
+    fx_keyring_release(&session->audience);
+    FX_TRY(fx_secrecy_decide(&pipeline, &session->audience, &facts, &session->ctx, err));
+    request->audience = fx_pipeline_encrypts(&pipeline) ? &session->audience : NULL;
+    return FX_OK;
 }
 
 static void print_added(const fx_history *history, const fx_round *stored, bool was_known,
@@ -84,7 +96,7 @@ fx_status cli_add_round(cli_session *session, fx_new_round request, fx_error *er
     fx_label plan_hash;
     FX_TRY(cli_history_folder(session, &folder, err));
     FX_TRY(cli_history_reading(session, &options, err));
-    FX_TRY(cli_history_audience(session, &request.audience, err));
+    FX_TRY(find_audience(session, folder, &request, err));
     FX_TRY(cli_plan_hash_if_any(session, &plan_hash, err));
     request.plan = plan_hash.text[0] ? plan_hash.text : NULL;
 
@@ -112,11 +124,7 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(cli_unlock(session, model, err));
     request.model = model;
     request.round = round < 0 && model->has_round ? model->round : (int32_t)round;
-    FX_TRY(cli_add_round(session, request, err));
-    if (session->keys.file_count && !session->audience.loaded)
-        cli_log(CLI_WARNING, "--key-file is given, but the round is not encrypted: it is only if "
-                             "the plan or the model is");
-    return FX_OK;
+    return cli_add_round(session, request, err);
 }
 
 const cli_command cmd_history_add = {

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "cli/input/input.h"
 #include "core/base/path.h"
 
 fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err)
@@ -25,8 +26,7 @@ fx_status cli_open_history(cli_session *session, fx_error *err)
 fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx_error *err)
 {
     *options = (fx_read_options){.ctx = &session->ctx, .keys = &session->keys};
-    return fx_keyring_has_own_source(&session->keys) ? FX_OK
-                                                     : cli_build_plan_pipeline(session, err);
+    return cli_offer_plans_key(session, err);
 }
 
 bool cli_looks_like_round(const char *name)
@@ -76,5 +76,6 @@ fx_status cli_find_base_in_history(void *user, uint64_t checksum, fx_model **bas
     if (session->history.count == 0)
         return FX_OK;
     FX_TRY(cli_history_reading(session, &source.options, err));
-    return fx_history_find_base(&source, checksum, base, err);
+    FX_TRY(fx_history_find_base(&source, checksum, base, err));
+    return *base ? cli_follow(session, *base, false, err) : FX_OK;
 }

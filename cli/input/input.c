@@ -8,7 +8,6 @@
 #include "core/base/spool.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/unpack.h"
-#include "pipelines/stages/recipients.h"
 
 const cli_option opt_base = {
     "base", 0, "OLD", "the model that a difference is from; may be repeated", .repeats = true};
@@ -55,12 +54,18 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
     return st;
 }
 
+fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err)
+{
+    return fx_lineage_add(&session->lineage, fx_stanzas_of(fx_packing_of(model)), is_input,
+                          &session->arena, err);
+}
+
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
 {
     if (!fx_is_encrypted(model))
         return FX_OK;
-    if (!fx_keyring_has_own_source(&session->keys))
-        FX_TRY(cli_build_plan_pipeline(session, err));
+    FX_TRY(cli_follow(session, model, false, err));
+    FX_TRY(cli_offer_plans_key(session, err));
     if (fx_packing_of(model)->compact)
         return fx_note_of(model, &(const fx_note *){0}, err);
 
@@ -104,11 +109,7 @@ fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error
 
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 {
-    size_t recipients = 0;
-    for (fx_cursor stanzas = fx_stanzas_of(fx_packing_of(model));
-         fx_recipients_next(&stanzas, &(fx_label){""});)
-        recipients++;
-    session->most_recipients = FX_MAX(session->most_recipients, recipients);
+    FX_TRY(cli_follow(session, model, true, err));
     FX_TRY(cli_find_key(session, model, err));
     FX_TRY(fx_appendix_unlock(model, err));
     if (!fx_lacks_base(model))

@@ -16,6 +16,8 @@ fx_status cli_open_partial(cli_session *session, const char *name, fx_model **mo
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);
 
+/* Adds a model, if it is encrypted, to the lineage of all that the session writes. */
+fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err);
 /* Opens the key of a model that is encrypted, with the plan's key if no other was given. Until then
  * a broken plan is no concern of a command that was not asked to follow it. */
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
@@ -26,12 +28,6 @@ fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err);
 /* Refuses an output that would replace a --base. */
 fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error *err);
-
-/* Of the inputs that were unlocked. */
-static inline bool cli_has_encrypted_input(const cli_session *session)
-{
-    return session->most_recipients > 0;
-}
 
 /* Holds an input to the plan's pipeline: a doubt if they differ, an error if it is not encrypted
  * and should be. */

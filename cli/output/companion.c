@@ -1,4 +1,4 @@
-/* Opens a companion file, and chooses its keys: only those with which the user can read it back. */
+/* Opens a companion file, and starts the one that will replace it. */
 #include "cli/output/companion.h"
 
 #include "cli/input/input.h"
@@ -20,33 +20,6 @@ static fx_status check_path(const char *path, const cli_session *session, const 
     return FX_OK;
 }
 
-static bool has_secret(const fx_keyring *ring)
-{
-    return ring->count || ring->passphrase;
-}
-
-/* Does nothing if `ring` has a secret already. A key comes before a passphrase, which is slow. */
-static fx_status take_secrets(fx_keyring *ring, fx_keyring *from, fx_error *err)
-{
-    if (has_secret(ring))
-        return FX_OK;
-    for (size_t i = 0; i < from->count; i++)
-        if (from->keys[i]->kind != FX_KEY_PUBLIC)
-            FX_TRY(fx_keyring_add_copy(ring, from->keys[i], err));
-    return ring->count || !from->passphrase ? FX_OK : fx_keyring_copy_passphrase(ring, from, err);
-}
-
-static fx_status take_own_secrets(fx_keyring *ring, cli_session *session, fx_error *err)
-{
-    fx_keyring *own = &session->keys;
-    if (has_secret(ring))
-        return FX_OK;
-    if (fx_keyring_has_own_source(own) || (own->default_file && fx_path_exists(own->default_file)))
-        FX_TRY(fx_keyring_load(own, &session->ctx, err));
-    FX_TRY(fx_keyring_passphrase(own, false, &(const char *){0}, err));
-    return take_secrets(ring, own, err);
-}
-
 static fx_status open_with(cli_companion *c, fx_keyring *keys, const fx_context *ctx, fx_error *err)
 {
     fx_model_free(c->old);
@@ -60,8 +33,8 @@ static fx_status open_with(cli_companion *c, fx_keyring *keys, const fx_context 
 /* The output's secrets open it as a rule, and the user's when the output moves to another key. */
 static fx_status open_old(cli_companion *c, cli_session *session, fx_error *err)
 {
-    if (has_secret(&c->audience)) {
-        FX_TRY(open_with(c, &c->audience, &session->ctx, err));
+    if (session->audience.count || session->audience.passphrase) {
+        FX_TRY(open_with(c, &session->audience, &session->ctx, err));
         if (!fx_is_encrypted(c->old) || !fx_packing_of(c->old)->compact)
             return FX_OK;
         fx_status st = fx_note_of(c->old, &(const fx_note *){0}, err);
@@ -76,24 +49,19 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
                              fx_error *err)
 {
     FX_TRY(check_path(c->path, session, output, err));
-    c->audience.loaded = true;
-    FX_TRY(take_secrets(&c->audience, &session->audience, err));
     FX_TRY(fx_lock_file(&c->lock, c->path, err));
     if (c->lock.is_held)
         FX_TRY(open_old(c, session, err));
-    if (c->old)
+    if (c->old) {
         FX_TRY(fx_state_open(&c->last, c->old, c->kind, err));
+        FX_TRY(cli_follow(session, c->old, false, err));
+    }
 
-    /* A file that was encrypted stays so, whatever the output is. */
-    bool is_secret = has_secret(&session->audience) || (c->old && fx_is_encrypted(c->old));
-    if (is_secret)
-        FX_TRY(take_own_secrets(&c->audience, session, err));
-    c->pipeline = fx_pipeline_lossless(has_secret(&c->audience));
-    if (is_secret && !has_secret(&c->audience) && !c->old)
-        cli_log(CLI_WARNING,
-                "'%s' is protected only by its mode, since there is no secret key here to read it "
-                "back with; give one with --key-file to encrypt it",
-                c->path);
+    fx_secrecy_facts facts = cli_secrecy_facts(session, FX_FILE_SIDE, c->path);
+    facts.origin = output->from_spec ? FX_BY_SPEC : FX_BY_DEFAULT;
+    facts.output_audience = &session->audience;
+    c->pipeline = fx_pipeline_lossless(false);
+    FX_TRY(fx_secrecy_decide(&c->pipeline, &c->audience, &facts, &session->ctx, err));
 
     /* Nothing locks a file that is new. Of two commands that make it, the second fails to commit.
      */

@@ -1,5 +1,5 @@
-/* The file in which a command keeps its state. It is private, locked while it is open, encrypted if
- * the output is, and committed with the output. */
+/* The file in which a command keeps its state. It is private, locked while it is open, and
+ * committed with the output. */
 #ifndef FX_CLI_OUTPUT_COMPANION_H
 #define FX_CLI_OUTPUT_COMPANION_H
 

@@ -8,37 +8,10 @@
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/output_pipeline.h"
-#include "pipelines/stages/audience.h"
 
 const cli_option opt_recipient = {"recipient", 0, "KEY",
                                   "encrypt for this public key, or its file; may be repeated",
                                   .repeats = true};
-
-static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *err)
-{
-    cli_session *session = user;
-    *pipeline = &session->planned.pipeline;
-    return cli_build_plan_pipeline(session, err);
-}
-
-/* Once its pipeline is settled: fills in the session's `audience`, if the output is encrypted. */
-static fx_status find_audience(cli_session *session, const cli_output *output, fx_error *err)
-{
-    if (!fx_pipeline_encrypts(&output->pipeline))
-        return FX_OK;
-    cli_list recipients = cli_values(&session->args, &opt_recipient);
-    fx_audience_request request = {.pipeline = &output->pipeline,
-                                   .from_plan = !output->from_spec,
-                                   .offered = &session->keys,
-                                   .recipients = recipients.items,
-                                   .recipient_count = recipients.count,
-                                   .wants_passphrase = output->wants_passphrase,
-                                   .input_is_encrypted = cli_has_encrypted_input(session),
-                                   .input_recipients = session->most_recipients,
-                                   .find_plan = find_plan,
-                                   .user = session};
-    return fx_audience_decide(&session->audience, &request, &session->ctx, err);
-}
 
 const char *cli_output_path(const cli_args *args, const cli_option *option)
 {
@@ -85,25 +58,28 @@ fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_out
     return output->path ? FX_OK : fx_out_of_memory(err);
 }
 
-fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx_error *err)
+fx_status cli_settle_pipeline(cli_session *session, cli_output *output, fx_file_purpose purpose,
+                              fx_error *err)
 {
     const fx_pipeline *planned = &session->planned.pipeline;
     fx_pipeline planned_whole = fx_plan_state_pipeline(&session->plan, planned);
-    fx_output_facts facts = {.path = output->path,
-                             .format = output->format,
+    fx_output_facts facts = {.format = output->format,
                              .spec = output->from_spec ? &output->asked : NULL,
                              .plan_path = session->plan.root ? session->plan.source->path : NULL,
                              .planned = planned,
                              .planned_whole = &planned_whole,
                              .input = output->input,
                              .base = output->base,
-                             .offered = &session->keys,
-                             .unpacks = output->unpacks,
-                             .has_encrypted_input = cli_has_encrypted_input(session),
-                             .has_recipients = cli_has(&session->args, &opt_recipient),
-                             .asks_passphrase = cli_has(&session->args, &opt_passphrase)};
-    output->wants_passphrase = fx_output_wants_passphrase(&facts);
-    return fx_output_pipeline(&output->pipeline, &facts, &session->ctx, err);
+                             .unpacks = output->unpacks};
+    output->pipeline = fx_output_pipeline(&facts);
+
+    cli_list recipients = cli_values(&session->args, &opt_recipient);
+    fx_secrecy_facts secrecy = cli_secrecy_facts(session, purpose, output->path);
+    secrecy.origin = facts.spec ? FX_BY_SPEC : facts.plan_path ? FX_BY_PLAN : FX_BY_DEFAULT;
+    secrecy.recipients = recipients.items;
+    secrecy.recipient_count = recipients.count;
+    secrecy.asks_passphrase = cli_has(&session->args, &opt_passphrase);
+    return fx_secrecy_decide(&output->pipeline, &session->audience, &secrecy, &session->ctx, err);
 }
 
 static fx_status check_options(const cli_session *session, const cli_output *output, fx_error *err)
@@ -124,13 +100,12 @@ fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_ou
                              fx_error *err)
 {
     FX_TRY(check_options(session, output, err));
-    FX_TRY(cli_settle_pipeline(session, output, err));
-    FX_TRY(cli_check_metadata(&session->args, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
     bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);
     FX_TRY(cli_may_replace(session, only_entry_exists ? output->entry_path : output->path,
                            &output->replace, err));
-    return find_audience(session, output, err);
+    FX_TRY(cli_settle_pipeline(session, output, FX_FILE_OUTPUT, err));
+    return cli_check_metadata(&session->args, output, err);
 }
 
 /* --metadata may name a round, which takes the place of the model's. */

@@ -18,8 +18,9 @@ fx_status cli_choose_pipeline(cli_session *session, cli_output *output, fx_error
 fx_status cli_settle_format(cli_session *session, const fx_model *model, cli_output *output,
                             fx_error *err);
 
-/* Gives the output its pipeline, by the facts. Preparing an output does this. */
-fx_status cli_settle_pipeline(const cli_session *session, cli_output *output, fx_error *err);
+/* Gives the output its pipeline, and the session its audience. Preparing an output does this. */
+fx_status cli_settle_pipeline(cli_session *session, cli_output *output, fx_file_purpose purpose,
+                              fx_error *err);
 
 /* Writing takes two steps. The first settles the pipeline and keys, and gets leave to replace.
  * Every input must have been through cli_unlock. */

@@ -69,35 +69,6 @@ static void print_load_line(const fx_model *model, const cli_output *output)
     fx_arena_release(&arena);
 }
 
-static bool is_recipient(const fx_keyring *audience, const char *key_file)
-{
-    fx_key *key = NULL;
-    bool found = false;
-    if (fx_key_load(&key, key_file, &(fx_context){0}, &(fx_error){0}) == FX_OK)
-        for (size_t i = 0; i < audience->count; i++)
-            found |= memcmp(audience->keys[i]->id, key->id, sizeof key->id) == 0;
-    fx_key_free(key);
-    return found;
-}
-
-/* Warns if --key-file had no part in the output, and cannot open it. */
-static void warn_of_unused_keys(const cli_session *session, const cli_output *output)
-{
-    const fx_keyring *offered = &session->keys;
-    /* Keys that were read have opened a file, or joined the audience. */
-    if (offered->loaded || session->audience.count == 0)
-        return;
-    for (size_t i = 0; i < offered->file_count; i++) {
-        if (is_recipient(&session->audience, offered->files[i]))
-            continue;
-        /* It goes unnamed, since a key itself may have been given by mistake. */
-        cli_log(CLI_WARNING,
-                "--key-file will not open '%s': the key_file in --pipeline takes its place",
-                output->path);
-        return;
-    }
-}
-
 static void warn_of_misleading_name(const cli_output *output)
 {
     const fx_format *by_name;
@@ -149,7 +120,6 @@ static void warn_of_low_rate(const cli_output *output)
 
 void cli_warn_of_output(cli_session *session, const fx_model *model, const cli_output *output)
 {
-    warn_of_unused_keys(session, output);
     warn_of_misleading_name(output);
     warn_of_low_rate(output);
     warn_of_untrainable_init(session, model, output);

@@ -23,7 +23,7 @@ typedef struct {
     /* Once prepared. */
     fx_pipeline pipeline;   /* For a proto. */
     const char *entry_path; /* See cli_entry_path. */
-    bool wants_passphrase, replace;
+    bool replace;
     /* Once written. */
     uint64_t size;
     bool has_round;

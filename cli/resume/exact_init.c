@@ -3,7 +3,6 @@
 
 #include <unistd.h>
 
-#include "cli/history/add.h"
 #include "cli/input/checkpoint.h"
 #include "cli/input/history.h"
 #include "cli/input/input.h"
@@ -61,7 +60,7 @@ static fx_status try_pipeline(drafter *d, fx_pipeline pipeline, const fx_model *
 static bool serves_as_it_is(const fx_model *source, int32_t round, const fx_pipeline *planned,
                             const fx_keyring *audience)
 {
-    for (size_t i = 0; audience && i < audience->count; i++)
+    for (size_t i = 0; i < audience->count; i++)
         if (!fx_round_is_for(source, audience->keys[i]))
             return false;
     const fx_packing *packing = fx_packing_of(source);
@@ -73,13 +72,10 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
 {
     drafter d = {.session = session, .silent = {.threads = session->ctx.threads}};
     cli_output output = {init_path, .format = &fx_format_pbuf};
-    FX_TRY(cli_settle_pipeline(session, &output, err));
+    FX_TRY(cli_settle_pipeline(session, &output, FX_FILE_OF_RUN, err));
     const fx_pipeline *planned = &output.pipeline;
     FX_TRY(fx_model_fingerprint(source, &d.fingerprint, &session->ctx, err)); /* Finds damage. */
-    fx_keyring *audience = NULL;
-    if (fx_pipeline_encrypts(planned))
-        FX_TRY(cli_history_audience(session, &audience, err));
-    if (serves_as_it_is(source, round, planned, audience)) {
+    if (serves_as_it_is(source, round, planned, &session->audience)) {
         *init = source;
         return FX_OK;
     }

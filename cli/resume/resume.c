@@ -121,7 +121,7 @@ static fx_status store(cli_session *session, fx_new_round request, fx_error *err
 {
     const fx_model *model = request.model;
     request.round = model->round;
-    session->most_recipients = 0; /* A plain model is not to need the key of another input. */
+    session->lineage = (fx_lineage){0}; /* It does not follow the other inputs. */
     fx_status st = cli_unlock(session, model, err);
     if (st == FX_OK)
         st = cli_add_round(session, request, err);

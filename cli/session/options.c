@@ -16,8 +16,8 @@ const cli_option opt_help = {"help", 'h', .help = "show this help"};
 const cli_option opt_version = {"version", 'v', .help = "show the version"};
 const cli_option opt_threads = {"threads", 0, "N",
                                 .help = "use N threads (default: the CPUs allowed, up to 16)"};
-const cli_option opt_key_file = {"key-file", 0, "FILE",
-                                 "the key of an encrypted model; may be repeated", .repeats = true};
+const cli_option opt_key_file = {
+    "key-file", 0, "FILE", "a key to decrypt and encrypt with; may be repeated", .repeats = true};
 const cli_option opt_passphrase = {
     "passphrase", .help = "encrypt with a passphrase: asked for, or FX_PASSPHRASE"};
 const cli_option opt_quiet = {"quiet", 'q', .help = "no progress and no summary of what was done"};

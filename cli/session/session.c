@@ -84,6 +84,35 @@ fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err)
     return FX_OK;
 }
 
+fx_status cli_offer_plans_key(cli_session *session, fx_error *err)
+{
+    if (session->keys.file_count)
+        return FX_OK;
+    fx_error problem = {0};
+    fx_status st = cli_build_plan_pipeline(session, &problem);
+    if (st == FX_OK || (st != FX_ERR_NOMEM && fx_keyring_has_own_source(&session->keys)))
+        return FX_OK;
+    *err = problem;
+    return st;
+}
+
+static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *err)
+{
+    cli_session *session = user;
+    *pipeline = &session->planned.pipeline;
+    return cli_build_plan_pipeline(session, err);
+}
+
+fx_secrecy_facts cli_secrecy_facts(cli_session *session, fx_file_purpose purpose, const char *path)
+{
+    return (fx_secrecy_facts){purpose,
+                              path,
+                              .offered = &session->keys,
+                              .lineage = session->lineage,
+                              .find_plan = find_plan,
+                              .user = session};
+}
+
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err)
 {

@@ -7,6 +7,7 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/bases.h"
 #include "pipelines/rounds/history/history.h"
+#include "pipelines/stages/secrecy.h"
 #include "plans/build.h"
 
 typedef struct {
@@ -14,10 +15,10 @@ typedef struct {
     cli_args args;
     fx_arena arena;
     fx_context ctx;
-    fx_keyring keys;        /* What the user offers. */
-    fx_keyring audience;    /* Whom the output is for. */
-    size_t most_recipients; /* Of any model that was unlocked. */
-    bool is_silent;         /* It serves another command, which owns standard output. */
+    fx_keyring keys;     /* What the user offers. */
+    fx_keyring audience; /* Whom the output is for. */
+    fx_lineage lineage;  /* Of the models whose keys were found. */
+    bool is_silent;      /* It serves another command, which owns standard output. */
 
     bool plan_sought;
     fx_plan plan; /* Its root is NULL if there is none. */
@@ -38,8 +39,12 @@ void cli_session_release(cli_session *session);
 fx_status cli_read_plan_if_any(cli_session *session, fx_error *err);
 /* The same, and builds its pipeline. */
 fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err);
-/* Makes its `key_file`, if it has one, the key for inputs when the user gives none. */
+/* Makes its `key_file`, if it has one, a key for inputs when there is no --key-file. */
 void cli_offer_key_of(cli_session *session, const fx_pipeline *pipeline);
+/* The same for the plan. A broken one is no concern of a user who has a key. */
+fx_status cli_offer_plans_key(cli_session *session, fx_error *err);
+/* What the session knows of a file that it is to write. */
+fx_secrecy_facts cli_secrecy_facts(cli_session *session, fx_file_purpose purpose, const char *path);
 /* The plan's file for "init", "best" or "last". */
 fx_status cli_state_path(cli_session *session, const char *state_name, const char **path,
                          fx_error *err);

@@ -3,6 +3,8 @@
 
 #include <sodium.h>
 
+#include "core/base/path.h"
+
 bool fx_keyring_has_own_source(const fx_keyring *ring)
 {
     return ring->file_count || fx_environment("FX_KEY_FILE") || fx_environment("FX_KEY");
@@ -88,18 +90,27 @@ fx_status fx_keyring_add_recipient(fx_keyring *ring, const char *source, const f
     return keep(ring, key, st, err);
 }
 
-static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
+static fx_status add_from_environment(fx_keyring *ring, const fx_context *ctx, fx_error *err)
 {
     const char *file = fx_environment("FX_KEY_FILE"), *text = fx_environment("FX_KEY");
+    if (file)
+        return fx_keyring_add(ring, file, ctx, err);
+    return text ? add_text(ring, text, "FX_KEY", err) : FX_OK;
+}
+
+static fx_status load(fx_keyring *ring, const fx_context *ctx, fx_error *err)
+{
     for (size_t i = 0; i < ring->file_count; i++)
         FX_TRY(fx_keyring_add(ring, ring->files[i], ctx, err));
     if (ring->file_count)
         return FX_OK;
-    if (file)
-        return fx_keyring_add(ring, file, ctx, err);
-    if (text)
-        return add_text(ring, text, "FX_KEY", err);
-    return ring->default_file ? fx_keyring_add(ring, ring->default_file, ctx, err) : FX_OK;
+    if (!ring->default_file ||
+        (fx_keyring_has_own_source(ring) && !fx_path_exists(ring->default_file)))
+        return add_from_environment(ring, ctx, err);
+    FX_TRY(fx_keyring_add(ring, ring->default_file, ctx, err));
+    /* A variable that is left over from other work must not stand in the way of the named key. */
+    fx_status st = add_from_environment(ring, ctx, &(fx_error){0});
+    return st == FX_ERR_NOMEM ? fx_out_of_memory(err) : FX_OK;
 }
 
 static void drop_keys(fx_keyring *ring)

@@ -17,7 +17,7 @@ typedef fx_status fx_passphrase_prompt(const char *question, fx_passphrase *pass
 /* Set the sources, leave the rest zero, and release it when done. For one thread at a time,
  * until it is loaded. */
 typedef struct {
-    /* The first of these to be set is used: `files`, FX_KEY_FILE, FX_KEY, `default_file`. */
+    /* `files`; without any, `default_file` and then FX_KEY_FILE or FX_KEY. */
     const char *const *files;
     size_t file_count;
     const char *default_file;

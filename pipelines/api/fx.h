@@ -23,7 +23,7 @@ FX_API const char *fx_version(void);
  * so start from an initializer, which zeroes those that it does not name. */
 typedef struct {
     unsigned threads;     /* For each call. Zero means the CPUs allowed. */
-    const char *key_file; /* Comes before FX_KEY_FILE, FX_KEY and a pipeline's own key_file. */
+    const char *key_file; /* Joins a pipeline's own keys, and hides FX_KEY_FILE and FX_KEY. */
     void (*warn)(void *user, const char *message);
     void *user;
     /* For fx_checkpoint_open: the files that a difference may need, ending with NULL. */

@@ -5,7 +5,7 @@
 #include "core/model/view.h"
 #include "pipelines/api/api.h"
 #include "pipelines/pbuf/lone_tensor.h"
-#include "pipelines/stages/audience.h"
+#include "pipelines/stages/secrecy.h"
 
 typedef struct {
     fx_packed packed;
@@ -30,8 +30,8 @@ static fx_status gather_keys(fx_pipe *pipe, fx_error *err)
         keys->loaded = true;
         return st == FX_ERR_DATA ? FX_OK : st;
     }
-    fx_audience_request request = {.pipeline = &pipe->pipeline, .offered = keys, .is_party = true};
-    fx_status st = fx_audience_decide(&audience, &request, &pipe->caller.ctx, err);
+    fx_secrecy_facts facts = {FX_FILE_OF_PARTY, .origin = FX_BY_SPEC, .offered = keys};
+    fx_status st = fx_secrecy_decide(&pipe->pipeline, &audience, &facts, &pipe->caller.ctx, err);
     fx_keyring_release(keys);
     *keys = audience;
     return st;

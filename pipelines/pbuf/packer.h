@@ -15,7 +15,7 @@ typedef struct {
 /* The `particulars` of fx_write_options for a proto. All but the first may be zero. */
 typedef struct {
     const fx_pipeline *pipeline;
-    fx_keyring *audience; /* If it encrypts: from fx_audience_decide. */
+    fx_keyring *audience; /* If it encrypts: from fx_secrecy_decide. */
     bool alone;           /* Each tensor will travel without its name and its neighbours. */
     bool packs_anew;      /* Nothing is carried over from a packed input. */
 

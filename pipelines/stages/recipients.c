@@ -50,9 +50,18 @@ bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient)
     stanza s;
     if (!next_stanza(stanzas, &s))
         return false;
-    *recipient = has_key_id(&s) ? fx_key_id_label(s.body.data)
-                                : fx_label_printf(has_passphrase(&s) ? "passphrase" : "unknown");
+    *recipient = has_key_id(&s)
+                     ? fx_key_id_label(s.body.data)
+                     : fx_label_printf(has_passphrase(&s) ? FX_PASSPHRASE_LABEL : "unknown");
     return true;
+}
+
+bool fx_recipients_include(fx_cursor stanzas, fx_label recipient)
+{
+    for (fx_label each; fx_recipients_next(&stanzas, &each);)
+        if (fx_streq(each.text, recipient.text))
+            return true;
+    return false;
 }
 
 fx_label fx_recipients_label(fx_cursor stanzas)

@@ -10,8 +10,11 @@ fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE
 fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
                                const fx_codec_env *env, fx_error *err);
 
+#define FX_PASSPHRASE_LABEL "passphrase"
+
 /* Takes the next stanza and names its recipient: a key id, or "passphrase". False at the end. */
 bool fx_recipients_next(fx_cursor *stanzas, fx_label *recipient);
+bool fx_recipients_include(fx_cursor stanzas, fx_label recipient);
 
 /* All of them, joined by commas. */
 fx_label fx_recipients_label(fx_cursor stanzas);

@@ -294,6 +294,10 @@ fx_status fx_history_add(fx_history *h, const fx_new_round *request, const fx_ro
 {
     fx_new_round settled = *request;
     adder a = {h, &settled, options, .view = NULL};
+    if (!request->audience && h->count && fx_round_is_encrypted(&h->rounds[h->count - 1]))
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "end the pipeline in 'encrypted', or name another folder",
+                                 "'%s' is encrypted, and the new round would be plain", h->folder);
     FX_TRY(check_metrics(NULL, request->metrics, request->metric_count, err));
     FX_TRY(fx_model_fingerprint(request->model, &a.fingerprint, options->ctx, err));
     *stored = NULL;

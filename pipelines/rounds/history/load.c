@@ -80,12 +80,7 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
 
 bool fx_round_is_for(const fx_model *model, const fx_key *key)
 {
-    fx_label id;
-    for (fx_cursor stanzas = fx_stanzas_of(fx_packing_of(model));
-         fx_recipients_next(&stanzas, &id);)
-        if (fx_streq(id.text, fx_key_id_label(key->id).text))
-            return true;
-    return false;
+    return fx_recipients_include(fx_stanzas_of(fx_packing_of(model)), fx_key_id_label(key->id));
 }
 
 static fx_status matches(const fx_history *h, const fx_round *round, uint64_t checksum, bool *match,

@@ -1,5 +1,5 @@
 /* Rules for the key of an encrypting pipeline, which is found just as a live party finds it. */
-#include "pipelines/stages/audience.h"
+#include "pipelines/stages/secrecy.h"
 #include "plans/check/machine/rules.h"
 
 static void report(fx_check *c, fx_severity severity, const char *message, const char *help)
@@ -39,9 +39,9 @@ void fx_check_key(fx_check *c)
         return;
     fx_keyring offered = {0}, keys;
     fx_error problem = {0};
-    fx_audience_request request = {&c->pipeline.pipeline, .offered = &offered, .is_party = true};
-    fx_status st =
-        fx_audience_decide(&keys, &request, &(fx_context){.warn = warn, .user = c}, &problem);
+    fx_secrecy_facts facts = {FX_FILE_OF_PARTY, .origin = FX_BY_SPEC, .offered = &offered};
+    fx_status st = fx_secrecy_decide(&c->pipeline.pipeline, &keys, &facts,
+                                     &(fx_context){.warn = warn, .user = c}, &problem);
     const fx_key *own = NULL;
     for (size_t i = 0; !own && i < keys.count; i++)
         own = keys.keys[i]->kind == FX_KEY_PUBLIC ? NULL : keys.keys[i];
