@@ -89,14 +89,16 @@ static fx_status admit_named(const gathering *g, named_keys named, fx_error *err
 
 static fx_status refuse_lockout(const gathering *g, fx_label reader, fx_error *err)
 {
-    const char *keep = fx_streq(reader.text, FX_PASSPHRASE_LABEL)
-                           ? "set FX_PASSPHRASE to it"
-                           : "give every reader's key, or public key, with --key-file";
-    const char *choose = g->facts->purpose == FX_FILE_OUTPUT
-                             ? "with --pipeline zstd+encrypted:key_file=KEY"
-                             : "in the plan's pipeline";
+    fx_hint keep = fx_streq(reader.text, FX_PASSPHRASE_LABEL)
+                       ? (fx_hint){"set FX_PASSPHRASE to it"}
+                       : fx_hint_printf("give every reader's key, or public key, with %s",
+                                        fx_option("key_file"));
+    fx_hint choose =
+        g->facts->purpose == FX_FILE_OUTPUT
+            ? fx_hint_printf("with %s zstd+encrypted:key_file=KEY", fx_option("pipeline"))
+            : (fx_hint){"in the plan's pipeline"};
     return fx_fail_with_hint(
-        err, FX_ERR_DATA, FX_HINT("%s; or name the new keys %s", keep, choose),
+        err, FX_ERR_DATA, FX_HINT("%s; or name the new keys %s", keep.text, choose.text),
         "'%s' would lock out the reader '%s' of what it follows, whose key is not at hand",
         g->facts->path, reader.text);
 }
@@ -259,7 +261,7 @@ static fx_status find_sign(const fx_secrecy_facts *facts, const char **sign, fx_
     if (facts->origin != FX_BY_SPEC)
         FX_TRY(find_plan(facts, &planned, err));
     *sign = facts->lineage.exists                                         ? "an input is encrypted"
-            : facts->offered->file_count                                  ? "--key-file is given"
+            : facts->offered->file_count                                  ? "a key is given"
             : planned && fx_pipeline_encrypts(planned)                    ? "the plan encrypts"
             : facts->output_audience && !is_empty(facts->output_audience) ? "the output is secret"
                                                                           : NULL;
@@ -285,9 +287,11 @@ static fx_status settle_plain(fx_pipeline *pipeline, const fx_secrecy_facts *fac
     if (is_spec && (is_demanded || (sign && !facts->lineage.exists)))
         return fx_fail_with_hint(
             err, FX_ERR_USAGE, "end it in 'encrypted', as in zstd+encrypted, or leave the key out",
-            "%s, and --pipeline %s does not",
-            is_demanded ? "--recipient and --passphrase encrypt" : "--key-file asks to encrypt",
-            name.text);
+            "%s asks to encrypt, and %s %s does not",
+            fx_option(facts->recipient_count ? "recipient"
+                      : is_demanded          ? "passphrase"
+                                             : "key_file"),
+            fx_option("pipeline"), name.text);
     if (is_spec || !(sign || is_demanded))
         return FX_OK;
     /* The plan's parties could not read an encrypted file. */
@@ -295,8 +299,9 @@ static fx_status settle_plain(fx_pipeline *pipeline, const fx_secrecy_facts *fac
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             facts->purpose == FX_FILE_OUTPUT
-                ? FX_HINT("give --pipeline zstd+encrypted, or --pipeline %s for a plain file",
-                          name.text)
+                ? FX_HINT("give %s zstd+encrypted, or %s %s%s for a plain file",
+                          fx_option("pipeline"), fx_option("pipeline"), name.text,
+                          facts->lineage.exists ? "" : " and no key")
                 : "end the plan's pipeline in 'encrypted'; or go on from a plain model, and give "
                   "any key in FX_KEY_FILE",
             "%s, and the plan's pipeline '%s' would leave '%s' plain", sign, name.text,

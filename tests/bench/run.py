@@ -52,7 +52,8 @@ class Contender:
 
 
 def fx_contender(name, binary, spec, has_base, verifies):
-    fx = f"{shlex.quote(str(binary))} -q --no-warnings --key-file fx.key model"
+    key = "--key-file fx.key" if "encrypted" in spec else ""
+    fx = f"{shlex.quote(str(binary))} -q --no-warnings {key} model"
     base = f"--base {BASE}" if has_base else ""
     commands = {}
     for suffix, threads in (("", ""), ("/1", "--threads 1")):

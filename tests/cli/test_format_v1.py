@@ -19,6 +19,7 @@ from support import (
     read_safetensors,
 )
 from support.decoder import decode
+from support.keys import key_if_needed
 
 FOLDER = DATA / "v1"
 DIGESTS = json.loads((FOLDER / "values.json").read_text())
@@ -77,7 +78,7 @@ def test_what_is_written_today_follows_the_manual(spec):
         "complex": gaussian(3000).view(np.complex64),
     }
     key = FOLDER / "shared.key"
-    path = pack(tensors, spec, "--key-file", key)
+    path = pack(tensors, spec, *key_if_needed(spec, key))
     assert_identical(decode(path, key), load(path, "--key-file", key))
 
 

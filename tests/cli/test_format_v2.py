@@ -23,13 +23,14 @@ from support import (
 )
 from support.decoder import Compact, decode, fingerprint
 from support.decoder.casts import cast, widened
+from support.keys import key_if_needed
 
 KEY = DATA / "v1/shared.key"
 FLOATS = [dtype_named(name) for name in ("F16", "BF16", "F32", "F64")]
 
 
 def check_agreement(before, after, spec):
-    options = (*as_base(before), "--key-file", KEY)
+    options = (*as_base(before), *key_if_needed(spec, KEY))
     path = pack(after, spec, *options)
     decoded = decode(path, KEY, base=before)
     assert_identical(decoded, load(path, *options))
@@ -182,5 +183,5 @@ def test_every_tensor_has_the_mark_that_release_1_refuses(spec):
     """Release 1 refuses a tensor that has fx's number and then any version but 1."""
     base = write_safetensors("old.safetensors", small_model())
     after = {**small_model(), "fc.bias": gaussian(40), "new": gaussian(5)}
-    tensors = proto.read(pack(after, spec, "--base", base, "--key-file", KEY)).tensors
+    tensors = proto.read(pack(after, spec, "--base", base, *key_if_needed(spec, KEY))).tensors
     assert [list(t.transformer_metadata[1].int_list) for t in tensors] == [[0x66786678, 2]] * 4

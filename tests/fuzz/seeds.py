@@ -47,6 +47,10 @@ VALUES = [
 ]
 
 
+def keys_for(spec):
+    return KEYS if "encrypted" in spec else ["--no-warnings"]
+
+
 def exported(tensors, name):
     write_safetensors("source.safetensors", tensors)
     fx("model", "save", "-i", "source.safetensors", "-o", name, "--force")
@@ -60,7 +64,7 @@ def member(archive, ending):
 
 def envelopes(spec):
     for values in VALUES:
-        yield values, Envelope(proto.read(pack({"w": values}, spec, *KEYS)).tensors[0])
+        yield values, Envelope(proto.read(pack({"w": values}, spec, *keys_for(spec))).tensors[0])
 
 
 def chunks(spec, kind=0):
@@ -116,7 +120,7 @@ def differences():
         before.get("w", np.zeros(0)).view("u1").ravel()[::4] //= 2
         base = pack(before, "zstd", "--round", 3, to="base.pbuf")
         for spec in ("zstd", "quantize:bits=2,min_size=0", "quantize:unbiased+zstd+encrypted"):
-            yield pack(model, spec, "--base", base, *KEYS).read_bytes()
+            yield pack(model, spec, "--base", base, *keys_for(spec)).read_bytes()
 
 
 def with_metadata():
@@ -124,7 +128,7 @@ def with_metadata():
     source = write_safetensors("noted.safetensors", {"w": gaussian(40)}, {"é": "\t", "a": ""})
     for spec in ("zstd", "zstd+encrypted"):
         for options in ([], ["--base", base]):
-            packing = ["--pipeline", spec, "--force", *options, *KEYS]
+            packing = ["--pipeline", spec, "--force", *options, *keys_for(spec)]
             fx("model", "pack", "-i", source, "-o", "noted.pbuf", *packing)
             yield Path("noted.pbuf").read_bytes()
 

@@ -38,13 +38,13 @@ def checksum(*options):
 
 def pack(state, sealed, number):
     base = ("--base", f"{number - 1}.safetensors")
-    given = ("-i", f"{number}.safetensors", *base, *KEY, "--round", number, "--residual", state)
+    given = ("-i", f"{number}.safetensors", *base, "--round", number, "--residual", state)
     fx("model", "pack", *given, "--pipeline", LOSSY + sealed, "-o", "out.pbuf", "--force")
     return checksum(*base)
 
 
 def step(state, sealed, number):
-    given = (f"{number}.safetensors", "--base", f"stepped-{number - 1}.safetensors", *KEY)
+    given = (f"{number}.safetensors", "--base", f"stepped-{number - 1}.safetensors")
     how = ("--optimizer", "adam", "--state", state, "--pipeline", "zstd" + sealed)
     fx("model", "aggregate", *given, *how, "-o", "out.pbuf", "--force")
     return checksum()

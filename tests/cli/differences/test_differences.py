@@ -22,6 +22,7 @@ from support import (
     small_model,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 SAVE = ("model", "save", "-i", "step.pbuf", "-o", "out.safetensors")
 
@@ -59,7 +60,7 @@ def test_every_dtype_and_tensors_that_are_new_reshaped_or_retyped():
 @pytest.mark.parametrize("spec", ["zstd", "quantize+encrypted"])
 def test_an_unchanged_tensor_costs_only_its_header(spec):
     model = {f"layer{i}.weight": gaussian(3 * CHUNK if i == 0 else 500, seed=i) for i in range(99)}
-    base, key = write_safetensors("old.safetensors", model), ("--key-file", new_key())
+    base, key = write_safetensors("old.safetensors", model), key_if_needed(spec, new_key())
     packed = pack(model, spec, "--base", base, *key)
     assert packed.stat().st_size < 99 * 42 + 220
     assert [tensor.name for tensor in proto.read(packed).tensors] == list(model)
@@ -87,7 +88,7 @@ def test_a_chain_in_any_order_even_through_a_round_that_changed_nothing(old):
 
 @pytest.mark.parametrize("spec", ["zstd", "quantize+encrypted"])
 def test_a_missing_or_wrong_base_is_named_and_is_not_damage(spec, old):
-    key = ("--key-file", new_key())
+    key = key_if_needed(spec, new_key())
     pack(small_model(), "none", "--round", 11, to="11.pbuf")
     pack(moved(small_model(), 1), spec, "--base", "11.pbuf", *key, to="step.pbuf")
     wrong = small_model()
@@ -191,14 +192,14 @@ def test_verify_says_which_base_it_used(old):
 @pytest.mark.parametrize("harm", ["flip", "cut"])
 @pytest.mark.parametrize("kind", ["zstd", "encrypted", "difference", "pt", "npz", "safetensors"])
 def test_a_damaged_base_is_told_from_a_wrong_one_if_its_format_can_tell(kind, harm, old):
-    model, options = small_model(1), ["--key-file", new_key(), "--base", old]
+    model, options = small_model(1), [*key_if_needed(kind, new_key()), "--base", old]
     if kind in ("pt", "npz", "safetensors"):
         base = Path(f"base.{kind}")
         fx("model", "save", "-i", pack(model, "zstd"), "-o", base)
     elif kind == "difference":
         base = pack(model, "zstd", *options, to="base.pbuf")
     else:
-        base = pack(model, kind, *options[:2], to="base.pbuf")
+        base = pack(model, kind, *options[:-2], to="base.pbuf")
     options = ["--base", base, *options]
     pack(moved(model, 2), "quantize", *options, to="step.pbuf")
     fx("model", "verify", "step.pbuf", *options)

@@ -23,6 +23,7 @@ from support import (
     small_model,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 SPEC = "quantize:bits=1"
 SEALED = SPEC + "+encrypted"
@@ -145,23 +146,23 @@ def test_it_is_encrypted_with_a_secret_at_hand(how, monkeypatch):
     assert halves(*opens)[0]["fc.weight"].any()
 
 
-def test_with_only_public_keys_it_says_so_once():
-    fx("key", "generate", "-o", "theirs", "--pair")
-    write_safetensors("source.safetensors", small_model())
-    command = (*PACK, *KEPT, "--pipeline", SEALED, "--recipient", "theirs.pub")
-    assert fx(*command).stderr.count("'kept' is protected only by its mode") == 1
-    assert "protected" not in fx(*command, "--round", 1).stderr
-    assert not is_encrypted("kept")
-
-
 def test_it_follows_a_new_key_and_never_loses_its_encryption():
     old, new = ("--key-file", new_key("old.key")), ("--key-file", new_key("new.key"))
     pack(small_model(), SEALED, *KEPT, *old)
     refused(*PACK, *KEPT, "--pipeline", SEALED, *new, saying="'kept'")
     refused(*PACK, *KEPT, "--pipeline", SPEC, saying="'kept'")
-    pack(small_model(1), SPEC, *KEPT, *old)
+    fx(*PACK, *KEPT, "--pipeline", SPEC, "--round", 1, env={"FX_KEY_FILE": "old.key"})
     assert is_encrypted("kept")
-    pack(small_model(2), SEALED + ":key_file=new.key", *KEPT, *old, "--base", old_model(old))
+    pack(
+        small_model(2),
+        SEALED + ":key_file=new.key",
+        *KEPT,
+        *old,
+        "--base",
+        old_model(old),
+        "--round",
+        2,
+    )
     assert halves(*new)[0]["fc.weight"].any()
 
 
@@ -214,7 +215,7 @@ def test_another_architecture_is_refused(change):
 @pytest.mark.parametrize("spec", [SPEC, SEALED])
 @pytest.mark.parametrize("number", [1, 2], ids=["repeat", "next round"])
 def test_damage_anywhere_is_refused(spec, number):
-    options = (*KEPT, "--key-file", new_key())
+    options = (*KEPT, *key_if_needed(spec, new_key()))
     for each in range(2):
         pack({"w": gaussian(2000)}, spec, *options, "--round", each)
     whole = Path("kept").read_bytes()

@@ -8,6 +8,7 @@ import pytest
 from support import CHUNK, fx, gaussian, new_key, pack, proto, refused, write_safetensors
 from support.decoder import Compact, checksum
 from support.decoder.version2 import AGAINST_BASE
+from support.keys import key_if_needed
 
 OPTIONS = ("--base", "old.safetensors", "--key-file", "model.key")
 BASE = {name: gaussian(2 * CHUNK + 50, 1, seed=i).astype("f2") for i, name in enumerate("abcd")}
@@ -19,7 +20,9 @@ def packed(spec, number):
     for seed, name in enumerate("abc", 10 * number):
         model[name][:900] += gaussian(900, 1, seed=seed)
         model[name][-50:] += gaussian(50, 1, seed=seed)
-    return proto.read(pack(model, spec, *OPTIONS, "--round", number)).tensors
+    return proto.read(
+        pack(model, spec, *OPTIONS[:2], *key_if_needed(spec, "model.key"), "--round", number)
+    ).tensors
 
 
 @pytest.fixture(autouse=True)

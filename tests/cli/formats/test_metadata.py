@@ -20,6 +20,7 @@ from support import (
     small_model,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 METADATA = {"format": "tf", "note": 'a "secret"\n\x1b[2J\u202e é 😀', "": ""}
 KEY = ("--key-file", "model.key")
@@ -121,11 +122,22 @@ def test_an_aggregate_keeps_what_no_site_contradicts():
 def test_pipelines_keep_it(spec, is_difference):
     new_key()
     base = ("--base", source({"old": "x"}, "base.safetensors", 1)) if is_difference else ()
-    path = packed(source(), spec, *KEY, *base)
+    path = packed(source(), spec, *key_if_needed(spec, "model.key"), *base)
     assert saved(path, *KEY, *base) == {**METADATA, "round": "0"}
     assert len(proto.read(path).tensors) == len(small_model())
     assert (b"secret" in path.read_bytes()) == ("encrypted" not in spec)
-    fx("model", "aggregate", path, path, "-o", "mean.pbuf", "--pipeline", spec, *KEY, *base)
+    fx(
+        "model",
+        "aggregate",
+        path,
+        path,
+        "-o",
+        "mean.pbuf",
+        "--pipeline",
+        spec,
+        *key_if_needed(spec, "model.key"),
+        *base,
+    )
     assert saved("mean.pbuf", *KEY)["note"] == METADATA["note"]
 
 

@@ -170,6 +170,9 @@ def test_what_is_written_needs_no_other_key_than_the_plans(pipeline):
     spec = f"encrypted:key_file={new_key('other.key')}"
     fx("model", "pack", "-i", "last", "-o", "other.pbuf", "--pipeline", spec)
     keys = "--key-file", "other.key", "--key-file", "model.key"
+    if not pipeline:
+        refused("workspace", "resume", "--from", "other.pbuf", *keys, saying="plain")
+        return
     fx("workspace", "resume", "--from", "other.pbuf", *keys)
     assert_identical(load("init"), last)
     assert_identical(load("@0.1"), init)

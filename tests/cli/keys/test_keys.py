@@ -89,18 +89,8 @@ def test_nothing_falls_back_to_plain_output():
         "model", "pack", "-i", source, "-o", "x.pbuf", "--pipeline", "encrypted", saying="no key"
     )
     pack(small_model(), "encrypted", "--key-file", new_key())
-    refused(
-        "model",
-        "pack",
-        "-i",
-        "packed.pbuf",
-        "-o",
-        "x.pbuf",
-        "--key-file",
-        "model.key",
-        saying="--pipeline",
-        status=2,
-    )
+    fx("model", "pack", "-i", "packed.pbuf", "-o", "x.pbuf", "--key-file", "model.key")
+    refused("model", "verify", "x.pbuf", saying="no key")
     write_plan("{template: encrypted, settings: {key_file: absent.key}}")
     refused("model", "pack", "-i", source, saying="absent.key")
     refused("model", "save", "-i", source, "-o", "x.pt", saying="is not encrypted")

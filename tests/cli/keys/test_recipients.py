@@ -72,6 +72,8 @@ def test_recipients_in_the_plan():
     fx(*PACK, "--force")
     assert recipients() == ids("a", "b")
     fx(*PACK, "--force", env={"FX_KEY_FILE": "c"})
+    assert recipients() == ids("a", "b")
+    fx(*PACK, "--force", "--key-file", "c")
     assert recipients() == ids("a", "b", "c")
 
 
@@ -79,7 +81,19 @@ def test_changing_keys_drops_the_old_one():
     write_plan("{template: encrypted, settings: {key_file: old}}")
     new_key("old")
     fx(*PACK)
-    fx("model", "pack", "-i", "out.pbuf", "-o", "out.pbuf", "--force", "--recipient", "c.pub")
+    fx(
+        "model",
+        "pack",
+        "-i",
+        "out.pbuf",
+        "-o",
+        "out.pbuf",
+        "--force",
+        "--pipeline",
+        "encrypted:key_file=c.pub",
+        "--key-file",
+        "old",
+    )
     assert recipients() == ids("c")
     assert_identical(load("out.pbuf", "--key-file", "c"), MODEL)
 
@@ -101,19 +115,10 @@ def test_a_passphrase_that_opened_nothing_is_a_request_to_encrypt():
     refused(*SAVE, "--key-file", "a", "--passphrase", saying="only a proto", status=2)
 
 
-def test_a_plain_proto_that_may_surprise_gets_a_warning():
-    assert "not encrypted" in fx(*PACK, "--key-file", "a").stderr
-    fx(*PACK, "--recipient", "a.pub", "--force")
-    write_plan("{template: zstd}")
-    assert "names no encryption" in fx("model", "pack", "-i", "out.pbuf", "--key-file", "a").stderr
-    Path("plan/plan.yaml").write_text("compression_pipline: {template: encrypted}")
-    assert "names no pipeline" in fx(*PACK, "--force").stderr
-
-
 def test_no_recipient_is_dropped_in_silence():
     fx(*PACK, "--recipient", "a.pub", "--recipient", "b.pub")
     again = ["model", "save", "-i", "out.pbuf", "-o", "again.pbuf", "--key-file", "a"]
-    assert "has 2 recipients" in fx(*again).stderr
+    refused(*again, saying=f"lock out the reader '{id_of('b')}'")
     write_plan("{template: encrypted, settings: {key_file: a, recipients: [c.pub]}}")
     fx(*PACK, "--force", "--pipeline", "quantize+encrypted")
     assert recipients() == ids("a", "c")
@@ -148,9 +153,26 @@ def test_a_passphrase_from_the_environment():
     again = ["model", "pack", "-i", "out.pbuf", "--passphrase", "-o"]
     fx(*again, "plain.pbuf", "--pipeline", "none", env=old)
     assert_identical(load("plain.pbuf"), MODEL)
-    fx(*again, "out.pbuf", "--force", env={**old, "FX_NEW_PASSPHRASE": "two"})
+    fx(
+        *again,
+        "out.pbuf",
+        "--force",
+        "--recipient",
+        "a.pub",
+        env={**old, "FX_NEW_PASSPHRASE": "two"},
+    )
     fx(*SAVE, "--passphrase", env=new)
-    fx("model", "save", "-i", "out.pbuf", "-o", "three.pbuf", env={**new, "FX_NEW_PASSPHRASE": "3"})
+    fx(
+        "model",
+        "save",
+        "-i",
+        "out.pbuf",
+        "-o",
+        "three.pbuf",
+        "--recipient",
+        "a.pub",
+        env={**new, "FX_NEW_PASSPHRASE": "3"},
+    )
     write_plan("{template: encrypted, settings: {key_file: absent}}")
     fx("model", "verify", "three.pbuf", env={"FX_PASSPHRASE": "3"})
 
@@ -159,7 +181,7 @@ def test_a_new_passphrase_in_the_environment_does_not_replace_the_plans_keys():
     fx(*PACK, "--passphrase", env={"FX_PASSPHRASE": "old"})
     write_plan("{template: encrypted, settings: {recipients: [a.pub, b.pub]}}")
     fx("model", "pack", "-i", "out.pbuf", env={"FX_PASSPHRASE": "old", "FX_NEW_PASSPHRASE": "new"})
-    assert recipients("init") == ids("a", "b")
+    assert recipients("init") == sorted([*ids("a", "b"), "passphrase"])
 
 
 def test_a_passphrase_on_a_terminal_is_not_echoed():

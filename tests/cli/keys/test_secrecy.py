@@ -4,9 +4,9 @@ import contextlib
 import random
 from pathlib import Path
 
-import fx_pipelines
 import pytest
 
+import fx_pipelines
 from support import (
     files_here,
     fx,
@@ -276,7 +276,7 @@ class Run:
         fx_pipelines.save_state(path, model(number), 0, spec)
         fx_pipelines.History(f"python-{number}", spec).add(model(number), 0)
         sender = fx_pipelines.Sender(spec.replace("zstd", "quantize"))
-        Path("message.pbuf").write_bytes(sender.pack(model(number), round=0))
+        Path("message.pbuf").write_bytes(sender.send(model(number), 0))
         Path("sender.pbuf").write_bytes(sender.save())
         for each in path, "message.pbuf", "sender.pbuf", *Path(f"python-{number}").glob("*.pbuf"):
             assert readers(each) == {"shared.key"}

@@ -23,6 +23,7 @@ from support import (
     refused,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 SIGN, SIGNER = ("--sign-key", "signing"), ("--signer", "signing.pub")
 MODEL = {"w": gaussian(300), "b": gaussian(7, seed=1)}
@@ -152,7 +153,11 @@ def test_the_fingerprint_covers_shards():
 @pytest.mark.parametrize("spec", ["zstd", "zstd+encrypted"])
 def test_the_fingerprint_covers_a_base(spec):
     new_key()
-    options = ("--base", write_safetensors("base.safetensors", MODEL), "--key-file", "model.key")
+    options = (
+        "--base",
+        write_safetensors("base.safetensors", MODEL),
+        *key_if_needed(spec, "model.key"),
+    )
     model = pack(NEXT, spec, *options)
     signature, right = signed(model, *options), fingerprint_of("source.safetensors")
     got = verdict(model, *options)

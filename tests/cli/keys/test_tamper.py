@@ -6,13 +6,16 @@ import pytest
 
 from support import CHUNK, fx, gaussian, new_key, pack, proto, refused
 from support.decoder import Envelope, label_of
+from support.keys import key_if_needed
 
 SPECS = ["zstd", "quantize", "encrypted", "quantize:bits=3+zstd+encrypted"]
 
 
 def packed(spec, seed):
     tensors = {name: gaussian(3, CHUNK, seed=seed + i) for i, name in enumerate("abc")}
-    return list(proto.read(pack(tensors, spec, "--key-file", "model.key", "--round", 2)).tensors)
+    return list(
+        proto.read(pack(tensors, spec, *key_if_needed(spec, "model.key"), "--round", 2)).tensors
+    )
 
 
 def changed(tensor, **fields):

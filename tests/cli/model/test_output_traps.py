@@ -106,12 +106,11 @@ def test_an_average_of_models_without_tensors():
     assert load("out.safetensors") == {}
 
 
-def test_a_key_that_the_spec_displaces():
+def test_a_key_joins_that_of_the_spec():
     spec = f"encrypted:key_file={new_key('a.key')}"
     command = ["model", "pack", "-o", "x.pbuf", "--force", "--pipeline", spec, "-i"]
-    said = fx(*command, "in.safetensors", "--key-file", new_key("b.key")).stderr
-    assert "--key-file will not open 'x.pbuf'" in said
-    refused("model", "verify", "x.pbuf", "--key-file", "b.key", saying="wrong key")
+    fx(*command, "in.safetensors", "--key-file", new_key("b.key"))
+    fx("model", "verify", "x.pbuf", "--key-file", "b.key")
     assert fx(*command, "in.safetensors", "--key-file", shutil.copy("a.key", "c.key")).stderr == ""
     fx("model", "aggregate", "x.pbuf", "--pipeline", spec, "--dry-run")
 
@@ -120,21 +119,22 @@ def test_a_key_that_the_spec_displaces():
 
 
 @pytest.mark.parametrize("secret", ["-i", "--base"])
-def test_a_difference_with_an_encrypted_side_needs_a_pipeline(secret):
+def test_a_difference_with_an_encrypted_side_is_encrypted(secret):
     sealed = pack(TENSORS, "encrypted", "--key-file", new_key())
     plain = "--base" if secret == "-i" else "-i"
     command = ["model", "pack", secret, sealed, plain, "in.safetensors", "-o", "x.pbuf"]
     command += ["--key-file", "model.key"]
-    refused(*command, saying=[f"'{sealed}' is encrypted", "zstd+encrypted"], status=2)
+    assert "(zstd+encrypted" in fx(*command).stdout
     fx("key", "generate", "-o", "site", "--pair")
-    assert "(zstd+encrypted" in fx(*command, "--recipient", "site.pub").stdout
+    assert "(zstd+encrypted" in fx(*command, "--force", "--recipient", "site.pub").stdout
 
 
 def test_a_history_is_never_plain_against_an_option():
     add = ["history", "add", "in.safetensors"]
     for command in (add, ["history", "watch", "--once"], ["workspace", "resume"]):
         refused(*command, "--passphrase", saying="not a history", status=2)
-    assert "the round is not encrypted" in fx(*add, "--key-file", new_key()).stderr
+    fx(*add, "--key-file", new_key())
+    refused("model", "verify", "@0", saying="no key")
     sealed = pack(TENSORS, "encrypted", "--key-file", "model.key", "--round", 1)
     assert fx("history", "add", sealed, "--key-file", "model.key").stderr == ""
 

@@ -28,6 +28,7 @@ from support import (
     write_plan,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 CHAIN = """{template: fx_pipelines.ChainPipeline, settings: {stages: [
     {template: zstd}, {template: fx_pipelines.EncryptedPipeline, settings: {key_file: model.key}}]}}"""
@@ -122,7 +123,7 @@ def test_none_names_the_tensors_that_its_cast_changed():
 @pytest.mark.parametrize("spec", OWN_SPECS)
 def test_protobuf_parses_the_output_and_may_write_it_again(spec):
     tensors = {**small_model(), "large": gaussian(2 * CHUNK + 5)}
-    key = ("--key-file", new_key())
+    key = key_if_needed(spec, new_key())
     model = proto.read(pack(tensors, spec, "--round", 7, *key))
     assert [tensor.name for tensor in model.tensors] == list(tensors)
     assert {(t.round_number, t.lossless, *t.tags) for t in model.tensors} == {(7, True, "model")}
@@ -131,7 +132,7 @@ def test_protobuf_parses_the_output_and_may_write_it_again(spec):
 
 @pytest.mark.parametrize("spec", OWN_SPECS)
 def test_every_dtype_and_the_order_of_tensors_survive(spec):
-    key = ("--key-file", new_key())
+    key = key_if_needed(spec, new_key())
     got = load(pack(every_dtype(), spec, *key), *key)
     assert_identical(got, every_dtype())
     assert list(got) == list(every_dtype())

@@ -202,6 +202,7 @@ def test_the_key():
     assert check() == []
     os.chmod("model.key", 0o644)
     finds("key", "other users", severity="warning")
+    os.remove("model.key")
     finds("key", "init.pbuf", env={"FX_KEY_FILE": new_key("other.key")})
 
 
