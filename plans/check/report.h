@@ -8,7 +8,7 @@
 typedef enum {
     FX_NOTE,
     FX_WARNING, /* It runs, but probably not as meant. */
-    FX_ERROR    /* OpenFL or fx will fail or hang. */
+    FX_ERROR    /* OpenFL or fx will fail or hang, or a model will be ruined, lost or leaked. */
 } fx_severity;
 
 /* The characters of a line that are shown on each side of a finding. */

@@ -42,6 +42,34 @@ static void check_function(fx_check *c, const fx_node *function, const char *sou
     }
 }
 
+static const fx_node *metric_at(const fx_node *metrics, size_t i)
+{
+    return metrics->count ? metrics->entries[i].value : metrics;
+}
+
+/* A score beside the loss may be the larger, and decide. Losses alone surely keep the worst. */
+static void check_best_metrics(fx_check *c, const fx_node *metrics)
+{
+    size_t count = FX_MAX(metrics->count, 1), losses = 0;
+    for (size_t i = 0; i < count; i++)
+        losses += fx_guess_direction(metric_at(metrics, i)->text) == FX_LOWER_IS_BETTER;
+    for (size_t i = 0; i < count; i++) {
+        const fx_node *metric = metric_at(metrics, i);
+        if (fx_guess_direction(metric->text) == FX_LOWER_IS_BETTER)
+            fx_add_finding(
+                c, losses == count ? FX_ERROR : FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
+                "report only metrics that rise as the model improves, or use the classes "
+                "of " FX_CLASSES_MODULE,
+                "OpenFL saves the best model when '%s' rises, and lower is better", metric->text);
+    }
+}
+
+/* Metrics are always averaged, so only a task that trains can spoil the model. */
+static fx_severity error_if_trains(const fx_entry *task)
+{
+    return fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR;
+}
+
 static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *function)
 {
     static const fx_schema_key apply_key = {"apply", FX_KEY_TEXT, .choices = "global local"};
@@ -65,22 +93,15 @@ static void check_kwargs(fx_check *c, const fx_entry *kwargs, const char *functi
         return;
     if (fx_check_class_is_fx(c, "aggregator"))
         return; /* It knows a loss by its name. */
-    for (size_t i = 0; metrics && i < FX_MAX(metrics->count, 1); i++) {
-        const fx_node *metric = metrics->count ? metrics->entries[i].value : metrics;
-        if (fx_guess_direction(metric->text) == FX_LOWER_IS_BETTER)
-            fx_add_finding(
-                c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
-                "report only metrics that rise as the model improves, or use the last model",
-                "OpenFL saves the best model when '%s' rises, and lower is better", metric->text);
-    }
+    if (metrics)
+        check_best_metrics(c, metrics);
 }
 
 static void check_aggregation(fx_check *c, const fx_entry *task, const fx_entry *type)
 {
     if (fx_node_is_null(type->value))
         return;
-    /* Metrics are always averaged, so only a task that trains ever calls it. */
-    fx_severity if_called = fx_node_find(task->value, "kwargs.apply") ? FX_WARNING : FX_ERROR;
+    fx_severity if_called = error_if_trains(task);
     if (type->value->kind != FX_NODE_MAP) {
         fx_add_finding(
             c, if_called, FX_RULE_WRONG_TYPE, type->value->at, "put the class under 'template'",
@@ -126,7 +147,7 @@ static void check_task(fx_check *c, const fx_entry *task, const char *source)
         if (fx_streq(nearest.word, FX_AGGREGATION_ROLE))
             check_aggregation(c, task, entry);
         else if (nearest.best)
-            fx_add_finding(c, FX_WARNING, FX_RULE_UNKNOWN_SETTING, entry->key->at,
+            fx_add_finding(c, error_if_trains(task), FX_RULE_UNKNOWN_SETTING, entry->key->at,
                            fx_check_suggest(c, &nearest, ""),
                            "OpenFL silently ignores '%s', and takes the weighted average",
                            nearest.word);

@@ -126,7 +126,7 @@ static void check_private_key(fx_check *c, party who, const X509 *certificate)
     if (key && certificate && !X509_check_private_key(certificate, key))
         REPORT(c, FX_ERROR, who.help, "'%s' is not the key of the certificate beside it", path);
     if (key && info.st_mode & (S_IRGRP | S_IROTH))
-        REPORT(c, FX_WARNING, "'chmod 600' makes it private", "other users can read '%s'", path);
+        REPORT(c, FX_ERROR, "'chmod 600' makes it private", "other users can read '%s'", path);
     EVP_PKEY_free(key);
     BIO_free(file);
 }

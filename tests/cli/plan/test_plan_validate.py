@@ -151,3 +151,15 @@ def test_ci_formats_with_several_plans():
         "region": {"startLine": 14, "startColumn": 20},
     }
     assert run["results"][1]["ruleId"] in [rule["id"] for rule in run["tool"]["driver"]["rules"]]
+
+
+@pytest.mark.parametrize(
+    ("rule", "old", "new"),
+    [
+        ("best-is-loss", "[acc]", "[val_RMSE]"),
+        ("unknown-setting", "  train:\n", "  train:\n    agregation_type: {template: Median}\n"),
+    ],
+)
+def test_a_plan_that_runs_to_a_wrong_model_is_an_error(rule, old, new):
+    edit(old, new)
+    assert [(each["rule"], each["severity"]) for each in findings()] == [(rule, "error")]

@@ -240,7 +240,7 @@ def test_a_file_for_tls_that_cannot_be_read(path):
 
 def test_the_private_key():
     os.chmod(SITE + ".key", 0o640)
-    finds("certificate", "other users", severity="warning")
+    finds("certificate", "other users")
     write_key(SITE, issue("other")[1])
     finds("certificate", "is not the key")
     write_key(SITE, issue("other")[1], serialization.BestAvailableEncryption(b"secret"))
