@@ -78,9 +78,6 @@ typedef struct {
     float *residual;
     /* Optional, forward: a lossy stage stores here the very values that backward will give. */
     void *restored;
-    /* Optional, forward: set to the decibels by which a lossy stage fell far short of its setting.
-     */
-    double *shortfall;
     fx_scratch *scratch;
 } fx_coding;
 

@@ -87,6 +87,20 @@ static unsigned mantissa_bits(fx_dtype dtype)
     return dtype == FX_F64 ? 52 : dtype == FX_F32 ? 23 : dtype == FX_F16 ? 10 : 7;
 }
 
+bool fx_are_whole_numbers(const void *values, fx_dtype dtype, const float *as_floats, size_t count)
+{
+    double always_whole = (double)((uint64_t)1 << mantissa_bits(dtype));
+    bool any_small = false, any_large = false;
+    for (size_t i = 0; i < count; i++) {
+        double size = fabs(dtype == FX_F64 ? ((const double *)values)[i] : as_floats[i]);
+        if (size < always_whole && size != (double)(int64_t)size)
+            return false;
+        any_small |= size > 0 && size < always_whole;
+        any_large |= size >= always_whole && isfinite(size);
+    }
+    return any_small || !any_large;
+}
+
 /* As in 1e9 plus or minus 1, or a slow ramp, where the differences are all that the values say. */
 static bool most_neighbours_are_within(fx_span values, size_t width, uint64_t unit)
 {

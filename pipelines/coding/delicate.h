@@ -6,6 +6,10 @@
 #include "core/base/bytes.h"
 #include "core/model/dtype.h"
 
+/* True of indices, masks and counts. `as_floats` are the `values` from fx_as_floats. Values so
+ * large that their dtype has no fractions for them prove nothing by themselves. */
+bool fx_are_whole_numbers(const void *values, fx_dtype dtype, const float *as_floats, size_t count);
+
 /* True if nearly all have one sign, and some are much nearer zero than others. Variances and second
  * moments are like this, and a model divides by them. */
 bool fx_is_spread_on_one_side(const float *values, size_t count);

@@ -25,6 +25,7 @@ bool fx_quantized_prepare(fx_quantized *q, const fx_tensor *tensor, uint64_t chu
         q->trellis_room.rows = (uint8_t *)(q->trellis_room.levels + q->count);
     }
     return fx_excerpt_init(&q->excerpt, q->count, scratch) &&
+           fx_lifts_init(&q->lifts, tensor, chunk, scratch) &&
            fx_scales_init(&q->scales, q->count, row, chunk * FX_CHUNK_VALUES % row, scratch);
 }
 
@@ -134,15 +135,16 @@ void fx_fit_pulls(fx_quantized *q)
     }
 }
 
-void fx_grid_restore(const fx_grid *grid, const int32_t *levels, size_t first, size_t count,
-                     fx_dtype dtype, const void *base, void *values)
+void fx_grid_restore(const fx_grid *grid, const fx_lifts *lifts, const int32_t *levels,
+                     size_t first, size_t count, fx_dtype dtype, const void *base, void *values)
 {
     for (size_t done = 0; done < count; done += FX_BLOCK) {
         float block[FX_BLOCK];
         size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
         void *to = (uint8_t *)values + done * fx_dtype_size(dtype);
-        fx_kernel()->dequantize(grid, levels + done, first + done, part,
-                                dtype == FX_F32 && !base ? to : block);
+        float *floats = dtype == FX_F32 && !base ? to : block;
+        fx_kernel()->dequantize(grid, levels + done, first + done, part, floats);
+        fx_lower(lifts, first + done, part, floats);
         if (base)
             fx_add_to_base(to, (const uint8_t *)base + (first + done) * fx_dtype_size(dtype), block,
                            dtype, part);

@@ -4,6 +4,7 @@
 
 #include "pipelines/coding/contexts.h"
 #include "pipelines/coding/excerpt.h"
+#include "pipelines/coding/lifts.h"
 #include "pipelines/coding/trellis.h"
 
 /* A grid's pulls are stored in so many parts of a step. */
@@ -27,6 +28,8 @@ typedef struct {
     bool tries_trellis;
 
     fx_grid grid;
+    float worst_error; /* Of any value, from fx_fit_size. It is 0 if no bound is known. */
+    fx_lifts lifts;
     fx_trellis trellis;
     fx_scales scales;
     fx_window window; /* Of size 0 if there are no contexts. */
@@ -63,7 +66,7 @@ void fx_fit_pulls(fx_quantized *q);
 
 /* Turns levels back into values of `dtype`, on top of `base` unless that is NULL, which is the
  * whole chunk's. What it stores for an escape is meaningless. */
-void fx_grid_restore(const fx_grid *grid, const int32_t *levels, size_t first, size_t count,
-                     fx_dtype dtype, const void *base, void *values);
+void fx_grid_restore(const fx_grid *grid, const fx_lifts *lifts, const int32_t *levels,
+                     size_t first, size_t count, fx_dtype dtype, const void *base, void *values);
 
 #endif

@@ -24,8 +24,6 @@ static const double fine_grid_bits = 4;
 /* From this many, a step is small beside the spread, even after a small tensor's overhead. */
 static const double bits_to_ignore_offset = 3;
 
-/* Heavy tails cost a typical value a bit or two. Beyond this it is worth a warning. */
-static const double far_worse_bits = 3, decibels_per_bit = 6.02;
 /* With more than this left over at the finest step, it is the float that falls short. */
 static const double most_unspent_bits = 0.5;
 
@@ -154,26 +152,16 @@ static void try_level_at_centre(fx_size_target *target)
         fx_excess_at(target, step);
 }
 
-/* Judges by the median distance from the centre: a sum of squares sees only the large values. */
-static double find_shortfall(const fx_quantized *q, const fx_size_target *target)
+/* Rounding takes half of the step that was `searched`, and the dead zone. Restoring adds a pull,
+ * and float arithmetic a little. A step that was shortened since moves high levels by any amount.
+ */
+static float worst_error(const fx_quantized *q, float searched)
 {
-    float sorted[CENTRE_SAMPLES];
-    size_t count = 0;
-    for (size_t i = 0; i < CENTRE_SAMPLES; i++) {
-        float value = sample(q, i);
-        if (isfinite(value) && value != target->centre)
-            insert_sorted(sorted, count++, fabsf(value - target->centre));
-    }
-    if (count < CENTRE_SAMPLES / 4)
+    const fx_grid *grid = &q->grid;
+    if (q->trellis || grid->step != searched || grid->centre != 0)
         return 0;
-    double octaves_below =
-        ((double)fx_float_bits(sorted[count / 2]) - fx_float_bits(q->grid.step)) / FX_OCTAVE;
-    /* At worst a value is rounded to nothing, but a dither's error grows with the step. */
-    double least = q->grid.dithered ? -HUGE_VAL : 0;
-    double delivered = fmax(octaves_below + gaussian_bits_at_spread, least);
-    double overhead = fmin(target->overhead_bits / (double)q->count, fx_max_overhead_bits);
-    double missing = target->bits - overhead - delivered;
-    return missing > far_worse_bits ? decibels_per_bit * missing : 0;
+    float pull = fmaxf(fabsf(grid->pulls[0]), fabsf(grid->pulls[1]));
+    return grid->step * (0.51F + grid->dead_zone + pull);
 }
 
 fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
@@ -192,19 +180,20 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     fx_excerpt_take(&q->excerpt, q->values, q->symbols.layout.contexts);
     fx_step_search search = search_for(&target);
     fx_fit fit = {.bits_to_spare = !fx_step_search_run(&search)};
-    fit.too_narrow = fit.bits_to_spare && target.centre != 0 &&
-                     fx_excess_at(&target, q->grid.step) < -most_unspent_bits;
+    fit.needs_exact = fit.bits_to_spare && target.centre != 0 &&
+                      fx_excess_at(&target, q->grid.step) < -most_unspent_bits;
     if (target.centre != 0 && bits < bits_to_ignore_offset && !fit.bits_to_spare &&
         !q->grid.dithered)
         try_level_at_centre(&target);
-    fit.shortfall = fit.bits_to_spare ? 0 : find_shortfall(q, &target);
     settle_contexts(q);
     if (q->tries_trellis && target.centre == 0 && !fit.bits_to_spare)
         fx_try_trellis(&target, search);
+    float searched = q->grid.step;
     if (q->grid.dead_zone > 0)
         fx_fit_pulls(q);
     else if (bits < fine_grid_bits && !q->trellis && !q->grid.dithered && q->grid.centre == 0)
         fx_shorten_step(q);
+    q->worst_error = worst_error(q, searched);
     return fit;
 }
 
@@ -213,7 +202,8 @@ static void escape_violations(fx_quantized *q, size_t first, size_t count, doubl
 {
     double restored[FX_BLOCK];
     const uint8_t *original = q->stored + first * fx_dtype_size(q->dtype);
-    fx_grid_restore(&q->grid, q->indices + first, first, count, q->dtype, q->base, restored);
+    fx_grid_restore(&q->grid, &q->lifts, q->indices + first, first, count, q->dtype, q->base,
+                    restored);
     if (fx_distance_of(original, q->dtype, restored, q->dtype, count).max_error < max_error)
         return;
     for (size_t i = 0; i < count; i++) {

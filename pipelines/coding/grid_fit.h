@@ -7,8 +7,7 @@
 
 typedef struct {
     bool bits_to_spare; /* Even the finest grid of all takes less. */
-    bool too_narrow;    /* The values differ by less than a float around them can show. */
-    double shortfall;   /* Decibels, if a typical value comes out far worse than `bits` suggests. */
+    bool needs_exact;   /* No grid will do, as when values differ by less than a float can show. */
 } fx_fit;
 
 /* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */

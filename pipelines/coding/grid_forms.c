@@ -72,6 +72,16 @@ static fx_status put_contexts(writer *w, const fx_scales *scales, fx_window wind
     return put_classes(w, &scales->columns);
 }
 
+static fx_status put_lifts(writer *w, const fx_lifts *lifts)
+{
+    put_number(w, FX_FORM_LIFTED, 1);
+    put_number(w, (lifts->rows.used ? HAS_ROWS : 0) | (lifts->columns.used ? HAS_COLUMNS : 0), 1);
+    put_number(w, lifts->columns.length, 3);
+    put_number(w, lifts->first_column, 3);
+    FX_TRY(put_classes(w, &lifts->rows));
+    return put_classes(w, &lifts->columns);
+}
+
 static fx_status put_escapes(writer *w, const fx_quantized *q)
 {
     size_t width = fx_dtype_size(q->dtype), size = q->symbols.counts.of[FX_TOKEN_ESCAPE] * width;
@@ -111,6 +121,8 @@ static fx_status put_chunk(writer *w, const fx_quantized *q)
         put_number(w, FX_FORM_ZERO, 1);
         return FX_OK;
     }
+    if (fx_lifts_any(&q->lifts))
+        FX_TRY(put_lifts(w, &q->lifts));
     put_number(w, modelled_forms[q->trellis] | flags << 8, 2);
     put_grid(w, &q->grid, flags);
     if (flags & (HAS_ROWS | HAS_COLUMNS))
@@ -138,6 +150,7 @@ typedef struct {
     size_t count;
     bool modelled;
     fx_trellis trellis;
+    fx_lifts lifts;
     fx_scratch *scratch;
     fx_error *err;
 } reader;
@@ -157,6 +170,7 @@ static fx_grid take_grid(fx_cursor *rest, unsigned flags)
 
 static bool take_classes(fx_cursor *rest, fx_axis *axis, bool used)
 {
+    axis->used = used;
     return !used || fx_entropy_decode_bytes(rest, axis->classes, axis->length);
 }
 
@@ -178,6 +192,29 @@ static fx_status take_contexts(reader *r, unsigned flags, fx_entropy_layout *lay
     fx_assign_contexts(contexts, &scales, window);
     layout->contexts = contexts;
     layout->tables = window.size;
+    return FX_OK;
+}
+
+static bool take_lifts_of(fx_cursor *rest, fx_axis *axis, bool used)
+{
+    bool is_sound = take_classes(rest, axis, used);
+    for (size_t i = 0; is_sound && i < axis->length; i++)
+        is_sound = axis->classes[i] <= FX_LIFT_OF_ZEROS;
+    return is_sound;
+}
+
+static fx_status take_lifts(reader *r)
+{
+    uint64_t flags = fx_take_number(&r->rest, 1);
+    size_t row_length = fx_take_number(&r->rest, 3), first_column = fx_take_number(&r->rest, 3);
+    if (flags & ~(uint64_t)(HAS_ROWS | HAS_COLUMNS) || first_column >= row_length ||
+        row_length > r->count)
+        return fx_reject(r->err, "its quantizer header is malformed");
+    if (!fx_scales_init(&r->lifts, r->count, row_length, first_column, r->scratch))
+        return fx_out_of_memory(r->err);
+    if (!take_lifts_of(&r->rest, &r->lifts.rows, flags & HAS_ROWS) ||
+        !take_lifts_of(&r->rest, &r->lifts.columns, flags & HAS_COLUMNS))
+        return fx_reject(r->err, "the lifts of its rows and columns are malformed");
     return FX_OK;
 }
 
@@ -241,7 +278,7 @@ static fx_status take_values(reader *r, unsigned flags, const void *base, int32_
 
     bool may_escape = false;
     FX_TRY(take_levels(r, layout, levels, &may_escape));
-    fx_grid_restore(&grid, levels, 0, r->count, r->dtype, base, values);
+    fx_grid_restore(&grid, &r->lifts, levels, 0, r->count, r->dtype, base, values);
     return may_escape ? take_escapes(r, levels, values) : FX_OK;
 }
 
@@ -251,8 +288,13 @@ fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx
     reader r = {fx_cursor_over(stored), dtype, out->capacity / fx_dtype_size(dtype),
                 .scratch = coding->scratch, .err = err};
     uint64_t form = fx_take_number(&r.rest, 1);
+    bool is_lifted = form == FX_FORM_LIFTED && coding->version >= 2;
+    if (is_lifted) {
+        FX_TRY(take_lifts(&r));
+        form = fx_take_number(&r.rest, 1);
+    }
     if (form > (coding->version < 2 ? FX_FORM_DITHERED : FX_FORM_SPLIT_TRELLIS) ||
-        !fx_can_quantize(dtype))
+        (is_lifted && form < FX_FORM_MODELLED) || !fx_can_quantize(dtype))
         return fx_reject(err, "its quantizer header is malformed");
     int32_t *levels = fx_scratch_push(r.scratch, r.count * sizeof *levels);
     if (!levels)
@@ -263,7 +305,8 @@ fx_status fx_grid_read(const fx_coding *coding, fx_span stored, fx_room *out, fx
     r.trellis = modelled ? (fx_trellis)(modelled - modelled_forms) : FX_NO_TRELLIS;
     if (form == FX_FORM_ZERO) {
         memset(levels, 0, r.count * sizeof *levels);
-        fx_grid_restore(&(fx_grid){.step = 1}, levels, 0, r.count, dtype, coding->base, out->data);
+        fx_grid_restore(&(fx_grid){.step = 1}, &r.lifts, levels, 0, r.count, dtype, coding->base,
+                        out->data);
     } else {
         unsigned flags = r.modelled ? (unsigned)fx_take_number(&r.rest, 1)
                                     : HAS_CENTRE | (form == FX_FORM_DITHERED ? HAS_DITHER : 0);

@@ -13,6 +13,7 @@ enum {
     FX_FORM_ZERO,
     FX_FORM_SHARED_TRELLIS,
     FX_FORM_SPLIT_TRELLIS,
+    FX_FORM_LIFTED, /* The lifts, and then a chunk of one of the four forms before this. */
 };
 
 /* Writes the chunk only if it `fits` in less than its values take. */

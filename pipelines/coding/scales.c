@@ -132,13 +132,16 @@ static bool classify(fx_axis *axis, double bits, census *c)
     unsigned octaves = (unsigned)fmin(bits + negligible_octaves, MOST_OCTAVES_BELOW);
     least = fmax(least, sum / (double)axis->length / (1U << octaves));
     *c = (census){.length = axis->length};
+    unsigned lowest = level_of(least);
     for (size_t i = 0; i < axis->length; i++) {
         double scale = FX_MAX(axis->means[i], least);
-        axis->classes[i] = (uint8_t)(level_of(scale) - level_of(least));
-        c->counts.of[axis->classes[i]]++;
-        c->sums[axis->classes[i]] += scale;
-        c->mean += scale / (double)axis->length;
+        unsigned class = level_of(scale) - lowest;
+        axis->classes[i] = (uint8_t) class;
+        c->counts.of[class]++;
+        c->sums[class] += scale;
     }
+    for (size_t k = 0; k < FX_SCALE_CLASSES; k++)
+        c->mean += c->sums[k] / (double)axis->length;
     return true;
 }
 

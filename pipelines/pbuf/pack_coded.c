@@ -18,7 +18,6 @@ typedef struct {
     fx_model *base, *as_floats, *residual;
     fx_chain *chain;
     fx_buf recipe;
-    const fx_tensor *warned_of;
 
     fx_compact_writer compact; /* For format version 2. */
     fx_buf table; /* For version 1: the chunks of this tensor, and the last one's seal. */
@@ -33,7 +32,6 @@ typedef struct {
     size_t head_size;
     fx_room stored; /* Empty if the chunk is as in the base. */
     uint64_t stored_checksum, restored_checksum, base_checksum;
-    double shortfall;
 } coded_chunk;
 
 static size_t aligned(size_t size)
@@ -135,7 +133,6 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
                     .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
                     .residual = coded->lost,
                     .restored = coded->restored,
-                    .shortfall = &coded->shortfall,
                     .scratch = scratch};
     return FX_OK;
 }
@@ -206,22 +203,10 @@ static fx_status write_compact(packer *p, const fx_chunk *chunk, const coded_chu
                             coded->stored_checksum, err);
 }
 
-static void warn_of_shortfall(packer *p, const fx_tensor *tensor, double shortfall)
-{
-    if (shortfall == 0 || p->warned_of == tensor)
-        return;
-    p->warned_of = tensor;
-    fx_warn(p->job->ctx,
-            "tensor '%s' %s comes out about %.0f dB worse than its setting promises, since most of "
-            "its values are far smaller than the rest; exclude it, or give it more bits",
-            tensor->name, fx_tensor_shape_label(tensor).text, shortfall);
-}
-
 static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 {
     packer *p = user;
     const coded_chunk *coded = (const void *)chunk->result.data;
-    warn_of_shortfall(p, chunk->tensor, coded->shortfall);
     fx_status st = (p->is_compact ? write_compact : write_enveloped)(p, chunk, coded, err);
     if (st == FX_OK && p->options->on_chunk)
         st = p->options->on_chunk(

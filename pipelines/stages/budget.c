@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "pipelines/coding/promise.h"
 #include "pipelines/coding/size_target.h"
 #include "pipelines/stages/rate_curve.h"
 
@@ -15,6 +16,8 @@ static const double weights_reserve = 0.9, most_unreserved_bits = 0.2;
 static const double bits_per_halving = 0.5;
 /* A small update does matter less than a large one, and its floor only keeps it from starving. */
 static const double difference_reserve = 0.25;
+/* Where each row has a promise, this far under `bits` pays for it with 3 dB to spare. */
+static const double most_bits_under_promise = 2.5;
 /* No chunk gets more than so many bits above the mean, nor more than `bits` can be set to. */
 static const double most_extra_bits = 6, most_bits = 16;
 /* Up to this share of the budget also pays for what tiny tensors have beyond fx_charged_overhead.
@@ -34,43 +37,83 @@ typedef struct {
 
 struct fx_budget {
     double bits;
+    bool has_base;
     claim *claims; /* For each chunk. */
-    size_t count;
-    size_t first_claim[]; /* For each tensor. */
+    size_t count, tensor_count;
+    struct {
+        size_t first_claim;
+        fx_column_sums *column_sums;
+    } tensors[];
 };
 
-fx_budget *fx_budget_new(const fx_model *model, double bits)
+fx_budget *fx_budget_new(const fx_model *model, double bits, bool has_base)
 {
-    fx_budget *b = calloc(1, sizeof *b + model->count * sizeof *b->first_claim);
+    fx_budget *b = calloc(1, sizeof *b + model->count * sizeof *b->tensors);
     if (!b)
         return NULL;
+    *b = (fx_budget){.bits = bits, .has_base = has_base, .tensor_count = model->count};
+    bool has_room = true;
     for (size_t i = 0; i < model->count; i++) {
-        b->first_claim[i] = b->count;
-        b->count += fx_tensor_chunks(&model->tensors[i]);
+        const fx_tensor *tensor = &model->tensors[i];
+        b->tensors[i].first_claim = b->count;
+        b->count += fx_tensor_chunks(tensor);
+        if (fx_needs_column_sums(tensor)) {
+            b->tensors[i].column_sums = fx_column_sums_new(tensor);
+            has_room = has_room && b->tensors[i].column_sums;
+        }
     }
-    b->bits = bits;
     b->claims = calloc(FX_MAX(b->count, (size_t)1), sizeof *b->claims);
-    if (b->claims)
+    if (b->claims && has_room)
         return b;
-    free(b);
+    fx_budget_free(b);
     return NULL;
 }
 
 void fx_budget_free(void *budget)
 {
-    if (budget)
-        free(((fx_budget *)budget)->claims);
-    free(budget);
+    fx_budget *b = budget;
+    if (!b)
+        return;
+    for (size_t i = 0; i < b->tensor_count; i++)
+        free(b->tensors[i].column_sums);
+    free(b->claims);
+    free(b);
 }
 
 static claim *claim_for(const fx_budget *budget, const fx_coding *coding)
 {
-    return &budget->claims[budget->first_claim[coding->position] + coding->index];
+    return &budget->claims[budget->tensors[coding->position].first_claim + coding->index];
+}
+
+const fx_column_sums *fx_budget_column_sums(const fx_budget *budget, const fx_coding *coding)
+{
+    return budget ? budget->tensors[coding->position].column_sums : NULL;
+}
+
+/* False if memory ran out. */
+static bool add_to_columns(fx_column_sums *sums, const fx_coding *coding, const fx_update *update)
+{
+    const float *floats =
+        fx_as_floats(update->values, update->dtype, update->count, coding->scratch);
+    floats = floats ? fx_update_floats(update, floats, false, coding->scratch) : NULL;
+    if (floats)
+        fx_column_sums_add(sums, coding->index * FX_CHUNK_VALUES, floats, update->count);
+    return floats;
+}
+
+bool fx_budget_is_new(const fx_budget *budget, const fx_coding *coding)
+{
+    return budget && budget->has_base && !coding->base;
 }
 
 fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
                           fx_error *err)
 {
+    fx_column_sums *sums = budget->tensors[coding->position].column_sums;
+    if (sums && !add_to_columns(sums, coding, update))
+        return fx_out_of_memory(err);
+    if (fx_budget_is_new(budget, coding))
+        return FX_OK;
     claim *c = claim_for(budget, coding);
     c->overhead = (uint32_t)coding->overhead;
     c->is_difference = update->base;
@@ -120,8 +163,11 @@ static void set_floors(fx_budget *b, means mean)
     }
     double reserved = values * fmax(weights_reserve * mean.bits, mean.bits - most_unreserved_bits);
     double granted = wanted > 0 ? reserved / wanted : 0;
+    double of_updates = difference_reserve * mean.bits;
+    if (b->bits > fx_bits_without_promise)
+        of_updates = fmax(of_updates, mean.bits - most_bits_under_promise);
     for (claim *c = b->claims; c < b->claims + b->count; c++)
-        c->floor = (float)(c->is_difference ? difference_reserve * mean.bits : granted * c->floor);
+        c->floor = (float)(c->is_difference ? of_updates : granted * c->floor);
 }
 
 /* Gives each chunk what it needs for the step at `level`, and returns the mean. */

@@ -2,6 +2,7 @@
 #ifndef FX_PIPELINES_STAGES_BUDGET_H
 #define FX_PIPELINES_STAGES_BUDGET_H
 
+#include "pipelines/coding/column_sums.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stage.h"
 
@@ -14,14 +15,20 @@ typedef struct {
 } fx_share;
 
 /* `bits` is the mean for each value of the chunks that will be entered. NULL if memory ran out. */
-fx_budget *fx_budget_new(const fx_model *model, double bits);
+fx_budget *fx_budget_new(const fx_model *model, double bits, bool has_base);
 void fx_budget_free(void *budget);
+
+/* True for a tensor of a difference that the base lacks. It has no part in the budget. */
+bool fx_budget_is_new(const fx_budget *budget, const fx_coding *coding);
 
 /* Enters the chunk that `coding` is for. Many threads may do so at once. */
 fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
                           fx_error *err);
 /* Decides the shares, once all chunks are entered. */
 void fx_budget_settle(void *budget);
+
+/* Of all the chunks of this tensor that were entered. NULL if it needs none. */
+const fx_column_sums *fx_budget_column_sums(const fx_budget *budget, const fx_coding *coding);
 
 /* If the chunk has no part in the budget, or that is NULL, it gets `bits` and pays its own way. */
 fx_share fx_budget_share(const fx_budget *budget, const fx_coding *coding, double bits);

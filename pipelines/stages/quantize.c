@@ -7,8 +7,8 @@
 #include "core/model/counterpart.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
-#include "pipelines/coding/grid_fit.h"
 #include "pipelines/coding/grid_forms.h"
+#include "pipelines/coding/promise.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/budget.h"
@@ -72,9 +72,18 @@ static fx_update update_of(const fx_coding *coding, fx_span in)
                        coding->residual};
 }
 
+/* A rate that suits an update ruins weights. */
+static const double least_bits_for_new_tensors = 8;
+
+static double bits_of(const fx_coding *coding)
+{
+    double bits = coding->step->values[BITS].number;
+    return fx_budget_is_new(coding->state, coding) ? fmax(bits, least_bits_for_new_tensors) : bits;
+}
+
 static fx_share share_of(const fx_coding *coding)
 {
-    return fx_budget_share(coding->state, coding, coding->step->values[BITS].number);
+    return fx_budget_share(coding->state, coding, bits_of(coding));
 }
 
 /* Near one bit a value, a dither's error is as large as the values. Fed back through a residual it
@@ -104,6 +113,18 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
                : fx_out_of_memory(err);
 }
 
+static fx_terms terms_of(const fx_coding *coding)
+{
+    fx_share share = share_of(coding);
+    return (fx_terms){.promised_bits = bits_of(coding),
+                      .bits = share.bits,
+                      .overhead = share.overhead,
+                      .has_columns = fx_has_columns(coding->tensor),
+                      .has_residual = coding->residual,
+                      .column_sums = fx_budget_column_sums(coding->state, coding),
+                      .first = coding->index * FX_CHUNK_VALUES};
+}
+
 typedef struct {
     bool fits; /* It is smaller than the values, and was written. */
     fx_fit fit;
@@ -118,21 +139,19 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
     if (values[MAX_ERROR].given)
         fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
                      values[MAX_ERROR].number);
-    else
-        grid->fit = fx_fit_size(q, share_of(coding).bits, share_of(coding).overhead);
-    return grid->fit.too_narrow ? FX_OK : fx_grid_write(q, out, &grid->fits, coding->scratch, err);
+    else if (!fx_fit_promise(q, terms_of(coding), &grid->fit, coding->scratch))
+        return fx_out_of_memory(err);
+    return grid->fit.needs_exact ? FX_OK : fx_grid_write(q, out, &grid->fits, coding->scratch, err);
 }
 
 /* Tells the caller what became of values that went onto the grid. */
-static void report_grid(const fx_coding *coding, fx_span in, const fx_quantized *q, fx_fit fit)
+static void report_grid(const fx_coding *coding, fx_span in, const fx_quantized *q)
 {
     size_t width = fx_dtype_size(q->dtype);
     uint8_t *restored = coding->restored;
-    if (coding->shortfall)
-        *coding->shortfall = fit.shortfall;
     if (!restored)
         return;
-    fx_grid_restore(&q->grid, q->levels, 0, q->count, q->dtype, q->base, restored);
+    fx_grid_restore(&q->grid, &q->lifts, q->levels, 0, q->count, q->dtype, q->base, restored);
     for (size_t i = 0; q->symbols.counts.of[FX_TOKEN_ESCAPE] && i < q->count; i++) {
         if (q->indices[i] != FX_ESCAPE)
             continue;
@@ -154,7 +173,7 @@ static double allowed_size(const fx_coding *coding, fx_span in)
     size_t count = in.size / fx_dtype_size(coding->tensor->dtype);
     fx_share share = share_of(coding);
     double shared = share.bits * (double)count / 8 - (double)share.overhead;
-    double alone = values[BITS].number * (double)count / 8 - (double)coding->overhead;
+    double alone = bits_of(coding) * (double)count / 8 - (double)coding->overhead;
     /* Whole values that would stay exact by themselves do so in any model. */
     return coding->base ? shared : fmax(shared, alone);
 }
@@ -192,7 +211,7 @@ static fx_status put_relative(const fx_coding *coding, fx_span in, const fx_quan
     if (!rounded)
         return fx_out_of_memory(err);
     fx_round_mantissas(rounded, in, q->dtype,
-                       (unsigned)fmax(values[BITS].number - EXPONENT_BITS, LEAST_MANTISSA_BITS));
+                       (unsigned)fmax(bits_of(coding) - EXPONENT_BITS, LEAST_MANTISSA_BITS));
     return put_exact(coding, (fx_span){rounded, in.size}, out, err);
 }
 
@@ -249,7 +268,7 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized 
         FX_TRY(put_exact(coding, in, &exact, err));
     if (tries_exact && (!grid.fits || (double)exact.size <= allowed || exact.size <= out->size))
         return keep(&exact, out);
-    report_grid(coding, in, q, grid.fit);
+    report_grid(coding, in, q);
     return FX_OK;
 }
 
@@ -278,6 +297,10 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     q.values = fx_as_floats(in.data, q.dtype, q.count, coding->scratch);
     if (!q.values)
         return fx_out_of_memory(err);
+    if (fx_are_whole_numbers(in.data, q.dtype, q.values, q.count)) {
+        drop_residual(coding);
+        return put_exact(coding, in, out, err);
+    }
     if (keeps_relative_precision(coding, q.values, q.count)) {
         drop_residual(coding);
         return put_relative(coding, in, &q, out, err);
@@ -287,37 +310,23 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
 }
 
-/* A rate that suits an update ruins weights. One name is enough to show the cause. */
-static void warn_of_new_tensors(const fx_step *step, const fx_codec_env *env)
-{
-    if (!env->base || step->values[BITS].number >= 1)
-        return;
-    for (size_t i = 0; i < env->model->count; i++) {
-        const fx_tensor *tensor = &env->model->tensors[i];
-        if (!fx_counterpart_exists(&env->base->tensors[i]) && !stays_exact(step, tensor)) {
-            fx_warn(env->ctx,
-                    "the base has no tensor '%s' %s, so it is quantized whole, and few weights "
-                    "survive under one bit a value; keep such tensors exact with the setting "
-                    "'exclude', or raise 'bits'",
-                    tensor->name, fx_tensor_shape_label(tensor).text);
-            return;
-        }
-    }
-}
-
-/* The state is a budget, if there is a size to meet and more than one chunk to share it. */
+/* The state is a budget, if there is a size to meet, and either more than one chunk to share it or
+ * a tensor that is new in a difference. */
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
                        fx_error *err)
 {
     (void)header;
-    warn_of_new_tensors(step, env);
     uint64_t chunks = 0;
-    for (size_t i = 0; env->model && i < env->model->count; i++)
-        if (!stays_exact(step, &env->model->tensors[i]))
-            chunks += fx_tensor_chunks(&env->model->tensors[i]);
-    if (step->values[MAX_ERROR].given || chunks < 2)
+    bool any_new = false;
+    for (size_t i = 0; env->model && i < env->model->count; i++) {
+        if (stays_exact(step, &env->model->tensors[i]))
+            continue;
+        chunks += fx_tensor_chunks(&env->model->tensors[i]);
+        any_new |= env->base && !fx_counterpart_exists(&env->base->tensors[i]);
+    }
+    if (step->values[MAX_ERROR].given || (chunks < 2 && !any_new))
         return FX_OK;
-    *state = fx_budget_new(env->model, step->values[BITS].number);
+    *state = fx_budget_new(env->model, step->values[BITS].number, env->base);
     return *state ? FX_OK : fx_out_of_memory(err);
 }
 
@@ -329,7 +338,8 @@ static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
     const float *floats = fx_as_floats(in.data, update.dtype, update.count, coding->scratch);
     if (!floats)
         return fx_out_of_memory(err);
-    if (keeps_relative_precision(coding, floats, update.count))
+    if (fx_are_whole_numbers(in.data, update.dtype, floats, update.count) ||
+        keeps_relative_precision(coding, floats, update.count))
         return FX_OK;
     return fx_budget_enter(coding->state, coding, &update, err);
 }

@@ -91,6 +91,21 @@ def modelled_chunks():
             yield start + other.tobytes()
 
 
+def lifted_chunks():
+    """Small rows, small columns and a row of zeros."""
+    values = gaussian(64, 64)
+    values[::9] /= 1000
+    values[:, ::7] /= 300
+    values[5] = 0
+    start = struct.pack("<BBH", 1, DTYPE_CODES.index("f4"), values.size)
+    for settings in ("bits=12,unbiased", "bits=6,trellis"):
+        chunk = Envelope(proto.read(pack({"w": values}, "quantize:" + settings)).tensors[0]).chunks[
+            0
+        ]
+        assert chunk[0] == 7, settings
+        yield from (start + chunk, start + values.tobytes())
+
+
 def split_trellis_chunks():
     """Only a long chunk has two tables for each context."""
     values = (gaussian(128, 129) * 2.0 ** (np.arange(128)[:, None] % 4)).astype("f4")
@@ -228,6 +243,7 @@ def seeds():
     for kind, settings in enumerate(["bits=1", "bits=12,unbiased", "max_error=0.01"]):
         yield "quantize", chunks("quantize:min_size=0," + settings, kind)
     yield "quantize", modelled_chunks()
+    yield "quantize", lifted_chunks()
     yield "quantize", split_trellis_chunks()
     for tensors in (pair, every_dtype(3)):
         content = exported(tensors, "x.safetensors")

@@ -15,8 +15,8 @@ def through(old, new, spec):
 @pytest.mark.parametrize(("bits", "snr"), [(0.05, 0.15), (0.25, 1), (1, 4.4), (4, 22.2)])
 @pytest.mark.parametrize(("dtype", "offset"), [("f4", 0), ("f8", 0), ("f8", 1e6)])
 def test_the_update_keeps_its_precision(dtype, offset, bits, snr):
-    old = gaussian(4, CHUNK).astype(dtype) + offset
-    new = old + gaussian(4, CHUNK, seed=1) / 1000
+    old = gaussian(CHUNK // 256, 1024).astype(dtype) + offset
+    new = old + gaussian(CHUNK // 256, 1024, seed=1) / 1000
     got, size = through({"w": old}, {"w": new}, f"quantize:bits={bits}")
     assert 8 * (size - 100) <= 1.005 * bits * new.size
     assert snr_db(new - old, got["w"] - old) >= snr
@@ -50,11 +50,9 @@ def test_a_variance_that_falls_stays_positive():
 
 
 @pytest.mark.parametrize("old_head", [{}, {"head": gaussian(10, 200)}])
-def test_a_new_tensor_at_the_rate_of_an_update_is_warned_of(old_head):
-    base = as_base({"w": gaussian(2000), **old_head})
-    new = {"w": gaussian(2000, seed=1), "bias": gaussian(20), "head": gaussian(20, 200)}
-    source = write_safetensors("new.safetensors", new)
-    command = ("model", "pack", "-i", source, "-o", "x.pbuf", "--force", *base, "--pipeline")
-    assert "the base has no tensor 'head' [20, 200]" in fx(*command, "quantize:bits=0.5").stderr
-    for settings in ("bits=0.5,exclude=head", "bits=1", "max_error=0.1"):
-        assert "quantized whole" not in fx(*command, f"quantize:{settings}").stderr
+@pytest.mark.parametrize("others", [{}, {"w": gaussian(2000, seed=1)}])
+def test_a_new_tensor_gets_eight_bits_at_the_rate_of_an_update(old_head, others):
+    new = {"head": gaussian(200, 200), **others}
+    got, size = through({"w": gaussian(2000), **old_head}, new, "quantize:bits=0.5")
+    assert snr_db(new["head"], got["head"]) > 45
+    assert size < 41_000

@@ -102,13 +102,15 @@ def test_dead_channels_do_not_make_the_live_ones_extreme():
     assert 8 * pack({"w": values}, "quantize:bits=4").stat().st_size <= 4.02 * values.size
 
 
-def test_a_tensor_that_comes_out_far_worse_is_named():
-    spread = np.sign(gaussian(CHUNK * 2)) * 10 ** random().uniform(-12, 0, CHUNK * 2)
-    source = write_safetensors("in.safetensors", {"w": gaussian(5000), "odd": spread.astype("f4")})
-    result = fx("model", "pack", "-i", source, "-o", "x.pbuf", "--pipeline", "quantize")
-    assert result.stderr.count("warning") == 1
-    assert "tensor 'odd'" in result.stderr
-    assert "worse than its setting promises" in result.stderr
+@pytest.mark.parametrize("spec", SPECS)
+def test_whole_numbers_stay_exact(spec):
+    tensors = {
+        "indices": random().permutation(50_000).astype("f4"),
+        "offsets": random().integers(-2000, 2000, (70, 70)).astype("f2"),
+        "counts": random().integers(-(2**40), 2**40, 5000).astype("f8"),
+        "mask": np.where(random().random(5000) < 0.1, np.nan, gaussian(5000) > 0).astype("f4"),
+    }
+    assert_identical(packed_quietly(tensors, spec), tensors)
 
 
 @pytest.mark.parametrize("bits", [0.1, 0.25, 0.5, 1.5])

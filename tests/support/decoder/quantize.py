@@ -36,6 +36,16 @@ def read_contexts(reader, count, flags):
     return size, np.clip(sums - lowest, 0, size - 1).tolist()
 
 
+def read_lifts(reader, count):
+    """Of form 7. Returns the factor of each value."""
+    flags, length, first = (reader.number(size) for size in (1, 3, 3))
+    rows = read_classes(reader, (first + count + length - 1) // length, flags & ROWS)
+    columns = read_classes(reader, length, flags & COLUMNS)
+    places = first + np.arange(count)
+    lifts = np.maximum(rows[places // length], columns[places % length]).astype(int)
+    return np.where(lifts == 127, 0, 2.0**-lifts).astype("f4")
+
+
 def read_tokens(reader, count, form, flags):
     """Of forms 3, 5 and 6."""
     lanes = 1 << (flags >> 5)
@@ -85,6 +95,9 @@ def quantize_decode(stored, dtype, count, base):
     form = reader.number(1)
     if form == 0:
         return lossless_decode(reader.rest(), dtype, count, base)
+    factors = np.float32(1)
+    if form == 7:
+        factors, form = read_lifts(reader, count), reader.number(1)
     if form == 4:
         values = np.zeros(count, "f4")
         return cast(values if base is None else add_to_base(values, base), dtype).tobytes()
@@ -105,7 +118,7 @@ def quantize_decode(stored, dtype, count, base):
     indices = indices_of(tokens, low_bits)
     levels = (through_trellis(indices, TRELLISES[form]) if form in TRELLISES else indices) + centre
     pull = pulls[np.minimum(np.abs(levels), 2)] * np.sign(levels).astype("f4")
-    values = (levels.astype("f4") - pull - offsets) * step
+    values = (levels.astype("f4") - pull - offsets) * step * factors
     values = cast(values if base is None else add_to_base(values, base), dtype)
     escaped, escapes = tokens == 1, reader.rest()
     if form >= 3 and escaped.any():

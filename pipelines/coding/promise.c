@@ -1,0 +1,282 @@
+/* Fits a grid, measures the error of each row and column, lifts those that fall short, and fits
+ * again. Most chunks need only the first fit, and a glance that shows no line to be small. */
+#include "pipelines/coding/promise.h"
+
+#include <math.h>
+
+#include "core/model/cast.h"
+#include "pipelines/coding/update.h"
+
+/* Two or three fits settle nearly every chunk. Later ones get more bits, and after the last the
+ * chunk stays exact. */
+enum { FITS_WITHIN_SIZE = 5, MOST_FITS = 12 };
+static const double extra_bits_a_fit = 0.5;
+
+/* The least ratio of signal to error, in squares. A parabola, with 1% to spare, stands in for
+ * exp2, which differs between machines. */
+static double least_ratio(double bits)
+{
+    double octaves = 2 * (bits - fx_bits_without_promise), part = octaves - floor(octaves);
+    return ldexp(1.01 * (1 + part * (2 + part) / 3), (int)octaves);
+}
+
+/* Every machine has these vectors, and adds them in the same order. */
+enum { WIDTH = 4 };
+typedef float floats __attribute__((vector_size(WIDTH * sizeof(float))));
+typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
+typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
+
+/* What is not finite escapes, and counts as zero. */
+static inline floats finite_at(const float *values)
+{
+    masks bits;
+    memcpy(&bits, values, sizeof bits);
+    bits &= INT32_MAX;
+    return (floats)(bits & (bits < (int32_t)fx_float_bits(INFINITY)));
+}
+
+static inline float finite_of(float value)
+{
+    return isfinite(value) ? value : 0;
+}
+
+/* Adds the squares, in `units`, to the columns' sums, and returns the row's. */
+static float glance_at_row(const float *values, size_t count, float units, float *columns)
+{
+    floats sums = {0};
+    size_t i = 0;
+    for (; i + WIDTH <= count; i += WIDTH) {
+        floats some = finite_at(values + i) * units, column;
+        memcpy(&column, columns + i, sizeof column);
+        column += some * some;
+        sums += some * some;
+        memcpy(columns + i, &column, sizeof column);
+    }
+    float sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; i < count; i++) {
+        float value = finite_of(values[i]) * units;
+        columns[i] += value * value;
+        sum += value * value;
+    }
+    return sum;
+}
+
+/* The same in doubles, which no line is too small for. */
+static double measure_row(const float *values, size_t count, double *columns)
+{
+    doubles sums = {0};
+    size_t i = 0;
+    for (; i + WIDTH <= count; i += WIDTH) {
+        doubles some = __builtin_convertvector(finite_at(values + i), doubles), column;
+        memcpy(&column, columns + i, sizeof column);
+        column += some * some;
+        sums += some * some;
+        memcpy(columns + i, &column, sizeof column);
+    }
+    double sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; i < count; i++) {
+        double value = finite_of(values[i]);
+        columns[i] += value * value;
+        sum += value * value;
+    }
+    return sum;
+}
+
+/* `squares` receives the sum for each row, and then for each column. */
+static void measure(const fx_lifts *lines, const float *values, double *squares)
+{
+    double *columns =
+        memset(squares + lines->rows.length, 0, lines->columns.length * sizeof *columns);
+    for (size_t r = 0; r < lines->rows.length; r++) {
+        fx_row row = fx_scales_row(lines, r);
+        squares[r] = measure_row(values + row.first, row.count, columns + row.column);
+    }
+}
+
+/* No column of the chunk has more values. */
+static size_t column_height(const fx_lifts *lines)
+{
+    return (lines->count + lines->columns.length - 1) / lines->columns.length;
+}
+
+/* The cast to the dtype can at most double an error, since the value itself is of that dtype. */
+static bool cast_adds_error(const fx_quantized *q, fx_terms terms)
+{
+    return !terms.has_residual && q->dtype != FX_F64 && (q->base || q->dtype != FX_F32);
+}
+
+/* True if every line keeps the promise even with the greatest error in each of its values. */
+static bool is_safe_at_a_glance(const fx_quantized *q, fx_terms terms)
+{
+    const fx_lifts *lines = &q->lifts;
+    if (q->worst_error == 0 || terms.column_sums)
+        return false;
+    double worst = (double)q->worst_error * (cast_adds_error(q, terms) ? 2 : 1);
+    float units = (float)(1 / worst), least = (float)least_ratio(terms.promised_bits);
+    float *columns = memset(lines->columns.means, 0, lines->columns.length * sizeof *columns);
+    for (size_t r = 0; r < lines->rows.length; r++) {
+        fx_row row = fx_scales_row(lines, r);
+        if (!(glance_at_row(q->values + row.first, row.count, units, columns + row.column) >=
+              least * (float)row.count))
+            return false;
+    }
+    least *= (float)column_height(lines);
+    for (size_t c = 0; terms.has_columns && c < lines->columns.length; c++)
+        if (!(columns[c] >= least))
+            return false;
+    return true;
+}
+
+/* What a reader will have, less the base. */
+static void restore_changes(const fx_quantized *q, size_t first, size_t count, float *changes)
+{
+    float restored[FX_BLOCK];
+    fx_grid_restore(&q->grid, &q->lifts, q->levels + first, first, count, q->dtype, q->base,
+                    restored);
+    fx_cast(changes, FX_F32, restored, q->dtype, count);
+    if (!q->base)
+        return;
+    fx_cast(restored, FX_F32, (const uint8_t *)q->base + first * fx_dtype_size(q->dtype), q->dtype,
+            count);
+    for (size_t i = 0; i < count; i++)
+        changes[i] -= restored[i];
+}
+
+static void find_errors(const fx_quantized *q, fx_terms terms, const float *values, float *errors)
+{
+    for (size_t first = 0; first < q->count; first += FX_BLOCK) {
+        float changes[FX_BLOCK];
+        size_t count = FX_MIN(q->count - first, (size_t)FX_BLOCK);
+        if (cast_adds_error(q, terms))
+            restore_changes(q, first, count, changes);
+        else
+            fx_grid_restore(&q->grid, &q->lifts, q->levels + first, first, count, FX_F32, NULL,
+                            changes);
+        fx_kernel()->subtract(errors + first, values + first, changes, count);
+    }
+    for (size_t i = 0; q->symbols.counts.of[FX_TOKEN_ESCAPE] && i < q->count; i++)
+        if (q->tokens[i] == FX_TOKEN_ESCAPE)
+            errors[i] = 0;
+}
+
+/* Sums of squares for the `count` lines that the promise covers: rows, and then columns. */
+typedef struct {
+    double *signals, *errors;
+    size_t count;
+    double least_ratio;
+} audit;
+
+/* The parts of a column may divide its signal as they like, and with it the error that it allows.
+ * Most goes evenly. The rest stays where it is, for a row that is far larger than the others. */
+static void share_column_signals(const fx_lifts *lines, fx_terms terms, double *columns)
+{
+    static const double kept = 0.125;
+    size_t length = lines->columns.length;
+    for (size_t c = 0; c < length; c++)
+        columns[c] *= kept;
+    for (size_t i = 0; i < lines->count; i++)
+        columns[(lines->first_column + i) % length] +=
+            (1 - kept) * fx_column_mean_square(terms.column_sums, terms.first + i);
+}
+
+static bool falls_short(const audit *a, size_t line)
+{
+    return a->signals[line] < a->least_ratio * a->errors[line];
+}
+
+static bool passes(const audit *a)
+{
+    for (size_t line = 0; line < a->count; line++)
+        if (falls_short(a, line))
+            return false;
+    return true;
+}
+
+/* The lift with which a line of `length` values will very likely pass, if each has a squared error
+ * of `noise` on average. By chance a short line may have four times that. */
+static int lift_for(const audit *a, size_t line, size_t length, double noise)
+{
+    double chance = 1.1 + 3 / sqrt((double)length);
+    double wanting = a->least_ratio * chance * noise * (double)length / a->signals[line];
+    return wanting > 1 ? ilogb(wanting) / 2 + 1 : 0;
+}
+
+/* Lines that only just passed are lifted too, or the next fit would catch others of them. */
+static void raise_lifts(fx_lifts *lifts, const audit *a, double noise)
+{
+    for (size_t line = 0; line < a->count; line++) {
+        if (a->errors[line] == 0)
+            continue;
+        bool is_row = line < lifts->rows.length;
+        fx_axis *axis = is_row ? &lifts->rows : &lifts->columns;
+        uint8_t *lift = &axis->classes[is_row ? line : line - lifts->rows.length];
+        size_t length = is_row ? fx_scales_row(lifts, line).count : column_height(lifts);
+        if (a->signals[line] == 0) {
+            *lift = FX_LIFT_OF_ZEROS;
+        } else {
+            int wanted = FX_MAX(lift_for(a, line, length, noise), *lift + falls_short(a, line));
+            *lift = (uint8_t)FX_MIN(wanted, FX_LIFT_OF_ZEROS - 1);
+        }
+        axis->used |= *lift > 0;
+    }
+}
+
+/* The mean squared error of a value that is not lifted. A trellis has about half the step. */
+static double noise_of(const fx_quantized *q)
+{
+    double step = (double)q->grid.step * (q->trellis ? 2 : 1);
+    return step * step / 12;
+}
+
+/* Lifts cost bits, so the next grid will be coarser: take it to be by as much as this one was.
+ * Each fit that has failed adds to the margin. */
+static double next_noise(double noise, double earlier, int fits)
+{
+    enum { MOST_GROWTH = 16 };
+    return noise * fmin(fmax(noise / earlier, 1), MOST_GROWTH) * (3 + fits) / 4;
+}
+
+static double bits_for_grid(const fx_lifts *lifts, double bits, int fits)
+{
+    double left = fmax(bits - fx_lifts_bits(lifts) / (double)lifts->count, bits / 2);
+    return left + extra_bits_a_fit * FX_MAX(fits + 1 - FITS_WITHIN_SIZE, 0);
+}
+
+bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *scratch)
+{
+    fx_quantized unfitted = *q;
+    *fit = fx_fit_size(q, terms.bits, terms.overhead);
+    if (terms.promised_bits <= fx_bits_without_promise || fit->needs_exact ||
+        is_safe_at_a_glance(q, terms))
+        return true;
+
+    const float *values = q->values;
+    fx_lifts *lifts = &unfitted.lifts;
+    size_t lines = lifts->rows.length + lifts->columns.length;
+    double *sums = fx_scratch_push(scratch, 2 * lines * sizeof *sums);
+    float *room = fx_scratch_push(scratch, q->count * sizeof *room);
+    if (!sums || !room)
+        return false;
+    audit a = {sums, sums + lines, terms.has_columns ? lines : lifts->rows.length,
+               least_ratio(terms.promised_bits)};
+    measure(lifts, values, a.signals);
+    if (terms.column_sums)
+        share_column_signals(lifts, terms, a.signals + lifts->rows.length);
+
+    double earlier_noise = INFINITY;
+    for (int fits = 1; !fit->needs_exact; fits++) {
+        find_errors(q, terms, values, room);
+        measure(lifts, room, a.errors);
+        if (passes(&a))
+            break;
+        raise_lifts(lifts, &a, next_noise(noise_of(q), earlier_noise, fits));
+        earlier_noise = noise_of(q);
+        *q = unfitted;
+        q->values = memcpy(room, values, q->count * sizeof *room);
+        fx_lift(lifts, 0, q->count, room);
+        *fit = fx_fit_size(q, bits_for_grid(lifts, terms.bits, fits), terms.overhead);
+        fit->needs_exact |= fits == MOST_FITS;
+    }
+    q->values = values;
+    return true;
+}
