@@ -24,7 +24,7 @@ static double least_ratio(double bits)
 enum { WIDTH = 4 };
 typedef float floats __attribute__((vector_size(WIDTH * sizeof(float))));
 typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
-typedef double doubles __attribute__((vector_size(WIDTH * sizeof(double))));
+typedef double doubles __attribute__((vector_size(sizeof(floats))));
 
 /* What is not finite escapes, and counts as zero. */
 static inline floats finite_at(const float *values)
@@ -61,19 +61,26 @@ static float glance_at_row(const float *values, size_t count, float units, float
     return sum;
 }
 
+static inline doubles add_squares(double *sums, doubles pair)
+{
+    doubles old;
+    memcpy(&old, sums, sizeof old);
+    old += pair * pair;
+    memcpy(sums, &old, sizeof old);
+    return pair * pair;
+}
+
 /* The same in doubles, which no line is too small for. */
 static double measure_row(const float *values, size_t count, double *columns)
 {
-    doubles sums = {0};
+    doubles even = {0}, odd = {0};
     size_t i = 0;
     for (; i + WIDTH <= count; i += WIDTH) {
-        doubles some = __builtin_convertvector(finite_at(values + i), doubles), column;
-        memcpy(&column, columns + i, sizeof column);
-        column += some * some;
-        sums += some * some;
-        memcpy(columns + i, &column, sizeof column);
+        floats some = finite_at(values + i);
+        even += add_squares(columns + i, (doubles){some[0], some[1]});
+        odd += add_squares(columns + i + 2, (doubles){some[2], some[3]});
     }
-    double sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    double sum = (even[0] + even[1]) + (odd[0] + odd[1]);
     for (; i < count; i++) {
         double value = finite_of(values[i]);
         columns[i] += value * value;
@@ -99,28 +106,39 @@ static size_t column_height(const fx_lifts *lines)
     return (lines->count + lines->columns.length - 1) / lines->columns.length;
 }
 
-/* The cast to the dtype can at most double an error, since the value itself is of that dtype. */
 static bool cast_adds_error(const fx_quantized *q, fx_terms terms)
 {
     return !terms.has_residual && q->dtype != FX_F64 && (q->base || q->dtype != FX_F32);
 }
 
-/* True if every line keeps the promise even with the greatest error in each of its values. */
+/* From this root mean square, a line keeps the promise even with the worst error in each value. */
+static double safe_scale(const fx_quantized *q, fx_terms terms)
+{
+    double allowed = 1 / sqrt(least_ratio(terms.promised_bits)), worst = q->worst_error;
+    if (!cast_adds_error(q, terms))
+        return worst / allowed;
+    /* The cast at most doubles an error, since the value itself is of that dtype. Without a base,
+     * it also adds no more than a share of the value, or half of the least float16. */
+    double doubled = 2 * worst / allowed, share = 0x1p-8, least = q->dtype == FX_F16 ? 0x1p-25 : 0;
+    if (q->base || allowed <= share)
+        return doubled;
+    return fmin(doubled, (worst * (1 + 2 * share) + least) / (allowed - share));
+}
+
 static bool is_safe_at_a_glance(const fx_quantized *q, fx_terms terms)
 {
     const fx_lifts *lines = &q->lifts;
     if (q->worst_error == 0 || terms.column_sums)
         return false;
-    double worst = (double)q->worst_error * (cast_adds_error(q, terms) ? 2 : 1);
-    float units = (float)(1 / worst), least = (float)least_ratio(terms.promised_bits);
+    float units = (float)(1 / safe_scale(q, terms));
     float *columns = memset(lines->columns.means, 0, lines->columns.length * sizeof *columns);
     for (size_t r = 0; r < lines->rows.length; r++) {
         fx_row row = fx_scales_row(lines, r);
         if (!(glance_at_row(q->values + row.first, row.count, units, columns + row.column) >=
-              least * (float)row.count))
+              (float)row.count))
             return false;
     }
-    least *= (float)column_height(lines);
+    float least = (float)column_height(lines);
     for (size_t c = 0; terms.has_columns && c < lines->columns.length; c++)
         if (!(columns[c] >= least))
             return false;

@@ -94,7 +94,7 @@ def test_pick_for_an_update_is_what_pack_writes(make, snr):
     assert report["signal"] == "update"
 
 
-@pytest.mark.parametrize("shape", [(830, 3000), (130, 20, 999), (3, 830_000), (2_490_000,)])
+@pytest.mark.parametrize("shape", [(830, 3000), (130, 20, 999), (16, 155_000), (2_490_000,)])
 def test_a_sample_of_any_shape_stands_for_the_model(shape):
     base = {"w": gaussian(*shape)}
     source = write_safetensors("model.safetensors", trained(base))
