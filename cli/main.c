@@ -8,6 +8,7 @@
 #include "cli/plan/initialize.h"
 #include "cli/session/handover.h"
 #include "cli/term/term.h"
+#include "cli/workspace/export.h"
 #include "core/base/temporary.h"
 
 enum { EXIT_FINE, EXIT_REJECTED, EXIT_USAGE, EXIT_UNFINISHED };
@@ -70,7 +71,9 @@ static fx_status run_command(cli_session *session, const cli_command *command, c
         return FX_OK;
     }
     FX_TRY(check_arguments(command, args, err));
+    static _Atomic fx_readers readers; /* Of the inputs of the one command that a process runs. */
     FX_TRY(cli_session_start(session, err));
+    session->ctx.readers = &readers;
     return command->run(session, err);
 }
 
@@ -84,8 +87,11 @@ static bool belongs_to_openfl(const char *group, const char *verb)
 static fx_status hand_over(char **argv, const char *group, const char *verb, fx_error *err)
 {
     fx_label name = fx_label_printf("'fx %s%s%s'", group, verb ? " " : "", verb ? verb : "");
-    bool replaces_init = verb && fx_streq(verb, "initialize");
-    return cli_hand_over(argv, name.text, replaces_init ? cli_keep_init_file : NULL, err);
+    cli_prepare_fn *prepare = fx_streq(name.text, "'fx plan initialize'")       ? cli_keep_init_file
+                              : fx_streq(name.text, "'fx workspace export'")    ? cli_enter_export
+                              : fx_streq(name.text, "'fx workspace dockerize'") ? cli_check_image
+                                                                                : NULL;
+    return cli_hand_over(argv, name.text, prepare, err);
 }
 
 static fx_status run(cli_session *session, char **argv, const cli_command **command, fx_error *err)

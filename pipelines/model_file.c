@@ -56,6 +56,8 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     model->size = model->input.size;
+    if (model->input.is_file && !options->is_state)
+        fx_context_add_input(options->ctx, model->input.fd);
     fx_status st = fx_blame_damage(err, read_index(model, options, err));
     if (st == FX_OK && model->omission_count && !options->partial)
         st = fx_omission_refuse(model->omissions, err);

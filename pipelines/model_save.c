@@ -13,6 +13,7 @@
 typedef struct {
     const fx_format *format;
     fx_write_options options;
+    fx_readers readers;
     fx_arena arena;
     fx_outfile **outs;
     size_t count;
@@ -67,12 +68,13 @@ static fx_status add_slot(batch *b, fx_outfile *out)
     return FX_OK;
 }
 
-static fx_status add_file(batch *b, const char *path, fx_outfile **out)
+static fx_status add_file(batch *b, const char *path, fx_readers readers, fx_outfile **out)
 {
     if (b->count)
         FX_TRY(fx_outfile_finish(b->outs[b->count - 1], b->err));
     FX_TRY(path ? add_slot(b, NULL) : fx_out_of_memory(b->err));
-    fx_outfile_options options = {.replace = b->options.replace, .seeks = b->format->seeks};
+    fx_outfile_options options = {
+        .replace = b->options.replace, .seeks = b->format->seeks, .readers = readers};
     FX_TRY(fx_outfile_new(&b->outs[b->count - 1], path, options, b->err));
     *out = b->outs[b->count - 1];
     return FX_OK;
@@ -81,7 +83,7 @@ static fx_status add_file(batch *b, const char *path, fx_outfile **out)
 static fx_status add_model(batch *b, const fx_model *model, const char *path)
 {
     fx_outfile *out;
-    FX_TRY(add_file(b, path, &out));
+    FX_TRY(add_file(b, path, b->readers, &out));
     return write_model(model, out, b->format, &b->options, b->err);
 }
 
@@ -129,7 +131,7 @@ static fx_status add_shards(batch *b, const fx_model *model, fx_model *part, con
     fx_buf_puts(index, "\n  }\n}\n");
 
     fx_outfile *out;
-    FX_TRY(add_file(b, fx_arena_printf(&b->arena, "%s" FX_INDEX_SUFFIX, path), &out));
+    FX_TRY(add_file(b, fx_arena_printf(&b->arena, "%s" FX_INDEX_SUFFIX, path), b->readers, &out));
     return fx_outfile_drain(out, index, b->err);
 }
 
@@ -169,8 +171,8 @@ static fx_status add_copy(batch *b, const char *from, const char *folder, const 
     fx_outfile *out;
     fx_input input = {0};
     FX_TRY(from ? place_in(b, folder, name, &path) : fx_out_of_memory(b->err));
-    FX_TRY(add_file(b, path, &out));
-    fx_status st = fx_input_open(&input, from, b->err);
+    FX_TRY(fx_input_open(&input, from, b->err));
+    fx_status st = add_file(b, path, fx_readers_of(input.fd, b->readers), &out);
     if (st == FX_OK)
         st = fx_copy_bytes(&input, 0, input.size, out, b->err);
     fx_input_release(&input);
@@ -193,10 +195,19 @@ static fx_status add_other_files(batch *b, const fx_model *template, const char 
         if (!is_own_file(template, weights.names[i]))
             fx_warn(b->options.ctx, "'%s' of '%s' is left out, since it would have the old weights",
                     weights.names[i], template->folder);
-    for (size_t i = 0; i < others.count; i++)
-        if (!is_own_file(template, others.names[i]))
-            FX_TRY(add_copy(b, fx_path_join(&b->arena, template->folder, others.names[i]), folder,
-                            others.names[i]));
+    fx_line left_out = {""};
+    for (size_t i = 0; i < others.count; i++) {
+        const char *name = others.names[i];
+        if (is_own_file(template, name))
+            continue;
+        if (fx_folder_file_describes_model(name))
+            FX_TRY(add_copy(b, fx_path_join(&b->arena, template->folder, name), folder, name));
+        else
+            fx_line_add(&left_out, ", ", "%s", name);
+    }
+    if (left_out.text[0])
+        fx_warn(b->options.ctx, "these files of '%s' are no part of a model, and are left out: %s",
+                template->folder, left_out.text);
     return FX_OK;
 }
 
@@ -264,7 +275,10 @@ static fx_status commit(batch *b)
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
                         const fx_write_options *options, uint64_t *size, fx_error *err)
 {
-    batch b = {.format = format, .options = *options, .err = err};
+    batch b = {.format = format,
+               .options = *options,
+               .readers = fx_context_readers(options->ctx),
+               .err = err};
     fx_status st = add_files(&b, model, path);
     if (st == FX_OK)
         st = commit(&b);

@@ -1,6 +1,7 @@
 /* Builds pipelines and checks their settings. */
 #include "pipelines/pipeline.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <strings.h>
 
@@ -194,6 +195,29 @@ static fx_step without_narrowing(fx_step step)
 {
     step.values[fx_step_value(&step, "narrow") - step.values] = (fx_value){0};
     return step;
+}
+
+bool fx_pipeline_has_globs(const fx_pipeline *pipeline)
+{
+    const fx_value *globs = fx_pipeline_value(pipeline, "exclude");
+    return globs && globs->text_count;
+}
+
+fx_status fx_pipeline_check_globs(const fx_pipeline *pipeline, const fx_model *model, fx_error *err)
+{
+    const fx_value *globs = fx_pipeline_value(pipeline, "exclude");
+    for (size_t i = 0; globs && i < globs->text_count; i++) {
+        size_t at = 0;
+        while (at < model->count && fnmatch(globs->texts[i], model->tensors[at].name, 0) != 0)
+            at++;
+        if (at == model->count)
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA,
+                FX_HINT("mend or remove it; a glob must match a whole name, such as '%s'",
+                        model->count ? model->tensors->name : "fc.bias"),
+                "the pipeline's 'exclude=%s' matches no tensor", globs->texts[i]);
+    }
+    return FX_OK;
 }
 
 fx_pipeline fx_pipeline_lossless(bool encrypts)

@@ -46,6 +46,11 @@ fx_label fx_setting_label(const fx_setting *setting, double number);
 fx_dtype fx_pipeline_stored_dtype(const fx_pipeline *pipeline, fx_dtype dtype);
 bool fx_pipeline_is_lossy(const fx_pipeline *pipeline);
 bool fx_pipeline_encrypts(const fx_pipeline *pipeline);
+/* True if it has 'exclude', which goes by the names of tensors. */
+bool fx_pipeline_has_globs(const fx_pipeline *pipeline);
+/* Refuses a glob that matches no tensor of a whole model. */
+fx_status fx_pipeline_check_globs(const fx_pipeline *pipeline, const fx_model *model,
+                                  fx_error *err);
 /* What fx keeps a model exactly with: zstd, or zstd+encrypted. */
 fx_pipeline fx_pipeline_lossless(bool encrypts);
 /* The same with the settings that this pipeline has for those stages, except that none narrows. */

@@ -100,6 +100,11 @@ fx_status fx_template_parse(fx_template *template, const char *text, fx_arena *a
     if (stage && stage->workspace_settings)
         text = fx_arena_printf(arena, "%s:%s", text, stage->workspace_settings);
     FX_TRY(text ? fx_pipeline_parse(&template->pipeline, text, arena, err) : fx_out_of_memory(err));
+    /* Under a lossy chain, OpenFL's own classes send most tensors past the pipeline, and they
+     * never give it a tensor's name. */
+    const fx_pipeline *pipeline = &template->pipeline;
+    template->has_fx_classes = (fx_pipeline_is_lossy(pipeline) && fx_pipeline_encrypts(pipeline)) ||
+                               fx_pipeline_has_globs(pipeline);
     return fit_for_openfl(&template->pipeline, arena, err);
 }
 

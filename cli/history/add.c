@@ -133,7 +133,7 @@ const cli_command cmd_history_add = {
     .usage = "MODEL [--round N] [--metric NAME=VALUE]...",
     .summary = "keep a round, exactly",
     .description =
-        "Stores the model in save/history, as a difference from the round before where that "
+        "Stores the model in local_state/history, as a difference from the round before where that "
         "is smaller. Any model command then takes @N for round N.",
     .examples = "fx history add last --metric accuracy=0.87\n"
                 "fx model save -i @4 -o model.pt\n",

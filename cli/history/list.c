@@ -157,8 +157,9 @@ const cli_command cmd_history_list = {
     .verb = "list",
     .usage = "[--best NAME] [--json]",
     .summary = "show the rounds, and which is the best",
-    .description = "Lists the rounds in save/history with their metrics, marks the best, and "
-                   "draws a small curve of each metric.",
+    .description =
+        "Lists the rounds in local_state/history with their metrics, marks the best, and "
+        "draws a small curve of each metric.",
     .examples = "fx history list\n"
                 "fx history list --best drift --lower-is-better\n",
     .options = (const cli_option *const[]){&opt_best, &opt_lower_is_better, &opt_higher_is_better,

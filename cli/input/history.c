@@ -6,12 +6,17 @@
 
 #include "cli/input/input.h"
 #include "core/base/path.h"
+#include "pipelines/rounds/history/place.h"
+
+static const char *in_workspace(cli_session *session, const char *path)
+{
+    return session->plan.root ? fx_plan_resolve(&session->plan, path) : path;
+}
 
 fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err)
 {
     FX_TRY(cli_read_plan_if_any(session, err));
-    *folder =
-        session->plan.root ? fx_plan_resolve(&session->plan, FX_HISTORY_FOLDER) : FX_HISTORY_FOLDER;
+    *folder = in_workspace(session, fx_history_place(in_workspace(session, FX_HISTORY_FOLDER)));
     return *folder ? FX_OK : fx_out_of_memory(err);
 }
 

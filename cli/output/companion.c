@@ -24,7 +24,8 @@ static fx_status open_with(cli_companion *c, fx_keyring *keys, const fx_context 
 {
     fx_model_free(c->old);
     c->old = NULL;
-    fx_status st = fx_model_open(&c->old, c->path, &(fx_read_options){ctx, .keys = keys}, err);
+    fx_status st = fx_model_open(&c->old, c->path,
+                                 &(fx_read_options){ctx, .keys = keys, .is_state = true}, err);
     if (st == FX_ERR_DATA)
         fx_error_hint(err, "restore it, or name a new file to start afresh");
     return st;

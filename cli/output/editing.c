@@ -16,7 +16,7 @@ const cli_option opt_add_prefix = {"add-prefix", 0, "TEXT", .help = "put this be
 const cli_option opt_rename = {"rename", 0, "OLD=NEW",
                                "replace OLD anywhere in a name; may be repeated", .repeats = true};
 
-/* Counts how many of the views each warning was given for. */
+/* Counts how many of the views each glob or rename missed. To miss them all is an error. */
 typedef struct {
     const char *message;
     size_t views;
@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     fx_arena *arena;
-    doubt *doubts; /* Room for one about each glob and rename, and one about the prefix. */
+    doubt *doubts; /* Room for one about each glob and rename. */
     size_t count;
 } tally;
 
@@ -57,6 +57,15 @@ static fx_status rename_tensors(cli_list renames, fx_model *view, const fx_conte
     return FX_OK;
 }
 
+static bool any_has_prefix(fx_model *const *views, size_t count, const char *prefix)
+{
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < views[i]->count; j++)
+            if (fx_starts_with(views[i]->tensors[j].name, prefix))
+                return true;
+    return false;
+}
+
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err)
 {
@@ -68,10 +77,11 @@ fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_
                               cli_value(args, &opt_strip_prefix),
                               cli_value(args, &opt_add_prefix)};
     tally seen = {&session->arena,
-                  FX_NEW(&session->arena, doubt, include.count + exclude.count + renames.count + 1),
-                  0};
+                  FX_NEW(&session->arena, doubt, include.count + exclude.count + renames.count), 0};
     if (!seen.doubts)
         return fx_out_of_memory(err);
+    if (selection.strip_prefix && !any_has_prefix(views, count, selection.strip_prefix))
+        fx_warn(&session->ctx, "no tensor's name starts with '%s'", selection.strip_prefix);
     fx_context counting = {.warn = count_warning, .user = &seen};
     for (size_t i = 0; i < count; i++) {
         FX_TRY(fx_view_select(views[i], &selection, &counting, err));
@@ -79,7 +89,11 @@ fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_
     }
     for (size_t i = 0; i < seen.count; i++)
         if (seen.doubts[i].views >= count)
-            fx_warn(&session->ctx, "%s", seen.doubts[i].message);
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA,
+                FX_HINT("mend or remove that option; '%s model inspect' lists the names",
+                        fx_program()),
+                "%s", seen.doubts[i].message);
     return FX_OK;
 }
 

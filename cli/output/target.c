@@ -82,6 +82,7 @@ fx_status cli_copy_input(const fx_input *input, const char *path, fx_outfile_opt
                          fx_error *err)
 {
     fx_outfile *out = NULL;
+    options.readers = fx_readers_of(input->fd, options.readers);
     fx_status st = fx_outfile_new(&out, path, options, err);
     if (st == FX_OK)
         st = fx_copy_bytes(input, 0, input->size, out, err);

@@ -79,7 +79,13 @@ fx_status cli_copy_aside(const char *path, const char **copy, fx_arena *arena, f
     fx_input in = {0};
     if (stat(path, &info) != 0)
         return fx_fail_errno(err, FX_ERR_IO, "cannot read '%s'", path);
-    *copy = name_for_copy(path, arena);
+    const char *folder = fx_path_parent(arena, path);
+    if (folder && fx_streq(fx_path_base(folder), "save")) /* OpenFL exports all of that. */
+        folder =
+            fx_arena_printf(arena, "%.*slocal_state", (int)(fx_path_base(folder) - folder), folder);
+    FX_TRY(folder ? fx_path_make_folder(folder, err) : fx_out_of_memory(err));
+    const char *moved = fx_path_join(arena, folder, fx_path_base(path));
+    *copy = moved ? name_for_copy(moved, arena) : NULL;
     fx_status st = *copy ? fx_input_open(&in, path, err) : fx_out_of_memory(err);
     if (st == FX_OK)
         st = cli_copy_input(&in, *copy, (fx_outfile_options){.mode = info.st_mode & 0777}, err);

@@ -70,7 +70,8 @@ static bool serves_as_it_is(const fx_model *source, int32_t round, const fx_pipe
 fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int32_t round,
                               const char *init_path, const fx_model **init, fx_error *err)
 {
-    drafter d = {.session = session, .silent = {.threads = session->ctx.threads}};
+    drafter d = {.session = session,
+                 .silent = {.threads = session->ctx.threads, .readers = session->ctx.readers}};
     cli_output output = {init_path, .format = &fx_format_pbuf};
     FX_TRY(cli_settle_pipeline(session, &output, FX_FILE_OF_RUN, err));
     const fx_pipeline *planned = &output.pipeline;

@@ -2,6 +2,7 @@
 #include "core/base/context.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -28,6 +29,19 @@ fx_status fx_warn_or_reject(const fx_context *ctx, fx_error *err, const char *fm
     }
     fx_warn(ctx, "%s", err->message);
     return FX_OK;
+}
+
+fx_readers fx_context_readers(const fx_context *ctx)
+{
+    return ctx && ctx->readers ? atomic_load(ctx->readers) : FX_READERS_ANYONE;
+}
+
+void fx_context_add_input(const fx_context *ctx, int fd)
+{
+    fx_readers before = fx_context_readers(ctx);
+    while (ctx && ctx->readers &&
+           !atomic_compare_exchange_weak(ctx->readers, &before, fx_readers_of(fd, before)))
+        continue;
 }
 
 double fx_seconds(void)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "core/base/error.h"
+#include "core/base/readers.h"
 
 /* All zero is valid: one thread, silent. Progress may come from any thread, one at a time. */
 typedef struct {
@@ -14,7 +15,13 @@ typedef struct {
     void (*warn)(void *user, const char *message);
     void (*progress)(void *user, uint64_t done, uint64_t total);
     void *user;
+    /* Optional. Who may read every model that was opened so far, and so those that are written. */
+    _Atomic fx_readers *readers;
 } fx_context;
+
+/* Counts an open file among the inputs. */
+void fx_context_add_input(const fx_context *ctx, int fd);
+fx_readers fx_context_readers(const fx_context *ctx);
 
 void fx_warn(const fx_context *ctx, const char *fmt, ...) FX_PRINTF(2, 3);
 

@@ -7,6 +7,10 @@
 
 #include "core/base/buf.h"
 
+typedef struct {
+    uint64_t offset, size;
+} fx_extent;
+
 /* Starts as {0}. Reads are safe from several threads. */
 typedef struct {
     bool is_file;

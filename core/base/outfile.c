@@ -149,15 +149,18 @@ static fx_status open_output(fx_outfile *out, const char *path, fx_error *err)
 
     out->target = to.target;
     out->folder = to.folder;
+    mode_t allowed = out->options.readers == FX_READERS_ANYONE  ? 0777
+                     : out->options.readers == FX_READERS_OWNER ? 0700
+                                                                : 0770;
     if (!exists || out->options.force_mode)
-        return create_temporary(out, out->options.mode ? out->options.mode : 0666, err);
+        return create_temporary(out, (out->options.mode ? out->options.mode : 0666) & allowed, err);
     FX_TRY(create_temporary(out, 0600, err));
     /* Only root may keep the owner. If the group cannot be kept either, its rights must not pass
      * to another one. */
     bool same_group =
         fchown(out->fd, old.st_uid, old.st_gid) == 0 || fchown(out->fd, (uid_t)-1, old.st_gid) == 0;
-    if (fchmod(out->fd, old.st_mode & (same_group ? 0777 : 0707)) != 0 && errno != EPERM &&
-        errno != ENOTSUP)
+    if (fchmod(out->fd, old.st_mode & allowed & (same_group ? 0777 : 0707)) != 0 &&
+        errno != EPERM && errno != ENOTSUP)
         return fx_fail_errno(err, FX_ERR_IO, "cannot keep the file's mode");
     return FX_OK;
 }
@@ -170,7 +173,10 @@ fx_status fx_outfile_new(fx_outfile **out, const char *path, fx_outfile_options 
         return fx_out_of_memory(err);
     (*out)->options = options;
     (*out)->fd = (*out)->device = -1;
-    return open_output(*out, path, err);
+    FX_TRY(open_output(*out, path, err));
+    if ((*out)->temporary && !fx_readers_impose((*out)->fd, options.readers))
+        return fx_fail_errno(err, FX_ERR_IO, "cannot make it as private as its input");
+    return FX_OK;
 }
 
 bool fx_write_all(int fd, off_t offset, fx_span bytes)

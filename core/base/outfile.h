@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "core/base/buf.h"
+#include "core/base/readers.h"
 
 typedef struct fx_outfile fx_outfile;
 
@@ -14,8 +15,9 @@ typedef struct {
     bool replace; /* Else the commit fails if the file exists by then. */
     bool seeks;   /* fx_outfile_patch will be called, so a pipe needs a spool file. */
     mode_t mode;  /* Of a new file; 0 means 0666 less the umask. A replaced file keeps its own. */
-    bool force_mode; /* For secrets: nothing is kept of a replaced file's mode and owner. */
-    bool leads;      /* For a state, first in its commit: see fx_rename. */
+    fx_readers readers; /* Nobody else gets rights to the file, be it new or replaced. */
+    bool force_mode;    /* For secrets: nothing is kept of a replaced file's mode and owner. */
+    bool leads;         /* For a state, first in its commit: see fx_rename. */
 } fx_outfile_options;
 
 /* The N of a path that is, or links to, /proc/self/fd/N, as /dev/stdout does; else -1. */

@@ -14,6 +14,7 @@ typedef struct {
     const char *select;  /* PyTorch: the path of the state dict, or NULL to find it. */
     bool partial;        /* The caller answers for the model's omissions; else they are errors. */
     bool encrypted_only; /* The reader's pipeline encrypts, so a plain model is refused. */
+    bool is_state; /* fx keeps it private by itself, so it has no say in the modes of outputs. */
 } fx_read_options;
 
 typedef struct {
@@ -65,6 +66,10 @@ fx_status fx_lacks_dtype(const fx_tensor *tensor, const char *format, fx_error *
 
 fx_status fx_copy_bytes(const fx_input *input, uint64_t offset, uint64_t size, fx_outfile *out,
                         fx_error *err);
+/* Overwrites with zeros the moments that start in a part of the template, which `out` has at the
+ * same place. */
+fx_status fx_erase_moments(const fx_model *template, fx_extent part, fx_outfile *out,
+                           fx_error *err);
 /* Writes the values of every tensor, one after another. */
 fx_status fx_write_values(const fx_model *model, fx_outfile *out, const fx_context *ctx,
                           fx_error *err);

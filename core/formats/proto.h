@@ -22,10 +22,6 @@ typedef struct {
 /* The one field that fx adds to a ModelProto, numbered far from any that OpenFL might add. */
 enum { FX_PROTO_APPENDIX = 2047 };
 
-typedef struct {
-    uint64_t offset, size;
-} fx_extent;
-
 /* Reads every record into the arena, touching no tensor's data, and finds any appendix. */
 fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
                         fx_extent *appendix, fx_error *err);

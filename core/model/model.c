@@ -99,6 +99,17 @@ fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err)
     return FX_OK;
 }
 
+fx_status fx_model_add_moment(fx_model *model, fx_extent moment, fx_error *err)
+{
+    fx_extent *all =
+        fx_arena_grow(&model->arena, model->moments, model->moment_count, sizeof moment);
+    if (!all)
+        return fx_out_of_memory(err);
+    all[model->moment_count++] = moment;
+    model->moments = all;
+    return FX_OK;
+}
+
 fx_status fx_model_add_extra(fx_model *model, fx_extra extra, fx_error *err)
 {
     fx_extra *extras =

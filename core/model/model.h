@@ -138,6 +138,10 @@ struct fx_model {
     size_t omission_count;
     fx_extra *extras;
     size_t extra_count;
+    /* An optimizer's state. It tells of a site's data, so a copy has zeros there. In PyTorch's zip,
+     * an offset is the index of a member. */
+    fx_extent *moments;
+    size_t moment_count;
     /* Optional. For each tensor, the position of the first that is the same memory: tied weights.
      */
     size_t *twins;
@@ -155,6 +159,7 @@ void fx_model_free(fx_model *model);
 /* Appends a copy of `tensor`, its name and its shape, after checking them against the limits. */
 fx_status fx_model_add(fx_model *model, const fx_tensor *tensor, fx_error *err);
 fx_status fx_model_add_extra(fx_model *model, fx_extra extra, fx_error *err);
+fx_status fx_model_add_moment(fx_model *model, fx_extent moment, fx_error *err);
 /* Prepares fx_model_find. `repeated` is set to a name that occurs twice, or to NULL. */
 fx_status fx_model_sort_names(fx_model *model, const char **repeated, fx_error *err);
 /* The same, but a repeated name is an error. */

@@ -28,7 +28,6 @@ typedef struct {
     const fx_selection *selection;
     const char *prefix;
     bool *included, *excluded; /* For each glob, whether it has matched. */
-    bool prefix_seen;
 } filter;
 
 /* The name without its prefix, or NULL if the globs leave it out. */
@@ -38,7 +37,6 @@ static const char *pass(filter *f, const char *name)
     const char *stripped = name + (fx_starts_with(name, f->prefix) ? strlen(f->prefix) : 0);
     bool wanted =
         any_matches(selection->include, name, stripped, f->included) || !selection->include.count;
-    f->prefix_seen |= stripped != name;
     return any_matches(selection->exclude, name, stripped, f->excluded) || !wanted ? NULL
                                                                                    : stripped;
 }
@@ -50,8 +48,7 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
     filter f = {.selection = selection,
                 .prefix = prefix,
                 .included = FX_NEW(&view->arena, bool, selection->include.count),
-                .excluded = FX_NEW(&view->arena, bool, selection->exclude.count),
-                .prefix_seen = !prefix[0]};
+                .excluded = FX_NEW(&view->arena, bool, selection->exclude.count)};
     if (!f.included || !f.excluded)
         return fx_out_of_memory(err);
 
@@ -84,8 +81,6 @@ fx_status fx_view_select(fx_model *view, const fx_selection *selection, const fx
     view->count = kept;
     warn_of_unused(selection->include, f.included, ctx);
     warn_of_unused(selection->exclude, f.excluded, ctx);
-    if (!f.prefix_seen)
-        fx_warn(ctx, "no tensor's name starts with '%s'", prefix);
     return fx_model_index_names(view, err);
 }
 

@@ -11,6 +11,7 @@
 /* A caller's fx_options, kept. Starts as {0}. */
 typedef struct {
     fx_context ctx;
+    _Atomic fx_readers readers;
     fx_keyring keys;
     const char *const *bases; /* Not kept: valid only during the call that gave them. */
     fx_arena arena;
@@ -40,6 +41,9 @@ void fx_caller_release(fx_caller *caller);
 struct fx_pipe {
     fx_caller caller;
     fx_pipeline pipeline;
+    /* A model has borne out its globs. Later ones may be mere parts, such as an optimizer's state.
+     */
+    _Atomic bool globs_matched;
 };
 
 /* A keyring that is loaded is never written to. */

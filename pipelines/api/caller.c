@@ -34,7 +34,8 @@ fx_status fx_caller_init(fx_caller *caller, const fx_options *options, size_t op
     FX_TRY(fx_growing_copy(&given, type, options, options_size, err));
     caller->ctx = (fx_context){.threads = given.threads ? given.threads : fx_cpu_count(),
                                .warn = given.warn,
-                               .user = given.user};
+                               .user = given.user,
+                               .readers = &caller->readers};
     caller->bases = given.bases;
     if (!given.key_file)
         return FX_OK;

@@ -123,8 +123,13 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
                           fx_error *err)
 {
     fx_model *model = NULL, *view = NULL;
-    owned_packed *owned = calloc(1, sizeof *owned);
     *packed = NULL;
+    if (fx_pipeline_has_globs(&pipe->pipeline))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            "remove it, or use the classes of fx_pipelines.openfl and 'exact_init: true'",
+            "'exclude' cannot work here, since a lone tensor has no name");
+    owned_packed *owned = calloc(1, sizeof *owned);
     if (!owned)
         return fx_out_of_memory(err);
 
@@ -152,7 +157,8 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
 fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                 fx_error *err)
 {
-    fx_pipe exact = {pipe->caller, fx_pipeline_exact(&pipe->pipeline)}; /* It borrows the keys. */
+    /* It borrows the keys. */
+    fx_pipe exact = {pipe->caller, .pipeline = fx_pipeline_exact(&pipe->pipeline)};
     return fx_pipe_forward(&exact, array, packed, err);
 }
 

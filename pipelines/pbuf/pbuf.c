@@ -88,6 +88,7 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     fx_buf appendix = {0};
     fx_pack_options packing = *(const fx_pack_options *)options->particulars;
     packing.appendix = &appendix;
+    FX_TRY(fx_pipeline_check_globs(packing.pipeline, model, err));
     fx_status st = fx_pack(model, &packing, &writer.sink, options->ctx, err);
     if (st == FX_OK && appendix.size)
         st = fx_proto_write_appendix(&writer, fx_buf_span(&appendix), err);

@@ -105,6 +105,7 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
     for (size_t i = 0; i < count; i++) {
         fx_trial trial = {0};
         FX_TRY(fx_pipeline_parse(&trial.pipeline, list[i], &t->arena, err));
+        FX_TRY(fx_pipeline_check_globs(&trial.pipeline, t->whole.model, err));
         const fx_codec *codec = trial.pipeline.steps[0].stage->codec;
         if (t->tuning->base && !(codec && codec->takes_base))
             continue;

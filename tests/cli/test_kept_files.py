@@ -34,7 +34,10 @@ def in_a_copy(own_folder):
 
 
 def path_of(name):
-    return history.FOLDER / history.entries()[int(name[1:])]["file"] if name[0] == "@" else name
+    kept = Path("save/history")
+    return (
+        kept / history.entries(kept / "log.txt")[int(name[1:])]["file"] if name[0] == "@" else name
+    )
 
 
 def test_every_file_has_a_fingerprint():

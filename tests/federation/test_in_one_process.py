@@ -186,7 +186,7 @@ def test_a_restart_keeps_the_shared_optimizer_state():
     redirect(sites, hub)
     play(sites, 3)
     assert [given.get("steps") for given in sites[0].task_runner.given] == [None, 1, 2, 2, 3]
-    assert History("save/history", PIPELINE).latest.round == 4
+    assert History("local_state/history", PIPELINE).latest.round == 4
 
 
 def test_results_from_another_base_are_done_again():

@@ -38,7 +38,7 @@ def test_names_agree_both_ways(kind):
         assert_weights(model, trained.values())
 
 
-def test_a_whole_model_keeps_its_optimizer():
+def test_a_whole_model_gets_a_fresh_optimizer():
     model = keras_models.nested(keras)
     model.compile("adam", "mse")
     model.train_on_batch(np.ones((2, 3, 4)), np.ones((2, 3, 2)))
@@ -48,7 +48,7 @@ def test_a_whole_model_keeps_its_optimizer():
     fx("model", "save", "-i", "trained.npz", "--into", "whole.h5", "-o", "out.h5")
     loaded = keras.models.load_model("out.h5")
     assert_weights(loaded, trained.values())
-    assert loaded.optimizer.iterations == 1
+    assert loaded.optimizer.iterations == 0
 
 
 def test_a_model_nested_in_a_subclassed_one():

@@ -121,7 +121,8 @@ def test_a_template_keeps_all_but_its_weights(container):
     assert_same(got["net"], new)
     assert got["net"]["head"].data_ptr() == got["net"]["embedding"].data_ptr()
     assert got["epoch"] == 3
-    assert_same(got["optimizer"]["state"][0], checkpoint["optimizer"]["state"][0])
+    moments = checkpoint["optimizer"]["state"][0]
+    assert_same(got["optimizer"]["state"][0], {k: torch.zeros_like(v) for k, v in moments.items()})
 
 
 def test_nameless_arrays_go_by_position():

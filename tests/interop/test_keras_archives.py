@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -119,3 +120,18 @@ def test_an_order_that_the_file_lacks_is_not_guessed():
 def test_one_shard_is_not_taken_for_the_model():
     network().save_weights("m.weights.json", max_shard_size=1e-6 * 4)
     refused("model", "save", "-i", "m_00000.weights.h5", "-o", "x.npz", saying="other shards")
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.h5"])
+def test_a_template_gives_its_optimizer_but_not_the_moments(name):
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(2)])
+    model.compile(keras.optimizers.Adam(0.25), keras.losses.MeanSquaredError())
+    model.train_on_batch(np.ones((2, 3)), np.ones((2, 2)))
+    model.save(name)
+    fx("model", "save", "-i", name, "--into", name, "-o", f"new.{name}")
+    data = Path(f"new.{name}").read_bytes()
+    for moment in model.optimizer.variables[2:]:
+        assert moment.numpy().tobytes() not in data
+    loaded = keras.models.load_model(f"new.{name}")
+    assert (int(loaded.optimizer.iterations), float(loaded.optimizer.learning_rate)) == (0, 0.25)
+    assert np.array_equal(loaded.get_weights()[0], model.get_weights()[0])

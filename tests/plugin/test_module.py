@@ -169,7 +169,7 @@ def test_warnings():
     os.chmod(KEY, 0o644)
     with pytest.warns(UserWarning, match="other users can read"):
         EncryptedPipeline(key_file=KEY)
-    with pytest.warns(UserWarning, match="no effect"):
+    with pytest.raises(fx_pipelines.InputError, match="no name"):
         QuantizePipeline(exclude=["*.bias"]).forward(np.zeros(3))
 
 

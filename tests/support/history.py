@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support import fx, fx_json, gaussian, write_safetensors
 
-FOLDER = Path("save/history")
+FOLDER = Path("local_state/history")
 LOG = FOLDER / "log.txt"
 
 
@@ -29,8 +29,8 @@ def blake(content):
     return hashlib.blake2b(content, digest_size=32).hexdigest()
 
 
-def entries():
-    lines = LOG.read_text().splitlines()
+def entries(log=LOG):
+    lines = log.read_text().splitlines()
     return [dict(field.split("=") for field in line.split()[2:]) for line in lines]
 
 

@@ -44,6 +44,9 @@ fx_status fx_keras_read_legacy(fx_model *model, const char *root, fx_error *err)
 fx_status fx_keras_order_arrays(const fx_model *model, const fx_tensor *const *arrays,
                                 size_t *order, fx_error *err);
 
+/* moments.c */
+fx_status fx_keras_find_moments(fx_model *model, fx_error *err);
+
 /* links.c. Adds the weights of a .weights.h5, in the order of get_weights(). */
 fx_status fx_keras_read_links(fx_model *model, fx_error *err);
 

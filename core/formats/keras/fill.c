@@ -1,4 +1,4 @@
-/* An ordinary dataset is overwritten where it lies, so every other byte of the template stays.
+/* An ordinary dataset is overwritten where it lies, so the structure of the template stays.
  * Only a compressed or big-endian one, which Keras itself never writes, goes through HDF5. */
 #include "core/formats/keras/fill.h"
 
@@ -76,6 +76,7 @@ fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_op
     filler f = {.template = options->template, .out = out};
     FX_TRY(fx_copy_bytes(&f.template->input, 0, f.template->input.size, out, err));
     FX_TRY(fx_input_check_unchanged(&f.template->input, err));
+    FX_TRY(fx_erase_moments(f.template, (fx_extent){0, UINT64_MAX}, out, err));
     fx_status st =
         fx_walk(model, &(fx_visitor){.finish = fill_chunk, .user = &f}, options->ctx, err);
     fx_buf_release(&f.values);

@@ -42,6 +42,7 @@ static fx_status read_index(fx_model *model, fx_error *err)
         fx_h5.H5Pset_elink_cb(keras->dataset_access, refuse_link, NULL) < 0)
         return fx_reject(err, "HDF5 cannot read it: it is cut short, or its header is damaged");
 
+    FX_TRY(fx_keras_find_moments(model, err));
     if (fx_h5.H5Lexists(keras->file, "model_weights", H5P_DEFAULT) > 0)
         return fx_keras_read_legacy(model, "/model_weights/", err);
     if (fx_h5.H5Aexists(keras->file, "layer_names") == 0 &&

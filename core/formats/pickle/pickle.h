@@ -21,8 +21,9 @@ typedef enum {
 typedef struct fx_py {
     fx_py_kind kind;
     bool seen, searched, has_values; /* For whoever walks them. */
-    int64_t number;                  /* For text and bytes, their size. */
-    const char *text;                /* Empty for most kinds. */
+    uint8_t visits;
+    int64_t number;   /* For text and bytes, their size. */
+    const char *text; /* Empty for most kinds. */
     union {
         struct fx_py **items;
         const uint8_t *data; /* Of text and bytes. It may point into the pickle. */

@@ -1,5 +1,6 @@
 /* What lies in a Hugging Face folder. */
 #include <dirent.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,22 @@ const char *fx_folder_weights(const char *folder)
             return *name;
     }
     return NULL;
+}
+
+bool fx_folder_file_describes_model(const char *name)
+{
+    static const char *const globs[] = {
+        "*config.json",   "config_*.json",   "modules.json",       "model_index.json", "*.py",
+        "LICEN[CS]E*",    "NOTICE*",         "*tokenizer*",        "*vocab*",          "merges.txt",
+        "*_tokens*.json", "normalizer.json", "chat_template.json", "*.jinja",          "*.model",
+        "*.spm",          "*.tiktoken",      "tekken.json",        "bpe.codes",        "dict.txt",
+    };
+    if (fx_starts_with(name, "checkpoint-")) /* A Trainer's earlier models. */
+        return false;
+    for (size_t i = 0; i < FX_COUNT(globs); i++)
+        if (fnmatch(globs[i], fx_path_base(name), 0) == 0)
+            return true;
+    return false;
 }
 
 static bool looks_like_weights(const char *name)

@@ -96,6 +96,7 @@ static fx_status find_shard(fx_model *model, const char *name, const fx_read_opt
     added->name = path + strlen(path) - strlen(name);
     FX_TRY(fx_model_new(&added->model, path, err));
     FX_TRY(fx_input_open(&added->model->input, path, err));
+    fx_context_add_input(options->ctx, added->model->input.fd);
     fx_status st = read_shard(added->model, options, err);
     *found = added->model;
     model->size += added->model->size;

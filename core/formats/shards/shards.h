@@ -14,6 +14,10 @@ const fx_model *fx_shard_at(const fx_model *model, size_t position, const char *
 /* The name of the file that holds the folder's model, or NULL. */
 const char *fx_folder_weights(const char *folder);
 
+/* True for a config, a tokenizer, a model's code and its licence. Any other file may be a record of
+ * one site's training. `name` is as seen from the folder. */
+bool fx_folder_file_describes_model(const char *name);
+
 typedef struct {
     const char **names; /* As seen from the folder. */
     size_t count;

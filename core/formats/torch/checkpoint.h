@@ -34,6 +34,8 @@ fx_storage *fx_torch_legacy_storage(const fx_torch_file *c, const char *key);
 /* entries.c */
 bool fx_torch_is_tensor(const fx_py *value);
 bool fx_torch_is_optimizer(const fx_py *value);
+/* Notes as the model's moments the storages in the state of every optimizer in the file. */
+fx_status fx_torch_find_moments(fx_torch_file *c);
 /* True for the globals that fx gives a meaning. It calls none of them. */
 bool fx_torch_allows(const char *global);
 fx_status fx_torch_add_entry(fx_torch_file *c, const char *name, fx_py *value);

@@ -45,6 +45,32 @@ static fx_status find_storage(fx_torch_file *c, const char *key, fx_zip_entry *e
     return path ? fx_zip_find(c->model, path, entry, c->err) : fx_out_of_memory(c->err);
 }
 
+/* A value may be shared, so it is visited once outside an optimizer's state and once inside. */
+static fx_status find_moments(fx_torch_file *c, fx_py *value, bool is_state, int depth)
+{
+    bool is_leaf = !value || !(value->count || value->argument || value->attributes);
+    if (is_leaf || value->visits > is_state || depth > FX_MAX_NESTING)
+        return FX_OK;
+    value->visits = 1 + is_state;
+    if (is_state && value->kind == FX_PY_PERSISTENT) {
+        fx_zip_entry entry;
+        FX_TRY(find_storage(c, fx_py_item(value->argument, 2)->text, &entry));
+        fx_extent moment = {c->storages ? entry.start : entry.index, entry.size};
+        return entry.name ? fx_model_add_moment(c->model, moment, c->err) : FX_OK;
+    }
+    if (fx_torch_is_optimizer(value))
+        FX_TRY(find_moments(c, fx_py_get(value, "state"), true, depth + 1));
+    for (size_t i = 0; i < value->count; i++)
+        FX_TRY(find_moments(c, value->items[i], is_state, depth + 1));
+    FX_TRY(find_moments(c, value->argument, is_state, depth + 1));
+    return find_moments(c, value->attributes, is_state, depth + 1);
+}
+
+fx_status fx_torch_find_moments(fx_torch_file *c)
+{
+    return find_moments(c, c->pickle.root, false, 0);
+}
+
 /* The arguments are the storage, offset, shape, strides, requires_grad, hooks, then in version 3
  * the dtype, and last any flags. */
 static fx_status add_plain_tensor(fx_torch_file *c, const char *name, const fx_py *arguments,

@@ -44,18 +44,38 @@ static bool is_outdated(const char *member)
     return fx_ends_with(member, "/.format_version") || fx_ends_with(member, "/" FX_TORCH_ROUND);
 }
 
+static bool is_moment(const fx_model *template, uint64_t start)
+{
+    for (size_t i = 0; i < template->moment_count; i++)
+        if (template->moments[i].offset == start)
+            return true;
+    return false;
+}
+
+static fx_status add_zeros(fx_zip_writer *zip, const fx_zip_entry *entry, fx_error *err)
+{
+    static const uint8_t zeros[16 << 10];
+    FX_TRY(fx_zip_begin(zip, entry->name, "", entry->size, err));
+    for (uint64_t done = 0; done < entry->size; done += sizeof zeros)
+        FX_TRY(fx_zip_write(zip, (fx_span){zeros, FX_MIN(entry->size - done, sizeof zeros)}, err));
+    return fx_zip_end(zip, err);
+}
+
 /* Copies what comes before a storage; with NULL, all that is left. */
 static fx_status copy_up_to(filler *f, const fx_zip_entry *storage, fx_error *err)
 {
     if (!f->is_zip) {
         uint64_t from = f->copied, to = storage ? storage->start : f->template->size;
         f->copied = storage ? to + storage->size : to;
-        return fx_copy_bytes(&f->template->input, from, to - from, f->zip.out, err);
+        FX_TRY(fx_copy_bytes(&f->template->input, from, to - from, f->zip.out, err));
+        return fx_erase_moments(f->template, (fx_extent){from, to - from}, f->zip.out, err);
     }
     for (; f->copied < (storage ? storage->index : fx_zip_count(f->template)); f->copied++) {
         fx_zip_entry entry;
         FX_TRY(fx_zip_entry_at(f->template, f->copied, &entry, err));
-        if (!is_outdated(entry.name))
+        if (is_moment(f->template, entry.index))
+            FX_TRY(add_zeros(&f->zip, &entry, err));
+        else if (!is_outdated(entry.name))
             FX_TRY(fx_zip_copy(&f->zip, f->template, &entry, err));
     }
     f->copied++;

@@ -92,6 +92,7 @@ static fx_status read_checkpoint(fx_torch_file *c)
     c->array_room = FX_MAX_PICKLE_REPEATS * c->pickle.size;
     FX_TRY(fx_torch_add_state_dict(c));
     FX_TRY(find_twins(c));
+    FX_TRY(fx_torch_find_moments(c));
 
     const fx_py *globals = &c->pickle.globals;
     for (size_t i = 0; i < globals->count; i++)

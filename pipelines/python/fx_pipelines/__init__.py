@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -80,10 +79,6 @@ class _Pipeline:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
         if self._exact_init:  # fx's classes send messages, so this is for the init file.
             return take_packed(lib.fx_pipe_forward_exact, self._pipe, ctypes.byref(array_of(data)))
-        if any(word.startswith("exclude=") for word in self._words):
-            warnings.warn(
-                "'exclude' has no effect here: OpenFL gives no tensor's name", stacklevel=2
-            )
         return take_packed(lib.fx_pipe_forward, self._pipe, ctypes.byref(array_of(data)))
 
     def backward(

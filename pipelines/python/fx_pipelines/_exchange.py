@@ -70,6 +70,7 @@ class AggregatorEnd:
     """Offers each round's model, and reads the sites' results. One thread at a time may use it."""
 
     def __init__(self, pipeline: str | Pipeline, *, residual: bool = True) -> None:
+        pipeline = Sender(pipeline)  # One pipe, so that the model answers for its globs.
         self._notes = _Notes(pipeline)
         self._models = Hub(pipeline, residual=residual, keep=1)
         # Moments are forgotten within a few steps, so what coding lost is not worth sending later.
@@ -125,6 +126,7 @@ class SiteEnd:
     """
 
     def __init__(self, pipeline: str | Pipeline, name: str, *, shares_state: bool) -> None:
+        pipeline = Sender(pipeline)  # One pipe, so that the model answers for its globs.
         self._pipeline, self._name, self._shares_state = pipeline, name, shares_state
         self._notes = _Notes(pipeline)
         self._model = Site(pipeline, name)

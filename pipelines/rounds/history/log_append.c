@@ -49,10 +49,28 @@ void fx_log_put_metrics(fx_buf *fields, const fx_figure *metrics, size_t count)
                       fx_format_number(metrics[i].value).text);
 }
 
+/* The log tells of the rounds, so it is as private as the one whose file a new line names. */
+static fx_readers readers_of_line(const fx_history *h, const char *line)
+{
+    const char *field = strstr(line, " file=");
+    if (!field)
+        return FX_READERS_ANYONE;
+    field += strlen(" file=");
+    fx_line name = {""};
+    fx_line_add(&name, "", "%.*s", (int)strcspn(field, " "), field);
+    int fd = openat(h->lock, name.text, O_RDONLY | O_CLOEXEC);
+    fx_readers readers = fx_readers_of(fd, FX_READERS_ANYONE);
+    if (fd >= 0)
+        close(fd);
+    return readers;
+}
+
 static fx_status write_line(const fx_history *h, fx_span line, fx_error *err)
 {
+    fx_readers readers = readers_of_line(h, (const char *)line.data);
     int fd = open(h->log_path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    bool written = fd >= 0 && ftruncate(fd, (off_t)h->log_size) == 0 &&
+    bool written = fd >= 0 && fx_readers_impose(fd, readers) &&
+                   ftruncate(fd, (off_t)h->log_size) == 0 &&
                    fx_write_all(fd, (off_t)h->log_size, fx_span_of(h->lacks_newline ? "\n" : "")) &&
                    fx_write_all(fd, (off_t)h->log_size + h->lacks_newline, line) &&
                    fsync(fd) == 0 && (h->log_size > 0 || fsync(h->lock) == 0 || errno == EINVAL);

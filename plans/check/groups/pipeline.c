@@ -42,10 +42,15 @@ static void check_lossy(fx_check *c, const fx_node *template)
 {
     if (fx_pipeline_encrypts(&c->pipeline.pipeline))
         fx_add_finding(
-            c, FX_WARNING, FX_RULE_LOSSY_ENCRYPTION, template->at,
-            USE_FX_CLASSES ", chain zstd with encrypted, or rely on TLS",
+            c, FX_ERROR, FX_RULE_LOSSY_ENCRYPTION, template->at,
+            USE_FX_CLASSES ", or chain zstd with encrypted",
             "under a lossy chain, OpenFL encrypts only the deltas of one direction, and sends the "
             "first model and all else without this encryption");
+
+    if (fx_pipeline_has_globs(&c->pipeline.pipeline))
+        fx_add_finding(c, FX_ERROR, FX_RULE_BAD_VALUE, template->at,
+                       USE_FX_CLASSES ", or remove it",
+                       "'exclude' cannot work, since OpenFL's own classes give no tensor's name");
 
     const fx_value *bits = fx_pipeline_value(&c->pipeline.pipeline, "bits");
     if (bits && bits->given && bits->number < least_stock_bits)

@@ -115,8 +115,8 @@ def test_editing_comes_before_any_check():
     models[1]["module.loss"] = np.float32([np.nan])
     edits = "--strip-prefix", "module.", "--add-prefix", "net.", "--exclude", "loss"
     command = "model", "aggregate", *write_sites(models), *options, *edits
-    warnings = fx(*command, "--exclude", "typo", "-o", "x.safetensors").stderr
-    assert re.findall("the glob '(.*)' matches|name starts with", warnings) == ["typo"]
+    refused(*command, "--exclude", "typo", "-o", "x.safetensors", saying="the glob 'typo' matches")
+    assert "name starts with" not in fx(*command, "-o", "x.safetensors").stderr
     assert_identical(read_safetensors("x.safetensors"), {f"net.{k}": v for k, v in want.items()})
 
 

@@ -210,7 +210,7 @@ def test_a_crash_that_cut_last_short():
     LAST.write_bytes(saved(5, tensors=2))
     refused("workspace", "resume", saying=["half written", "--from"])
     assert "a copy is kept" in fx("workspace", "resume", "--from", "best").stderr
-    assert Path("save/last.old-1.pbuf").read_bytes() == saved(5, tensors=2)
+    assert Path("local_state/last.old-1.pbuf").read_bytes() == saved(5, tensors=2)
     assert init_round() == 2
 
 

@@ -68,10 +68,10 @@ def test_a_message_that_joins_the_model_is_a_failure(command):
         return subprocess.run(args, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
     fx(*command, "plain.safetensors")
-    for options in ([], ["--exclude", "nothing", "--no-warnings"]):
+    for options in ([], ["--strip-prefix", "nothing", "--no-warnings"]):
         result = joined(*options)
         assert (result.returncode, result.stdout) == (0, Path("plain.safetensors").read_bytes())
-    result = joined("--exclude", "nothing")
+    result = joined("--strip-prefix", "nothing")
     assert result.returncode == 2 and b"is spoiled" in result.stdout
 
 

@@ -49,7 +49,7 @@ def test_the_same_stage_changes_no_value(spec):
         assert_identical(load("again.pbuf"), want)
 
     edits = "--round", 7, "--strip-prefix", "m.", "--exclude", "bias"
-    assert repack("pack", "--pipeline", spec, *edits) == ""
+    assert repack("pack", "--pipeline", spec.replace("=m.", "="), *edits) == ""
     assert_identical(load("again.pbuf"), {"body": want["m.body"], "head": want["m.head"]})
     assert {tensor.round_number for tensor in proto.read("again.pbuf").tensors} == {7}
 

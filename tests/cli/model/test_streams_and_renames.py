@@ -74,4 +74,4 @@ def test_renames_apply_anywhere_and_in_turn():
     save = ("model", "save", "-i", source, "-o", "x.npz", "--rename")
     refused(*save, f"b.gamma={names[0]}", saying="two tensors are named")
     refused(*save, "gamma", saying="OLD=NEW", status=2)
-    assert "no tensor's name has 'beta'" in fx(*save, "beta=bias").stderr
+    refused(*save, "beta=bias", saying="no tensor's name has 'beta'")

@@ -114,7 +114,7 @@ WORKFLOW = (
         ),
         ("openfl.component." + RANDOM, "mine.Assigner", GROUP, "percentage: 7"),
         (KC, "openfl_contrib.pipelines.SKCPipeline\n  settings: {key: value}"),
-        (KC, "fx_pipelines.QuantizePipeline\n  settings: {max_error: 1e-3, exclude: ['*.bias']}"),
+        (KC, "fx_pipelines.QuantizePipeline\n  settings: {max_error: 1e-3}"),
         (KC, "fx_pipelines.EncryptedPipeline\n  settings: {key_file: keys/absent.key}"),
         ("- north\n- south\n- east", ""),
         ("0.001", "'1e-3'", "50051", "auto", "[acc]", "[neg_log_loss, dice]"),

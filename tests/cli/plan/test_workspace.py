@@ -246,15 +246,15 @@ def openfl():
 
 
 def copies():
-    return [path.read_bytes() for path in sorted(Path("save").glob("init.old-*.pbuf"))]
+    return [path.read_bytes() for path in sorted(Path("local_state").glob("init.old-*.pbuf"))]
 
 
 def test_initialize_keeps_every_init_file(openfl):
     INIT.chmod(0o600)
-    assert "save/init.old-1.pbuf" in fx("plan", "initialize", env=openfl).stderr
-    assert "save/init.old-2.pbuf" in fx("plan", "initialize", env=openfl).stderr
+    assert "local_state/init.old-1.pbuf" in fx("plan", "initialize", env=openfl).stderr
+    assert "local_state/init.old-2.pbuf" in fx("plan", "initialize", env=openfl).stderr
     assert copies() == [TRAINED, b"new"]
-    assert Path("save/init.old-1.pbuf").stat().st_mode & 0o777 == 0o600
+    assert Path("local_state/init.old-1.pbuf").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ MISTAKES = [
     case("chain-order", "error", "zstd", "does not compress", *chain("encrypted", "zstd")),
     case(
         "lossy-encryption",
-        "warning",
+        "error",
         "fx_pipelines.Chain",
         "first model",
         *chain("quantize", "encrypted"),

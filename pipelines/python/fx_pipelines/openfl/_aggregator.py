@@ -41,7 +41,8 @@ from ._shared import (
 
 logger = logging.getLogger("fx_pipelines")
 
-HISTORY = "save/history"
+HISTORY = "local_state/history"
+OLD_HISTORY = "save/history"  # One that release 2 began stays there.
 # gRPC takes a reply of up to 1 GiB, so an offer goes in pieces.
 PIECE_SIZE = 2**28
 LONGEST_CAUSE = 600
@@ -115,11 +116,12 @@ class Aggregator(component.Aggregator):
         _turn_off_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
         if not _only_evaluates(settings):
+            folder = OLD_HISTORY if Path(OLD_HISTORY).is_dir() else HISTORY
             self._run = Run(
                 pipeline,
                 settings["best_state_path"],
                 settings["last_state_path"],
-                HISTORY if history else None,
+                folder if history else None,
                 metric=best_metric,
                 lower_is_better=lower_is_better,
             )
