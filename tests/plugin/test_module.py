@@ -38,6 +38,7 @@ from support import (
     snr_db,
     write_safetensors,
 )
+from support.keys import key_if_needed
 
 KEY = "keys/a,b+c.key"  # A SPEC could not hold this name.
 LOSSLESS = {
@@ -118,7 +119,7 @@ def test_narrow_stores_float64_as_openfl_does():
 
 @pytest.mark.parametrize("name", LOSSLESS)
 def test_an_init_file_that_fx_packed_starts_a_run(name):
-    model = proto.read(pack(small_model(), name, "--key-file", KEY, "--round", 2))
+    model = proto.read(pack(small_model(), name, *key_if_needed(name, KEY), "--round", 2))
     assert_identical(receive(LOSSLESS[name](), model), small_model())
 
 

@@ -144,7 +144,7 @@ def test_a_half_written_database_is_left_only_on_request(finished, command):
     Path(f"{PATH}-journal").write_bytes(b"\xd9\xd5\x05\xf9")
     refused(*command, saying="resume --from last")
     fx("workspace", "resume", "--from", "last")
-    assert sorted(PATH.parent.iterdir()) == [ASIDE, Path(f"{ASIDE}-journal")]
+    assert sorted(PATH.parent.glob("tensor.db*")) == [ASIDE, Path(f"{ASIDE}-journal")]
     assert_identical(load(INIT), small_model(2))
 
 
