@@ -42,6 +42,7 @@ void cli_session_release(cli_session *session)
     cli_status_clear();
     session->lasting_models = 0;
     cli_close_models(session, 0);
+    fx_bases_release(&session->bases);
     fx_history_release(&session->history);
     fx_keyring_release(&session->keys);
     fx_keyring_release(&session->audience);

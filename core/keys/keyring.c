@@ -148,6 +148,7 @@ static fx_status obtain(const fx_keyring *ring, const char *given, const char *q
     fx_status st = FX_OK;
     if (!fresh)
         return fx_out_of_memory(err);
+    fresh->stretched_count = 0;
     if (!given)
         st = ring->ask(question, fresh, err);
     else if (strlen(given) > FX_MAX_PASSPHRASE)

@@ -6,9 +6,16 @@
 #include "core/base/limits.h"
 #include "core/keys/key.h"
 
+/* What Argon2 made of a passphrase, under the salt and the costs in `work`. */
+typedef struct {
+    uint8_t work[24], secret[FX_KEY_SIZE];
+} fx_stretched;
+
 /* Kept in locked memory. */
 typedef struct {
     char text[FX_MAX_PASSPHRASE + 1];
+    size_t stretched_count;
+    fx_stretched stretched[32]; /* The most recently used first. Enough for a chain of rounds. */
 } fx_passphrase;
 
 typedef fx_status fx_passphrase_prompt(const char *question, fx_passphrase *passphrase,

@@ -67,10 +67,17 @@ fx_status fx_model_new(fx_model **model, const char *path, fx_error *err)
     return (*model)->path ? FX_OK : fx_out_of_memory(err);
 }
 
+fx_model *fx_model_share(fx_model *model)
+{
+    model->sharers++;
+    return model;
+}
+
 void fx_model_free(fx_model *model)
 {
-    if (!model)
+    if (!model || model->sharers--)
         return;
+    free(model->fingerprint);
     if (model->state && model->class->release)
         model->class->release(model->state);
     fx_model_free(model->owned);

@@ -147,6 +147,8 @@ struct fx_model {
     size_t *twins;
     const char *unordered; /* Optional: a part whose tensors the file leaves in no known order. */
     fx_model *owned;       /* Optional: a model that this one reads, and that is freed with it. */
+    size_t sharers;        /* Holders besides the first; see fx_model_share. */
+    struct fx_fingerprint *_Atomic fingerprint; /* Once it is known; see fingerprint.h. */
     fx_arena arena;
 };
 
@@ -154,6 +156,8 @@ struct fx_model {
 fx_status fx_reader_open_plain(fx_reader *reader, fx_error *err);
 
 fx_status fx_model_new(fx_model **model, const char *path, fx_error *err);
+/* Adds a holder, who must free it too. All holders are on one thread. */
+fx_model *fx_model_share(fx_model *model);
 void fx_model_free(fx_model *model);
 
 /* Appends a copy of `tensor`, its name and its shape, after checking them against the limits. */

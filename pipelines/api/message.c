@@ -5,7 +5,7 @@
 
 #include "core/measure/fingerprint.h"
 #include "pipelines/model_file.h"
-#include "pipelines/pbuf/bases.h"
+#include "pipelines/pbuf/difference.h"
 
 fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *err)
 {
@@ -108,28 +108,44 @@ typedef struct {
     size_t base_count;
 } expectation;
 
+/* True if the message leads to that model. One that binds its base proves it by a digest too. */
+static fx_status leads_to(const fx_model *file, const fx_note *note, const fx_snapshot *model,
+                          bool *leads, const fx_context *ctx, fx_error *err)
+{
+    fx_base_outline outline = fx_packing_of(file)->base;
+    *leads =
+        model && model->checksum == note->checksum && (outline.states_result || !outline.is_bound);
+    return *leads && outline.states_result
+               ? fx_model_has_digest(model->model, &note->digest, leads, ctx, err)
+               : FX_OK;
+}
+
 /* Finds the model to take the values from: the file, or for a repeat the base that it made. */
 static fx_status find_source(const fx_model **source, fx_model *file, const fx_note *note,
-                             const expectation *request, fx_error *err)
+                             const expectation *request, const fx_context *ctx, fx_error *err)
 {
-    fx_bases bases = {.offers = FX_NEW(&file->arena, fx_offer, request->base_count)};
-    if (!bases.offers)
-        return fx_out_of_memory(err);
-    const fx_model *result = NULL;
+    *source = file;
+    if (!fx_is_difference(file))
+        return FX_OK;
+    bool found = false;
     for (size_t i = 0; i < request->base_count; i++) {
         const fx_snapshot *base = request->bases[i];
-        if (base)
-            bases.offers[bases.count++] = (fx_offer){base->model, true, .checksum = base->checksum};
-        if (base && base->checksum == note->checksum)
-            result = base->model;
+        found = base && base->checksum == note->base_checksum;
+        if (found && fx_packing_of(file)->base.is_bound)
+            FX_TRY(fx_is_base_of(file, base->model, &found, ctx, err));
+        if (found)
+            return fx_attach_base(file, base->model, err);
     }
-    fx_status st = fx_bases_supply(&bases, file, NULL, err); /* With checksums, it reads nothing. */
-    *source = st == FX_ERR_BASE ? result : file;
-    if (!*source)
-        return fx_fail_with_hint(err, FX_ERR_BASE, "ask its sender for the whole model",
-                                 "it is a difference from %s, and that is not at hand",
-                                 fx_base_label(file).text);
-    return st == FX_ERR_BASE ? FX_OK : st;
+    for (size_t i = 0; i < request->base_count; i++) {
+        FX_TRY(leads_to(file, note, request->bases[i], &found, ctx, err));
+        if (found) {
+            *source = request->bases[i]->model;
+            return FX_OK;
+        }
+    }
+    return fx_fail_with_hint(err, FX_ERR_BASE, "ask its sender for the whole model",
+                             "it is a difference from %s, and that is not at hand",
+                             fx_base_label(file).text);
 }
 
 static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe *pipe,
@@ -142,7 +158,8 @@ static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe
     if (has_note)
         FX_TRY(fx_note_of(file, &note, err));
     FX_TRY(name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
-    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, err), err));
+    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, &pipe->caller.ctx, err),
+                          err));
 
     FX_TRY(fx_snapshot_of(model, source, note->subject, &pipe->caller.ctx, err));
     (*model)->model->round = file->round;

@@ -111,6 +111,7 @@ static fx_status open_difference(fx_model *file, bool *fits, const fx_run *run,
     if (note->checksum != model->checksum)
         return FX_OK;
     fx_status st = fx_bases_supply(&bases, file, source.options.ctx, err);
+    fx_bases_release(&bases);
     if (st == FX_OK)
         st = fx_check_stated_checksum(file, source.options.ctx, err);
     *fits = st == FX_OK;

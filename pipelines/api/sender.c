@@ -78,6 +78,7 @@ static fx_status encode(const fx_sender *self, const fx_model *model, fx_span su
         options.residual = next->state.before[FX_PART_RESIDUAL];
     }
     FX_TRY(fx_snapshot_allocate(&next->base, model, subject, err));
+    options.result = next->base->model;
     FX_TRY(fx_message_write(message, party->pipe, model, options, err));
     return fx_snapshot_seal(next->base, &party->pipe->caller.ctx, err);
 }

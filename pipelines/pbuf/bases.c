@@ -1,5 +1,7 @@
-/* Matches bases by checksum. A difference states its own, so a chain is decoded only once. */
+/* Matches bases by checksum. A difference states its own, so a chain is found without decoding. */
 #include "pipelines/pbuf/bases.h"
+
+#include <stdlib.h>
 
 #include "core/base/limits.h"
 #include "core/measure/fingerprint.h"
@@ -56,6 +58,50 @@ static fx_status report_missing(const fx_bases *bases, const fx_model *model, fx
     return FX_ERR_BASE;
 }
 
+typedef struct fx_found_base {
+    struct fx_found_base *next;
+    uint64_t checksum;
+    fx_model *model;
+} found_base;
+
+static void drop_found(found_base **link)
+{
+    found_base *found = *link;
+    *link = found->next;
+    fx_model_free(found->model);
+    free(found);
+}
+
+void fx_bases_release(fx_bases *bases)
+{
+    while (bases->found)
+        drop_found(&bases->found);
+}
+
+/* Differences from one model share it. One that none of them uses any more is closed. */
+static fx_status find_elsewhere(fx_bases *bases, uint64_t checksum, fx_model **base, fx_error *err)
+{
+    for (found_base **link = &bases->found; *link;) {
+        if ((*link)->checksum == checksum) {
+            *base = fx_model_share((*link)->model);
+            return FX_OK;
+        }
+        if ((*link)->model->sharers)
+            link = &(*link)->next;
+        else
+            drop_found(link);
+    }
+    FX_TRY(bases->find_elsewhere(bases->user, checksum, base, err));
+    if (!*base)
+        return FX_OK;
+    found_base *found = malloc(sizeof *found);
+    if (!found)
+        return fx_out_of_memory(err);
+    *found = (found_base){bases->found, checksum, fx_model_share(*base)};
+    bases->found = found;
+    return FX_OK;
+}
+
 typedef struct {
     fx_bases *bases;
     const fx_context *ctx;
@@ -89,7 +135,7 @@ static fx_status seek_base(search *s, const fx_model *model, size_t depth, fx_er
     fx_model_free(*base);
     *base = NULL;
     if (s->bases->find_elsewhere)
-        FX_TRY(s->bases->find_elsewhere(s->bases->user, note->base_checksum, base, err));
+        FX_TRY(find_elsewhere(s->bases, note->base_checksum, base, err));
     if (!*base && !s->dead_end)
         s->dead_end = model;
     return *base ? fx_attach_base(model, *base, err) : FX_OK;
@@ -109,7 +155,13 @@ static fx_status supply(fx_bases *bases, const fx_model *model, size_t depth, co
 fx_status fx_bases_supply(fx_bases *bases, const fx_model *model, const fx_context *ctx,
                           fx_error *err)
 {
-    return supply(bases, model, 0, ctx, err);
+    /* A lone base that must be read for its checksum is hashed in the same walk. */
+    const fx_offer *first = bases->offers;
+    if (fx_lacks_base(model) && fx_packing_of(model)->base.is_bound && bases->count == 1 &&
+        !first->has_checksum && !fx_states_checksum(first->model))
+        FX_TRY(fx_model_fingerprint(first->model, &(fx_fingerprint){0}, ctx, err));
+    FX_TRY(supply(bases, model, 0, ctx, err));
+    return fx_check_binding(model, ctx, err);
 }
 
 /* A difference that changes its base outdates every copy of that, not just the one it uses. */
@@ -149,5 +201,5 @@ fx_status fx_bases_newest(fx_bases *bases, const fx_model **newest, const fx_con
     for (size_t i = 1; i < bases->count; i++)
         best = is_newer(&bases->offers[i], best) ? &bases->offers[i] : best;
     *newest = bases->count ? best->model : NULL;
-    return FX_OK;
+    return *newest ? fx_check_binding(*newest, ctx, err) : FX_OK;
 }

@@ -18,10 +18,14 @@ typedef struct fx_bases {
     fx_offer *offers;
     size_t count;
     /* Optional, for when no offer fits. It leaves `base` NULL if it has none either. What it finds
-     * is ready to read, and belongs to the difference, even after a failure. */
+     * is ready to read, and is the caller's to free, even after a failure. */
     fx_status (*find_elsewhere)(void *user, uint64_t checksum, fx_model **base, fx_error *err);
     void *user;
+    struct fx_found_base *found; /* What that gave, for the next difference that needs it. */
 } fx_bases;
+
+/* Needed only with `find_elsewhere`. Each difference keeps the base that was found for it. */
+void fx_bases_release(fx_bases *bases);
 
 fx_status fx_bases_offer(fx_bases *bases, const fx_model *model, fx_arena *arena, fx_error *err);
 

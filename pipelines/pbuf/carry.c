@@ -102,14 +102,7 @@ static fx_status compare_bases(fx_carry *carry, const fx_model *base, const fx_c
                                fx_error *err)
 {
     const fx_model *file = origin_of(carry->model, carry->model->tensors).file;
-    if (!fx_is_difference(file))
-        return FX_OK;
-    const fx_note *note;
-    uint64_t checksum;
-    FX_TRY(fx_note_of(file, &note, err));
-    FX_TRY(fx_checksum_of(base, &checksum, ctx, err));
-    carry->keeps_base = checksum == note->base_checksum;
-    return FX_OK;
+    return fx_is_difference(file) ? fx_is_base_of(file, base, &carry->keeps_base, ctx, err) : FX_OK;
 }
 
 fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline *pipeline,

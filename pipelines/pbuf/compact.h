@@ -3,6 +3,7 @@
 #ifndef FX_PIPELINES_PBUF_COMPACT_H
 #define FX_PIPELINES_PBUF_COMPACT_H
 
+#include "core/measure/fingerprint.h"
 #include "core/model/walk.h"
 #include "pipelines/pbuf/envelope.h"
 
@@ -16,12 +17,15 @@ enum {
 typedef struct {
     bool exists, has_round;
     int32_t round;
+    bool is_bound;      /* The note has its digest. */
+    bool states_result; /* The note has the digest of the model that the file decodes to. */
 } fx_base_outline;
 
 /* Ends the file, and is encrypted if the file is. Its tag then vouches for the whole index. */
 typedef struct {
-    uint64_t base_checksum, checksum; /* The second is of the model that the file decodes to. */
-    fx_span subject;                  /* The writer's own words on what the file is for. */
+    uint64_t base_checksum, checksum;    /* The second is of the model that the file decodes to. */
+    fx_model_digest base_digest, digest; /* Each only if the outline says so. */
+    fx_span subject;                     /* The writer's own words on what the file is for. */
 } fx_note;
 
 /* Set the first group, and leave the rest zero. */
@@ -61,6 +65,8 @@ fx_status fx_compact_open_note(const fx_compact_file *file, const fx_chain *chai
 
 /* What the writer and the reader share. */
 enum {
+    FX_COMPACT_BOUND = 4, /* These two are added to the opening's byte for the base. */
+    FX_COMPACT_STATES_RESULT = 8,
     FX_COMPACT_AGAINST_BASE = 0x80, /* Added to the dtype, which gives a tensor's kind. */
     FX_COMPACT_LONG_TABLE = 0xff, /* In place of a table's size: four bytes before it have that. */
 };

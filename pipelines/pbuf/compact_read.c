@@ -51,11 +51,15 @@ static fx_status take_opening(record_reader *r, fx_compact_file *file, uint32_t 
                      FX_MIN(r->end - r->start, (uint64_t)OPENING_FIELDS + FX_ENVELOPE_MAX_HEAD),
                      &bytes));
     fx_cursor rest = fx_cursor_over(bytes);
-    uint64_t total = fx_take_varint(&rest), base = fx_take_number(&rest, 1);
-    file->base = (fx_base_outline){.exists = base > 0, .has_round = base > 1};
+    uint64_t total = fx_take_varint(&rest), flags = fx_take_number(&rest, 1);
+    uint64_t base = flags & ~(uint64_t)(FX_COMPACT_BOUND | FX_COMPACT_STATES_RESULT);
+    file->base = (fx_base_outline){.exists = base > 0,
+                                   .has_round = base > 1,
+                                   .is_bound = flags & FX_COMPACT_BOUND,
+                                   .states_result = flags & FX_COMPACT_STATES_RESULT};
     file->base.round = file->base.has_round ? (int32_t)fx_take_varint(&rest) : 0;
     file->recipe = fx_take(&rest, fx_take_varint(&rest));
-    if (rest.overrun || base > 2)
+    if (rest.overrun || base > 2 || (flags && !base))
         return fx_reject(r->err, "its opening is malformed, or the file's first tensor is lost");
     FX_TRY(fx_envelope_check_total(total, tensors, r->err));
     fx_buf_append(&file->index, bytes.data, bytes.size - rest.left);
@@ -146,6 +150,13 @@ fx_status fx_compact_read(fx_compact_file *file, fx_envelope *envelope, const fx
     return FX_OK;
 }
 
+static void take_digest(fx_cursor *rest, fx_model_digest *digest)
+{
+    fx_span bytes = fx_take(rest, sizeof *digest);
+    if (!rest->overrun)
+        memcpy(digest, bytes.data, sizeof *digest);
+}
+
 fx_status fx_compact_open_note(const fx_compact_file *file, const fx_chain *chain, size_t tensors,
                                fx_note *note, fx_arena *arena, fx_error *err)
 {
@@ -159,6 +170,10 @@ fx_status fx_compact_open_note(const fx_compact_file *file, const fx_chain *chai
     fx_cursor rest = fx_cursor_over((fx_span){plain.data, plain.size});
     note->base_checksum = fx_take_number(&rest, 8);
     note->checksum = fx_take_number(&rest, 8);
+    if (file->base.is_bound)
+        take_digest(&rest, &note->base_digest);
+    if (file->base.states_result)
+        take_digest(&rest, &note->digest);
     note->subject = fx_take(&rest, rest.left);
     return rest.overrun ? fx_reject(err, "its closing note is malformed") : FX_OK;
 }

@@ -24,7 +24,9 @@ size_t fx_compact_overhead(const fx_tensor *tensor)
 static void put_opening(fx_compact_writer *w)
 {
     fx_buf_varint(&w->edge, w->model->count);
-    fx_buf_number(&w->edge, (uint64_t)w->base.exists + w->base.has_round, 1);
+    unsigned digests = (w->base.is_bound ? FX_COMPACT_BOUND : 0) |
+                       (w->base.states_result ? FX_COMPACT_STATES_RESULT : 0);
+    fx_buf_number(&w->edge, digests + w->base.exists + w->base.has_round, 1);
     if (w->base.has_round)
         fx_buf_varint(&w->edge, (uint32_t)w->base.round);
     fx_buf_varint(&w->edge, w->recipe.size);
@@ -34,16 +36,21 @@ static void put_opening(fx_compact_writer *w)
 
 static fx_status put_closing(fx_compact_writer *w, fx_error *err)
 {
-    enum { SUBJECT_AT = 2 * sizeof(uint64_t) };
-    uint8_t plain[SUBJECT_AT + FX_MAX_SUBJECT], coded[sizeof plain + FX_CODEC_GROWTH];
+    uint8_t plain[2 * sizeof(fx_fingerprint) + FX_MAX_SUBJECT],
+        coded[sizeof plain + FX_CODEC_GROWTH];
     fx_span subject = w->note.subject;
     if (subject.size > FX_MAX_SUBJECT)
         return fx_fail(err, FX_ERR_USAGE, "the subject is longer than the limit of %d bytes",
                        FX_MAX_SUBJECT);
     fx_store(plain, w->note.base_checksum, 8);
     fx_store(plain + 8, w->note.checksum, 8);
+    uint8_t *end = plain + 16;
+    if (w->base.is_bound)
+        end = mempcpy(end, &w->note.base_digest, sizeof w->note.base_digest);
+    if (w->base.states_result)
+        end = mempcpy(end, &w->note.digest, sizeof w->note.digest);
     if (subject.size)
-        memcpy(plain + SUBJECT_AT, subject.data, subject.size);
+        end = mempcpy(end, subject.data, subject.size);
 
     FX_TRY(fx_envelope_check_head(w->recipe.size, err));
     FX_TRY(fx_buf_check(&w->index, err));
@@ -51,8 +58,7 @@ static fx_status put_closing(fx_compact_writer *w, fx_error *err)
     fx_coding coding = {.position = (uint32_t)w->model->count,
                         .index = FX_CLOSING_NOTE,
                         .binding = fx_buf_span(&w->index)};
-    FX_TRY(
-        fx_chain_seal(w->chain, coding, (fx_span){plain, SUBJECT_AT + subject.size}, &note, err));
+    FX_TRY(fx_chain_seal(w->chain, coding, (fx_span){plain, (size_t)(end - plain)}, &note, err));
     fx_buf_append(&w->edge, note.data, note.size);
     fx_buf_number(&w->edge, note.size, 2);
     w->seal = fx_envelope_seal(coding.binding, (fx_span){note.data, note.size});

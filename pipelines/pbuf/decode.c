@@ -116,6 +116,45 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     return fx_reader_blame(reader, st, err);
 }
 
+/* A thread combines the same chunk of every site in turn, so it keeps that of their common base. */
+typedef struct {
+    uint64_t serial, chunk;
+    const fx_tensor *tensor;
+    fx_buf values;
+} last_chunk;
+
+static void *make_last_chunk(void)
+{
+    return calloc(1, sizeof(last_chunk));
+}
+
+static void destroy_last_chunk(void *last)
+{
+    fx_buf_release(&((last_chunk *)last)->values);
+    free(last);
+}
+
+static fx_status read_shared_chunk(fx_reader *reader, uint64_t chunk, void *values,
+                                   fx_scratch *scratch, fx_error *err)
+{
+    static const fx_tool tool = {make_last_chunk, destroy_last_chunk};
+    last_chunk *last = fx_scratch_tool(scratch, &tool);
+    uint64_t serial = fx_packed_state_of(reader->model)->serial;
+    size_t size = fx_chunk_size(reader->tensor, chunk);
+    if (!last)
+        return fx_out_of_memory(err);
+    if (last->serial == serial && last->tensor == reader->tensor && last->chunk == chunk) {
+        memcpy(values, last->values.data, size);
+        return FX_OK;
+    }
+    FX_TRY(read_chunk(reader, chunk, values, scratch, err));
+    last->serial = last->values.size = 0;
+    fx_buf_append(&last->values, values, size);
+    FX_TRY(fx_buf_check(&last->values, err));
+    *last = (last_chunk){serial, chunk, reader->tensor, last->values};
+    return FX_OK;
+}
+
 static void release_reader(fx_reader *reader)
 {
     packed_reader *self = (packed_reader *)reader;
@@ -162,7 +201,11 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
     reader->read = read_chunk;
     reader->assigns_blame = true; /* A damaged base is no fault of the differences from it. */
     reader->release = release_reader;
-    return packed->envelope.against_base ? open_base(self, state->base, err) : FX_OK;
+    if (packed->envelope.against_base)
+        FX_TRY(open_base(self, state->base, err));
+    if (state->serial && reader->tensor->count && !reader->sequential)
+        reader->read = read_shared_chunk;
+    return FX_OK;
 }
 
 static void release_state(void *memory)

@@ -84,6 +84,13 @@ fx_status fx_check_stated_checksum(const fx_model *model, const fx_context *ctx,
         model->path, fx_checksum_label(stated).text, fx_checksum_label(found).text);
 }
 
+static void count_dependent(fx_packed_state *base)
+{
+    static _Atomic uint64_t last_serial;
+    if (++base->dependents == 2)
+        base->serial = ++last_serial;
+}
+
 fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err)
 {
     fx_packed_state *state = model->state;
@@ -93,9 +100,49 @@ fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *
     fx_model *counterpart = NULL;
     fx_status st = fx_counterpart_new(&counterpart, model, base, err);
     fx_model_free(st == FX_OK ? state->base : counterpart);
-    if (st == FX_OK)
-        state->base = counterpart;
-    return st;
+    FX_TRY(st);
+    state->attached = base;
+    state->base = counterpart;
+    if (base->class == &fx_packed_model)
+        count_dependent(base->state);
+    return FX_OK;
+}
+
+fx_status fx_is_base_of(const fx_model *model, const fx_model *base, bool *is_base,
+                        const fx_context *ctx, fx_error *err)
+{
+    const fx_note *note;
+    FX_TRY(fx_note_of(model, &note, err));
+    if (fx_packing_of(model)->base.is_bound)
+        return fx_model_has_digest(base, &note->base_digest, is_base, ctx, err);
+    uint64_t checksum;
+    FX_TRY(fx_checksum_of(base, &checksum, ctx, err));
+    *is_base = checksum == note->base_checksum;
+    return FX_OK;
+}
+
+/* The digest is taken from the values that the base decodes to, and never from what a file states.
+ * So the outermost one vouches for all the links under it. */
+fx_status fx_check_binding(const fx_model *model, const fx_context *ctx, fx_error *err)
+{
+    while (fx_is_difference(model) && !fx_packing_of(model)->base.is_bound)
+        model = fx_packed_state_of(model)->attached;
+    if (!fx_is_difference(model))
+        return FX_OK;
+    const fx_packed_state *state = model->state;
+    bool is_base;
+    FX_TRY(fx_is_base_of(model, state->attached, &is_base, ctx, err));
+    if (is_base)
+        return FX_OK;
+    fx_fingerprint needed = {state->note.base_checksum, state->note.base_digest};
+    return fx_fail_with_hint(
+        err, FX_ERR_BASE,
+        FX_HINT("get the base again from its source; '%s model hash' prints fingerprints",
+                fx_program()),
+        "wrong base: '%s' needs the model with the fingerprint %s, and '%s' has other "
+        "values under the same checksum",
+        model->path, fx_fingerprint_label(&needed).text,
+        state->attached->path[0] ? state->attached->path : "the base");
 }
 
 const char *fx_base_path(const fx_model *model)

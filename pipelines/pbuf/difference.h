@@ -27,6 +27,12 @@ fx_status fx_checksum_of(const fx_model *model, uint64_t *checksum, const fx_con
 
 /* `base` has the checksum that the note asks for, is ready to read, and outlives every read. */
 fx_status fx_attach_base(const fx_model *model, const fx_model *base, fx_error *err);
+/* Call this on the last link of a chain before any value is used. It reads the base of an encrypted
+ * difference, and fails with FX_ERR_BASE unless that has the whole fingerprint that is bound. */
+fx_status fx_check_binding(const fx_model *model, const fx_context *ctx, fx_error *err);
+/* True if the difference was made from `base`, by the best evidence that its note has. */
+fx_status fx_is_base_of(const fx_model *model, const fx_model *base, bool *is_base,
+                        const fx_context *ctx, fx_error *err);
 
 /* The path of the base that is attached, or NULL. */
 const char *fx_base_path(const fx_model *model);

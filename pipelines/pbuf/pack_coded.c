@@ -14,7 +14,8 @@ typedef struct {
     const fx_pack_job *job;
     const fx_pack_options *options;
     bool is_compact;
-    bool sums_base; /* Its checksum is taken as it is read for the coding. */
+    bool sums_base;                       /* Its checksum is taken as it is read for the coding. */
+    fx_hasher base_hasher, result_hasher; /* The same for fingerprints, if they have a model. */
     fx_model *base, *as_floats, *residual;
     fx_chain *chain;
     fx_buf recipe;
@@ -31,7 +32,8 @@ typedef struct {
     fx_span binding;
     size_t head_size;
     fx_room stored; /* Empty if the chunk is as in the base. */
-    uint64_t stored_checksum, restored_checksum, base_checksum;
+    uint64_t stored_checksum;
+    fx_chunk_hash base_hash, restored_hash;
 } coded_chunk;
 
 static size_t aligned(size_t size)
@@ -147,15 +149,23 @@ static fx_status survey_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     return fx_chain_survey(p->chain, coding, chunk->values, err);
 }
 
+/* The digest takes ten times as long as the checksum, so only a hasher that is at work gets one. */
+static fx_chunk_hash hash_for(const fx_hasher *hasher, const fx_tensor *tensor, uint64_t index,
+                              const void *values)
+{
+    return hasher->model ? fx_hash_chunk(tensor, index, values)
+                         : (fx_chunk_hash){.checksum = fx_chunk_checksum(tensor, index, values)};
+}
+
 static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
 {
     const packer *p = user;
     fx_coding coding;
     FX_TRY(set_up_coding(p, chunk, &coding, scratch, err));
     coded_chunk *coded = (void *)chunk->result.data;
-    if (p->sums_base && is_against_base(chunk))
-        coded->base_checksum =
-            fx_chunk_checksum(chunk->peer, chunk->index, chunk->peer_values.data);
+    if ((p->sums_base || p->base_hasher.model) && is_against_base(chunk))
+        coded->base_hash =
+            hash_for(&p->base_hasher, chunk->peer, chunk->index, chunk->peer_values.data);
     if (has_nothing_to_send(chunk, coded->lost))
         coded->restored = NULL;
     else
@@ -163,8 +173,8 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     coded->stored_checksum =
         fx_envelope_checksum((fx_span){coded->stored.data, coded->stored.size});
     if (p->is_compact)
-        coded->restored_checksum =
-            fx_chunk_checksum(chunk->tensor, chunk->index, restored_values(chunk, coded));
+        coded->restored_hash =
+            hash_for(&p->result_hasher, chunk->tensor, chunk->index, restored_values(chunk, coded));
     return FX_OK;
 }
 
@@ -193,11 +203,43 @@ static fx_status write_enveloped(packer *p, const fx_chunk *chunk, const coded_c
     return sink->end(sink, err);
 }
 
+static fx_status note_digest(const packer *p, const fx_hasher *hasher, const fx_model *model,
+                             fx_model_digest *digest, fx_error *err)
+{
+    fx_fingerprint fingerprint;
+    if (hasher->model)
+        FX_TRY(fx_hasher_finish(hasher, err));
+    FX_TRY(fx_model_fingerprint(model, &fingerprint, p->job->ctx, err));
+    *digest = fingerprint.digest;
+    return FX_OK;
+}
+
+static fx_status add_to_note(packer *p, const fx_chunk *chunk, const coded_chunk *coded,
+                             fx_error *err)
+{
+    const fx_model *base = p->options->base;
+    fx_note *note = &p->compact.note;
+    note->checksum += coded->restored_hash.checksum;
+    note->base_checksum += p->sums_base ? coded->base_hash.checksum : 0;
+    if (p->base_hasher.model && is_against_base(chunk))
+        fx_hasher_add(&p->base_hasher,
+                      (size_t)(fx_model_find(base, chunk->tensor->name) - base->tensors),
+                      &coded->base_hash);
+    if (p->result_hasher.model)
+        fx_hasher_add(&p->result_hasher, chunk->position, &coded->restored_hash);
+
+    bool ends_file = chunk->last && chunk->position + 1 == p->job->model->count;
+    if (ends_file && p->compact.base.is_bound)
+        FX_TRY(note_digest(p, &p->base_hasher, base, &note->base_digest, err));
+    if (ends_file && p->compact.base.states_result)
+        FX_TRY(note_digest(p, &p->result_hasher, p->options->result, &note->digest, err));
+    return FX_OK;
+}
+
 static fx_status write_compact(packer *p, const fx_chunk *chunk, const coded_chunk *coded,
                                fx_error *err)
 {
-    p->compact.note.checksum += coded->restored_checksum;
-    p->compact.note.base_checksum += coded->base_checksum;
+    FX_TRY(add_to_note(p, chunk, coded, err));
     return fx_compact_write(&p->compact, chunk, is_against_base(chunk),
                             (fx_span){coded->stored.data, coded->stored.size},
                             coded->stored_checksum, err);
@@ -217,9 +259,17 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
 
 static fx_status line_up_base(packer *p, const fx_model *base, fx_error *err)
 {
-    p->compact.base = (fx_base_outline){true, base->has_round, base->round};
+    bool binds = fx_pipeline_encrypts(p->options->pipeline);
+    p->compact.base = (fx_base_outline){true, base->has_round, base->round, .is_bound = binds,
+                                        .states_result = binds && p->options->result};
     FX_TRY(fx_counterpart_new(&p->base, p->job->model, base, err));
-    p->sums_base = !fx_states_checksum(base) && fx_counterpart_is_whole(p->base);
+    if (p->compact.base.states_result)
+        FX_TRY(fx_hasher_init(&p->result_hasher, p->options->result, err));
+    bool hashes_in_walk = !base->fingerprint && fx_counterpart_is_whole(p->base);
+    if (binds)
+        FX_TRY(hashes_in_walk ? fx_hasher_init(&p->base_hasher, base, err)
+                              : fx_model_fingerprint(base, &(fx_fingerprint){0}, p->job->ctx, err));
+    p->sums_base = hashes_in_walk && !fx_states_checksum(base);
     return p->sums_base ? FX_OK
                         : fx_checksum_of(base, &p->compact.note.base_checksum, p->job->ctx, err);
 }
@@ -281,6 +331,8 @@ static void release(packer *p)
 {
     fx_chain_drop(p->chain);
     fx_compact_writer_release(&p->compact);
+    fx_hasher_release(&p->base_hasher);
+    fx_hasher_release(&p->result_hasher);
     fx_buf_release(&p->recipe);
     fx_buf_release(&p->table);
     fx_model_free(p->base);

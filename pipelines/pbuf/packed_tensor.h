@@ -25,8 +25,11 @@ typedef struct {
     fx_compact_file compact; /* The rest is for format version 2. */
     bool note_is_open;
     fx_note note;
-    fx_model *base; /* Its counterpart, once one is attached. */
-    size_t links;   /* Differences from here to a whole model, this one included. */
+    const fx_model *attached; /* The base, once there is one, */
+    fx_model *base;           /* and its counterpart. */
+    size_t dependents;        /* Differences that it was attached to. */
+    uint64_t serial;          /* If there are several: a number that no other model has had. */
+    size_t links;             /* Differences from here to a whole model, this one included. */
 } fx_packed_state;
 
 extern const fx_model_class fx_packed_model;

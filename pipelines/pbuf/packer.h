@@ -25,6 +25,9 @@ typedef struct {
     bool in_haste;        /* For a file that never travels. */
     fx_span subject;      /* For its note. */
     fx_buf *appendix;     /* Is filled if the model has metadata to keep. */
+    /* A model with the same tensors that will hold what a reader gets. An encrypted difference then
+     * states its fingerprint, which that model remembers. */
+    const fx_model *result;
     bool keeps_loss;
     const fx_model *residual; /* With that: what the last pack lost, by name. */
     /* Hears of every chunk, in order. */

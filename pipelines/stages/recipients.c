@@ -1,6 +1,7 @@
 /* Stanzas: a kind, a length and a body. A reader passes over kinds that it does not know. */
 #include "pipelines/stages/recipients.h"
 
+#include <pthread.h>
 #include <sodium.h>
 
 enum { KIND_SHARED = 1, KIND_PUBLIC, KIND_PASSPHRASE };
@@ -121,29 +122,76 @@ static fx_status wrap_for_key(fx_buf *stanzas, const uint8_t *file_key, const fx
     return FX_OK;
 }
 
-/* `work` is the start of a passphrase's stanza. */
-static fx_status stretch(uint8_t secret[static FX_KEY_SIZE], const char *passphrase,
-                         const uint8_t *work, fx_error *err)
+_Static_assert(WORK_SIZE == sizeof((fx_stretched){0}.work), "work is the start of a stanza");
+
+/* Threads share a loaded keyring, and with it what its passphrase remembers. */
+static pthread_mutex_t stretching = PTHREAD_MUTEX_INITIALIZER;
+
+static const fx_stretched *find_stretched(const fx_passphrase *passphrase, const uint8_t *work)
 {
-    if (crypto_pwhash(secret, FX_KEY_SIZE, passphrase, strlen(passphrase), work,
-                      fx_load(work + SALT_SIZE, 4), fx_load(work + SALT_SIZE + 4, 4) << 10,
-                      crypto_pwhash_ALG_ARGON2ID13) != 0)
+    for (size_t i = 0; i < passphrase->stretched_count; i++)
+        if (memcmp(passphrase->stretched[i].work, work, WORK_SIZE) == 0)
+            return &passphrase->stretched[i];
+    return NULL;
+}
+
+static void put_first(fx_passphrase *passphrase, const fx_stretched *used)
+{
+    fx_stretched *all = passphrase->stretched;
+    const fx_stretched *known = find_stretched(passphrase, used->work);
+    if (!known && passphrase->stretched_count < FX_COUNT(passphrase->stretched))
+        passphrase->stretched_count++;
+    size_t before = known ? (size_t)(known - all) : passphrase->stretched_count - 1;
+    memmove(all + 1, all, before * sizeof *all);
+    all[0] = *used;
+}
+
+/* Fills in the secret for the work. */
+static fx_status stretch(fx_stretched *s, const fx_passphrase *passphrase, fx_error *err)
+{
+    const fx_stretched *known = find_stretched(passphrase, s->work);
+    if (known)
+        *s = *known;
+    else if (crypto_pwhash(s->secret, FX_KEY_SIZE, passphrase->text, strlen(passphrase->text),
+                           s->work, fx_load(s->work + SALT_SIZE, 4),
+                           fx_load(s->work + SALT_SIZE + 4, 4) << 10,
+                           crypto_pwhash_ALG_ARGON2ID13) != 0)
         return fx_out_of_memory(err);
     return FX_OK;
 }
 
+/* Files may share a salt: each still has its own file key, wrapped under its own nonce. */
 static fx_status wrap_for_passphrase(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
-                                     const char *passphrase, fx_error *err)
+                                     fx_passphrase *passphrase, fx_error *err)
 {
-    uint8_t body[WORK_SIZE + WRAPPED_SIZE], secret[FX_KEY_SIZE];
-    randombytes_buf(body, SALT_SIZE);
-    fx_store(body + SALT_SIZE, ARGON2_PASSES, 4);
-    fx_store(body + SALT_SIZE + 4, ARGON2_KIB, 4);
-    FX_TRY(stretch(secret, passphrase, body, err));
-    wrap_with_secret(body + WORK_SIZE, file_key, secret);
-    sodium_memzero(secret, sizeof secret);
-    put_stanza(stanzas, KIND_PASSPHRASE, body, sizeof body);
-    return FX_OK;
+    uint8_t body[WORK_SIZE + WRAPPED_SIZE];
+    fx_stretched s;
+    pthread_mutex_lock(&stretching);
+    if (passphrase->stretched_count)
+        memcpy(s.work, passphrase->stretched[0].work, SALT_SIZE);
+    else
+        randombytes_buf(s.work, SALT_SIZE);
+    fx_store(s.work + SALT_SIZE, ARGON2_PASSES, 4);
+    fx_store(s.work + SALT_SIZE + 4, ARGON2_KIB, 4);
+    fx_status st = stretch(&s, passphrase, err);
+    if (st == FX_OK) {
+        put_first(passphrase, &s);
+        wrap_with_secret(mempcpy(body, s.work, WORK_SIZE), file_key, s.secret);
+        put_stanza(stanzas, KIND_PASSPHRASE, body, sizeof body);
+    }
+    pthread_mutex_unlock(&stretching);
+    sodium_memzero(&s, sizeof s);
+    return st;
+}
+
+void fx_recipients_follow(fx_keyring *audience, const fx_keyring *opener)
+{
+    const fx_passphrase *from = opener->passphrase;
+    pthread_mutex_lock(&stretching);
+    if (from != audience->passphrase && from->stretched_count &&
+        fx_streq(from->text, audience->passphrase->text))
+        put_first(audience->passphrase, from->stretched);
+    pthread_mutex_unlock(&stretching);
 }
 
 fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE],
@@ -152,7 +200,7 @@ fx_status fx_recipients_wrap(fx_buf *stanzas, const uint8_t file_key[FX_KEY_SIZE
     for (size_t i = 0; i < audience->count; i++)
         FX_TRY(wrap_for_key(stanzas, file_key, audience->keys[i], err));
     if (audience->passphrase)
-        FX_TRY(wrap_for_passphrase(stanzas, file_key, audience->passphrase->text, err));
+        FX_TRY(wrap_for_passphrase(stanzas, file_key, audience->passphrase, err));
     return FX_OK;
 }
 
@@ -183,13 +231,20 @@ static fx_status check_work(const stanza *s, fx_error *err)
 }
 
 /* The stanza has passed its tensor's seal, so it is the passphrase that can be wrong. */
-static fx_status unwrap_with_passphrase(const stanza *s, const char *passphrase, uint8_t *file_key,
-                                        fx_error *err)
+static fx_status unwrap_with_passphrase(const stanza *s, fx_passphrase *passphrase,
+                                        uint8_t *file_key, fx_error *err)
 {
-    uint8_t secret[FX_KEY_SIZE];
-    FX_TRY(stretch(secret, passphrase, s->body.data, err));
-    bool opened = unwrap_with_secret(s->body.data + WORK_SIZE, file_key, secret);
-    sodium_memzero(secret, sizeof secret);
+    fx_stretched used;
+    memcpy(used.work, s->body.data, WORK_SIZE);
+    pthread_mutex_lock(&stretching);
+    fx_status st = stretch(&used, passphrase, err);
+    bool opened =
+        st == FX_OK && unwrap_with_secret(s->body.data + WORK_SIZE, file_key, used.secret);
+    if (opened)
+        put_first(passphrase, &used);
+    pthread_mutex_unlock(&stretching);
+    sodium_memzero(&used, sizeof used);
+    FX_TRY(st);
     return opened ? FX_OK
                   : fx_fail_with_hint(err, FX_ERR_DATA, "try again, or check FX_PASSPHRASE",
                                       "wrong passphrase");
@@ -243,6 +298,6 @@ fx_status fx_recipients_unwrap(fx_span stanzas, uint8_t file_key[FX_KEY_SIZE],
         FX_TRY(fx_keyring_passphrase(keys, true, &passphrase, err));
     }
     if (passphrase)
-        return unwrap_with_passphrase(&for_passphrase, passphrase, file_key, err);
+        return unwrap_with_passphrase(&for_passphrase, keys->passphrase, file_key, err);
     return loaded != FX_OK ? loaded : no_key_fits(stanzas, keys, for_passphrase.kind != 0, err);
 }

@@ -196,6 +196,15 @@ def small_model(seed=0):
     }
 
 
+def twins():
+    """Two models with one checksum. After these words of XXH3's secret, only a sum is hashed."""
+    frozen, head = gaussian(4096), gaussian(2048, seed=1)
+    frozen.view("u4")[[0, 16]] = 0x396CFEB8, 0x2C81017C
+    other = frozen.copy()
+    other[[1, 17]] = frozen[[17, 1]]
+    return {"frozen": frozen, "head": head}, {"frozen": other, "head": head}
+
+
 def every_dtype(count=60):
     random = np.random.default_rng(1)
     return {

@@ -256,6 +256,7 @@ static fx_status add_new(adder *a, fx_error *err)
 {
     FX_TRY(fx_history_sweep(a->history, err));
     FX_TRY(choose_name(a, err));
+    FX_TRY(fx_history_keep_salt(a->history, a->request->audience, a->options, err));
     FX_TRY(fx_view_new(&a->view, a->request->model, err));
     a->view->round = a->request->round;
     uint64_t log_size = a->history->log_size;

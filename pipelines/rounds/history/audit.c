@@ -67,7 +67,7 @@ static fx_status check_fingerprint(const fx_round *round, const fx_model *model,
 static fx_status check_values(const auditor *a, const fx_round *round, fx_error *err)
 {
     fx_model *model = NULL;
-    fx_status st = fx_history_load(a->history, round, &model, a->options, err);
+    fx_status st = fx_history_link(a->history, round, &model, a->options, err);
     if (st == FX_OK)
         st = check_fingerprint(round, model, a->options->ctx, err);
     fx_model_free(model);

@@ -90,6 +90,12 @@ size_t fx_history_depth(const fx_history *history, const fx_round *round);
  * failure. */
 fx_status fx_history_load(const fx_history *history, const fx_round *round, fx_model **model,
                           const fx_read_options *options, fx_error *err);
+/* The same without fx_check_binding, for a caller that checks the values itself. */
+fx_status fx_history_link(const fx_history *history, const fx_round *round, fx_model **model,
+                          const fx_read_options *options, fx_error *err);
+/* Makes a passphrase keep the salt of the last round, so that a reader of all stretches it once. */
+fx_status fx_history_keep_salt(const fx_history *history, fx_keyring *audience,
+                               const fx_read_options *options, fx_error *err);
 /* True if a round's file names the key among those that it is encrypted for. */
 bool fx_round_is_for(const fx_model *model, const fx_key *key);
 /* The latest round whose model has that checksum, or NULL. One that no key opens is passed over. */

@@ -62,7 +62,7 @@ static fx_status load(const fx_history *h, const fx_round *round, fx_model **mod
                                                 : not_as_recorded(m->owned, err);
 }
 
-fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model **model,
+fx_status fx_history_link(const fx_history *h, const fx_round *round, fx_model **model,
                           const fx_read_options *options, fx_error *err)
 {
     uint64_t checksum;
@@ -78,9 +78,32 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
     return fx_wrap(err, st, "round %d", round->round);
 }
 
+fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model **model,
+                          const fx_read_options *options, fx_error *err)
+{
+    FX_TRY(fx_history_link(h, round, model, options, err));
+    fx_status st = fx_check_binding(*model, options->ctx, err);
+    return fx_wrap(err, st == FX_ERR_BASE ? FX_ERR_DATA : st, "round %d", round->round);
+}
+
 bool fx_round_is_for(const fx_model *model, const fx_key *key)
 {
     return fx_recipients_include(fx_stanzas_of(fx_packing_of(model)), fx_key_id_label(key->id));
+}
+
+fx_status fx_history_keep_salt(const fx_history *h, fx_keyring *audience,
+                               const fx_read_options *options, fx_error *err)
+{
+    if (!audience || !audience->passphrase || !options->keys->passphrase || !h->count)
+        return FX_OK;
+    fx_model *last = NULL;
+    fx_status st = open_file(h, &h->rounds[h->count - 1], &last, options, err);
+    if (st == FX_OK && fx_states_checksum(last))
+        st = fx_note_of(last, &(const fx_note *){0}, err);
+    if (st == FX_OK)
+        fx_recipients_follow(audience, options->keys);
+    fx_model_free(last);
+    return st == FX_ERR_DATA ? FX_OK : st;
 }
 
 static fx_status matches(const fx_history *h, const fx_round *round, uint64_t checksum, bool *match,
@@ -117,5 +140,5 @@ fx_status fx_history_find_base(void *user, uint64_t checksum, fx_model **base, f
     const fx_history_source *source = user;
     const fx_round *round;
     FX_TRY(fx_history_match(source->history, checksum, &round, &source->options, err));
-    return round ? fx_history_load(source->history, round, base, &source->options, err) : FX_OK;
+    return round ? fx_history_link(source->history, round, base, &source->options, err) : FX_OK;
 }

@@ -111,11 +111,14 @@ def test_a_changed_tensor_cannot_pass_as_unchanged():
         check_refused(file.serialize(), command, saying)
 
 
-def test_verify_finds_a_base_that_misstates_its_checksum():
-    step = proto.write("step.pbuf", proto.ModelProto(tensors=packed("zstd+encrypted", 2)))
+@pytest.mark.parametrize(
+    "spec, saying", [("zstd", "verify its base"), ("zstd+encrypted", "wrong base")]
+)
+def test_verify_finds_a_base_that_misstates_its_checksum(spec, saying):
+    step = proto.write("step.pbuf", proto.ModelProto(tensors=packed(spec, 2)))
     impostor = Compact(packed("zstd", 3))
     other = {name: -values for name, values in BASE.items()}
     impostor.note = struct.pack("<QQ", checksum(other), checksum(BASE))
     offers = ["--base", proto.write("impostor.pbuf", impostor.serialize())]
     offers += ["--base", write_safetensors("other.safetensors", other)]
-    refused("model", "verify", step, *offers, *OPTIONS[2:], saying="verify its base")
+    refused("model", "verify", step, *offers, *OPTIONS[2:], saying=saying)

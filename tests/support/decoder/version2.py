@@ -11,7 +11,7 @@ from support import proto
 from support.decoder.casts import cast
 from support.decoder.dtypes import dtype_numbered
 from support.decoder.encrypted import decrypt
-from support.decoder.fingerprint import checksum, shape_bytes
+from support.decoder.fingerprint import checksum, fingerprint, shape_bytes
 from support.decoder.reader import Reader
 from support.decoder.tensor import (
     CHUNK,
@@ -26,6 +26,7 @@ from support.decoder.tensor import (
 from support.proto import varint
 
 AGAINST_BASE, LONG_TABLE = 128, 255
+BOUND, STATES_RESULT = 4, 8
 
 
 @dataclass
@@ -82,7 +83,9 @@ class Compact:
         records = [Reader(tensor.data_bytes) for tensor in tensors]
         first, last = records[0], records[-1]
         assert first.varint() == len(tensors)
-        self.base = first.number(1)
+        flags = first.number(1)
+        self.digests = flags & (BOUND | STATES_RESULT)
+        self.base = flags - self.digests
         self.base_round = first.varint() if self.base == 2 else None
         self.recipe = first.take(first.varint())
         self.seal = last.last_number(8)
@@ -91,7 +94,9 @@ class Compact:
         assert self.seal == self.right_seal()
 
     def opening(self):
-        base = bytes([self.base]) + (varint(self.base_round) if self.base == 2 else b"")
+        base = bytes([self.base + self.digests]) + (
+            varint(self.base_round) if self.base == 2 else b""
+        )
         return varint(len(self.parts)) + base + varint(len(self.recipe)) + self.recipe
 
     def index(self):
@@ -132,11 +137,16 @@ def decode(tensors, key, passphrase, base):
     chunk_key, note = key_for(stages, key, passphrase), file.note
     if chunk_key:
         note = decrypt(note, len(tensors), 0, file.index(), chunk_key)
-    base_checksum, own_checksum = struct.unpack_from("<QQ", note)
+    note = Reader(note)
+    base_checksum, own_checksum = note.number(8), note.number(8)
     assert base_checksum == (checksum(base) if file.base else 0)
+    if file.digests & BOUND:
+        assert note.take(24).hex() == fingerprint(base)[16:]
     model = {
         part.name: decode_part(part, position, stages, chunk_key, base)
         for position, part in enumerate(file.parts)
     }
     assert checksum(model) == own_checksum
+    if file.digests & STATES_RESULT:
+        assert note.take(24).hex() == fingerprint(model)[16:]
     return model
