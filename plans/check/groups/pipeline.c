@@ -54,15 +54,14 @@ static void check_lossy(fx_check *c, const fx_node *template)
 
     const fx_value *bits = fx_pipeline_value(&c->pipeline.pipeline, "bits");
     if (bits && bits->given && bits->number < least_stock_bits)
-        fx_add_finding(c, FX_WARNING, FX_RULE_LOW_RATE, template->at,
-                       USE_FX_CLASSES ", or more bits",
+        fx_add_finding(c, FX_ERROR, FX_RULE_LOW_RATE, template->at, USE_FX_CLASSES ", or more bits",
                        "OpenFL's own classes forget what %g bits a value lose, and save best and "
                        "last at that rate",
                        bits->number);
 
     const fx_node *treatment = fx_check_setting(c, "collaborator", "opt_treatment");
     if (fx_node_text(treatment) && fx_streq(treatment->text, "CONTINUE_GLOBAL"))
-        fx_add_finding(c, FX_WARNING, FX_RULE_LOSSY_OPTIMIZER, treatment->at,
+        fx_add_finding(c, FX_ERROR, FX_RULE_LOSSY_OPTIMIZER, treatment->at,
                        USE_FX_CLASSES ", CONTINUE_LOCAL, or a lossless pipeline",
                        "under CONTINUE_GLOBAL the optimizer's state passes through the lossy "
                        "pipeline, which can ruin training with Adam");
@@ -77,7 +76,7 @@ static void check_lossy(fx_check *c, const fx_node *template)
             "are not compressed");
     if (fx_node_is(whole, FX_NODE_BOOL) && whole->number == 0)
         fx_add_finding(
-            c, FX_WARNING, FX_RULE_LOSSY_DELTAS, whole->at,
+            c, FX_ERROR, FX_RULE_LOSSY_DELTAS, whole->at,
             "turn them on, or use a lossless pipeline",
             "the pipeline is lossy and the aggregator's delta updates are off, so the whole "
             "model is quantized each round");

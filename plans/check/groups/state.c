@@ -290,7 +290,7 @@ void fx_check_state(fx_check *c)
             const fx_node *earlier = fx_plan_state_setting(c->plan, fx_state_names[j]);
             if (earlier && fx_path_same_place(&c->plan->arena, fx_check_path(c, earlier->text),
                                               fx_check_path(c, setting->text)))
-                fx_add_finding(c, FX_WARNING, FX_RULE_STATE_PATH, setting->at,
+                fx_add_finding(c, FX_ERROR, FX_RULE_STATE_PATH, setting->at,
                                "give each its own file", "the %s model is written over the %s one",
                                fx_state_names[i], fx_state_names[j]);
         }

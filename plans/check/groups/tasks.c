@@ -155,9 +155,10 @@ static void check_task(fx_check *c, const fx_entry *task, const char *source)
     if (c->mode == FX_MODE_TASK_RUNNER && !strstr(name, "train") && !strstr(name, "valid") &&
         function && !fx_streq(function->value->text, "analytics") &&
         fx_check_class_of(c, "collaborator"))
-        fx_add_finding(
-            c, FX_WARNING, FX_RULE_TASK_WEIGHT, task->key->at, "put 'train' or 'valid' in its name",
-            "for the task '%s' no site reports its data size, so all weigh the same", name);
+        fx_add_finding(c, error_if_trains(task), FX_RULE_TASK_WEIGHT, task->key->at,
+                       "put 'train' or 'valid' in its name",
+                       "for the task '%s' no site reports its data size, so all weigh the same",
+                       name);
 }
 
 void fx_check_tasks(fx_check *c)

@@ -79,7 +79,7 @@ MISTAKES = [
     ),
     case(
         "task-weight",
-        "warning",
+        "error",
         "fit:",
         "weigh the same",
         "validation, train]",
@@ -220,8 +220,8 @@ MISTAKES = [
         "0.25}",
         "8, exact_init: true}",
     ),
-    case("state-path", "warning", "save/init", "written over", "save/best", "save/init"),
-    case("state-path", "warning", "./save//", "written over", "save/best", "./save//./init"),
+    case("state-path", "error", "save/init", "written over", "save/best", "save/init"),
+    case("state-path", "error", "./save//", "written over", "save/best", "./save//./init"),
     case(
         "fx-classes",
         "error",
@@ -254,6 +254,6 @@ MISTAKES = [
         "RESET\n    interop_mode: true",
         release="1.9",
     ),
-    case("low-rate", "warning", "fx_pipelines.Quantize", "0.25 bits", *QUANTIZE),
-    case("lossy-optimizer", "warning", "CONTINUE_GLOBAL", "Adam", *SHARED_OPTIMIZER),
+    case("low-rate", "error", "fx_pipelines.Quantize", "0.25 bits", *QUANTIZE),
+    case("lossy-optimizer", "error", "CONTINUE_GLOBAL", "Adam", *SHARED_OPTIMIZER),
 ]
