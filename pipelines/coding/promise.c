@@ -106,6 +106,32 @@ static size_t column_height(const fx_lifts *lines)
     return (lines->count + lines->columns.length - 1) / lines->columns.length;
 }
 
+/* A column that is nearly constant, as some of an embedding's are, says what it has to say by its
+ * deviations. Returns the share of a column's squares that counts as its signal. */
+static double telling_share(const fx_lifts *lines, const float *values, size_t column)
+{
+    enum { SAMPLES = 16 };
+    static const double least_share = 0x1p-14, steady_below = 0.125;
+    size_t length = lines->columns.length, stride = lines->count / length / SAMPLES * length;
+    if (stride == 0)
+        return 1;
+    values += column + (column < lines->first_column ? length : 0) - lines->first_column;
+    uint32_t unlike = 0;
+    for (size_t i = 1; i < SAMPLES; i++)
+        unlike |= fx_float_bits(values[0]) ^ fx_float_bits(values[i * stride]);
+    bool signs_differ = unlike >> 31;
+    if (signs_differ)
+        return 1;
+    double sum = 0, squares = 0;
+    for (size_t i = 0; i < SAMPLES; i++) {
+        double value = finite_of(values[i * stride]);
+        sum += value;
+        squares += value * value;
+    }
+    double share = squares > 0 ? 1 - sum * sum / (SAMPLES * squares) : 1;
+    return share < steady_below ? fmax(share, least_share) : 1;
+}
+
 static bool cast_adds_error(const fx_quantized *q, fx_terms terms)
 {
     return !terms.has_residual && q->dtype != FX_F64 && (q->base || q->dtype != FX_F32);
@@ -140,7 +166,7 @@ static bool is_safe_at_a_glance(const fx_quantized *q, fx_terms terms)
     }
     float least = (float)column_height(lines);
     for (size_t c = 0; terms.has_columns && c < lines->columns.length; c++)
-        if (!(columns[c] >= least))
+        if (!(columns[c] * telling_share(lines, q->values, c) >= least))
             return false;
     return true;
 }
@@ -189,12 +215,14 @@ typedef struct {
 static void share_column_signals(const fx_lifts *lines, fx_terms terms, double *columns)
 {
     static const double kept = 0.125;
-    size_t length = lines->columns.length;
-    for (size_t c = 0; c < length; c++)
+    for (size_t c = 0; c < lines->columns.length; c++)
         columns[c] *= kept;
-    for (size_t i = 0; i < lines->count; i++)
-        columns[(lines->first_column + i) % length] +=
-            (1 - kept) * fx_column_mean_square(terms.column_sums, terms.first + i);
+    for (size_t r = 0; r < lines->rows.length; r++) {
+        fx_row row = fx_scales_row(lines, r);
+        for (size_t i = 0; i < row.count; i++)
+            columns[row.column + i] +=
+                (1 - kept) * fx_column_mean_square(terms.column_sums, terms.first + row.first + i);
+    }
 }
 
 static bool falls_short(const audit *a, size_t line)
@@ -278,6 +306,8 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
     audit a = {sums, sums + lines, terms.has_columns ? lines : lifts->rows.length,
                least_ratio(terms.promised_bits)};
     measure(lifts, values, a.signals);
+    for (size_t c = 0; c < lifts->columns.length; c++)
+        a.signals[lifts->rows.length + c] *= telling_share(lifts, values, c);
     if (terms.column_sums)
         share_column_signals(lifts, terms, a.signals + lifts->rows.length);
 

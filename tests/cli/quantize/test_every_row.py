@@ -87,6 +87,13 @@ def test_a_very_wide_tensor_pays_only_for_columns_that_are_small():
     assert_promise(values, load("packed.pbuf")["w"], 8, (0, 1))
 
 
+def test_a_column_that_is_nearly_constant_keeps_its_deviations():
+    values = gaussian(1000, 300)
+    values[:, 7] = 0.1 + values[:, 7] / 50
+    error = load(pack({"w": values}, "quantize:bits=4.5"))["w"] - values
+    assert error[:, 7].std() < values[:, 7].std() / 2
+
+
 def first_chunk(packed):
     return Envelope(proto.read(packed).tensors[0]).chunks[0]
 
