@@ -188,7 +188,7 @@ void fx_recipients_follow(fx_keyring *audience, const fx_keyring *opener)
 {
     const fx_passphrase *from = opener->passphrase;
     pthread_mutex_lock(&stretching);
-    if (from != audience->passphrase && from->stretched_count &&
+    if (from && from != audience->passphrase && from->stretched_count &&
         fx_streq(from->text, audience->passphrase->text))
         put_first(audience->passphrase, from->stretched);
     pthread_mutex_unlock(&stretching);

@@ -20,7 +20,7 @@ bool fx_recipients_include(fx_cursor stanzas, fx_label recipient);
 fx_label fx_recipients_label(fx_cursor stanzas);
 
 /* Makes the audience wrap under the salt of the last file that `opener` opened with its passphrase,
- * if that is the audience's too. Both have one. */
+ * if the audience has the same one. It must have some passphrase. */
 void fx_recipients_follow(fx_keyring *audience, const fx_keyring *opener);
 
 #endif

@@ -94,7 +94,7 @@ bool fx_round_is_for(const fx_model *model, const fx_key *key)
 fx_status fx_history_keep_salt(const fx_history *h, fx_keyring *audience,
                                const fx_read_options *options, fx_error *err)
 {
-    if (!audience || !audience->passphrase || !options->keys->passphrase || !h->count)
+    if (!audience || !audience->passphrase || !h->count)
         return FX_OK;
     fx_model *last = NULL;
     fx_status st = open_file(h, &h->rounds[h->count - 1], &last, options, err);
