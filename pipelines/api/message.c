@@ -18,6 +18,16 @@ fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *e
     return st == FX_OK ? fx_out_of_memory(err) : st;
 }
 
+static fx_status check_globs(const fx_pipe *pipe, const fx_pipeline *used, const fx_model *model,
+                             fx_error *err)
+{
+    if (pipe->globs_matched || !fx_pipeline_has_globs(used))
+        return FX_OK;
+    FX_TRY(fx_pipeline_check_globs(used, model, err));
+    ((fx_pipe *)pipe)->globs_matched = true;
+    return FX_OK;
+}
+
 fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_model *model,
                            fx_pack_options options, fx_error *err)
 {
@@ -31,7 +41,9 @@ fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_mod
 
     fx_buf bytes = {0};
     fx_proto_writer writer = fx_proto_writer_into(&bytes);
-    fx_status st = fx_pack(model, &options, &writer.sink, &pipe->caller.ctx, err);
+    fx_status st = check_globs(pipe, options.pipeline, model, err);
+    if (st == FX_OK)
+        st = fx_pack(model, &options, &writer.sink, &pipe->caller.ctx, err);
     return fx_bytes_take(message, &bytes, st, err);
 }
 

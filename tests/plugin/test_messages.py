@@ -191,6 +191,18 @@ def test_every_dtype_and_changing_names(spec):
         sender.restore(sender.save())
 
 
+def test_a_glob_must_match_the_model_but_not_each_part():
+    def send_twice(sender, name):
+        for round in range(2):
+            sender.send({name: noise(round)}, round)
+
+    pipeline = fx_pipelines.QuantizePipeline(exclude=["*.bias"])
+    with pytest.raises(fx_pipelines.InputError, match="matches no tensor"):
+        send_twice(Sender(pipeline), "a.weight")
+    send_twice(Sender(pipeline), "a.bias")
+    send_twice(Sender(pipeline), "moment")
+
+
 def test_narrow_and_exclude(recwarn):
     pipeline = fx_pipelines.QuantizePipeline(bits=1, narrow=True, exclude=["*.bias"])
     sender, receiver = Sender(pipeline), Receiver(pipeline)
