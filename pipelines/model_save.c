@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/path.h"
+#include "core/formats/shards/retype.h"
 #include "core/formats/shards/shards.h"
 #include "core/model/metadata.h"
 #include "core/model/view.h"
@@ -14,6 +15,8 @@ typedef struct {
     const fx_format *format;
     fx_write_options options;
     fx_readers readers;
+    const fx_tensor *retyped; /* Set if the copy of a folder has another dtype. */
+    uint64_t raw_size;
     fx_arena arena;
     fx_outfile **outs;
     size_t count;
@@ -173,8 +176,11 @@ static fx_status add_copy(batch *b, const char *from, const char *folder, const 
     FX_TRY(from ? place_in(b, folder, name, &path) : fx_out_of_memory(b->err));
     FX_TRY(fx_input_open(&input, from, b->err));
     fx_status st = add_file(b, path, fx_readers_of(input.fd, b->readers), &out);
+    bool states_dtype = fx_streq(name, "config.json") || fx_ends_with(name, FX_INDEX_SUFFIX);
     if (st == FX_OK)
-        st = fx_copy_bytes(&input, 0, input.size, out, b->err);
+        st = b->retyped && states_dtype
+                 ? fx_copy_retyped(&input, b->retyped->dtype, b->raw_size, out, b->err)
+                 : fx_copy_bytes(&input, 0, input.size, out, b->err);
     fx_input_release(&input);
     return st;
 }
@@ -215,6 +221,8 @@ static fx_status add_folder(batch *b, const fx_model *model, fx_model *part, con
 {
     const fx_model *template = b->options.template;
     const char *name = fx_path_base(template->path), *shard_name, *path;
+    b->retyped = fx_first_retyped(model, template);
+    b->raw_size = fx_model_raw_size(model);
     if (template->folder)
         FX_TRY(add_other_files(b, template, folder));
     if (!fx_shard_count(template)) {
@@ -226,7 +234,7 @@ static fx_status add_folder(batch *b, const fx_model *model, fx_model *part, con
         part->count = 0;
         for (size_t j = 0; j < shard->count; j++) {
             const fx_tensor *tensor = fx_model_find(model, shard->tensors[j].name);
-            if (!tensor || tensor->dtype != shard->tensors[j].dtype ||
+            if (!tensor || (b->format->fill && tensor->dtype != shard->tensors[j].dtype) ||
                 !fx_tensor_same_shape(tensor, &shard->tensors[j]))
                 return fx_fail_with_hint(b->err, FX_ERR_DATA, "save the template again",
                                          "the shards of '%s' disagree about tensor '%s'",

@@ -46,14 +46,15 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
     size_t count = model->count;
     bool drops_names = cli_has(args, &opt_positional);
     if (drops_names && !cli_has(args, &opt_restore))
-        FX_TRY(fx_view_order_as_arrays(model, fx_view_base(model), &session->ctx, err));
+        FX_TRY(fx_view_order_as_arrays(model, fx_view_base(model), NULL, err));
     FX_TRY(cli_select_tensors(session, &model, 1, err));
     if (cli_has(args, &opt_restore)) {
         fx_model *reference;
         FX_TRY(cli_open_reference(session, cli_value(args, &opt_restore), &reference, err));
         FX_TRY(fx_view_like(model, reference, model->count < count, err));
+        FX_TRY(fx_view_keep_precision(model, &(const fx_tensor *){0}, &session->ctx, err));
         if (drops_names)
-            FX_TRY(fx_view_order_as_arrays(model, reference, &session->ctx, err));
+            FX_TRY(fx_view_order_as_arrays(model, reference, NULL, err));
     }
     return drops_names ? fx_view_positional(model, err) : FX_OK;
 }
@@ -92,9 +93,11 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     FX_TRY(fx_roles_settle(input, input, err));
     FX_TRY(cli_view(session, input, &model, err));
     model->round = (int32_t)round;
+    fx_view_refuse_overflow(model);
     FX_TRY(edit(session, model, err));
     FX_TRY(cli_settle_format(session, model, output, err));
-    FX_TRY(cli_cast_floats(&session->args, output, model, err));
+    if (!output->template) /* Which knows what is to become an integer. */
+        FX_TRY(cli_cast_floats(&session->args, model, err));
     const fx_model *edited = model;
     FX_TRY(cli_fit_template(session, &model, output, err));
 
@@ -105,6 +108,7 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
             err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
             "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
     FX_TRY(cli_prepare_output(session, model, output, err));
+    cli_keep_float64(model, output);
     if (cli_has(&session->args, &opt_residual))
         FX_TRY(write_with_residual(session, input, model, output, err));
     else

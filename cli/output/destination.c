@@ -22,7 +22,7 @@ const cli_option opt_metadata = {"metadata", 0, "KEY=VALUE",
 
 static fx_status open_template(cli_session *session, cli_output *output, fx_error *err)
 {
-    static const cli_option *const decided[] = {&opt_flat, &opt_dtype, &opt_max_shard_size, NULL};
+    static const cli_option *const decided[] = {&opt_flat, &opt_max_shard_size, NULL};
     for (const cli_option *const *option = decided; *option; option++)
         if (cli_has(&session->args, *option))
             return fx_fail(err, FX_ERR_USAGE,
@@ -108,6 +108,49 @@ fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_er
     return FX_OK;
 }
 
+/* A format that fills a copy of the template's file cannot change a dtype in it. */
+static fx_status refuse_other_dtype(const fx_model *template, const fx_tensor *place, fx_error *err)
+{
+    const char *dtype = fx_dtype_name(place->dtype);
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("save the template again in float32, or give --dtype %s to round the model", dtype),
+        "tensor '%s' is %s in '%s', and a copy of a %s file cannot hold it more precisely",
+        place->name, dtype, template->path, template->format);
+}
+
+static fx_status check_fixed_dtypes(const fx_model *template, const char *asked, fx_error *err)
+{
+    const fx_tensor *narrowest = NULL;
+    for (const fx_tensor *t = template->tensors; t < template->tensors + template->count; t++)
+        if (fx_dtype_is_float(t->dtype) &&
+            (!narrowest || fx_dtype_size(t->dtype) < fx_dtype_size(narrowest->dtype)))
+            narrowest = t;
+    fx_dtype dtype;
+    if (!narrowest || (fx_dtype_find(asked, &dtype) && dtype == narrowest->dtype))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             FX_HINT("save the template again in %s, or give --dtype %s", asked,
+                                     fx_dtype_name(narrowest->dtype)),
+                             "a copy of the %s file '%s' cannot have another dtype",
+                             template->format, template->path);
+}
+
+static fx_status choose_dtypes(cli_session *session, fx_model *view, const cli_output *output,
+                               fx_error *err)
+{
+    const char *asked = cli_value(&session->args, &opt_dtype);
+    const fx_model *template = output->template;
+    if (asked)
+        return output->format->fill ? check_fixed_dtypes(template, asked, err)
+                                    : cli_cast_floats(&session->args, view, err);
+    const fx_tensor *rounded;
+    FX_TRY(fx_view_keep_precision(view, &rounded, &session->ctx, err));
+    return rounded && output->format->fill
+               ? refuse_other_dtype(template, &template->tensors[rounded - view->tensors], err)
+               : FX_OK;
+}
+
 fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_output *output,
                            fx_error *err)
 {
@@ -115,6 +158,8 @@ fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_out
         return FX_OK;
     FX_TRY(cli_view(session, *model, model, err));
     fx_status st = fx_view_fit(*model, output->template, &session->ctx, err);
+    if (st == FX_OK)
+        st = choose_dtypes(session, *model, output, err);
     return fx_wrap(err, st, "--into");
 }
 

@@ -97,8 +97,7 @@ fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_
     return FX_OK;
 }
 
-fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
-                          fx_error *err)
+fx_status cli_cast_floats(const cli_args *args, fx_model *view, fx_error *err)
 {
     const char *name = cli_value(args, &opt_dtype);
     fx_dtype dtype;
@@ -110,12 +109,23 @@ fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_mod
             "--dtype cannot be '%s'; it is one of: %s, or a float8 such as float8_e4m3fn", name,
             opt_dtype.choices);
     for (fx_tensor *tensor = view->tensors; tensor < view->tensors + view->count; tensor++) {
-        /* What is to become an integer, as batch norm's counter is, must not be narrowed. */
-        fx_dtype stored = output->format == &fx_format_pytorch
-                              ? output->format->stored_dtype(tensor, NULL)
-                              : tensor->dtype;
-        if (fx_dtype_is_float(stored))
+        /* A counter is an integer by nature, which a narrow float would spoil. */
+        bool would_spoil = tensor->role == FX_ROLE_COUNTER && fx_dtype_size(dtype) < sizeof(float);
+        if (fx_dtype_is_float(tensor->dtype) && !would_spoil)
             tensor->dtype = dtype;
     }
     return FX_OK;
+}
+
+void cli_keep_float64(const fx_model *model, cli_output *output)
+{
+    bool has_float64 = false;
+    for (size_t i = 0; i < model->count; i++)
+        has_float64 |= model->tensors[i].dtype == FX_F64;
+    for (size_t i = 0; has_float64 && !output->from_spec && i < output->pipeline.count; i++) {
+        fx_step *step = &output->pipeline.steps[i];
+        const fx_value *narrow = fx_step_value(step, "narrow");
+        if (narrow)
+            step->values[narrow - step->values] = (fx_value){0};
+    }
 }

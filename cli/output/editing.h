@@ -15,8 +15,10 @@ extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, o
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err);
 
-/* Applies --dtype to a view. The output's format must be settled. */
-fx_status cli_cast_floats(const cli_args *args, const cli_output *output, fx_model *view,
-                          fx_error *err);
+/* Applies --dtype to a view. */
+fx_status cli_cast_floats(const cli_args *args, fx_model *view, fx_error *err);
+
+/* A plan's 'narrow' is for OpenFL's averages in a live run. Only a SPEC's rounds a file. */
+void cli_keep_float64(const fx_model *model, cli_output *output);
 
 #endif

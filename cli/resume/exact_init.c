@@ -96,7 +96,7 @@ fx_status cli_make_exact_init(cli_session *session, const fx_model *source, int3
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
         FX_HINT("give the plan one of fx's pipelines, such as zstd; or accept the change with "
-                "'%s model pack -i MODEL -o start.pbuf', and resume from that file",
+                "'%s model pack -i MODEL -o start.pbuf --dtype float32', and resume from that file",
                 fx_program()),
         "the plan's pipeline '%s' cannot hold '%s' without changing its values",
         fx_pipeline_name(planned).text, source->path);

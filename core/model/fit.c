@@ -100,12 +100,14 @@ static fx_status drop_second_names(fx_model *view, const fx_model *template, con
     return fx_model_index_names(view, err);
 }
 
-static fx_status drop_names(fx_model *view, const fx_context *ctx, fx_error *err)
+/* The order is that of the model beneath, which may have been put right, unless a format knows. */
+static fx_status drop_names(fx_model *view, const fx_model *template, fx_error *err)
 {
     const fx_model *file = view;
     if (view->count)
         fx_view_trace(&file, &(const fx_tensor *){view->tensors});
-    FX_TRY(fx_view_order_as_arrays(view, file, ctx, err));
+    bool knows_better = file->class->order_arrays;
+    FX_TRY(fx_view_order_as_arrays(view, knows_better ? file : fx_view_base(view), template, err));
     return fx_view_positional(view, err);
 }
 
@@ -116,7 +118,7 @@ fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context
     fx_view_refuse_overflow(view);
     bool has_names = !fx_model_is_positional(view);
     if (has_names && fx_model_is_positional(template))
-        FX_TRY(drop_names(view, ctx, err));
+        FX_TRY(drop_names(view, template, err));
     else if (has_names && template->twins)
         FX_TRY(add_second_names(view, template, err));
     else if (has_names && view->count > template->count &&

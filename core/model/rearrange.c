@@ -194,12 +194,6 @@ static fx_status take_names(fx_model *view, const fx_model *reference, fx_error 
         return FX_OK;
     if (!fx_model_is_positional(view))
         return fx_streq(reference->format, "keras") ? fx_view_respell(view, reference, err) : FX_OK;
-    if (reference->unordered)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 "in Python, call model.set_weights(arrays) and save the model",
-                                 "'%s' has arrays without names, and '%s' does not record the "
-                                 "order of the layers in '%s'",
-                                 view->path, reference->path, reference->unordered);
     if (view->count != reference->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
                                  "'%s' has %zu arrays, and '%s' has %zu tensors", view->path,

@@ -39,16 +39,22 @@ bool fx_model_is_positional(const fx_model *model);
 bool fx_model_has_layer_names(const fx_model *model);
 
 /* Arrays without names come in the order in which their framework lists a model's weights. That is
- * the order of a model's file, unless its class has `order_arrays`. */
+ * the order of a model's file, unless its class has `order_arrays` or it was sorted by name. */
 
 /* Gives a positional view the names of `file`, which has as many tensors. It fails if they could go
  * in more than one way. Shapes are left for the caller to check. */
 fx_status fx_view_name_arrays(fx_model *view, const fx_model *file, fx_error *err);
 
-/* Puts a view with the names of `file`, or some of them, into the order of arrays. If the file does
- * not show that, this warns and changes nothing. */
-fx_status fx_view_order_as_arrays(fx_model *view, const fx_model *file, const fx_context *ctx,
+/* Puts a view with the names of `file`, or some of them, into the order of arrays. It fails if the
+ * file does not show that, and the shapes of `arrays`, a positional model or NULL, do not either.
+ */
+fx_status fx_view_order_as_arrays(fx_model *view, const fx_model *file, const fx_model *arrays,
                                   fx_error *err);
+
+/* After fx_view_like: if a cast to fewer than 32 bits would round a value, all such casts give
+ * float32 instead. `rounded` is set to the tensor of the view that showed it, or to NULL. */
+fx_status fx_view_keep_precision(fx_model *view, const fx_tensor **rounded, const fx_context *ctx,
+                                 fx_error *err);
 
 /* Gives the view the template's names, order and dtypes. Nameless arrays go by position. A missing,
  * extra or reshaped tensor is an error, except for a second name of tied weights. */

@@ -21,7 +21,7 @@ typedef struct {
     pthread_mutex_t lock;   /* Guards the next two. */
     changes *changes;       /* By distance from `first`. */
     fx_arena arena;
-    bool refuses_overflow;
+    bool is_guarded, is_exact;
 } view_state;
 
 static changes *changes_of(const fx_model *view, const fx_tensor *tensor)
@@ -47,6 +47,42 @@ static fx_status count_change(const fx_reader *reader, uint64_t chunk, const fx_
     return is_counted ? FX_OK : fx_out_of_memory(err);
 }
 
+/* An average of equal integers may miss them by a rounding error, and one of counters by more. */
+static bool may_change(const fx_reader *reader, const fx_distance *change)
+{
+    static const double nearly_whole = 0.01;
+    const view_state *state = reader->model->state;
+    const fx_tensor *from = reader->source->tensor, *to = reader->tensor;
+    if (!fx_dtype_is_float(from->dtype) || isinf(change->max_error))
+        return false;
+    if (fx_dtype_is_float(to->dtype))
+        return !state->is_exact || from->role == FX_ROLE_COUNTER;
+    return to->count == 1 || to->role == FX_ROLE_COUNTER || change->max_error < nearly_whole;
+}
+
+static fx_status refuse_change(const fx_reader *reader, const fx_distance *change, fx_error *err)
+{
+    const fx_tensor *from = reader->source->tensor;
+    fx_dtype to = reader->tensor->dtype;
+    if (isinf(change->max_error))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("'zstd' without 'narrow', or a .safetensors output, keeps its dtype; or give a "
+                    "wider %s",
+                    fx_option("dtype")),
+            "tensor '%s' %s has a finite value that would become infinite as %s", from->name,
+            fx_tensor_shape_label(from).text, fx_dtype_name(to));
+    fx_error_set(err, "tensor '%s' is %s, and %s would change its values by up to %.3g", from->name,
+                 fx_dtype_name(from->dtype), fx_dtype_name(to), change->max_error);
+    if (fx_dtype_is_float(from->dtype) && fx_dtype_is_float(to))
+        fx_error_hint(err, "%s zstd keeps them, and %s %s rounds them", fx_option("pipeline"),
+                      fx_option("dtype"), fx_dtype_name(to));
+    else
+        fx_error_hint(err, "%s zstd, or a .safetensors output without a template, keeps them",
+                      fx_option("pipeline"));
+    return FX_ERR_DATA;
+}
+
 static fx_status read_cast(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
                            fx_error *err)
 {
@@ -65,11 +101,8 @@ static fx_status read_cast(fx_reader *reader, uint64_t chunk, void *values, fx_s
 
     const view_state *state = reader->model->state;
     fx_distance change = fx_distance_of(original, from, values, to, count);
-    if (state->refuses_overflow && isinf(change.max_error))
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA, "'zstd' without 'narrow', or a .safetensors output, keeps its dtype",
-            "tensor '%s' %s has a finite value that would become infinite as %s",
-            source->tensor->name, fx_tensor_shape_label(source->tensor).text, fx_dtype_name(to));
+    if (state->is_guarded && change.unequal && !may_change(reader, &change))
+        return refuse_change(reader, &change, err);
     return count_change(reader, chunk, &change, err);
 }
 
@@ -143,7 +176,13 @@ fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor)
 
 void fx_view_refuse_overflow(fx_model *view)
 {
-    ((view_state *)view->state)->refuses_overflow = true;
+    ((view_state *)view->state)->is_guarded = true;
+}
+
+void fx_view_refuse_rounding(fx_model *view)
+{
+    view_state *state = view->state;
+    state->is_guarded = state->is_exact = true;
 }
 
 const fx_model *fx_view_base(const fx_model *view)
@@ -178,11 +217,8 @@ void fx_view_report_casts(const fx_model *view, const fx_context *ctx)
         if (change->unequal)
             fx_warn(ctx,
                     "tensor '%s': the cast from %s to %s changed %" PRIu64 " of %" PRIu64
-                    " value%s, %s",
+                    " value%s, by up to %.3g",
                     tensor->name, fx_dtype_name(original->dtype), fx_dtype_name(tensor->dtype),
-                    change->unequal, tensor->count, fx_plural(tensor->count),
-                    isinf(change->max_error)
-                        ? "and some are no longer finite"
-                        : fx_label_printf("by up to %.3g", change->max_error).text);
+                    change->unequal, tensor->count, fx_plural(tensor->count), change->max_error);
     }
 }

@@ -15,8 +15,11 @@ fx_status fx_view_of_tensor(fx_model **view, const fx_model *base, const fx_tens
 /* Adds a tensor of the base to a view whose `count` was lowered, and returns it there. */
 fx_tensor *fx_view_append(fx_model *view, const fx_tensor *tensor);
 
-/* For casts that nobody asked for: a read fails if a finite value would become infinite. */
+/* Casts may then only round floats: a read fails if a finite value would become infinite, an
+ * integer would change, or a fraction would become an integer. Counters may be rounded. */
 void fx_view_refuse_overflow(fx_model *view);
+/* The same, and a float may not be rounded either. */
+void fx_view_refuse_rounding(fx_model *view);
 
 /* The model directly beneath. */
 const fx_model *fx_view_base(const fx_model *view);

@@ -97,28 +97,60 @@ static const char *harm_to_sign(const outcome *o)
                : NULL;
 }
 
-static void warn_of_harm(const outcome *o, const fx_step *step, const fx_tensor *tensor,
-                         const fx_context *ctx)
+/* Adam's second moment is one too. Among numbered arrays, only the role and the sign tell. */
+static bool is_variance(const fx_tensor *tensor)
 {
-    const char *harm = o->sign ? harm_to_sign(o) : NULL;
-    if (!harm)
-        harm = harm_to_spread(o);
+    if (tensor->role == FX_ROLE_STATISTIC)
+        return !strstr(tensor->name, "mean");
+    return strstr(tensor->name, "variance") || fx_ends_with(tensor->name, "_var") ||
+           fx_ends_with(tensor->name, "exp_avg_sq");
+}
+
+/* What no model survives, or NULL. */
+static const char *ruin(const outcome *o, const fx_tensor *tensor)
+{
+    bool must_be_positive = o->sign > 0 && is_variance(tensor);
+    bool must_be_whole = tensor->role == FX_ROLE_OPAQUE;
+    for (size_t i = 0; i < o->count; i++) {
+        if (must_be_positive && (o->after[i] < 0 || (o->after[i] == 0 && o->before[i] > 0)))
+            return "it is a variance, and some values turn negative or zero";
+        if (o->sign < 0 && o->before[i] == 0 && fabsf(o->after[i]) > 1)
+            return "it has no positive value, like a mask, and its zeros are lost";
+        if (must_be_whole && fabsf(o->after[i] - o->before[i]) >= 0.5F)
+            return "it holds integers, such as indices, and some change";
+    }
+    return isfinite(o->extreme) ? harm_to_spread(o) : NULL;
+}
+
+static fx_status judge(const outcome *o, const fx_step *step, const fx_tensor *tensor,
+                       const fx_context *ctx, fx_error *err)
+{
+    const char *harm = ruin(o, tensor);
+    if (harm)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("%s quantize, or zstd, keeps such values", fx_option("pipeline")),
+            "'%s' would ruin it: %s", step->stage->name, harm);
+    if (!o->sign || o->count < FEWEST_VALUES)
+        return FX_OK;
+    harm = harm_to_sign(o);
+    harm = harm ? harm : harm_to_spread(o);
     if (harm)
         fx_warn(ctx,
                 "tensor '%s' %s comes out of '%s' far worse than its setting promises: %s; "
                 "'quantize' and 'zstd' keep such values",
                 tensor->name, fx_tensor_shape_label(tensor).text, step->stage->name, harm);
+    return FX_OK;
 }
 
 fx_status fx_layout_forward(const fx_step *step, const fx_tensor *tensor, float *values,
                             fx_layout_output *out, const fx_context *ctx, fx_error *err)
 {
     outcome o = {.after = values, .count = tensor->count};
-    if (ctx->warn && o.count >= FEWEST_VALUES) {
-        o.sign = common_sign(values, o.count);
-        o.extreme = fx_extreme_threshold(values, o.count);
-        out->wants_decoded = o.sign || isfinite(o.extreme);
-    }
+    o.sign = common_sign(values, o.count);
+    o.extreme = o.count >= FEWEST_VALUES ? fx_extreme_threshold(values, o.count) : INFINITY;
+    out->wants_decoded =
+        o.sign || isfinite(o.extreme) || (o.count && tensor->role == FX_ROLE_OPAQUE);
     if (!out->wants_decoded)
         return step->stage->layout->forward(step, tensor, values, out, ctx, err);
 
@@ -129,7 +161,7 @@ fx_status fx_layout_forward(const fx_step *step, const fx_tensor *tensor, float 
     fx_status st = step->stage->layout->forward(step, tensor, values, out, ctx, err);
     o.promised_db = out->promised_db;
     if (st == FX_OK)
-        warn_of_harm(&o, step, tensor, ctx);
+        st = judge(&o, step, tensor, ctx, err);
     free(before);
     return st;
 }

@@ -66,8 +66,8 @@ fx_status fx_layout_require_finite(const fx_step *step, const float *values, siz
 /* Repeatable, and still different for each tensor and each site. */
 uint32_t fx_layout_seed(double seed, const float *values, size_t count);
 
-/* Runs the step's `forward`, and warns if the tensor comes out far worse than it should. These
- * layouts have no place for a value that must stay exact, so fx can do no more than say so. */
+/* Runs the step's `forward`. These layouts have no place for a value that must stay exact, so this
+ * refuses to ruin a variance, integers or a mask, and warns of a weight that comes out badly. */
 fx_status fx_layout_forward(const fx_step *step, const fx_tensor *tensor, float *values,
                             fx_layout_output *out, const fx_context *ctx, fx_error *err);
 

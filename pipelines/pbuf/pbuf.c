@@ -1,5 +1,6 @@
 /* The .pbuf format: core's ModelProto, with a pipeline's backward and forward passes. */
 #include "core/formats/format.h"
+#include "core/model/view.h"
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/pack.h"
@@ -72,14 +73,8 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     return st == FX_OK ? fx_appendix_read(model, appendix, err) : st;
 }
 
-static fx_dtype stored_dtype(const fx_tensor *tensor, const fx_write_options *options)
-{
-    const fx_pack_options *packing = options->particulars;
-    return fx_pipeline_stored_dtype(packing->pipeline, tensor->dtype);
-}
-
-static fx_status write_model(const fx_model *model, fx_outfile *out,
-                             const fx_write_options *options, fx_error *err)
+static fx_status write_stored(const fx_model *model, fx_outfile *out,
+                              const fx_write_options *options, fx_error *err)
 {
     if (model->count == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "check the input",
@@ -100,13 +95,35 @@ static fx_status write_model(const fx_model *model, fx_outfile *out,
     return FX_OK;
 }
 
+/* A lossy pipeline, or 'narrow', asks for rounding. A layout that only lacks the dtype does not. */
+static fx_status write_model(const fx_model *model, fx_outfile *out,
+                             const fx_write_options *options, fx_error *err)
+{
+    const fx_pipeline *pipeline = ((const fx_pack_options *)options->particulars)->pipeline;
+    fx_model *stored = NULL;
+    fx_status st = fx_view_new(&stored, model, err);
+    if (st != FX_OK)
+        goto done;
+    for (size_t i = 0; i < stored->count; i++)
+        stored->tensors[i].dtype = fx_pipeline_stored_dtype(pipeline, model->tensors[i].dtype);
+    if (pipeline->steps[0].stage->layout && !fx_pipeline_is_lossy(pipeline))
+        fx_view_refuse_rounding(stored);
+    else
+        fx_view_refuse_overflow(stored);
+    st = write_stored(stored, out, options, err);
+    if (st == FX_OK)
+        fx_view_report_casts(stored, options->ctx);
+done:
+    fx_model_free(stored);
+    return st;
+}
+
 const fx_format fx_format_pbuf = {
     .name = "pbuf",
     .aliases = "proto openfl",
     .extensions = ".pbuf",
     .probe = probe,
     .read = read_model,
-    .stored_dtype = stored_dtype,
     .write = write_model,
     .seeks = true,
 };

@@ -96,7 +96,7 @@ static void place_arrays(const fx_model *keras)
     fx_model *arrays;
     fx_error err = {0};
     promise(fx_view_new(&arrays, keras, &err) == FX_OK);
-    promise(fx_view_order_as_arrays(arrays, keras, fuzz_options()->ctx, &err) == FX_OK);
+    (void)fuzz_accepts(fx_view_order_as_arrays(arrays, keras, NULL, &err), &err);
     promise(fx_view_positional(arrays, &err) == FX_OK);
     bool *is_used = FX_NEW(&arrays->arena, bool, keras->count);
     bool fits = fuzz_accepts(fx_view_like(arrays, keras, false, &err), &err);

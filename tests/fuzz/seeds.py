@@ -226,7 +226,7 @@ def seeds():
     yield "proto", [torch, npz, b'{"learner": {"gradient_booster": {}}, "version": [2, 1, 0]}']
     yield "proto", (content for content in fixtures if len(content) < 1 << 15)
     for spec in ("none", "kc", "stc", "skc", "eden:dim_threshold=8", "random-shift", "zstd"):
-        yield "proto", [pack(pair, spec).read_bytes()]
+        yield "proto", [pack({**pair, "a.steps": np.arange(6, dtype="f4")}, spec).read_bytes()]
     for spec in ("zstd", "quantize:min_size=0", "encrypted", "quantize:bits=3+zstd+encrypted"):
         yield (
             "envelope",

@@ -51,15 +51,11 @@ def test_weights_that_were_sorted_by_name_find_their_places():
     tensors = openfl_names(model)
     layers = [layer.name for layer in model.layers]
     shuffled = sorted(tensors, key=lambda name: (layers.index(name.split("/")[0]), name))
-    result = fx(
-        "model",
-        "save",
-        "-i",
-        write_safetensors("in.safetensors", {name: tensors[name] for name in shuffled}),
-        "-o",
-        "out.h5",
-    )
-    assert "reordered" in result.stderr
+    write_safetensors("in.safetensors", {name: tensors[name] for name in shuffled})
+    save = ("model", "save", "-i", "in.safetensors", "-o", "out.h5")
+    refused(*save, saying="alphabetical order")
+    model.save("start.h5")
+    fx(*save, "--like", "start.h5")
     model.load_weights("out.h5")
     assert_identical(dict(zip(tensors, model.get_weights())), tensors)
 
@@ -79,7 +75,11 @@ def test_a_layer_keeps_its_own_order(use_bias):
     model = keras.Sequential([keras.Input((4,)), BetaFirst(name="norm"), dense])
     tensors = openfl_names(model)
     np.savez("in.npz", **tensors)
-    assert "reordered" not in fx("model", "save", "-i", "in.npz", "-o", "out.h5").stderr
+    save = ("model", "save", "-i", "in.npz", "-o", "out.h5")
+    if not use_bias:  # Nothing then shows that the layer was not sorted.
+        refused(*save, saying="--into")
+        model.save("start.h5")
+    fx(*save, *([] if use_bias else ["--into", "start.h5"]))
     model.load_weights("out.h5")
     assert_identical(dict(zip(tensors, model.get_weights())), tensors)
 
@@ -222,8 +222,7 @@ def test_only_shapes_place_arrays_within_a_users_layer(width):
     model.save("whole.h5")
     trained = randomize(model, 1)
     np.savez("flower.npz", *trained)
-    told = fx("model", "save", "-i", "whole.h5", "--positional", "-o", "start.npz").stderr
-    assert "may not be in the order" in told
+    refused("model", "save", "-i", "whole.h5", "--positional", "-o", "a.npz", saying="the order")
     if width == 4:
         refused(*INTO, saying="does not record the order of the weights in 'block'")
         return
@@ -255,7 +254,7 @@ def test_a_models_own_weights_are_not_a_layer():
 @pytest.mark.parametrize(
     ("names", "layers"),
     [
-        (["net/a/kernel:0", "net/b/kernel:0", "scale:0"], ["a", "b"]),
+        (["net/b/kernel:0", "net/a/kernel:0", "scale:0"], ["b", "a"]),
         (["lstm/lstm_cell/kernel:0", "lstm/lstm_cell/bias:0"], ["lstm"]),
         (["mean:0", "variance:0", "a/kernel:0"], ["unnamed_layer_0", "a"]),
     ],

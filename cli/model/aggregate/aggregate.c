@@ -83,7 +83,12 @@ static fx_status parse_strategy(const cli_args *args, fx_strategy *strategy, fx_
             FX_TRY(fx_strategy_set(strategy, option->setting, cli_value(args, option), option->name,
                                    err));
     }
-    return fx_strategy_choose_dtype(strategy, cli_value(args, &opt_dtype), err);
+    const char *dtype = cli_value(args, &opt_dtype);
+    FX_TRY(fx_strategy_choose_dtype(strategy, dtype, err));
+    /* Only the template knows which floats are to become integers, so it does the narrowing. */
+    if (dtype && cli_has(args, &opt_into) && fx_dtype_size(strategy->dtype) < sizeof(float))
+        strategy->dtype = FX_F32;
+    return FX_OK;
 }
 
 /* Fills in what the options say, and opens no file. */
@@ -238,6 +243,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
         return st == FX_ERR_IO ? fx_wrap(err, st, "cannot write '%s'", a->state.path) : st;
     FX_TRY(cli_fit_template(session, &model, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
+    cli_keep_float64(model, output);
     output->before_commit = conclude;
     output->user = round;
     FX_TRY(cli_write_prepared(session, model, output, err));
@@ -269,7 +275,7 @@ static fx_status prepare_output(averaging *a, fx_error *err)
     fx_model *like;
     FX_TRY(cli_view(a->session, request->sites[0], &like, err));
     FX_TRY(cli_settle_format(a->session, like, &a->output, err));
-    FX_TRY(cli_cast_floats(&a->session->args, &a->output, like, err));
+    FX_TRY(cli_cast_floats(&a->session->args, like, err));
     FX_TRY(cli_prepare_output(a->session, like, &a->output, err));
     request->store = store;
     request->user = a;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/formats/keras/names.h"
+#include "core/model/view.h"
 
 /* Keras loads a layer's weights by position, and a safetensors file may have sorted them by name.
  * Returns zero for a weight that is not one of the usual ones, directly in its layer. */
@@ -32,7 +33,7 @@ static int by_place(const void *left, const void *right)
     const fx_keras_weight *a = left, *b = right;
     if (a->layer_start != b->layer_start)
         return a->layer_start < b->layer_start ? -1 : 1;
-    return a->rank != b->rank ? (a->rank < b->rank ? -1 : 1) : by_layer_name(a, b);
+    return by_layer_name(a, b);
 }
 
 size_t fx_keras_layer_size(const fx_keras_layers *layers, size_t first)
@@ -75,42 +76,27 @@ static bool each_layer_is_alphabetical(const fx_keras_layers *layers)
     return true;
 }
 
-/* Restores Keras's order within layers, if the model was plainly sorted. Beta before gamma alone
- * does not show that: many a custom layer makes them so. */
-static void undo_sorting(fx_keras_layers *layers, const fx_context *ctx)
+/* Keras loads by position, so a wrong order would go unnoticed. A Keras file's own is right. */
+static fx_status check_order(const fx_keras_layers *layers, fx_error *err)
 {
-    const char *example = NULL;
-    bool plainly_sorted = layers_are_alphabetical(layers);
-    if (!layers->model->count || !each_layer_is_alphabetical(layers))
-        return;
-    for (size_t first = 0, count; first < layers->model->count; first += count) {
-        const fx_keras_weight *layer = layers->weights + first;
+    const fx_model *model = layers->model, *file = model;
+    if (model->count)
+        fx_view_trace(&file, &(const fx_tensor *){model->tensors});
+    bool is_doubtful = layers_are_alphabetical(layers);
+    bool may_be_sorted = model->count && each_layer_is_alphabetical(layers);
+    for (size_t first = 0, count; may_be_sorted && first < model->count; first += count) {
         count = fx_keras_layer_size(layers, first);
-        if (!is_unusual(layer, count))
-            continue;
-        example = example ? example : layer->layer;
-        plainly_sorted |= count > 2 || !strstr(layer->tensor->name, "/beta");
+        is_doubtful |= is_unusual(layers->weights + first, count);
     }
-    if (!example)
-        return;
-    if (!plainly_sorted) {
-        fx_warn(ctx,
-                "layer '%s' has beta before gamma, and that order is kept; if '%s' was sorted by "
-                "name, restore its order with %s MODEL.h5",
-                example, layers->model->path, fx_option("like"));
-        return;
-    }
-    fx_warn(ctx,
-            "the weights of '%s' were sorted by name, so layers such as '%s' are reordered as "
-            "Keras's own layers have them",
-            layers->model->path, example);
-    for (size_t first = 0, count; first < layers->model->count; first += count) {
-        fx_keras_weight *layer = layers->weights + first;
-        count = fx_keras_layer_size(layers, first);
-        bool reorder = is_unusual(layer, count);
-        for (size_t i = 0; reorder && i < count; i++)
-            layer[i].rank = usual_rank(&layer[i]);
-    }
+    bool is_from_keras = file->format && fx_starts_with(file->format, "keras");
+    if (is_from_keras ? !file->unordered : !is_doubtful)
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("save the model once from Keras, and give that file to %s%s%s", fx_option("into"),
+                file->unordered ? "" : " or ", file->unordered ? "" : fx_option("like")),
+        "Keras loads weights by position, and '%s' %s", model->path,
+        file->unordered ? "does not record their order" : "has them in alphabetical order");
 }
 
 /* Keras 2 starts the names in a subclassed model with the model's own: "net/dense/kernel:0".
@@ -193,7 +179,7 @@ static fx_status find_layer(fx_keras_layers *layers, size_t position, size_t pre
     return FX_OK;
 }
 
-fx_status fx_keras_arrange(fx_keras_layers *layers, const fx_context *ctx, fx_error *err)
+fx_status fx_keras_arrange(fx_keras_layers *layers, fx_error *err)
 {
     const fx_model *model = layers->model;
     size_t prefix = model_prefix_length(model);
@@ -209,14 +195,8 @@ fx_status fx_keras_arrange(fx_keras_layers *layers, const fx_context *ctx, fx_er
         for (size_t i = 0; i < count; i++)
             layer[i].layer_start = (size_t)(layer->tensor - model->tensors);
     }
-    undo_sorting(layers, ctx);
     qsort(layers->weights, model->count, sizeof *layers->weights, by_place);
-    if (layers_are_alphabetical(layers))
-        fx_warn(ctx,
-                "the tensors of '%s' are in alphabetical order, and Keras loads layers by "
-                "position; restore their order with %s MODEL.h5, or load with by_name=True",
-                model->path, fx_option("like"));
-    return FX_OK;
+    return check_order(layers, err);
 }
 
 #endif

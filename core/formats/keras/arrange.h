@@ -2,14 +2,12 @@
 #ifndef FX_CORE_FORMATS_KERAS_ARRANGE_H
 #define FX_CORE_FORMATS_KERAS_ARRANGE_H
 
-#include "core/base/context.h"
 #include "core/model/model.h"
 
 typedef struct {
     const fx_tensor *tensor;
     const char *layer, *name_in_layer;
     size_t layer_start; /* The position of the layer's first tensor. */
-    size_t rank;        /* Its place in the layer. */
 } fx_keras_weight;
 
 /* Starts as {.model = ...}. Release the arena even after a failure. */
@@ -19,7 +17,7 @@ typedef struct {
     fx_arena arena;
 } fx_keras_layers;
 
-fx_status fx_keras_arrange(fx_keras_layers *layers, const fx_context *ctx, fx_error *err);
+fx_status fx_keras_arrange(fx_keras_layers *layers, fx_error *err);
 /* How many weights from `first` on are of one layer. */
 size_t fx_keras_layer_size(const fx_keras_layers *layers, size_t first);
 

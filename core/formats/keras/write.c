@@ -148,7 +148,7 @@ fx_status fx_keras_write(const fx_model *model, fx_outfile *out, const fx_write_
 
     writer w = {.model = model, .out = out, .layers = {.model = model}};
     w.offsets = FX_NEW(&w.arena, uint64_t, model->count);
-    st = w.offsets ? fx_keras_arrange(&w.layers, options->ctx, err) : fx_out_of_memory(err);
+    st = w.offsets ? fx_keras_arrange(&w.layers, err) : fx_out_of_memory(err);
     for (size_t i = 0; st == FX_OK && i < model->count; i++)
         if (!fx_h5.types[model->tensors[i].dtype])
             st = fx_lacks_dtype(&model->tensors[i], "Keras's .h5", err);

@@ -205,7 +205,9 @@ def test_eden_takes_huge_values_that_do_decode():
 
 @pytest.mark.parametrize("spec", LOSSY[1:])
 def test_the_greatest_values_stay_finite(spec):
-    tensors = {"mask": masked(FLOAT32_MIN), "both": np.float32([1, -1] * 50) * FLOAT32_MIN}
+    tensors = {"both": np.float32([1, -1] * 50) * FLOAT32_MIN}
+    if spec == "kc":  # The sparse ones would erase the rest of a mask, and refuse.
+        tensors["mask"] = masked(FLOAT32_MIN)
     assert all(np.isfinite(values).all() for values in load(pack(tensors, spec)).values())
 
 
@@ -218,13 +220,32 @@ def test_the_greatest_values_stay_finite(spec):
         ("kc:n_clusters=256", masked(FLOAT32_MIN), "drown the rest"),
         ("stc", masked(-1e9), "drown the rest"),
         ("skc", masked(-1e9), "drown the rest"),
-        ("eden", np.triu(np.full((64, 64), -1e9, "f4"), 1), "turn positive"),
+        ("eden", np.triu(np.full((64, 64), -1e9, "f4"), 1), "zeros are lost"),
+    ],
+)
+def test_a_ruined_mask_is_refused(spec, values, saying):
+    refused(*packing({"w": gaussian(4096), "x": values}, spec), saying=["tensor 'x'", saying])
+
+
+@pytest.mark.parametrize("spec", [spec for spec in LOSSY if spec != "kc"])
+@pytest.mark.parametrize("name", ["bn.running_var", "bn/moving_variance", "state.exp_avg_sq"])
+def test_a_variance_may_not_lose_its_sign(spec, name):
+    refused(*packing({name: VARIANCE}, spec), saying=[name, "negative or zero", "--pipeline"])
+
+
+def test_indices_may_not_change():
+    refused(*packing({"position_ids": np.arange(512)}, "kc"), saying="holds integers")
+
+
+@pytest.mark.parametrize(
+    ("spec", "values", "saying"),
+    [
         ("eden", gaussian(4096) + np.float32(1000), "large offset"),
         ("kc", VARIANCE, "double or halve"),
         *((spec, VARIANCE, "negative or zero") for spec in LOSSY if spec != "kc"),
     ],
 )
-def test_a_ruined_tensor_is_named(spec, values, saying):
+def test_a_weight_that_comes_out_badly_is_named(spec, values, saying):
     (warning,) = fx(*packing({"w": gaussian(4096), "x": values}, spec)).stderr.splitlines()
     assert "tensor 'x'" in warning and saying in warning
 

@@ -192,7 +192,7 @@ def test_a_change_of_values_is_refused_with_a_way_out(pipeline):
     finer = {name: array.astype(np.float64) / 3 for name, array in small_model().items()}
     other = write_safetensors("other.safetensors", finer)
     refused("workspace", "resume", "--from", other, saying="changing its values")
-    fx("model", "pack", "-i", other, "-o", "start.pbuf")
+    fx("model", "pack", "-i", other, "-o", "start.pbuf", "--dtype", "float32")
     fx("workspace", "resume", "--from", "start.pbuf", "--round", 5)
     assert_identical(load("init"), load("start.pbuf"))
 

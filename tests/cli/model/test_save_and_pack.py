@@ -97,29 +97,6 @@ def test_none_is_byte_for_byte_what_protobuf_writes():
     assert Path("out.pbuf").read_bytes() == source.read_bytes()
 
 
-def test_none_names_the_tensors_that_its_cast_changed():
-    tensors = {
-        "exact": np.int64([1, 2]),
-        "big": np.int64([2**24 + 1, 2]),
-        "fine": np.float64([0.1]),
-    }
-    result = fx(
-        "model",
-        "pack",
-        "-i",
-        write_safetensors("in.safetensors", tensors),
-        "-o",
-        "out.pbuf",
-        "--pipeline",
-        "none",
-    )
-    assert (
-        "'big': the cast from int64 to float32 changed 1 of 2 values, by up to 1\n" in result.stderr
-    )
-    assert "'fine'" in result.stderr
-    assert "'exact'" not in result.stderr
-
-
 @pytest.mark.parametrize("spec", OWN_SPECS)
 def test_protobuf_parses_the_output_and_may_write_it_again(spec):
     tensors = {**small_model(), "large": gaussian(2 * CHUNK + 5)}
