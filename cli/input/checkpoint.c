@@ -4,6 +4,7 @@
 #include <ctype.h>
 
 #include "cli/input/history.h"
+#include "cli/session/allow.h"
 #include "core/base/path.h"
 #include "core/model/rearrange.h"
 
@@ -44,6 +45,30 @@ fx_status cli_check_whole(cli_session *session, const fx_model *model, bool *was
     fx_error_hint(err, "if its writer was stopped, use an earlier round; if the network has "
                        "changed, pack a new init file");
     return fx_wrap(err, FX_ERR_DATA, "'%s' is half written, or another network's", model->path);
+}
+
+static bool is_state_file(cli_session *session, const fx_model *model, const char *name)
+{
+    const char *path;
+    return cli_state_path(session, name, &path, &(fx_error){0}) == FX_OK &&
+           fx_path_same_file(path, model->path);
+}
+
+fx_status cli_check_not_cut(cli_session *session, const fx_model *model, fx_error *err)
+{
+    fx_model *whole = NULL;
+    if (is_state_file(session, model, "best") || is_state_file(session, model, "last"))
+        FX_TRY(open_reference(session, &whole, err));
+    if (!whole || model->count >= whole->count)
+        return FX_OK;
+    for (size_t i = 0; i < model->count; i++)
+        if (!fx_streq(model->tensors[i].name, whole->tensors[i].name))
+            return FX_OK;
+    fx_error_set(
+        err, "'%s' is cut short: it ends before '%s', after %zu of the %zu tensors of '%s'",
+        model->path, whole->tensors[model->count].name, model->count, whole->count, whole->path);
+    fx_error_hint(err, "wait until its writer is done, or use an earlier round");
+    return cli_refuse_unless_allowed(&session->args, "cut-short", err);
 }
 
 fx_status cli_find_database(cli_session *session, const char **path, fx_error *err)
@@ -91,25 +116,27 @@ static void put_command(fx_buf *line, char **argv, const char *argument, const c
     }
 }
 
-void cli_warn_if_behind(cli_session *session, const fx_model *model, const char *argument)
+fx_status cli_check_not_behind(cli_session *session, const fx_model *model, const char *argument,
+                               fx_error *err)
 {
-    const char *last, *path;
+    const char *path = NULL;
     fx_tensor_db_summary database;
-    fx_error problem = {0};
-    if (cli_state_path(session, "last", &last, &problem) != FX_OK ||
-        !fx_path_same_file(last, model->path) ||
-        cli_find_database(session, &path, &problem) != FX_OK || !path)
-        return;
-    if (fx_tensor_db_summarize(path, &database, &problem) != FX_OK) {
-        cli_log(CLI_WARNING, "'%s' may be a round behind: %s", model->path, problem.message);
-        return;
+    if (is_state_file(session, model, "last"))
+        FX_TRY(cli_find_database(session, &path, err));
+    if (!path)
+        return FX_OK;
+    if (fx_tensor_db_summarize(path, &database, err) != FX_OK) {
+        fx_error_prefix(err, "'%s' may be a round behind", model->path);
+        fx_error_hint(err, "mend the database");
+    } else if (database.round > model->round) {
+        fx_buf command = {0};
+        put_command(&command, session->argv, argument, path);
+        fx_error_set(err, "'%s' is round %d, and the run's result is round %d", model->path,
+                     model->round, database.round);
+        fx_error_hint(err, "take that result: %s", fx_buf_text(&command));
+        fx_buf_release(&command);
+    } else {
+        return FX_OK;
     }
-    if (database.round <= model->round)
-        return;
-    fx_buf command = {0};
-    put_command(&command, session->argv, argument, path);
-    cli_log(CLI_WARNING, "'%s' is round %d, and the run's result is round %d; to save that: %s%s",
-            model->path, model->round, database.round, fx_buf_text(&command),
-            cli_has(&session->args, &opt_force) ? "" : " --force");
-    fx_buf_release(&command);
+    return cli_refuse_unless_allowed(&session->args, "old-round", err);
 }

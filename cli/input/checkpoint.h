@@ -21,8 +21,12 @@ fx_status cli_find_database(cli_session *session, const char **path, fx_error *e
 /* Its newest round, which the session frees. Leaves `model` alone if there is none. */
 fx_status cli_open_database(cli_session *session, fx_model **model, fx_error *err);
 
-/* Warns if `model` is the plan's last file and the database is ahead of it, and prints the command
- * with the database in the place of `argument`, which is the part of argv that named the model. */
-void cli_warn_if_behind(cli_session *session, const fx_model *model, const char *argument);
+/* Refuses the plan's best or last file if it has only the first of the init file's tensors. */
+fx_status cli_check_not_cut(cli_session *session, const fx_model *model, fx_error *err);
+
+/* Refuses the plan's last file if the database is ahead of it. The hint is the command with the
+ * database in the place of `argument`, which is the part of argv that named the model. */
+fx_status cli_check_not_behind(cli_session *session, const fx_model *model, const char *argument,
+                               fx_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "cli/input/checkpoint.h"
 #include "cli/input/history.h"
+#include "cli/session/allow.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
 #include "core/base/spool.h"
@@ -107,8 +108,27 @@ fx_status cli_spare_bases(const cli_session *session, const char *path, fx_error
     return FX_OK;
 }
 
+/* A custom class may do more than its layout shows, such as scale the values. */
+static fx_status check_not_custom(cli_session *session, const fx_model *model, fx_error *err)
+{
+    if (!session->planned.custom)
+        return FX_OK;
+    fx_error_set(err,
+                 "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the layout of "
+                 "'%s', and decoding that does not undo anything else the class did",
+                 session->plan.source->path, session->planned.custom, model->path,
+                 fx_packing_name(fx_packing_of(model)).text);
+    fx_error_hint(err, "unpack the file with OpenFL, which can run the class");
+    return cli_refuse_unless_allowed(&session->args, "custom-pipeline", err);
+}
+
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 {
+    const fx_packing *packing = fx_packing_of(model);
+    if (packing && !packing->sealed && session->plan.root) {
+        FX_TRY(check_not_custom(session, model, err));
+        FX_TRY(cli_check_not_cut(session, model, err));
+    }
     FX_TRY(cli_follow(session, model, true, err));
     FX_TRY(cli_find_key(session, model, err));
     FX_TRY(fx_appendix_unlock(model, err));
@@ -131,15 +151,8 @@ fx_status cli_check_against_plan(cli_session *session, const fx_model *model, fx
     fx_read_options demand = {.encrypted_only = fx_pipeline_encrypts(&planned->pipeline)};
     fx_status st = fx_check_secrecy(&demand, fx_is_encrypted(model), err);
     FX_TRY(fx_wrap(err, st, "'%s' does not fit '%s'", model->path, plan_path));
-    if (!packing || cli_is_in_history(session, model))
+    if (!packing || planned->custom || cli_is_in_history(session, model))
         return FX_OK;
-    if (planned->custom)
-        return fx_warn_or_reject(
-            &session->ctx, err,
-            "'%s' names the custom pipeline '%s', which fx cannot run; '%s' has the "
-            "layout of '%s', "
-            "and decoding that does not undo anything else the class did",
-            plan_path, planned->custom, model->path, fx_packing_name(packing).text);
     fx_pipeline for_state = fx_plan_state_pipeline(&session->plan, &planned->pipeline);
     if (fx_packed_by(model, &planned->pipeline) || fx_packed_by(model, &for_state))
         return FX_OK;

@@ -89,6 +89,7 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     double round = input->round;
     fx_model *model;
     FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
+    FX_TRY(cli_check_not_behind(session, input, cli_value(&session->args, &opt_input), err));
     FX_TRY(cli_unlock(session, input, err));
     FX_TRY(fx_roles_settle(input, input, err));
     FX_TRY(cli_view(session, input, &model, err));
@@ -133,7 +134,6 @@ static fx_status save(cli_session *session, fx_error *err)
     fx_model *input;
     FX_TRY(cli_open_partial(session, cli_value(args, &opt_input), &input, err));
     FX_TRY(cli_check_against_plan(session, input, err));
-    cli_warn_if_behind(session, input, cli_value(args, &opt_input));
     return convert(session, input, &output, err);
 }
 

@@ -100,10 +100,6 @@ static fx_status print_pick(const fx_tuning *tuning, const fx_model *model, fx_a
                fx_pipeline_spec(&tuning->best->pipeline).text);
     else
         FX_TRY(print_section(tuning->best->pipeline, model, arena, err));
-    if (fx_is_encrypted(model))
-        cli_log(CLI_WARNING,
-                "'%s' is encrypted, and this %s alone is not: chain it with 'encrypted'",
-                model->path, tuning->base ? "pipeline" : "section");
     return FX_OK;
 }
 
@@ -143,6 +139,7 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(cli_unlock(session, model, err));
     FX_TRY(fx_roles_settle(model, model, err));
     FX_TRY(cli_starting_model(session, &tuning.base, err));
+    tuning.encrypts = fx_is_encrypted(model);
     FX_TRY(fx_tune(&tuning, model, &session->ctx, err));
 
     bool json = cli_has(args, &opt_json);

@@ -3,6 +3,7 @@
 
 #include "cli/input/input.h"
 #include "cli/model/signed.h"
+#include "cli/session/allow.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "core/base/path.h"
@@ -44,6 +45,12 @@ static fx_status report_not_finite(cli_session *session, const verdict *v, fx_er
 {
     for (size_t i = 0; i < v->model->count; i++) {
         const fx_statistics *s = &v->statistics[i];
+        if (s->nans) {
+            fx_error_set(err, "'%s': tensor '%s' has %" PRIu64 " NaN, as when training diverges",
+                         v->model->path, v->model->tensors[i].name, s->nans);
+            fx_error_hint(err, "use an earlier round");
+            FX_TRY(cli_refuse_unless_allowed(&session->args, "nan", err));
+        }
         if (s->nans || s->infinities)
             FX_TRY(fx_warn_or_reject(&session->ctx, err,
                                      "'%s': tensor '%s' has values that are not finite: %" PRIu64

@@ -124,6 +124,7 @@ static fx_status find_stored_round(cli_session *session, const fx_model *model,
 fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err)
 {
+    FX_TRY(cli_check_usable(session, model, output, err));
     fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base};
     fx_write_options options = {.ctx = &session->ctx,
                                 .replace = output->replace,
@@ -144,6 +145,6 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
         st = fx_model_save(model, output->path, output->format, &options, &output->size, err);
     json_decref(metadata);
     if (st == FX_OK)
-        cli_warn_of_output(session, model, output);
+        cli_warn_of_misleading_name(output);
     return st;
 }

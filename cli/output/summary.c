@@ -5,6 +5,7 @@
 
 #include "cli/input/history.h"
 #include "cli/output/destination.h"
+#include "cli/session/allow.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
 #include "core/model/metadata.h"
@@ -69,7 +70,7 @@ static void print_load_line(const fx_model *model, const cli_output *output)
     fx_arena_release(&arena);
 }
 
-static void warn_of_misleading_name(const cli_output *output)
+void cli_warn_of_misleading_name(const cli_output *output)
 {
     const fx_format *by_name;
     fx_error ignored;
@@ -88,41 +89,47 @@ static void warn_of_misleading_name(const cli_output *output)
 }
 
 /* `model` still has the dtypes that the sites have, even if the pipeline stores only float32. */
-static void warn_of_untrainable_init(cli_session *session, const fx_model *model,
-                                     const cli_output *output)
+static fx_status check_trainable_init(cli_session *session, const fx_model *model,
+                                      const cli_output *output, fx_error *err)
 {
     const char *init;
-    fx_error problem;
-    if (output->format == &fx_format_pbuf &&
-        cli_state_path(session, "init", &init, &problem) == FX_OK &&
-        fx_path_same_file(init, output->path) &&
-        fx_find_holdouts(&session->plan, model, init, &problem) != FX_HOLDOUT_NONE)
-        cli_log(CLI_WARNING, "%s; %s", problem.message, problem.hint);
+    if (output->format != &fx_format_pbuf ||
+        cli_state_path(session, "init", &init, &(fx_error){0}) != FX_OK ||
+        !(fx_streq(init, output->path) || fx_path_same_file(init, output->path)) ||
+        fx_find_holdouts(&session->plan, model, init, err) == FX_HOLDOUT_NONE)
+        return FX_OK;
+    return cli_refuse_unless_allowed(&session->args, "held-out", err);
 }
 
-static void warn_of_low_rate(const cli_output *output)
+static fx_status check_rate(const cli_args *args, const cli_output *output, fx_error *err)
 {
     const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
-    if (!bits)
-        return;
-    if (!output->base && bits->number < 1)
-        cli_log(CLI_WARNING,
-                "'%s' holds a whole model at under one bit a value, which few models survive; such "
-                "rates are for '%s model pack --base'",
-                output->path, fx_program());
-    else if (bits->number <= 1 && !output->residual &&
-             fx_pipeline_value(&output->pipeline, "unbiased")->number != 0)
-        cli_log(CLI_WARNING,
-                "'%s' may hold more noise than signal, since 'unbiased' needs more than one bit a "
-                "value; raise 'bits', or use --residual instead",
-                output->path);
+    if (!bits || bits->number > 1)
+        return FX_OK;
+    if (!output->base && bits->number < 1) {
+        fx_error_set(err,
+                     "'%s' would hold a whole model at under one bit a value, which few models "
+                     "survive",
+                     output->path);
+        fx_error_hint(err, "raise 'bits', or store a difference with '%s model pack --base'",
+                      fx_program());
+    } else if (!output->residual && fx_pipeline_value(&output->pipeline, "unbiased")->number != 0) {
+        fx_error_set(err,
+                     "'%s' would hold more noise than signal, since 'unbiased' needs more than one "
+                     "bit a value",
+                     output->path);
+        fx_error_hint(err, "raise 'bits', or use --residual");
+    } else {
+        return FX_OK;
+    }
+    return cli_refuse_unless_allowed(args, "low-rate", err);
 }
 
-void cli_warn_of_output(cli_session *session, const fx_model *model, const cli_output *output)
+fx_status cli_check_usable(cli_session *session, const fx_model *model, const cli_output *output,
+                           fx_error *err)
 {
-    warn_of_misleading_name(output);
-    warn_of_low_rate(output);
-    warn_of_untrainable_init(session, model, output);
+    FX_TRY(check_rate(&session->args, output, err));
+    return check_trainable_init(session, model, output, err);
 }
 
 void cli_note_dropped(const fx_model *input, const cli_output *output)

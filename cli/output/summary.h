@@ -1,11 +1,14 @@
-/* What the user is told once a model has been written. */
+/* What the user is told of a model that is written. */
 #ifndef FX_CLI_OUTPUT_SUMMARY_H
 #define FX_CLI_OUTPUT_SUMMARY_H
 
 #include "cli/output/target.h"
 
-/* Warns if the output is sound, and still may not serve as its user expects. */
-void cli_warn_of_output(cli_session *session, const fx_model *model, const cli_output *output);
+/* Before the write: refuses a rate that ruins the model, and an init file that OpenFL would train
+ * without ever saving. */
+fx_status cli_check_usable(cli_session *session, const fx_model *model, const cli_output *output,
+                           fx_error *err);
+void cli_warn_of_misleading_name(const cli_output *output);
 /* Tells of what the input holds, and the output does not. */
 void cli_note_dropped(const fx_model *input, const cli_output *output);
 

@@ -1,5 +1,6 @@
 /* Parses command lines. Not getopt_long: its abbreviations make each new option a break. */
 #include "cli/session/options.h"
+#include "cli/session/allow.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -25,9 +26,9 @@ const cli_option opt_log_level = {"log-level", 'l', "LEVEL", "debug, info, warni
                                   .choices = "debug info warning error critical"};
 const cli_option opt_no_warnings = {"no-warnings", .help = "the same as --log-level error"};
 
-const cli_option *const cli_global_options[] = {&opt_threads, &opt_key_file,  &opt_passphrase,
-                                                &opt_quiet,   &opt_log_level, &opt_no_warnings,
-                                                &opt_help,    &opt_version,   NULL};
+const cli_option *const cli_global_options[] = {
+    &opt_threads,   &opt_key_file,    &opt_passphrase, &opt_allow,   &opt_quiet,
+    &opt_log_level, &opt_no_warnings, &opt_help,       &opt_version, NULL};
 
 const cli_option opt_plan = {"plan-config", 'p', "PLAN",
                              "the plan (default: plan/plan.yaml, here or above)",

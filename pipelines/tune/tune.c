@@ -107,7 +107,7 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
         FX_TRY(fx_pipeline_parse(&trial.pipeline, list[i], &t->arena, err));
         FX_TRY(fx_pipeline_check_globs(&trial.pipeline, t->whole.model, err));
         const fx_codec *codec = trial.pipeline.steps[0].stage->codec;
-        if (t->tuning->base && !(codec && codec->takes_base))
+        if ((t->tuning->base && !(codec && codec->takes_base)) || (t->tuning->encrypts && !codec))
             continue;
         FX_TRY(measure(t, &trial, ON_SAMPLE, err));
         add_candidate(t->tuning, &trial);
@@ -194,6 +194,9 @@ static fx_status tune(tuner *t, fx_error *err)
         FX_TRY(confirm(t, best, err));
     qsort(tuning->candidates, tuning->count, sizeof *tuning->candidates, largest_first);
     tuning->best = find_best(tuning);
+    fx_step *added;
+    for (size_t i = 0; tuning->encrypts && i < tuning->count; i++)
+        FX_TRY(fx_pipeline_add(&tuning->candidates[i].pipeline, "encrypted", &added, err));
     return FX_OK;
 }
 

@@ -10,6 +10,7 @@ enum { FX_MAX_CANDIDATES = 48 };
 typedef struct {
     double min_snr, max_size; /* Minus and plus infinity for no limit. */
     const fx_model *base;     /* Optional: the model is to be stored as its difference from this. */
+    bool encrypts; /* Every candidate ends in 'encrypted', whose few bytes are not counted. */
     /* Hears of every trial; `refusal` is NULL unless the pipeline cannot hold this model. */
     void (*on_trial)(const fx_trial *trial, const fx_error *refusal);
 

@@ -139,6 +139,8 @@ def load(path, *options):
 
 def pack(tensors, spec, *options, to="packed.pbuf"):
     source = write_safetensors("source.safetensors", tensors)
+    if "bits=0." in spec or "unbiased" in spec:
+        options = ("--allow", "low-rate", *options)
     fx("model", "pack", "-i", source, "-o", to, "--pipeline", spec, "--force", *options)
     return Path(to)
 
@@ -176,7 +178,7 @@ def assert_same_on_any_machine(tensors, spec):
     """One thread in portable C, and several with this CPU's kernels, must write and read alike."""
     source, outputs = write_safetensors("source.safetensors", tensors), []
     for threads, cpu in (1, "portable"), (7, ""):
-        common, env = ("--threads", threads, "--force", "-i"), {"FX_CPU": cpu}
+        common, env = ("--threads", threads, "--allow=low-rate", "--force", "-i"), {"FX_CPU": cpu}
         fx("model", "pack", *common, source, "-o", "packed.pbuf", "--pipeline", spec, env=env)
         fx("model", "save", *common, "packed.pbuf", "-o", "loaded.safetensors", env=env)
         outputs.append([Path(name).read_bytes() for name in ("packed.pbuf", "loaded.safetensors")])

@@ -237,10 +237,9 @@ def test_the_error_of_a_dither_does_not_pile_up(bits):
     assert halves()[1]["w"].std() < 2 * update.std()
 
 
-def test_a_dither_that_drowns_the_update_is_warned_of_unless_there_is_a_residual():
+def test_a_dither_that_drowns_the_update_is_refused_unless_there_is_a_residual():
     write_safetensors("source.safetensors", {"w": gaussian(20_000)})
     command = (*PACK, *as_base({"w": np.zeros(20_000, "f4")}), "--pipeline")
-    assert "more noise than signal" in fx(*command, "quantize:bits=0.5,unbiased").stderr
-    assert "more noise than signal" in fx(*command, "quantize:bits=0.05,unbiased").stderr
+    refused(*command, "quantize:bits=0.5,unbiased", saying="more noise than signal")
     assert fx(*command, "quantize:bits=2,unbiased").stderr == ""
     assert fx(*command, "quantize:bits=0.05,unbiased", *KEPT).stderr == ""

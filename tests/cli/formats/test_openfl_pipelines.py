@@ -161,11 +161,10 @@ def test_a_nan_is_refused(spec):
     )
 
 
-def test_a_custom_pipeline_with_a_known_layout_is_decoded_with_a_warning():
+def test_a_custom_pipeline_with_a_known_layout_is_decoded_if_allowed():
     path = pack(small_model(), "kc")
     write_plan("{template: src.foo.Bar, settings: {anything: 1}}")
-    assert "custom pipeline 'src.foo.Bar'" in fx("model", "save", "-i", path).stderr
-    refused("model", "save", "-i", path, "-o", "x.pt", "--strict", saying="src.foo.Bar")
+    fx("model", "save", "-i", path, "--allow", "custom-pipeline")
     refused("model", "pack", "-i", path, saying="src.foo.Bar")
 
 

@@ -77,10 +77,11 @@ def findings(*options):
 
 @pytest.mark.parametrize("last", [["-i", "last"], ["--input=save/last.pbuf"]])
 def test_saving_last_gives_the_command_for_the_result(finished, last):
-    said = fx("model", "save", *last, "-o", "it's last.npz").stderr
+    said = fx("model", "save", *last, "-o", "it's last.npz", status=1).stderr
     assert "is round 2, and the run's result is round 3" in said
-    fx(*shlex.split(said.split("to save that: ")[1].splitlines()[0])[1:])
+    fx(*shlex.split(said.split("take that result: ")[1].splitlines()[0])[1:])
     assert_identical(load("it's last.npz"), small_model(3))
+    assert_identical(load("last", "--allow", "old-round"), small_model(2))
     assert not fx("model", "save", "-i", "best", "-o", "best.npz").stderr
 
 
@@ -207,7 +208,7 @@ def test_an_encrypting_plan_must_turn_the_database_off():
     new_key()
     database = run()
     for path in INIT, BEST, LAST:
-        fx("model", "pack", "-i", path, "-o", path, "--force")
+        fx("model", "pack", "-i", path, "-o", path, "--force", "--allow", "old-round")
     assert ("error", "plain-database") in findings()
     assert ("error", "plain-database") not in findings("--openfl", "1.7")
     assert_identical(load(PATH), small_model(3))

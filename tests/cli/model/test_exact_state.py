@@ -78,5 +78,6 @@ def test_resume_keeps_the_files_exact():
 def test_stock_classes_keep_the_lossy_stage():
     plan = Path("plan/plan.yaml")
     plan.write_text(plan.read_text().replace("fx_pipelines.openfl.", "openfl.component."))
-    assert "never send" in fx("model", "pack", "-i", "model.npz").stderr
+    assert "never send" in fx("model", "pack", "-i", "model.npz", status=1).stderr
+    fx("model", "pack", "-i", "model.npz", "--allow", "held-out")
     assert pipeline_of("init") == "quantize+encrypted"

@@ -180,7 +180,7 @@ def test_verify_holds_a_file_to_the_plan():
 
 def test_verify_reports_values_that_are_not_finite():
     path = pack({"w": np.array([1, np.nan, np.inf, np.inf], "f4")}, "zstd")
-    assert "1 NaN, 2 infinite" in fx("model", "verify", path).stderr
-    report = fx_json("model", "verify", path, "--json")
+    assert "1 NaN, 2 infinite" in fx("model", "verify", path, "--allow", "nan").stderr
+    report = fx_json("model", "verify", path, "--json", status=1)
     assert report["nonfinite"] == [{"name": "w", "nan": 1, "inf": 2}]
-    refused("model", "verify", path, "--strict", saying="not finite")
+    refused("model", "verify", path, "--allow", "nan", "--strict", saying="not finite")

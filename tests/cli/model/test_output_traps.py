@@ -171,8 +171,10 @@ def unsent():
 )
 def test_an_init_file_that_cannot_be_trained(extra, spec, severity):
     shutil.copytree(DATA / "workspace", ".", dirs_exist_ok=True)
-    said = pack_init(extra, "--pipeline", spec)
-    assert f"'extra' ({extra.dtype})" in said and "--exclude" in said
+    assert pack_init(extra, "--pipeline", spec, "--allow", "held-out") == ""
+    again = ("model", "pack", "-i", "init", "--pipeline", "zstd", "--force")
+    if spec == "zstd":  # 'none' has made it a float.
+        refused(*again, saying=[f"'extra' ({extra.dtype})", "--exclude"])
     assert unsent() == [severity]
     assert pack_init(extra, "--pipeline", spec, "-o", "other.pbuf") == ""
     assert pack_init(extra, "--pipeline", spec, "--exclude", "extra") == ""
@@ -184,4 +186,4 @@ def test_a_tensor_that_the_plan_holds_out():
     assert pack_init(np.arange(3), "--pipeline", "zstd") == ""
     edit("lr: 0.001", "tensor_dict_split_fn_kwargs: {holdout_tensor_names: [extra]}")
     assert unsent() == ["warning"]
-    assert "held out by the plan" in pack_init(np.arange(3), "--pipeline", "zstd")
+    refused("model", "pack", "-i", "init", "--force", saying="held out by the plan")

@@ -109,7 +109,7 @@ def test_damage_is_not_carried_over():
 
 
 def test_verify_says_what_it_cannot_check_in_a_federations_file():
-    key = "--key-file", V1 / "shared.key"
+    key = "--key-file", V1 / "shared.key", "--allow", "nan"
     path = V1 / "good-federation.pbuf"
     assert (
         "not checked: that the tensors belong together" in fx("model", "verify", path, *key).stdout
