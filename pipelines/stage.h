@@ -22,6 +22,8 @@ typedef struct {
     const char *help;
     bool recorded; /* Written to the header of a file, for inspect. */
     bool is_path;  /* In a plan, it starts at the workspace root. */
+    /* For a round's settings: words that stand for the highest values, the last one for `max`. */
+    const char *const *words;
 } fx_setting;
 
 typedef struct {

@@ -11,6 +11,14 @@ static const fx_method *const methods[] = {&fx_method_weighted_average, &fx_meth
 static const fx_setting round_settings[FX_ROUND_SETTINGS] = {
     [FX_CLIP] = {"clip", FX_SETTING_NUMBER, FX_POSITIVE,
                  .help = "scale each site's update from the base down to this norm"},
+    [FX_UPDATES] = {"updates", FX_SWITCH, .help = "the sites are plain differences from the base"},
+    [FX_PARTIAL] = {"partial", FX_SWITCH,
+                    .help = "average each tensor over the sites that have it"},
+    [FX_BAD_SITES] = {"bad_sites", FX_SETTING_TEXT, 0, FX_KEEP_BAD_SITES,
+                      .words = FX_WORDS("refuse", "skip", "keep"),
+                      .help = "refuse (the default), skip or keep sites that look wrong"},
+    [FX_RANK] = {"rank", FX_SETTING_INTEGER, 1, FX_FULL_RANK, .words = FX_WORDS("full"),
+                 .help = "of the LoRA result, or full (default: the sites' largest)"},
 };
 
 /* What the round itself, each method and each optimizer have in common. */
@@ -105,16 +113,36 @@ static const fx_setting *find_setting(owner of, const char *name)
     return NULL;
 }
 
+static bool is_in_range(const fx_setting *setting, double value)
+{
+    bool takes_it = setting->type == FX_SETTING_NUMBER ||
+                    (setting->type == FX_SETTING_INTEGER && value == floor(value));
+    return takes_it && value >= setting->min && value <= setting->max;
+}
+
 static fx_status parse(const fx_setting *setting, const char *text, const char *option,
                        double *value, fx_error *err)
 {
-    if (fx_parse_number(text, value) && *value >= setting->min && *value <= setting->max) {
+    if (fx_parse_number(text, value) && is_in_range(setting, *value)) {
         *value += 0.0; /* So that -0 is 0. */
         return FX_OK;
     }
-    fx_label range = setting->max == DBL_MAX
-                         ? fx_label_printf("a number above 0")
-                         : fx_label_printf("at least %g and under %g", setting->min, setting->max);
+    fx_line range = {""};
+    if (setting->type == FX_SETTING_INTEGER)
+        fx_line_add(&range, "", "a whole number from %g", setting->min);
+    else if (setting->max == DBL_MAX)
+        fx_line_add(&range, "", "a number above 0");
+    else if (setting->type == FX_SETTING_NUMBER)
+        fx_line_add(&range, "", "at least %g and under %g", setting->min, setting->max);
+    size_t count = 0;
+    while (setting->words && setting->words[count])
+        count++;
+    for (size_t i = 0; i < count; i++) {
+        *value = setting->max - (double)(count - 1 - i);
+        if (strcasecmp(text, setting->words[i]) == 0)
+            return FX_OK;
+        fx_line_add(&range, " or ", "%s", setting->words[i]);
+    }
     return fx_fail(err, FX_ERR_USAGE, "%s must be %s, not %s", fx_option(option), range.text, text);
 }
 
@@ -163,7 +191,9 @@ fx_line fx_strategy_help(const char *name)
         const fx_setting *found = find_setting(owner_at(i), name);
         if (!found)
             continue;
-        if (setting && setting->fallback == found->fallback)
+        if (found->type == FX_SETTING_BOOLEAN)
+            setting = found;
+        else if (setting && setting->fallback == found->fallback)
             fx_line_add(&defaults, ", ", "%s", owner_at(i).name);
         else
             fx_line_add(&defaults, "; ", "%g for %s", found->fallback, owner_at(i).name);

@@ -7,7 +7,10 @@
 #include "pipelines/rounds/step/optimizer.h"
 
 /* Those that go with any method. */
-enum { FX_CLIP, FX_ROUND_SETTINGS };
+enum { FX_CLIP, FX_UPDATES, FX_PARTIAL, FX_BAD_SITES, FX_RANK, FX_ROUND_SETTINGS };
+
+typedef enum { FX_REFUSE_BAD_SITES, FX_SKIP_BAD_SITES, FX_KEEP_BAD_SITES } fx_bad_sites;
+enum { FX_FULL_RANK = INT32_MAX };
 
 /* A plain value, which starts as {0}. Choose its method and any optimizer, then set the rest. Each
  * array is in the order of its table. Every fault is FX_ERR_USAGE. */

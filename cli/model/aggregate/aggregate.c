@@ -34,6 +34,12 @@ static const cli_option opt_next_round = {
 
 static const cli_option opt_trim = {"trim", 0, "SHARE", .setting = "trim"};
 static const cli_option opt_clip = {"clip", 0, "NORM", .setting = "clip"};
+static const cli_option opt_updates = {"updates", .setting = "updates"};
+static const cli_option opt_partial = {"partial", .setting = "partial"};
+static const cli_option opt_bad_sites = {"bad-sites", 0, "WHAT", .choices = "refuse skip keep",
+                                         .setting = "bad_sites"};
+static const cli_option opt_rank = {"rank", 0, "R", .setting = "rank"};
+static const cli_option opt_nesterov = {"nesterov", .setting = "nesterov"};
 static const cli_option opt_server_lr = {"server-lr", 0, "X", .setting = "learning_rate"};
 static const cli_option opt_momentum = {"momentum", 0, "X", .setting = "momentum"};
 static const cli_option opt_beta1 = {"beta1", 0, "X", .setting = "beta1"};
@@ -80,7 +86,8 @@ static fx_status parse_strategy(const cli_args *args, fx_strategy *strategy, fx_
     for (size_t i = 0; i < args->given_count; i++) {
         const cli_option *option = args->given[i].option;
         if (option->setting)
-            FX_TRY(fx_strategy_set(strategy, option->setting, cli_value(args, option), option->name,
+            FX_TRY(fx_strategy_set(strategy, option->setting,
+                                   option->value ? cli_value(args, option) : "true", option->name,
                                    err));
     }
     const char *dtype = cli_value(args, &opt_dtype);
@@ -336,9 +343,14 @@ const cli_command cmd_model_aggregate = {
                                            &opt_method,
                                            &opt_trim,
                                            &opt_clip,
+                                           &opt_updates,
+                                           &opt_partial,
+                                           &opt_bad_sites,
+                                           &opt_rank,
                                            &opt_optimizer,
                                            &opt_server_lr,
                                            &opt_momentum,
+                                           &opt_nesterov,
                                            &opt_beta1,
                                            &opt_beta2,
                                            &opt_tau,

@@ -34,8 +34,9 @@ def _words(settings: Mapping[str, object]) -> c.Array[c.c_char_p]:
     return (c.c_char_p * (len(given) + 1))(*(text_argument(word, "a setting") for word in given))
 
 
-def _numbers(**settings: float | None) -> c.Array[c.c_char_p]:
-    return _words({name: float(value) for name, value in settings.items() if value is not None})
+def _settings(**settings: float | str | None) -> c.Array[c.c_char_p]:
+    given = {n: v for n, v in settings.items() if v is not None and v is not False}
+    return _words({n: v if isinstance(v, (bool, str)) else float(v) for n, v in given.items()})
 
 
 def _optional(text: str | None, what: str) -> bytes | None:
@@ -55,14 +56,20 @@ class Optimizer:
         *,
         learning_rate: float | None = None,
         momentum: float | None = None,
+        nesterov: bool = False,
         beta1: float | None = None,
         beta2: float | None = None,
         tau: float | None = None,
         pipeline: str | Pipeline | None = None,
     ) -> None:
         self._pipe = None if pipeline is None else _pipe_of(pipeline)
-        settings = _numbers(
-            learning_rate=learning_rate, momentum=momentum, beta1=beta1, beta2=beta2, tau=tau
+        settings = _settings(
+            learning_rate=learning_rate,
+            momentum=momentum,
+            nesterov=nesterov,
+            beta1=beta1,
+            beta2=beta2,
+            tau=tau,
         )
         how = OptimizerOptions(text_argument(name, "the name"), pipe=self._pipe, settings=settings)
         self._handle, size = c.c_void_p(), c.c_size_t(c.sizeof(how))
@@ -176,6 +183,10 @@ def average(
     method: str | None = None,
     trim: float | None = None,
     clip: float | None = None,
+    updates: bool = False,
+    partial: bool = False,
+    bad_sites: str | None = None,
+    rank: int | str | None = None,
     roles: Mapping[str, str] | None = None,
     optimizer: Optimizer | None = None,
     dtype: str | None = None,
@@ -191,7 +202,9 @@ def average(
         model,
         unweighted=weights is None,
         method=_optional(method, "the method"),
-        settings=_numbers(trim=trim, clip=clip),
+        settings=_settings(
+            trim=trim, clip=clip, updates=updates, partial=partial, bad_sites=bad_sites, rank=rank
+        ),
         roles=_words(roles or {}),
         optimizer=None if optimizer is None else optimizer._handle,
         dtype=_optional(dtype, "the dtype"),
@@ -209,6 +222,10 @@ def report(
     method: str | None = None,
     trim: float | None = None,
     clip: float | None = None,
+    updates: bool = False,
+    partial: bool = False,
+    bad_sites: str | None = None,
+    rank: int | str | None = None,
     roles: Mapping[str, str] | None = None,
 ) -> Report:
     """The report that `average` would give. It keeps no model, and gives no warning."""
@@ -218,6 +235,8 @@ def report(
         None,
         unweighted=weights is None,
         method=_optional(method, "the method"),
-        settings=_numbers(trim=trim, clip=clip),
+        settings=_settings(
+            trim=trim, clip=clip, updates=updates, partial=partial, bad_sites=bad_sites, rank=rank
+        ),
         roles=_words(roles or {}),
     )

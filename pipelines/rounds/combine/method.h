@@ -10,6 +10,8 @@
 
 /* The ranges of a round's settings, each as the `min` and `max` of an fx_setting. */
 #define FX_POSITIVE DBL_TRUE_MIN, DBL_MAX
+#define FX_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define FX_SWITCH FX_SETTING_BOOLEAN, 0, 1, .words = FX_WORDS("false", "true")
 #define FX_UNDER(limit) 0, (limit) * (1 - DBL_EPSILON / 2)
 
 /* Fills `result` with `sites->count` values. It runs on many chunks at once. */

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+enum { NESTEROV = FX_DECAY + 1 };
 enum { TAU = FX_DECAY + 1, BETA2 };
 
 static const char rate_help[] = "the optimizer's learning rate",
@@ -12,6 +13,7 @@ static const char rate_help[] = "the optimizer's learning rate",
 static const fx_setting sgd_settings[] = {
     [FX_RATE] = {"learning_rate", FX_SETTING_NUMBER, FX_POSITIVE, 1, .help = rate_help},
     [FX_DECAY] = {"momentum", FX_SETTING_NUMBER, FX_UNDER(1), 0, .help = "the momentum"},
+    [NESTEROV] = {"nesterov", FX_SWITCH, .help = "sgd: look ahead along the momentum"},
 };
 
 static const fx_setting adam_settings[] = {
@@ -31,7 +33,7 @@ static double move_sgd(const double *s, double change, double *m, double *v)
 {
     *m = s[FX_DECAY] * *m + change;
     *v = 0;
-    return s[FX_RATE] * *m;
+    return s[FX_RATE] * (s[NESTEROV] != 0 ? change + s[FX_DECAY] * *m : *m);
 }
 
 static double move_adaptively(const double *s, double change, double *m, double v)

@@ -180,6 +180,20 @@ def test_a_repeat_in_place_never_ignores_a_base_that_was_put_right():
     assert files_here() == before
 
 
+def test_nesterov_looks_ahead_along_the_momentum():
+    start()
+    m = 0
+    for number in range(3):
+        base = load(f"{number}.npz")["fc.weight"].astype("f8")
+        train(f"{number}.npz", number)
+        d = np.mean([load(path)["fc.weight"].astype("f8") for path in SITES], axis=0) - base
+        m = 0.9 * m + d
+        diloco = ("--server-lr", 0.7, "--momentum", 0.9, "--nesterov")
+        fx(*command(f"{number}.npz", f"{number + 1}.npz", *diloco, optimizer="sgd"))
+        want = base + 0.7 * (d + 0.9 * m)
+        np.testing.assert_allclose(load(f"{number + 1}.npz")["fc.weight"], want, atol=1e-6)
+
+
 def test_a_frozen_backbone_keeps_its_momentum():
     model, moves = {"backbone": gaussian(4 * CHUNK), "head": gaussian(2, 8)}, []
     for _ in range(3):
