@@ -155,9 +155,9 @@ def test_a_history_stays_encrypted():
     for env in {}, {"FX_KEY_FILE": "left.key"}:
         refused("history", "add", "b.safetensors", saying="lock out", env=env)
     with pytest.raises(fx_pipelines.Error, match="would be plain"):
-        fx_pipelines.History("save/history", "zstd").add(model(1), 1)
+        fx_pipelines.History("local_state/history", "zstd").add(model(1), 1)
     fx("history", "add", "b.safetensors", env={"FX_KEY_FILE": "shared.key"})
-    assert [readers(path) for path in Path("save/history").glob("*.pbuf")] == [{"shared.key"}] * 2
+    assert [readers(path) for path in Path("local_state/history").glob("*.pbuf")] == [{"shared.key"}] * 2
 
 
 PLANS = [
