@@ -92,7 +92,7 @@ def test_exit_codes(command, status):
 
 @pytest.mark.parametrize("command", [c for c in commands() if " " in c])
 def test_the_manual_has_every_option(command):
-    pages = ["fx.1", "fx-key.1", "fx-pipelines.7", f"fx-{command.split()[0]}.1"]
+    pages = ["fx.1", "fx-key.1", "fx-pipelines.7", "fx-aggregate.1", f"fx-{command.split()[0]}.1"]
     manual = "".join((ROOT / f"man/{page}.md").read_text() for page in pages)
     assert f"fx {command}" in manual or re.search(
         rf"fx {command.split()[0]} .*\| {command.split()[1]}", manual

@@ -268,7 +268,7 @@ class Run:
                 assert is_addressed or "left.key" not in can_open, (words, path)
             if path.name == f"{number}.pbuf" and not base:
                 self.models.append(path.name)
-        rounds = [readers(path) != ANYONE for path in sorted(Path().glob("save/history/*.pbuf"))]
+        rounds = [readers(path) != ANYONE for path in sorted(Path().glob("local_state/history/*.pbuf"))]
         assert rounds == sorted(rounds), words
 
     def run_python(self, number):
