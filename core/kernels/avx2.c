@@ -423,6 +423,9 @@ AVX2 static void order(double *low, double *high, size_t count)
 #define gather(table, at) ((ints)_mm256_i32gather_epi32((const int *)(table), (__m256i)(at), 4))
 #define load_octets(from) ((ints)load_widened(from))
 #define store_octets(to, numbers) store_bytes(to, (__m256i)(numbers))
+#define fuse_floats(a, b, sum) _mm256_fmadd_ps(_mm256_set1_ps(a), b, sum)
+#define fuse_doubles(a, b, sum) _mm256_fmadd_pd(_mm256_set1_pd(a), b, sum)
+#include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"
 
 const fx_kernels fx_kernels_avx2 = FX_KERNEL_TABLE(avx2);

@@ -8,7 +8,7 @@
 
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,f16c,popcnt")))
+#define AVX2 __attribute__((target("avx2,fma,f16c,popcnt")))
 
 AVX2 static inline __m256i splat(uint32_t word)
 {

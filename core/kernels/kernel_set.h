@@ -16,8 +16,9 @@
         .bf16_to_f32 = bf16_to_f32, .f32_to_bf16 = f32_to_bf16, .f32_to_f64 = f32_to_f64,     \
         .f64_to_f32 = f64_to_f32, .hadamard = hadamard, .scale_with_signs = scale_with_signs, \
         .compare = compare, .moments = moments, .all_finite = all_finite,                     \
-        .add_scaled = add_scaled, .order = order, .rans_encode = fx_rans_encode_##version,    \
-        .rans_decode = fx_rans_decode_##version                                               \
+        .add_scaled = add_scaled, .order = order, .multiply_floats = multiply_floats,         \
+        .multiply_doubles = multiply_doubles, .turn = turn,                                   \
+        .rans_encode = fx_rans_encode_##version, .rans_decode = fx_rans_decode_##version      \
     }
 
 fx_rans_encoder fx_rans_encode_portable, fx_rans_encode_avx2, fx_rans_encode_neon;

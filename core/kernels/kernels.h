@@ -57,6 +57,17 @@ typedef struct {
     uint64_t zeros;
 } fx_moments;
 
+/* A tile of a product has so many rows, each of so many bytes. */
+enum { FX_TILE_ROWS = 6, FX_TILE_BYTES = 64 };
+
+/* c = a b, or c += a b, where a has `depth` columns. Steps are in values. */
+typedef struct {
+    const void *a, *b;
+    void *c;
+    size_t a_row_step, a_column_step, b_row_step, c_row_step, depth;
+    bool adds;
+} fx_tile;
+
 typedef struct {
     const char *name;
 
@@ -112,6 +123,12 @@ typedef struct {
     void (*add_scaled)(double *sums, const double *values, double weight, size_t count);
     /* Swaps each pair in which `low` is the greater. */
     void (*order)(double *low, double *high, size_t count);
+
+    /* Each value is one chain of fused multiply-adds, in the order of a's columns. */
+    void (*multiply_floats)(const fx_tile *tile);
+    void (*multiply_doubles)(const fx_tile *tile);
+    /* Turns each point (x, y) clockwise about the origin. */
+    void (*turn)(double *x, double *y, double cosine, double sine, size_t count);
 
     fx_rans_encoder *rans_encode;
     fx_rans_decoder *rans_decode;

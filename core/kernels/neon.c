@@ -352,6 +352,9 @@ static void order(double *low, double *high, size_t count)
 
 #define TRELLIS_WIDTH 4
 #define TRELLIS_TARGET
+#define fuse_floats(a, b, sum) vfmaq_n_f32(sum, b, a)
+#define fuse_doubles(a, b, sum) vfmaq_n_f64(sum, b, a)
+#include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"
 
 const fx_kernels fx_kernels_neon = FX_KERNEL_TABLE(neon);

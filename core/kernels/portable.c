@@ -242,6 +242,7 @@ static void order(double *low, double *high, size_t count)
 
 #define TRELLIS_WIDTH 4
 #define TRELLIS_TARGET
+#include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"
 
 const fx_kernels fx_kernels_portable = FX_KERNEL_TABLE(portable);

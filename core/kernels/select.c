@@ -11,7 +11,8 @@ const fx_kernels *fx_kernels_fastest(void)
 {
     unsigned eax, ebx, ecx, edx;
     bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    return has_f16c && __builtin_cpu_supports("avx2") ? &fx_kernels_avx2 : &fx_kernels_portable;
+    bool has_all = has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    return has_all ? &fx_kernels_avx2 : &fx_kernels_portable;
 }
 #elif defined(__aarch64__)
 const fx_kernels *fx_kernels_fastest(void)
