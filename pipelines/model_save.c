@@ -268,15 +268,17 @@ static fx_status commit(batch *b)
 {
     if (b->options.before_commit)
         FX_TRY(b->options.before_commit(b->options.user, b->err));
-    if (!b->options.companion)
+    size_t own = b->count, others = b->options.companion_count;
+    if (!others)
         return b->count == 1 ? fx_outfile_commit(b->outs[0], b->err)
                              : fx_outfile_commit_all(b->outs, b->count, b->err);
-    FX_TRY(add_slot(b, NULL));
-    size_t own = --b->count; /* The companion's owner frees it. */
-    memmove(b->outs + 1, b->outs, own * sizeof(fx_outfile *));
-    b->outs[0] = b->options.companion;
-    fx_status st = fx_outfile_commit_all(b->outs, own + 1, b->err);
-    memmove(b->outs, b->outs + 1, own * sizeof(fx_outfile *));
+    for (size_t i = 0; i < others; i++)
+        FX_TRY(add_slot(b, NULL));
+    b->count = own; /* The companions' owner frees them. */
+    memmove(b->outs + others, b->outs, own * sizeof(fx_outfile *));
+    memcpy(b->outs, b->options.companions, others * sizeof(fx_outfile *));
+    fx_status st = fx_outfile_commit_all(b->outs, own + others, b->err);
+    memmove(b->outs, b->outs + others, own * sizeof(fx_outfile *));
     return st;
 }
 

@@ -7,6 +7,7 @@
 #include "cli/input/input.h"
 #include "core/base/path.h"
 #include "pipelines/rounds/history/place.h"
+#include "pipelines/rounds/state/state.h"
 
 static const char *in_workspace(cli_session *session, const char *path)
 {
@@ -36,6 +37,8 @@ fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx
 
 bool cli_looks_like_round(const char *name)
 {
+    if (fx_streq(name, "@last"))
+        return true;
     return name[0] == '@' && isdigit((unsigned char)name[1]) &&
            !name[1 + strspn(name + 1, "0123456789.")];
 }
@@ -45,21 +48,29 @@ bool cli_names_round(const char *name)
     return cli_looks_like_round(name) && !fx_path_exists(name);
 }
 
-fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err)
+static const fx_round *find_round(const fx_history *history, const char *name)
 {
+    if (fx_streq(name, "@last"))
+        return fx_history_last(history);
     char *end;
     unsigned long number = strtoul(name + 1, &end, 10), run = *end ? strtoul(end + 1, &end, 10) : 0;
+    return number <= INT32_MAX && !*end ? fx_history_find(history, (int32_t)number, run) : NULL;
+}
+
+fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err)
+{
     FX_TRY(cli_open_history(session, err));
-    const fx_round *round = number <= INT32_MAX && !*end
-                                ? fx_history_find(&session->history, (int32_t)number, run)
-                                : NULL;
+    const fx_round *round = find_round(&session->history, name);
     if (!round)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             FX_HINT("'%s history list' shows the rounds, and '%s history add' stores one",
                     fx_program(), fx_program()),
-            "'%s' has no round %s", session->history.folder, name + 1);
+            "'%s' has no round %s", session->history.folder,
+            fx_streq(name, "@last") ? "yet" : name + 1);
     fx_read_options options;
+    if (fx_streq(name, "@last")) /* The newest may be the one whose line is damaged. */
+        FX_TRY(fx_history_check_runs(&session->history, fx_round_after(round->round), err));
     FX_TRY(fx_history_check_runs(&session->history, round->round, err));
     FX_TRY(cli_history_reading(session, &options, err));
     *model = NULL;

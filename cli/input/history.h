@@ -12,7 +12,8 @@ fx_status cli_open_history(cli_session *session, fx_error *err);
 /* The keys and context with which to read rounds. */
 fx_status cli_history_reading(cli_session *session, fx_read_options *options, fx_error *err);
 
-/* "@4" is the latest run of round 4, and "@4.1" its first, unless a file has that name. */
+/* "@4" is the latest run of round 4, "@4.1" its first, and "@last" the newest round, unless a file
+ * has that name. */
 bool cli_names_round(const char *name);
 bool cli_looks_like_round(const char *name);
 fx_status cli_open_round(cli_session *session, const char *name, fx_model **model, fx_error *err);

@@ -16,15 +16,14 @@
 #define DEFAULT_OUTPUT "output_model"
 
 static const cli_option opt_input = {
-    "input", 'i', "MODEL", "the model: a file, or best, last, init or @N", .required = true};
+    "input", 'i', "MODEL", "the model: a file, or best, last, init, @N or @last", .required = true};
 static const cli_option opt_saved = {"output", 'o', "OUT",
                                      .help = "where to write (default: " DEFAULT_OUTPUT ")"};
 static const cli_option opt_packed = {
     "output", 'o', "OUT", .help = "where to write (default: the plan's init_state_path)"};
 static const cli_option opt_round = {
-    "round", 0, "N", .help = "the round number to store (default: the input's, or 0)"};
-static const cli_option opt_residual = {
-    "residual", 0, "FILE", .help = "keep what quantize loses here, and add it to the next pack"};
+    "round", 0, "N",
+    .help = "the round number to store (default: the input's, or the base's plus one)"};
 static const cli_option opt_cols = {
     "cols-config", 'c', "FILE", "accepted as in OpenFL, and not needed", .aliases = "cols_config"};
 static const cli_option opt_data = {"data-config", 'd', "FILE", "likewise",
@@ -62,32 +61,22 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
 static fx_status write_with_residual(cli_session *session, const fx_model *input,
                                      const fx_model *model, cli_output *output, fx_error *err)
 {
-
-    const fx_context *ctx = &session->ctx;
-    fx_residual residual = {.next.record = {FX_KIND_SENDER, .round = model->round,
-                                            .has_round = cli_has(&session->args, &opt_round)}};
-    FX_TRY(fx_checksum_of(input, &residual.next.record.inputs, ctx, err));
-    if (output->base)
-        FX_TRY(fx_checksum_of(output->base, &residual.next.record.base, ctx, err));
-
-    cli_companion file = {cli_value(&session->args, &opt_residual), .kind = FX_KIND_SENDER};
-    output->residual = &residual;
-    fx_status st = cli_companion_open(&file, session, output, err);
-    if (st == FX_OK)
-        st = fx_residual_begin(&residual, model, &file.last, &file.target, ctx, err);
-    if (st == FX_OK)
-        st = cli_write_prepared(session, model, output, err);
-    fx_residual_release(&residual);
-    cli_companion_release(&file);
-    output->residual = NULL;
-    output->companion = NULL;
-    return st;
+    fx_state_record step = {.has_round = cli_has(&session->args, &opt_round),
+                            .round = model->round};
+    FX_TRY(fx_checksum_of(input, &step.inputs, &session->ctx, err));
+    if (output->base) {
+        FX_TRY(fx_checksum_of(output->base, &step.base, &session->ctx, err));
+        fx_state_infer_round(&step, output->base);
+    }
+    return cli_write_with_residual(session, model, step, output, err);
 }
 
 static fx_status convert(cli_session *session, fx_model *input, cli_output *output, fx_error *err)
 {
     double round = input->round;
     fx_model *model;
+    if (output->base && output->base->has_round)
+        round = FX_MAX(input->round, fx_round_after(output->base->round));
     FX_TRY(cli_integer(&session->args, &opt_round, 0, INT32_MAX, &round, err));
     FX_TRY(cli_check_not_behind(session, input, cli_value(&session->args, &opt_input), err));
     FX_TRY(cli_unlock(session, input, err));
@@ -103,11 +92,7 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     FX_TRY(cli_fit_template(session, &model, output, err));
 
     output->input = input;
-    if (cli_has(&session->args, &opt_residual) &&
-        output->asked.steps[0].stage != &fx_stage_quantize)
-        return fx_fail_with_hint(
-            err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
-            "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
+    FX_TRY(cli_check_residual(&session->args, output, err));
     FX_TRY(cli_prepare_output(session, model, output, err));
     cli_keep_float64(model, output);
     if (cli_has(&session->args, &opt_residual))

@@ -5,6 +5,9 @@
 #include "cli/output/target.h"
 #include "core/base/path.h"
 
+const cli_option opt_residual = {"residual", 0, "FILE",
+                                 .help = "keep what quantize loses here, and add it the next time"};
+
 static fx_status check_path(const char *path, const cli_session *session, const cli_output *output,
                             fx_error *err)
 {
@@ -69,9 +72,38 @@ fx_status cli_companion_open(cli_companion *c, cli_session *session, cli_output 
     fx_outfile_options options = {
         .replace = c->old != NULL, .seeks = true, .mode = 0600, .force_mode = true, .leads = true};
     fx_status st = fx_outfile_new(&c->out, c->path, options, err);
-    output->companion = c->out;
+    output->companions[output->companion_count++] = c->out;
     c->target = (fx_state_target){fx_proto_writer_for(c->out), &c->pipeline, &c->audience};
     return fx_wrap(err, st, "cannot write '%s'", c->path);
+}
+
+fx_status cli_check_residual(const cli_args *args, const cli_output *output, fx_error *err)
+{
+    if (!cli_has(args, &opt_residual) || output->asked.steps[0].stage == &fx_stage_quantize)
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_USAGE, "give --pipeline quantize:bits=N, or leave out --residual",
+        "--residual keeps what 'quantize' loses, and the pipeline does not start with it");
+}
+
+fx_status cli_write_with_residual(cli_session *session, const fx_model *model, fx_state_record step,
+                                  cli_output *output, fx_error *err)
+{
+    fx_residual residual = {.next.record = step};
+    cli_companion file = {cli_value(&session->args, &opt_residual), .kind = FX_KIND_SENDER};
+    size_t companion_count = output->companion_count;
+    residual.next.record.kind = file.kind;
+    output->residual = &residual;
+    fx_status st = cli_companion_open(&file, session, output, err);
+    if (st == FX_OK)
+        st = fx_residual_begin(&residual, model, &file.last, &file.target, &session->ctx, err);
+    if (st == FX_OK)
+        st = cli_write_prepared(session, model, output, err);
+    fx_residual_release(&residual);
+    cli_companion_release(&file);
+    output->residual = NULL;
+    output->companion_count = companion_count;
+    return st;
 }
 
 void cli_companion_release(cli_companion *companion)

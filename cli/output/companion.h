@@ -7,6 +7,8 @@
 #include "core/base/lock.h"
 #include "pipelines/rounds/state/state.h"
 
+extern const cli_option opt_residual;
+
 /* Set the path and the kind, leave the rest zero, and release it even after a failure. */
 typedef struct {
     const char *path, *kind;
@@ -24,5 +26,11 @@ typedef struct {
 fx_status cli_companion_open(cli_companion *companion, cli_session *session, cli_output *output,
                              fx_error *err);
 void cli_companion_release(cli_companion *companion);
+
+/* Refuses --residual for an output that is not quantized. */
+fx_status cli_check_residual(const cli_args *args, const cli_output *output, fx_error *err);
+/* cli_write_prepared, with the file that --residual names. `step` needs no kind. */
+fx_status cli_write_with_residual(cli_session *session, const fx_model *model, fx_state_record step,
+                                  cli_output *output, fx_error *err);
 
 #endif

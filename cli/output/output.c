@@ -70,7 +70,8 @@ fx_status cli_settle_pipeline(cli_session *session, cli_output *output, fx_file_
                              .planned_whole = &planned_whole,
                              .input = output->input,
                              .base = output->base,
-                             .unpacks = output->unpacks};
+                             .unpacks = output->unpacks,
+                             .is_average = output->is_average};
     output->pipeline = fx_output_pipeline(&facts);
 
     cli_list recipients = cli_values(&session->args, &opt_recipient);
@@ -128,7 +129,8 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
     fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base};
     fx_write_options options = {.ctx = &session->ctx,
                                 .replace = output->replace,
-                                .companion = output->companion,
+                                .companions = output->companions,
+                                .companion_count = output->companion_count,
                                 .before_commit = output->before_commit,
                                 .user = output->user,
                                 .template = output->template,

@@ -11,13 +11,14 @@ typedef struct {
     const char *path;
     const fx_format *format;
     fx_pipeline asked;     /* By --pipeline, or else by the plan. */
-    const fx_model *input; /* With `unpacks`, as in fx_output_facts. */
-    bool unpacks, from_spec;
+    const fx_model *input; /* With the next two, as in fx_output_facts. */
+    bool unpacks, is_average, from_spec;
     const fx_model *template;
     uint64_t max_shard_size;
     const fx_model *base; /* Makes it a difference. */
     fx_residual *residual;
-    fx_outfile *companion;                                 /* Is committed with it. */
+    fx_outfile *companions[2]; /* A state and a residual, which are committed with it. */
+    size_t companion_count;
     fx_status (*before_commit)(void *user, fx_error *err); /* As in fx_write_options. */
     void *user;
     /* Once prepared. */

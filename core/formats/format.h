@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
     const fx_context *ctx;
     bool replace;
-    fx_outfile *companion; /* Optional. Is committed in one step with the model, and before it. */
+    fx_outfile *const *companions; /* Are committed in one step with the model, and before it. */
+    size_t companion_count;
     /* Optional. Runs once all is written; if it fails, nothing is committed. */
     fx_status (*before_commit)(void *user, fx_error *err);
     void *user;

@@ -33,13 +33,20 @@ static bool takes_settings_of_input(const fx_pipeline *pipeline, const fx_output
     return facts->input && !plan_binds && !changes_kind;
 }
 
+/* What a lossy stage loses of a whole model is far more than a round changes. */
+static bool would_bury_update(const fx_output_facts *facts)
+{
+    if (facts->is_average)
+        return !facts->base && !facts->spec;
+    return facts->unpacks && is_difference(facts->input);
+}
+
 fx_pipeline fx_output_pipeline(const fx_output_facts *facts)
 {
     if (facts->format != &fx_format_pbuf)
         return (fx_pipeline){0};
     fx_pipeline pipeline = first_choice(facts);
-    /* A rate that suits a difference would ruin the whole model. */
-    if (facts->unpacks && is_difference(facts->input) && fx_pipeline_is_lossy(&pipeline))
+    if (fx_pipeline_is_lossy(&pipeline) && would_bury_update(facts))
         pipeline = fx_pipeline_exact(&pipeline);
     if (takes_settings_of_input(&pipeline, facts))
         fx_carry_settings(&pipeline, facts->input);

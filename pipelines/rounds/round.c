@@ -68,7 +68,7 @@ static int32_t next_number(const fx_round_request *request, const fx_context *ct
     if (oldest && newest && oldest->round != newest->round)
         fx_warn(ctx, "the sites are at different rounds: %d in '%s', %d in '%s'", oldest->round,
                 oldest->path, newest->round, newest->path);
-    return newest ? FX_MIN(newest->round, INT32_MAX - 1) + 1 : 1;
+    return newest ? fx_round_after(newest->round) : 1;
 }
 
 /* It is that of the model beneath any views, whose file may state it. */
@@ -84,17 +84,34 @@ static fx_status add_checksum(uint64_t *sum, const fx_model *model, const fx_con
     return FX_OK;
 }
 
+static fx_state_record numbered_step(const fx_round_request *request)
+{
+    fx_state_record step = {.has_round = request->has_number,
+                            .round = request->has_number ? request->number : 0};
+    if (request->base && request->counts_from_base)
+        fx_state_infer_round(&step, request->base);
+    return step;
+}
+
+fx_status fx_round_identify(fx_open_round *round, fx_state_record *step, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    *step = round->state.record;
+    if (step->kind) /* The optimizer's state has read the checksums already. */
+        return FX_OK;
+    FX_TRY(add_checksum(&step->base, request->base, round->ctx, err));
+    for (size_t i = 0; i < request->count; i++)
+        FX_TRY(add_checksum(&step->inputs, request->sites[i], round->ctx, err));
+    return FX_OK;
+}
+
 /* Finds the moments to start from; and for a repeat whose result has replaced it, the base. */
 static fx_status follow_state(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
     fx_state *state = &round->state;
-    state->record = (fx_state_record){.kind = request->strategy.optimizer->name,
-                                      .has_round = request->has_number,
-                                      .round = request->has_number ? request->number : 0};
-    FX_TRY(add_checksum(&state->record.base, request->base, round->ctx, err));
-    for (size_t i = 0; i < request->count; i++)
-        FX_TRY(add_checksum(&state->record.inputs, request->sites[i], round->ctx, err));
+    FX_TRY(fx_round_identify(round, &state->record, err));
+    state->record.kind = request->strategy.optimizer->name;
     state->before[FX_PART_BASE] = request->replaces_base ? request->base : NULL;
     FX_TRY(fx_state_follow(state, request->state, round->ctx, err));
     if (request->replaces_base)
@@ -120,8 +137,9 @@ static fx_status combine(fx_open_round *round, fx_error *err)
     const fx_round_request *request = round->request;
     FX_TRY(fx_aggregate_new(&round->aggregate, &round->of, round->ctx, err));
     round->aggregate->has_round |= request->has_number;
+    int32_t after_sites = request->has_number ? 0 : next_number(request, round->ctx);
     round->report->round = round->aggregate->round =
-        request->has_number ? request->number : next_number(request, round->ctx);
+        round->state.record.has_round ? round->state.record.round : after_sites;
     return FX_OK;
 }
 
@@ -229,7 +247,7 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
                        fx_error *err)
 {
     const fx_strategy *strategy = &request->strategy;
-    fx_open_round round = {request, report, ctx,
+    fx_open_round round = {request, report, ctx, .state.record = numbered_step(request),
                            .of = {.method = strategy->method,
                                   .settings = strategy->method_settings,
                                   .sites = request->sites,

@@ -23,6 +23,7 @@ typedef struct {
     size_t role_count;
     bool has_number;
     int32_t number;        /* Of the result. Without it, that is the sites' round plus one. */
+    bool counts_from_base; /* Or the base's plus one, if it has one. Arrays claim round 0. */
     const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
     bool replaces_base;    /* The result is going to take the base's place. */
 
@@ -38,6 +39,9 @@ typedef struct {
  * The report starts as {0}; release it even after a failure. `ctx->threads` may be lowered. */
 fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
                        fx_error *err);
+
+/* What identifies this step, for a further state that `store` keeps. It has no kind. */
+fx_status fx_round_identify(fx_open_round *round, fx_state_record *step, fx_error *err);
 
 /* Screens the sites, which were measured while they were combined. */
 fx_status fx_round_conclude(fx_open_round *round, fx_error *err);

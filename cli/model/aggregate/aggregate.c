@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "cli/input/input.h"
+#include "cli/model/aggregate/differences.h"
 #include "cli/model/aggregate/site_table.h"
 #include "cli/output/companion.h"
 #include "cli/output/destination.h"
@@ -30,7 +31,7 @@ static const cli_option opt_role = {"role", 0, "GLOB=ROLE",
                                     "weight, statistic, counter or opaque; may be repeated",
                                     .repeats = true};
 static const cli_option opt_next_round = {
-    "round", 0, "N", .help = "the round number to store (default: the sites', plus one)"};
+    "round", 0, "N", .help = "the round number to store (default: the base's plus one)"};
 
 static const cli_option opt_trim = {"trim", 0, "SHARE", .setting = "trim"};
 static const cli_option opt_clip = {"clip", 0, "NORM", .setting = "clip"};
@@ -107,6 +108,7 @@ static fx_status parse_request(cli_session *session, fx_round_request *request, 
     request->count = args->operands.count;
     request->has_number = cli_has(args, &opt_next_round);
     request->number = (int32_t)number;
+    request->counts_from_base = true;
     request->roles = cli_values(args, &opt_role).items;
     request->role_count = cli_values(args, &opt_role).count;
     if (cli_has(args, &opt_weights))
@@ -144,6 +146,8 @@ static fx_status open_sites(cli_session *session, fx_round_request *request, fx_
         FX_TRY(cli_view(session, base, &views[request->count], err));
         views[request->count]->omission_count = 0; /* It needs only what the sites have. */
     }
+    for (size_t i = 0; i < request->count; i++)
+        FX_TRY(cli_admit_upload(session, views[i], err));
     request->sites = (const fx_model *const *)views;
     request->base = views[request->count];
     return cli_select_tensors(session, views, request->count + (base != NULL), err);
@@ -239,6 +243,26 @@ static fx_status conclude(void *round, fx_error *err)
     return fx_round_conclude(round, err);
 }
 
+static fx_status write_result(averaging *a, fx_open_round *round, const fx_model *model,
+                              fx_error *err)
+{
+    fx_state_record step;
+    if (!cli_has(&a->session->args, &opt_residual))
+        return cli_write_prepared(a->session, model, &a->output, err);
+    FX_TRY(fx_round_identify(round, &step, err));
+    return cli_write_with_residual(a->session, model, step, &a->output, err);
+}
+
+static void note_exact_form(const cli_session *session, const cli_output *output)
+{
+    if (output->format == &fx_format_pbuf && fx_pipeline_is_lossy(&output->asked) &&
+        !fx_pipeline_is_lossy(&output->pipeline) && !fx_plan_has_fx_classes(&session->plan))
+        cli_log(CLI_WARNING,
+                "'%s' is exact, since the plan's '%s' would bury the update; if OpenFL is to read "
+                "it, run it through '%s model pack'",
+                output->path, fx_pipeline_name(&output->asked).text, fx_program());
+}
+
 static fx_status store(void *user, fx_open_round *round, fx_model *model, const fx_state *state,
                        fx_error *err)
 {
@@ -253,7 +277,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
     cli_keep_float64(model, output);
     output->before_commit = conclude;
     output->user = round;
-    FX_TRY(cli_write_prepared(session, model, output, err));
+    FX_TRY(write_result(a, round, model, err));
 
     if (output->template)
         fx_view_report_casts(model, &session->ctx);
@@ -261,6 +285,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
     if (output->format == &fx_format_pbuf && !output->from_spec && !session->plan.root &&
         output->pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&a->request, output);
+    note_exact_form(session, output);
     if (a->request.has_number && !cli_holds_round(output))
         cli_log(CLI_WARNING, "'%s' has no place for --round", output->path);
     FX_TRY(print_result(a, model, output, err));
@@ -283,6 +308,7 @@ static fx_status prepare_output(averaging *a, fx_error *err)
     FX_TRY(cli_view(a->session, request->sites[0], &like, err));
     FX_TRY(cli_settle_format(a->session, like, &a->output, err));
     FX_TRY(cli_cast_floats(&a->session->args, like, err));
+    FX_TRY(cli_choose_difference(a->session, request, &a->output, err));
     FX_TRY(cli_prepare_output(a->session, like, &a->output, err));
     request->store = store;
     request->user = a;
@@ -310,6 +336,11 @@ static fx_status run_round(averaging *a, fx_error *err)
     if (a->state.path && !a->request.strategy.optimizer)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "choose one with --optimizer",
                                  "--state is for an optimizer");
+    const char *residual = cli_value(&session->args, &opt_residual);
+    if (a->state.path && residual &&
+        (fx_streq(a->state.path, residual) || fx_path_same_file(a->state.path, residual)))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file of its own",
+                                 "the residual '%s' is also the state", residual);
     FX_TRY(choose_output(session, &a->output, err));
     FX_TRY(open_sites(session, &a->request, err));
     if (cli_has(&session->args, &opt_dry_run))
@@ -321,7 +352,7 @@ static fx_status run_round(averaging *a, fx_error *err)
 static fx_status run(cli_session *session, fx_error *err)
 {
     averaging a = {session, .output.path = cli_output_path(&session->args, &opt_output),
-                   .state.path = cli_value(&session->args, &opt_state)};
+                   .output.is_average = true, .state.path = cli_value(&session->args, &opt_state)};
     fx_status st = run_round(&a, err);
     cli_companion_release(&a.state);
     fx_arena_release(&a.report.arena);
@@ -334,41 +365,23 @@ const cli_command cmd_model_aggregate = {
     .usage = "MODEL... -o OUT [-w W1,W2,...] [--method METHOD]",
     .summary = "average the models of several sites",
     .description = "One round of federated averaging, from files of any format and pipeline. A "
-                   "proto gets the plan's pipeline and the next round number. The total weight is "
-                   "printed, to weigh this average by in another.",
-    .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
-                "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n",
-    .options = (const cli_option *const[]){&opt_output,
-                                           &opt_weights,
-                                           &opt_method,
-                                           &opt_trim,
-                                           &opt_clip,
-                                           &opt_updates,
-                                           &opt_partial,
-                                           &opt_bad_sites,
-                                           &opt_rank,
-                                           &opt_optimizer,
-                                           &opt_server_lr,
-                                           &opt_momentum,
-                                           &opt_nesterov,
-                                           &opt_beta1,
-                                           &opt_beta2,
-                                           &opt_tau,
-                                           &opt_state,
-                                           &opt_role,
-                                           &opt_plan,
-                                           &opt_pipeline,
-                                           &opt_recipient,
-                                           &opt_next_round,
-                                           CLI_DESTINATION_OPTIONS,
-                                           &opt_base,
-                                           &opt_select,
-                                           CLI_EDITING_OPTIONS,
-                                           &opt_strict,
-                                           &opt_dry_run,
-                                           &opt_force,
-                                           &opt_json,
-                                           NULL},
+                   "proto gets the next round number. With --base and a lossy --pipeline it is "
+                   "the difference from that base. The total weight is printed, to weigh this "
+                   "average by in another.",
+    .examples =
+        "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
+        "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n"
+        "fx model aggregate up/*.pbuf --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
+    .options =
+        (const cli_option *const[]){
+            &opt_output,   &opt_weights,   &opt_method,         &opt_trim,
+            &opt_clip,     &opt_updates,   &opt_partial,        &opt_bad_sites,
+            &opt_rank,     &opt_optimizer, &opt_server_lr,      &opt_momentum,
+            &opt_nesterov, &opt_beta1,     &opt_beta2,          &opt_tau,
+            &opt_state,    &opt_role,      &opt_plan,           &opt_pipeline,
+            &opt_residual, &opt_recipient, &opt_next_round,     CLI_DESTINATION_OPTIONS,
+            &opt_base,     &opt_select,    CLI_EDITING_OPTIONS, &opt_strict,
+            &opt_dry_run,  &opt_force,     &opt_json,           NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

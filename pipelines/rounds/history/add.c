@@ -268,20 +268,11 @@ static fx_status add_new(adder *a, fx_error *err)
     return st;
 }
 
-/* A model with a label was only set aside, and does not say how far the run has come. */
-static const fx_round *last_result(const fx_history *h)
-{
-    size_t end = h->count;
-    while (end > 1 && h->rounds[end - 1].label)
-        end--;
-    return end ? &h->rounds[end - 1] : NULL;
-}
-
 /* The last round's model again is a repeat, unless a metric has another value now. */
 static fx_status settle_round(const adder *a, fx_new_round *request, const fx_round **same,
                               fx_error *err)
 {
-    const fx_round *last = last_result(a->history);
+    const fx_round *last = fx_history_last(a->history);
     request->round = last ? last->round : 0;
     if (last && !count_known(last, request->metrics, request->metric_count, false))
         FX_TRY(find_same(a, same, err));

@@ -42,6 +42,14 @@ const fx_round *fx_history_find(const fx_history *h, int32_t round, size_t run)
     return runs >= run ? found : NULL;
 }
 
+const fx_round *fx_history_last(const fx_history *h)
+{
+    size_t end = h->count;
+    while (end > 1 && h->rounds[end - 1].label)
+        end--;
+    return end ? &h->rounds[end - 1] : NULL;
+}
+
 const fx_figure *fx_round_metric(const fx_round *round, const char *name)
 {
     for (size_t i = 0; i < round->metric_count; i++)

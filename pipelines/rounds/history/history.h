@@ -76,6 +76,9 @@ const fx_round *fx_history_numbered(const fx_history *history, uint64_t number);
 /* A round may have been run more than once. `run` counts from 1, and 0 means the latest: one with a
  * label only if the round has no result of its own. */
 const fx_round *fx_history_find(const fx_history *history, int32_t round, size_t run);
+/* How far the run has come: the round that was stored last, or NULL. A model with a label was only
+ * set aside, and does not count. */
+const fx_round *fx_history_last(const fx_history *history);
 /* Refuses a round that has a file whose line is damaged or gone: a name could mean the wrong run.
  */
 fx_status fx_history_check_runs(const fx_history *history, int32_t round, fx_error *err);

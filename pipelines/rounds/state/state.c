@@ -1,14 +1,31 @@
 /* Decides from exact facts whether a step repeats the last one, follows it, or is refused. */
 #include "pipelines/rounds/state/state.h"
 
+void fx_state_infer_round(fx_state_record *step, const fx_model *base)
+{
+    if (step->has_round || !base->has_round)
+        return;
+    step->has_round = step->is_inferred = true;
+    step->round = fx_round_after(base->round);
+}
+
 static bool is_same_step(const fx_state_record *next, const fx_state_record *last)
 {
     if (!last->step || next->base != last->base)
         return false;
     if (!last->inputs) /* Release 2's optimizer knew its base alone. */
         return true;
+    if (next->is_inferred && !last->has_round)
+        return next->inputs == last->inputs;
     return next->has_round ? last->has_round && next->round == last->round
                            : next->inputs == last->inputs;
+}
+
+/* True if the base has moved on to the last step's round, and the inputs are still that step's. */
+static bool has_stale_inputs(const fx_state_record *next, const fx_state_record *last)
+{
+    return next->is_inferred && last->has_round && next->round == fx_round_after(last->round) &&
+           next->base != last->base && next->inputs == last->inputs;
 }
 
 /* True if the base has changed only because the last run of this very step wrote over it. */
@@ -44,6 +61,14 @@ fx_status fx_state_follow(fx_state *next, const fx_state *last, const fx_context
             err, FX_ERR_DATA, "go on from that round, or start afresh with a new state",
             "round %d cannot follow round %d, which %s%s%s has reached", now->round,
             last->record.round, last->file ? "'" : "", name_of(last), last->file ? "'" : "");
+    if (has_stale_inputs(now, &last->record)) {
+        if (!next->before[FX_PART_BASE])
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA, FX_HINT("give what was trained in round %d", now->round),
+                "the input is still that of round %d, which '%s' has behind it", last->record.round,
+                name_of(last));
+        now->round = last->record.round;
+    }
     if (has_replaced_base(next, last)) {
         if (!last->before[FX_PART_BASE])
             return fx_fail_with_hint(err, FX_ERR_DATA, "give the sites' models of the next round",

@@ -23,11 +23,20 @@ typedef enum {
 typedef struct {
     const char *kind; /* One of the above, or the name of an optimizer. */
     uint32_t step;    /* The first is 1. */
-    bool has_round;   /* The user stated it. */
+    bool has_round;   /* The user stated it, or the base did. */
+    bool is_inferred; /* The base did. This is not stored. */
     int32_t round;
     uint64_t base;   /* Its checksum, or zero if there was none. */
     uint64_t inputs; /* The sum of theirs. */
 } fx_state_record;
+
+static inline int32_t fx_round_after(int32_t round)
+{
+    return FX_MIN(round, INT32_MAX - 1) + 1;
+}
+
+/* Unless the user stated a round, a step has the one after its base's, if that has any. */
+void fx_state_infer_round(fx_state_record *step, const fx_model *base);
 
 /* Starts as {0}, which has taken no step. */
 typedef struct {
