@@ -10,7 +10,7 @@ IN_PARALLEL = -n $(shell echo $$(($$(nproc) + 1)))
 
 .PHONY: test test-unit test-cli test-plugin test-install test-interop test-keras2 test-openfl \
 	test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage \
-	fuzz fuzz-each bench lint tidy format
+	fuzz fuzz-each bench bench-matrices lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -27,7 +27,13 @@ test-cli: $(BUILD)/fx $(BUILD)/fuzz-replay $(MAN_PAGES)
 PRELOAD = $(if $(findstring address,$(SANITIZE)),LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) \
 	ASAN_OPTIONS=detect_leaks=0)
 
-test-plugin: all
+# core/matrix/ with its functions visible, for tests/support/matrix.py.
+$(BUILD)/tests/matrix.so: $(wildcard core/matrix/*.c) $(BUILD)/libfx.a
+	$(call say,LINK)
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared $(FX_CPPFLAGS) $(FX_CFLAGS) -fvisibility=default $(FX_LDFLAGS) -o $@ $^ -lm
+
+test-plugin: all $(BUILD)/tests/matrix.so
 	$(Q)$(PYTEST_ENV) $(PRELOAD) $(PYTHON) $(PYTEST_FLAGS) tests/plugin
 
 test-install: all
@@ -108,8 +114,9 @@ $(BUILD)/tests/unit/test_kernels: $(BUILD)/tests/unit/kernel_check.o
 
 # The other architecture's kernels, under emulation. Its digest must be this machine's.
 OTHER_ARCH := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
-KERNEL_SOURCES := tests/unit/kernel_digest.c tests/unit/kernel_check.c $(wildcard core/kernels/*.c)
-KERNEL_FLAGS = -std=c11 -I. -O2 -ffp-contract=off $(WARNINGS) -static $(KERNEL_SOURCES) -lm
+KERNEL_SOURCES := tests/unit/kernel_digest.c tests/unit/kernel_check.c \
+	$(wildcard core/kernels/*.c core/matrix/*.c) $(addprefix core/base/,buf.c error.c scratch.c)
+KERNEL_FLAGS = -std=c11 -I. -D_GNU_SOURCE -O2 -ffp-contract=off $(WARNINGS) -static $(KERNEL_SOURCES) -lm
 
 test-cross:
 	@.ci/install-packages cross
@@ -183,6 +190,9 @@ BENCH_PYTHON ?= $(TOOLS)/interop/bin/python
 bench: $(BUILD)/fx $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/ready)
 	@.ci/install-packages bench
 	$(Q)$(PYTEST_ENV) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench/run.py $(BENCH_ARGS)
+
+bench-matrices: $(BUILD)/tests/matrix.so $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/ready)
+	$(Q)$(PYTEST_ENV) PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BENCH_PYTHON) tests/bench/matrices.py
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \

@@ -27,9 +27,9 @@ VECTOR_FUNCTION doubles fuse_doubles(double a, doubles b, doubles sum)
 #endif
 
 /* Unrolled, so that the whole tile stays in registers. */
-#define EACH_SUM(row, v)                                                    \
-    _Pragma("GCC unroll 8") for (size_t row = 0; row < FX_TILE_ROWS; row++) \
-        _Pragma("GCC unroll 8") for (size_t v = 0; v < TILE_VECTORS; v++)
+#define EACH_SUM(row, v)                                                        \
+    _Pragma("GCC unroll 8") for (size_t row = 0; (row) < FX_TILE_ROWS; (row)++) \
+        _Pragma("GCC unroll 8") for (size_t v = 0; (v) < TILE_VECTORS; (v)++)
 
 #define DEFINE_MULTIPLY(type)                                                                     \
     TRELLIS_TARGET static void multiply_##type##s(const fx_tile *tile)                            \
@@ -40,7 +40,7 @@ VECTOR_FUNCTION doubles fuse_doubles(double a, doubles b, doubles sum)
         type##s sums[FX_TILE_ROWS][TILE_VECTORS];                                                 \
         EACH_SUM (row, v)                                                                         \
             sums[row][v] = t.adds ? (type##s)((unaligned *)((type *)t.c + row * t.c_row_step))[v] \
-                                  : (type##s)(unaligned){0};                                      \
+                                  : (type##s){0};                                                 \
         for (size_t k = 0; k < t.depth; k++) {                                                    \
             EACH_SUM (row, v)                                                                     \
                 sums[row][v] =                                                                    \

@@ -52,7 +52,8 @@ static inline fx_matrix fx_matrix_columns(fx_matrix m, size_t first, size_t coun
 void fx_matrix_copy(fx_matrix to, fx_matrix from);
 
 /* c = a b, and c += a b, where c overlaps neither. The arithmetic has the width of c. Each value is
- * one chain of fused multiply-adds along a's row, so a product made in parts has the same bits. */
+ * one chain of fused multiply-adds along a's row, so a product made in parts has the same bits.
+ * For a few rows of c at a time, it is quickest if the values of a row of b lie side by side. */
 fx_status fx_matrix_multiply(fx_matrix c, fx_matrix a, fx_matrix b, fx_scratch *scratch,
                              fx_error *err);
 fx_status fx_matrix_multiply_add(fx_matrix c, fx_matrix a, fx_matrix b, fx_scratch *scratch,

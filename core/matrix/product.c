@@ -12,18 +12,18 @@ enum {
     STRIP_BYTES = DEPTH * FX_TILE_BYTES,
 };
 
-#define COPY(to_type, from_type)                                                                  \
-    for (size_t row = 0; row < to.rows; row++) {                                                  \
-        to_type *out = fx_matrix_at(to, row, 0);                                                  \
-        const from_type *in = fx_matrix_at(from, row, 0);                                         \
-        _Pragma("GCC unroll 4") for (size_t i = 0; i < to.columns; i++) out[i * to.column_step] = \
-            (to_type)in[i * from.column_step];                                                    \
+#define COPY(to_type, from_type)                                                     \
+    for (size_t row = 0; row < to.rows; row++) {                                     \
+        void *out = fx_matrix_at(to, row, 0);                                        \
+        const from_type *in = fx_matrix_at(from, row, 0);                            \
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < to.columns; i++)(             \
+            (to_type *)out)[i * to.column_step] = (to_type)in[i * from.column_step]; \
     }
 
 void fx_matrix_copy(fx_matrix to, fx_matrix from)
 {
     assert(to.rows == from.rows && to.columns == from.columns);
-    if (from.column_step > from.row_step) {
+    if (from.column_step > from.row_step) { /* Read in the order of memory. */
         to = fx_matrix_transposed(to);
         from = fx_matrix_transposed(from);
     }
@@ -110,6 +110,7 @@ static fx_status multiply(product p, fx_matrix c, fx_matrix a, fx_matrix b, fx_s
                           fx_error *err)
 {
     assert(c.rows == a.rows && a.columns == b.rows && b.columns == c.columns);
+    /* The kernel writes rows. The transposed product has the same chains. */
     if (c.column_step > c.row_step && c.row_step == 1 && c.rows > 1)
         return multiply(p, fx_matrix_transposed(c), fx_matrix_transposed(b),
                         fx_matrix_transposed(a), scratch, err);

@@ -167,6 +167,28 @@ static void sums_and_order(const fx_kernels *k, output *out, size_t length, unsi
     k->add_scaled(out->a.doubles + 1, in.doubles + 9, variant / 3.0, length);
 }
 
+static void tiles(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    bool wide = variant & 1, transposed = variant & 2;
+    size_t width = wide ? sizeof(double) : sizeof(float), step = FX_TILE_BYTES / width + 1;
+    size_t depth = length % 300;
+    const uint8_t *values = wide ? (const void *)in.doubles : (const void *)in.floats;
+    fx_tile tile = {.a = values + width,
+                    .b = values + 9 * width,
+                    .c = out->a.bytes + width,
+                    .a_row_step = transposed ? 1 : depth,
+                    .a_column_step = transposed ? FX_TILE_ROWS : 1,
+                    .b_row_step = step,
+                    .c_row_step = step,
+                    .depth = depth,
+                    .adds = variant & 4};
+    memcpy(tile.c, values, FX_TILE_ROWS * step * width);
+    (wide ? k->multiply_doubles : k->multiply_floats)(&tile);
+
+    memcpy(out->b.doubles, in.doubles, length * sizeof(double));
+    k->turn(out->b.doubles, out->b.doubles + length / 2, 0.6, variant / 7.0, length / 2);
+}
+
 /* Frequencies from 1 to nearly all, and different in each table. */
 static void make_table(unsigned table, unsigned used, uint32_t *ranges, uint32_t *slots)
 {
@@ -271,6 +293,7 @@ kernel_verdict check_kernels(const fx_kernels *table)
                                    {"statistics", statistics},
                                    {"finiteness", finiteness},
                                    {"sums and order", sums_and_order},
+                                   {"tiles", tiles},
                                    {"rans", rans},
                                    {"rans by context", rans_by_context}};
     kernel_verdict verdict = {0};
