@@ -46,19 +46,16 @@ fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *e
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err)
 {
-    replace(model, json_object());
-    bool failed = !model->metadata;
-    for (size_t i = 0; i < count; i++)
-        failed |= sources[i]->metadata && json_object_update(model->metadata, sources[i]->metadata);
-
+    json_t *agreed = json_object(), *value;
+    bool failed = !agreed;
     const char *key;
-    json_t *value;
-    for (size_t i = 0; i < count; i++) {
-        json_object_foreach (sources[i]->metadata, key, value) {
-            if (!json_equal(value, json_object_get(model->metadata, key)))
-                json_object_del(model->metadata, key);
-        }
+    json_object_foreach (sources[0]->metadata, key, value) {
+        size_t alike = 1;
+        while (alike < count && json_equal(value, json_object_get(sources[alike]->metadata, key)))
+            alike++;
+        failed |= alike == count && json_object_set(agreed, key, value) != 0;
     }
+    replace(model, agreed);
     return failed ? fx_out_of_memory(err) : FX_OK;
 }
 

@@ -16,7 +16,7 @@ void fx_metadata_share(fx_model *model, const fx_model *source);
 /* Adds the texts of the object `entries`, which may be NULL. A whole number under "round" becomes
  * the model's round instead. */
 fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *err);
-/* Gives `model` every entry of the sources that no other one contradicts. */
+/* Gives `model` the entries that all the sources have alike. */
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err);
 

@@ -11,6 +11,11 @@ static const struct {
     [FX_ROLE_OPAQUE] = {"opaque", ""},
 };
 
+/* Of a lone integer, these say that it counts. */
+static const char counting_words[] =
+    "step steps _step global_step num_steps num_updates n_averaged "
+    "iter iteration iterations epoch count counter";
+
 const char *fx_role_name(fx_role role)
 {
     return roles[role].name;
@@ -34,7 +39,11 @@ fx_role fx_role_by_name(const fx_tensor *tensor)
     for (fx_role each = 0; each < FX_COUNT(roles) && *word.text; each++)
         if (fx_word_in(word.text, roles[each].words))
             role = each;
-    bool is_opaque = fx_tensor_carries_text(tensor) || fx_tensor_holds_integers(tensor);
+    if (tensor->count == 1 && fx_tensor_holds_integers(tensor) && *word.text &&
+        fx_word_in(word.text, counting_words))
+        role = FX_ROLE_COUNTER;
+    bool is_opaque = fx_tensor_carries_text(tensor) || fx_tensor_holds_integers(tensor) ||
+                     tensor->dtype == FX_F8_E8M0; /* The exponents of blocks of codes. */
     return role == FX_ROLE_WEIGHT && is_opaque ? FX_ROLE_OPAQUE : role;
 }
 

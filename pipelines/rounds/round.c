@@ -7,6 +7,9 @@
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/agree/codes.h"
+#include "pipelines/rounds/agree/meaning.h"
+#include "pipelines/rounds/combine/spectral.h"
 #include "pipelines/rounds/screen/caveats.h"
 #include "pipelines/rounds/step/step.h"
 
@@ -18,7 +21,7 @@ struct fx_open_round {
     fx_state state; /* The next. */
     fx_model *aggregate;
     fx_server_step step;
-    fx_model *next;
+    fx_model *refitted, *next;
 };
 
 static fx_status take_weights(fx_open_round *round, fx_error *err)
@@ -55,7 +58,7 @@ static fx_status check_request(const fx_round_request *request, fx_error *err)
 }
 
 /* A site without a round counts as round 0. */
-static int32_t next_number(const fx_round_request *request, const fx_context *ctx)
+static fx_status next_number(const fx_round_request *request, int32_t *number, fx_error *err)
 {
     const fx_model *oldest = NULL, *newest = NULL;
     for (size_t i = 0; i < request->count; i++) {
@@ -66,9 +69,14 @@ static int32_t next_number(const fx_round_request *request, const fx_context *ct
             newest = site;
     }
     if (oldest && newest && oldest->round != newest->round)
-        fx_warn(ctx, "the sites are at different rounds: %d in '%s', %d in '%s'", oldest->round,
-                oldest->path, newest->round, newest->path);
-    return newest ? fx_round_after(newest->round) : 1;
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("leave out the stale site; to average them anyway, number the result with %s",
+                    fx_option("round")),
+            "the sites are at different rounds: %d in '%s', %d in '%s'", oldest->round,
+            oldest->path, newest->round, newest->path);
+    *number = newest ? fx_round_after(newest->round) : 1;
+    return FX_OK;
 }
 
 /* It is that of the model beneath any views, whose file may state it. */
@@ -137,7 +145,9 @@ static fx_status combine(fx_open_round *round, fx_error *err)
     const fx_round_request *request = round->request;
     FX_TRY(fx_aggregate_new(&round->aggregate, &round->of, round->ctx, err));
     round->aggregate->has_round |= request->has_number;
-    int32_t after_sites = request->has_number ? 0 : next_number(request, round->ctx);
+    int32_t after_sites = 0;
+    if (!request->has_number)
+        FX_TRY(next_number(request, &after_sites, err));
     round->report->round = round->aggregate->round =
         round->state.record.has_round ? round->state.record.round : after_sites;
     return FX_OK;
@@ -151,10 +161,10 @@ static fx_status step(fx_open_round *round, fx_error *err)
                                .aggregate = round->aggregate,
                                .base = round->of.base};
     if (!round->request->state && fx_optimizer_remembers(request.optimizer, request.settings))
-        fx_warn(round->ctx,
-                "%s starts from moments of zero and keeps none; give %s to carry them from round "
-                "to round",
-                request.optimizer->name, fx_option("state"));
+        return fx_fail_with_hint(
+            err, FX_ERR_USAGE,
+            FX_HINT("give the same file with %s every round", fx_option("state")),
+            "%s needs a place to keep its moments", request.optimizer->name);
     for (size_t i = 0; i < FX_MAX_MOMENTS; i++) {
         request.moments[i] = round->state.before[FX_PART_FIRST_MOMENT + i];
         FX_TRY(fx_state_check_part(request.moments[i], round->aggregate, err));
@@ -165,13 +175,15 @@ static fx_status step(fx_open_round *round, fx_error *err)
     return FX_OK;
 }
 
-/* A counter is an integer by nature, which a narrow float would spoil. */
+/* Counters and indices are integers by nature, which a narrow float would spoil. */
 static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err)
 {
-    FX_TRY(fx_view_new(&round->next, model, err));
+    FX_TRY(fx_spectral_refit(&round->refitted, model, round->of.sites[0], err));
+    FX_TRY(fx_view_new(&round->next, round->refitted ? round->refitted : model, err));
     fx_model *next = round->next;
     for (size_t t = 0; round->of.has_dtype && t < next->count; t++)
-        if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER)
+        if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER &&
+            next->tensors[t].role != FX_ROLE_OPAQUE)
             next->tensors[t].dtype = round->of.dtype;
     fx_view_refuse_overflow(next);
     return fx_model_index_names(next, err);
@@ -213,6 +225,7 @@ fx_status fx_round_conclude(fx_open_round *round, fx_error *err)
     const fx_updates *updates;
     FX_TRY(screen(round, err));
     FX_TRY(fx_aggregate_updates(round->aggregate, &updates, round->ctx, err));
+    FX_TRY(fx_codes_check(updates, &round->of, err));
     fx_warn_of_caveats(updates, &round->of, round->ctx);
     if (round->next)
         fx_view_report_casts(round->next, round->ctx);
@@ -226,6 +239,7 @@ static fx_status run(fx_open_round *round, fx_error *err)
     const fx_round_request *request = round->request;
     bool steps = request->store && request->strategy.optimizer, keeps = steps && request->state;
     FX_TRY(check_request(request, err));
+    FX_TRY(fx_meaning_check(request->sites, request->count, err));
     FX_TRY(take_weights(round, err));
     if (keeps)
         FX_TRY(follow_state(round, err));
@@ -260,6 +274,7 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
                                   .dtype = strategy->dtype}};
     fx_status st = run(&round, err);
     fx_model_free(round.next);
+    fx_model_free(round.refitted);
     fx_server_step_release(&round.step);
     fx_model_free(round.aggregate);
     fx_state_release(&round.state);

@@ -87,11 +87,10 @@ def test_clipping_scales_the_whole_update():
     assert found.sites[0].clipped and found.sites[0].norm == pytest.approx(norm_of(site))
 
 
-def test_a_wider_dtype_keeps_what_the_sites_would_round_away():
+def test_the_average_keeps_what_the_sites_dtype_would_round_away():
     sites = [{"w": np.float16([1, 0.5])}, {"w": np.float16([1 + 2**-10, 0.5])}]
-    with pytest.warns(UserWarning, match="rounds away"):
-        assert average(sites)[0]["w"].dtype == np.float16
-    assert average(sites, dtype="float32")[0]["w"].tolist() == [1 + 2**-11, 0.5]
+    assert average(sites, dtype="float16")[0]["w"].dtype == np.float16
+    assert average(sites)[0]["w"].tolist() == [1 + 2**-11, 0.5]
 
 
 def numpy_step(

@@ -96,7 +96,7 @@ def test_both_warn_of_the_same():
     ]
     _, said = by_command(sites, base, "--method=trimmed-mean", "--trim=0.1")
     assert by_python(sites, base, method="trimmed-mean", trim=0.1)[1] == said
-    wanted = ["nothing is trimmed", "is a copy", "every site alike", "rounds away", "LoRA"]
+    wanted = ["is a copy", "every site alike", "LoRA"]
     assert len(said) == len(wanted) and all(words in line for words, line in zip(wanted, said))
 
 

@@ -93,7 +93,8 @@ def test_a_site_goes_on_from_release_2(suffix, sealed):
 def test_an_optimizer_goes_on_from_release_2(name, settings, suffix, sealed):
     path = f"library-{name}{suffix}"
     optimizer = restored(Optimizer(name, pipeline=LOSSY + sealed, **settings), path)
-    result, _ = average([model(0)], base=Snapshot(model(3)), optimizer=optimizer)
+    roles = {"steps": "opaque"}  # Release 2 let this counter go backwards.
+    result, _ = average([model(0)], base=Snapshot(model(3)), optimizer=optimizer, roles=roles)
     assert result.checksum == EXPECTED[path]["next"]
 
 

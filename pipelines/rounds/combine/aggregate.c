@@ -10,6 +10,7 @@
 #include "core/model/rearrange.h"
 #include "core/model/roles.h"
 #include "core/model/walk.h"
+#include "pipelines/rounds/combine/spectral.h"
 
 /* With the updates' sample and the program itself, these keep a run within 256 MiB. */
 enum {
@@ -82,6 +83,8 @@ static fx_status measure(const fx_updates *updates, const fx_sites *sites, const
         FX_TRY(fx_columns_get(sites->columns, i, &column, err));
         fx_updates_measure(updates, chunk, i, column, reference, sites->count);
     }
+    if (!chunk->is_measured && (!chunk->has_fractions || sites->tensor->role == FX_ROLE_OPAQUE))
+        FX_TRY(fx_sites_find_dissenter(sites, &chunk->dissenter, err));
     chunk->is_measured = true;
     return FX_OK;
 }
@@ -93,6 +96,17 @@ static bool is_clipped(const aggregate_state *state, const fx_tensor *tensor)
         return false;
     return tensor->role == FX_ROLE_STATISTIC ||
            fx_updates_is_weight(&state->updates, (size_t)(tensor - state->updates.model->tensors));
+}
+
+/* A counter is a whole number, and never goes back from the base's. */
+static fx_status combine(const fx_sites *sites, const double *base, double *result, fx_error *err)
+{
+    if (sites->tensor->role == FX_ROLE_OPAQUE)
+        return fx_sites_take(sites, 0, result, err);
+    FX_TRY(sites->of->method->combine(sites, result, err));
+    for (size_t i = 0; sites->tensor->role == FX_ROLE_COUNTER && i < sites->count; i++)
+        result[i] = base ? fmax(nearbyint(result[i]), ceil(base[i])) : nearbyint(result[i]);
+    return FX_OK;
 }
 
 static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dtype dtype,
@@ -109,6 +123,7 @@ static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dty
                           .count = count,
                           .room = state->room,
                           .wants_slab = state->of.method->holds_all_sites,
+                          .is_whole = reader->tensor->role == FX_ROLE_COUNTER,
                           .scratch = scratch};
     fx_sites sites = {&state->of, reader->tensor, chunk, count, &columns};
     double *result = fx_scratch_push(scratch, count * sizeof *result), *base = NULL;
@@ -123,12 +138,8 @@ static fx_status read_as(fx_reader *reader, uint64_t chunk, void *values, fx_dty
         FX_TRY(measure(&state->updates, &sites, base, self->base->tensor->dtype, err));
     if (state->look)
         return state->look(&sites, result, err);
-    FX_TRY(state->of.method->combine(&sites, result, err));
+    FX_TRY(combine(&sites, base, result, err));
     FX_TRY(measure(&state->updates, &sites, result, reader->tensor->dtype, err));
-    fx_dtype stored = state->of.has_dtype ? state->of.dtype : dtype;
-    if (dtype == reader->tensor->dtype && fx_dtype_is_float(dtype) && fx_dtype_size(stored) <= 2)
-        fx_updates_measure_rounding(&state->updates, chunk_of(&state->updates, &sites), result,
-                                    base, stored);
     return fx_columns_finish(&columns, result, values, dtype, err);
 }
 
@@ -273,6 +284,14 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
     return fx_model_add(model, &tensor, err);
 }
 
+/* An update is mostly less than the step between two 16-bit values, so its average needs more. */
+static void widen_quantities(fx_model *model)
+{
+    for (fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        if (fx_dtype_is_float(t->dtype) && t->role != FX_ROLE_OPAQUE)
+            t->dtype = common_dtype(t->dtype, FX_F32);
+}
+
 /* Lowers the number of threads if need be, and returns each one's room for the sites' chunks. */
 static size_t share_memory(const fx_aggregation *of, size_t held, unsigned *threads)
 {
@@ -305,8 +324,11 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
         FX_TRY(add_tensor(model, aggregation, first->tensors[i], &held, err));
     FX_TRY(fx_model_index_names(model, err));
     FX_TRY(fx_roles_settle(model, aggregation->base ? aggregation->base : first, err));
+    fx_spectral_settle_roles(model);
     for (size_t i = 0; i < aggregation->role_count; i++)
         FX_TRY(fx_roles_state(model, aggregation->roles[i], err));
+    if (!aggregation->has_dtype)
+        widen_quantities(model);
     const fx_method *method = aggregation->method;
     state->room = share_memory(aggregation, held, &ctx->threads);
     FX_TRY(fx_updates_init(&state->updates, model, aggregation->count, err));

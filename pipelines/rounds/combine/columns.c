@@ -205,7 +205,7 @@ fx_status fx_columns_finish(fx_columns *c, const double *result, void *values, f
                             fx_error *err)
 {
     fx_cast(values, dtype, result, FX_F64, c->count); /* It lies among the sites' values. */
-    if (dtype == FX_F64)
+    if (dtype == FX_F64 && !c->is_whole)
         FX_TRY(restore_equal_doubles(c, values, err));
     fx_dtype first_dtype = dtype_at(c, 0);
     for (size_t i = 0; c->has_first && i < c->count; i++) {

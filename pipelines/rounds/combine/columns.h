@@ -17,6 +17,7 @@ typedef struct {
     size_t count; /* Of real values: a complex one counts as two. */
     size_t room;  /* The chunks are kept if they fit in this, and else read again when asked for. */
     bool wants_slab; /* To hold a slice of every chunk, if they are not all kept. */
+    bool is_whole;   /* The result is a whole number, whatever the sites agree on. */
     fx_scratch *scratch;
 
     bool keeps_all;

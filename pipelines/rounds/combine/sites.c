@@ -1,6 +1,8 @@
 /* Runs combine.c's arithmetic over the sites' columns. */
 #include "pipelines/rounds/combine/sites.h"
 
+#include "core/model/cast.h"
+
 fx_status fx_sites_average(const fx_sites *sites, const double *weights, double *result,
                            fx_error *err)
 {
@@ -47,6 +49,30 @@ fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result,
         size_t part = FX_MIN(width, sites->count - first);
         FX_TRY(take_slices(sites, first, part, columns->slab, slices, err));
         fx_combine_middle(result + first, slices, count, trimmed, part, rows);
+    }
+    return FX_OK;
+}
+
+fx_status fx_sites_take(const fx_sites *sites, size_t site, double *result, fx_error *err)
+{
+    fx_column column;
+    FX_TRY(fx_columns_get(sites->columns, site, &column, err));
+    fx_cast(result, FX_F64, column.values, column.dtype, sites->count);
+    return FX_OK;
+}
+
+fx_status fx_sites_find_dissenter(const fx_sites *sites, size_t *dissenter, fx_error *err)
+{
+    double *first = fx_scratch_push(sites->columns->scratch, 2 * sites->count * sizeof *first);
+    if (!first)
+        return fx_out_of_memory(err);
+    double *theirs = first + sites->count;
+    *dissenter = 0;
+    FX_TRY(fx_sites_take(sites, 0, first, err));
+    for (size_t site = 1; site < sites->of->count && !*dissenter; site++) {
+        FX_TRY(fx_sites_take(sites, site, theirs, err));
+        for (size_t i = 0; i < sites->count && !*dissenter; i++)
+            *dissenter = first[i] == theirs[i] ? 0 : site;
     }
     return FX_OK;
 }

@@ -21,4 +21,10 @@ fx_status fx_sites_average(const fx_sites *sites, const double *weights, double 
 /* At each position, the mean without the `trimmed` least and greatest values. */
 fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err);
 
+/* The values of one site. */
+fx_status fx_sites_take(const fx_sites *sites, size_t site, double *result, fx_error *err);
+
+/* The first site whose values are not those of site 0, or else 0. */
+fx_status fx_sites_find_dissenter(const fx_sites *sites, size_t *dissenter, fx_error *err);
+
 #endif

@@ -8,19 +8,23 @@ static const fx_setting settings[] = {
               .help = "the share of sites cut at each end"},
 };
 
+/* Any share cuts at least one site at each end, if that leaves one. */
 static size_t trimmed(const fx_aggregation *of)
 {
-    return (size_t)(of->settings[TRIM] * (double)of->count);
+    size_t least = of->settings[TRIM] > 0 && of->count > 2;
+    return FX_MAX((size_t)(of->settings[TRIM] * (double)of->count), least);
 }
 
 static fx_status prepare(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
                          fx_error *err)
 {
-    (void)aggregate, (void)err;
-    if (of->settings[TRIM] > 0 && trimmed(of) == 0)
-        fx_warn(ctx, "%g of %zu sites is less than one, so nothing is trimmed; raise %s",
-                of->settings[TRIM], of->count, fx_option("trim"));
-    return FX_OK;
+    (void)aggregate, (void)ctx;
+    if (of->settings[TRIM] == 0 || trimmed(of))
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             FX_HINT("choose another method, or give 0 for %s", fx_option("trim")),
+                             "trimmed-mean needs three sites to cut any, and there %s",
+                             of->count == 1 ? "is one" : "are two");
 }
 
 static fx_status combine(const fx_sites *sites, double *result, fx_error *err)

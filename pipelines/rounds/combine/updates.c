@@ -161,29 +161,6 @@ void fx_updates_measure(const fx_updates *updates, fx_chunk_updates *chunk, size
     chunk->squares[site] = squares;
 }
 
-void fx_updates_measure_rounding(const fx_updates *updates, fx_chunk_updates *chunk,
-                                 const double *result, const double *base, fx_dtype dtype)
-{
-    double rounding = 0, update = 0, spread = 0;
-    for (size_t first = 0; first < chunk->samples; first += FX_BLOCK) {
-        size_t count = FX_MIN(chunk->samples - first, (size_t)FX_BLOCK);
-        double exact[FX_BLOCK], rounded[FX_BLOCK];
-        uint16_t narrow[FX_BLOCK];
-        for (size_t i = 0; i < count; i++) {
-            size_t at = updates->positions[first + i];
-            exact[i] = result[at];
-            update += base ? (result[at] - base[at]) * (result[at] - base[at]) : 0;
-        }
-        fx_cast(narrow, dtype, exact, FX_F64, count);
-        fx_cast(rounded, FX_F64, narrow, dtype, count);
-        rounding += squared_distance(exact, rounded, count);
-    }
-    for (size_t i = 0; i < updates->sites; i++)
-        spread += chunk->squares[i] / (double)updates->sites;
-    chunk->rounding_squares = rounding * (double)updates->stride;
-    chunk->update_squares = base ? update * (double)updates->stride : spread;
-}
-
 bool fx_updates_are_complete(const fx_updates *updates)
 {
     for (size_t t = 0; t < updates->model->count; t++)
@@ -197,8 +174,16 @@ bool fx_updates_is_weight(const fx_updates *updates, size_t tensor)
 {
     const fx_tensor *found = &updates->model->tensors[tensor];
     for (uint64_t i = 0; i < fx_tensor_chunks(found); i++)
-        if (updates->chunks[tensor][i].has_fractions)
+        if (updates->chunks[tensor][i].has_fractions || found->role_source == FX_ROLE_STATED)
             return found->role == FX_ROLE_WEIGHT;
+    return false;
+}
+
+bool fx_updates_has_weights(const fx_updates *updates)
+{
+    for (size_t t = 0; t < updates->model->count; t++)
+        if (fx_updates_is_weight(updates, t))
+            return true;
     return false;
 }
 
@@ -217,18 +202,4 @@ double fx_updates_norm(const fx_updates *updates, size_t site)
         if (fx_updates_is_weight(updates, t))
             sum += fx_updates_squares(updates, t, site);
     return sqrt(sum);
-}
-
-double fx_updates_rounding_share(const fx_updates *updates)
-{
-    double rounding = 0, update = 0;
-    for (size_t t = 0; t < updates->model->count; t++) {
-        if (!fx_updates_is_weight(updates, t))
-            continue;
-        for (uint64_t i = 0; i < fx_tensor_chunks(&updates->model->tensors[t]); i++) {
-            rounding += updates->chunks[t][i].rounding_squares;
-            update += updates->chunks[t][i].update_squares;
-        }
-    }
-    return update > 0 ? sqrt(rounding / update) : 0;
 }

@@ -9,10 +9,9 @@
 typedef struct {
     bool is_measured;
     bool has_fractions; /* Counters, positions and masks have none. */
+    size_t dissenter;   /* If it has none, or is opaque: a site that differs from site 0, or 0. */
     size_t first_sample, samples;
     double *squares; /* Of each site's update. */
-    /* Where the result has 16 bits or fewer: the squares of its own update, and of its rounding. */
-    double update_squares, rounding_squares;
 } fx_chunk_updates;
 
 typedef struct {
@@ -31,18 +30,14 @@ fx_status fx_updates_init(fx_updates *updates, fx_model *aggregate, size_t sites
 /* `reference` holds the values that the update starts from, as float32 or float64. */
 void fx_updates_measure(const fx_updates *updates, fx_chunk_updates *chunk, size_t site,
                         fx_column column, fx_column reference, size_t count);
-/* After the sites: what rounding `result` to `dtype` costs. `base` is optional. */
-void fx_updates_measure_rounding(const fx_updates *updates, fx_chunk_updates *chunk,
-                                 const double *result, const double *base, fx_dtype dtype);
 bool fx_updates_are_complete(const fx_updates *updates);
 
-/* By its role, unless it has only whole numbers: OpenFL casts masks and indices to float32. */
+/* By its role. Unless the user stated that, it must also have a fraction somewhere: OpenFL casts
+ * masks and indices to float32. */
 bool fx_updates_is_weight(const fx_updates *updates, size_t tensor);
+bool fx_updates_has_weights(const fx_updates *updates);
 double fx_updates_squares(const fx_updates *updates, size_t tensor, size_t site);
 /* Over all the weights. */
 double fx_updates_norm(const fx_updates *updates, size_t site);
-/* The norm of the rounding over that of the result's update, in the weights for which it was
- * measured. Without a base, the sites' distance from the result stands in for that update. */
-double fx_updates_rounding_share(const fx_updates *updates);
 
 #endif

@@ -1,21 +1,5 @@
-/* Warns of weights that do not count, of an update lost to rounding, and of averaged LoRA factors.
- */
+/* Warns of weights that do not count, and of averaged LoRA factors. */
 #include "pipelines/rounds/screen/caveats.h"
-
-/* Below this share of the update, rounding is less than the noise of training. */
-static const double tolerable_rounding = 0.1;
-
-static void warn_of_rounding(const fx_updates *updates, const fx_aggregation *of,
-                             const fx_context *ctx)
-{
-    double share = fx_updates_rounding_share(updates);
-    if (share > tolerable_rounding)
-        fx_warn(ctx,
-                "the result's dtype rounds away much of the update: the error is %.0f%% of %s; "
-                "float32 for %s keeps it",
-                100 * share, of->base ? "its size" : "the sites' distance from the result",
-                fx_option("dtype"));
-}
 
 /* As PEFT, diffusers and Keras name them. */
 static const char *const lora_factors[][2] = {
@@ -63,7 +47,6 @@ static void warn_of_weights(const fx_aggregation *of, const fx_context *ctx)
 void fx_warn_of_caveats(const fx_updates *updates, const fx_aggregation *of, const fx_context *ctx)
 {
     warn_of_weights(of, ctx);
-    warn_of_rounding(updates, of, ctx);
     if (of->count > 1)
         warn_of_lora(updates, ctx);
 }

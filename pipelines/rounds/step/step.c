@@ -156,24 +156,17 @@ static fx_status fill_model(fx_model *model, step_state state, fx_error *err)
     return fx_model_index_names(model, err);
 }
 
-static bool has_weights(const fx_updates *updates)
-{
-    for (size_t t = 0; t < updates->model->count; t++)
-        if (fx_updates_is_weight(updates, t))
-            return true;
-    return false;
-}
-
 fx_status fx_server_step_init(fx_server_step *step, const fx_step_request *request,
                               const fx_context *ctx, fx_error *err)
 {
     *step = (fx_server_step){0};
     step_state state = {*request, .part = VALUES};
     FX_TRY(fx_aggregate_updates(request->aggregate, &state.updates, ctx, err));
-    if (!has_weights(state.updates))
-        fx_warn(ctx,
-                "the sites have only whole numbers and statistics, so %s has no weight to step",
-                request->optimizer->name);
+    if (!fx_updates_has_weights(state.updates))
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, FX_HINT("name the weights with %s GLOB=weight", fx_option("role")),
+            "the sites have only whole numbers and statistics, so %s has no weight to step",
+            request->optimizer->name);
     FX_TRY(fx_model_new(&step->model, request->aggregate->path, err));
     FX_TRY(fill_model(step->model, state, err));
     for (state.part = 0; state.part < request->optimizer->moments; state.part++) {

@@ -6,7 +6,6 @@ import pytest
 from support import (
     CHUNK,
     assert_identical,
-    dtype_named,
     fx,
     fx_json,
     gaussian,
@@ -26,7 +25,10 @@ from support.aggregation import METHODS, WEIGHTS, aggregate, write_sites
 def test_methods_match_numpy(method, count):
     sites = [{"w": gaussian(CHUNK + 3, seed=i), "b": gaussian(5, seed=i) * i} for i in range(count)]
     weights = WEIGHTS[:count]
-    got = aggregate(write_sites(sites), "--method", method, "-w", ",".join(map(str, weights)))
+    trim = ("--trim", 0) if method == "trimmed-mean" and count < 3 else ()
+    got = aggregate(
+        write_sites(sites), "--method", method, "-w", ",".join(map(str, weights)), *trim
+    )
     for name in ("w", "b"):
         want = METHODS[method](np.array([site[name] for site in sites], "f8"), weights)
         np.testing.assert_allclose(got[name], want, rtol=1e-7, atol=1e-12)
@@ -45,7 +47,7 @@ def test_what_is_the_same_at_every_site_passes_through(method):
     sites = [{**same, "biased": causal + np.float32(i)} for i in range(3)]
     got = aggregate(write_sites(sites), "--method", method, "-w", "0,0.1,0.7")
     np.testing.assert_array_equal(np.isinf(got.pop("biased")), np.isinf(causal))
-    assert_identical(got, same)
+    assert_identical(got, {**same, "half mask": causal})
 
 
 @pytest.mark.parametrize("other", [np.inf, 0])
@@ -55,18 +57,10 @@ def test_an_infinity_that_differs_is_refused(other):
         refused("model", "aggregate", *order, "-o", "x.npz", saying="not the same at every site")
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_scales_that_are_only_exponents_average_to_the_nearest_power_of_two(method):
-    exponents = {"a": [0, 127, 254, 120, 120], "b": [0, 127, 254, 122, 125]}
-    for site, codes in exponents.items():
-        write_safetensors(site, {"scale": np.array(codes, dtype_named("F8_E8M0"))})
-    fx("model", "aggregate", "a", "b", "--method", method, "-o", "mean.safetensors")
-    assert load("mean.safetensors")["scale"].tobytes() == bytes([0, 127, 254, 121, 124])
-
-
-def test_integers_round_to_nearest_even():
+def test_counters_round_to_nearest_even():
     sites = [{"n": np.array([1, 2, -3, 2**52])}, {"n": np.array([2, 3, -4, 2**52 + 2])}]
-    assert aggregate(write_sites(sites))["n"].tolist() == [2, 2, -4, 2**52 + 1]
+    got = aggregate(write_sites(sites), "--role", "n=counter")
+    assert got["n"].tolist() == [2, 2, -4, 2**52 + 1]
     paths = write_sites([{"n": np.array(2**53)}, {"n": np.array(2**53 + 1)}])
     refused("model", "aggregate", *paths, "-o", "x.npz", saying=["site-1", "2^53"])
 
@@ -123,10 +117,9 @@ def test_bad_weights(weights, saying):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_says_which_options_it_has_no_use_for(method):
-    command = "model", "aggregate", *write_sites([small_model()] * 2), "--method", method
-    warnings = fx(*command, "-w", "1,2", "-o", "x.npz").stderr
+    command = "model", "aggregate", *write_sites(map(small_model, range(3))), "--method", method
+    warnings = fx(*command, "-w", "1,2,3", "-o", "x.npz").stderr
     assert ("every site alike" in warnings) == (method in ("median", "trimmed-mean"))
-    assert ("nothing is trimmed" in warnings) == (method == "trimmed-mean")
     if method != "trimmed-mean":
         saying = "--trim is for the method trimmed-mean"
         refused(*command, "--trim", 0.1, "-o", "y.npz", saying=saying, status=2)

@@ -1,6 +1,5 @@
 """`fx model aggregate`: clipping, the editing options, its caveats and its memory."""
 
-import re
 import subprocess
 import sys
 
@@ -22,7 +21,6 @@ from support import (
     write_safetensors,
 )
 from support.aggregation import METHODS, WEIGHTS, aggregate, write_sites
-from support.decoder.casts import bfloat16, widened
 
 MASK = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
 BASE = {
@@ -125,26 +123,6 @@ def test_an_unreadable_part_can_be_excluded():
         np.savez(name, w=gaussian(9), notes=np.array(["text"]))
     refused("model", "aggregate", "a.npz", "b.npz", "-o", "x.npz", saying="notes")
     assert_identical(aggregate(["a.npz", "b.npz"], "--include", "w"), {"w": gaussian(9)})
-
-
-@pytest.mark.parametrize("options", [(), ("--base", "base.safetensors")])
-@pytest.mark.parametrize(("step", "is_lost"), [(0.002, True), (0.2, False)])
-def test_an_update_lost_to_rounding_is_noted_and_can_be_kept(step, is_lost, options):
-    start = gaussian(300_000)
-    write_safetensors("base.safetensors", {"w": bfloat16(start)})
-    sites = [bfloat16(start + np.float32(step) * gaussian(300_000, seed=i)) for i in range(1, 5)]
-    command = "model", "aggregate", *write_sites({"w": site} for site in sites), *options, "-o"
-    noted = re.search(r"the error is (\d+)%", fx(*command, "narrow.safetensors").stderr)
-    assert "rounds away" not in fx(*command, "wide.safetensors", "--dtype", "float32").stderr
-
-    points = np.array([widened(site) for site in sites], "f8")
-    exact = points.mean(0)
-    assert_identical(read_safetensors("wide.safetensors"), {"w": exact.astype("f4")})
-    assert bool(noted) == is_lost
-    if is_lost:
-        error = widened(read_safetensors("narrow.safetensors")["w"]) - exact
-        update = exact - (widened(bfloat16(start)) if options else points)
-        assert int(noted[1]) == pytest.approx(100 * np.std(error) / np.std(update), abs=2)
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])

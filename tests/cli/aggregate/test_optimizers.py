@@ -210,7 +210,8 @@ def test_a_base_that_did_not_move_is_no_repeat():
     start(dtype="f2")
     for number in (1, 2, 3):
         train("0.npz", number)
-        assert f"step {number}," in fx(*command("0.npz", "1.npz", "--server-lr", 1e-12)).stdout
+        options = "--server-lr", 1e-12, "--dtype", "float16"
+        assert f"step {number}," in fx(*command("0.npz", "1.npz", *options)).stdout
         assert_identical(load("1.npz"), load("0.npz"))
 
 
@@ -292,7 +293,8 @@ def test_the_state_is_encrypted_where_the_output_is():
 def test_a_step_that_overflows_is_refused():
     start(dtype="f2")
     train("0.npz", 0)
-    refused(*command("0.npz", "1.npz", "--server-lr", "1e9"), saying="beyond what float16 can hold")
+    options = "--server-lr", "1e9", "--dtype", "float16"
+    refused(*command("0.npz", "1.npz", *options), saying="beyond what float16 can hold")
 
 
 @pytest.mark.parametrize(

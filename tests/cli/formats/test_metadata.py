@@ -110,8 +110,8 @@ def test_a_template_keeps_its_own():
     assert saved(source({"round": "5"}), "--into", template)["round"] == "5"
 
 
-def test_an_aggregate_keeps_what_no_site_contradicts():
-    each = [None, {"site": "a", "note": "x"}, {"site": "b"}, {"site": "a", "note": "x"}]
+def test_an_aggregate_keeps_only_what_all_sites_agree_on():
+    each = [{"note": "x", "site": "a", "ward": "7"}, {"note": "x", "site": "b"}, {"note": "x"}]
     sites = [source(metadata, f"{i}.safetensors") for i, metadata in enumerate(each)]
     fx("model", "aggregate", *sites, "-o", "o.safetensors", "--metadata", "by=me")
     assert metadata_in("o.safetensors") == {"format": "pt", "note": "x", "by": "me"}
