@@ -78,6 +78,7 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
                       : cli_open_model(session, name, &model, err));
     v->model = model;
     FX_TRY(cli_check_against_plan(session, model, err));
+    FX_TRY(fx_model_check_has_values(model, err));
     if (v->reference && fx_streq(v->reference->path, model->path))
         v->reference = NULL;
     if (v->reference)

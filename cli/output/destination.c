@@ -7,7 +7,9 @@
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/torch/torch.h"
+#include "core/model/patchwork.h"
 #include "core/model/rearrange.h"
+#include "core/model/ties.h"
 
 const cli_option opt_format = {"format", 0, "FORMAT", "%s (default: by the extension)",
                                .choice_at = fx_format_name};
@@ -161,6 +163,20 @@ fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_out
     if (st == FX_OK)
         st = choose_dtypes(session, *model, output, err);
     return fx_wrap(err, st, "--into");
+}
+
+fx_status cli_complete_from_template(cli_session *session, fx_model **model,
+                                     const cli_output *output, fx_error *err)
+{
+    const fx_model *template = output->template;
+    fx_model *part;
+    if (!template || (*model)->count >= template->count)
+        return FX_OK;
+    FX_TRY(cli_view(session, *model, &part, err));
+    FX_TRY(fx_model_index_names(part, err));
+    FX_TRY(fx_view_add_ties(part, template, err));
+    FX_TRY(fx_wrap(err, fx_view_take_names(part, template, err), "--into"));
+    return cli_adopt(session, fx_model_complete(model, part, template, err), model, err);
 }
 
 fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,

@@ -16,6 +16,11 @@ fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_er
 fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_output *output,
                            fx_error *err);
 
+/* Makes `*model`, if it is only a part of the template, one that has the template's other tensors.
+ */
+fx_status cli_complete_from_template(cli_session *session, fx_model **model,
+                                     const cli_output *output, fx_error *err);
+
 /* The file that a loader opens first: the output, its index, or the weights in its folder. */
 fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_output *output,
                          const char **path, fx_error *err);

@@ -97,6 +97,16 @@ fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_
     return FX_OK;
 }
 
+fx_status cli_rename_tensors(cli_session *session, fx_model *view, fx_error *err)
+{
+    const cli_args *args = &session->args;
+    const fx_context quiet = {0};
+    fx_selection prefixes = {.strip_prefix = cli_value(args, &opt_strip_prefix),
+                             .add_prefix = cli_value(args, &opt_add_prefix)};
+    FX_TRY(fx_view_select(view, &prefixes, &quiet, err));
+    return rename_tensors(cli_values(args, &opt_rename), view, &quiet, err);
+}
+
 fx_status cli_cast_floats(const cli_args *args, fx_model *view, fx_error *err)
 {
     const char *name = cli_value(args, &opt_dtype);

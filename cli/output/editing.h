@@ -15,6 +15,9 @@ extern const cli_option opt_dtype, opt_include, opt_exclude, opt_strip_prefix, o
 fx_status cli_select_tensors(cli_session *session, fx_model *const *views, size_t count,
                              fx_error *err);
 
+/* The same for one view, but without the globs. Call it after cli_select_tensors. */
+fx_status cli_rename_tensors(cli_session *session, fx_model *view, fx_error *err);
+
 /* Applies --dtype to a view. */
 fx_status cli_cast_floats(const cli_args *args, fx_model *view, fx_error *err);
 

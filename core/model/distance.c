@@ -96,3 +96,28 @@ double fx_distance_cosine(const fx_distance *distance)
         return 1;
     return lengths > 0 ? fmax(-1, fmin((double)(distance->ab / lengths), 1)) : NAN;
 }
+
+/* Three standard deviations of the cosine between unrelated values. */
+static double chance_cosine(uint64_t count)
+{
+    return 3 / sqrt((double)count);
+}
+
+fx_kinship fx_distance_kinship(const fx_distance *d, uint64_t count)
+{
+    if (d->bb == 0 || !isfinite(d->error_squares + d->aa + d->bb))
+        return FX_KIN_UNKNOWN;
+    long double gap = sqrtl(d->error_squares / FX_MIN(d->aa, d->bb));
+    if (gap <= 1)
+        return gap <= 0.1 ? FX_KIN_SAME : gap <= 0.5 ? FX_KIN_CLOSE : FX_KIN_NEAR;
+    long double lengths = sqrtl(d->aa) * sqrtl(d->bb);
+    if (d->ab > lengths / 2 || d->ab + chance_cosine(count) * lengths >= d->bb / 2)
+        return FX_KIN_FAR;
+    return d->aa < d->bb / 16 ? FX_KIN_SMALL : FX_KIN_LOST;
+}
+
+/* Runs that learn the same from two starts still get a cosine of a few hundredths. */
+bool fx_distance_is_chance(const fx_distance *d, uint64_t count)
+{
+    return fabsl(d->ab) <= fmax(0.05, fmin(chance_cosine(count), 0.25)) * sqrtl(d->aa * d->bb);
+}

@@ -1,64 +1,8 @@
 /* PyTorch stores tied weights under each of their names, and safetensors under only one. */
 
 #include "core/model/rearrange.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
-#include "core/model/walk.h"
-
-static const fx_tensor *find_twin(const fx_model *view, const fx_model *template, size_t position)
-{
-    const fx_tensor *found = NULL;
-    for (size_t i = 0; !found && i < template->count; i++)
-        if (template->twins[i] == template->twins[position])
-            found = fx_model_find(view, template->tensors[i].name);
-    return found;
-}
-
-static fx_status add_second_names(fx_model *view, const fx_model *template, fx_error *err)
-{
-    fx_tensor *tensors = FX_NEW(&view->arena, fx_tensor, view->count + template->count);
-    if (!tensors)
-        return fx_out_of_memory(err);
-    size_t count = view->count;
-    for (size_t i = 0; i < count; i++)
-        tensors[i] = view->tensors[i];
-    for (size_t i = 0; i < template->count; i++) {
-        if (fx_model_find(view, template->tensors[i].name))
-            continue;
-        const fx_tensor *twin = find_twin(view, template, i);
-        if (!twin)
-            break;
-        tensors[count] = *twin;
-        tensors[count++].name = template->tensors[i].name;
-    }
-    view->tensors = tensors;
-    view->count = count;
-    return fx_model_index_names(view, err);
-}
-
-static fx_status compare_chunk(void *same, const fx_chunk *chunk, fx_error *err)
-{
-    (void)err;
-    *(bool *)same &= fx_span_equal(chunk->values, chunk->peer_values);
-    return FX_OK;
-}
-
-static fx_status compare(const fx_model *model, const fx_tensor *a, const fx_tensor *b, bool *same,
-                         const fx_context *ctx, fx_error *err)
-{
-    *same = a->dtype == b->dtype && fx_tensor_same_shape(a, b);
-    if (!*same)
-        return FX_OK;
-    fx_model *left = NULL, *right = NULL;
-    fx_status st = fx_view_of_tensor(&left, model, a, err);
-    if (st == FX_OK)
-        st = fx_view_of_tensor(&right, model, b, err);
-    if (st == FX_OK)
-        st = fx_walk(left, &(fx_visitor){.finish = compare_chunk, .user = same, .peer = right}, ctx,
-                     err);
-    fx_model_free(left);
-    fx_model_free(right);
-    return st;
-}
 
 /* Finds a tensor that the template has, and that equals `extra`; or NULL. */
 static fx_status find_original(const fx_model *view, const fx_tensor *extra,
@@ -69,7 +13,7 @@ static fx_status find_original(const fx_model *view, const fx_tensor *extra,
     for (size_t i = 0; !same && i < template->count; i++) {
         *original = fx_model_find(view, template->tensors[i].name);
         if (*original)
-            FX_TRY(compare(view, extra, *original, &same, ctx, err));
+            FX_TRY(fx_tensors_equal(view, extra, *original, &same, ctx, err));
     }
     *original = same ? *original : NULL;
     return FX_OK;
@@ -120,7 +64,7 @@ fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context
     if (has_names && fx_model_is_positional(template))
         FX_TRY(drop_names(view, template, err));
     else if (has_names && template->twins)
-        FX_TRY(add_second_names(view, template, err));
+        FX_TRY(fx_view_add_ties(view, template, err));
     else if (has_names && view->count > template->count &&
              fx_streq(template->format, "safetensors"))
         FX_TRY(drop_second_names(view, template, ctx, err));

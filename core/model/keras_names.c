@@ -1,6 +1,8 @@
 /* One weight can be "lstm/kernel", "lstm/lstm_cell/kernel" or "model/lstm/lstm_cell/kernel:0". */
 #include "core/model/keras_names.h"
 
+#include <stdlib.h>
+
 /* Of the name without its ":0". */
 static size_t bare_length(const char *name)
 {
@@ -80,4 +82,54 @@ fx_status fx_view_respell(fx_model *view, const fx_model *keras, fx_error *err)
 {
     FX_TRY(respell(view, keras, same_but_for_suffix, err));
     return respell(view, keras, same_but_for_folders, err);
+}
+
+/* Skips the "_2" of "dense_2/", if that comes next. */
+static const char *past_number(const char *name)
+{
+    size_t digits = *name == '_' ? strspn(name + 1, "0123456789") : 0;
+    return digits && name[1 + digits] == '/' ? name + 1 + digits : name;
+}
+
+static int compare_without_numbers(const char *a, const char *b)
+{
+    for (;; a++, b++) {
+        a = past_number(a);
+        b = past_number(b);
+        if (*a != *b || !*a)
+            return (unsigned char)*a - (unsigned char)*b;
+    }
+}
+
+static int by_kind_and_number(const void *a, const void *b)
+{
+    const char *x = (*(const fx_tensor *const *)a)->name, *y = (*(const fx_tensor *const *)b)->name;
+    int order = compare_without_numbers(x, y);
+    return order ? order : strverscmp(x, y);
+}
+
+static const fx_tensor **sort_by_kind(const fx_model *model, fx_arena *arena)
+{
+    const fx_tensor **sorted = FX_NEW(arena, const fx_tensor *, model->count);
+    for (size_t i = 0; sorted && i < model->count; i++)
+        sorted[i] = &model->tensors[i];
+    if (sorted)
+        qsort(sorted, model->count, sizeof(const fx_tensor *), by_kind_and_number);
+    return sorted;
+}
+
+fx_status fx_view_renumber(fx_model *view, const fx_model *reference, fx_error *err)
+{
+    if (view->count != reference->count)
+        return FX_OK;
+    const fx_tensor **own = sort_by_kind(view, &view->arena);
+    const fx_tensor **wanted = sort_by_kind(reference, &view->arena);
+    if (!own || !wanted)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < view->count; i++)
+        if (compare_without_numbers(own[i]->name, wanted[i]->name) != 0)
+            return FX_OK;
+    for (size_t i = 0; i < view->count; i++)
+        view->tensors[own[i] - view->tensors].name = wanted[i]->name;
+    return fx_model_index_names(view, err);
 }

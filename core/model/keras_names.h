@@ -14,4 +14,8 @@ bool fx_is_keras2_name(const char *name);
  * keeps its name, and one with several is an error. */
 fx_status fx_view_respell(fx_model *view, const fx_model *keras, fx_error *err);
 
+/* Keras numbers layers as it makes them, so a model that is built again has "dense_2" for "dense".
+ * If the two differ only so, the view takes the reference's names, in the order of the numbers. */
+fx_status fx_view_renumber(fx_model *view, const fx_model *reference, fx_error *err);
+
 #endif

@@ -151,12 +151,44 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
         "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
 }
 
+bool fx_model_may_be_cut(const fx_model *model)
+{
+    return model->format && fx_streq(model->format, "pbuf");
+}
+
+fx_status fx_model_check_has_values(const fx_model *model, fx_error *err)
+{
+    if (fx_model_values(model) || model->omission_count)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "if its weights were spread over several processes, gather them, and "
+                             "save it again",
+                             "'%s' has no values: %s", model->path,
+                             model->count ? "all its tensors are empty" : "it holds no tensor");
+}
+
+static bool is_scalar(const fx_tensor *tensor)
+{
+    return tensor->count == 1 && tensor->rank <= 1;
+}
+
+void fx_view_match_scalars(fx_model *view, const fx_model *reference)
+{
+    for (fx_tensor *t = view->tensors; t < view->tensors + view->count; t++) {
+        const fx_tensor *wanted = is_scalar(t) ? fx_model_find(reference, t->name) : NULL;
+        if (wanted && is_scalar(wanted)) {
+            t->rank = wanted->rank;
+            t->shape = wanted->shape;
+        }
+    }
+}
+
 /* `found` is the model's counterpart of the reference's tensor `wanted`, or NULL. */
 static fx_status check_counterpart(const fx_model *model, const fx_tensor *found,
                                    const fx_model *reference, const fx_tensor *wanted,
                                    fx_error *err)
 {
-    if (!found && model->count >= reference->count)
+    if (!found && (model->count >= reference->count || !fx_model_may_be_cut(model)))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             FX_HINT("'%s model diff' lists the differences; %s and %s can mend names", fx_program(),
@@ -192,8 +224,11 @@ static fx_status take_names(fx_model *view, const fx_model *reference, fx_error 
 {
     if (fx_model_is_positional(reference))
         return FX_OK;
-    if (!fx_model_is_positional(view))
-        return fx_streq(reference->format, "keras") ? fx_view_respell(view, reference, err) : FX_OK;
+    if (!fx_model_is_positional(view)) {
+        if (reference->format && fx_streq(reference->format, "keras"))
+            FX_TRY(fx_view_respell(view, reference, err));
+        return fx_model_has_layer_names(view) ? fx_view_renumber(view, reference, err) : FX_OK;
+    }
     if (view->count != reference->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, "give a reference of the same architecture",
                                  "'%s' has %zu arrays, and '%s' has %zu tensors", view->path,
@@ -204,6 +239,7 @@ static fx_status take_names(fx_model *view, const fx_model *reference, fx_error 
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing, fx_error *err)
 {
     FX_TRY(take_names(view, reference, err));
+    fx_view_match_scalars(view, reference);
     fx_tensor *ordered = FX_NEW(&view->arena, fx_tensor, view->count);
     size_t count = 0;
     if (!ordered)
@@ -223,4 +259,12 @@ fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_mis
         return report_stranger(view, reference, err);
     view->tensors = ordered;
     return fx_model_index_names(view, err);
+}
+
+fx_status fx_view_take_names(fx_model *view, const fx_model *reference, fx_error *err)
+{
+    FX_TRY(fx_view_like(view, reference, true, err));
+    for (fx_tensor *t = view->tensors; t < view->tensors + view->count; t++)
+        t->dtype = ((const fx_tensor *)t->detail)->dtype;
+    return FX_OK;
 }

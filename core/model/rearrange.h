@@ -29,6 +29,15 @@ fx_status fx_view_rename(fx_model *view, const char *old, const char *replacemen
 fx_status fx_view_like(fx_model *view, const fx_model *reference, bool allow_missing,
                        fx_error *err);
 
+/* The same with `allow_missing`, but the view keeps its dtypes. */
+fx_status fx_view_take_names(fx_model *view, const fx_model *reference, fx_error *err);
+/* Takes [1] for [], or the reverse, where the reference has that. */
+void fx_view_match_scalars(fx_model *view, const fx_model *reference);
+
+/* A proto is the only file that can end between two tensors, and seem whole. */
+bool fx_model_may_be_cut(const fx_model *model);
+fx_status fx_model_check_has_values(const fx_model *model, fx_error *err);
+
 /* The check alone, of a model that is not changed, and by names only. */
 fx_status fx_model_check_like(const fx_model *model, const fx_model *reference, fx_error *err);
 

@@ -165,7 +165,8 @@ fx_status fx_is_update(bool *is_update, const fx_array *arrays, const fx_array *
         st = fx_model_over_arrays(&old, base, count, err);
     for (size_t i = 0; st == FX_OK && i < count; i++)
         st = add_distance(&total, &new->tensors[i], &old->tensors[i], err);
-    *is_update = st == FX_OK && total.error_squares <= FX_MIN(total.aa, total.bb);
+    *is_update = st == FX_OK && (!total.unequal ||
+                                 fx_distance_kinship(&total, fx_model_values(new)) <= FX_KIN_NEAR);
     fx_model_free(new);
     fx_model_free(old);
     return st;

@@ -16,7 +16,8 @@ typedef struct {
     const fx_model *base;     /* Optional: what the round started from. It may have more tensors. */
     const char *const *roles; /* The user's "GLOB=ROLE". */
     size_t role_count;
-    double clip; /* With a base: the greatest norm of an update. Zero for none. */
+    double clip;       /* With a base: the greatest norm of an update. Zero for none. */
+    bool adds_updates; /* The sites were given as differences from the base. */
     bool has_dtype;
     fx_dtype dtype; /* What the caller will cast floats to. They are no narrower until then. */
 } fx_aggregation;

@@ -1,0 +1,31 @@
+/* Lines up what the sites sent, which may be parts, differences or other names for one model. All
+ * that comes later in a round sees models with the same tensors. */
+#ifndef FX_PIPELINES_ROUNDS_SITES_ALIGN_H
+#define FX_PIPELINES_ROUNDS_SITES_ALIGN_H
+
+#include "core/base/context.h"
+#include "pipelines/rounds/combine/aggregation.h"
+
+/* Set the first group, and leave the rest zero. */
+typedef struct {
+    const fx_model *like; /* Optional: the model whose names all the others take. */
+    const fx_model *rest; /* Optional: the model that has what no site sent. */
+    bool is_partial;      /* The sites may differ in the tensors that they have. */
+    bool checks_origins;  /* See origins.h. */
+
+    fx_arena arena;
+    fx_model **made;
+    size_t made_count;
+} fx_alignment;
+
+/* Replaces the sites and the base of `of`, and `rest`, with models that last as long as the
+ * alignment. In place of a tensor that it lacks, a site gets one that fx_tensor_is_borrowed tells
+ * apart. That is the base's if there is one, so that the site's update is zero there. */
+fx_status fx_align_sites(fx_alignment *alignment, fx_aggregation *of, fx_error *err);
+
+/* Replaces `*model` with one that also has the rest. */
+fx_status fx_align_complete(fx_alignment *alignment, const fx_model **model, fx_error *err);
+
+void fx_alignment_release(fx_alignment *alignment);
+
+#endif
