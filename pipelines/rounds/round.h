@@ -23,7 +23,7 @@ typedef struct {
     size_t role_count;
     bool has_number;
     int32_t number;        /* Of the result. Without it, that is the sites' round plus one. */
-    bool counts_from_base; /* Or the base's plus one, if it has one. Arrays claim round 0. */
+    bool counts_from_base; /* The base's round counts too. Not for arrays, which all claim 0. */
     const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
     bool replaces_base;    /* The result is going to take the base's place. */
 

@@ -29,7 +29,6 @@ def test_the_tutorial():
 
     model, last_round = (line.split()[0] for line in result.stdout.splitlines()[-2:])
     assert model == last_round
-    exchange = Path("build/tutorial/exchange")
-    whole = (exchange / "final.safetensors").stat().st_size
-    sent = [file.stat().st_size for file in exchange.glob("[nsd]*-?.pbuf")]
-    assert len(sent) == 9 and max(sent) < whole / 25
+    whole = Path("build/tutorial/server/final.safetensors").stat().st_size
+    sent = [file.stat().st_size for file in Path("build/tutorial/post").iterdir()]
+    assert len(sent) == 3 and max(sent) < whole / 25

@@ -12,6 +12,8 @@ from support import fx, fx_json
 
 ROUNDS = 16
 SITES = [f"site{number}" for number in range(training.SITES)]
+PARTIES = ["server", *SITES]
+READERS = [word for party in PARTIES for word in ("--key-file", f"../{party}/key.pub")]
 
 
 def exact_run(seed=0):
@@ -28,45 +30,36 @@ def exact_run(seed=0):
 
 
 def run_as(party, *command):
-    fx("model", *command, "--base", "model.npz", "--key-file", "key", "--force", cwd=party)
+    fx(*command, "--key-file", "key", cwd=party)
 
 
-def send(party, spec, recipients):
+def send(party, command, spec, recipients):
     """Returns the bytes that all the recipients get."""
     keys = [word for name in recipients for word in ("--recipient", f"../{name}/key.pub")]
-    message = f"../{party}.pbuf"
-    run_as(
-        party,
-        "pack",
-        "-i",
-        "new.npz",
-        "-o",
-        message,
-        "--pipeline",
-        spec,
-        "--residual",
-        "lost",
-        *keys,
-    )
-    return Path(party, message).stat().st_size * len(recipients)
+    difference = ("--base", "@last", "--pipeline", spec, "--residual", "lost")
+    run_as(party, "model", *command, *difference, *keys, "-o", f"../{party}.pbuf", "--force")
+    return Path(f"{party}.pbuf").stat().st_size * len(recipients)
+
+
+def newest_model(party):
+    run_as(party, "model", "save", "-i", "@last", "-o", "model.npz", "--force")
+    return f"{party}/model.npz"
 
 
 def run_by_files(spec, seed=0):
     sent = 0
-    for party in ["server", *SITES]:
+    training.initialize("first.npz", seed)
+    for party in PARTIES:
         fx("key", "generate", "-o", f"{party}/key", "--pair")
-        training.initialize(f"{party}/model.npz", seed)
+        run_as(party, "history", "add", "../first.npz")
     for number in range(ROUNDS):
         for index, site in enumerate(SITES):
-            training.train(f"{site}/model.npz", f"{site}/new.npz", index, seed * ROUNDS + number)
-            sent += send(site, spec, ["server"])
-        run_as("server", "aggregate", *(f"../{site}.pbuf" for site in SITES), "-o", "new.npz")
-        sent += send("server", spec, SITES)
-        # The server too goes on from what it sent, and not from what it meant.
-        for party in ["server", *SITES]:
-            run_as(party, "save", "-i", "../server.pbuf", "-o", "next.npz")
-            Path(party, "next.npz").replace(f"{party}/model.npz")
-    return training.accuracy("site0/model.npz"), sent
+            training.train(newest_model(site), f"{site}/new.npz", index, seed * ROUNDS + number)
+            sent += send(site, ["pack", "-i", "new.npz"], spec, ["server"])
+        sent += send("server", ["aggregate", *(f"../{site}.pbuf" for site in SITES)], spec, SITES)
+        for party in PARTIES:
+            run_as(party, "history", "add", "../server.pbuf", *READERS)
+    return training.accuracy(newest_model("site0")), sent
 
 
 def test_a_small_share_of_the_bytes_gives_the_same_accuracy():
@@ -77,7 +70,7 @@ def test_a_small_share_of_the_bytes_gives_the_same_accuracy():
     assert exact_accuracy > 0.8
     assert accuracy >= exact_accuracy - 0.01
     assert sent <= exact_bytes / 64
-    for party in ["server", *SITES]:
-        fx("model", "diff", "server/model.npz", f"{party}/model.npz")
+    for party in PARTIES:
+        fx("model", "diff", "site0/model.npz", newest_model(party))
         for path in (f"{party}.pbuf", f"{party}/lost"):
             assert fx_json("model", "inspect", path, "--json")["pipeline"]["encrypted"]

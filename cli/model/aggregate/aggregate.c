@@ -371,7 +371,7 @@ const cli_command cmd_model_aggregate = {
     .examples =
         "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
         "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n"
-        "fx model aggregate up/*.pbuf --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
+        "fx model aggregate up/* --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
     .options =
         (const cli_option *const[]){
             &opt_output,   &opt_weights,   &opt_method,         &opt_trim,

@@ -21,10 +21,10 @@ static bool is_same_step(const fx_state_record *next, const fx_state_record *las
                            : next->inputs == last->inputs;
 }
 
-/* True if the base has moved on to the last step's round, and the inputs are still that step's. */
+/* True if the base has moved on since the last step, and the inputs are still that step's. */
 static bool has_stale_inputs(const fx_state_record *next, const fx_state_record *last)
 {
-    return next->is_inferred && last->has_round && next->round == fx_round_after(last->round) &&
+    return next->is_inferred && last->has_round && next->round > last->round &&
            next->base != last->base && next->inputs == last->inputs;
 }
 

@@ -86,6 +86,15 @@ def test_the_round_follows_from_a_base_that_only_the_uploads_name():
     assert round_of("next.pbuf") == 1
 
 
+def test_whole_models_of_a_later_round_keep_their_count():
+    fx("model", "pack", "-i", train("a", 1), "-o", "a.pbuf", "--round", 4)
+    fx("model", "pack", "-i", "@last", "-o", "g.pbuf")
+    for _ in range(2):
+        in_place = ("--base", "g.pbuf", "-o", "g.pbuf", "--force", *MOMENTUM)
+        assert "step 1" in fx("model", "aggregate", "a.pbuf", *in_place).stdout
+        assert round_of("g.pbuf") == 5
+
+
 def test_a_lossy_pipeline_gives_the_difference():
     base, average = values("@last"), upload(1)
     fx("model", "aggregate", "a.pbuf", "b.pbuf", "-o", "down.pbuf", *LOSSY)

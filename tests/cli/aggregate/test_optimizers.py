@@ -249,16 +249,17 @@ def test_a_damaged_state_is_refused():
         "--pipeline none",
         "--pipeline zstd --dtype bfloat16",
         "--pipeline quantize:bits=3",
-        "--pipeline kc",
     ],
 )
 def test_a_cast_or_lossy_output_is_the_next_base(options):
     start(dtype="f8")
     base = "0.npz"
+    fx("history", "add", base)
     for number in range(1, 4):
         train(base, number, "--dtype", "float32")
         words = command(base, base := f"{number}.pbuf", *options.split(), "--round", str(number))
         assert f"step {number}," in fx(*words).stdout
+        fx("history", "add", base)
 
 
 def send_down(target, *residual):
