@@ -148,8 +148,7 @@ static fx_status combine(fx_open_round *round, fx_error *err)
     int32_t after_sites = 0;
     if (!request->has_number)
         FX_TRY(next_number(request, &after_sites, err));
-    round->report->round = round->aggregate->round =
-        round->state.record.has_round ? round->state.record.round : after_sites;
+    round->report->round = round->aggregate->round = FX_MAX(round->state.record.round, after_sites);
     return FX_OK;
 }
 

@@ -368,10 +368,9 @@ const cli_command cmd_model_aggregate = {
                    "proto gets the next round number. With --base and a lossy --pipeline it is "
                    "the difference from that base. The total weight is printed, to weigh this "
                    "average by in another.",
-    .examples =
-        "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
-        "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n"
-        "fx model aggregate up/* --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
+    .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
+                "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n"
+                "fx model aggregate up/* --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
     .options =
         (const cli_option *const[]){
             &opt_output,   &opt_weights,   &opt_method,         &opt_trim,
