@@ -173,7 +173,7 @@ def test_last_rounds_whole_models_take_no_second_step():
 def test_rounds_of_the_history_are_no_uploads():
     for number in (1, 2):
         play(number)
-    fx("model", "aggregate", "@1", "@2", "--base", "@0", "-o", "mean.npz")
+    fx("model", "aggregate", "@1", "@2", "--base", "@0", "--round", 3, "-o", "mean.npz")
     np.testing.assert_allclose(values("mean.npz"), (values("@1") + values("@2")) / 2, atol=1e-6)
 
 
