@@ -25,6 +25,7 @@ static const struct {
                {"lone_pickle", fuzz_lone_pickle},
                {"plan", fuzz_plan},
                {"requirements", fuzz_requirements},
+               {"legend", fuzz_legend},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
                {"key", fuzz_key}};

@@ -1,4 +1,5 @@
 /* Targets for what people write: plans, SPECs, keys and signatures. */
+#include "core/formats/shards/legend.h"
 #include "core/keys/minisign.h"
 #include "plans/build.h"
 #include "plans/check/validate.h"
@@ -36,6 +37,22 @@ void fuzz_requirements(fx_span input)
     fx_span version = fx_requirements_pin(text);
     promise(version.size <= strcspn((const char *)version.data, "\n"));
     fx_arena_release(&arena);
+}
+
+void fuzz_legend(fx_span input)
+{
+    static const char *const files[] = {"config.json", "vocab.txt", "vocab.json", "tokenizer.json",
+                                        "tokenizer_config.json"};
+    for (size_t i = 0; i < FX_COUNT(files); i++) {
+        fx_legend legend = {0};
+        fx_buf text = {0};
+        fx_error err = {0};
+        fx_buf_append(&text, input.data, input.size);
+        fx_legend_kind kind = i ? FX_LEGEND_TOKENS : FX_LEGEND_LABELS;
+        fuzz_accepts(fx_legend_take(&legend, kind, files[i], &text, &err), &err);
+        fx_buf_release(&text);
+        fx_legend_release(&legend);
+    }
 }
 
 /* What parses must print as a SPEC that means the same. */

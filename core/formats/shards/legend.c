@@ -157,36 +157,34 @@ static fx_status add_lines(fx_legend *legend, fx_buf *text, fx_error *err)
     return FX_OK;
 }
 
-/* Leaves a tree in `root` for the sources that are in this file, unless it is plain text. */
-static fx_status open_file(fx_legend *legend, const char *folder, const char *name, json_t **root,
-                           fx_error *err)
+fx_status fx_legend_take(fx_legend *legend, fx_legend_kind kind, const char *file, fx_buf *text,
+                         fx_error *err)
 {
-    fx_buf text = {0};
-    json_decref(*root);
-    *root = NULL;
-    fx_status st = load(folder, name, &text, err);
-    if (st == FX_OK && text.size && fx_ends_with(name, ".txt")) {
-        st = add_lines(legend, &text, err);
-    } else if (st == FX_OK && text.size) {
-        tame(&text);
-        st = fx_json_parse(root, fx_buf_span(&text), err);
-    }
-    fx_buf_release(&text);
-    return fx_wrap(err, st, "cannot read '%s' of '%s'", name, folder);
+    if (!legend->names && !(legend->names = json_object()))
+        return fx_out_of_memory(err);
+    if (!text->size)
+        return FX_OK;
+    if (fx_ends_with(file, ".txt"))
+        return add_lines(legend, text, err);
+    json_t *root;
+    tame(text);
+    fx_status st = fx_json_parse(&root, fx_buf_span(text), err);
+    for (const source *s = sources; s < sources + FX_COUNT(sources) && st == FX_OK; s++)
+        if (s->kind == kind && fx_streq(s->file, file))
+            st = add_json(legend, s, root, err);
+    json_decref(root);
+    return st;
 }
 
 fx_status fx_legend_read(fx_legend *legend, const char *folder, fx_legend_kind kind, fx_error *err)
 {
-    *legend = (fx_legend){.names = json_object()};
-    json_t *root = NULL;
-    fx_status st = legend->names ? FX_OK : fx_out_of_memory(err);
-    for (const source *s = sources; s < sources + FX_COUNT(sources) && st == FX_OK; s++) {
-        if (s->kind == kind && !shares_file(s))
-            st = open_file(legend, folder, s->file, &root, err);
-        if (s->kind == kind && st == FX_OK)
-            st = add_json(legend, s, root, err);
-    }
-    json_decref(root);
+    fx_buf text = {0};
+    fx_status st = FX_OK;
+    for (const source *s = sources; s < sources + FX_COUNT(sources) && st == FX_OK; s++)
+        if (s->kind == kind && !shares_file(s) && (st = load(folder, s->file, &text, err)) == FX_OK)
+            st = fx_wrap(err, fx_legend_take(legend, kind, s->file, &text, err),
+                         "cannot read '%s' of '%s'", s->file, folder);
+    fx_buf_release(&text);
     return st;
 }
 
