@@ -15,12 +15,14 @@ static fx_status refuse(const fx_tensor *tensor, const fx_model *site, const fx_
                         fx_error *err)
 {
     const char *role = fx_option("role"), *exclude = fx_option("exclude");
-    bool is_integer = fx_tensor_holds_integers(tensor);
+    fx_role as_quantity = !fx_tensor_holds_integers(tensor) ? FX_ROLE_WEIGHT
+                          : tensor->count == 1              ? FX_ROLE_COUNTER
+                                                            : FX_ROLE_STATISTIC;
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
         FX_HINT("have the sites send unpacked weights, or leave it out with %s; if it is a "
                 "quantity, say so with %s '%s=%s'",
-                exclude, role, tensor->name, is_integer ? "counter" : "weight"),
+                exclude, role, tensor->name, fx_role_name(as_quantity)),
         "tensor '%s' differs between '%s' and '%s', and has no average: it %s, as packed codes, "
         "indices and masks %s",
         tensor->name, site->path, other->path,
