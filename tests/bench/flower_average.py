@@ -1,4 +1,4 @@
-"""Usage: flower_average.py MODEL.safetensors
+"""Usage: PYTHONPATH=tests python tests/bench/flower_average.py MODEL.safetensors
 
 Makes ten sites of the model, and averages them with fx and with Flower's `aggregate`. The Python
 must have flwr and safetensors. Flower's time leaves its imports out.
@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 from commands import timed
@@ -69,6 +70,7 @@ def main(argument):
     if argument == "--flower":
         return average_with_flower()
     model = load_file(argument)
+    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write_sites(model)
