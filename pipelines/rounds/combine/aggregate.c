@@ -11,6 +11,7 @@
 #include "core/model/roles.h"
 #include "core/model/walk.h"
 #include "pipelines/rounds/combine/spectral.h"
+#include "pipelines/rounds/sites/sum.h"
 
 /* With the updates' sample and the program itself, these keep a run within 256 MiB. */
 enum {
@@ -79,8 +80,9 @@ static fx_status measure(const fx_updates *updates, const fx_sites *sites, const
         reference = (fx_column){floats, FX_F32};
     }
     for (size_t i = 0; !chunk->is_measured && i < sites->of->count; i++) {
-        fx_column column;
-        FX_TRY(fx_columns_get(sites->columns, i, &column, err));
+        fx_column column = reference;
+        if (fx_sites_has(sites, i))
+            FX_TRY(fx_columns_get(sites->columns, i, &column, err));
         fx_updates_measure(updates, chunk, i, column, reference, sites->count);
     }
     if (!chunk->is_measured && (!chunk->has_fractions || sites->tensor->role == FX_ROLE_OPAQUE))
@@ -102,7 +104,7 @@ static bool is_clipped(const aggregate_state *state, const fx_tensor *tensor)
 static fx_status combine(const fx_sites *sites, const double *base, double *result, fx_error *err)
 {
     if (sites->tensor->role == FX_ROLE_OPAQUE)
-        return fx_sites_take(sites, 0, result, err);
+        return fx_sites_take(sites, fx_sites_first_holder(sites), result, err);
     FX_TRY(sites->of->method->combine(sites, result, err));
     for (size_t i = 0; sites->tensor->role == FX_ROLE_COUNTER && i < sites->count; i++)
         result[i] = base ? fmax(nearbyint(result[i]), ceil(base[i])) : nearbyint(result[i]);
@@ -275,6 +277,8 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
         tensor.dtype = common_dtype(tensor.dtype, theirs->dtype);
         size += fx_chunk_size(theirs, 0);
     }
+    if (of->adds_updates)
+        tensor.dtype = fx_sum_result_dtype(fx_model_find(of->base, tensor.name)->dtype);
     if (of->has_dtype && fx_dtype_is_float(tensor.dtype))
         tensor.dtype = common_dtype(tensor.dtype, of->dtype);
     if (of->base)

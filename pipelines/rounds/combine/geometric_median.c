@@ -39,6 +39,9 @@ static fx_status measure(const fx_sites *sites, double *result, fx_error *err)
     FX_TRY(fx_sites_average(sites, s->weights, result, err));
     for (size_t i = 0; i < sites->of->count; i++) {
         fx_column site;
+        distances[i] = 0;
+        if (!fx_sites_has(sites, i))
+            continue;
         FX_TRY(fx_columns_get(sites->columns, i, &site, err));
         distances[i] = (double)fx_distance_of(result, FX_F64, site.values, site.dtype, sites->count)
                            .error_squares;

@@ -2,17 +2,38 @@
 #include "pipelines/rounds/combine/sites.h"
 
 #include "core/model/cast.h"
+#include "core/model/patchwork.h"
+
+bool fx_sites_has(const fx_sites *sites, size_t site)
+{
+    const fx_reader *reader = sites->columns->readers[site];
+    return !fx_tensor_is_borrowed(reader->model, reader->tensor);
+}
+
+size_t fx_sites_holders(const fx_sites *sites)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < sites->of->count; i++)
+        count += fx_sites_has(sites, i);
+    return count;
+}
 
 fx_status fx_sites_average(const fx_sites *sites, const double *weights, double *result,
                            fx_error *err)
 {
     double total = 0;
     for (size_t i = 0; i < sites->of->count; i++)
-        total += weights[i];
+        total += fx_sites_has(sites, i) ? weights[i] : 0;
+    if (total == 0)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "leave those sites out, or give them a weight",
+                                 "every site that has the tensor '%s' has a weight of 0",
+                                 sites->tensor->name);
     double scale = fx_combine_scale(total);
     memset(result, 0, sites->count * sizeof *result);
     for (size_t i = 0; i < sites->of->count; i++) {
         fx_column column;
+        if (!fx_sites_has(sites, i))
+            continue;
         FX_TRY(fx_columns_get(sites->columns, i, &column, err));
         fx_combine_add(result, column, weights[i] * scale, sites->count);
     }
@@ -25,11 +46,14 @@ static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, 
                              fx_column *slices, fx_error *err)
 {
     for (size_t i = 0; i < sites->of->count; i++) {
-        FX_TRY(fx_columns_get(sites->columns, i, &slices[i], err));
-        size_t size = fx_dtype_size(slices[i].dtype);
-        slices[i].values = (const uint8_t *)slices[i].values + first * size;
+        if (!fx_sites_has(sites, i))
+            continue;
+        fx_column *slice = slices++;
+        FX_TRY(fx_columns_get(sites->columns, i, slice, err));
+        size_t size = fx_dtype_size(slice->dtype);
+        slice->values = (const uint8_t *)slice->values + first * size;
         if (!sites->columns->kept[i]) {
-            slices[i].values = memcpy(slab, slices[i].values, width * size);
+            slice->values = memcpy(slab, slice->values, width * size);
             slab += fx_columns_size(sites->columns, i, width);
         }
     }
@@ -40,7 +64,7 @@ static fx_status take_slices(const fx_sites *sites, size_t first, size_t width, 
 fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result, fx_error *err)
 {
     fx_columns *columns = sites->columns;
-    size_t count = sites->of->count, width = columns->slice;
+    size_t count = fx_sites_holders(sites), width = columns->slice;
     fx_column *slices = fx_scratch_push(columns->scratch, count * sizeof *slices);
     double *rows = fx_scratch_push(columns->scratch, count * FX_COMBINE_ROW * sizeof *rows);
     if (!slices || !rows)
@@ -51,6 +75,14 @@ fx_status fx_sites_middle(const fx_sites *sites, size_t trimmed, double *result,
         fx_combine_middle(result + first, slices, count, trimmed, part, rows);
     }
     return FX_OK;
+}
+
+size_t fx_sites_first_holder(const fx_sites *sites)
+{
+    size_t site = 0;
+    while (site + 1 < sites->of->count && !fx_sites_has(sites, site))
+        site++;
+    return site;
 }
 
 fx_status fx_sites_take(const fx_sites *sites, size_t site, double *result, fx_error *err)
@@ -68,8 +100,10 @@ fx_status fx_sites_find_dissenter(const fx_sites *sites, size_t *dissenter, fx_e
         return fx_out_of_memory(err);
     double *theirs = first + sites->count;
     *dissenter = 0;
-    FX_TRY(fx_sites_take(sites, 0, first, err));
+    FX_TRY(fx_sites_take(sites, fx_sites_first_holder(sites), first, err));
     for (size_t site = 1; site < sites->of->count && !*dissenter; site++) {
+        if (!fx_sites_has(sites, site))
+            continue;
         FX_TRY(fx_sites_take(sites, site, theirs, err));
         for (size_t i = 0; i < sites->count && !*dissenter; i++)
             *dissenter = first[i] == theirs[i] ? 0 : site;

@@ -12,6 +12,12 @@ typedef struct {
     fx_columns *columns;
 } fx_sites;
 
+/* False if the site did not send this tensor, and so has no part in combining it. */
+bool fx_sites_has(const fx_sites *sites, size_t site);
+/* How many did, and which was the first. */
+size_t fx_sites_holders(const fx_sites *sites);
+size_t fx_sites_first_holder(const fx_sites *sites);
+
 /* Each of these refuses a value that has no average, and names its site. */
 
 /* The weighted average. */

@@ -152,13 +152,10 @@ static fx_status unite(fx_alignment *self, const fx_aggregation *of, const fx_mo
     return FX_OK;
 }
 
-/* Codes and masks must agree between the sites, so those are borrowed from another site. */
-static fx_status borrow(fx_model *filled, const fx_model *all, const fx_tensor *tensor,
-                        const fx_model *base, fx_error *err)
+static fx_status borrow(fx_model *filled, const fx_tensor *tensor, const fx_model *base,
+                        fx_error *err)
 {
     const fx_tensor *start = base ? fx_model_find(base, tensor->name) : NULL;
-    if (tensor->role == FX_ROLE_OPAQUE)
-        return fx_patchwork_add(filled, all, tensor, err);
     if (start && fx_tensor_same_shape(start, tensor))
         return fx_patchwork_add(filled, base, start, err);
     return fx_patchwork_add(filled, NULL, tensor, err);
@@ -174,7 +171,7 @@ static fx_status fill(fx_alignment *self, const fx_model **site, const fx_model 
     FX_TRY(fx_patchwork_new(place, *site, err));
     for (const fx_tensor *t = all->tensors; t < all->tensors + all->count; t++) {
         const fx_tensor *own = fx_model_find(*site, t->name);
-        FX_TRY(own ? fx_patchwork_add(*place, *site, own, err) : borrow(*place, all, t, base, err));
+        FX_TRY(own ? fx_patchwork_add(*place, *site, own, err) : borrow(*place, t, base, err));
     }
     *site = *place;
     return fx_model_index_names(*place, err);
