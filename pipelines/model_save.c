@@ -185,6 +185,15 @@ static fx_status add_copy(batch *b, const char *from, const char *folder, const 
     return st;
 }
 
+static fx_status add_adapter_config(batch *b, const char *folder)
+{
+    const char *text = b->options.adapter_config, *path;
+    fx_outfile *out;
+    FX_TRY(folder ? place_in(b, folder, FX_ADAPTER_CONFIG, &path) : fx_out_of_memory(b->err));
+    FX_TRY(add_file(b, path, b->readers, &out));
+    return fx_outfile_write(out, text, strlen(text), b->err);
+}
+
 static bool is_own_file(const fx_model *template, const char *name)
 {
     const char *own = fx_path_base(template->path);
@@ -204,7 +213,8 @@ static fx_status add_other_files(batch *b, const fx_model *template, const char 
     fx_line left_out = {""};
     for (size_t i = 0; i < others.count; i++) {
         const char *name = others.names[i];
-        if (is_own_file(template, name))
+        if (is_own_file(template, name) ||
+            (b->options.adapter_config && fx_streq(name, FX_ADAPTER_CONFIG)))
             continue;
         if (fx_folder_file_describes_model(name))
             FX_TRY(add_copy(b, fx_path_join(&b->arena, template->folder, name), folder, name));
@@ -251,6 +261,8 @@ static fx_status add_folder(batch *b, const fx_model *model, fx_model *part, con
 static fx_status add_files(batch *b, const fx_model *model, const char *path)
 {
     bool is_folder = fx_template_is_folder(b->options.template);
+    if (b->options.adapter_config)
+        FX_TRY(add_adapter_config(b, is_folder ? path : fx_path_parent(&b->arena, path)));
     if (!is_folder && !fx_needs_shards(model, b->options.max_shard_size))
         return add_model(b, model, path);
     fx_model *part = NULL;

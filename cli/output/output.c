@@ -135,6 +135,7 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                                 .user = output->user,
                                 .template = output->template,
                                 .max_shard_size = output->max_shard_size,
+                                .adapter_config = output->adapter_config,
                                 .particulars = &packing};
     if (output->residual)
         fx_residual_attach(output->residual, &packing);

@@ -15,7 +15,8 @@ typedef struct {
     bool unpacks, is_average, from_spec;
     const fx_model *template;
     uint64_t max_shard_size;
-    const fx_model *base; /* Makes it a difference. */
+    const char *adapter_config; /* As in fx_write_options. */
+    const fx_model *base;       /* Makes it a difference. */
     fx_residual *residual;
     fx_outfile *companions[2]; /* A state and a residual, which are committed with it. */
     size_t companion_count;

@@ -28,6 +28,7 @@ typedef struct {
     const fx_model *template;      /* Optional. The output is a copy of this, with other weights. */
     uint64_t max_shard_size;       /* Optional. A larger model is written as shards and an index. */
     const struct json_t *metadata; /* Optional. Entries to add to the output's metadata. */
+    const char *adapter_config;    /* Optional. PEFT's config, to be written beside the weights. */
     const void *particulars;       /* For a format that is defined above core/. */
 } fx_write_options;
 

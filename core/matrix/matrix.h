@@ -73,6 +73,9 @@ fx_status fx_matrix_qr(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch
 /* Such an r alone, for a third of the cost: r'r = a'a, and `a` is left as it is. */
 fx_status fx_matrix_r_factor(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch,
                              fx_error *err);
+/* The same, from a'a. */
+fx_status fx_matrix_cholesky(double *r, size_t *rank, const double *gram, size_t n,
+                             fx_scratch *scratch, fx_error *err);
 
 /* a = U S V'. Gives the n singular values, falling, each to within 1e-7 of the first, and all of V'
  * in `vectors`, a vector to a row. U S is the product a V. */

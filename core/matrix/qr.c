@@ -14,7 +14,8 @@ enum { ROWS_AT_ONCE = 384 };
 
 typedef struct {
     size_t n, rank;
-    double *gram, *r;
+    const double *gram;
+    double *r;
     double *left;   /* Of each column's squared length, what the pivots so far do not explain. */
     size_t *pivots; /* The column that made each row of r. */
 } factoring;
@@ -52,28 +53,32 @@ static void add_row(factoring *f, size_t pivot)
     f->pivots[f->rank++] = pivot;
 }
 
-/* Leaves its buffers on the scratch. */
-static fx_status factor(factoring *f, double *r, fx_matrix a, fx_scratch *scratch, fx_error *err)
+/* Both leave their buffers on the scratch. */
+static fx_status factor_gram(factoring *f, double *r, const double *gram, size_t n,
+                             fx_scratch *scratch, fx_error *err)
 {
-    size_t n = a.columns;
-    *f = (factoring){.n = n, .r = r};
-    f->gram = fx_scratch_push(scratch, (n + 1) * n * sizeof *f->gram);
+    *f = (factoring){.n = n, .gram = gram, .r = r};
+    f->left = fx_scratch_push(scratch, n * sizeof *f->left);
     f->pivots = fx_scratch_push(scratch, n * sizeof *f->pivots);
-    if (!f->gram || !f->pivots)
+    if (!f->left || !f->pivots)
         return fx_out_of_memory(err);
-    fx_status st = fx_matrix_gram(f->gram, a, scratch, err);
-    if (st != FX_OK)
-        return st;
     if (!fx_kernel()->all_finite(f->gram, n * n))
         return fx_reject(err, "cannot factor a matrix whose values are not finite");
 
-    f->left = f->gram + n * n;
     for (size_t i = 0; i < n; i++)
         f->left[i] = f->gram[i * n + i];
     memset(r, 0, n * n * sizeof *r);
     for (size_t pivot; (pivot = next_pivot(f)) < n;)
         add_row(f, pivot);
     return FX_OK;
+}
+
+static fx_status factor(factoring *f, double *r, fx_matrix a, fx_scratch *scratch, fx_error *err)
+{
+    *f = (factoring){0};
+    double *gram = fx_scratch_push(scratch, a.columns * a.columns * sizeof *gram);
+    FX_TRY(gram ? fx_matrix_gram(gram, a, scratch, err) : fx_out_of_memory(err));
+    return factor_gram(f, r, gram, a.columns, scratch, err);
 }
 
 /* Finds x such that a x = Q. Returns the squared norm of x as it would be for columns of unit
@@ -158,6 +163,17 @@ fx_status fx_matrix_r_factor(double *r, size_t *rank, fx_matrix a, fx_scratch *s
     fx_scratch_level mark = fx_scratch_mark(scratch);
     factoring f;
     fx_status st = factor(&f, r, a, scratch, err);
+    *rank = f.rank;
+    fx_scratch_rewind(scratch, mark);
+    return st;
+}
+
+fx_status fx_matrix_cholesky(double *r, size_t *rank, const double *gram, size_t n,
+                             fx_scratch *scratch, fx_error *err)
+{
+    fx_scratch_level mark = fx_scratch_mark(scratch);
+    factoring f;
+    fx_status st = factor_gram(&f, r, gram, n, scratch, err);
     *rank = f.rank;
     fx_scratch_rewind(scratch, mark);
     return st;

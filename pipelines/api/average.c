@@ -14,6 +14,7 @@ struct fx_server_optimizer {
 
 struct fx_round_report {
     fx_report report;
+    fx_adapter_summary adapters;
     fx_buf text;
 };
 
@@ -167,6 +168,8 @@ static fx_status take_options(averaging *self, fx_error *err)
 static fx_status render(fx_round_report *self, fx_error *err)
 {
     fx_table table = fx_report_table(&self->report, SIZE_MAX);
+    if (self->adapters.sentence)
+        fx_buf_printf(&self->text, "%s\n", self->adapters.sentence);
     return fx_table_render(&table, 0, true, &self->text, err);
 }
 
@@ -189,6 +192,7 @@ static fx_status run(averaging *self, bool wants_model, fx_error *err)
     self->report = calloc(1, sizeof *self->report);
     if (!self->report)
         return fx_out_of_memory(err);
+    self->request.adapters = &self->report->adapters;
     if (!wants_model) {
         self->caller.ctx.warn = NULL;
         FX_TRY(fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err));

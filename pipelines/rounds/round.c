@@ -7,6 +7,7 @@
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/adapters/adapters.h"
 #include "pipelines/rounds/agree/codes.h"
 #include "pipelines/rounds/agree/meaning.h"
 #include "pipelines/rounds/combine/spectral.h"
@@ -19,6 +20,7 @@ struct fx_open_round {
     fx_context *ctx;
     fx_aggregation of;
     fx_state state; /* The next. */
+    fx_adapters adapters;
     fx_model *aggregate;
     fx_server_step step;
     fx_model *refitted, *next;
@@ -225,7 +227,7 @@ fx_status fx_round_conclude(fx_open_round *round, fx_error *err)
     FX_TRY(screen(round, err));
     FX_TRY(fx_aggregate_updates(round->aggregate, &updates, round->ctx, err));
     FX_TRY(fx_codes_check(updates, &round->of, err));
-    fx_warn_of_caveats(updates, &round->of, round->ctx);
+    fx_warn_of_caveats(&round->of, round->ctx);
     if (round->next)
         fx_view_report_casts(round->next, round->ctx);
     return FX_OK;
@@ -243,15 +245,19 @@ static fx_status run(fx_open_round *round, fx_error *err)
     if (keeps)
         FX_TRY(follow_state(round, err));
 
+    FX_TRY(fx_adapters_stand_in(&round->adapters, &round->of, request, round->ctx, err));
     FX_TRY(combine(round, err));
+    if (request->store && round->ctx->strict)
+        FX_TRY(screen(round, err));
+    fx_model *combined = round->aggregate;
+    FX_TRY(fx_adapters_combine(&round->adapters, &combined, &round->of, request->adapters,
+                               &round->report->arena, round->ctx, err));
     if (!request->store)
         return fx_round_conclude(round, err);
-    if (round->ctx->strict)
-        FX_TRY(screen(round, err));
     if (steps)
         FX_TRY(step(round, err));
-    FX_TRY(cast(round, steps ? round->step.model : round->aggregate, err));
-    if (round->of.base != request->base)
+    FX_TRY(cast(round, steps ? round->step.model : combined, err));
+    if (keeps && round->of.base != request->base)
         FX_TRY(check_base_is_ours(round, err));
     return request->store(request->user, round, round->next, keeps ? &round->state : NULL, err);
 }
@@ -276,6 +282,7 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
     fx_model_free(round.refitted);
     fx_server_step_release(&round.step);
     fx_model_free(round.aggregate);
+    fx_adapters_release(&round.adapters);
     fx_state_release(&round.state);
     return st;
 }

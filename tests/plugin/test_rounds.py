@@ -89,14 +89,14 @@ def test_each_goes_on_from_the_others_state(method, name):
 
 
 def test_both_warn_of_the_same():
-    base = {"q.lora_A.weight": gaussian(4, 30), "q.lora_B.weight": gaussian(30, 4)}
+    base = {"v": gaussian(4, 30), "w": gaussian(30, 4)}
     sites = [
         {name: np.float16(x + 0.001 * gaussian(*x.shape, seed=seed)) for name, x in base.items()}
         for seed in (1, 2, 3, 4, 1)
     ]
     _, said = by_command(sites, base, "--method=trimmed-mean", "--trim=0.1")
     assert by_python(sites, base, method="trimmed-mean", trim=0.1)[1] == said
-    wanted = ["is a copy", "every site alike", "LoRA"]
+    wanted = ["is a copy", "every site alike"]
     assert len(said) == len(wanted) and all(words in line for words, line in zip(wanted, said))
 
 

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "cli/input/input.h"
+#include "cli/model/aggregate/adapter_output.h"
 #include "cli/model/aggregate/differences.h"
 #include "cli/model/aggregate/site_table.h"
 #include "cli/output/companion.h"
@@ -51,6 +52,7 @@ typedef struct {
     cli_session *session;
     fx_round_request request;
     fx_report report;
+    fx_adapter_summary adapters;
     cli_output output;
     cli_companion state;
 } averaging;
@@ -202,6 +204,7 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
             cli_print_summary(model, output);
         if (output && a->request.strategy.optimizer)
             print_step(a);
+        cli_print_adapters(&a->adapters, output);
         printf("Total weight: %s, from %zu model%s\n\n",
                fx_format_number(a->report.total_weight).text, count, fx_plural(count));
         /* The output is there by now, so a failure here must not say otherwise. */
@@ -216,6 +219,10 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
     cli_json_integer(&json, "round", output ? output->round : a->report.round);
     cli_json_count(&json, "models", count);
     cli_json_number(&json, "total_weight", a->report.total_weight);
+    if (a->adapters.rank) {
+        cli_json_count(&json, "lora_rank", a->adapters.rank);
+        cli_json_number(&json, "lora_lost", a->adapters.lost);
+    }
     cli_sites_json(&a->report, &json);
     return cli_json_print(&json, err);
 }
@@ -274,6 +281,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
         return st == FX_ERR_IO ? fx_wrap(err, st, "cannot write '%s'", a->state.path) : st;
     FX_TRY(cli_fit_template(session, &model, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
+    FX_TRY(cli_attach_adapter_config(&a->adapters, output, err));
     cli_keep_float64(model, output);
     output->before_commit = conclude;
     output->user = round;
@@ -306,6 +314,7 @@ static fx_status prepare_output(averaging *a, fx_error *err)
     fx_round_request *request = &a->request;
     fx_model *like;
     FX_TRY(cli_view(a->session, request->sites[0], &like, err));
+    FX_TRY(cli_settle_adapter_folder(a->session, like, &a->output, err));
     FX_TRY(cli_settle_format(a->session, like, &a->output, err));
     FX_TRY(cli_cast_floats(&a->session->args, like, err));
     FX_TRY(cli_choose_difference(a->session, request, &a->output, err));
@@ -332,6 +341,7 @@ static fx_status dry_run(averaging *a, fx_error *err)
 static fx_status run_round(averaging *a, fx_error *err)
 {
     cli_session *session = a->session;
+    a->request.adapters = &a->adapters;
     FX_TRY(parse_request(session, &a->request, err));
     if (a->state.path && !a->request.strategy.optimizer)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "choose one with --optimizer",

@@ -2,8 +2,8 @@
 #ifndef FX_PIPELINES_ROUNDS_SCREEN_CAVEATS_H
 #define FX_PIPELINES_ROUNDS_SCREEN_CAVEATS_H
 
-#include "pipelines/rounds/combine/aggregate.h"
+#include "pipelines/rounds/combine/method.h"
 
-void fx_warn_of_caveats(const fx_updates *updates, const fx_aggregation *of, const fx_context *ctx);
+void fx_warn_of_caveats(const fx_aggregation *of, const fx_context *ctx);
 
 #endif

@@ -125,19 +125,6 @@ def test_an_unreadable_part_can_be_excluded():
     assert_identical(aggregate(["a.npz", "b.npz"], "--include", "w"), {"w": gaussian(9)})
 
 
-@pytest.mark.parametrize("is_frozen", [False, True])
-def test_lora_is_noted_unless_one_factor_is_frozen(is_frozen):
-    sites = [
-        {
-            "q.lora_A.weight": gaussian(4, 30, seed=0 if is_frozen else i),
-            "q.lora_B.weight": gaussian(30, 4, seed=i),
-        }
-        for i in range(3)
-    ]
-    warnings = fx("model", "aggregate", *write_sites(sites), "-o", "x.npz").stderr
-    assert ("not averaging their product" in warnings) != is_frozen
-
-
 def peak_mib(*command):
     """By way of a small process, since a child's peak starts at its parent's."""
     script = (

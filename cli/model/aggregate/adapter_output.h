@@ -1,0 +1,16 @@
+/* The average of PEFT's folders is such a folder, since its config may be a new one. */
+#ifndef FX_CLI_MODEL_AGGREGATE_ADAPTER_OUTPUT_H
+#define FX_CLI_MODEL_AGGREGATE_ADAPTER_OUTPUT_H
+
+#include "cli/output/target.h"
+#include "pipelines/rounds/adapters/summary.h"
+
+/* If the site is such a folder and the output names no format, takes it for a folder too. */
+fx_status cli_settle_adapter_folder(cli_session *session, const fx_model *site, cli_output *output,
+                                    fx_error *err);
+/* Gives the output its config, or refuses one that needs a config and has no place for it. */
+fx_status cli_attach_adapter_config(const fx_adapter_summary *adapters, cli_output *output,
+                                    fx_error *err);
+void cli_print_adapters(const fx_adapter_summary *adapters, const cli_output *output);
+
+#endif
