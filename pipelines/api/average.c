@@ -178,6 +178,8 @@ static fx_status store(void *user, fx_open_round *round, fx_model *next, const f
                        fx_error *err)
 {
     averaging *self = user;
+    fx_snapshot_free(self->result); /* Of a try with a site that is now left out. */
+    self->result = NULL;
     next->round = self->how.heading.round;
     FX_TRY(fx_snapshot_of(&self->result, next, fx_subject_of(self->how.heading), &self->caller.ctx,
                           err));
@@ -195,7 +197,9 @@ static fx_status run(averaging *self, bool wants_model, fx_error *err)
     self->request.adapters = &self->report->adapters;
     if (!wants_model) {
         self->caller.ctx.warn = NULL;
-        FX_TRY(fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err));
+        fx_status st = fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err);
+        if (st != FX_OK && (self->how.strict || !self->report->report.refused))
+            return st;
         return render(self->report, err);
     }
     self->request.store = store;
@@ -205,7 +209,14 @@ static fx_status run(averaging *self, bool wants_model, fx_error *err)
     fx_status st = fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err);
     if (optimizer)
         pthread_mutex_unlock(&optimizer->party.lock);
+    if (self->report->report.refused)
+        FX_TRY(render(self->report, err));
     return st;
+}
+
+static bool is_about_bad_sites(const fx_round_report *report)
+{
+    return report && report->report.refused && report->text.size;
 }
 
 static void release(averaging *self)
@@ -236,7 +247,7 @@ fx_status fx_average_sized(size_t average_options_size, size_t options_size, con
     if (model)
         *model = st == FX_OK ? fx_snapshot_share(self.result) : NULL;
     if (report)
-        *report = st == FX_OK ? self.report : NULL;
+        *report = st == FX_OK || is_about_bad_sites(self.report) ? self.report : NULL;
     if (report && *report)
         self.report = NULL;
     release(&self);

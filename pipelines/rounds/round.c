@@ -12,12 +12,15 @@
 #include "pipelines/rounds/agree/meaning.h"
 #include "pipelines/rounds/combine/spectral.h"
 #include "pipelines/rounds/screen/caveats.h"
+#include "pipelines/rounds/screen/sieve.h"
 #include "pipelines/rounds/step/step.h"
 
 struct fx_open_round {
     const fx_round_request *request;
     fx_report *report;
     fx_context *ctx;
+    fx_sieve *sieve;
+    _Atomic bool met_not_finite;
     fx_aggregation of;
     fx_state state; /* The next. */
     fx_adapters adapters;
@@ -105,7 +108,8 @@ static fx_state_record numbered_step(const fx_round_request *request)
 
 fx_status fx_round_identify(fx_open_round *round, fx_state_record *step, fx_error *err)
 {
-    const fx_round_request *request = round->request;
+    /* Skipped sites count, so that the same command again is a repeat before any site is judged. */
+    const fx_round_request *request = round->sieve->given;
     *step = round->state.record;
     if (step->kind) /* The optimizer's state has read the checksums already. */
         return FX_OK;
@@ -138,8 +142,7 @@ static fx_status screen(fx_open_round *round, fx_error *err)
     if (round->report->sites)
         return FX_OK;
     FX_TRY(fx_aggregate_updates(round->aggregate, &updates, round->ctx, err));
-    FX_TRY(fx_report_sites(round->report, updates, &round->of, round->ctx, err));
-    return fx_report_complain(round->report, round->ctx, err);
+    return fx_sieve_judge(round->sieve, updates, &round->of, round->ctx, err);
 }
 
 static fx_status combine(fx_open_round *round, fx_error *err)
@@ -233,8 +236,15 @@ fx_status fx_round_conclude(fx_open_round *round, fx_error *err)
     return FX_OK;
 }
 
+static bool must_screen_first(const fx_open_round *round)
+{
+    const fx_round_request *request = round->request;
+    return round->ctx->strict || request->stores_for_good ||
+           (request->stores_once && fx_sieve_may_skip(round->sieve, &round->of));
+}
+
 /* The models are computed only as `store` reads them, and the sites are measured on the way. To
- * screen them first costs a reading of its own, so that is done only where it may refuse them. */
+ * screen them first costs a reading of its own, so that is done only where `store` needs it. */
 static fx_status run(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
@@ -247,7 +257,7 @@ static fx_status run(fx_open_round *round, fx_error *err)
 
     FX_TRY(fx_adapters_stand_in(&round->adapters, &round->of, request, round->ctx, err));
     FX_TRY(combine(round, err));
-    if (request->store && round->ctx->strict)
+    if (request->store && must_screen_first(round))
         FX_TRY(screen(round, err));
     fx_model *combined = round->aggregate;
     FX_TRY(fx_adapters_combine(&round->adapters, &combined, &round->of, request->adapters,
@@ -262,11 +272,15 @@ static fx_status run(fx_open_round *round, fx_error *err)
     return request->store(request->user, round, round->next, keeps ? &round->state : NULL, err);
 }
 
-fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
-                       fx_error *err)
+static fx_status try_round(fx_sieve *sieve, fx_context *ctx, fx_error *err)
 {
+    const fx_round_request *request = &sieve->rest;
     const fx_strategy *strategy = &request->strategy;
-    fx_open_round round = {request, report, ctx, .state.record = numbered_step(request),
+    fx_open_round round = {request,
+                           sieve->report,
+                           ctx,
+                           .sieve = sieve,
+                           .state.record = numbered_step(request),
                            .of = {.method = strategy->method,
                                   .settings = strategy->method_settings,
                                   .sites = request->sites,
@@ -277,7 +291,10 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
                                   .clip = strategy->settings[FX_CLIP],
                                   .has_dtype = strategy->has_dtype,
                                   .dtype = strategy->dtype}};
+    round.of.met_not_finite = &round.met_not_finite;
     fx_status st = run(&round, err);
+    if (st == FX_ERR_DATA && round.met_not_finite)
+        st = fx_sieve_judge_finiteness(sieve, &round.of, ctx, err);
     fx_model_free(round.next);
     fx_model_free(round.refitted);
     fx_server_step_release(&round.step);
@@ -285,4 +302,16 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
     fx_adapters_release(&round.adapters);
     fx_state_release(&round.state);
     return st;
+}
+
+fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
+                       fx_error *err)
+{
+    fx_sieve sieve;
+    fx_status st;
+    FX_TRY(fx_sieve_init(&sieve, request, report, err));
+    do
+        st = try_round(&sieve, ctx, err);
+    while (fx_sieve_shake(&sieve));
+    return fx_sieve_outcome(&sieve, st, err);
 }

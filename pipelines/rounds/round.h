@@ -28,17 +28,21 @@ typedef struct {
     const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
     bool replaces_base;    /* The result is going to take the base's place. */
     fx_adapter_summary *adapters; /* Is filled in before `store`. It lasts as the report does. */
+    bool stores_for_good;         /* `store` cannot take back what it wrote, as to a pipe. */
+    bool stores_once;             /* It cannot be called again. */
 
     /* Keeps the next model and, if the request has one, the next state. Both are computed while
      * they are read, and end with the call. Once it has read them it calls fx_round_conclude, and
-     * commits only if that succeeds. Without `store` there is a report, and no step. */
+     * commits only if that succeeds; it is called again if sites must then be left out.
+     * Without `store` there is a report, and no step. */
     fx_status (*store)(void *user, fx_open_round *round, fx_model *next, const fx_state *state,
                        fx_error *err);
     void *user;
 } fx_round_request;
 
-/* A marked site is a warning, and under `ctx->strict` an error, which leaves the report complete.
- * The report starts as {0}; release it even after a failure. `ctx->threads` may be lowered. */
+/* A bad site is an error, and so is any other mark under `ctx->strict`. The report is then
+ * complete. The report starts as {0}; release it even after a failure. `ctx->threads` may be
+ * lowered. */
 fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
                        fx_error *err);
 

@@ -165,11 +165,11 @@ def sites_with_faults():
 
 def test_the_report_marks_the_sites_that_are_off():
     sites = sites_with_faults()
-    found = report(sites, base=BASE)
+    found = report(sites, base=BASE, bad_sites="keep")
     marked = {site.name: site for site in found.sites if site.marks}
     assert {name: site.marks for name, site in marked.items()} == {
         "huge": ("too-large",),
-        "against": ("opposed",),
+        "against": ("contrary",),
         "idle": ("unchanged",),
         "twin": ("copy",),
     }
@@ -177,7 +177,7 @@ def test_the_report_marks_the_sites_that_are_off():
     assert marked["huge"].tensor == "b" and marked["idle"].cosine is None
     assert [site.norm for site in found.sites] == pytest.approx(list(map(norm_of, sites.values())))
     with pytest.warns(UserWarning) as caught:
-        assert average(sites, base=BASE)[1] == found
+        assert average(sites, base=BASE, bad_sites="keep")[1] == found
     assert {str(each.message) for each in caught} == {site.warning for site in marked.values()}
 
 

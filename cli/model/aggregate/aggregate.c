@@ -196,7 +196,7 @@ static void print_step(const averaging *a)
 static fx_status print_result(const averaging *a, const fx_model *model, const cli_output *output,
                               fx_error *err)
 {
-    size_t count = a->report.count;
+    size_t count = a->report.count - a->report.skipped;
     if (!cli_has(&a->session->args, &opt_json)) {
         if (output && !cli_wants_summary(output))
             return FX_OK;
@@ -356,7 +356,13 @@ static fx_status run_round(averaging *a, fx_error *err)
     if (cli_has(&session->args, &opt_dry_run))
         return dry_run(a, err);
     FX_TRY(prepare_output(a, err));
-    return fx_round_run(&a->request, &a->report, &session->ctx, err);
+    a->request.stores_for_good =
+        !cli_can_be_file(a->output.path) && !fx_path_is_folder(a->output.path);
+    a->request.stores_once = a->state.path || residual;
+    fx_status st = fx_round_run(&a->request, &a->report, &session->ctx, err);
+    if (a->report.refused && (cli_has(&session->args, &opt_json) || cli_wants_summary(&a->output)))
+        FX_TRY(print_result(a, NULL, NULL, err));
+    return st;
 }
 
 static fx_status run(cli_session *session, fx_error *err)

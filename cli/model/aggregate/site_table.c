@@ -8,11 +8,11 @@
 /* A screenful. */
 enum { MOST_ROWS = 20 };
 
-static void sum_up_the_rest(const fx_report *report)
+static void sum_up_the_rest(const fx_report *report, size_t rows)
 {
     double least = INFINITY, most = 0;
-    size_t marked = 0, clipped = 0, rest = report->count - MOST_ROWS;
-    for (size_t i = MOST_ROWS; i < report->count; i++) {
+    size_t marked = 0, clipped = 0, rest = report->count - rows;
+    for (size_t i = rows; i < report->count; i++) {
         const fx_site_summary *site = &report->sites[report->order[i]];
         least = fmin(least, site->norm);
         most = fmax(most, site->norm);
@@ -26,10 +26,11 @@ static void sum_up_the_rest(const fx_report *report)
 
 fx_status cli_sites_print(const fx_report *report, fx_error *err)
 {
-    fx_table table = fx_report_table(report, MOST_ROWS);
+    size_t rows = FX_MAX((size_t)MOST_ROWS, report->refused + report->skipped);
+    fx_table table = fx_report_table(report, rows);
     FX_TRY(cli_table_print(&table, err));
-    if (report->count > MOST_ROWS)
-        sum_up_the_rest(report);
+    if (report->count > rows)
+        sum_up_the_rest(report, rows);
     return FX_OK;
 }
 
@@ -51,6 +52,8 @@ void cli_sites_json(const fx_report *report, cli_json *json)
         cli_json_close(json, ']');
         cli_json_string(json, "copy_of", site->copy ? report->sites[site->copy_of].name : NULL);
         cli_json_bool(json, "clipped", site->clipped);
+        cli_json_bool(json, "skipped", site->skipped);
+        cli_json_bool(json, "refused", site->refused);
         cli_json_close(json, '}');
     }
     cli_json_close(json, ']');

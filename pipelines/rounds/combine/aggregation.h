@@ -20,6 +20,7 @@ typedef struct {
     bool adds_updates; /* The sites were given as differences from the base. */
     bool has_dtype;
     fx_dtype dtype; /* What the caller will cast floats to. They are no narrower until then. */
+    _Atomic bool *met_not_finite; /* Optional. Is set when a read fails for such a value. */
 } fx_aggregation;
 
 #endif

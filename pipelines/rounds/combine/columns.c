@@ -122,6 +122,8 @@ static fx_status refuse_value(const fx_columns *c, size_t site, size_t index, lo
                                  "'%s': tensor '%s' has an integer of 2^53 or more that differs "
                                  "between the sites, and cannot be averaged exactly",
                                  reader->model->path, reader->tensor->name);
+    if (c->of->met_not_finite)
+        *c->of->met_not_finite = true;
     return fx_fail_with_hint(err, FX_ERR_DATA,
                              "that site's training may have diverged; aggregate without it",
                              "'%s': value %" PRIu64 " of tensor '%s' is %s", reader->model->path,

@@ -1,9 +1,15 @@
 /* At each position, the middle value, or the mean of the middle two. */
 #include "pipelines/rounds/combine/method.h"
 
-static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
+static size_t trimmed(const fx_aggregation *of)
 {
-    return fx_sites_middle(sites, (sites->of->count - 1) / 2, result, err);
+    return (of->count - 1) / 2;
 }
 
-const fx_method fx_method_median = {"median", .holds_all_sites = true, .combine = combine};
+static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
+{
+    return fx_sites_middle(sites, trimmed(sites->of), result, err);
+}
+
+const fx_method fx_method_median = {"median", .holds_all_sites = true, .combine = combine,
+                                    .withstands = trimmed};

@@ -27,7 +27,14 @@ struct fx_method {
     fx_status (*prepare)(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
                          fx_error *err);
     fx_combine_fn *combine;
+    /* Optional. How many sites may be as wild as they like, and leave the result among the rest. */
+    size_t (*withstands)(const fx_aggregation *of);
 };
+
+static inline bool fx_site_counts(const fx_aggregation *of, size_t site)
+{
+    return of->weights[site] > 0 || !of->method->uses_weights;
+}
 
 extern const fx_method fx_method_weighted_average, fx_method_median, fx_method_geometric_median,
     fx_method_trimmed_mean;

@@ -32,6 +32,6 @@ static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
     return fx_sites_middle(sites, trimmed(sites->of), result, err);
 }
 
-const fx_method fx_method_trimmed_mean = {"trimmed-mean", FX_SETTINGS(settings),
+const fx_method fx_method_trimmed_mean = {"trimmed-mean",          FX_SETTINGS(settings),
                                           .holds_all_sites = true, .prepare = prepare,
-                                          .combine = combine};
+                                          .combine = combine,      .withstands = trimmed};

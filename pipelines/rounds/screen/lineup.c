@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/kernels/kernels.h"
+#include "core/model/patchwork.h"
 
 /* Enough for a cosine to two digits, in a few milliseconds. */
 enum { VALUES_OF_SITE = 1 << 17, VALUES_OF_ALL = 1 << 21 };
@@ -142,11 +143,28 @@ static void find_outstanding_tensors(const fx_lineup *lineup)
     }
 }
 
+/* The share of the compared values that the site has sent itself. */
+static double share_sent(const fx_lineup *lineup, size_t site)
+{
+    const fx_model *model = lineup->of->sites[site];
+    double all = 0, sent = 0;
+    for (size_t t = 0; t < lineup->tensor_count; t++) {
+        const char *name = lineup->updates->model->tensors[lineup->tensors[t]].name;
+        const fx_tensor *tensor = fx_model_find(model, name);
+        double values = (double)tensor->count;
+        all += values;
+        sent += fx_tensor_is_borrowed(model, tensor) ? 0 : values;
+    }
+    return sent > 0 ? sent / all : 1;
+}
+
 void fx_lineup_find_sizes(fx_lineup *lineup)
 {
     for (size_t t = 0; t < lineup->tensor_count; t++)
         for (size_t i = 0; i < lineup->of->count; i++)
             lineup->sizes[i] = hypot(lineup->sizes[i], lengths_of(lineup, t)[i]);
+    for (size_t i = 0; i < lineup->of->count; i++)
+        lineup->sizes[i] /= sqrt(share_sent(lineup, i));
     find_outstanding_tensors(lineup);
 }
 

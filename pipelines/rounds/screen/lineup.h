@@ -1,9 +1,10 @@
 /* The sites' updates side by side, and the figures by which they are compared. A site that has been
- * marked has no voice: it is measured, but does not count towards what is usual. */
+ * marked as bad or a repeat, or that counts for nothing, has no voice: it is measured, but does not
+ * count towards what is usual. */
 #ifndef FX_PIPELINES_ROUNDS_SCREEN_LINEUP_H
 #define FX_PIPELINES_ROUNDS_SCREEN_LINEUP_H
 
-#include "pipelines/rounds/combine/aggregation.h"
+#include "pipelines/rounds/combine/method.h"
 #include "pipelines/rounds/combine/updates.h"
 #include "pipelines/rounds/screen/site_summary.h"
 
@@ -20,14 +21,16 @@ typedef struct {
     float *rows;                   /* For each site, `width` values of its update. */
     size_t width;
     double *lengths; /* For each of `tensors`, the norm of each site's update. */
-    double *sizes;   /* Of each site's whole update. */
+    double *sizes;   /* Of each site's update, as if it had sent every tensor. */
     double *sorted;  /* Working room for a number from each site. */
 } fx_lineup;
 
 static inline bool fx_lineup_has_voice(const fx_lineup *lineup, size_t site)
 {
     const fx_site_summary *report = &lineup->reports[site];
-    return !(report->too_large || report->opposed || report->unchanged || report->copy);
+    return fx_site_counts(lineup->of, site) &&
+           !(report->too_large || report->opposed || report->contrary || report->unchanged ||
+             report->copy);
 }
 
 /* Call these three in this order. */

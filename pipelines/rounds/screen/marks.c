@@ -5,16 +5,23 @@
 #include <math.h>
 
 #include "core/measure/fingerprint.h"
+#include "core/measure/statistics.h"
 #include "core/model/view.h"
 #include "pipelines/rounds/screen/lineup.h"
 
 /* Honest updates differ in size with the steps taken, but seldom leave a gap this wide. */
 static const double widest_gap = 20;
+/* They can, though: 100 steps with a momentum of 0.9 go up to 1,000 times as far as one. But
+ * training that keeps up such a pace stays near the base. So the gap that honest work may leave is
+ * this much for an update as long as the base itself, and falls with the square of its length. */
+static const double widest_honest_gap = 1000, honest_gap_at_base_length = 500;
 /* More samples mean more steps, so a greater weight excuses a gap up to this many times wider. */
 static const double widest_excuse = 5;
-/* Sites with unlike data pull against each other. So a site is opposed only if it points well away
+/* Sites with unlike data pull against each other. So a site is marked only if it points well away
  * from the others while they, two by two, have a mean cosine that shows a common direction. */
-static const double opposed_cosine = -0.5, least_agreement = 0.3;
+static const double contrary_cosine = -0.5, least_agreement = 0.3;
+/* A few noisy steps late in a run can do even that, but not this. */
+static const double opposed_cosine = -0.8, firm_agreement = 0.5;
 
 /* Leaves a checksum that is not zero as it is. */
 static fx_status sum_up_weights(const fx_lineup *lineup, size_t site, uint64_t *checksum,
@@ -61,25 +68,58 @@ static fx_status mark_unchanged_and_copies(fx_lineup *lineup, const fx_context *
     return FX_OK;
 }
 
+/* Of the weights that have moved. Leaves a norm that is not NaN as it is. */
+static fx_status measure_base(fx_lineup *lineup, double *norm, const fx_context *ctx, fx_error *err)
+{
+    if (!isnan(*norm))
+        return FX_OK;
+    const fx_model *base = lineup->of->base;
+    fx_statistics *each = FX_NEW(&lineup->arena, fx_statistics, base->count);
+    if (!each)
+        return fx_out_of_memory(err);
+    FX_TRY(fx_model_statistics(base, each, ctx, err));
+    *norm = 0;
+    for (size_t t = 0; t < lineup->tensor_count; t++) {
+        const char *name = lineup->updates->model->tensors[lineup->tensors[t]].name;
+        const fx_statistics *own = &each[fx_model_find(base, name) - base->tensors];
+        if (own->finite)
+            *norm = hypot(*norm,
+                          sqrt((double)own->squares + (double)own->finite * own->mean * own->mean));
+    }
+    return FX_OK;
+}
+
 /* Climbs from the middle site to ever larger ones, and marks those beyond a wide gap. */
-static void mark_too_large(const fx_lineup *lineup)
+static fx_status mark_large(fx_lineup *lineup, const fx_context *ctx, fx_error *err)
 {
     double usual_weight = fx_lineup_middle(lineup, lineup->of->weights);
     size_t voices = fx_lineup_sort(lineup, lineup->sizes), middle = voices ? (voices - 1) / 2 : 0;
     if (voices < 2 || lineup->sorted[middle] == 0)
-        return;
+        return FX_OK;
     size_t last = middle;
     while (last + 1 < voices && lineup->sorted[last + 1] <= widest_gap * lineup->sorted[last])
         last++;
+    double base_norm = NAN;
     for (size_t i = 0; i < lineup->of->count; i++) {
         double excuse = fmin(fmax(lineup->of->weights[i] / usual_weight, 1), widest_excuse);
+        double gap = lineup->sizes[i] / lineup->sorted[last];
         /* Of two sites, the other one may just as well have hardly trained. */
-        if (lineup->sizes[i] >
-            widest_gap * (voices == 2 ? widest_excuse : excuse) * lineup->sorted[last]) {
-            lineup->reports[i].too_large = true;
-            lineup->reports[i].times_usual = lineup->sizes[i] / lineup->sorted[middle];
-        }
+        if (!(gap > widest_gap * (voices == 2 ? widest_excuse : excuse)))
+            continue;
+        FX_TRY(measure_base(lineup, &base_norm, ctx, err));
+        double length = base_norm > 0 ? lineup->sizes[i] / base_norm : 1;
+        double honest_gap = fmin(honest_gap_at_base_length / (length * length), widest_honest_gap);
+        fx_site_summary *report = &lineup->reports[i];
+        report->too_large = gap > excuse * honest_gap;
+        report->large = !report->too_large;
+        report->times_usual = lineup->sizes[i] / lineup->sorted[middle];
     }
+    return FX_OK;
+}
+
+bool fx_clip_tames(const fx_site_summary *site, const fx_aggregation *of)
+{
+    return site->clipped && site->times_usual * (of->clip / site->norm) <= widest_gap;
 }
 
 static fx_status mark_opposed(fx_lineup *lineup, fx_error *err)
@@ -90,8 +130,10 @@ static fx_status mark_opposed(fx_lineup *lineup, fx_error *err)
     FX_TRY(fx_lineup_find_cosines(lineup, agreements, err));
     bool found = false;
     for (size_t i = 0; i < lineup->of->count; i++)
-        if (lineup->reports[i].cosine < opposed_cosine && agreements[i] > least_agreement) {
-            lineup->reports[i].opposed = true;
+        if (lineup->reports[i].cosine < contrary_cosine && agreements[i] > least_agreement) {
+            fx_site_summary *report = &lineup->reports[i];
+            report->opposed = report->cosine < opposed_cosine && agreements[i] > firm_agreement;
+            report->contrary = !report->opposed;
             found = true;
         }
     return found ? fx_lineup_find_cosines(lineup, agreements, err) : FX_OK;
@@ -106,7 +148,7 @@ static fx_status judge(fx_lineup *lineup, const fx_context *ctx, fx_error *err)
     if (!lineup->of->base) /* Nothing then says how far training went, or which way. */
         return FX_OK;
     fx_lineup_find_sizes(lineup);
-    mark_too_large(lineup);
+    FX_TRY(mark_large(lineup, ctx, err));
     return mark_opposed(lineup, err);
 }
 

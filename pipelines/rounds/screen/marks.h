@@ -10,4 +10,7 @@
 fx_status fx_mark_sites(fx_site_summary *reports, const fx_updates *updates,
                         const fx_aggregation *of, const fx_context *ctx, fx_error *err);
 
+/* Whether clipping brings a site that is too large back in line with the others. */
+bool fx_clip_tames(const fx_site_summary *site, const fx_aggregation *of);
+
 #endif

@@ -9,7 +9,7 @@
 /* It borrows nothing: release its arena. */
 typedef struct {
     fx_site_summary *sites; /* NULL until they have been screened. */
-    size_t count, marked;
+    size_t count, marked, skipped, refused;
     size_t *order; /* The sites, from the most remarkable to the least. */
     bool has_base;
     double total_weight;
@@ -19,11 +19,13 @@ typedef struct {
     fx_arena arena;
 } fx_report;
 
-/* Fills in the sites. */
-fx_status fx_report_sites(fx_report *report, const fx_updates *updates, const fx_aggregation *of,
-                          const fx_context *ctx, fx_error *err);
+/* Gives each site of `of` its name, the names of its marks, and its warning. */
+fx_status fx_report_put_in_words(fx_report *report, fx_site_summary *sites,
+                                 const fx_aggregation *of, fx_error *err);
+/* Makes those the report's sites, and ranks them: any that were refused come first. */
+fx_status fx_report_list(fx_report *report, fx_site_summary *sites, size_t count, fx_error *err);
 
-/* Warns of the marked sites or, under `strict`, refuses them. */
+/* Warns of the marked sites or, under `strict`, refuses any that were not skipped. */
 fx_status fx_report_complain(const fx_report *report, const fx_context *ctx, fx_error *err);
 
 /* A row for each site in their order; or, if they are more, for the `most_rows` most remarkable. */

@@ -13,11 +13,14 @@ typedef struct {
     double cosine;       /* With the other sites' consensus. NaN if either has no direction. */
     const char *tensor;  /* Where it stands out most, or NULL. */
     const char *warning; /* A sentence on why the site is marked, or NULL if it is not. */
-    bool too_large, opposed, unchanged, copy; /* The marks. Without a base, only `copy`. */
+    bool too_large, opposed, unchanged, copy; /* Marks. There are more below. */
     size_t copy_of; /* For a copy: the index of the first site that has the same weights. */
     bool clipped;
     const char *const *marks; /* Their names, such as "too-large", ending with NULL. */
-    double times_usual;       /* If it is too large: its size over that of the middle site. */
+    double times_usual;    /* If it is large or too large: its size over that of the middle site. */
+    bool not_finite;       /* `norm` is then NaN or infinite, and `tensor` is the one at fault. */
+    bool large, contrary;  /* Nearly too large or opposed; but honest training can do that. */
+    bool skipped, refused; /* It was left out of the round; it stopped the round. */
 } fx_site_summary;
 
 #endif

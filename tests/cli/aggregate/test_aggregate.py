@@ -103,6 +103,9 @@ def test_averages_of_averages_compose():
 def test_a_bad_site_is_named(method, change, saying):
     paths = write_sites([small_model(), {**small_model(), **change}, small_model()])
     command = "model", "aggregate", *paths, "-o", "x.pbuf", "--method", method
+    if method == "median" and saying in ("NaN", "infinite"):  # It withstands one site of three.
+        assert "so it is left out" in fx(*command).stderr
+        command = *command, "--strict", "--force"
     refused(*command, saying=["site-1.safetensors", saying])
 
 

@@ -12,6 +12,7 @@ CLASSES, FEATURES, HIDDEN = 10, 16, 24
 MEANS = np.random.default_rng(0).normal(size=(CLASSES, FEATURES))
 ALIKE, UNLIKE, DISJOINT = 5, 0.5, 0.05  # The Dirichlet parameter of the sites' shares of labels.
 BASE = ("--base", "base.safetensors")
+KEEP = ("--bad-sites", "keep")
 
 
 def train(model, shares, steps, rng):
@@ -51,7 +52,7 @@ def command(base, sites):
 
 
 def report(base, sites, *options):
-    return fx_json(*command(base, sites), "--dry-run", "--json", *options)["sites"]
+    return fx_json(*command(base, sites), "--dry-run", "--json", *KEEP, *options)["sites"]
 
 
 def marks(base, sites, *options):
@@ -112,7 +113,7 @@ def test_without_a_base_only_copies_are_marked_even_if_one_site_swamps_the_rest(
 def test_a_flipped_and_heavy_site_is_the_only_one_marked(count):
     base, sites = federation((10,) * count, ALIKE)
     sites = [scaled(base, sites[0], -1), *sites[1:]]
-    wanted = {0: ["opposed"]} if count > 2 else {}
+    wanted = {2: {}, 3: {0: ["contrary"]}, 5: {0: ["contrary"]}, 1000: {0: ["opposed"]}}[count]
     assert marks(base, sites, *BASE, *mostly_the_first(count)) == wanted
     assert marks(base, sites, *mostly_the_first(count)) == {}
 
@@ -121,7 +122,7 @@ def test_a_bad_site_leaves_the_cosines_of_the_rest_alone():
     base, sites = federation((10,) * 5, ALIKE)
     alone = [row["cosine"] for row in report(base, sites[1:], *BASE)]
     bad, *rest = report(base, [scaled(base, sites[0], -1000), *sites[1:]], *BASE)
-    assert bad["marks"] == ["too-large", "opposed"]
+    assert bad["marks"] == ["too-large", "contrary"]
     assert [row["cosine"] for row in rest] == pytest.approx(alone)
 
 
@@ -152,10 +153,10 @@ def test_a_change_that_the_sample_misses_is_no_copy():
     assert marks(base, sites) == {}
 
 
-def test_a_mark_is_a_warning_and_under_strict_an_error():
+def test_a_kept_site_is_a_warning_and_under_strict_an_error():
     base, sites = federation((10,) * 3, UNLIKE)
     fx(*command(base, sites), "-o", "good.npz", "--strict")
-    run = *command(base, [*sites[:2], scaled(base, sites[2], 1000)]), *BASE, "-o", "out.npz"
+    run = *command(base, [*sites[:2], scaled(base, sites[2], 1000)]), *BASE, *KEEP, "-o", "out.npz"
     refused(*run, "--strict", saying="'2.safetensors' is far too large")
     assert "too-large" in refused(*run, "--strict", "--dry-run", saying="far too large").stdout
     result = fx(*run)
@@ -179,7 +180,7 @@ def test_a_dry_run_writes_nothing_and_refuses_what_a_real_one_would(options):
 def test_the_table_of_many_sites_is_short_and_starts_with_the_worst():
     base, sites = federation((10,) * 5, UNLIKE)
     sites = [*sites * 8, scaled(base, sites[0], 1000)]
-    result = fx(*command(base, sites), *BASE, "--dry-run")
+    result = fx(*command(base, sites), *BASE, *KEEP, "--dry-run")
     _, _, _, *rows, rest = result.stdout.splitlines()
     assert len(rows) == 20 and rows[0].startswith("40.safetensors")
     assert rest.startswith("And 21 more") and "16 marked" in rest
