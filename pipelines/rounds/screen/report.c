@@ -83,12 +83,14 @@ fx_status fx_report_list(fx_report *report, fx_site_summary *sites, size_t count
     size_t *order = FX_NEW(&report->arena, size_t, count);
     if (!order)
         return fx_out_of_memory(err);
+    report->total_weight = 0;
     for (size_t i = 0; i < count; i++) {
         size_t place = i;
         for (; place > 0 && is_more_remarkable(&sites[i], &sites[order[place - 1]]); place--)
             order[place] = order[place - 1];
         order[place] = i;
         report->marked += sites[i].warning != NULL;
+        report->total_weight += sites[i].skipped ? 0 : sites[i].weight;
         report->skipped += sites[i].skipped;
         report->refused += sites[i].refused;
     }

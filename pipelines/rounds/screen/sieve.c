@@ -175,7 +175,7 @@ fx_status fx_sieve_outcome(const fx_sieve *sieve, fx_status st, fx_error *err)
             return fx_wrap(err, st == FX_ERR_USAGE ? FX_ERR_DATA : st, "%s",
                            report->sites[report->order[0]].warning);
     }
-    if (!report->refused)
+    if (!report->sites || !report->refused)
         return st;
     fx_buf faults = {0};
     bool are_finite = true;

@@ -271,3 +271,11 @@ def test_bare_factors_of_doubtful_meaning(rank, extra, saying):
         write_safetensors(f"{name}.safetensors", read(adapter(name, r))[0] | more)
     refused("model", "aggregate", "a.safetensors", "b.safetensors", "-o", "x.npz", saying=saying)
     refused("model", "aggregate", "a", "b.safetensors", "-o", "x.npz", saying="has none")
+
+
+def test_an_adapter_that_is_not_finite_is_named_or_skipped():
+    run = "model", "aggregate", adapter("a"), adapter("b", size=np.nan), adapter("c"), "-o", "out"
+    refused(*run, saying="has NaN")
+    fx(*run, "--bad-sites", "skip", "--rank", "full")
+    for module in SIZES:
+        assert_near(product("out", module), (product("a", module) + product("c", module)) / 2)

@@ -39,6 +39,7 @@ def test_all_bad_sites_are_named_and_nothing_is_written():
     for options in OUT, ["--dry-run"]:
         table = json.loads(refused(*run, *BASE, *options, "--json", saying=names).stdout)
         assert those("refused", table) == [0, 2, 4, 6] and table["path"] is None
+        assert table["total_weight"] == table["models"] == 7
     assert files_here() == before
 
 
