@@ -138,7 +138,7 @@ def test_pipelines_keep_it(spec, is_difference):
         *key_if_needed(spec, "model.key"),
         *base,
     )
-    assert saved("mean.pbuf", *KEY)["note"] == METADATA["note"]
+    assert saved("mean.pbuf", *KEY, *base)["note"] == METADATA["note"]
 
 
 def test_a_reader_that_knows_nothing_of_it_gets_the_tensors():
