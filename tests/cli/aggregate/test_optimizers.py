@@ -317,8 +317,9 @@ def test_a_setting_that_does_not_apply_is_refused(options, words):
 
 
 @pytest.mark.parametrize("options", ["sgd", "sgd --momentum 0.5", "adagrad"])
-def test_moments_without_a_state_get_a_warning(options):
+def test_moments_without_a_state_are_refused(options):
     start()
     train("0.npz", 0)
     rest = ("--base", "0.npz", "-o", "1.npz", "--optimizer", *options.split())
-    assert ("--state" in fx("model", "aggregate", *SITES, *rest).stderr) == (options != "sgd")
+    result = fx("model", "aggregate", *SITES, *rest, status=0 if options == "sgd" else 2)
+    assert ("--state" in result.stderr) == (options != "sgd")

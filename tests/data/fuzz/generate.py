@@ -158,6 +158,11 @@ INPUTS = {
         "unclosed": b"a: " + b"[" * 300,
         "unknown-pipeline": b"compression_pipeline: {template: absent}\n",
     },
+    "legend": {
+        "cut-escape": b'{"id2label": {"0": "\\u000',
+        "cut-infinity": b'{"a": Infin',
+        "odd-entries": b'{"label2id": {"a": []}, "added_tokens": [{"id": "b"}, []]}',
+    },
     "requirements": {
         "no-version": b"openfl==",
         "unclosed-extras": b"openfl[a\n]==1.9",
