@@ -71,9 +71,7 @@ static fx_status run_command(cli_session *session, const cli_command *command, c
         return FX_OK;
     }
     FX_TRY(check_arguments(command, args, err));
-    static _Atomic fx_readers readers; /* Of the inputs of the one command that a process runs. */
     FX_TRY(cli_session_start(session, err));
-    session->ctx.readers = &readers;
     return command->run(session, err);
 }
 

@@ -220,6 +220,23 @@ fx_status fx_pipeline_check_globs(const fx_pipeline *pipeline, const fx_model *m
     return FX_OK;
 }
 
+fx_status fx_pipeline_check_rate(const fx_pipeline *pipeline, bool is_difference, bool has_residual,
+                                 fx_error *err)
+{
+    const fx_value *bits = fx_pipeline_value(pipeline, "bits");
+    if (!bits || bits->number > 1)
+        return FX_OK;
+    if (!is_difference && bits->number < 1)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "raise 'bits', or pack a difference from a base",
+            "few models survive having whole weights at under one bit a value");
+    if (!has_residual && fx_pipeline_value(pipeline, "unbiased")->number != 0)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, "raise 'bits', leave out 'unbiased', or keep a residual",
+            "'unbiased' gives more noise than signal at one bit a value or less");
+    return FX_OK;
+}
+
 fx_pipeline fx_pipeline_lossless(bool encrypts)
 {
     return (fx_pipeline){

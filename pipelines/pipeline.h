@@ -51,6 +51,9 @@ bool fx_pipeline_has_globs(const fx_pipeline *pipeline);
 /* Refuses a glob that matches no tensor of a whole model. */
 fx_status fx_pipeline_check_globs(const fx_pipeline *pipeline, const fx_model *model,
                                   fx_error *err);
+/* Refuses a rate that only a difference, or only a sender with a residual, survives. */
+fx_status fx_pipeline_check_rate(const fx_pipeline *pipeline, bool is_difference, bool has_residual,
+                                 fx_error *err);
 /* What fx keeps a model exactly with: zstd, or zstd+encrypted. */
 fx_pipeline fx_pipeline_lossless(bool encrypts);
 /* The same with the settings that this pipeline has for those stages, except that none narrows. */

@@ -122,6 +122,7 @@ static fx_status run(cli_session *session, fx_error *err)
     FX_TRY(parse_metrics(session, &request, err));
     FX_TRY(cli_open_model(session, session->args.operands.items[0], &model, err));
     FX_TRY(cli_unlock(session, model, err));
+    FX_TRY(cli_check_ordered(session, err));
     request.model = model;
     request.round = round < 0 && model->has_round ? model->round : (int32_t)round;
     return cli_add_round(session, request, err);

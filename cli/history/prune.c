@@ -40,9 +40,14 @@ static fx_status prune(cli_session *session, size_t recent, bool is_dry, fx_erro
     fx_reasons *reasons = FX_NEW(&session->arena, fx_reasons, h->count);
     if (!reasons)
         return fx_out_of_memory(err);
-    for (size_t i = 0; i < overview.rankings.count; i++)
-        if (overview.rankings.items[i].metric == overview.chosen.metric)
-            overview.rankings.items[i] = overview.chosen;
+    /* A direction that is guessed from a name may be wrong, and what is removed is gone. */
+    bool is_stated = cli_has(&session->args, &opt_lower_is_better) ||
+                     cli_has(&session->args, &opt_higher_is_better);
+    for (size_t i = 0; i < overview.rankings.count; i++) {
+        fx_ranking *each = &overview.rankings.items[i];
+        bool is_known = is_stated && each->metric == overview.chosen.metric;
+        each->direction = is_known ? overview.chosen.direction : FX_DIRECTION_UNKNOWN;
+    }
     FX_TRY(fx_prune_decide(h, recent, overview.rankings, reasons, err));
 
     uint64_t count = 0, size = 0;
@@ -85,8 +90,9 @@ const cli_command cmd_history_prune = {
     .verb = "prune",
     .usage = "--keep N [--dry-run]",
     .summary = "remove old rounds, but never the best",
-    .description = "Keeps the last N rounds, the best under every metric, and the rounds that "
-                   "those need. It removes the others, and says what it kept and why.",
+    .description =
+        "Keeps the last N rounds, the highest and the lowest under every metric, "
+        "and the rounds that those need. It removes the others, and says what it kept and why.",
     .examples = "fx history prune --keep 10 --dry-run\n",
     .options = (const cli_option *const[]){&opt_keep, &opt_dry_run, &opt_best, &opt_lower_is_better,
                                            &opt_higher_is_better, &opt_plan, NULL},

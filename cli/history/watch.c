@@ -139,7 +139,6 @@ static fx_status record(watcher *w, fx_error *err)
     cli_session session = {.argv = w->session->argv, .args = w->session->args};
     fx_buf bytes = {0};
     fx_status st = cli_session_start(&session, err);
-    session.ctx.readers = w->session->ctx.readers;
     if (st == FX_OK)
         st = cli_build_plan_pipeline(&session, err);
     if (st == FX_OK)

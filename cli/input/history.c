@@ -17,7 +17,7 @@ static const char *in_workspace(cli_session *session, const char *path)
 fx_status cli_history_folder(cli_session *session, const char **folder, fx_error *err)
 {
     FX_TRY(cli_read_plan_if_any(session, err));
-    *folder = in_workspace(session, fx_history_place(in_workspace(session, FX_HISTORY_FOLDER)));
+    *folder = in_workspace(session, fx_history_place(in_workspace(session, FX_OLD_HISTORY_FOLDER)));
     return *folder ? FX_OK : fx_out_of_memory(err);
 }
 

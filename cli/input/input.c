@@ -122,10 +122,26 @@ static fx_status check_not_custom(cli_session *session, const fx_model *model, f
     return cli_refuse_unless_allowed(&session->args, "custom-pipeline", err);
 }
 
+fx_status cli_check_ordered(const cli_session *session, fx_error *err)
+{
+    if (!session->disorder.message[0])
+        return FX_OK;
+    *err = session->disorder;
+    fx_error_hint(err, "give --into a Keras file of the same model, or --like an .h5 of it");
+    return cli_refuse_unless_allowed(&session->args, "unordered", err);
+}
+
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err)
 {
     const fx_packing *packing = fx_packing_of(model);
-    if (packing && !packing->sealed && session->plan.root) {
+    if (model->unordered)
+        fx_error_set(&session->disorder,
+                     "'%s' does not record the order of the layers in '%s', so the output would "
+                     "be right only when loaded by name",
+                     model->path, model->unordered);
+    /* A plan that is broken has nothing to say of the file. */
+    if (packing && !packing->sealed && cli_build_plan_pipeline(session, &(fx_error){0}) == FX_OK &&
+        session->plan.root) {
         FX_TRY(check_not_custom(session, model, err));
         FX_TRY(cli_check_not_cut(session, model, err));
     }

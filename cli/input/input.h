@@ -23,6 +23,9 @@ fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input,
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);
 /* Makes an input ready to read: finds its key and, for a difference, its base. */
 fx_status cli_unlock(cli_session *session, const fx_model *model, fx_error *err);
+/* For an output that lists the tensors as the unlocked inputs do. Refuses if those are in no known
+ * order, since the output could not say so. */
+fx_status cli_check_ordered(const cli_session *session, fx_error *err);
 
 /* The --base that a round started from, ready to read, or NULL. Unlock the inputs first. */
 fx_status cli_starting_model(cli_session *session, const fx_model **base, fx_error *err);

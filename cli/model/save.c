@@ -51,6 +51,8 @@ static fx_status edit(cli_session *session, fx_model *model, fx_error *err)
         fx_model *reference;
         FX_TRY(cli_open_reference(session, cli_value(args, &opt_restore), &reference, err));
         FX_TRY(fx_view_like(model, reference, model->count < count, err));
+        if (!reference->unordered)
+            session->disorder = (fx_error){0};
         FX_TRY(fx_view_keep_precision(model, &(const fx_tensor *){0}, &session->ctx, err));
         if (drops_names)
             FX_TRY(fx_view_order_as_arrays(model, reference, NULL, err));

@@ -111,12 +111,14 @@ fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_er
 }
 
 /* A format that fills a copy of the template's file cannot change a dtype in it. */
-static fx_status refuse_other_dtype(const fx_model *template, const fx_tensor *place, fx_error *err)
+static fx_status refuse_other_dtype(const fx_model *template, const fx_tensor *place,
+                                    fx_dtype needed, fx_error *err)
 {
     const char *dtype = fx_dtype_name(place->dtype);
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        FX_HINT("save the template again in float32, or give --dtype %s to round the model", dtype),
+        FX_HINT("save the template again in %s, or give --dtype %s to round the model",
+                fx_dtype_name(needed), dtype),
         "tensor '%s' is %s in '%s', and a copy of a %s file cannot hold it more precisely",
         place->name, dtype, template->path, template->format);
 }
@@ -149,7 +151,8 @@ static fx_status choose_dtypes(cli_session *session, fx_model *view, const cli_o
     const fx_tensor *rounded;
     FX_TRY(fx_view_keep_precision(view, &rounded, &session->ctx, err));
     return rounded && output->format->fill
-               ? refuse_other_dtype(template, &template->tensors[rounded - view->tensors], err)
+               ? refuse_other_dtype(template, &template->tensors[rounded - view->tensors],
+                                    rounded->dtype, err)
                : FX_OK;
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli/input/history.h"
+#include "cli/input/input.h"
 #include "cli/output/destination.h"
 #include "cli/session/allow.h"
 #include "core/base/json.h"
@@ -103,25 +104,9 @@ static fx_status check_trainable_init(cli_session *session, const fx_model *mode
 
 static fx_status check_rate(const cli_args *args, const cli_output *output, fx_error *err)
 {
-    const fx_value *bits = fx_pipeline_value(&output->pipeline, "bits");
-    if (!bits || bits->number > 1)
+    if (fx_pipeline_check_rate(&output->pipeline, output->base, output->residual, err) == FX_OK)
         return FX_OK;
-    if (!output->base && bits->number < 1) {
-        fx_error_set(err,
-                     "'%s' would hold a whole model at under one bit a value, which few models "
-                     "survive",
-                     output->path);
-        fx_error_hint(err, "raise 'bits', or store a difference with '%s model pack --base'",
-                      fx_program());
-    } else if (!output->residual && fx_pipeline_value(&output->pipeline, "unbiased")->number != 0) {
-        fx_error_set(err,
-                     "'%s' would hold more noise than signal, since 'unbiased' needs more than one "
-                     "bit a value",
-                     output->path);
-        fx_error_hint(err, "raise 'bits', or use --residual");
-    } else {
-        return FX_OK;
-    }
+    fx_error_prefix(err, "cannot save '%s'", output->path);
     return cli_refuse_unless_allowed(args, "low-rate", err);
 }
 
@@ -129,6 +114,8 @@ fx_status cli_check_usable(cli_session *session, const fx_model *model, const cl
                            fx_error *err)
 {
     FX_TRY(check_rate(&session->args, output, err));
+    if (!output->template)
+        FX_TRY(cli_check_ordered(session, err));
     return check_trainable_init(session, model, output, err);
 }
 

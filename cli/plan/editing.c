@@ -81,7 +81,6 @@ static fx_status carry_run_over(const cli_session *session, const fx_draft_file 
         st = fx_plan_parse(&edited, draft->source, err);
     if (st == FX_OK)
         st = cli_session_start(&own, err);
-    own.ctx.readers = session->ctx.readers;
     if (st == FX_OK)
         st = cli_carry_run_over(&own, &edited, hash, err);
     fx_plan_release(&edited);

@@ -108,11 +108,12 @@ const cli_command cmd_plan_validate = {
     .verb = "validate",
     .usage = "[PLAN...] [OPTION...]",
     .summary = "report every problem in a plan",
-    .description = "Checks each PLAN, a file or a workspace, with its defaults, cols.yaml, "
-                   "data.yaml and state files. "
-                   "An error means that OpenFL or fx will fail or hang; a warning, that it runs "
-                   "but probably not as meant. "
-                   "The comment '# fx: ignore[RULE]' silences a rule on its line.",
+    .description =
+        "Checks each PLAN, a file or a workspace, with its defaults, cols.yaml, "
+        "data.yaml and state files. "
+        "An error means that OpenFL or fx will fail or hang, or that a model will be "
+        "ruined, lost or leaked; a warning, that the plan runs but probably not as meant. "
+        "The comment '# fx: ignore[RULE]' silences a rule on its line.",
     .examples = "fx plan validate\nfx plan validate --openfl 1.7 --strict --format github "
                 "--recursive\nfx plan validate --explain stored-rounds\n",
     .options = (const cli_option *const[]){&opt_plan, &opt_openfl, &opt_fail_on_warning,

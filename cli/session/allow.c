@@ -1,13 +1,13 @@
 /* The one way past a refusal of a result that is probably wrong. */
 #include "cli/session/allow.h"
 
-const cli_option opt_allow = {"allow",
-                              0,
-                              "RISK",
-                              "go on after the refusal that names RISK; may be repeated",
-                              .choices =
-                                  "custom-pipeline cut-short held-out low-rate nan old-round",
-                              .repeats = true};
+const cli_option opt_allow = {
+    "allow",
+    0,
+    "RISK",
+    "go on after the refusal that names RISK; may be repeated",
+    .choices = "custom-pipeline cut-short held-out low-rate nan old-round unordered",
+    .repeats = true};
 
 fx_status cli_refuse_unless_allowed(const cli_args *args, const char *risk, fx_error *err)
 {

@@ -15,6 +15,7 @@ static void warn(void *user, const char *message)
 
 fx_status cli_session_start(cli_session *session, fx_error *err)
 {
+    static _Atomic fx_readers readers; /* Shared by all sessions of the process's one command. */
     const cli_args *args = &session->args;
     double threads = fx_cpu_count();
     size_t level = cli_has(args, &opt_quiet) ? CLI_WARNING : CLI_INFO;
@@ -24,8 +25,10 @@ fx_status cli_session_start(cli_session *session, fx_error *err)
                                                                        : (cli_level)level,
                   cli_has(args, &opt_quiet));
 
-    session->ctx = (fx_context){
-        .threads = (unsigned)threads, .strict = cli_has(args, &opt_strict), .warn = warn};
+    session->ctx = (fx_context){.threads = (unsigned)threads,
+                                .strict = cli_has(args, &opt_strict),
+                                .warn = warn,
+                                .readers = &readers};
     cli_log(CLI_DEBUG, "using %u threads and the %s kernels", session->ctx.threads,
             fx_kernel()->name);
     if (isatty(STDERR_FILENO) && !cli_is_quiet())

@@ -18,6 +18,7 @@ typedef struct {
     fx_keyring keys;     /* What the user offers. */
     fx_keyring audience; /* Whom the output is for. */
     fx_lineage lineage;  /* Of the models whose keys were found. */
+    fx_error disorder;   /* Has a message if an input does not record the order of its layers. */
     bool is_silent;      /* It serves another command, which owns standard output. */
 
     bool plan_sought;

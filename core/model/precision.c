@@ -1,14 +1,19 @@
-/* A 16-bit reference must not round a global model: small updates would never add up. */
+/* A narrow reference must not round a global model: small updates would never add up. */
 #include "core/model/distance.h"
 #include "core/model/rearrange.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
+static fx_dtype precise_dtype(const fx_tensor *tensor)
+{
+    return ((const fx_tensor *)tensor->detail)->dtype == FX_F64 ? FX_F64 : FX_F32;
+}
+
 static bool may_round(const fx_tensor *tensor)
 {
     const fx_tensor *original = tensor->detail;
     return original->dtype != tensor->dtype && fx_dtype_is_float(tensor->dtype) &&
-           fx_dtype_size(tensor->dtype) < sizeof(float);
+           fx_dtype_size(tensor->dtype) < fx_dtype_size(precise_dtype(tensor));
 }
 
 /* Stops the walk at the first chunk that the cast changes. */
@@ -51,7 +56,7 @@ fx_status fx_view_keep_precision(fx_model *view, const fx_tensor **rounded, cons
                      ctx, err);
     for (size_t i = 0; name && i < view->count; i++)
         if (may_round(&view->tensors[i]))
-            view->tensors[i].dtype = FX_F32;
+            view->tensors[i].dtype = precise_dtype(&view->tensors[i]);
 done:
     *rounded = name ? fx_model_find(view, name) : NULL;
     fx_model_free(narrow);

@@ -60,8 +60,8 @@ fx_status fx_view_name_arrays(fx_model *view, const fx_model *file, fx_error *er
 fx_status fx_view_order_as_arrays(fx_model *view, const fx_model *file, const fx_model *arrays,
                                   fx_error *err);
 
-/* After fx_view_like: if a cast to fewer than 32 bits would round a value, all such casts give
- * float32 instead. `rounded` is set to the tensor of the view that showed it, or to NULL. */
+/* After fx_view_like: if a cast to a narrower float would round a value, all such casts give
+ * float32, or keep float64. `rounded` is set to the view's tensor that showed it, or to NULL. */
 fx_status fx_view_keep_precision(fx_model *view, const fx_tensor **rounded, const fx_context *ctx,
                                  fx_error *err);
 

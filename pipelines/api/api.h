@@ -59,6 +59,9 @@ static inline fx_read_options fx_pipe_reading(const fx_pipe *pipe)
                              .encrypted_only = fx_pipeline_encrypts(&pipe->pipeline)};
 }
 
+/* Refuses an encrypted model unless the pipe encrypts, since what its party writes is plain. */
+fx_status fx_pipe_check_may_read(const fx_pipe *pipe, const fx_model *model, fx_error *err);
+
 /* A view of the model in the dtypes that the pipe stores. Free it even after a failure. */
 fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *model, fx_error *err);
 /* For a view from that, of a model over arrays, once it has been read. */

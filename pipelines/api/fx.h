@@ -70,12 +70,17 @@ FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
                                           const char *const *words, const fx_options *options,
                                           fx_error *err);
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
+/* False if the rate is too low for whole weights, which fx_pipe_forward then refuses. */
+FX_API bool fx_pipe_suits_weights(const fx_pipe *pipe);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
+/* The same at any rate, for an array that is a difference of weights. */
+FX_API fx_status fx_pipe_forward_difference(const fx_pipe *pipe, const fx_array *array,
+                                            fx_packed **packed, fx_error *err);
 /* The same, but it keeps every bit. Of the pipeline, only encryption applies. */
 FX_API fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array,
                                        fx_packed **packed, fx_error *err);
-/* Takes what any pipeline packed; but if this one encrypts, only what is encrypted. */
+/* Takes what any pipeline packed, which must be encrypted just if this one encrypts. */
 FX_API fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_array **array,
                                   fx_error *err);
 FX_API void fx_pipe_free(fx_pipe *pipe);
@@ -257,7 +262,7 @@ FX_API fx_status fx_is_update(bool *is_update, const fx_array *arrays, const fx_
  * every bit, and of the pipeline only encryption applies. Each tensor also unpacks by itself. */
 FX_API fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_array *arrays,
                                     size_t count, int32_t round, fx_error *err);
-/* Reads any whole model with the pipe's keys. A pipe that encrypts takes only what is encrypted. */
+/* Reads any whole model with the pipe's keys. It must be encrypted just if the pipe encrypts. */
 FX_API fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot **model,
                                     fx_error *err);
 /* Refuses a file that fx_pipe_forward packed with loss, since no run should start from that. */
@@ -276,6 +281,8 @@ typedef struct {
     const char *label; /* Optional: a word such as "init", for what is not a round's result. */
 } fx_run_entry;
 
+/* Where the workspace in the current folder has its history. */
+FX_API const char *fx_run_folder(void);
 /* Touches no file. The pipe must outlive the run; if it encrypts, so does the history. */
 FX_API fx_status fx_run_new(fx_run **run, const char *folder, const fx_pipe *pipe, fx_error *err);
 /* Call it as fx_run_add(run, model, message, &entry, &err). It stores the model exactly. The

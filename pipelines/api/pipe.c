@@ -5,6 +5,7 @@
 #include "core/model/view.h"
 #include "pipelines/api/api.h"
 #include "pipelines/pbuf/lone_tensor.h"
+#include "pipelines/pbuf/unpack.h"
 #include "pipelines/stages/secrecy.h"
 
 typedef struct {
@@ -25,7 +26,7 @@ static fx_status gather_keys(fx_pipe *pipe, fx_error *err)
 {
     fx_keyring *keys = &pipe->caller.keys, audience;
     if (!fx_pipeline_encrypts(&pipe->pipeline)) {
-        /* It needs no key; one that is at hand only lets it read an encrypted init file. */
+        /* It needs no key; one that is at hand lets it go on with an encrypted history. */
         fx_status st = fx_keyring_load(keys, &pipe->caller.ctx, err);
         keys->loaded = true;
         return st == FX_ERR_DATA ? FX_OK : st;
@@ -71,6 +72,19 @@ fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe, const ch
 bool fx_pipe_is_lossy(const fx_pipe *pipe)
 {
     return fx_pipeline_is_lossy(&pipe->pipeline);
+}
+
+fx_status fx_pipe_check_may_read(const fx_pipe *pipe, const fx_model *model, fx_error *err)
+{
+    if (!fx_is_encrypted(model) || fx_pipeline_encrypts(&pipe->pipeline))
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("add 'encrypted' to the pipeline, or decrypt the model with '%s model pack "
+                "--pipeline zstd'",
+                fx_program()),
+        "it is encrypted, and the pipeline '%s' would pass its values on in the clear",
+        fx_pipeline_name(&pipe->pipeline).text);
 }
 
 fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *model, fx_error *err)
@@ -119,8 +133,8 @@ void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view)
         fx_view_report_casts(view, ctx);
 }
 
-fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
-                          fx_error *err)
+fx_status fx_pipe_forward_difference(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
+                                     fx_error *err)
 {
     fx_model *model = NULL, *view = NULL;
     *packed = NULL;
@@ -154,6 +168,19 @@ fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed 
     return st;
 }
 
+fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
+                          fx_error *err)
+{
+    *packed = NULL;
+    FX_TRY(fx_pipeline_check_rate(&pipe->pipeline, false, false, err));
+    return fx_pipe_forward_difference(pipe, array, packed, err);
+}
+
+bool fx_pipe_suits_weights(const fx_pipe *pipe)
+{
+    return fx_pipeline_check_rate(&pipe->pipeline, false, false, &(fx_error){0}) == FX_OK;
+}
+
 fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                 fx_error *err)
 {
@@ -184,6 +211,8 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
 
     fx_status st =
         fx_lone_tensor_open(&model, record, (fx_span){packed->data, packed->size}, &options, err);
+    if (st == FX_OK)
+        st = fx_pipe_check_may_read(pipe, model, err);
     if (st == FX_OK)
         st = fx_array_read(array, model, model->tensors, model->tensors->dtype, options.ctx, err);
     fx_model_free(model);

@@ -8,6 +8,7 @@
 #include "pipelines/pbuf/bases.h"
 #include "pipelines/pbuf/unpack.h"
 #include "pipelines/rounds/history/best.h"
+#include "pipelines/rounds/history/place.h"
 
 struct fx_run {
     const fx_pipe *pipe;
@@ -62,10 +63,17 @@ fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot 
     fx_model *file = NULL;
     *model = NULL;
     fx_status st = fx_model_open(&file, path, &options, err);
+    if (st == FX_OK && (st = fx_pipe_check_may_read(pipe, file, err)) != FX_OK)
+        fx_error_prefix(err, "cannot read '%s'", path);
     if (st == FX_OK)
         st = read_into_memory(model, pipe, file, err);
     fx_model_free(file);
     return st;
+}
+
+const char *fx_run_folder(void)
+{
+    return fx_history_place(FX_OLD_HISTORY_FOLDER);
 }
 
 fx_status fx_run_new(fx_run **run, const char *folder, const fx_pipe *pipe, fx_error *err)

@@ -71,6 +71,7 @@ static fx_status encode(const fx_sender *self, const fx_model *model, fx_span su
                                .user = next};
     if (options.base && fx_pipe_is_lossy(party->pipe)) {
         options.pipeline = &party->pipe->pipeline;
+        FX_TRY(fx_pipeline_check_rate(options.pipeline, true, self->keeps_residual, err));
         options.keeps_loss = self->keeps_residual;
     }
     if (options.keeps_loss) {

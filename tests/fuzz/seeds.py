@@ -26,7 +26,8 @@ from support import (
     tensor_db,
     write_safetensors,
 )
-from support.decoder import DTYPE_CODES, Envelope
+from support.decoder import DTYPE_CODES, Compact, Envelope
+from support.decoder.version2 import BOUND, STATES_RESULT
 
 KEYS = [
     "--key-file",
@@ -138,6 +139,16 @@ def differences():
             yield pack(model, spec, "--base", base, *keys_for(spec)).read_bytes()
 
 
+def with_digests():
+    """Plain, so that a change to the note gets past the key."""
+    base = pack({"w": gaussian(40, seed=1)}, "zstd", to="base.pbuf")
+    content = pack({"w": gaussian(40)}, "zstd", "--base", base).read_bytes()
+    for digests in (BOUND, STATES_RESULT, BOUND | STATES_RESULT):
+        file = Compact(proto.ModelProto.FromString(content).tensors)
+        file.digests, file.note = digests, file.note + bytes(range(48))
+        yield file.serialize().SerializeToString()
+
+
 def with_metadata():
     base = pack({"w": gaussian(40, seed=1)}, "zstd", to="base.pbuf")
     source = write_safetensors("noted.safetensors", {"w": gaussian(40)}, {"é": "\t", "a": ""})
@@ -236,6 +247,7 @@ def seeds():
             ),
         )
     yield "compact", differences()
+    yield "compact", with_digests()
     yield "compact", with_metadata()
     yield "compact", kept_states()
     yield "zstd", chunks("zstd")

@@ -141,7 +141,7 @@ def test_nameless_arrays_go_by_position():
         (lambda state: state.update(more=torch.ones(1)), "has the tensor 'more'"),
         (lambda state: state.update(half=torch.ones(4)), "has the shape [4]"),
         (lambda state: state.update(head=state["head"] + 1), "shares its memory"),
-        (lambda state: state.update(half=torch.full((3,), 1e300, dtype=float)), "infinite"),
+        (lambda state: state.update(half=torch.full((3,), 1e300, dtype=float)), "in float64"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused(change, saying):
@@ -150,6 +150,13 @@ def test_a_model_that_does_not_fit_is_refused(change, saying):
     change(state)
     torch.save(state, "new.pt")
     refused("model", "save", "-i", "new.pt", "--into", "template.pt", "-o", "x.pt", saying=saying)
+
+
+def test_rounding_to_a_template_makes_no_infinity():
+    torch.save({"w": torch.ones(3)}, "template.pt")
+    torch.save({"w": torch.full((3,), 1e300, dtype=float)}, "new.pt")
+    into = ("--into", "template.pt", "--dtype", "float32")
+    refused("model", "save", "-i", "new.pt", *into, "-o", "x.pt", saying="infinite")
 
 
 def test_a_round_and_tied_weights_survive():

@@ -110,11 +110,14 @@ def test_an_order_that_the_file_lacks_is_not_guessed():
     model(gaussian(1, 3))
     np.savez("round.npz", **randomize(model))
     model.save_weights("m.weights.h5")
-    assert "order of" in fx("model", "save", "-i", "m.weights.h5", "-o", "named.npz").stderr
+    for command in ("model", "save", "-o", "named.npz", "-i"), ("model", "aggregate", "-o", "a.pt"):
+        refused(*command, "m.weights.h5", saying=["order of", "--allow unordered"])
+    refused("history", "add", "m.weights.h5", saying="--allow unordered")
+    fx("model", "save", "-i", "m.weights.h5", "-o", "named.npz", "--allow", "unordered")
     into = ("--into", "m.weights.h5", "-o", "new.weights.h5")
     refused("model", "save", "-i", "round.npz", *into, saying="does not record the order")
     fx("model", "save", "-i", "named.npz", *into)
-    assert_identical(load("new.weights.h5"), load("m.weights.h5"))
+    assert_identical(load("new.weights.h5", "--allow", "unordered"), load("named.npz"))
 
 
 def test_one_shard_is_not_taken_for_the_model():

@@ -68,7 +68,7 @@ def test_one_budget_does_no_worse_than_equal_bits_for_each_tensor(name):
     original = network.scores(list(weights.values()))
     large = [key for key, tensor in weights.items() if tensor.size >= 1024]
     gains = []
-    for bits in [1.5, 2, 2.5, 3, 3.5, 4]:
+    for bits in np.linspace(1.5, 4, 21):  # Each gain is uncertain by about 1 dB.
         spec = f"quantize:bits={bits}"
         apart = {key: load(pack({key: weights[key]}, spec, "--force"))[key] for key in large}
         together = load(pack(weights, spec, "--force"))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -75,16 +76,25 @@ class _Pipeline:
         )
         own(self._pipe, lib.fx_pipe_free)
 
-    def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
+    def forward(
+        self, data: ArrayLike, *, difference: bool = False, **_: object
+    ) -> tuple[bytes, list[dict[str, Any]]]:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
-        if self._exact_init:  # fx's classes send messages, so this is for the init file.
-            return take_packed(lib.fx_pipe_forward_exact, self._pipe, ctypes.byref(array_of(data)))
-        return take_packed(lib.fx_pipe_forward, self._pipe, ctypes.byref(array_of(data)))
+        # OpenFL does not say what it packs, but each kind of tensor has a module of its own.
+        caller = sys._getframe(1).f_globals.get("__name__")
+        is_state = caller == "openfl.protocols.utils"
+        if self._exact_init or (is_state and not lib.fx_pipe_suits_weights(self._pipe)):
+            pack = lib.fx_pipe_forward_exact
+        elif difference or caller == "openfl.pipelines.tensor_codec":
+            pack = lib.fx_pipe_forward_difference
+        else:
+            pack = lib.fx_pipe_forward
+        return take_packed(pack, self._pipe, ctypes.byref(array_of(data)))
 
     def backward(
         self, data: bytes, transformer_metadata: Iterable[Any], **_: object
     ) -> NDArray[Any]:
-        """Unpacks what any pipeline packed; but if this one encrypts, only what is encrypted."""
+        """Unpacks what any pipeline packed, which must be encrypted just if this one encrypts."""
         packed = packed_argument(data, transformer_metadata)
         return take_array(lib.fx_pipe_backward, self._pipe, packed)
 

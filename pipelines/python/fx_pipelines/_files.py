@@ -36,7 +36,7 @@ def save_state(
 
 
 def load_state(path: str | os.PathLike[str], pipeline: str | Pipeline) -> Snapshot:
-    """Reads a whole model with the pipeline's keys. If that encrypts, a plain file is refused."""
+    """Reads a whole model with the pipeline's keys. It must be encrypted just if that encrypts."""
     model = c.c_void_p()
     call(lib.fx_pipe_load_state, _pipe_of(pipeline), _path(path), c.byref(model))
     return Snapshot._adopt(model)

@@ -8,7 +8,6 @@
 #include "pipelines/pipeline.h"
 #include "pipelines/rounds/history/figure.h"
 
-#define FX_HISTORY_FOLDER "save/history" /* In a workspace. */
 #define FX_HISTORY_LOG "log.txt"
 #define FX_HISTORY_SIGNATURE FX_HISTORY_LOG ".minisig"
 

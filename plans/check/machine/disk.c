@@ -45,10 +45,10 @@ static size_t list_outputs(fx_check *c, output outputs[static MOST_OUTPUTS])
     }
     double models = fx_check_number(c, "aggregator", "rounds_to_train", 0) + 1;
     if (fx_plan_has_fx_classes(c->plan) && fx_check_number(c, "aggregator", "history", 1) != 0)
-        outputs[count++] =
-            (output){.path = fx_check_path(c, fx_history_place(fx_check_path(c, "save/history"))),
-                     true,
-                     .at_most = models};
+        outputs[count++] = (output){
+            .path = fx_check_path(c, fx_history_place(fx_check_path(c, FX_OLD_HISTORY_FOLDER))),
+            true,
+            .at_most = models};
     const char *database;
     c->out_of_memory |= fx_plan_database(c->plan, &database, &(fx_error){0}) != FX_OK;
     if (database)

@@ -187,7 +187,9 @@ def test_prune_keeps_the_best_of_every_metric_and_label():
     rounds += [{"drift": 1}, {"drift": 2}, {"drift": 3}, {}, {}, {}]
     write_log(rounds, labels={7: "best", 8: "init"})
     fx("history", "prune", "--keep", 1)
-    assert names() == ["@0", "@3", "@4", "@6", "@7", "@9"]
+    assert names() == ["@0", "@1", "@2", "@3", "@4", "@6", "@7", "@9"]  # Dice may be a loss.
+    fx("history", "prune", "--keep", 1, "--best", "dice", "--lower-is-better")
+    assert names() == ["@0", "@1", "@2", "@4", "@6", "@7", "@9"]
 
 
 def test_an_interrupted_prune_is_finished():

@@ -206,7 +206,7 @@ def test_later_lines_are_not_covered(signed):
 def test_a_signed_history_that_is_pruned(signed):
     write_safetensors("other.safetensors", {"other": model_of(4)["secret.weight"] * 3})
     fx("history", "add", "other.safetensors", "--metric", "loss=0")
-    fx("history", "prune", "--keep", 1)
+    fx("history", "prune", "--keep", 1, "--best", "loss", "--lower-is-better")
     report = verify(*SIGNER, "--allow-additions")
     assert (report["rounds"], report["changed_since_signing"]) == (1, ["@0", "@1", "@2", "@3"])
 

@@ -46,6 +46,10 @@ def test_a_file_of_a_custom_pipeline_is_not_taken_for_a_stock_one(verb):
     command = ("model", *verb, stock, "-o", "a.npz")
     needs_allow("custom-pipeline", *command, output="a.npz", saying="'src.foo.Bar'")
     fx("model", *verb, own, "-o", "b.npz")
+    refused("model", "hash", stock, saying="--allow custom-pipeline")
+    refused(
+        "model", "pack", "-i", stock, "-o", "c.pbuf", "--pipeline", "zstd", saying="src.foo.Bar"
+    )
 
 
 @pytest.mark.parametrize("verb", [["save", "-i"], ["pack", "-i"], ["aggregate"]])
@@ -65,6 +69,18 @@ def test_an_init_file_that_openfl_would_never_save_is_refused():
     write_safetensors("in.safetensors", {"w": gaussian(10), "mask": np.ones(4, bool)})
     write_plan("{template: fx_pipelines.ZstdPipeline}")
     needs_allow("held-out", *PACK, output="save/init.pbuf", saying="'mask'")
+
+
+@pytest.mark.parametrize("option", ["--like", "--into"])
+def test_a_float32_reference_does_not_round_float64(option):
+    model = {"w": 1e9 + np.arange(8) / 8}
+    write_safetensors("in.safetensors", model)
+    write_safetensors("ref.safetensors", {"w": np.zeros(8, "f4")})
+    save = ("model", "save", "-i", "in.safetensors", option, "ref.safetensors", "-o")
+    fx(*save, "kept.safetensors")
+    assert_identical(load("kept.safetensors"), model)
+    fx(*save, "rounded.safetensors", "--dtype", "float32")
+    assert_identical(load("rounded.safetensors"), {"w": model["w"].astype("f4")})
 
 
 def test_verify_fails_a_model_that_diverged_but_not_a_mask():

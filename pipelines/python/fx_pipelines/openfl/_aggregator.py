@@ -22,7 +22,7 @@ from openfl.utilities import TensorKey, change_tags
 from .._averaging import report
 from .._exchange import TRAINED, AggregatorEnd, Key, Results, restore_dtype
 from .._files import check_init, load_state
-from .._library import Error, InputError
+from .._library import Error, InputError, lib
 from .._messages import Arrays, Snapshot
 from .._run import Run
 from ._releases import installed_release
@@ -41,8 +41,6 @@ from ._shared import (
 
 logger = logging.getLogger("fx_pipelines")
 
-HISTORY = "local_state/history"
-OLD_HISTORY = "save/history"  # One that release 2 began stays there.
 # gRPC takes a reply of up to 1 GiB, so an offer goes in pieces.
 PIECE_SIZE = 2**28
 LONGEST_CAUSE = 600
@@ -116,12 +114,11 @@ class Aggregator(component.Aggregator):
         _turn_off_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
         if not _only_evaluates(settings):
-            folder = OLD_HISTORY if Path(OLD_HISTORY).is_dir() else HISTORY
             self._run = Run(
                 pipeline,
                 settings["best_state_path"],
                 settings["last_state_path"],
-                folder if history else None,
+                lib.fx_run_folder().decode() if history else None,
                 metric=best_metric,
                 lower_is_better=lower_is_better,
             )
