@@ -109,15 +109,17 @@ fx_kinship fx_distance_kinship(const fx_distance *d, uint64_t count)
         return FX_KIN_UNKNOWN;
     long double gap = sqrtl(d->error_squares / FX_MIN(d->aa, d->bb));
     if (gap <= 1)
-        return gap <= 0.1 ? FX_KIN_SAME : gap <= 0.5 ? FX_KIN_CLOSE : FX_KIN_NEAR;
+        return gap <= 0.1 ? FX_KIN_SAME : gap <= 0.75 ? FX_KIN_CLOSE : FX_KIN_NEAR;
     long double lengths = sqrtl(d->aa) * sqrtl(d->bb);
     if (d->ab > lengths / 2 || d->ab + chance_cosine(count) * lengths >= d->bb / 2)
         return FX_KIN_FAR;
     return d->aa < d->bb / 16 ? FX_KIN_SMALL : FX_KIN_LOST;
 }
 
-/* Runs that learn the same from two starts still get a cosine of a few hundredths. */
+/* Runs that learn the same from two starts still get a cosine of a few hundredths. Only a positive
+ * one can come of a common start, so that side has the benefit of the doubt. */
 bool fx_distance_is_chance(const fx_distance *d, uint64_t count)
 {
-    return fabsl(d->ab) <= fmax(0.05, fmin(chance_cosine(count), 0.25)) * sqrtl(d->aa * d->bb);
+    double most = fmax(0.05, chance_cosine(count) * (d->ab > 0 ? 0.6 : 1));
+    return fabsl(d->ab) <= most * sqrtl(d->aa * d->bb);
 }

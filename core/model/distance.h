@@ -27,7 +27,7 @@ double fx_distance_cosine(const fx_distance *distance);
 /* What has become of the second side in the first, as training would leave it or not. */
 typedef enum {
     FX_KIN_SAME,    /* They are apart by at most a tenth of the lesser norm, */
-    FX_KIN_CLOSE,   /* by at most half of it, */
+    FX_KIN_CLOSE,   /* by at most three quarters of it, */
     FX_KIN_NEAR,    /* or by at most all of it, so that the change is the cheaper thing to send. */
     FX_KIN_FAR,     /* The first may still hold the second, grown or decayed. */
     FX_KIN_LOST,    /* It does not: it is nearer to zero, and points elsewhere. */

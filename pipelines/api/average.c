@@ -146,7 +146,7 @@ static fx_status take_options(averaging *self, fx_error *err)
     fx_round_request *request = &self->request;
     if (how->base) {
         self->base = fx_model_alias(how->base->model, "base");
-        request->base = &self->base;
+        request->rest = request->base = &self->base;
     }
     if (how->optimizer) {
         request->strategy = how->optimizer->strategy;

@@ -13,6 +13,7 @@
 #include "pipelines/rounds/combine/spectral.h"
 #include "pipelines/rounds/screen/caveats.h"
 #include "pipelines/rounds/screen/sieve.h"
+#include "pipelines/rounds/sites/align.h"
 #include "pipelines/rounds/step/step.h"
 
 struct fx_open_round {
@@ -22,6 +23,7 @@ struct fx_open_round {
     fx_sieve *sieve;
     _Atomic bool met_not_finite;
     fx_aggregation of;
+    fx_alignment alignment;
     fx_state state; /* The next. */
     fx_adapters adapters;
     fx_model *aggregate;
@@ -55,11 +57,15 @@ static fx_status check_request(const fx_round_request *request, fx_error *err)
     const fx_strategy *strategy = &request->strategy;
     if (request->count == 0)
         return fx_fail(err, FX_ERR_USAGE, "an average needs at least one site");
-    if (request->base || !(strategy->optimizer || strategy->settings[FX_CLIP] > 0))
+    const char *needs_base = strategy->optimizer                  ? "optimizer"
+                             : strategy->settings[FX_CLIP] > 0    ? "clip"
+                             : strategy->settings[FX_UPDATES] > 0 ? "updates"
+                                                                  : NULL;
+    if (request->base || !needs_base)
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE, FX_HINT("give it with %s", fx_option("base")),
                              "%s needs the model that the round started from",
-                             fx_option(strategy->optimizer ? "optimizer" : "clip"));
+                             fx_option(needs_base));
 }
 
 /* A site without a round counts as round 0. */
@@ -145,6 +151,21 @@ static fx_status screen(fx_open_round *round, fx_error *err)
     return fx_sieve_judge(round->sieve, updates, &round->of, round->ctx, err);
 }
 
+static fx_status line_up(fx_open_round *round, fx_error *err)
+{
+    const fx_round_request *request = round->request;
+    const double *settings = request->strategy.settings;
+    round->of.adds_updates = settings[FX_UPDATES] > 0;
+    round->alignment =
+        (fx_alignment){request->like, request->rest, .is_partial = settings[FX_PARTIAL] > 0,
+                       .checks_origins = settings[FX_BAD_SITES] != FX_KEEP_BAD_SITES};
+    fx_status st = fx_align_sites(&round->alignment, &round->of, err);
+    if (st == FX_ERR_DATA && round->alignment.unrelated)
+        return fx_sieve_skip_unrelated(round->sieve, round->alignment.unrelated, &round->of,
+                                       round->ctx, err);
+    return st;
+}
+
 static fx_status combine(fx_open_round *round, fx_error *err)
 {
     const fx_round_request *request = round->request;
@@ -183,7 +204,9 @@ static fx_status step(fx_open_round *round, fx_error *err)
 static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err)
 {
     FX_TRY(fx_spectral_refit(&round->refitted, model, round->of.sites[0], err));
-    FX_TRY(fx_view_new(&round->next, round->refitted ? round->refitted : model, err));
+    model = round->refitted ? round->refitted : model;
+    FX_TRY(fx_align_complete(&round->alignment, &model, err));
+    FX_TRY(fx_view_new(&round->next, model, err));
     fx_model *next = round->next;
     for (size_t t = 0; round->of.has_dtype && t < next->count; t++)
         if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER &&
@@ -255,7 +278,9 @@ static fx_status run(fx_open_round *round, fx_error *err)
     if (keeps)
         FX_TRY(follow_state(round, err));
 
+    FX_TRY(line_up(round, err));
     FX_TRY(fx_adapters_stand_in(&round->adapters, &round->of, request, round->ctx, err));
+    FX_TRY(fx_align_fill(&round->alignment, &round->of, err));
     FX_TRY(combine(round, err));
     if (request->store && must_screen_first(round))
         FX_TRY(screen(round, err));
@@ -267,7 +292,7 @@ static fx_status run(fx_open_round *round, fx_error *err)
     if (steps)
         FX_TRY(step(round, err));
     FX_TRY(cast(round, steps ? round->step.model : combined, err));
-    if (keeps && round->of.base != request->base)
+    if (keeps && request->replaces_base && round->state.before[FX_PART_BASE] != request->base)
         FX_TRY(check_base_is_ours(round, err));
     return request->store(request->user, round, round->next, keeps ? &round->state : NULL, err);
 }
@@ -300,6 +325,7 @@ static fx_status try_round(fx_sieve *sieve, fx_context *ctx, fx_error *err)
     fx_server_step_release(&round.step);
     fx_model_free(round.aggregate);
     fx_adapters_release(&round.adapters);
+    fx_alignment_release(&round.alignment);
     fx_state_release(&round.state);
     return st;
 }

@@ -19,6 +19,8 @@ typedef struct {
     const double *weights;        /* Optional: without them the sites weigh the same. */
     size_t count;
     const fx_model *base; /* Optional: what the round started from. It may have more tensors. */
+    const fx_model *rest; /* Optional: the result has its order, and what of it no site sent. */
+    const fx_model *like; /* Optional: the sites, the base and the rest take its names. */
     fx_strategy strategy;
     const char *const *roles; /* The user's "GLOB=ROLE". */
     size_t role_count;

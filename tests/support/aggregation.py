@@ -2,9 +2,14 @@
 
 import numpy as np
 
-from support import fx, read_safetensors, write_safetensors
+from support import fx, read_safetensors, small_model, write_safetensors
 
 WEIGHTS = [120, 80, 300, 45, 10, 0.5, 7]
+
+
+def trained_model(site):
+    """Sites must share a starting model."""
+    return {name: start + small_model(site + 1)[name] / 4 for name, start in small_model().items()}
 
 
 def write_sites(models):

@@ -31,6 +31,8 @@ static const cli_option opt_optimizer = {"optimizer", 0, "NAME", "step from --ba
 static const cli_option opt_role = {"role", 0, "GLOB=ROLE",
                                     "weight, statistic, counter or opaque; may be repeated",
                                     .repeats = true};
+static const cli_option opt_like = {"like", 0, "REF",
+                                    .help = "give every site the names of this model"};
 static const cli_option opt_next_round = {
     "round", 0, "N", .help = "the round number to store (default: the base's plus one)"};
 
@@ -153,6 +155,28 @@ static fx_status open_sites(cli_session *session, fx_round_request *request, fx_
     request->sites = (const fx_model *const *)views;
     request->base = views[request->count];
     return cli_select_tensors(session, views, request->count + (base != NULL), err);
+}
+
+/* What the globs leave out comes from the template or, without one, from the base. */
+static fx_status open_references(averaging *a, fx_error *err)
+{
+    cli_session *session = a->session;
+    fx_round_request *request = &a->request;
+    const fx_model *template = a->output.template;
+    fx_model *model = NULL;
+    if (cli_has(&session->args, &opt_like))
+        FX_TRY(cli_open_reference(session, cli_value(&session->args, &opt_like), &model, err));
+    request->like = model;
+    if (!request->base || template) {
+        bool wants_more = template && (template->count > request->sites[0]->count ||
+                                       cli_has(&session->args, &opt_partial));
+        request->rest = wants_more ? request->base : NULL;
+        return FX_OK;
+    }
+    FX_TRY(cli_view(session, fx_view_base(request->base), &model, err));
+    model->omission_count = 0;
+    request->rest = model;
+    return cli_rename_tensors(session, model, err);
 }
 
 static bool is_plain_float32(const fx_model *site)
@@ -279,6 +303,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
     fx_status st = state ? fx_state_write(state, &a->state.target, &session->ctx, err) : FX_OK;
     if (st != FX_OK)
         return st == FX_ERR_IO ? fx_wrap(err, st, "cannot write '%s'", a->state.path) : st;
+    FX_TRY(cli_complete_from_template(session, &model, output, err));
     FX_TRY(cli_fit_template(session, &model, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
     FX_TRY(cli_attach_adapter_config(&a->adapters, output, err));
@@ -308,12 +333,12 @@ static bool replaces(const cli_output *output, const fx_model *base)
            (base->folder && fx_path_same_file(output->path, base->folder));
 }
 
-/* The first site stands in for the result, whose names and shapes it has. */
+/* The base or the first site stands in for the result, whose names and shapes it has. */
 static fx_status prepare_output(averaging *a, fx_error *err)
 {
     fx_round_request *request = &a->request;
     fx_model *like;
-    FX_TRY(cli_view(a->session, request->sites[0], &like, err));
+    FX_TRY(cli_view(a->session, request->rest ? request->rest : request->sites[0], &like, err));
     FX_TRY(cli_settle_adapter_folder(a->session, like, &a->output, err));
     FX_TRY(cli_settle_format(a->session, like, &a->output, err));
     FX_TRY(cli_cast_floats(&a->session->args, like, err));
@@ -353,6 +378,7 @@ static fx_status run_round(averaging *a, fx_error *err)
                                  "the residual '%s' is also the state", residual);
     FX_TRY(choose_output(session, &a->output, err));
     FX_TRY(open_sites(session, &a->request, err));
+    FX_TRY(open_references(a, err));
     if (cli_has(&session->args, &opt_dry_run))
         return dry_run(a, err);
     FX_TRY(prepare_output(a, err));
@@ -387,16 +413,39 @@ const cli_command cmd_model_aggregate = {
     .examples = "fx model aggregate a.pbuf b.pt c.safetensors -w 120,80,300 -o next.pbuf\n"
                 "fx model aggregate sites/*.pbuf --method median -o median.safetensors\n"
                 "fx model aggregate up/* --base @last --pipeline quantize:bits=1 -o down.pbuf\n",
-    .options =
-        (const cli_option *const[]){
-            &opt_output,   &opt_weights,   &opt_method,         &opt_trim,
-            &opt_clip,     &opt_updates,   &opt_partial,        &opt_bad_sites,
-            &opt_rank,     &opt_optimizer, &opt_server_lr,      &opt_momentum,
-            &opt_nesterov, &opt_beta1,     &opt_beta2,          &opt_tau,
-            &opt_state,    &opt_role,      &opt_plan,           &opt_pipeline,
-            &opt_residual, &opt_recipient, &opt_next_round,     CLI_DESTINATION_OPTIONS,
-            &opt_base,     &opt_select,    CLI_EDITING_OPTIONS, &opt_strict,
-            &opt_dry_run,  &opt_force,     &opt_json,           NULL},
+    .options = (const cli_option *const[]){&opt_output,
+                                           &opt_weights,
+                                           &opt_method,
+                                           &opt_trim,
+                                           &opt_clip,
+                                           &opt_updates,
+                                           &opt_partial,
+                                           &opt_like,
+                                           &opt_bad_sites,
+                                           &opt_rank,
+                                           &opt_optimizer,
+                                           &opt_server_lr,
+                                           &opt_momentum,
+                                           &opt_nesterov,
+                                           &opt_beta1,
+                                           &opt_beta2,
+                                           &opt_tau,
+                                           &opt_state,
+                                           &opt_role,
+                                           &opt_plan,
+                                           &opt_pipeline,
+                                           &opt_residual,
+                                           &opt_recipient,
+                                           &opt_next_round,
+                                           CLI_DESTINATION_OPTIONS,
+                                           &opt_base,
+                                           &opt_select,
+                                           CLI_EDITING_OPTIONS,
+                                           &opt_strict,
+                                           &opt_dry_run,
+                                           &opt_force,
+                                           &opt_json,
+                                           NULL},
     .min_operands = 1,
     .max_operands = CLI_ANY,
     .run = run,

@@ -9,10 +9,15 @@ static const fx_setting settings[] = {
 };
 
 /* Any share cuts at least one site at each end, if that leaves one. */
+static size_t trimmed_of(const fx_aggregation *of, size_t sites)
+{
+    size_t least = of->settings[TRIM] > 0 && sites > 2;
+    return FX_MAX((size_t)(of->settings[TRIM] * (double)sites), least);
+}
+
 static size_t trimmed(const fx_aggregation *of)
 {
-    size_t least = of->settings[TRIM] > 0 && of->count > 2;
-    return FX_MAX((size_t)(of->settings[TRIM] * (double)of->count), least);
+    return trimmed_of(of, of->count);
 }
 
 static fx_status prepare(fx_model *aggregate, const fx_aggregation *of, const fx_context *ctx,
@@ -29,7 +34,7 @@ static fx_status prepare(fx_model *aggregate, const fx_aggregation *of, const fx
 
 static fx_status combine(const fx_sites *sites, double *result, fx_error *err)
 {
-    return fx_sites_middle(sites, trimmed(sites->of), result, err);
+    return fx_sites_middle(sites, trimmed_of(sites->of, fx_sites_holders(sites)), result, err);
 }
 
 const fx_method fx_method_trimmed_mean = {"trimmed-mean",          FX_SETTINGS(settings),

@@ -19,6 +19,12 @@ static fx_line faults_of(const fx_site_summary *site, const char **names, const 
                         : "is infinite in tensor '%s', which is not the same at every site",
                     site->tensor);
     }
+    if (site->unrelated) {
+        *names++ = "unrelated";
+        fx_line_add(&faults, ", and ", "looks like %s",
+                    of->adds_updates ? "a model, and not a difference"
+                                     : "a difference, and not a model");
+    }
     if (site->too_large || site->large) {
         *names++ = site->large ? "large" : "too-large";
         fx_line_add(&faults, ", and ", "is %s large (%.3g times the usual, most of all in '%s')",
@@ -61,7 +67,9 @@ static int gravity(const fx_site_summary *site)
 {
     if (site->refused)
         return 3;
-    return site->not_finite || site->too_large || site->opposed ? 2 : site->warning != NULL;
+    return site->not_finite || site->unrelated || site->too_large || site->opposed
+               ? 2
+               : site->warning != NULL;
 }
 
 static bool is_more_remarkable(const fx_site_summary *a, const fx_site_summary *b)

@@ -41,8 +41,8 @@ bool fx_sieve_may_skip(const fx_sieve *sieve, const fx_aggregation *of)
 
 static bool does_harm(const fx_site_summary *site, const fx_aggregation *of, size_t index)
 {
-    return fx_site_counts(of, index) &&
-           (site->not_finite || site->opposed || (site->too_large && !fx_clip_tames(site, of)));
+    return fx_site_counts(of, index) && (site->not_finite || site->unrelated || site->opposed ||
+                                         (site->too_large && !fx_clip_tames(site, of)));
 }
 
 /* Sets `skipped` and `refused`. */
@@ -55,7 +55,9 @@ static void sentence(fx_sieve *sieve, fx_site_summary *sites, const fx_aggregati
         sound += of->weights[i] > 0 && !does_harm(&sites[i], of, i);
     }
     bool skips = policy_of(sieve) == FX_SKIP_BAD_SITES;
-    bool is_withstood = of->method->withstands && harmful <= of->method->withstands(of);
+    /* Under `partial`, a bad site may be the only one that has a tensor. */
+    bool is_withstood = sieve->given->strategy.settings[FX_PARTIAL] == 0 &&
+                        of->method->withstands && harmful <= of->method->withstands(of);
     for (size_t i = 0; i < of->count; i++) {
         fx_site_summary *site = &sites[i];
         bool is_harmful = does_harm(site, of, i);
@@ -127,6 +129,24 @@ fx_status fx_sieve_judge_finiteness(fx_sieve *sieve, const fx_aggregation *of,
     for (size_t i = 0; i < of->count; i++)
         found |= sites[i].not_finite;
     if (found)
+        FX_TRY(record(sieve, sites, of, ctx, err));
+    return FX_ERR_DATA;
+}
+
+fx_status fx_sieve_skip_unrelated(fx_sieve *sieve, const bool *unrelated, const fx_aggregation *of,
+                                  const fx_context *ctx, fx_error *err)
+{
+    fx_site_summary *sites = FX_NEW(&sieve->report->arena, fx_site_summary, of->count);
+    if (!sites)
+        return fx_out_of_memory(err);
+    bool found = false, leaves_any = false;
+    for (size_t i = 0; i < of->count; i++) {
+        sites[i] = (fx_site_summary){
+            .weight = of->weights[i], .norm = NAN, .cosine = NAN, .unrelated = unrelated[i]};
+        found |= does_harm(&sites[i], of, i);
+        leaves_any |= !unrelated[i] && of->weights[i] > 0;
+    }
+    if (found && leaves_any && policy_of(sieve) == FX_SKIP_BAD_SITES)
         FX_TRY(record(sieve, sites, of, ctx, err));
     return FX_ERR_DATA;
 }

@@ -38,6 +38,11 @@ fx_status fx_sieve_judge(fx_sieve *sieve, const fx_updates *updates, const fx_ag
 fx_status fx_sieve_judge_finiteness(fx_sieve *sieve, const fx_aggregation *of,
                                     const fx_context *ctx, fx_error *err);
 
+/* Likewise for one that failed on the origins of the sites. Under `skip`, those that are
+ * `unrelated` are left out of the next try, unless that is all of them. */
+fx_status fx_sieve_skip_unrelated(fx_sieve *sieve, const bool *unrelated, const fx_aggregation *of,
+                                  const fx_context *ctx, fx_error *err);
+
 /* After a try: whether there is to be another. */
 bool fx_sieve_shake(fx_sieve *sieve);
 /* `st` is that of the last try. If bad sites have stopped the round, the error names them. */

@@ -21,6 +21,7 @@ typedef struct {
     bool not_finite;       /* `norm` is then NaN or infinite, and `tensor` is the one at fault. */
     bool large, contrary;  /* Nearly too large or opposed; but honest training can do that. */
     bool skipped, refused; /* It was left out of the round; it stopped the round. */
+    bool unrelated; /* A difference among models, or the reverse. It has not been measured. */
 } fx_site_summary;
 
 #endif

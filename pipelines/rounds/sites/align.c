@@ -177,13 +177,19 @@ static fx_status fill(fx_alignment *self, const fx_model **site, const fx_model 
     return fx_model_index_names(*place, err);
 }
 
+/* Gives `of` a list of sites that may be changed. */
+static fx_status take_over(fx_alignment *self, fx_aggregation *of, const fx_model ***sites,
+                           fx_error *err)
+{
+    of->sites = *sites =
+        fx_arena_copy(&self->arena, of->sites, of->count * sizeof(const fx_model *));
+    return *sites ? FX_OK : fx_out_of_memory(err);
+}
+
 fx_status fx_align_sites(fx_alignment *self, fx_aggregation *of, fx_error *err)
 {
-    const fx_model **sites =
-        fx_arena_copy(&self->arena, of->sites, of->count * sizeof(const fx_model *));
-    if (!sites)
-        return fx_out_of_memory(err);
-    of->sites = sites;
+    const fx_model **sites;
+    FX_TRY(take_over(self, of, &sites, err));
     for (size_t i = 0; i < of->count; i++) {
         FX_TRY(fx_model_check_has_values(sites[i], err));
         FX_TRY(take_names(self, &sites[i], err));
@@ -191,9 +197,11 @@ fx_status fx_align_sites(fx_alignment *self, fx_aggregation *of, fx_error *err)
     FX_TRY(take_names(self, &of->base, err));
     FX_TRY(take_names(self, &self->rest, err));
     FX_TRY(conform_all(self, sites, of, err));
-    FX_TRY(check_names(self, of, err));
-    if (self->checks_origins)
-        FX_TRY(fx_check_origins(of, err));
+    if (self->checks_origins) {
+        self->unrelated = FX_NEW(&self->arena, bool, of->count);
+        FX_TRY(self->unrelated ? fx_check_origins(of, self->unrelated, err)
+                               : fx_out_of_memory(err));
+    }
 
     for (size_t i = 0; of->adds_updates && i < of->count; i++) {
         fx_model **place;
@@ -201,7 +209,14 @@ fx_status fx_align_sites(fx_alignment *self, fx_aggregation *of, fx_error *err)
         FX_TRY(fx_sum_new(place, of->base, sites[i], err));
         sites[i] = *place;
     }
-    const fx_model *all;
+    return FX_OK;
+}
+
+fx_status fx_align_fill(fx_alignment *self, fx_aggregation *of, fx_error *err)
+{
+    const fx_model **sites, *all;
+    FX_TRY(check_names(self, of, err));
+    FX_TRY(take_over(self, of, &sites, err));
     FX_TRY(unite(self, of, &all, err));
     for (size_t i = 0; i < of->count; i++)
         FX_TRY(fill(self, &sites[i], all, of->base, err));

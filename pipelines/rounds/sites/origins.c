@@ -8,8 +8,9 @@
 #include "core/model/cast.h"
 #include "core/model/distance.h"
 #include "core/model/roles.h"
+#include "pipelines/rounds/combine/method.h"
 
-enum { MOST_VOTERS = 8, LEAST_VALUES = 64, MOST_VALUES = 1 << 14 };
+enum { MOST_VOTERS = 8, LEAST_VALUES = 128, MOST_VALUES = 1 << 14 };
 
 typedef struct {
     unsigned cast, against;
@@ -141,7 +142,7 @@ static fx_status poll_site(poll *p, size_t site, fx_error *err)
 static fx_line past_it(void)
 {
     fx_line line = {""};
-    fx_line_add(&line, "", "%s 'keep' takes the sites as they are", fx_option("bad_sites"));
+    fx_line_add(&line, "", "if they are sound, set %s to keep", fx_option("bad_sites"));
     return line;
 }
 
@@ -175,6 +176,8 @@ static fx_status judge(poll *p, size_t i, fx_error *err)
 {
     const fx_model *site = p->of->sites[i], *base = p->of->base;
     const site_ballot *ballot = &p->ballots[i];
+    if (!fx_site_counts(p->of, i))
+        return FX_OK;
     if (!base)
         FX_TRY(check_variances(p, site, err));
     else if (is_carried(ballot->difference))
@@ -200,7 +203,7 @@ static fx_status judge(poll *p, size_t i, fx_error *err)
         ballot->peer->path, site->path);
 }
 
-static fx_status run(poll *p, fx_error *err)
+static fx_status run(poll *p, bool *unrelated, fx_error *err)
 {
     size_t sites = p->of->count;
     p->own = fx_scratch_push(&p->scratch, 3 * FX_CHUNK_VALUES * sizeof *p->own);
@@ -213,14 +216,16 @@ static fx_status run(poll *p, fx_error *err)
     for (size_t i = 0; i < sites; i++)
         FX_TRY(poll_site(p, i, err));
     for (size_t i = 0; i < sites; i++)
+        unrelated[i] = is_carried(p->ballots[i].difference) || is_carried(p->ballots[i].whole);
+    for (size_t i = 0; i < sites; i++)
         FX_TRY(judge(p, i, err));
     return FX_OK;
 }
 
-fx_status fx_check_origins(const fx_aggregation *of, fx_error *err)
+fx_status fx_check_origins(const fx_aggregation *of, bool *unrelated, fx_error *err)
 {
     poll p = {.of = of};
-    fx_status st = run(&p, err);
+    fx_status st = run(&p, unrelated, err);
     fx_scratch_release(&p.scratch);
     return st;
 }

@@ -6,7 +6,8 @@
 #include "pipelines/rounds/combine/aggregation.h"
 
 /* Refuses a difference given as a model, a model given as a difference, and sites that share no
- * starting model. The sites may still differ in their tensors. */
-fx_status fx_check_origins(const fx_aggregation *of, fx_error *err);
+ * starting model. The sites may still differ in their tensors. `unrelated` is set for each site
+ * that the base shows to be at fault. */
+fx_status fx_check_origins(const fx_aggregation *of, bool *unrelated, fx_error *err);
 
 #endif

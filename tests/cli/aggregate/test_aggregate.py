@@ -17,7 +17,7 @@ from support import (
     write_plan,
     write_safetensors,
 )
-from support.aggregation import METHODS, WEIGHTS, aggregate, write_sites
+from support.aggregation import METHODS, WEIGHTS, aggregate, trained_model, write_sites
 
 
 @pytest.mark.parametrize("count", [1, 2, 6, 7])
@@ -66,9 +66,9 @@ def test_counters_round_to_nearest_even():
 
 
 def test_mixed_inputs_get_the_plans_pipeline_and_the_next_round():
-    a = pack(small_model(1), "encrypted", "--key-file", new_key(), "--round", 4, to="a.pbuf")
-    b = pack(dict(reversed(small_model(2).items())), "kc", "--round", 4, to="b.pbuf")
-    c = write_safetensors("c.safetensors", {k: v.astype("f2") for k, v in small_model(3).items()})
+    a = pack(trained_model(1), "encrypted", "--key-file", new_key(), "--round", 4, to="a.pbuf")
+    b = pack(dict(reversed(trained_model(2).items())), "kc", "--round", 4, to="b.pbuf")
+    c = write_safetensors("c.safetensors", {k: v.astype("f2") for k, v in trained_model(3).items()})
     write_plan("{template: encrypted, settings: {key_file: model.key}}")
     result = fx("model", "aggregate", a, b, c, "-o", "next.pbuf", "-w", "1,2,4.5")
     assert "Total weight: 7.5" in result.stdout
@@ -80,7 +80,7 @@ def test_mixed_inputs_get_the_plans_pipeline_and_the_next_round():
 
 
 def test_averages_of_averages_compose():
-    paths = write_sites(small_model(i) for i in range(4))
+    paths = write_sites(trained_model(i) for i in range(4))
     totals = [
         fx_json("model", "aggregate", *part, "-w", weights, "-o", name, "--json")["total_weight"]
         for part, weights, name in [(paths[:2], "1,2", "x.npz"), (paths[2:], "3,4", "y.pt")]
@@ -120,7 +120,7 @@ def test_bad_weights(weights, saying):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_says_which_options_it_has_no_use_for(method):
-    command = "model", "aggregate", *write_sites(map(small_model, range(3))), "--method", method
+    command = "model", "aggregate", *write_sites(map(trained_model, range(3))), "--method", method
     warnings = fx(*command, "-w", "1,2,3", "-o", "x.npz").stderr
     assert ("every site alike" in warnings) == (method in ("median", "trimmed-mean"))
     if method != "trimmed-mean":

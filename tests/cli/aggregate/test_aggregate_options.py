@@ -20,7 +20,7 @@ from support import (
     small_model,
     write_safetensors,
 )
-from support.aggregation import METHODS, WEIGHTS, aggregate, write_sites
+from support.aggregation import METHODS, WEIGHTS, aggregate, trained_model, write_sites
 
 MASK = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
 BASE = {
@@ -105,7 +105,7 @@ def test_clipping_needs_a_norm_and_a_sound_base():
 
 
 def test_editing_comes_before_any_check():
-    models = [small_model(seed) for seed in range(3)]
+    models = [trained_model(seed) for seed in range(3)]
     base = write_safetensors("base.safetensors", models.pop())
     options = "--base", base, "--clip", 1
     want = aggregate(write_sites(models), *options)
