@@ -23,7 +23,7 @@ typedef struct {
     fx_average_options how;
     fx_caller caller;
     fx_round_request request;
-    fx_model base;
+    fx_model base, like;
     fx_model **over_arrays; /* For each site, or NULL if it is a snapshot. */
     fx_snapshot *result;
     fx_round_report *report;
@@ -147,6 +147,10 @@ static fx_status take_options(averaging *self, fx_error *err)
     if (how->base) {
         self->base = fx_model_alias(how->base->model, "base");
         request->rest = request->base = &self->base;
+    }
+    if (how->like) {
+        self->like = fx_model_alias(how->like->model, "like");
+        request->like = &self->like;
     }
     if (how->optimizer) {
         request->strategy = how->optimizer->strategy;

@@ -234,6 +234,7 @@ typedef struct {
     const char *const *settings;    /* Any setting as "name=value", ending with NULL. */
     const char *const *roles;       /* Each as "GLOB=ROLE", ending with NULL. */
     bool unweighted;                /* The sites weigh the same, whatever their `weight`. */
+    const fx_snapshot *like;        /* The sites and the base take the names of this model. */
 } fx_average_options;
 
 /* How each site's update compares with the others'. */

@@ -153,11 +153,19 @@ def _sites(
 
 
 def _run(
-    sites: list[Site], base: Model | None, model: c.c_void_p | None, **fields: object
+    sites: list[Site],
+    base: Model | None,
+    model: c.c_void_p | None,
+    like: Model | None = None,
+    **fields: object,
 ) -> Report:
     start = None if base is None else _snapshot_of(base)
+    names = None if like is None else _snapshot_of(like)
     how = AverageOptions(
-        base=None if start is None else start._handle, options=c.pointer(options()), **fields
+        like=None if names is None else names._handle,
+        base=None if start is None else start._handle,
+        options=c.pointer(options()),
+        **fields,
     )
     found = c.c_void_p()
     call(
@@ -185,6 +193,7 @@ def average(
     clip: float | None = None,
     updates: bool = False,
     partial: bool = False,
+    like: Model | None = None,
     bad_sites: str | None = None,
     rank: int | str | None = None,
     roles: Mapping[str, str] | None = None,
@@ -200,6 +209,7 @@ def average(
         _sites(sites, weights),
         base,
         model,
+        like=like,
         unweighted=weights is None,
         method=_optional(method, "the method"),
         settings=_settings(
@@ -224,6 +234,7 @@ def report(
     clip: float | None = None,
     updates: bool = False,
     partial: bool = False,
+    like: Model | None = None,
     bad_sites: str | None = None,
     rank: int | str | None = None,
     roles: Mapping[str, str] | None = None,
@@ -233,6 +244,7 @@ def report(
         _sites(sites, weights),
         base,
         None,
+        like=like,
         unweighted=weights is None,
         method=_optional(method, "the method"),
         settings=_settings(

@@ -130,6 +130,7 @@ class AverageOptions(c.Structure):
         ("settings", c.POINTER(c.c_char_p)),
         ("roles", c.POINTER(c.c_char_p)),
         ("unweighted", c.c_bool),
+        ("like", c.c_void_p),
     ]
 
 

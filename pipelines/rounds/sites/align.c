@@ -228,6 +228,7 @@ fx_status fx_align_complete(fx_alignment *self, const fx_model **model, fx_error
     fx_model **place;
     if (!self->rest || !first_missing(*model, self->rest))
         return FX_OK;
+    FX_TRY(conform(self, model, self->rest, err)); /* A glob may have left out a second name. */
     FX_TRY(new_place(self, &place, err));
     FX_TRY(fx_model_complete(place, *model, self->rest, err));
     *model = *place;

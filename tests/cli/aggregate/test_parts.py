@@ -125,14 +125,17 @@ def test_like_matches_layer_numbers_and_positions():
     assert_identical(got, {new: mean(sites, old) for new, old in zip(names[0], "ab")})
 
 
-@pytest.mark.parametrize("twice", ["first", "second", "base"])
-def test_tied_weights_may_be_stored_once_or_twice(twice):
+@pytest.mark.parametrize(
+    ("twice", "options"),
+    [("first", []), ("second", []), ("base", []), ("base", ["--exclude", "lm_head"])],
+)
+def test_tied_weights_may_be_stored_once_or_twice(twice, options):
     start = {"embed": gaussian(50, 16), "mix": gaussian(16, 16, seed=1)}
     sites = [trained(i, start, start) for i in range(2)]
     tied = {"first": sites[0], "second": sites[1], "base": start}[twice]
     tied["lm_head"] = tied["embed"]
     write_safetensors("base.safetensors", start)
-    got = combined(*write(*sites), "--base", "base.safetensors")
+    got = combined(*write(*sites), "--base", "base.safetensors", *options)
     assert np.array_equal(got["embed"], mean(sites, "embed"))
     assert np.array_equal(got["lm_head"], got["embed"])
 
