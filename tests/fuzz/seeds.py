@@ -280,6 +280,14 @@ def seeds():
         "plan",
         [b"a: &x {b: [0x1f, 1:30, .inf, 2001-01-01, !!str 1]}\nc: {<<: *x, ? 'd' : \"\\u00e9\"}"],
     )
+    yield (
+        "legend",
+        [b'{"id2label": {"0": "a\\u0000"}, "label2id": {"a": 0}, "b": [NaN, -Infinity]}'],
+    )
+    yield (
+        "legend",
+        [b'{"model": {"vocab": [["a", 1]]}, "added_tokens": [{"id": 1, "content": "b"}]}'],
+    )
     yield "requirements", [b"# a\nOpenFL[b] ~= 1.7.1 ; c\nopenfl==1.9.* \\\n"]
     yield (
         "spec",

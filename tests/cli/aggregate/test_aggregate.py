@@ -44,7 +44,7 @@ def test_what_is_the_same_at_every_site_passes_through(method):
         "seed": np.array([2**63 - 1, 7]),
         "double": gaussian(500).astype("f8") / 3,
     }
-    sites = [{**same, "biased": causal + np.float32(i)} for i in range(3)]
+    sites = [{**same, "biased": causal + np.float32(i / 2)} for i in range(3)]
     got = aggregate(write_sites(sites), "--method", method, "-w", "0,0.1,0.7")
     np.testing.assert_array_equal(np.isinf(got.pop("biased")), np.isinf(causal))
     assert_identical(got, {**same, "half mask": causal})

@@ -76,7 +76,7 @@ def test_every_model_command_takes_a_round():
     assert hashes[0] == hashes[2]
     fx("model", "pack", "-i", "@1", "--base", "@0", "-o", "step.pbuf", "--pipeline", "zstd")
     assert_identical(load("step.pbuf"), model(1))
-    fx("model", "aggregate", "@0", "@1", "-o", "mean.safetensors")
+    fx("model", "aggregate", "@0", "@1", "--round", 2, "-o", "mean.safetensors")
     mean = (model(0)["w"].astype("f8") + model(1)["w"]) / 2
     np.testing.assert_allclose(load("mean.safetensors")["w"], mean, rtol=1e-6)
     refused("model", "inspect", "@2", saying="no round 2")
