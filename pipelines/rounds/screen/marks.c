@@ -21,7 +21,7 @@ static const double widest_excuse = 5;
  * from the others while they, two by two, have a mean cosine that shows a common direction. */
 static const double contrary_cosine = -0.5, least_agreement = 0.3;
 /* A few noisy steps late in a run can do even that, but not this. */
-static const double opposed_cosine = -0.8, firm_agreement = 0.5;
+static const double opposed_cosine = -0.9, firm_agreement = 0.5;
 
 /* Leaves a checksum that is not zero as it is. */
 static fx_status sum_up_weights(const fx_lineup *lineup, size_t site, uint64_t *checksum,

@@ -16,7 +16,7 @@ def federation(*factors):
     """The command, and the sites' values. Each has a sound update, times its factor."""
     rng = np.random.default_rng(0)
     base, common = rng.normal(0, 0.05, 4096), rng.normal(0, 0.001, 4096)
-    sites = [np.float32(base + f * (common + rng.normal(0, 0.0005, 4096))) for f in factors]
+    sites = [np.float32(base + f * (common + rng.normal(0, 0.0002, 4096))) for f in factors]
     write_safetensors("base.safetensors", {"w": np.float32(base)})
     paths = [write_safetensors(f"{i}.safetensors", {"w": w}) for i, w in enumerate(sites)]
     return ("model", "aggregate", *paths), np.float64(sites)

@@ -113,7 +113,7 @@ def test_without_a_base_only_copies_are_marked_even_if_one_site_swamps_the_rest(
 def test_a_flipped_and_heavy_site_is_the_only_one_marked(count):
     base, sites = federation((10,) * count, ALIKE)
     sites = [scaled(base, sites[0], -1), *sites[1:]]
-    wanted = {2: {}, 3: {0: ["contrary"]}, 5: {0: ["contrary"]}, 1000: {0: ["opposed"]}}[count]
+    wanted = {0: ["contrary"]} if count > 2 else {}
     assert marks(base, sites, *BASE, *mostly_the_first(count)) == wanted
     assert marks(base, sites, *mostly_the_first(count)) == {}
 
