@@ -52,6 +52,7 @@ static const fx_schema_key aggregator_keys[] = {
     {"lower_is_better", FX_KEY_BOOL, .nullable = true, .only_fx = true},
     {"history", FX_KEY_BOOL, .only_fx = true},
     {"resume", FX_KEY_BOOL, .only_fx = true},
+    {"bad_sites", FX_KEY_TEXT, .only_fx = true},
     {"patience", FX_KEY_NUMBER, AT_LEAST(1), .only_fx = true},
     OVERWRITTEN("aggregator_uuid"),
     OVERWRITTEN("federation_uuid"),

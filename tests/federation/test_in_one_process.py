@@ -236,3 +236,37 @@ def test_tensor_db_is_left_alone(caplog):
     play(collaborators(aggregator(persist_checkpoint=True, persistent_db_path="tensor.db")), 5)
     assert Path("tensor.db").read_bytes() == b"of another run"
     assert "'tensor.db' is not used" in caplog.text
+
+
+def spoil(site, factor):
+    """Its updates are so many times what they should be."""
+    sound = site.task_runner.train
+
+    def train(col_name, round_num, input_tensor_dict):
+        results, rest = sound(col_name, round_num, input_tensor_dict)
+        key, start = next(iter(results)), input_tensor_dict["w"]
+        return {**results, key: start + np.float32(factor) * (results[key] - start)}, rest
+
+    site.task_runner.train = train
+
+
+@pytest.mark.parametrize(("factor", "fault"), [(np.nan, "has NaN"), (1e4, "is far too large")])
+def test_a_bad_site_is_left_out_and_logged(factor, fault, caplog):
+    hub = aggregator()
+    sites = collaborators(hub)
+    spoil(sites[0], factor)
+    spoil(sites[1], 0.9)  # Or else the sound ones are copies, with one voice.
+    play(sites, 5)
+    assert hub._failure is None and error("last") < GOAL.std() / 2
+    assert f"Round 3: 'a' {fault}" in caplog.text and "so it is left out" in caplog.text
+
+
+def test_a_round_with_no_sound_site_ends_the_run():
+    hub = aggregator()
+    sites = collaborators(hub)
+    for site in sites:
+        spoil(site, np.nan)
+    play(sites, 1)
+    assert "'c' has NaN" in str(hub._failure) and hub.round_number == 0
+    with pytest.raises(InputError, match="must be refuse or skip or keep"):
+        aggregator(bad_sites="drop")

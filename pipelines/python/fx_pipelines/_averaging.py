@@ -97,6 +97,8 @@ class SiteReport:
     copy_of: str | None
     warning: str | None
     clipped: bool
+    skipped: bool = False
+    refused: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
             names[site.copy_of] if site.copy else None,
             _text(site.warning),
             site.clipped,
+            site.skipped,
+            site.refused,
         )
 
 
@@ -152,6 +156,12 @@ def _sites(
     return entries
 
 
+def _take_report(found: c.c_void_p, count: int) -> Report:
+    own(found, lib.fx_round_report_free)
+    rows = [lib.fx_round_report_site(found, c.c_size_t(i)).contents for i in range(count)]
+    return Report(tuple(_site_reports(rows)), lib.fx_round_report_text(found).decode())
+
+
 def _run(
     sites: list[Site],
     base: Model | None,
@@ -168,19 +178,21 @@ def _run(
         **fields,
     )
     found = c.c_void_p()
-    call(
-        lib.fx_average_sized,
-        c.c_size_t(c.sizeof(how)),
-        OPTIONS_SIZE,
-        (Site * len(sites))(*sites),
-        c.c_size_t(len(sites)),
-        c.byref(how),
-        None if model is None else c.byref(model),
-        c.byref(found),
-    )
-    own(found, lib.fx_round_report_free)
-    rows = [lib.fx_round_report_site(found, c.c_size_t(i)).contents for i in range(len(sites))]
-    return Report(tuple(_site_reports(rows)), lib.fx_round_report_text(found).decode())
+    try:
+        call(
+            lib.fx_average_sized,
+            c.c_size_t(c.sizeof(how)),
+            OPTIONS_SIZE,
+            (Site * len(sites))(*sites),
+            c.c_size_t(len(sites)),
+            c.byref(how),
+            None if model is None else c.byref(model),
+            c.byref(found),
+        )
+    except InputError as refusal:
+        refusal.report = _take_report(found, len(sites)) if found else None
+        raise
+    return _take_report(found, len(sites))
 
 
 def average(

@@ -23,6 +23,8 @@ class Error(Exception):
 class InputError(Error, ValueError):
     """A setting, a key, a tensor or a file was refused."""
 
+    report: Any = None  # The Report, if bad sites have stopped an average.
+
 
 class MissingBaseError(InputError):
     """A difference needs a model that is not at hand. The whole model will do instead."""
@@ -149,6 +151,12 @@ class SiteSummary(c.Structure):
         ("copy_of", c.c_size_t),
         ("clipped", c.c_bool),
         ("marks", c.POINTER(c.c_char_p)),
+        ("times_usual", c.c_double),
+        ("not_finite", c.c_bool),
+        ("large", c.c_bool),
+        ("contrary", c.c_bool),
+        ("skipped", c.c_bool),
+        ("refused", c.c_bool),
     ]
 
 

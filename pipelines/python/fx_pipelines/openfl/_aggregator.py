@@ -95,10 +95,11 @@ class _ClosingAssigner:
 
 
 class Aggregator(component.Aggregator):
-    """Settings: OpenFL's own, and best_metric, lower_is_better, history, resume and patience."""
+    """It has OpenFL's settings, and those that fx-federation(7) adds."""
 
     round_number: int
     rounds_to_train: int
+    collaborators_done: list[str]
 
     def __init__(
         self,
@@ -108,9 +109,12 @@ class Aggregator(component.Aggregator):
         history: bool = True,
         resume: bool = True,
         patience: float = PATIENCE,
+        bad_sites: str = "skip",
         **settings: Any,
     ) -> None:
         pipeline = check_setup(settings, patience)
+        report([{"any": np.zeros(1)}], bad_sites=bad_sites)  # A wrong word must not wait a round.
+        self._bad_sites = bad_sites
         _turn_off_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
         if not _only_evaluates(settings):
@@ -182,7 +186,7 @@ class Aggregator(component.Aggregator):
         self.last_tensor_dict = dict(shared)
         self._store_as(("model",), round, {**state, **self.last_tensor_dict})
         self._uploads: dict[str, Results] = {}
-        self._counted: set[str] = set()  # The sites whose results were in time.
+        self._left_out: set[str] | None = None  # Until the round's sites are screened.
         self._averages: dict[str, NDArray[Any]] = {}
         self._scores: dict[str, float] = {}
         self._other_metrics: dict[str, float] = {}
@@ -338,18 +342,24 @@ class Aggregator(component.Aggregator):
                 super()._end_of_round_with_stragglers_check()
 
     def _compute_validation_related_task_metrics(self, task: str) -> Any:
-        round = self.round_number
+        if self._left_out is None:
+            self._left_out = self._screen_sites()
+        # A site that is left out has still scored the shared model soundly.
         results = [
-            (key.owner, tensor_keys)
-            for key, tensor_keys in self.collaborator_tasks_results.items()
-            if (key.task_name, key.round_number) == (task, round)
+            (key.owner, keys)
+            for key, keys in self.collaborator_tasks_results.items()
+            if (key.task_name, key.round_number) == (task, self.round_number)
             and key.owner in self.collaborators_done
+            and (key.owner not in self._left_out or all("validate_agg" in k.tags for k in keys))
         ]
         if not results:
             return {}
-        self._counted.update(site for site, _ in results)
         self.best_model_score = math.inf  # So that OpenFL finds no best of its own.
-        logs = super()._compute_validation_related_task_metrics(task)
+        done, self.collaborators_done = self.collaborators_done, [site for site, _ in results]
+        try:
+            logs = super()._compute_validation_related_task_metrics(task)
+        finally:
+            self.collaborators_done = done
         site, keys = results[0]
         for key in (key for key in keys if key.report):
             overall = key._replace(tags=change_tags(key.tags, remove_field=site))
@@ -373,7 +383,6 @@ class Aggregator(component.Aggregator):
     def _save_model(self, *_: object) -> None:
         """OpenFL calls this when a round is aggregated; 1.6 has moved on to the next by then."""
         round, base, averages = self._end.round, self._end.model, self._averages
-        self._log_sites(round, base)
         if self._run is not None:
             if self._run.end(base, self._scores, self._other_metrics):
                 self.best_tensor_dict = self.last_tensor_dict
@@ -384,22 +393,29 @@ class Aggregator(component.Aggregator):
             state = {name: array for name, array in averages.items() if name not in base}
             self._begin(round + 1, model, state)
 
-    def _log_sites(self, round: int, base: Snapshot) -> None:
-        done = {s: each for s, each in self._uploads.items() if s in self._counted}
+    def _screen_sites(self) -> set[str]:
+        """Logs how the sites that were in time compare, and gives those to leave out."""
+        round, base = self._end.round, self._end.model
+        done = {s: each for s, each in self._uploads.items() if s in self.collaborators_done}
         if not done:
-            return
+            return set()
         models = {
             site: {
                 k.name: a for k, a in each.tensors.items() if k.tags == TRAINED and k.name in base
             }
             for site, each in sorted(done.items())
         }
+        weights = {site: each.weight for site, each in done.items()}
         start = {name: base[name] for name in next(iter(models.values()))}
         try:
-            table = report(models, {site: each.weight for site, each in done.items()}, base=start)
+            table = report(models, weights, base=start, bad_sites=self._bad_sites)
         except Error as problem:  # Such as for trees, whose shapes differ.
             logger.warning("Round %d: cannot compare the sites: %s", round, problem)
-            return
+            return set()
         logger.info("Round %d: the sites' updates\n%s", round, table)
         for warning in filter(None, (site.warning for site in table.sites)):
             logger.warning("Round %d: %s", round, warning)
+        refused = "; ".join(str(site.warning) for site in table.sites if site.refused)
+        if refused:
+            raise InputError(f"{refused}: check the sites, or see the aggregator's 'bad_sites'")
+        return {site.name for site in table.sites if site.skipped}
