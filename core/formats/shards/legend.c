@@ -180,10 +180,15 @@ fx_status fx_legend_read(fx_legend *legend, const char *folder, fx_legend_kind k
 {
     fx_buf text = {0};
     fx_status st = FX_OK;
-    for (const source *s = sources; s < sources + FX_COUNT(sources) && st == FX_OK; s++)
-        if (s->kind == kind && !shares_file(s) && (st = load(folder, s->file, &text, err)) == FX_OK)
-            st = fx_wrap(err, fx_legend_take(legend, kind, s->file, &text, err),
-                         "cannot read '%s' of '%s'", s->file, folder);
+    for (const source *s = sources; s < sources + FX_COUNT(sources) && st == FX_OK; s++) {
+        if (s->kind != kind || shares_file(s))
+            continue;
+        st = load(folder, s->file, &text, err);
+        if (st == FX_OK)
+            st = fx_legend_take(legend, kind, s->file, &text, err);
+        st = fx_wrap(err, st, "cannot compare the %ss in '%s' of '%s'", fx_legend_noun(kind),
+                     s->file, folder);
+    }
     fx_buf_release(&text);
     return st;
 }
