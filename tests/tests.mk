@@ -196,7 +196,8 @@ bench-matrices: $(BUILD)/tests/matrix.so $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \
-		'py-xgboost=*=cpu*' transformers=4 pytorch-lightning numpy protobuf pyyaml pytest pip setuptools
+		'py-xgboost=*=cpu*' transformers=4 peft pytorch-lightning numpy protobuf pyyaml pytest \
+		pip setuptools
 	@touch $@
 
 $(TOOLS)/ruff/ready:
