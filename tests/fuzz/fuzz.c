@@ -26,6 +26,7 @@ static const struct {
                {"plan", fuzz_plan},
                {"requirements", fuzz_requirements},
                {"legend", fuzz_legend},
+               {"adapter_config", fuzz_adapter_config},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
                {"key", fuzz_key}};

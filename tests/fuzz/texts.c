@@ -1,6 +1,7 @@
 /* Targets for what people write: plans, SPECs, keys and signatures. */
 #include "core/formats/shards/legend.h"
 #include "core/keys/minisign.h"
+#include "pipelines/rounds/adapters/config.h"
 #include "plans/build.h"
 #include "plans/check/validate.h"
 #include "plans/hash.h"
@@ -53,6 +54,23 @@ void fuzz_legend(fx_span input)
         fx_buf_release(&text);
         fx_legend_release(&legend);
     }
+}
+
+/* A config that is restated must say what it was told to. */
+void fuzz_adapter_config(fx_span input)
+{
+    fx_adapter_config config = {.path = "adapter_config.json"};
+    fx_adapter_scaling said[] = {{.name = "layers.0.q"}, {.name = "q"}};
+    fx_error err = {0};
+    if (fuzz_accepts(fx_adapter_config_parse(&config, input, &err), &err) &&
+        fuzz_accepts(fx_adapter_config_look_up(&config, said, FX_COUNT(said), &err), &err)) {
+        const fx_adapter_scaling told[] = {{said[0].name, 16, 2}, {said[1].name, 4, 0.5}};
+        promise(fx_adapter_config_restate(&config, told, FX_COUNT(told), &err) == FX_OK);
+        promise(fx_adapter_config_look_up(&config, said, FX_COUNT(said), &err) == FX_OK);
+        for (size_t i = 0; i < FX_COUNT(told); i++)
+            promise(said[i].rank == told[i].rank && said[i].scale == told[i].scale);
+    }
+    json_decref(config.root);
 }
 
 /* What parses must print as a SPEC that means the same. */

@@ -314,7 +314,8 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
 
     if (output->template)
         fx_view_report_casts(model, &session->ctx);
-    cli_note_dropped(fx_view_base(a->request.sites[0]), output);
+    if (!output->adapter_config)
+        cli_note_dropped(fx_view_base(a->request.sites[0]), output);
     if (output->format == &fx_format_pbuf && !output->from_spec && !session->plan.root &&
         output->pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&a->request, output);

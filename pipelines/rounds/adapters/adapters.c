@@ -1,4 +1,4 @@
-/* Solves the modules on the pool: once for the stand-ins, and again if the round then gives the
+/* Solves the modules on the pool: once for the stand-ins, and again if a clip then gives the
  * sites other shares than their weights. Only the small mixes are kept, and the factors are
  * computed as they are read. */
 #include "pipelines/rounds/adapters/adapters.h"

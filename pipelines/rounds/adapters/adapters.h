@@ -26,8 +26,7 @@ fx_status fx_adapters_stand_in(fx_adapters *adapters, fx_aggregation *of,
                                const fx_round_request *request, const fx_context *ctx,
                                fx_error *err);
 
-/* Replaces `*model`, the aggregate of the stand-ins, with the result. `of` has the weights that
- * were used in the end. The summary's texts go into `arena`. */
+/* Replaces `*model`, the aggregate of the stand-ins, with the result. The summary's texts go into `arena`. */
 fx_status fx_adapters_combine(fx_adapters *adapters, fx_model **model, const fx_aggregation *of,
                               fx_adapter_summary *summary, fx_arena *arena, const fx_context *ctx,
                               fx_error *err);

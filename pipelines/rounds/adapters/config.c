@@ -108,9 +108,15 @@ fx_status fx_adapter_config_read(fx_adapter_config *config, const fx_model *mode
     fx_buf text = {0};
     fx_status st = fx_read_file(path, LARGEST_CONFIG, &text, err);
     if (st == FX_OK)
-        st = fx_json_parse(&config->root, (fx_span){text.data, text.size}, err);
+        st = fx_adapter_config_parse(config, fx_buf_span(&text), err);
     fx_buf_release(&text);
-    FX_TRY(fx_wrap(err, st, "cannot read '%s'", path));
+    return st;
+}
+
+fx_status fx_adapter_config_parse(fx_adapter_config *config, fx_span text, fx_error *err)
+{
+    fx_status st = fx_blame_damage(err, fx_json_parse(&config->root, text, err));
+    FX_TRY(fx_wrap(err, st, "cannot read '%s'", config->path));
     return check_kind(config, err);
 }
 

@@ -23,6 +23,8 @@ bool fx_adapter_has_config(const fx_model *model);
 /* Refuses a kind of adapter that has no average. */
 fx_status fx_adapter_config_read(fx_adapter_config *config, const fx_model *model, fx_arena *arena,
                                  fx_error *err);
+/* The same from its text, once it has a path. */
+fx_status fx_adapter_config_parse(fx_adapter_config *config, fx_span text, fx_error *err);
 /* Refuses two adapters that are not for one base model. */
 fx_status fx_adapter_config_check_like(const fx_adapter_config *config,
                                        const fx_adapter_config *first, fx_error *err);

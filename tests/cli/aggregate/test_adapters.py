@@ -279,3 +279,16 @@ def test_an_adapter_that_is_not_finite_is_named_or_skipped():
     fx(*run, "--bad-sites", "skip", "--rank", "full")
     for module in SIZES:
         assert_near(product("out", module), (product("a", module) + product("c", module)) / 2)
+
+
+@pytest.mark.parametrize(("size", "mark"), [(1e4, "too-large"), (np.nan, "not-finite")])
+def test_only_the_bad_adapter_is_left_out(size, mark):
+    adapter("base", size=0)
+    honest = [adapter("a", 2), adapter("b", 4, lora_alpha=32), adapter("c", 8, use_rslora=True)]
+    sites = [adapter("bad", 16, size=size), *honest]
+    refused("model", "aggregate", *sites, "--base=base", "-o", "out", saying="bad/")
+    report = run(*sites, "--base=base", "--bad-sites=skip")
+    assert [site["marks"] for site in report["sites"]] == [[mark], [], [], []]
+    for module in SIZES:
+        exact = np.mean([product(site, module) for site in honest], 0)
+        assert_near(product("out", module), best(exact, 8))
