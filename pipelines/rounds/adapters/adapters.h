@@ -22,15 +22,16 @@ typedef struct {
 
 /* Finds the adapters among the sites of `of` and, if there are any, replaces its sites and base
  * with stand-ins. The request has the same members as they were read, beside their configs. */
-fx_status fx_adapters_stand_in(fx_adapters *adapters, fx_aggregation *of,
+fx_status fx_adapters_stand_in(fx_adapters *self, fx_aggregation *of,
                                const fx_round_request *request, const fx_context *ctx,
                                fx_error *err);
 
-/* Replaces `*model`, the aggregate of the stand-ins, with the result. The summary's texts go into `arena`. */
-fx_status fx_adapters_combine(fx_adapters *adapters, fx_model **model, const fx_aggregation *of,
+/* Replaces `*model`, the aggregate of the stand-ins, with the result. The summary's texts go into
+ * `arena`. */
+fx_status fx_adapters_combine(fx_adapters *self, fx_model **model, const fx_aggregation *of,
                               fx_adapter_summary *summary, fx_arena *arena, const fx_context *ctx,
                               fx_error *err);
 
-void fx_adapters_release(fx_adapters *adapters);
+void fx_adapters_release(fx_adapters *self);
 
 #endif

@@ -292,3 +292,20 @@ def test_only_the_bad_adapter_is_left_out(size, mark):
     for module in SIZES:
         exact = np.mean([product(site, module) for site in honest], 0)
         assert_near(product("out", module), best(exact, 8))
+
+
+def test_a_module_is_averaged_over_the_sites_that_adapt_it():
+    sites = [adapter("a", 8, sizes={"layers.0.q": (40, 30)}), adapter("b", 2), adapter("c", 3)]
+    run(*sites, "--partial", "--rank=full")
+    for module in SIZES:
+        senders = sites if module == "layers.0.q" else sites[1:]
+        assert_near(product("out", module), np.mean([product(x, module) for x in senders], 0))
+
+
+def test_differences_of_factors_are_added_to_the_base_first():
+    start, config = read(adapter("base"))
+    for site in (adapter("a"), adapter("b")):
+        write(f"{site}-less", {name: x - start[name] for name, x in read(site)[0].items()}, config)
+    run("a-less", "b-less", "--updates", "--base=base", "--rank=full")
+    for module in SIZES:
+        assert_near(product("out", module), (product("a", module) + product("b", module)) / 2)
