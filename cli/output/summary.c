@@ -56,7 +56,9 @@ static void print_load_line(const fx_model *model, const cli_output *output)
     bool is_sharded = fx_needs_shards(model, output->max_shard_size);
     const char *line = is_sharded ? "transformers.modeling_utils.load_sharded_checkpoint(model, %s)"
                                   : line_for(model, output->format);
-    const char *path = is_sharded ? fx_path_parent(&arena, output->path) : output->path;
+    line = output->adapter_config ? "model = peft.PeftModel.from_pretrained(model, %s)" : line;
+    bool is_folder = is_sharded || output->adapter_config;
+    const char *path = is_folder ? fx_path_parent(&arena, output->path) : output->path;
     bool has_loader = !is_sharded ||
                       fx_word_in(fx_path_base(output->path), "model.safetensors pytorch_model.bin");
     if (line && path && has_loader) {

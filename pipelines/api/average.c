@@ -14,7 +14,6 @@ struct fx_server_optimizer {
 
 struct fx_round_report {
     fx_report report;
-    fx_adapter_summary adapters;
     fx_buf text;
 };
 
@@ -172,8 +171,8 @@ static fx_status take_options(averaging *self, fx_error *err)
 static fx_status render(fx_round_report *self, fx_error *err)
 {
     fx_table table = fx_report_table(&self->report, SIZE_MAX);
-    if (self->adapters.sentence)
-        fx_buf_printf(&self->text, "%s\n", self->adapters.sentence);
+    if (self->report.adapters.sentence)
+        fx_buf_printf(&self->text, "%s\n", self->report.adapters.sentence);
     return fx_table_render(&table, 0, true, &self->text, err);
 }
 
@@ -198,7 +197,6 @@ static fx_status run(averaging *self, bool wants_model, fx_error *err)
     self->report = calloc(1, sizeof *self->report);
     if (!self->report)
         return fx_out_of_memory(err);
-    self->request.adapters = &self->report->adapters;
     if (!wants_model) {
         self->caller.ctx.warn = NULL;
         fx_status st = fx_round_run(&self->request, &self->report->report, &self->caller.ctx, err);
@@ -261,6 +259,12 @@ fx_status fx_average_sized(size_t average_options_size, size_t options_size, con
 const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index)
 {
     return index < report->report.count ? &report->report.sites[index] : NULL;
+}
+
+size_t fx_round_report_lora(const fx_round_report *report, double *lost)
+{
+    *lost = report->report.adapters.lost;
+    return report->report.adapters.rank;
 }
 
 const char *fx_round_report_text(const fx_round_report *report)

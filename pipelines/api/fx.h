@@ -250,6 +250,9 @@ FX_API fx_status fx_average_sized(size_t average_options_size, size_t options_si
 
 /* In the order of the sites, and NULL past the last. Valid until the report is freed. */
 FX_API const fx_site_summary *fx_round_report_site(const fx_round_report *report, size_t index);
+/* The largest rank of the result's LoRA factors, or zero if it has none. `lost` gets the norm of
+ * what that rank leaves out, over that of the exact average. */
+FX_API size_t fx_round_report_lora(const fx_round_report *report, double *lost);
 /* A table for a log, with control characters escaped. Valid until the report is freed. */
 FX_API const char *fx_round_report_text(const fx_round_report *report);
 FX_API void fx_round_report_free(fx_round_report *report);

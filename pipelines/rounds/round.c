@@ -285,7 +285,7 @@ static fx_status run(fx_open_round *round, fx_error *err)
     if (request->store && must_screen_first(round))
         FX_TRY(screen(round, err));
     fx_model *combined = round->aggregate;
-    FX_TRY(fx_adapters_combine(&round->adapters, &combined, &round->of, request->adapters,
+    FX_TRY(fx_adapters_combine(&round->adapters, &combined, &round->of, &round->report->adapters,
                                &round->report->arena, round->ctx, err));
     if (!request->store)
         return fx_round_conclude(round, err);

@@ -5,7 +5,6 @@
 #ifndef FX_PIPELINES_ROUNDS_ROUND_H
 #define FX_PIPELINES_ROUNDS_ROUND_H
 
-#include "pipelines/rounds/adapters/summary.h"
 #include "pipelines/rounds/screen/report.h"
 #include "pipelines/rounds/state/state.h"
 #include "pipelines/rounds/strategy.h"
@@ -29,9 +28,8 @@ typedef struct {
     bool counts_from_base; /* The base's round counts too. Not for arrays, which all claim 0. */
     const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
     bool replaces_base;    /* The result is going to take the base's place. */
-    fx_adapter_summary *adapters; /* Is filled in before `store`. It lasts as the report does. */
-    bool stores_for_good;         /* `store` cannot take back what it wrote, as to a pipe. */
-    bool stores_once;             /* It cannot be called again. */
+    bool stores_for_good;  /* `store` cannot take back what it wrote, as to a pipe. */
+    bool stores_once;      /* It cannot be called again. */
 
     /* Keeps the next model and, if the request has one, the next state. Both are computed while
      * they are read, and end with the call. Once it has read them it calls fx_round_conclude, and

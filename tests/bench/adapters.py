@@ -59,13 +59,17 @@ def time_peft():
     torch.set_num_threads(1)
     config = peft.LoraConfig(r=RANK, target_modules=["0"], init_lora_weights=False)
     names = [f"site{site}" for site in range(SITES)]
-    model = peft.get_peft_model(torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH)), config, names[0])
+    model = peft.get_peft_model(
+        torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH)), config, names[0]
+    )
     for name in names[1:]:
         model.add_adapter(name, config)
     start = time.process_time()
     model.add_weighted_adapter(names, [1 / SITES] * SITES, "merged", "svd", svd_rank=RANK)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"PEFT's svd, one layer of 224: {time.process_time() - start:.1f} CPU seconds, {peak} MiB")
+    print(
+        f"PEFT's svd, one layer of 224: {time.process_time() - start:.1f} CPU seconds, {peak} MiB"
+    )
 
 
 def padded_average(folders, rank):

@@ -288,6 +288,8 @@ def seeds():
         "legend",
         [b'{"model": {"vocab": [["a", 1]]}, "added_tokens": [{"id": 1, "content": "b"}]}'],
     )
+    patterns = rb'"use_rslora": true, "rank_pattern": {"\\d\\.(?:q|k)": 2}'
+    yield "adapter_config", [b'{"peft_type": "LORA", "r": 4, %s}' % patterns]
     yield "requirements", [b"# a\nOpenFL[b] ~= 1.7.1 ; c\nopenfl==1.9.* \\\n"]
     yield (
         "spec",

@@ -19,3 +19,5 @@ def test_the_best_product_of_its_rank(rank, kept):
     best = u[:, :kept] * s[:kept] @ v[:kept]
     assert np.linalg.norm(model["q.lora_B"] @ model["q.lora_A"] - best) < 1e-5 * s[0]
     assert f"LoRA: rank {kept}, which" in str(report)
+    assert report.lora_rank == kept
+    assert report.lora_lost == pytest.approx(np.linalg.norm(s[kept:]) / np.linalg.norm(s), abs=1e-6)

@@ -4,6 +4,7 @@
 #include "cli/term/term.h"
 #include "core/base/path.h"
 #include "core/formats/shards/shards.h"
+#include "core/model/rearrange.h"
 #include "pipelines/model_file.h"
 #include "pipelines/rounds/adapters/config.h"
 
@@ -17,6 +18,17 @@ fx_status cli_settle_adapter_folder(cli_session *session, const fx_model *site, 
     output->format = &fx_format_safetensors;
     output->path = fx_path_join(&session->arena, output->path, FX_ADAPTER_WEIGHTS "safetensors");
     return output->path ? FX_OK : fx_out_of_memory(err);
+}
+
+fx_status cli_check_adapter_template(const fx_adapter_summary *adapters, const fx_model *result,
+                                     const cli_output *output, fx_error *err)
+{
+    if (!adapters->config || !output->template)
+        return FX_OK;
+    fx_status st = fx_model_check_like(result, output->template, err);
+    if (st == FX_ERR_DATA)
+        fx_error_hint(err, "leave out --into: fx writes the adapter's folder with its own config");
+    return fx_wrap(err, st, "--into");
 }
 
 fx_status cli_attach_adapter_config(const fx_adapter_summary *adapters, cli_output *output,

@@ -54,7 +54,6 @@ typedef struct {
     cli_session *session;
     fx_round_request request;
     fx_report report;
-    fx_adapter_summary adapters;
     cli_output output;
     cli_companion state;
 } averaging;
@@ -228,7 +227,7 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
             cli_print_summary(model, output);
         if (output && a->request.strategy.optimizer)
             print_step(a);
-        cli_print_adapters(&a->adapters, output);
+        cli_print_adapters(&a->report.adapters, output);
         printf("Total weight: %s, from %zu model%s\n\n",
                fx_format_number(a->report.total_weight).text, count, fx_plural(count));
         /* The output is there by now, so a failure here must not say otherwise. */
@@ -243,9 +242,9 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
     cli_json_integer(&json, "round", output ? output->round : a->report.round);
     cli_json_count(&json, "models", count);
     cli_json_number(&json, "total_weight", a->report.total_weight);
-    if (a->adapters.rank) {
-        cli_json_count(&json, "lora_rank", a->adapters.rank);
-        cli_json_number(&json, "lora_lost", a->adapters.lost);
+    if (a->report.adapters.rank) {
+        cli_json_count(&json, "lora_rank", a->report.adapters.rank);
+        cli_json_number(&json, "lora_lost", a->report.adapters.lost);
     }
     cli_sites_json(&a->report, &json);
     return cli_json_print(&json, err);
@@ -303,10 +302,11 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
     fx_status st = state ? fx_state_write(state, &a->state.target, &session->ctx, err) : FX_OK;
     if (st != FX_OK)
         return st == FX_ERR_IO ? fx_wrap(err, st, "cannot write '%s'", a->state.path) : st;
+    FX_TRY(cli_check_adapter_template(&a->report.adapters, model, output, err));
     FX_TRY(cli_complete_from_template(session, &model, output, err));
     FX_TRY(cli_fit_template(session, &model, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
-    FX_TRY(cli_attach_adapter_config(&a->adapters, output, err));
+    FX_TRY(cli_attach_adapter_config(&a->report.adapters, output, err));
     cli_keep_float64(model, output);
     output->before_commit = conclude;
     output->user = round;
@@ -314,7 +314,7 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
 
     if (output->template)
         fx_view_report_casts(model, &session->ctx);
-    if (!output->adapter_config)
+    if (!a->report.adapters.config)
         cli_note_dropped(fx_view_base(a->request.sites[0]), output);
     if (output->format == &fx_format_pbuf && !output->from_spec && !session->plan.root &&
         output->pipeline.steps[0].stage == &fx_stage_none)
@@ -367,7 +367,6 @@ static fx_status dry_run(averaging *a, fx_error *err)
 static fx_status run_round(averaging *a, fx_error *err)
 {
     cli_session *session = a->session;
-    a->request.adapters = &a->adapters;
     FX_TRY(parse_request(session, &a->request, err));
     if (a->state.path && !a->request.strategy.optimizer)
         return fx_fail_with_hint(err, FX_ERR_USAGE, "choose one with --optimizer",

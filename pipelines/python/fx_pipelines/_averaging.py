@@ -107,6 +107,8 @@ class Report:
 
     sites: tuple[SiteReport, ...]
     text: str
+    lora_rank: int | None = None
+    lora_lost: float = 0.0
 
     def __str__(self) -> str:
         return self.text
@@ -159,7 +161,9 @@ def _sites(
 def _take_report(found: c.c_void_p, count: int) -> Report:
     own(found, lib.fx_round_report_free)
     rows = [lib.fx_round_report_site(found, c.c_size_t(i)).contents for i in range(count)]
-    return Report(tuple(_site_reports(rows)), lib.fx_round_report_text(found).decode())
+    text, lost = lib.fx_round_report_text(found).decode(), c.c_double()
+    rank = lib.fx_round_report_lora(found, c.byref(lost))
+    return Report(tuple(_site_reports(rows)), text, rank or None, lost.value)
 
 
 def _run(

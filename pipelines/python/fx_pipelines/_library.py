@@ -218,6 +218,7 @@ lib.fx_snapshot_checksum.restype = c.c_uint64
 lib.fx_sender_base.restype = c.c_void_p
 lib.fx_receiver_base.restype = c.c_void_p
 lib.fx_round_report_site.restype = c.POINTER(SiteSummary)
+lib.fx_round_report_lora.restype = c.c_size_t
 lib.fx_round_report_text.restype = c.c_char_p
 
 

@@ -3,6 +3,7 @@
 #define FX_PIPELINES_ROUNDS_SCREEN_REPORT_H
 
 #include "core/base/table.h"
+#include "pipelines/rounds/adapters/summary.h"
 #include "pipelines/rounds/combine/aggregate.h"
 #include "pipelines/rounds/screen/site_summary.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     int32_t round;  /* The result's. */
     uint32_t step;  /* Of an optimizer that keeps a state. The first is 1. */
     bool is_repeat; /* That step had been taken before. */
+    fx_adapter_summary adapters;
     fx_arena arena;
 } fx_report;
 

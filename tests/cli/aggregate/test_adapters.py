@@ -147,6 +147,7 @@ def test_equal_factors_at_other_scales_are_not_plain():
 
 def test_a_file_goes_with_the_config_of_the_largest_rank():
     sites = [adapter(f"r{rank}", rank) for rank in (2, 4, 8)]
+    refused("model", "aggregate", *sites, "--into=r2", "-o", "out", saying="leave out --into")
     said = fx("model", "aggregate", *sites, "-o", "x.safetensors").stdout
     assert "r8/adapter_config.json" in said and "LoRA: rank 8, which leaves out" in said
     write("out", read_safetensors("x.safetensors"), read("r8")[1])

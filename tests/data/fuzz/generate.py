@@ -163,6 +163,11 @@ INPUTS = {
         "cut-infinity": b'{"a": Infin',
         "odd-entries": b'{"label2id": {"a": []}, "added_tokens": [{"id": "b"}, []]}',
     },
+    "adapter_config": {
+        "counted-repeat": b'{"peft_type": "LORA", "rank_pattern": {"(a{999}){999}": 1}}',
+        "no-object": b"[]",
+        "rank-zero": b'{"peft_type": "LORA", "r": 0, "alpha_pattern": []}',
+    },
     "requirements": {
         "no-version": b"openfl==",
         "unclosed-extras": b"openfl[a\n]==1.9",
