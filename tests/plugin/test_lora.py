@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from fx_pipelines import average
 
+from fx_pipelines import average
 from support import gaussian
 
 
