@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from support import fx
+from support import fx, refused
 
 
 @pytest.mark.parametrize("wrap", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
@@ -26,3 +26,12 @@ def test_a_layer_with_spectral_norm_comes_out_with_a_norm_of_one(wrap, kind, axi
     layer.eval()(signal)
     norm = torch.linalg.matrix_norm(layer.weight.detach().transpose(0, axis).flatten(1), 2)
     assert norm.item() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_template_may_not_bring_its_old_average_along():
+    for site in "ab":
+        state = {"w": torch.arange(9) / 7 + ord(site) / 1000}
+        torch.save({"state_dict": state, "state_dict_ema": {"w": state["w"] / 2}}, f"{site}.pt")
+    command = "model", "aggregate", "a.pt", "b.pt", "--into", "a.pt", "-o", "next.pt"
+    refused(*command, saying=["state_dict_ema", "--select", "--allow old-weights"])
+    fx(*command, "--allow", "old-weights")

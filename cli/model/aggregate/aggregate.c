@@ -6,6 +6,7 @@
 #include "cli/model/aggregate/adapter_output.h"
 #include "cli/model/aggregate/differences.h"
 #include "cli/model/aggregate/site_table.h"
+#include "cli/model/aggregate/template.h"
 #include "cli/output/companion.h"
 #include "cli/output/destination.h"
 #include "cli/output/editing.h"
@@ -339,6 +340,7 @@ static fx_status prepare_output(averaging *a, fx_error *err)
 {
     fx_round_request *request = &a->request;
     fx_model *like;
+    FX_TRY(cli_vet_template(a->session, a->output.template, request, err));
     FX_TRY(cli_view(a->session, request->rest ? request->rest : request->sites[0], &like, err));
     FX_TRY(cli_settle_adapter_folder(a->session, like, &a->output, err));
     FX_TRY(cli_settle_format(a->session, like, &a->output, err));

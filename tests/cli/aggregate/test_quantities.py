@@ -144,6 +144,7 @@ def test_folders_must_agree_in_what_they_say_however_they_say_it(noun, one, othe
     folder("d", **other("xzy"))
     saying = f"{noun} 1 is 'y' in 'a', and 'z' in 'd'"
     refused(*AGGREGATE, *sites, "d", *OUT, saying=saying)
+    refused(*AGGREGATE, *sites, "--into", "d", "-o", "o", saying=saying)
     aggregate([*sites, "d/model.safetensors"])
 
 

@@ -115,6 +115,8 @@ def test_an_aggregate_keeps_only_what_all_sites_agree_on():
     sites = [source(metadata, f"{i}.safetensors") for i, metadata in enumerate(each)]
     fx("model", "aggregate", *sites, "-o", "o.safetensors", "--metadata", "by=me")
     assert metadata_in("o.safetensors") == {"format": "pt", "note": "x", "by": "me"}
+    fx("model", "aggregate", *sites, "--into", sites[0], "-o", "copy.safetensors")
+    assert metadata_in("copy.safetensors") == {"format": "pt", "note": "x"}
 
 
 @pytest.mark.parametrize("is_difference", [False, True])
