@@ -44,7 +44,8 @@ fx_status cli_check_whole(cli_session *session, const fx_model *model, bool *was
         return FX_OK;
     fx_error_hint(err, "if its writer was stopped, use an earlier round; if the network has "
                        "changed, pack a new init file");
-    return fx_wrap(err, FX_ERR_DATA, "'%s' is half written, or another network's", model->path);
+    fx_error_prefix(err, "'%s' is half written, or another network's", model->path);
+    return FX_ERR_DATA;
 }
 
 static bool is_state_file(cli_session *session, const fx_model *model, const char *name)

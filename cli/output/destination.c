@@ -178,7 +178,8 @@ fx_status cli_complete_from_template(cli_session *session, fx_model **model,
     FX_TRY(cli_view(session, *model, &part, err));
     FX_TRY(fx_model_index_names(part, err));
     FX_TRY(fx_view_add_ties(part, template, err));
-    FX_TRY(fx_wrap(err, fx_view_take_names(part, template, err), "--into"));
+    fx_status named = fx_view_take_names(part, template, err);
+    FX_TRY(fx_wrap(err, named, "--into"));
     return cli_adopt(session, fx_model_complete(model, part, template, err), model, err);
 }
 

@@ -51,9 +51,9 @@ void fx_error_prefix(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
 void fx_error_set_no_memory(fx_error *err);
 int fx_error_set_errno(fx_error *err, const char *fmt, ...) FX_PRINTF(2, 3);
 
-/* Prefixes the message, unless `st` is FX_OK. `st` is a variable: it is read twice. */
+/* Prefixes the message, unless `st` is FX_OK. `st` is read twice, so it must be a variable. */
 #define fx_wrap(err, st, ...) \
-    ((st) != FX_OK ? fx_error_prefix(err, __VA_ARGS__) : (void)0, (fx_status)(st))
+    (*&(st) != FX_OK ? fx_error_prefix(err, __VA_ARGS__) : (void)0, (fx_status)(st))
 
 /* Gives a rejection the next step for a damaged file, unless it has a better one. */
 static inline fx_status fx_blame_damage(fx_error *err, fx_status st)

@@ -83,7 +83,8 @@ fx_status fx_history_load(const fx_history *h, const fx_round *round, fx_model *
 {
     FX_TRY(fx_history_link(h, round, model, options, err));
     fx_status st = fx_check_binding(*model, options->ctx, err);
-    return fx_wrap(err, st == FX_ERR_BASE ? FX_ERR_DATA : st, "round %d", round->round);
+    st = st == FX_ERR_BASE ? FX_ERR_DATA : st;
+    return fx_wrap(err, st, "round %d", round->round);
 }
 
 bool fx_round_is_for(const fx_model *model, const fx_key *key)

@@ -191,9 +191,10 @@ fx_status fx_sieve_outcome(const fx_sieve *sieve, fx_status st, fx_error *err)
     if (st != FX_OK && !report->sites && sieve->rest.count < sieve->given->count) {
         /* A later try has failed before it could judge, perhaps for want of sites. */
         FX_TRY(fx_report_list(report, sieve->all, sieve->given->count, err));
-        if (!report->refused)
-            return fx_wrap(err, st == FX_ERR_USAGE ? FX_ERR_DATA : st, "%s",
-                           report->sites[report->order[0]].warning);
+        if (!report->refused) {
+            st = st == FX_ERR_USAGE ? FX_ERR_DATA : st;
+            return fx_wrap(err, st, "%s", report->sites[report->order[0]].warning);
+        }
     }
     if (!report->sites || !report->refused)
         return st;
