@@ -70,13 +70,8 @@ FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
                                           const char *const *words, const fx_options *options,
                                           fx_error *err);
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
-/* False if the rate is too low for whole weights, which fx_pipe_forward then refuses. */
-FX_API bool fx_pipe_suits_weights(const fx_pipe *pipe);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
-/* The same at any rate, for an array that is a difference of weights. */
-FX_API fx_status fx_pipe_forward_difference(const fx_pipe *pipe, const fx_array *array,
-                                            fx_packed **packed, fx_error *err);
 /* The same, but it keeps every bit. Of the pipeline, only encryption applies. */
 FX_API fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array,
                                        fx_packed **packed, fx_error *err);

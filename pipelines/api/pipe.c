@@ -133,8 +133,8 @@ void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view)
         fx_view_report_casts(view, ctx);
 }
 
-fx_status fx_pipe_forward_difference(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
-                                     fx_error *err)
+fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
+                          fx_error *err)
 {
     fx_model *model = NULL, *view = NULL;
     *packed = NULL;
@@ -166,19 +166,6 @@ fx_status fx_pipe_forward_difference(const fx_pipe *pipe, const fx_array *array,
     else
         fx_packed_free(&owned->packed);
     return st;
-}
-
-fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
-                          fx_error *err)
-{
-    *packed = NULL;
-    FX_TRY(fx_pipeline_check_rate(&pipe->pipeline, false, false, err));
-    return fx_pipe_forward_difference(pipe, array, packed, err);
-}
-
-bool fx_pipe_suits_weights(const fx_pipe *pipe)
-{
-    return fx_pipeline_check_rate(&pipe->pipeline, false, false, &(fx_error){0}) == FX_OK;
 }
 
 fx_status fx_pipe_forward_exact(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,

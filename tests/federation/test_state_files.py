@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 import yaml
 from openfl.federated import Plan
-from openfl.pipelines import TensorCodec
 from openfl.protocols import utils
-from openfl.utilities import TensorKey
 
-from fx_pipelines import QuantizePipeline, load_state, save_state
+from fx_pipelines import load_state, save_state
 from support import assert_identical, fx, gaussian, new_key
 
 MODEL = {"w": gaussian(5000), "steps": np.array(2**53 + 1)}
@@ -48,10 +46,3 @@ def test_stock_openfl_reads_a_state_file():
     model, round = utils.deconstruct_model_proto(utils.load_proto("last.pbuf"), pipeline)
     assert round == 4
     assert_identical(model, MODEL)
-
-
-def test_under_one_bit_openfl_sends_small_deltas_and_saves_exact_weights():
-    pipeline, key = QuantizePipeline(bits=0.5), TensorKey("w", "site", 0, False, ("delta",))
-    assert len(TensorCodec(pipeline).compress(key, MODEL["w"])[1]) < MODEL["w"].size / 8
-    utils.dump_proto(utils.construct_model_proto(MODEL, 0, pipeline), "last.pbuf")
-    assert_identical(dict(load_state("last.pbuf", pipeline)), MODEL)

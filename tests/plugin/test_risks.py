@@ -6,7 +6,6 @@ import pytest
 from fx_pipelines import (
     EncryptedPipeline,
     InputError,
-    QuantizePipeline,
     Sender,
     ZstdPipeline,
     load_state,
@@ -15,13 +14,6 @@ from fx_pipelines import (
 from support import gaussian, new_key
 
 WEIGHTS = gaussian(20_000)
-
-
-def test_only_a_difference_goes_under_one_bit():
-    pipeline = QuantizePipeline(bits=0.5)
-    with pytest.raises(InputError, match="under one bit"):
-        pipeline.forward(WEIGHTS)
-    assert len(pipeline.forward(WEIGHTS, difference=True)[0]) < WEIGHTS.size / 8
 
 
 def test_unbiased_at_one_bit_needs_a_residual():

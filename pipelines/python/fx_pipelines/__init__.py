@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -76,19 +75,10 @@ class _Pipeline:
         )
         own(self._pipe, lib.fx_pipe_free)
 
-    def forward(
-        self, data: ArrayLike, *, difference: bool = False, **_: object
-    ) -> tuple[bytes, list[dict[str, Any]]]:
+    def forward(self, data: ArrayLike, **_: object) -> tuple[bytes, list[dict[str, Any]]]:
         """Packs a tensor into OpenFL's data_bytes and transformer_metadata."""
-        # OpenFL does not say what it packs, but each kind of tensor has a module of its own.
-        caller = sys._getframe(1).f_globals.get("__name__")
-        is_state = caller == "openfl.protocols.utils"
-        if self._exact_init or (is_state and not lib.fx_pipe_suits_weights(self._pipe)):
-            pack = lib.fx_pipe_forward_exact
-        elif difference or caller == "openfl.pipelines.tensor_codec":
-            pack = lib.fx_pipe_forward_difference
-        else:
-            pack = lib.fx_pipe_forward
+        # fx's classes send messages, so under them this packs only the init file.
+        pack = lib.fx_pipe_forward_exact if self._exact_init else lib.fx_pipe_forward
         return take_packed(pack, self._pipe, ctypes.byref(array_of(data)))
 
     def backward(
