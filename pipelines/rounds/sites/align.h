@@ -21,16 +21,16 @@ typedef struct {
 
 /* Replaces the sites and the base of `of`, and `rest`, with models that last as long as the
  * alignment. */
-fx_status fx_align_sites(fx_alignment *alignment, fx_aggregation *of, fx_error *err);
+fx_status fx_align_sites(fx_alignment *self, fx_aggregation *of, fx_error *err);
 
 /* Refuses sites that differ in names, unless `is_partial`. In place of each tensor that it lacks, a
  * site then gets one that fx_tensor_is_borrowed tells apart. That is the base's if there is one, so
  * that the site's update is zero there. */
-fx_status fx_align_fill(fx_alignment *alignment, fx_aggregation *of, fx_error *err);
+fx_status fx_align_fill(fx_alignment *self, fx_aggregation *of, fx_error *err);
 
 /* Replaces `*model` with one that also has the rest. */
-fx_status fx_align_complete(fx_alignment *alignment, const fx_model **model, fx_error *err);
+fx_status fx_align_complete(fx_alignment *self, const fx_model **model, fx_error *err);
 
-void fx_alignment_release(fx_alignment *alignment);
+void fx_alignment_release(fx_alignment *self);
 
 #endif

@@ -135,6 +135,7 @@ def test_pipelines_keep_it(spec, is_difference):
         path,
         "-o",
         "mean.pbuf",
+        "--bad-sites=keep",  # The base is unrelated.
         "--pipeline",
         spec,
         *key_if_needed(spec, "model.key"),

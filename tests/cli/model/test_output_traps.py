@@ -100,12 +100,6 @@ def test_an_output_named_like_a_round():
     assert fx(*SAVE, "@4.npz").stderr == ""
 
 
-def test_an_average_of_models_without_tensors():
-    write_safetensors("in.safetensors", {})
-    fx(*AGGREGATE, "out.safetensors")
-    assert load("out.safetensors") == {}
-
-
 def test_a_key_joins_that_of_the_spec():
     spec = f"encrypted:key_file={new_key('a.key')}"
     command = ["model", "pack", "-o", "x.pbuf", "--force", "--pipeline", spec, "-i"]

@@ -119,10 +119,11 @@ def test_numbered_arrays_get_the_same_round(layout):
     def two_rounds(kind, names):
         for seed in range(4):
             np.savez(f"{kind}{seed}.npz", **dict(zip(names, arrays_of(layout, seed), strict=True)))
+        # These share no start, so they must be kept.
         sites, base = [f"{kind}{seed}.npz" for seed in (1, 2, 3)], f"{kind}0.npz"
         step = ("--clip", "1", "--optimizer", "sgd", "--server-lr", "3", "--state", kind)
         for output in f"{kind}-first.npz", f"{kind}-second.npz":
-            options = ("--base", base, *step, "-o", output, "--json")
+            options = ("--base", base, *step, "-o", output, "--json", "--bad-sites", "keep")
             report = fx_json("model", "aggregate", *sites, *options)
             base = output
         norms = [site["norm"] for site in report["sites"]]
