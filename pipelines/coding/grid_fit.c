@@ -188,6 +188,7 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     settle_contexts(q);
     if (q->tries_trellis && target.centre == 0 && !fit.bits_to_spare)
         fx_try_trellis(&target, search);
+    fit.excess = fx_counted_excess(&target);
     float searched = q->grid.step;
     if (q->grid.dead_zone > 0)
         fx_fit_pulls(q);

@@ -8,6 +8,7 @@
 typedef struct {
     bool bits_to_spare; /* Even the finest grid of all takes less. */
     bool needs_exact;   /* No grid will do, as when values differ by less than a float can show. */
+    double excess;      /* By so many bits a value the grid is too large, or else too small. */
 } fx_fit;
 
 /* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */

@@ -8,6 +8,12 @@
 static const double most_bits_to_split = 3.5;
 enum { FEWEST_VALUES_TO_SPLIT = 16384 };
 
+/* Without the split, it gains nothing on a coarser grid. */
+static const double least_bits_unsplit = 1.25;
+/* Under the first rate it gains a few hundredths of a dB. Under the second it needs contexts, or
+ * values with shorter tails than normal ones, of which a plain grid sends this share for a bit. */
+static const double least_bits = 0.08, least_bits_for_tails = 0.5, normal_share_a_bit = 0.7;
+
 /* More rounds gain about 0.01 dB. */
 enum { SHARED_PRICINGS = 1, SPLIT_PRICINGS = 3 };
 
@@ -53,10 +59,15 @@ static double share_of_plain_step(fx_trellis trellis, double bits)
     return bits < 1 ? 0.5 : fmin(0.49 + 0.52 / (bits * bits), 0.62);
 }
 
+static bool would_split(const fx_size_target *target)
+{
+    return target->bits < most_bits_to_split && target->q->count >= FEWEST_VALUES_TO_SPLIT;
+}
+
 static void fit_trellis(fx_size_target *target, fx_step_search search)
 {
     fx_quantized *q = target->q;
-    bool splits = target->bits < most_bits_to_split && q->count >= FEWEST_VALUES_TO_SPLIT;
+    bool splits = would_split(target);
     q->trellis = splits ? FX_TRELLIS_SPLIT : FX_TRELLIS_SHARED;
     float guess = fx_clamp_step(q, q->grid.step * share_of_plain_step(q->trellis, target->bits));
     q->grid = (fx_grid){0};
@@ -88,10 +99,23 @@ static double error_once_pulled(fx_quantized *q)
     return fx_squared_error(q);
 }
 
+static bool has_tails(const fx_size_target *target, double plain_error)
+{
+    fx_quantized silent = *target->q;
+    silent.grid.step = 0;
+    return plain_error < fx_squared_error(&silent) * (1 - normal_share_a_bit * target->bits);
+}
+
 void fx_try_trellis(fx_size_target *target, fx_step_search search)
 {
+    if (target->bits < (would_split(target) ? least_bits : least_bits_unsplit))
+        return;
     fx_quantized *q = target->q, plain = *q;
     double allowed_excess = fmax(fx_counted_excess(target), 0), plain_error = error_once_pulled(q);
+    if (target->bits < least_bits_for_tails && !q->window.size && has_tails(target, plain_error)) {
+        *q = plain;
+        return;
+    }
     fit_trellis(target, search);
     if (fx_counted_excess(target) <= allowed_excess && error_once_pulled(q) < plain_error)
         return;

@@ -29,7 +29,7 @@ static const fx_setting settings[] = {
     [EXCLUDE] = {"exclude", FX_SETTING_LIST, .help = "globs of tensor names that stay exact"},
     [NARROW] = FX_NARROW_SETTING,
     [TRELLIS] = {"trellis", FX_SETTING_BOOLEAN, 0, 1, 0,
-                 "less error at the same size, for slower packing", .recorded = true},
+                 "less error for slower packing; on for differences", .recorded = true},
 };
 
 static fx_status check(const fx_step *step, fx_error *err)
@@ -98,6 +98,14 @@ static bool dithers(const fx_coding *coding)
             share_of(coding).bits >= least_bits_to_feed_dither_back);
 }
 
+static bool tries_trellis(const fx_coding *coding)
+{
+    const fx_value *values = coding->step->values;
+    if (values[TRELLIS].given)
+        return values[TRELLIS].number != 0;
+    return coding->base && !values[MAX_ERROR].given && values[UNBIASED].number == 0;
+}
+
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
@@ -107,7 +115,7 @@ static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, f
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    q->tries_trellis = values[TRELLIS].number != 0;
+    q->tries_trellis = tries_trellis(coding);
     return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
                ? FX_OK
                : fx_out_of_memory(err);

@@ -56,3 +56,14 @@ def test_a_new_tensor_gets_eight_bits_at_the_rate_of_an_update(old_head, others)
     got, size = through({"w": gaussian(2000), **old_head}, new, "quantize:bits=0.5")
     assert snr_db(new["head"], got["head"]) > 45
     assert size < 41_000
+
+
+def test_the_trellis_is_the_default_for_a_difference():
+    old = gaussian(CHUNK)
+    new = old + gaussian(CHUNK, seed=1) / 1000
+    default, on, off = (
+        through({"w": old}, {"w": new}, f"quantize:bits=2{setting}")[0]["w"]
+        for setting in ("", ",trellis=true", ",trellis=false")
+    )
+    np.testing.assert_array_equal(default, on)
+    assert snr_db(new - old, on - old) > snr_db(new - old, off - old) + 0.9
