@@ -1,5 +1,6 @@
 /* Tries a fixed list of pipelines on a sample, fits the quantizer's bits to the limit, and then
- * holds the winner to the limit on the whole model. */
+ * holds the winner to the limit on the whole model. A lossy difference is never judged by a sample,
+ * since a few rows of a matrix do not show how well its leading directions describe it. */
 #include "pipelines/tune/tune.h"
 
 #include <math.h>
@@ -28,8 +29,15 @@ static const char *const specs[] = {"none",
                                     "stc"};
 
 /* An update survives rates that would ruin whole weights. */
-static const char *const specs_for_updates[] = {"quantize:bits=0.5", "quantize:bits=0.25",
-                                                "quantize:bits=0.1", "quantize:bits=0.05"};
+static const char *const specs_for_updates[] = {"zstd",
+                                                "quantize:bits=8",
+                                                "quantize:bits=4",
+                                                "quantize:bits=2",
+                                                "quantize:bits=1",
+                                                "quantize:bits=0.5",
+                                                "quantize:bits=0.25",
+                                                "quantize:bits=0.1",
+                                                "quantize:bits=0.05"};
 
 /* The bits that are tried rise by a hundredth with each rung up to one bit, and then by a tenth. */
 enum { LOWEST_RUNG = 5, ONE_BIT_RUNG = 100, HIGHEST_RUNG = 250 };
@@ -37,6 +45,17 @@ enum { LOWEST_RUNG = 5, ONE_BIT_RUNG = 100, HIGHEST_RUNG = 250 };
 static double bits_at(int rung)
 {
     return rung < ONE_BIT_RUNG ? rung / 100.0 : 1 + (rung - ONE_BIT_RUNG) / 10.0;
+}
+
+static int rung_of(const fx_trial *trial)
+{
+    double bits = fx_pipeline_value(&trial->pipeline, "bits")->number;
+    return (int)lround(bits < 1 ? bits * 100 : ONE_BIT_RUNG + (bits - 1) * 10);
+}
+
+static bool quantizes(const fx_trial *trial)
+{
+    return trial->pipeline.steps[0].stage == &fx_stage_quantize;
 }
 
 typedef struct {
@@ -75,12 +94,20 @@ static fx_status measure(tuner *t, fx_trial *trial, extent on, fx_error *err)
     return FX_OK;
 }
 
+/* The speeds are always those of the sample. */
+static fx_status assess(tuner *t, fx_trial *trial, fx_error *err)
+{
+    FX_TRY(measure(t, trial, ON_SAMPLE, err));
+    bool misleads = t->tuning->base && quantizes(trial) && trial->estimated;
+    return misleads && trial->size ? measure(t, trial, ON_WHOLE, err) : FX_OK;
+}
+
 static fx_status try_rung(tuner *t, int rung, bool trellis, fx_trial *trial, fx_error *err)
 {
     fx_label spec =
         fx_label_printf("quantize:bits=%g%s", bits_at(rung), trellis ? ",trellis=true" : "");
     FX_TRY(fx_pipeline_parse(&trial->pipeline, spec.text, &t->arena, err));
-    return measure(t, trial, ON_SAMPLE, err);
+    return assess(t, trial, err);
 }
 
 /* A newer estimate replaces an older one, but never the truth. */
@@ -106,33 +133,48 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
         fx_trial trial = {0};
         FX_TRY(fx_pipeline_parse(&trial.pipeline, list[i], &t->arena, err));
         FX_TRY(fx_pipeline_check_globs(&trial.pipeline, t->whole.model, err));
-        const fx_codec *codec = trial.pipeline.steps[0].stage->codec;
-        if ((t->tuning->base && !(codec && codec->takes_base)) || (t->tuning->encrypts && !codec))
+        if (t->tuning->encrypts && !trial.pipeline.steps[0].stage->codec)
             continue;
-        FX_TRY(measure(t, &trial, ON_SAMPLE, err));
+        FX_TRY(assess(t, &trial, err));
         add_candidate(t->tuning, &trial);
     }
     return FX_OK;
+}
+
+typedef struct {
+    int low, high;
+} rungs;
+
+/* Drops the rungs that this trial rules out, and returns whether it meets the limit. */
+static bool narrow(rungs *left, const fx_tuning *tuning, const fx_trial *trial)
+{
+    bool meets = seeks_smallest(tuning) ? trial->snr >= tuning->min_snr
+                                        : (double)trial->size <= tuning->max_size;
+    int rung = rung_of(trial);
+    bool goes_down = meets == seeks_smallest(tuning);
+    if (goes_down && rung <= left->high)
+        left->high = rung - 1;
+    if (!goes_down && rung >= left->low)
+        left->low = rung + 1;
+    return meets;
 }
 
 /* Bisects for the bits that just meet the limit, after allowing for how the sample has misled. */
 static fx_status fit_bits(tuner *t, bool trellis, double snr_bias, double size_bias, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
+    rungs left = {tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, HIGHEST_RUNG};
+    for (size_t i = 0; tuning->base && i < tuning->count; i++)
+        if (quantizes(&tuning->candidates[i]))
+            narrow(&left, tuning, &tuning->candidates[i]);
+
     fx_trial trial = {0}, fitted = {0};
-    for (int low = tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, high = HIGHEST_RUNG; low <= high;) {
-        int middle = (low + high) / 2;
-        FX_TRY(try_rung(t, middle, trellis, &trial, err));
+    while (left.low <= left.high) {
+        FX_TRY(try_rung(t, (left.low + left.high) / 2, trellis, &trial, err));
         trial.snr += snr_bias;
         trial.size = (uint64_t)((double)trial.size * size_bias);
-        bool meets = seeks_smallest(tuning) ? trial.snr >= tuning->min_snr
-                                            : (double)trial.size <= tuning->max_size;
-        if (meets)
+        if (narrow(&left, tuning, &trial))
             fitted = trial;
-        if (meets == seeks_smallest(tuning))
-            high = middle - 1;
-        else
-            low = middle + 1;
     }
     add_candidate(tuning, &fitted);
     return FX_OK;
@@ -162,7 +204,7 @@ static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
         *trial = t->tuning->candidates[--t->tuning->count];
         return FX_OK;
     }
-    if (trial->pipeline.steps[0].stage != &fx_stage_quantize)
+    if (!quantizes(trial))
         return FX_OK;
     /* The sample shares its bits out differently, and so can mislead in either direction. */
     double snr_bias = trial->snr - estimate.snr;
@@ -183,12 +225,12 @@ static fx_status tune(tuner *t, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
     FX_TRY(fx_sample_take(&t->sample, t->whole.model, t->whole.base, t->ctx, err));
-    FX_TRY(try_specs(t, specs, FX_COUNT(specs), err));
-    if (tuning->base)
-        FX_TRY(try_specs(t, specs_for_updates, FX_COUNT(specs_for_updates), err));
+    FX_TRY(tuning->base ? try_specs(t, specs_for_updates, FX_COUNT(specs_for_updates), err)
+                        : try_specs(t, specs, FX_COUNT(specs), err));
     if (isfinite(tuning->min_snr) || isfinite(tuning->max_size)) {
         FX_TRY(fit_bits(t, false, 0, 1, err));
-        FX_TRY(fit_bits(t, true, 0, 1, err));
+        if (!tuning->base) /* A difference has the trellis without asking. */
+            FX_TRY(fit_bits(t, true, 0, 1, err));
     }
     for (fx_trial *best; (best = find_best(tuning)) && best->estimated;)
         FX_TRY(confirm(t, best, err));

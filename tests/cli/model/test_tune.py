@@ -96,15 +96,26 @@ def test_pick_for_an_update_is_what_pack_writes(make, snr):
 
 @pytest.mark.parametrize("shape", [(830, 3000), (130, 20, 999), (16, 155_000), (2_490_000,)])
 def test_a_sample_of_any_shape_stands_for_the_model(shape):
-    base = {"w": gaussian(*shape)}
-    source = write_safetensors("model.safetensors", trained(base))
-    report = fx_json("model", "tune", source, *as_base(base), "--json")
+    tensors = {"w": gaussian(*shape)}
+    source = write_safetensors("model.safetensors", tensors)
+    report = fx_json("model", "tune", source, "--json")
     estimate = next(c for c in report["candidates"] if c["pipeline"] == "quantize:bits=4")
-    packed = pack(trained(base), "quantize:bits=4", *as_base(base))
-    actual = fx_json("model", "diff", source, packed, *as_base(base), "--json", status=1)
+    packed = pack(tensors, "quantize:bits=4")
+    actual = fx_json("model", "diff", source, packed, "--json", status=1)
     assert estimate["estimated"]
     assert estimate["size"] == pytest.approx(packed.stat().st_size, rel=0.01)
     assert estimate["snr_db"] == pytest.approx(actual["snr_db"], abs=0.3)
+
+
+def test_the_rank_of_an_update_is_not_hidden_by_a_sample():
+    base = {"w": gaussian(800, 3000)}
+    tensors = {"w": base["w"] + gaussian(800, 24, seed=1) @ gaussian(24, 3000, seed=2) / 250}
+    source = write_safetensors("model.safetensors", tensors)
+    report = fx_json("model", "tune", source, *as_base(base), "--json")
+    row = next(c for c in report["candidates"] if c["pipeline"] == "quantize:bits=0.25")
+    packed = pack(tensors, row["pipeline"], *as_base(base))
+    actual = fx_json("model", "diff", source, packed, *as_base(base), "--json", status=1)["snr_db"]
+    assert (row["size"], row["snr_db"]) == (packed.stat().st_size, pytest.approx(actual))
 
 
 def test_pick_for_an_update_fits_a_fraction_of_a_bit():
