@@ -15,6 +15,7 @@ import aggregation
 import history
 import peers
 import rounds
+import updates
 from commands import fx_model, shell, snr_between, timed
 from models import MODELS, write_model
 
@@ -33,6 +34,7 @@ MODELS_WITH_A_BASE = ["gaussian", "bfloat16", "one-tensor", "small-tensors"]
 COLUMNS = ["pack", "save", "pack/1", "save/1"]
 COPY = "cp --reflink=never model.safetensors copy && sync copy"
 BASE, PACKED, SAVED = "base.safetensors", "packed.pbuf", "saved.safetensors"
+UPDATES = Path(__file__).resolve().parents[2] / "build/updates"
 OUTPUTS = {"pack": PACKED, "save": SAVED, "verify": "nothing"}
 
 
@@ -204,6 +206,8 @@ def parse_options():
     parser.add_argument("--history", type=int, default=200, help="how many rounds to store")
     parser.add_argument("--other-fx", type=absolute, help="a second fx to compare with")
     parser.add_argument("--rounds", type=absolute, help="a folder of models, numbered by round")
+    parser.add_argument("--updates", nargs="*", choices=updates.NAMES, default=updates.NAMES)
+    parser.add_argument("--nncodec", type=os.path.abspath, help="a Python that has NNCodec")
     options = parser.parse_args()
     if options.other_fx and not os.access(options.other_fx, os.X_OK):
         parser.error(f"cannot run '{options.other_fx}'")
@@ -239,6 +243,7 @@ def main():
         if options.history:
             history.report_list(options.runs)
             history.report_rounds(options.history)
+        updates.report(UPDATES, options.updates, options.other_fx, options.nncodec)
         if options.rounds:
             rounds.report(rounds.last_two(options.rounds))
     report_growth(results)
