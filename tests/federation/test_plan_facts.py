@@ -42,6 +42,9 @@ OUT_OF_REACH = {
     "name-mismatch-no line": "the same",
     "short-name-openfl.pipelines.KCPipeline": "only a warning, since fx itself takes the name",
     "wrong-release-cannot run": "OpenFL runs on, without Flower",
+    "unknown-setting-Median": "OpenFL runs on, and silently takes the mean",
+    "task-weight-weigh the same": "OpenFL runs on, with the wrong weights",
+    "state-path-written over": "OpenFL runs on, and loses a model",
 }
 # Other releases would need Flower or PyTorch to run these.
 ONLY_1_8 = "wrong-release-no connector", "wrong-release-fails to import"

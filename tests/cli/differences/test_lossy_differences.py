@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import CHUNK, as_base, fx, gaussian, load, pack, snr_db, write_safetensors
+from support import CHUNK, as_base, gaussian, load, pack, snr_db
 
 
 def through(old, new, spec):

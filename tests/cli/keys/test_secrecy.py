@@ -157,7 +157,9 @@ def test_a_history_stays_encrypted():
     with pytest.raises(fx_pipelines.Error, match="would be plain"):
         fx_pipelines.History("local_state/history", "zstd").add(model(1), 1)
     fx("history", "add", "b.safetensors", env={"FX_KEY_FILE": "shared.key"})
-    assert [readers(path) for path in Path("local_state/history").glob("*.pbuf")] == [{"shared.key"}] * 2
+    assert [readers(path) for path in Path("local_state/history").glob("*.pbuf")] == [
+        {"shared.key"}
+    ] * 2
 
 
 PLANS = [
@@ -268,7 +270,9 @@ class Run:
                 assert is_addressed or "left.key" not in can_open, (words, path)
             if path.name == f"{number}.pbuf" and not base:
                 self.models.append(path.name)
-        rounds = [readers(path) != ANYONE for path in sorted(Path().glob("local_state/history/*.pbuf"))]
+        rounds = [
+            readers(path) != ANYONE for path in sorted(Path().glob("local_state/history/*.pbuf"))
+        ]
         assert rounds == sorted(rounds), words
 
     def run_python(self, number):

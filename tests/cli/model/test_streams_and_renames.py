@@ -9,7 +9,6 @@ import pytest
 from support import (
     FX,
     assert_identical,
-    fx,
     fx_on_terminal,
     gaussian,
     load,
