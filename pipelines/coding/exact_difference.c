@@ -1,13 +1,14 @@
 /* A chunk as its changes from a base. Floats are read as integers of the same order, so a value
  * that moved a little has a small change. Only the length and the leading bits of a change
- * compress: they make its token, and the low bits are stored. fx-pbuf(5) gives the layouts. */
+ * compress: they make its token, and the low bits are stored. Long chunks of the usual floats
+ * go to float_steps.c instead. fx-pbuf(5) gives the layouts. */
 #include "pipelines/coding/exact_difference.h"
 
 #include "core/model/cast.h"
-#include "pipelines/coding/entropy.h"
+#include "pipelines/coding/float_steps.h"
 
 /* The forms before these are lossless.c's. Each of these starts with its number and a shift. */
-enum { FORM_CODED_TOKENS = 4, FORM_PACKED_TOKENS, FORM_CHANGES };
+enum { FORM_CODED_TOKENS = 4, FORM_PACKED_TOKENS, FORM_CHANGES, FORM_FLOAT_STEPS };
 enum { HEAD_SIZE = 2, PACKING_SIZE = 2, MAX_TOKEN_BITS = 7 };
 
 /* Bits move a word at a time, so their buffers have this much to spare. */
@@ -180,12 +181,17 @@ static summary summarize(const fx_token_counts *counts)
 }
 
 typedef struct {
+    fx_span values;
+    const uint8_t *base;
+    fx_dtype dtype;
+    int level;
     geometry g;
     const uint8_t *changes;
     fx_symbols symbols;
     summary summary;
-    uint8_t *trial; /* Has room for any form that may be kept. */
-    fx_room best;   /* The smallest form so far, in the caller's output. */
+    uint8_t *trial;     /* Has room for any form that may be kept. */
+    fx_room best;       /* The smallest form so far, in the caller's output. */
+    size_t least_alone; /* What the values take at least without the base; SIZE_MAX once tried. */
     fx_scratch *scratch;
 } encoder;
 
@@ -197,6 +203,21 @@ static void keep_if_smaller(encoder *e, unsigned form, size_t size)
     e->best.data[1] = (uint8_t)e->g.shift;
     memcpy(e->best.data + HEAD_SIZE, e->trial, size);
     e->best.size = HEAD_SIZE + size;
+}
+
+/* The base may be of no use. This tries the values alone, if they may beat a form of that size. */
+static fx_status try_alone(encoder *e, size_t rival, fx_error *err)
+{
+    if (rival < e->least_alone)
+        return FX_OK;
+    fx_room room = {e->trial, 0, e->values.size + 1};
+    FX_TRY(fx_lossless_encode(e->values, e->dtype, e->level, &room, e->scratch, err));
+    if (room.size <= e->best.size) {
+        memcpy(e->best.data, room.data, room.size);
+        e->best.size = room.size;
+    }
+    e->least_alone = SIZE_MAX;
+    return FX_OK;
 }
 
 static size_t packed_size(const encoder *e)
@@ -220,9 +241,12 @@ static void try_packed_tokens(encoder *e)
 
 static fx_status try_coded_tokens(encoder *e, fx_error *err)
 {
-    size_t low_size = (e->summary.low_bits + 7) / 8, limit = FX_MIN(e->best.size, packed_size(e));
     fx_entropy_cost cost = fx_entropy_estimate(&e->symbols);
-    if ((cost.payload + cost.overhead) / 8 + (double)low_size >= (double)limit)
+    size_t low_size = (e->summary.low_bits + 7) / 8;
+    size_t size = (size_t)((cost.payload + cost.overhead) / 8) + low_size;
+    FX_TRY(try_alone(e, size, err));
+    size_t limit = FX_MIN(e->best.size, packed_size(e));
+    if (size >= limit)
         return FX_OK;
 
     fx_room room = {e->trial, 0, limit - low_size};
@@ -237,53 +261,130 @@ static fx_status try_coded_tokens(encoder *e, fx_error *err)
 
 /* Tokens see no runs or repeats. zstd does, but is slow, so it is kept for changes that are mostly
  * alike: those of counters, or of a chunk in which most values stayed as they were. */
-static fx_status try_changes(encoder *e, int level, fx_error *err)
+static fx_status try_changes(encoder *e, fx_error *err)
 {
     fx_room room = {e->trial, 0, e->g.count * e->g.width + 1};
     FX_TRY(fx_lossless_encode((fx_span){e->changes, e->g.count * e->g.width},
-                              dtype_of_changes(e->g), level, &room, e->scratch, err));
+                              dtype_of_changes(e->g), e->level, &room, e->scratch, err));
     keep_if_smaller(e, FORM_CHANGES, room.size);
     return FX_OK;
 }
 
-static fx_status try_differences(encoder *e, fx_span values, const uint8_t *base, int level,
-                                 fx_error *err)
+static fx_status list_changes(encoder *e, fx_error *err)
 {
-    uint8_t *changes = fx_scratch_push(e->scratch, values.size);
+    uint8_t *changes = fx_scratch_push(e->scratch, e->values.size);
     uint8_t *tokens = fx_scratch_push(e->scratch, e->g.count);
-    e->trial = fx_scratch_push(e->scratch, values.size + SLACK);
-    if (!changes || !tokens || !e->trial)
+    if (!changes || !tokens)
         return fx_out_of_memory(err);
-
-    BY_WIDTH(find_changes, e->g, values.data, base, changes, tokens);
+    BY_WIDTH(find_changes, e->g, e->values.data, e->base, changes, tokens);
     e->changes = changes;
     e->symbols = (fx_symbols){.tokens = tokens, .count = e->g.count};
+    return FX_OK;
+}
+
+static bool is_most(const encoder *e, size_t count)
+{
+    return count > e->g.count / 4 * 3;
+}
+
+static fx_status try_tokens(encoder *e, fx_error *err)
+{
+    FX_TRY(list_changes(e, err));
     fx_count_tokens(&e->symbols);
     e->summary = summarize(&e->symbols.counts);
-
     FX_TRY(try_coded_tokens(e, err));
     try_packed_tokens(e);
-    bool integers = !e->g.flip, mostly_alike = e->summary.commonest > e->g.count / 4 * 3;
-    return integers || mostly_alike ? try_changes(e, level, err) : FX_OK;
+    bool integers = !e->g.flip;
+    return integers || is_most(e, e->summary.commonest) ? try_changes(e, err) : FX_OK;
+}
+
+/* A bit for each of eight bytes that is not zero. */
+static uint8_t nonzero_bytes(uint64_t bytes)
+{
+    const uint64_t low_sevens = 0x7f7f7f7f7f7f7f7fU, gather_top_bits = 0x0002040810204081U;
+    uint64_t top_bits = (((bytes & low_sevens) + low_sevens) | bytes) & ~low_sevens;
+    return (uint8_t)(top_bits * gather_top_bits >> 56);
+}
+
+/* Where few values changed, zstd wins only if their places have a pattern, as whole rows do. A mask
+ * of the places shows that in a small share of the time. */
+static fx_status estimate_few_changes(encoder *e, const fx_symbols *steps, size_t *size,
+                                      fx_error *err)
+{
+    size_t mask_size = steps->count / 8;
+    uint8_t *mask = fx_scratch_push(e->scratch, mask_size);
+    if (!mask)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < mask_size; i++)
+        mask[i] = nonzero_bytes(fx_load(steps->tokens + 8 * i, 8));
+    fx_room places = {e->trial, 0, mask_size + 1};
+    FX_TRY(fx_lossless_encode_bytes((fx_span){mask, mask_size}, 1, &places, e->scratch, err));
+
+    fx_token_counts moved = steps->counts;
+    moved.of[0] = 0;
+    *size = places.size + (size_t)(fx_table_cost(&moved, true).payload / 8);
+    return FX_OK;
+}
+
+static fx_status try_float_steps(encoder *e, fx_error *err)
+{
+    fx_float_steps steps;
+    FX_TRY(fx_float_steps_find(&steps, (fx_floats){e->dtype, e->base, e->g.count, e->g.shift},
+                               e->values.data, e->scratch, err));
+    size_t with_zstd = SIZE_MAX;
+    if (!steps.exponents_tell)
+        FX_TRY(try_tokens(e, err));
+    else if (is_most(e, steps.symbols.counts.of[0]))
+        FX_TRY(estimate_few_changes(e, &steps.symbols, &with_zstd, err));
+    else if (is_most(e, summarize(&steps.symbols.counts).commonest))
+        with_zstd = 0;
+    if (with_zstd < steps.size) {
+        FX_TRY(list_changes(e, err));
+        FX_TRY(try_changes(e, err));
+    }
+
+    fx_room room = {e->trial, 0, e->best.size};
+    bool fits = false;
+    if (steps.size < e->best.size)
+        FX_TRY(fx_float_steps_write(&steps, &room, &fits, e->scratch, err));
+    if (fits)
+        keep_if_smaller(e, FORM_FLOAT_STEPS, room.size);
+    return FX_OK;
+}
+
+/* A shorter chunk does not pay for a table for each exponent. */
+enum { FEWEST_FLOAT_STEPS = 8192 };
+
+static fx_status try_forms(encoder *e, fx_error *err)
+{
+    e->trial = fx_scratch_push(e->scratch, e->values.size + SLACK);
+    if (!e->trial)
+        return fx_out_of_memory(err);
+    bool has_steps = fx_has_float_steps(e->dtype) && e->g.count >= FEWEST_FLOAT_STEPS;
+    FX_TRY((has_steps ? try_float_steps : try_tokens)(e, err));
+    return try_alone(e, e->best.size, err);
 }
 
 fx_status fx_exact_encode(fx_span values, const void *base, fx_dtype dtype, int level, fx_room *out,
                           fx_scratch *scratch, fx_error *err)
 {
-    /* The base may be of no use, so the form to beat is the one that ignores it. */
-    size_t start = out->size;
-    FX_TRY(fx_lossless_encode(values, dtype, level, out, scratch, err));
     if (!base || !values.size)
-        return FX_OK;
+        return fx_lossless_encode(values, dtype, level, out, scratch, err);
 
     unsigned shift = unused_low_bits(geometry_of(dtype, values.size, 0), values.data, base);
-    encoder e = {.g = geometry_of(dtype, values.size, shift),
-                 .best = {.data = out->data + start, .size = out->size - start},
+    /* Until a form is kept, the size is that of the values as they are. */
+    encoder e = {.values = values,
+                 .base = base,
+                 .dtype = dtype,
+                 .level = level,
+                 .g = geometry_of(dtype, values.size, shift),
+                 .best = {.data = out->data + out->size, .size = values.size + 1},
+                 .least_alone = fx_lossless_least_size(values, dtype, level),
                  .scratch = scratch};
     fx_scratch_level mark = fx_scratch_mark(scratch);
-    fx_status st = try_differences(&e, values, base, level, err);
+    fx_status st = try_forms(&e, err);
     fx_scratch_rewind(scratch, mark);
-    out->size = start + e.best.size;
+    out->size += e.best.size;
     return st;
 }
 
@@ -366,13 +467,15 @@ fx_status fx_exact_decode(fx_span stored, const void *base, fx_dtype dtype, fx_r
         return fx_lossless_decode(stored, dtype, out, scratch, err);
 
     geometry g = geometry_of(dtype, out->capacity, 0);
-    if (rest.overrun || form > FORM_CHANGES || shift >= 8 * g.width || !g.count)
+    if (rest.overrun || form > FORM_FLOAT_STEPS || shift >= 8 * g.width || !g.count)
         return malformed(err);
     g = geometry_of(dtype, out->capacity, (unsigned)shift);
-    if (form != FORM_CHANGES) {
-        out->size = out->capacity;
+    out->size = out->capacity;
+    if (form == FORM_FLOAT_STEPS)
+        return fx_float_steps_read(&rest, (fx_floats){dtype, base, g.count, g.shift}, out->data,
+                                   scratch, err);
+    if (form != FORM_CHANGES)
         return take_tokens(&rest, form == FORM_PACKED_TOKENS, g, base, out->data, scratch, err);
-    }
     FX_TRY(fx_lossless_decode((fx_span){rest.data, rest.left}, dtype_of_changes(g), out, scratch,
                               err));
     if (out->size != out->capacity)

@@ -53,6 +53,18 @@ static geometry geometry_of(fx_dtype dtype, size_t size)
     return (geometry){count, fx_dtype_size(dtype), dtype == FX_F32 || dtype == FX_BF16};
 }
 
+/* The ordered pairs of bytes that are equal, each byte with itself included. */
+static uint32_t equal_pairs(const uint8_t *bytes, size_t count, size_t stride)
+{
+    uint32_t histogram[256] = {0}, squares = 0;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++)
+        histogram[bytes[i * stride]]++;
+    for (size_t byte = 0; byte < 256; byte++)
+        squares += histogram[byte] * histogram[byte];
+    return squares;
+}
+
 /* True if a sample's bytes collide about as seldom as random ones would. */
 static bool looks_like_noise(const uint8_t *plane, size_t count)
 {
@@ -60,16 +72,9 @@ static bool looks_like_noise(const uint8_t *plane, size_t count)
     enum { FEWEST = 256, MOST = 1024, ONE_IN = 16 };
     size_t samples = FX_MIN(count, FX_MIN(FX_MAX(count / ONE_IN, (size_t)FEWEST), (size_t)MOST));
     size_t stride = (count / samples - 1) | 1; /* Odd, so as not to follow a matrix's column. */
-    uint32_t histogram[256] = {0};
-#pragma GCC unroll 8
-    for (size_t i = 0; i < samples; i++)
-        histogram[plane[i * stride]]++;
-    uint32_t squares = 0;
-    for (size_t byte = 0; byte < 256; byte++)
-        squares += histogram[byte] * histogram[byte];
     /* Random bytes have so many, give or take its root. The margin is over five times that. */
     size_t expected = samples * samples / 512, margin = samples / 4;
-    return (squares - samples) / 2 < expected + margin;
+    return (equal_pairs(plane, samples, stride) - samples) / 2 < expected + margin;
 }
 
 typedef struct {
@@ -247,14 +252,41 @@ static fx_status put_smallest(encoder *e, unsigned forms, const uint8_t *values,
     return e->out_of_memory ? fx_out_of_memory(err) : FX_OK;
 }
 
+static bool is_integer(fx_dtype dtype)
+{
+    return fx_dtypes[dtype].kind == FX_KIND_SIGNED || fx_dtypes[dtype].kind == FX_KIND_UNSIGNED;
+}
+
+/* No code takes fewer bits for a byte than -log2 of the chance that two are equal. */
+size_t fx_lossless_least_size(fx_span values, fx_dtype dtype, int level)
+{
+    enum { SAMPLES = 512, LEAST_STRIDE = 8 };
+    geometry g = geometry_of(dtype, values.size);
+    size_t stride = g.count / SAMPLES;
+    if (stride < LEAST_STRIDE || level > FX_LOSSLESS_DEFAULT_LEVEL || is_integer(dtype) ||
+        fx_looks_repetitive(values, g.width))
+        return 0;
+
+    uint8_t sample[SAMPLES * MAX_WIDTH], planes[SAMPLES * MAX_WIDTH];
+    for (size_t i = 0; i < SAMPLES; i++) {
+        const uint8_t *value = values.data + fx_jittered(i * stride, stride) * g.width;
+        fx_store_value(sample + i * g.width, fx_load_value(value, g.width), g.width);
+    }
+    fx_kernel()->split_planes(planes, SAMPLES, sample, SAMPLES, g.width, g.rotate);
+    double bits = 0;
+    for (size_t i = 0; i < g.width; i++)
+        bits += fx_exact_log2((double)SAMPLES * SAMPLES /
+                              equal_pairs(planes + i * SAMPLES, SAMPLES, 1));
+    return (size_t)FX_MAX(bits * (double)g.count / 8, 0.0);
+}
+
 fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,
                              fx_scratch *scratch, fx_error *err)
 {
     geometry g = geometry_of(dtype, values.size);
     encoder e = {.scratch = scratch, .level = level};
     /* Integers seldom repeat whole, but their planes do: think of a counter. */
-    e.integers =
-        fx_dtypes[dtype].kind == FX_KIND_SIGNED || fx_dtypes[dtype].kind == FX_KIND_UNSIGNED;
+    e.integers = is_integer(dtype);
     e.repetitive = e.integers || fx_looks_repetitive(values, g.width);
     unsigned forms = e.repetitive || level != FX_LOSSLESS_HASTY_LEVEL ? 1U << FORM_PLANES : 0;
     if (e.repetitive)

@@ -10,6 +10,8 @@ enum { FX_LOSSLESS_HASTY_LEVEL = -1, FX_LOSSLESS_DEFAULT_LEVEL = 3 };
 /* Appends to `out`, which has room for one byte more than the values. */
 fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,
                              fx_scratch *scratch, fx_error *err);
+/* From a sample: a size that encoding will hardly get below. It is 0 if a sample cannot tell. */
+size_t fx_lossless_least_size(fx_span values, fx_dtype dtype, int level);
 /* `out->capacity` is the exact size of the values. */
 fx_status fx_lossless_decode(fx_span stored, fx_dtype dtype, fx_room *out, fx_scratch *scratch,
                              fx_error *err);

@@ -3,6 +3,7 @@
 #include "pipelines/coding/repetition.h"
 
 #include "core/base/bytes.h"
+#include "pipelines/coding/entropy.h"
 
 enum {
     RUNS = 4,
@@ -45,20 +46,45 @@ bool fx_looks_repetitive(fx_span values, size_t width)
     return width == 4 ? keys_recur(values, 4, 4) : keys_recur(values, width, 8);
 }
 
+static double bits_to_order(size_t count)
+{
+    return count ? (double)count * fx_exact_log2((double)count) : 0;
+}
+
+/* A change costs its sign and its digits, and its length has an entropy. That is taken apart for
+ * each exponent, and for whether the value before changed, since whole rows may stay as they were.
+ * So many small counts make it err on the low side. */
 double fx_bits_of_distance(fx_span values, const uint8_t *base, size_t width)
 {
+    enum { EXPONENTS = 16, LENGTHS = 16 };
+    uint32_t counts[2 * EXPONENTS][LENGTHS] = {0};
     uint64_t used = 0;
-    size_t samples = 0, changed = 0, bits = 0;
-    for (size_t at = 0; at < values.size; at += RUN_LENGTH * width, samples++) {
+    size_t samples = 0, changed = 0, digits = 0;
+    for (size_t at = width; at < values.size; at += RUN_LENGTH * width, samples++) {
         uint64_t value = fx_load_value(values.data + at, width),
                  old = fx_load_value(base + at, width);
-        if (value == old)
-            continue;
         uint64_t distance = FX_MAX(value, old) - FX_MIN(value, old);
-        bits += 64 - (size_t)__builtin_clzll(distance);
+        size_t length = distance ? 64 - (size_t)__builtin_clzll(distance) : 0;
+        size_t exponent = (old << 1 >> (8 * width - 8)) % EXPONENTS;
+        bool follows_change = fx_load_value(values.data + at - width, width) !=
+                              fx_load_value(base + at - width, width);
+        counts[2 * exponent + follows_change][length % LENGTHS]++;
+        digits += length;
         used |= distance;
-        changed++;
+        changed += distance != 0;
     }
+    if (!changed)
+        return 0;
+
     /* Low bits that no distance uses are not stored. */
-    return changed ? (double)(bits - changed * (size_t)__builtin_ctzll(used)) / (double)samples : 0;
+    double bits = (double)(digits - changed * (size_t)__builtin_ctzll(used));
+    for (size_t context = 0; context < FX_COUNT(counts); context++) {
+        size_t total = 0;
+        for (size_t length = 0; length < LENGTHS; length++) {
+            total += counts[context][length];
+            bits -= bits_to_order(counts[context][length]);
+        }
+        bits += bits_to_order(total);
+    }
+    return bits / (double)samples;
 }

@@ -7,8 +7,7 @@
 /* Do values of `width` bytes, or runs of them, recur? In trained weights they do not. */
 bool fx_looks_repetitive(fx_span values, size_t width);
 
-/* From a sample: the mean number of bits in the distance from a value's bits to the base's. An
- * exact difference hardly takes fewer. */
+/* From a sample: the bits a value that an exact difference of floats will hardly get below. */
 double fx_bits_of_distance(fx_span values, const uint8_t *base, size_t width);
 
 #endif

@@ -116,12 +116,24 @@ def split_trellis_chunks():
     yield from (start + Envelope(packed.tensors[0]).chunks[0], start + values[::4].tobytes())
 
 
+def float_steps():
+    """Only a long chunk has form 7. The second seed is values that are close to their base."""
+    before = gaussian(8192).astype("f2")
+    after = before + (gaussian(8192, seed=1) / 50).astype("f2")
+    base = pack({"w": before}, "zstd", to="base.pbuf")
+    (part,) = Compact(proto.read(pack({"w": after}, "zstd", "--base", base)).tensors).parts
+    assert part.chunks[0][0] == 7
+    start = struct.pack("<BBH", 1, DTYPE_CODES.index("f2"), after.size)
+    yield from (start + part.chunks[0], start + np.sort(after).tobytes())
+
+
 def exact_differences():
     """Chunks of each form for 64 float32 values, and values that are close to their neighbours."""
     start = struct.pack("<BBH", 1, DTYPE_CODES.index("f4"), 64)
     yield start + bytes([4, 0, 0, 0b10]) + struct.pack("<II", 1 << 15, 1 << 15)
     yield start + bytes([5, 0, 4, 1]) + bytes(range(16))
     yield start + bytes([6, 16, 0]) + bytes(range(256))
+    yield from float_steps()
     for values in VALUES:
         start = struct.pack("<BBH", 1, DTYPE_CODES.index(values.dtype.str[1:]), values.size)
         yield start + np.sort(values).tobytes()

@@ -2,7 +2,7 @@
 #include "pipelines/coding/exact_difference.h"
 #include "tests/unit/support.h"
 
-enum { FIRST_FORM = 4, FORM_COUNT = 7 };
+enum { FIRST_FORM = 4, FLOAT_STEPS = 7, FORM_COUNT };
 
 typedef enum { NUDGED, ANY_LENGTH, FEW_CHANGED, WIDENED, UNRELATED, CHANGE_KINDS } change_kind;
 
@@ -69,8 +69,9 @@ static void every_dtype_comes_back_in_every_form(void **state)
             free(base);
             free(values);
         }
-        for (unsigned form = FIRST_FORM; form < FORM_COUNT; form++)
+        for (unsigned form = FIRST_FORM; form < FLOAT_STEPS; form++)
             assert_true(seen[form]);
+        assert_int_equal(seen[FLOAT_STEPS], dtype == FX_F16 || dtype == FX_BF16 || dtype == FX_F32);
     }
 }
 

@@ -54,3 +54,11 @@ def entropy_decode(reader, count, with_low_bits, lanes=None, table_count=1, tabl
                 states[lane] = refill(states[lane] >> width)
     assert states == [32768] * lanes
     return np.array(tokens), np.array(low_bits)
+
+
+def indices_of(tokens, low_bits):
+    classes = tokens // 2
+    magnitudes = np.where(
+        classes < 16, classes, (4 + classes % 4) << np.maximum(classes // 4 - 2, 0)
+    )
+    return (magnitudes + low_bits) * np.where(tokens % 2, -1, 1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from support import zstd
 from support.decoder.dtypes import is_bfloat16, is_float
-from support.decoder.entropy import entropy_decode
+from support.decoder.entropy import entropy_decode, indices_of
 from support.decoder.reader import Reader
 
 
@@ -54,6 +54,25 @@ def apply_changes(reader, form, base, width):
     return order(order(old) + (steps << number(shift))).tobytes()
 
 
+def apply_steps(reader, base):
+    """Of form 7."""
+    shift, top, tables, lane_bits, escaped = (reader.number(size) for size in (1, 1, 1, 1, 3))
+    escapes = reader.take(reader.number(3)) if escaped else b""
+    unsigned = np.dtype(f"<u{base.itemsize}")
+    old = base.view(unsigned).astype("i8")
+    mantissa_bits = 7 if is_bfloat16(base.dtype) else np.finfo(base.dtype).nmant
+    exponents = old % (1 << (8 * base.itemsize - 1)) >> mantissa_bits
+    table = np.clip(top - exponents, 0, tables - 1).tolist()
+    tokens, low_bits = entropy_decode(
+        reader, len(old), True, 1 << lane_bits, tables, lambda i, *_: table[i]
+    )
+    assert not reader.rest()
+    values = (old + (indices_of(tokens, low_bits) << shift)).astype(unsigned)
+    if escaped:
+        values[tokens == 1] = np.frombuffer(lossless_decode(escapes, base.dtype, escaped), unsigned)
+    return values.tobytes()
+
+
 def lossless_decode(stored, dtype=None, count=0, base=None):
     reader = Reader(stored)
     form = reader.number(1)
@@ -61,6 +80,8 @@ def lossless_decode(stored, dtype=None, count=0, base=None):
         return zstd.decompress(reader.rest()) if form else reader.rest()
     parts = 2 if dtype.kind == "c" else 1
     count, width = count * parts, dtype.itemsize // parts
+    if form == 7:
+        return apply_steps(reader, base)
     if form in (4, 5, 6):
         return apply_changes(reader, form, base, width)
     rotated = is_bfloat16(dtype) or (dtype.kind in "fc" and width == 4)

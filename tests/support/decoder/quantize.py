@@ -4,7 +4,7 @@ import numpy as np
 
 from support.decoder.casts import cast, widened
 from support.decoder.dtypes import is_bfloat16
-from support.decoder.entropy import entropy_decode
+from support.decoder.entropy import entropy_decode, indices_of
 from support.decoder.lossless import lossless_decode
 from support.decoder.reader import Reader
 
@@ -64,14 +64,6 @@ def read_tokens(reader, count, form, flags):
         return 2 * contexts[i] + states[i] % 2
 
     return entropy_decode(reader, count, True, lanes, 2 * size, table_of)
-
-
-def indices_of(tokens, low_bits):
-    classes = tokens // 2
-    magnitudes = np.where(
-        classes < 16, classes, (4 + classes % 4) << np.maximum(classes // 4 - 2, 0)
-    )
-    return (magnitudes + low_bits) * np.where(tokens % 2, -1, 1)
 
 
 def through_trellis(indices, trellises):
