@@ -231,9 +231,9 @@ static bool owes_earlier_loss(const fx_coding *coding, size_t count)
     return false;
 }
 
-/* Differences of floats have few digits, and so repeat by chance. That is of no use if their
- * digits alone take so many bits a value more than are allowed. */
-static const double hopeless_excess_bits = 4;
+/* Differences of floats have few digits, and so repeat by chance. That is of no use if a sample
+ * of them takes so many bits a value more than are allowed, which is beyond its noise. */
+static const double hopeless_excess_bits = 0.1;
 
 static bool is_repetitive(const fx_coding *coding, fx_span in, const fx_quantized *q,
                           double allowed)
