@@ -3,6 +3,7 @@
 
 #include "core/base/path.h"
 #include "core/base/spool.h"
+#include "core/formats/shards/adapter.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
 
@@ -50,6 +51,8 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
     if (best != &fx_format_pbuf) /* A proto shows only in its records whether it is encrypted. */
         FX_TRY(fx_check_secrecy(options, false, err));
     FX_TRY(best->read(model, options, err));
+    if (best != &fx_format_pbuf)
+        FX_TRY(fx_adapter_take_config(model, err));
     return fx_model_index_names(model, err);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/path.h"
+#include "core/formats/shards/adapter.h"
 #include "core/formats/shards/retype.h"
 #include "core/formats/shards/shards.h"
 #include "core/model/metadata.h"
@@ -28,8 +29,13 @@ typedef struct {
 static fx_status choose_metadata(fx_model *stored, const fx_write_options *options, fx_error *err)
 {
     const fx_model *template = options->template;
+    const char *config = fx_adapter_config_of(stored);
     if (template)
         fx_metadata_share(stored, template);
+    /* A config goes with the values, and stands in one place: in its own file, if it has one. */
+    bool has_own_file = options->adapter_config || fx_template_is_folder(template);
+    if (config || has_own_file)
+        FX_TRY(fx_metadata_set(stored, FX_ADAPTER_CONFIG, has_own_file ? NULL : config, err));
     if (template && template->has_round && !stored->has_round && !stored->round) {
         stored->has_round = true;
         stored->round = template->round;

@@ -6,12 +6,15 @@
 #include "cli/output/editing.h"
 #include "cli/output/summary.h"
 #include "cli/output/target.h"
+#include "cli/session/allow.h"
 #include "cli/session/command.h"
 #include "core/base/path.h"
+#include "core/formats/shards/adapter.h"
 #include "core/model/keras_names.h"
 #include "core/model/rearrange.h"
 #include "core/model/roles.h"
 #include "core/model/view.h"
+#include "pipelines/pbuf/unpack.h"
 
 #define DEFAULT_OUTPUT "output_model"
 
@@ -73,6 +76,22 @@ static fx_status write_with_residual(cli_session *session, const fx_model *input
     return cli_write_with_residual(session, model, step, output, err);
 }
 
+/* Under a plan the config is in the code that all sites share. */
+static fx_status place_adapter_config(cli_session *session, const fx_model *model,
+                                      cli_output *output, fx_error *err)
+{
+    const char *config = fx_adapter_config_of(model);
+    output->adapter_config = cli_is_adapter_folder(output) ? config : NULL;
+    if (!config || output->format != &fx_format_pbuf || cli_holds_metadata(output) ||
+        (session->plan.root && !output->from_spec))
+        return FX_OK;
+    fx_error_set(err,
+                 "'%s' has no place for the config of '%s', which gives its factors their scale",
+                 output->path, model->path);
+    fx_error_hint(err, "choose a --pipeline with 'zstd', 'quantize' or 'encrypted'");
+    return cli_refuse_unless_allowed(&session->args, "no-config", err);
+}
+
 static fx_status convert(cli_session *session, fx_model *input, cli_output *output, fx_error *err)
 {
     double round = input->round;
@@ -87,7 +106,11 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     model->round = (int32_t)round;
     fx_view_refuse_overflow(model);
     FX_TRY(edit(session, model, err));
+    if (fx_packing_of(input))
+        FX_TRY(cli_settle_adapter_folder(session, model, output, err));
     FX_TRY(cli_settle_format(session, model, output, err));
+    if (output->template && !fx_path_same_file(input->path, output->template->path))
+        FX_TRY(cli_check_old_weights(&session->args, output->template, err));
     if (!output->template) /* Which knows what is to become an integer. */
         FX_TRY(cli_cast_floats(&session->args, model, err));
     const fx_model *edited = model;
@@ -96,6 +119,7 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     output->input = input;
     FX_TRY(cli_check_residual(&session->args, output, err));
     FX_TRY(cli_prepare_output(session, model, output, err));
+    FX_TRY(place_adapter_config(session, model, output, err));
     cli_keep_float64(model, output);
     if (cli_has(&session->args, &opt_residual))
         FX_TRY(write_with_residual(session, input, model, output, err));

@@ -3,8 +3,10 @@
 
 #include "cli/input/input.h"
 #include "cli/output/editing.h"
+#include "cli/session/allow.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
+#include "core/formats/shards/adapter.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/torch/torch.h"
 #include "core/model/patchwork.h"
@@ -198,6 +200,39 @@ bool cli_holds_metadata(const cli_output *output)
 {
     return output->format == &fx_format_safetensors ||
            (output->format == &fx_format_pbuf && output->pipeline.steps[0].stage->codec);
+}
+
+bool cli_is_adapter_folder(const cli_output *output)
+{
+    return output->format != &fx_format_pbuf &&
+           fx_starts_with(fx_path_base(output->entry_path), FX_ADAPTER_WEIGHTS);
+}
+
+fx_status cli_settle_adapter_folder(cli_session *session, const fx_model *model, cli_output *output,
+                                    fx_error *err)
+{
+    bool can_be_folder = fx_path_is_folder(output->path) ||
+                         (cli_can_be_file(output->path) && !fx_path_exists(output->path));
+    if (output->format || !can_be_folder || !fx_adapter_config_of(model))
+        return FX_OK;
+    output->format = &fx_format_safetensors;
+    output->path = fx_path_join(&session->arena, output->path, FX_ADAPTER_WEIGHTS "safetensors");
+    return output->path ? FX_OK : fx_out_of_memory(err);
+}
+
+/* A loader that finds a state_dict_ema, as timm's does, takes it over the state_dict. */
+fx_status cli_check_old_weights(const cli_args *args, const fx_model *template, fx_error *err)
+{
+    for (size_t i = 0; template && i < template->extra_count; i++) {
+        const fx_extra *extra = &template->extras[i];
+        if (!extra->is_model)
+            continue;
+        fx_error_set(err, "the template '%s' also holds '%s' (%s), which would keep its old values",
+                     template->path, extra->name, extra->kind);
+        fx_error_hint(err, "leave out --into, and take each part with --select");
+        return cli_refuse_unless_allowed(args, "old-weights", err);
+    }
+    return FX_OK;
 }
 
 bool cli_holds_round(const cli_output *output)

@@ -27,6 +27,13 @@ fx_status cli_entry_path(cli_session *session, const fx_model *model, const cli_
 
 /* False if the output has no place for such a thing. */
 bool cli_holds_metadata(const cli_output *output);
+/* True if the output is named as PEFT's weights are, so that a config goes beside it. */
+bool cli_is_adapter_folder(const cli_output *output);
+/* If the model has a config and the output names no format, takes that for PEFT's folder. */
+fx_status cli_settle_adapter_folder(cli_session *session, const fx_model *model, cli_output *output,
+                                    fx_error *err);
+/* Refuses a template that holds a second model. It may be NULL. */
+fx_status cli_check_old_weights(const cli_args *args, const fx_model *template, fx_error *err);
 bool cli_holds_round(const cli_output *output);
 
 /* Refuses a --metadata that is malformed, or that the output has no place for. */

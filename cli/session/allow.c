@@ -6,7 +6,8 @@ const cli_option opt_allow = {
     0,
     "RISK",
     "go on after the refusal that names RISK; may be repeated",
-    .choices = "custom-pipeline cut-short held-out low-rate nan old-round old-weights unordered",
+    .choices =
+        "custom-pipeline cut-short held-out low-rate nan no-config old-round old-weights unordered",
     .repeats = true};
 
 fx_status cli_refuse_unless_allowed(const cli_args *args, const char *risk, fx_error *err)

@@ -43,6 +43,17 @@ fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *e
     return failed ? fx_out_of_memory(err) : FX_OK;
 }
 
+fx_status fx_metadata_set(fx_model *model, const char *key, const char *text, fx_error *err)
+{
+    if (!text && !fx_metadata_get(model, key))
+        return FX_OK;
+    json_t *changed = model->metadata ? json_copy(model->metadata) : json_object();
+    int failed =
+        text ? json_object_set_new(changed, key, json_string(text)) : json_object_del(changed, key);
+    replace(model, changed);
+    return failed ? fx_out_of_memory(err) : FX_OK;
+}
+
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err)
 {

@@ -16,6 +16,8 @@ void fx_metadata_share(fx_model *model, const fx_model *source);
 /* Adds the texts of the object `entries`, which may be NULL. A whole number under "round" becomes
  * the model's round instead. */
 fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *err);
+/* Sets one entry, or removes it if `text` is NULL. */
+fx_status fx_metadata_set(fx_model *model, const char *key, const char *text, fx_error *err);
 /* Gives `model` the entries that all the sources have alike. */
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err);

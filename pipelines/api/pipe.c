@@ -80,8 +80,8 @@ fx_status fx_pipe_check_may_read(const fx_pipe *pipe, const fx_model *model, fx_
         return FX_OK;
     return fx_fail_with_hint(
         err, FX_ERR_DATA,
-        FX_HINT("add 'encrypted' to the pipeline, or decrypt the model with '%s model pack "
-                "--pipeline zstd'",
+        FX_HINT("add 'encrypted' to the pipeline, or decrypt the model with '%s model pack' and "
+                "the pipeline 'zstd'",
                 fx_program()),
         "it is encrypted, and the pipeline '%s' would pass its values on in the clear",
         fx_pipeline_name(&pipe->pipeline).text);

@@ -3,7 +3,9 @@
 
 #include <math.h>
 
+#include "core/formats/shards/adapter.h"
 #include "core/model/counterpart.h"
+#include "core/model/metadata.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/pbuf/difference.h"
@@ -208,6 +210,7 @@ static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err
     FX_TRY(fx_align_complete(&round->alignment, &model, err));
     FX_TRY(fx_view_new(&round->next, model, err));
     fx_model *next = round->next;
+    FX_TRY(fx_metadata_set(next, FX_ADAPTER_CONFIG, round->report->adapters.config, err));
     for (size_t t = 0; round->of.has_dtype && t < next->count; t++)
         if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER &&
             next->tensors[t].role != FX_ROLE_OPAQUE)

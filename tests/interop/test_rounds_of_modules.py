@@ -35,3 +35,6 @@ def test_a_template_may_not_bring_its_old_average_along():
     command = "model", "aggregate", "a.pt", "b.pt", "--into", "a.pt", "-o", "next.pt"
     refused(*command, saying=["state_dict_ema", "--select", "--allow old-weights"])
     fx(*command, "--allow", "old-weights")
+    command = "model", "save", "-i", "next.pt", "--into", "b.pt", "-o", "b-next.pt"
+    refused(*command, saying=["state_dict_ema", "--allow old-weights"])
+    fx(*command, "--allow", "old-weights")

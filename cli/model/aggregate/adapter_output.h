@@ -5,9 +5,6 @@
 #include "cli/output/target.h"
 #include "pipelines/rounds/adapters/summary.h"
 
-/* If the site is such a folder and the output names no format, takes it for a folder too. */
-fx_status cli_settle_adapter_folder(cli_session *session, const fx_model *site, cli_output *output,
-                                    fx_error *err);
 /* The result's config replaces a template's, so it must describe all of the template's tensors. */
 fx_status cli_check_adapter_template(const fx_adapter_summary *adapters, const fx_model *result,
                                      const cli_output *output, fx_error *err);

@@ -198,8 +198,8 @@ static void warn_of_default_pipeline(const fx_round_request *of, const cli_outpu
             continue;
         cli_log(CLI_WARNING,
                 "there is no plan, so '%s' has the pipeline 'none': unlike '%s' it is plain "
-                "float32, with no compression or checksum; --pipeline zstd keeps the dtypes and "
-                "adds both",
+                "float32, with no compression or checksum; --pipeline zstd adds both, and keeps "
+                "integers and float64",
                 output->path, of->sites[i]->path);
         return;
     }

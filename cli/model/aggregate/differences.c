@@ -52,12 +52,10 @@ fx_status cli_choose_difference(const cli_session *session, const fx_round_reque
         output->base = fx_view_base(request->base);
         return cli_spare_bases(session, output->path, err);
     }
-    bool is_round = has_residual;
-    for (size_t i = 0; i < request->count; i++)
-        is_round |= is_upload(session, fx_view_base(request->sites[i]));
-    if (!is_round)
-        return FX_OK;
-    return fx_fail_with_hint(
-        err, FX_ERR_USAGE, "give --base, such as @last, and the output is the difference from it",
-        "'%s' would be a whole lossy model, which buries the round's update", output->path);
+    return fx_fail_with_hint(err, FX_ERR_USAGE,
+                             FX_HINT("give --base, such as @last, and the output is the difference "
+                                     "from it; to shrink a finished model, use '%s model pack'",
+                                     fx_program()),
+                             "'%s' would be a whole lossy model, which buries the round's update",
+                             output->path);
 }

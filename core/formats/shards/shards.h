@@ -5,9 +5,6 @@
 #include "core/formats/format.h"
 
 #define FX_INDEX_SUFFIX ".index.json"
-/* The files of PEFT's folder. The weights have the extension of their format. */
-#define FX_ADAPTER_CONFIG "adapter_config.json"
-#define FX_ADAPTER_WEIGHTS "adapter_model."
 
 /* Zero unless the model was read from an index. */
 size_t fx_shard_count(const fx_model *model);

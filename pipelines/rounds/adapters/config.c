@@ -4,14 +4,11 @@
 #include <limits.h>
 #include <math.h>
 #include <regex.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "core/base/path.h"
-#include "core/formats/shards/shards.h"
-#include "core/model/view.h"
+#include "core/formats/shards/adapter.h"
 
-enum { LARGEST_CONFIG = 1 << 20, LONGEST_PATTERN = 256 };
+enum { LONGEST_PATTERN = 256 };
 /* What PEFT takes for `r` and `lora_alpha` if a config has none. */
 enum { DEFAULT_NUMBER = 8 };
 
@@ -34,23 +31,6 @@ static const char splits_by_weights[] = "pissa olora loftq",
                   splits_by_data[] = "corda astra lora_ga";
 
 static const char merge_first[] = "merge each adapter into its model, and aggregate the models";
-
-static bool find_config(const fx_model *model, char path[static PATH_MAX])
-{
-    if (model->count)
-        fx_view_trace(&model, &(const fx_tensor *){model->tensors});
-    const char *name = fx_path_base(model->path);
-    return model->input.is_file && fx_starts_with(name, FX_ADAPTER_WEIGHTS) &&
-           snprintf(path, PATH_MAX, "%.*s" FX_ADAPTER_CONFIG, (int)(name - model->path),
-                    model->path) < PATH_MAX &&
-           fx_path_is_file(path);
-}
-
-bool fx_adapter_has_config(const fx_model *model)
-{
-    char path[PATH_MAX];
-    return find_config(model, path);
-}
 
 /* NULL for all that PEFT writes for a setting that is off. */
 static const json_t *setting(const fx_adapter_config *config, const char *key)
@@ -100,17 +80,16 @@ static fx_status check_kind(const fx_adapter_config *config, fx_error *err)
 fx_status fx_adapter_config_read(fx_adapter_config *config, const fx_model *model, fx_arena *arena,
                                  fx_error *err)
 {
-    char path[PATH_MAX];
-    if (!find_config(model, path))
+    const char *text = fx_adapter_config_of(model);
+    if (!text)
         return FX_OK;
-    if (!(config->path = fx_arena_strdup(arena, path)))
+    if (!(config->path = fx_adapter_config_source(model, arena)))
         return fx_out_of_memory(err);
-    fx_buf text = {0};
-    fx_status st = fx_read_file(path, LARGEST_CONFIG, &text, err);
-    if (st == FX_OK)
-        st = fx_adapter_config_parse(config, fx_buf_span(&text), err);
-    fx_buf_release(&text);
-    return st;
+    if (strlen(text) > FX_LARGEST_ADAPTER_CONFIG)
+        return fx_fail_with_hint(err, FX_ERR_DATA, "save the adapter again with PEFT",
+                                 "the config in '%s' takes more than the limit of %d bytes",
+                                 config->path, FX_LARGEST_ADAPTER_CONFIG);
+    return fx_adapter_config_parse(config, fx_span_of(text), err);
 }
 
 fx_status fx_adapter_config_parse(fx_adapter_config *config, fx_span text, fx_error *err)

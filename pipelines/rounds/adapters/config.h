@@ -18,8 +18,6 @@ typedef struct {
     double scale;
 } fx_adapter_scaling;
 
-/* True if the model, beneath any views, is the file of weights in one of PEFT's folders. */
-bool fx_adapter_has_config(const fx_model *model);
 /* Refuses a kind of adapter that has no average. */
 fx_status fx_adapter_config_read(fx_adapter_config *config, const fx_model *model, fx_arena *arena,
                                  fx_error *err);

@@ -288,6 +288,24 @@ static fx_status add_tensor(fx_model *model, const fx_aggregation *of, fx_tensor
     return fx_model_add(model, &tensor, err);
 }
 
+static bool is_float8(fx_dtype dtype)
+{
+    return fx_dtype_is_float(dtype) && fx_dtype_size(dtype) == 1;
+}
+
+/* Beside wider floats, float8 values are codes: any of those may be their scale, and the product of
+ * two averages is not the average of the products. */
+static void mark_scaled_codes(fx_model *model, const fx_model *site)
+{
+    const fx_tensor *end = site->tensors + site->count;
+    bool may_have_scales = false;
+    for (const fx_tensor *t = site->tensors; t < end; t++)
+        may_have_scales |= fx_dtype_is_float(t->dtype) && !is_float8(t->dtype);
+    for (const fx_tensor *t = site->tensors; may_have_scales && t < end; t++)
+        if (is_float8(t->dtype))
+            model->tensors[fx_model_find(model, t->name) - model->tensors].role = FX_ROLE_OPAQUE;
+}
+
 /* An update is mostly less than the step between two 16-bit values, so its average needs more. */
 static void widen_quantities(fx_model *model)
 {
@@ -329,6 +347,8 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
     FX_TRY(fx_model_index_names(model, err));
     FX_TRY(fx_roles_settle(model, aggregation->base ? aggregation->base : first, err));
     fx_spectral_settle_roles(model);
+    for (size_t i = 0; i < aggregation->count; i++)
+        mark_scaled_codes(model, aggregation->sites[i]);
     for (size_t i = 0; i < aggregation->role_count; i++)
         FX_TRY(fx_roles_state(model, aggregation->roles[i], err));
     if (!aggregation->has_dtype)

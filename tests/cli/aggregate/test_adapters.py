@@ -310,3 +310,55 @@ def test_differences_of_factors_are_added_to_the_base_first():
     run("a-less", "b-less", "--updates", "--base=base", "--rank=full")
     for module in SIZES:
         assert_near(product("out", module), (product("a", module) + product("b", module)) / 2)
+
+
+def upload(site, *options, pipeline="zstd"):
+    fx("model", "pack", "-i", site, "-o", f"{site}.pbuf", "--pipeline", pipeline, *options)
+    return f"{site}.pbuf"
+
+
+def assert_is_average(name, sites, rank):
+    for module in SIZES:
+        exact = np.mean([product(site, module) for site in sites], 0)
+        assert_near(product(name, module), best(exact, rank))
+
+
+@pytest.mark.parametrize("ranks", [(4, 4), (2, 8)])
+def test_a_proto_carries_the_config_up_and_down(ranks):
+    sites = [adapter("a", ranks[0]), adapter("b", ranks[1], lora_alpha=64)]
+    uploads = [upload(site) for site in sites]
+    fx("model", "aggregate", *uploads, "-o", "direct")
+    fx("model", "aggregate", *uploads, "-o", "down.pbuf", "--pipeline", "zstd")
+    fx("history", "add", "down.pbuf")
+    fx("model", "save", "-i", "@last", "-o", "fresh")
+    fx("model", "save", "-i", "down.pbuf", "--into", "b", "-o", "copy")
+    for name in "direct", "fresh", "copy":
+        assert_is_average(name, sites, ranks[1])
+        assert b"lora_alpha" not in Path(name, "adapter_model.safetensors").read_bytes()
+
+
+def test_a_new_rank_replaces_the_config_that_all_uploads_had():
+    sites = [adapter("a"), adapter("b")]
+    down = "-o", "down.pbuf", "--pipeline", "zstd"
+    fx("model", "aggregate", *map(upload, sites), "--rank", 6, *down)
+    fx("model", "save", "-i", "down.pbuf", "-o", "out")
+    assert_is_average("out", sites, 6)
+
+
+def test_adapters_go_round_as_lossy_differences():
+    fx("history", "add", adapter("base", start=1, size=0))
+    sites = [adapter("a", start=1, drift=0.1), adapter("b", start=1, drift=0.1, lora_alpha=16)]
+    lossy = "quantize:bits=12"
+    uploads = [upload(site, "--base", "@last", pipeline=lossy) for site in sites]
+    fx("model", "aggregate", *uploads, "--base", "@last", "--pipeline", lossy, "-o", "down.pbuf")
+    fx("history", "add", "down.pbuf")
+    fx("model", "save", "-i", "@last", "-o", "out")
+    for module in SIZES:
+        wanted = best(np.mean([product(site, module) for site in sites], 0), 4)
+        assert np.linalg.norm(product("out", module) - wanted) < 0.01 * np.linalg.norm(wanted)
+
+
+def test_a_proto_with_no_place_for_the_config_is_refused():
+    command = "model", "pack", "-i", adapter("a"), "-o", "a.pbuf", "--pipeline", "none"
+    refused(*command, saying=["no place for the config", "zstd"])
+    fx(*command, "--allow", "no-config")

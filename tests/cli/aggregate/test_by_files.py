@@ -198,3 +198,29 @@ def test_a_lossy_plan_leaves_the_average_exact(template):
 def test_what_cannot_go_down_is_refused(options, saying):
     upload(1)
     refused(*SERVE[:6], *options, saying=saying, status=2)
+
+
+def test_whole_models_do_not_go_down_lossy_without_a_base():
+    command = "model", "aggregate", train("a", 1), train("b", 2), "-o", "down.pbuf"
+    refused(*command, "--pipeline", "quantize:bits=4", saying=["buries", "model pack"], status=2)
+
+
+@pytest.mark.parametrize("options", [(), MOMENTUM])
+@pytest.mark.parametrize("fault", [np.nan, 1e6])
+def test_a_skipped_site_leaves_no_trace_in_the_residual(
+    fault, options, tmp_path_factory, monkeypatch
+):
+    play(1, *options)
+    upload(2)
+    write_safetensors("bad.safetensors", {"w": load("@last")["w"] + fault * gaussian(64, 64)})
+    twin = shutil.copytree(".", tmp_path_factory.mktemp("twin") / "run", symlinks=True)
+    fx(*SERVE[:2], "bad.safetensors", *SERVE[2:], *options, "--bad-sites", "skip")
+    fx("history", "add", "down.pbuf")
+    play(3, *options)
+    after_skip = values("@last")
+
+    monkeypatch.chdir(twin)
+    fx(*SERVE, *options)
+    fx("history", "add", "down.pbuf")
+    play(3, *options)
+    np.testing.assert_array_equal(values("@last"), after_skip)

@@ -208,3 +208,20 @@ def test_an_optimizer_with_moments_needs_a_state(optimizer):
     base, *paths = write_sites(map(trained, range(3)))
     command = *AGGREGATE, *paths, "--base", base, *OUT, "--optimizer", *optimizer
     refused(*command, saying="--state", status=2)
+
+
+def scaled_float8(seed, scale):
+    codes = np.random.default_rng(seed).integers(0x20, 0x60, (8, 8), dtype="u1")
+    return {"q.weight": codes.view(dtype_named("F8_E4M3")), "q.weight_scale": np.float32([scale])}
+
+
+def test_float8_is_not_averaged_apart_from_its_scales():
+    paths = write_sites([scaled_float8(0, 0.1), scaled_float8(1, 0.3)])
+    refused(*AGGREGATE, *paths, *OUT, saying=["'q.weight'", "unpacked weights"])
+
+
+def test_frozen_float8_passes_exactly():
+    frozen = scaled_float8(0, 0.1)
+    fx(*AGGREGATE, *write_sites({**trained(i), **frozen} for i in range(2)), *OUT)
+    result = read_safetensors("x.safetensors")
+    assert_identical({name: result[name] for name in frozen}, frozen)

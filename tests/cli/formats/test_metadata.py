@@ -128,6 +128,8 @@ def test_pipelines_keep_it(spec, is_difference):
     assert saved(path, *KEY, *base) == {**METADATA, "round": "0"}
     assert len(proto.read(path).tensors) == len(small_model())
     assert (b"secret" in path.read_bytes()) == ("encrypted" not in spec)
+    if "quantize" in spec and not base:  # A lossy average is always a difference.
+        base = "--base", source({"old": "x"}, "base.safetensors", 1)
     fx(
         "model",
         "aggregate",
