@@ -62,6 +62,21 @@ typedef struct {
     size_t size, capacity;
 } fx_room;
 
+/* Why a chunk may take more than its share of `bits`. The first is true of every chunk. */
+typedef enum {
+    FX_CAUSE_HEADERS,
+    FX_CAUSE_SMALL,
+    FX_CAUSE_EXCLUDED,
+    FX_CAUSE_NO_WEIGHT,
+    FX_CAUSE_WHOLE,
+    FX_CAUSE_RELATIVE,
+    FX_CAUSE_NO_GRID,
+    FX_CAUSE_ESCAPES,
+    FX_CAUSE_LINES,
+    FX_CAUSE_NEW,
+    FX_CAUSES
+} fx_cause;
+
 typedef struct {
     const fx_step *step;
     unsigned version, format_version; /* Of the stage and of the file, as they are stored. */
@@ -80,6 +95,7 @@ typedef struct {
     float *residual;
     /* Optional, forward: a lossy stage stores here the very values that backward will give. */
     void *restored;
+    fx_cause *cause; /* Optional, forward: a lossy stage may change it. */
     fx_scratch *scratch;
 } fx_coding;
 

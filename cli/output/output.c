@@ -126,7 +126,8 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                              fx_error *err)
 {
     FX_TRY(cli_check_usable(session, model, output, err));
-    fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base};
+    fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base,
+                               .overrun = &output->overrun};
     fx_write_options options = {.ctx = &session->ctx,
                                 .replace = output->replace,
                                 .companions = output->companions,

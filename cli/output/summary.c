@@ -166,5 +166,8 @@ void cli_print_summary(const fx_model *model, const cli_output *output)
     if (output->base)
         printf(", as a difference from %s", cli_safe(output->base->path));
     putchar('\n');
+    fx_line overrun = fx_overrun_text(&output->overrun);
+    if (overrun.text[0])
+        printf("It takes %s.\n", cli_safe(overrun.text));
     print_load_line(model, output);
 }

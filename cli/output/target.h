@@ -28,6 +28,7 @@ typedef struct {
     bool replace;
     /* Once written. */
     uint64_t size;
+    fx_overrun overrun;
     bool has_round;
     int32_t round;
 } cli_output;

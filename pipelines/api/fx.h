@@ -151,6 +151,9 @@ FX_API fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool kee
 /* Codes the arrays against the base, or exactly if there is none, and advances the base. */
 FX_API fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count,
                                 fx_heading heading, fx_bytes **message, fx_error *err);
+/* If the last model sent took more than `bits`, says how much, for which tensors and why; else the
+ * text is empty. Writes and returns as snprintf does. */
+FX_API size_t fx_sender_overrun(fx_sender *sender, char *text, size_t size);
 /* For training that went back to `round`: drops a residual of any later one. */
 FX_API fx_status fx_sender_rewind(fx_sender *sender, int32_t round, fx_error *err);
 /* The base, exactly, with its round, for a peer that lacks it. A NULL subject means the base's. */

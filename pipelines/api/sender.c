@@ -1,5 +1,6 @@
 /* Codes each model against the last one sent. The next base and residual are built beside the
  * present ones, and take their place only once the message is complete. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
@@ -9,11 +10,13 @@
 struct fx_sender {
     fx_party party;
     bool keeps_residual;
+    fx_overrun overrun; /* Of the last message, and under the party's lock. */
 };
 
 typedef struct {
     fx_state state; /* Without these two, which the pack fills. */
     fx_snapshot *base, *residual;
+    fx_overrun overrun;
 } outcome;
 
 fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_residual, fx_error *err)
@@ -23,7 +26,7 @@ fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_resi
         return fx_fail_with_hint(err, FX_ERR_USAGE, "use 'zstd', which is exact, or 'quantize'",
                                  "the pipeline '%s' cannot send a difference",
                                  fx_pipeline_name(&pipe->pipeline).text);
-    *sender = malloc(sizeof **sender);
+    *sender = calloc(1, sizeof **sender);
     if (!*sender)
         return fx_out_of_memory(err);
     fx_party_init(&(*sender)->party, pipe, FX_KIND_SENDER);
@@ -67,6 +70,7 @@ static fx_status encode(const fx_sender *self, const fx_model *model, fx_span su
     const fx_party *party = &self->party;
     fx_pack_options options = {.base = party->state.after[FX_PART_BASE],
                                .subject = subject,
+                               .overrun = &next->overrun,
                                .on_chunk = keep_chunk,
                                .user = next};
     if (options.base && fx_pipe_is_lossy(party->pipe)) {
@@ -95,6 +99,7 @@ static fx_status send_model(fx_sender *self, const fx_model *model, fx_span subj
     if (st == FX_OK) {
         fx_party_set_part(&self->party, FX_PART_BASE, next.base);
         fx_party_set_part(&self->party, FX_PART_RESIDUAL, next.residual);
+        self->overrun = next.overrun;
     }
     pthread_mutex_unlock(&self->party.lock);
     fx_snapshot_free(next.base);
@@ -121,6 +126,14 @@ fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count
     fx_model_free(stored);
     fx_model_free(model);
     return st;
+}
+
+size_t fx_sender_overrun(fx_sender *sender, char *text, size_t size)
+{
+    pthread_mutex_lock(&sender->party.lock);
+    fx_line line = fx_overrun_text(&sender->overrun);
+    pthread_mutex_unlock(&sender->party.lock);
+    return (size_t)snprintf(text, size, "%s", line.text);
 }
 
 fx_status fx_sender_rewind(fx_sender *sender, int32_t round, fx_error *err)

@@ -82,6 +82,41 @@ bool fx_needs_relative_precision(const float *values, size_t count)
            isinf(fx_extreme_threshold(values, count));
 }
 
+/* A plain grid's error is about the change at most, and so a small share of any other value. */
+enum { CHANGES_TO_ZERO = 16 };
+
+bool fx_is_near_zero(float value, float change, float usual)
+{
+    return !(fabsf(value) >= CHANGES_TO_ZERO * fmaxf(fabsf(change), usual));
+}
+
+/* With more of them exact, relative precision for all costs little more. */
+enum { NEAR_ZERO_IN = 8 };
+/* Chance gives a correlation of so many standard errors. */
+static const double chance_errors = 3;
+
+bool fx_moves_like_weights(const float *values, const float *base, size_t count)
+{
+    double n = (double)count, size = 0, move = 0, sizes = 0, moves = 0, products = 0;
+    for (size_t i = 0; i < count; i++) {
+        double v = fabsf(values[i]), m = fabsf(values[i] - base[i]);
+        size += v;
+        move += m;
+        sizes += v * v;
+        moves += m * m;
+        products += v * m;
+    }
+    size_t near_zero = 0;
+    float usual = (float)sqrt(moves / n);
+    for (size_t i = 0; i < count; i++)
+        near_zero += values[i] != base[i] && fx_is_near_zero(values[i], values[i] - base[i], usual);
+
+    double size_spread = sizes - size * size / n, move_spread = moves - move * move / n;
+    double covariance = products - size * move / n, if_in_proportion = size_spread * move / size;
+    double by_chance = chance_errors * sqrt(fmax(size_spread * move_spread, 0) / n);
+    return near_zero <= count / NEAR_ZERO_IN && covariance <= if_in_proportion / 4 + by_chance;
+}
+
 static unsigned mantissa_bits(fx_dtype dtype)
 {
     return dtype == FX_F64 ? 52 : dtype == FX_F32 ? 23 : dtype == FX_F16 ? 10 : 7;

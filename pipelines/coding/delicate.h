@@ -16,6 +16,12 @@ bool fx_is_spread_on_one_side(const float *values, size_t count);
 /* Also true of a few values of very uneven sizes, such as the means beside those variances. */
 bool fx_needs_relative_precision(const float *values, size_t count);
 
+/* True if a value is not far from zero beside its own change, or beside the `usual` one. */
+bool fx_is_near_zero(float value, float change, float usual);
+/* Tells the scales of a normalisation layer from variances, by their update. A weight moves a
+ * little, whatever its size. A variance moves far, or in proportion to itself. */
+bool fx_moves_like_weights(const float *values, const float *base, size_t count);
+
 /* Shortens each value's mantissa to `kept_bits`, to nearest. None becomes zero or infinite.
  * Values that differ mostly in the bits that would go are copied as they are. */
 void fx_round_mantissas(uint8_t *rounded, fx_span values, fx_dtype dtype, unsigned kept_bits);

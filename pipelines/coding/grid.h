@@ -26,6 +26,7 @@ typedef struct {
     const float *values;   /* What to quantize, from fx_update_floats. */
     size_t count;
     bool tries_trellis;
+    bool keeps_signs; /* No dither or trellis may move a value further than it changed. */
 
     fx_grid grid;
     float worst_error; /* Of any value, from fx_fit_size. It is 0 if no bound is known. */

@@ -40,17 +40,36 @@ static bool subtract_ordinary(float *changes, const float *values, const float *
            peak < fx_ordinary_peak(base, count);
 }
 
-/* An extreme stays exact, but at no cost where it is as in the base. Extremes are sought among the
- * values: an update may well be a few large changes among small ones. */
+/* A mask works by its size. What moves by less is a weight, even if dust lies far below it. */
+static const float least_mask = 1;
+enum { MASK_TO_ORDINARY = 8 };
+
+/* What stands apart in the base is a mask only if it also stands above the ordinary new values. */
+static float mask_threshold(const float *values, const float *base, size_t count)
+{
+    float own = fx_extreme_threshold(values, count), old = fx_extreme_threshold(base, count);
+    float ordinary = 0;
+    for (size_t i = 0; old < own && i < count; i++)
+        if (fabsf(values[i]) < own && fabsf(base[i]) < old)
+            ordinary = fmaxf(ordinary, fabsf(values[i]));
+    return fmaxf(fminf(own, ordinary < old ? old : MASK_TO_ORDINARY * ordinary), least_mask);
+}
+
+/* A mask stays exact, but at no cost where it is as in the base. Masks are sought among the values,
+ * since an update may well be a few large changes among small ones. But an outlier that moves as
+ * little as a weight does is a weight. */
 static void mark_extremes(float *changes, const float *values, const float *base, size_t count,
                           float could_overflow, float unchanged)
 {
-    float threshold =
-        fminf(fminf(fx_extreme_threshold(values, count), fx_extreme_threshold(base, count)),
-              could_overflow);
-    for (size_t i = 0; i < count; i++)
-        if (!(fabsf(values[i]) < threshold && fabsf(base[i]) < threshold))
-            changes[i] = values[i] == base[i] ? unchanged : NAN;
+    float threshold = fminf(mask_threshold(values, base, count), could_overflow);
+    for (size_t i = 0; i < count; i++) {
+        if (fabsf(values[i]) < threshold && fabsf(base[i]) < threshold)
+            continue;
+        if (values[i] == base[i])
+            changes[i] = unchanged;
+        else if (!(fabsf(changes[i]) < least_mask && fabsf(values[i]) < could_overflow))
+            changes[i] = NAN;
+    }
 }
 
 static void subtract_doubles(float *changes, const fx_update *update)
@@ -93,6 +112,21 @@ const float *fx_update_floats(const fx_update *update, const float *floats, bool
     for (size_t i = 0; update->residual && i < update->count; i++)
         changes[i] += update->residual[i];
     return changes;
+}
+
+const float *fx_spare_small_values(const float *changes, const float *floats, size_t count,
+                                   fx_scratch *scratch)
+{
+    float *spared = fx_scratch_push(scratch, count * sizeof *spared);
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        squares += isfinite(changes[i]) ? (double)changes[i] * changes[i] : 0;
+    float usual = (float)sqrt(squares / (double)count);
+    for (size_t i = 0; spared && i < count; i++) {
+        bool is_at_risk = changes[i] != 0 && fx_is_near_zero(floats[i], changes[i], usual);
+        spared[i] = is_at_risk ? NAN : changes[i];
+    }
+    return spared;
 }
 
 void fx_add_to_base(void *values, const void *base, const float *changes, fx_dtype dtype,

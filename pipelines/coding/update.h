@@ -21,6 +21,11 @@ const float *fx_as_floats(const void *values, fx_dtype dtype, size_t count, fx_s
 const float *fx_update_floats(const fx_update *update, const float *floats, bool dithered,
                               fx_scratch *scratch);
 
+/* A copy of the `changes` from that, which also marks each of the `floats` that a plain grid could
+ * bring near zero. NULL if memory ran out. */
+const float *fx_spare_small_values(const float *changes, const float *floats, size_t count,
+                                   fx_scratch *scratch);
+
 /* Stores the base plus `changes`, for at most FX_BLOCK values. */
 void fx_add_to_base(void *values, const void *base, const float *changes, fx_dtype dtype,
                     size_t count);

@@ -30,7 +30,8 @@ typedef struct {
     float *lost;
     uint8_t *restored;
     fx_span binding;
-    size_t head_size;
+    size_t head_size, overhead;
+    fx_cause cause;
     fx_room stored; /* Empty if the chunk is as in the base. */
     uint64_t stored_checksum;
     fx_chunk_hash base_hash, restored_hash;
@@ -124,6 +125,7 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
     else if (coded->lost)
         memset(coded->lost, 0, chunk->count * sizeof *coded->lost);
 
+    coded->overhead = overhead_of(p, chunk, coded);
     *coding =
         (fx_coding){.format_version = p->is_compact ? FX_COMPACT_VERSION : FX_ENVELOPE_VERSION,
                     .tensor = chunk->tensor,
@@ -131,10 +133,11 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
                     .index = chunk->index,
                     .in_haste = p->options->in_haste,
                     .binding = coded->binding,
-                    .overhead = overhead_of(p, chunk, coded),
+                    .overhead = coded->overhead,
                     .base = is_against_base(chunk) ? chunk->peer_values.data : NULL,
                     .residual = coded->lost,
                     .restored = coded->restored,
+                    .cause = &coded->cause,
                     .scratch = scratch};
     return FX_OK;
 }
@@ -250,6 +253,9 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     packer *p = user;
     const coded_chunk *coded = (const void *)chunk->result.data;
     fx_status st = (p->is_compact ? write_compact : write_enveloped)(p, chunk, coded, err);
+    if (p->options->overrun && !p->job->carry->keeps_chunks)
+        fx_overrun_add(p->options->overrun, p->options->pipeline, chunk,
+                       coded->stored.size + coded->overhead, coded->cause);
     if (st == FX_OK && p->options->on_chunk)
         st = p->options->on_chunk(
             p->options->user, &(fx_packed_chunk){chunk, restored_values(chunk, coded), coded->lost},

@@ -4,6 +4,7 @@
 
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/carry.h"
+#include "pipelines/pbuf/overrun.h"
 
 /* A chunk that was packed, and what became of it. */
 typedef struct {
@@ -30,6 +31,7 @@ typedef struct {
     const fx_model *result;
     bool keeps_loss;
     const fx_model *residual; /* With that: what the last pack lost, by name. */
+    fx_overrun *overrun;      /* Is added to, unless chunks are carried over. */
     /* Hears of every chunk, in order. */
     fx_status (*on_chunk)(void *user, const fx_packed_chunk *packed, fx_error *err);
     void *user;

@@ -5,10 +5,10 @@
 
 #include "core/model/cast.h"
 #include "core/model/counterpart.h"
+#include "pipelines/coding/contraction.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
 #include "pipelines/coding/grid_forms.h"
-#include "pipelines/coding/promise.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/budget.h"
@@ -46,13 +46,27 @@ static fx_status check(const fx_step *step, fx_error *err)
     return FX_OK;
 }
 
-static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
+/* FX_CAUSE_HEADERS if there is no reason. */
+static fx_cause reason_to_stay_exact(const fx_step *step, const fx_tensor *tensor)
 {
     for (size_t i = 0; i < step->values[EXCLUDE].text_count; i++)
         if (fnmatch(step->values[EXCLUDE].texts[i], tensor->name, 0) == 0)
-            return true;
-    return !fx_can_quantize(tensor->dtype) || tensor->count == 0 ||
-           tensor->role != FX_ROLE_WEIGHT || (double)tensor->count < step->values[MIN_SIZE].number;
+            return FX_CAUSE_EXCLUDED;
+    if (!fx_can_quantize(tensor->dtype) || tensor->role != FX_ROLE_WEIGHT)
+        return FX_CAUSE_NO_WEIGHT;
+    bool is_small = (double)tensor->count < fmax(step->values[MIN_SIZE].number, 1);
+    return is_small ? FX_CAUSE_SMALL : FX_CAUSE_HEADERS;
+}
+
+static bool stays_exact(const fx_step *step, const fx_tensor *tensor)
+{
+    return reason_to_stay_exact(step, tensor) != FX_CAUSE_HEADERS;
+}
+
+static void blame(const fx_coding *coding, fx_cause cause)
+{
+    if (coding->cause)
+        *coding->cause = cause;
 }
 
 static fx_status put_exact(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
@@ -109,13 +123,13 @@ static bool tries_trellis(const fx_coding *coding)
 static fx_status prepare(const fx_coding *coding, fx_span in, fx_quantized *q, fx_error *err)
 {
     const fx_value *values = coding->step->values;
-    q->grid = (fx_grid){.dithered = dithers(coding)};
+    q->grid = (fx_grid){.dithered = dithers(coding) && !q->keeps_signs};
     /* Every site has the same plan, and so the same seed. Mixing in the values keeps their errors
      * independent all the same. */
     if (q->grid.dithered)
         q->grid.dither_key =
             (uint32_t)XXH3_64bits_withSeed(in.data, in.size, (uint64_t)values[SEED].number);
-    q->tries_trellis = tries_trellis(coding);
+    q->tries_trellis = tries_trellis(coding) && !q->keeps_signs;
     return fx_quantized_prepare(q, coding->tensor, coding->index, coding->scratch)
                ? FX_OK
                : fx_out_of_memory(err);
@@ -147,7 +161,8 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
     if (values[MAX_ERROR].given)
         fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
                      values[MAX_ERROR].number);
-    else if (!fx_fit_promise(q, terms_of(coding), &grid->fit, coding->scratch))
+    else if (!(coding->base ? fx_fit_contraction : fx_fit_promise)(q, terms_of(coding), &grid->fit,
+                                                                   coding->scratch))
         return fx_out_of_memory(err);
     return grid->fit.needs_exact ? FX_OK : fx_grid_write(q, out, &grid->fits, coding->scratch, err);
 }
@@ -248,6 +263,15 @@ static bool is_repetitive(const fx_coding *coding, fx_span in, const fx_quantize
                                sizeof(float));
 }
 
+static fx_cause cause_of_excess(const fx_coding *coding, const fx_quantized *q, bool exceeds)
+{
+    if (fx_budget_is_new(coding->state, coding))
+        return FX_CAUSE_NEW;
+    if (exceeds && q->symbols.counts.of[FX_TOKEN_ESCAPE])
+        return FX_CAUSE_ESCAPES;
+    return exceeds && fx_lifts_any(&q->lifts) ? FX_CAUSE_LINES : FX_CAUSE_HEADERS;
+}
+
 /* Values stay exact if that takes no more than is allowed, or no more than a grid does. But only a
  * grid can carry a residual. */
 static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
@@ -272,6 +296,8 @@ static fx_status put_smallest(const fx_coding *coding, fx_span in, fx_quantized 
     FX_TRY(try_grid(coding, in, q, out, &grid, err));
     bool tries_exact =
         repetitive || (prefers_grid ? !grid.fits : exact_may_win(grid, out->size, in.size));
+    blame(coding,
+          grid.fits ? cause_of_excess(coding, q, (double)out->size > allowed) : FX_CAUSE_NO_GRID);
     if (tries_exact && !repetitive)
         FX_TRY(put_exact(coding, in, &exact, err));
     if (tries_exact && (!grid.fits || (double)exact.size <= allowed || exact.size <= out->size))
@@ -287,15 +313,26 @@ static void drop_residual(const fx_coding *coding)
         memset(coding->residual, 0, fx_chunk_values(coding->tensor, coding->index) * sizeof(float));
 }
 
-/* Against a base the error is a share of the update, so uneven values are in no danger. */
-static bool keeps_relative_precision(const fx_coding *coding, const float *floats, size_t count)
+typedef enum { ANY_GRID, SIGNS_KEPT, RELATIVE_PRECISION } care;
+
+/* Against a base the error is a share of the update, so uneven values are in no danger. Nor are
+ * weights of one sign, except the few that are near zero. */
+static care care_for(const fx_coding *coding, const float *floats, size_t count)
 {
-    return (coding->base ? fx_is_spread_on_one_side : fx_needs_relative_precision)(floats, count);
+    if (!coding->base)
+        return fx_needs_relative_precision(floats, count) ? RELATIVE_PRECISION : ANY_GRID;
+    if (!fx_is_spread_on_one_side(floats, count))
+        return ANY_GRID;
+    const float *base = fx_as_floats(coding->base, coding->tensor->dtype, count, coding->scratch);
+    bool are_weights = base && !coding->step->values[MAX_ERROR].given &&
+                       fx_moves_like_weights(floats, base, count);
+    return are_weights ? SIGNS_KEPT : RELATIVE_PRECISION;
 }
 
 static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor)) {
+        blame(coding, reason_to_stay_exact(coding->step, coding->tensor));
         drop_residual(coding);
         return put_exact(coding, in, out, err);
     }
@@ -306,15 +343,22 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     if (!q.values)
         return fx_out_of_memory(err);
     if (fx_are_whole_numbers(in.data, q.dtype, q.values, q.count)) {
+        blame(coding, FX_CAUSE_WHOLE);
         drop_residual(coding);
         return put_exact(coding, in, out, err);
     }
-    if (keeps_relative_precision(coding, q.values, q.count)) {
+    const float *floats = q.values;
+    care needed = care_for(coding, floats, q.count);
+    if (needed == RELATIVE_PRECISION) {
+        blame(coding, FX_CAUSE_RELATIVE);
         drop_residual(coding);
         return put_relative(coding, in, &q, out, err);
     }
     q.values = fx_update_floats(&update, q.values, coding->step->values[UNBIASED].number != 0,
                                 coding->scratch);
+    q.keeps_signs = needed == SIGNS_KEPT;
+    if (q.values && q.keeps_signs)
+        q.values = fx_spare_small_values(q.values, floats, q.count, coding->scratch);
     return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
 }
 
@@ -347,7 +391,7 @@ static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
     if (!floats)
         return fx_out_of_memory(err);
     if (fx_are_whole_numbers(in.data, update.dtype, floats, update.count) ||
-        keeps_relative_precision(coding, floats, update.count))
+        care_for(coding, floats, update.count) == RELATIVE_PRECISION)
         return FX_OK;
     return fx_budget_enter(coding->state, coding, &update, err);
 }

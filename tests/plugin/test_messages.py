@@ -261,3 +261,11 @@ def test_a_receiver_reads_what_the_command_line_packs(secret):
     assert_identical(dict(receiver.receive(Path("0.pbuf").read_bytes())), model_of(0))
     got = receiver.receive(Path("1.pbuf").read_bytes(), subject="")
     assert_identical(dict(got), fx_pipelines.load("1.pbuf", secret.split("=")[1], "0.npz"))
+
+
+def test_a_sender_says_what_went_over_its_bits():
+    sender, old = Sender(LOSSY), {"w": noise(1), "bias": noise(2, 500)}
+    sender.send(old, 0)
+    assert sender.overrun == ""
+    sender.send({name: values * 1.1 for name, values in old.items()}, 1)
+    assert "for 'bias' (exact, under min_size)" in sender.overrun

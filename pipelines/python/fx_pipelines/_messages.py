@@ -160,6 +160,14 @@ class Sender(_Party):
         heading = _heading(round, subject)
         return take_bytes(lib.fx_sender_send, self._handle, *_table(arrays), heading)
 
+    @property
+    def overrun(self) -> str:
+        """If the last model sent took more than `bits`: how much, for which tensors, and why."""
+        size = lib.fx_sender_overrun(self._handle, None, c.c_size_t(0)) + 1
+        text = c.create_string_buffer(size)
+        lib.fx_sender_overrun(self._handle, text, c.c_size_t(size))
+        return text.value.decode(errors="replace")
+
     def rewind(self, round: int) -> None:
         """For training that went back to `round`: drops a residual of any later one."""
         call(lib.fx_sender_rewind, self._handle, _heading(round, None).round)
