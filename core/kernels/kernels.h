@@ -100,6 +100,13 @@ typedef struct {
     void (*add_changes)(float *sums, const float *base, const float *changes, float largest,
                         size_t count);
 
+    /* Of the distances from `centre`. Any that is not finite, or could overflow a sum, is zero. */
+    float (*sum_magnitudes)(const float *values, float centre, size_t count);
+    void (*add_magnitudes)(float *sums, const float *values, float centre, float weight,
+                           size_t count);
+    /* Also returns the total of what it added. A value that is not finite is zero. */
+    double (*add_squares)(double *sums, const float *values, size_t count);
+
     /* Narrowing rounds to nearest even. */
     void (*f16_to_f32)(float *to, const uint16_t *from, size_t count);
     void (*f32_to_f16)(uint16_t *to, const float *from, size_t count);

@@ -1,5 +1,5 @@
 /* Fits a grid, measures the error of each row and column, lifts those that fall short, and fits
- * again. Most chunks need only the first fit, and a glance that shows no line to be small. */
+ * again. Most chunks need only the first fit, whose step proves the promise. */
 #include "pipelines/coding/promise.h"
 
 #include <math.h>
@@ -20,73 +20,9 @@ static double least_ratio(double bits)
     return ldexp(1.01 * (1 + part * (2 + part) / 3), (int)octaves);
 }
 
-/* Every machine has these vectors, and adds them in the same order. */
-enum { WIDTH = 4 };
-typedef float floats __attribute__((vector_size(WIDTH * sizeof(float))));
-typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
-typedef double doubles __attribute__((vector_size(sizeof(floats))));
-
-/* What is not finite escapes, and counts as zero. */
-static inline floats finite_at(const float *values)
-{
-    masks bits;
-    memcpy(&bits, values, sizeof bits);
-    bits &= INT32_MAX;
-    return (floats)(bits & (bits < (int32_t)fx_float_bits(INFINITY)));
-}
-
 static inline float finite_of(float value)
 {
     return isfinite(value) ? value : 0;
-}
-
-/* Adds the squares, in `units`, to the columns' sums, and returns the row's. */
-static float glance_at_row(const float *values, size_t count, float units, float *columns)
-{
-    floats sums = {0};
-    size_t i = 0;
-    for (; i + WIDTH <= count; i += WIDTH) {
-        floats some = finite_at(values + i) * units, column;
-        memcpy(&column, columns + i, sizeof column);
-        column += some * some;
-        sums += some * some;
-        memcpy(columns + i, &column, sizeof column);
-    }
-    float sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    for (; i < count; i++) {
-        float value = finite_of(values[i]) * units;
-        columns[i] += value * value;
-        sum += value * value;
-    }
-    return sum;
-}
-
-static inline doubles add_squares(double *sums, doubles pair)
-{
-    doubles old;
-    memcpy(&old, sums, sizeof old);
-    old += pair * pair;
-    memcpy(sums, &old, sizeof old);
-    return pair * pair;
-}
-
-/* The same in doubles, which no line is too small for. */
-static double measure_row(const float *values, size_t count, double *columns)
-{
-    doubles even = {0}, odd = {0};
-    size_t i = 0;
-    for (; i + WIDTH <= count; i += WIDTH) {
-        floats some = finite_at(values + i);
-        even += add_squares(columns + i, (doubles){some[0], some[1]});
-        odd += add_squares(columns + i + 2, (doubles){some[2], some[3]});
-    }
-    double sum = (even[0] + even[1]) + (odd[0] + odd[1]);
-    for (; i < count; i++) {
-        double value = finite_of(values[i]);
-        columns[i] += value * value;
-        sum += value * value;
-    }
-    return sum;
 }
 
 /* `squares` receives the sum for each row, and then for each column. */
@@ -96,7 +32,7 @@ static void measure(const fx_lifts *lines, const float *values, double *squares)
         memset(squares + lines->rows.length, 0, lines->columns.length * sizeof *columns);
     for (size_t r = 0; r < lines->rows.length; r++) {
         fx_row row = fx_scales_row(lines, r);
-        squares[r] = measure_row(values + row.first, row.count, columns + row.column);
+        squares[r] = fx_kernel()->add_squares(columns + row.column, values + row.first, row.count);
     }
 }
 
@@ -151,26 +87,6 @@ static double safe_scale(const fx_quantized *q, fx_terms terms)
     return fmin(doubled, (worst * (1 + 2 * share) + least) / (allowed - share));
 }
 
-static bool is_safe_at_a_glance(const fx_quantized *q, fx_terms terms)
-{
-    const fx_lifts *lines = &q->lifts;
-    if (q->worst_error == 0 || terms.column_sums)
-        return false;
-    float units = (float)(1 / safe_scale(q, terms));
-    float *columns = memset(lines->columns.means, 0, lines->columns.length * sizeof *columns);
-    for (size_t r = 0; r < lines->rows.length; r++) {
-        fx_row row = fx_scales_row(lines, r);
-        if (!(glance_at_row(q->values + row.first, row.count, units, columns + row.column) >=
-              (float)row.count))
-            return false;
-    }
-    float least = (float)column_height(lines);
-    for (size_t c = 0; terms.has_columns && c < lines->columns.length; c++)
-        if (!(columns[c] * telling_share(lines, q->values, c) >= least))
-            return false;
-    return true;
-}
-
 /* What a reader will have, less the base. */
 static void restore_changes(const fx_quantized *q, size_t first, size_t count, float *changes)
 {
@@ -223,6 +139,19 @@ static void share_column_signals(const fx_lifts *lines, fx_terms terms, double *
             columns[row.column + i] +=
                 (1 - kept) * fx_column_mean_square(terms.column_sums, terms.first + row.first + i);
     }
+}
+
+static bool step_is_proof(const fx_quantized *q, fx_terms terms, const audit *a)
+{
+    if (q->worst_error == 0)
+        return false;
+    double scale = safe_scale(q, terms);
+    size_t rows = q->lifts.rows.length, height = column_height(&q->lifts);
+    for (size_t line = 0; line < a->count; line++)
+        if (a->signals[line] <
+            scale * scale * (double)(line < rows ? fx_scales_row(&q->lifts, line).count : height))
+            return false;
+    return true;
 }
 
 static bool falls_short(const audit *a, size_t line)
@@ -292,8 +221,7 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
 {
     fx_quantized unfitted = *q;
     *fit = fx_fit_size(q, terms.bits, terms.overhead);
-    if (terms.promised_bits <= fx_bits_without_promise || fit->needs_exact ||
-        is_safe_at_a_glance(q, terms))
+    if (terms.promised_bits <= fx_bits_without_promise || fit->needs_exact)
         return true;
 
     const float *values = q->values;
@@ -310,6 +238,9 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
         a.signals[lifts->rows.length + c] *= telling_share(lifts, values, c);
     if (terms.column_sums)
         share_column_signals(lifts, terms, a.signals + lifts->rows.length);
+
+    if (step_is_proof(q, terms, &a))
+        return true;
 
     double earlier_noise = INFINITY;
     for (int fits = 1; !fit->needs_exact; fits++) {

@@ -42,64 +42,18 @@ bool fx_scales_init(fx_scales *scales, size_t count, size_t row_length, size_t f
     return true;
 }
 
-/* Every machine has vectors of four, and adds them in the same order. */
-enum { WIDTH = 4 };
-typedef float floats __attribute__((vector_size(WIDTH * sizeof(float))));
-typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
-
-/* What will escape counts as zero, and so does anything that could overflow a sum. */
-static inline floats magnitudes_at(const float *values, float centre)
-{
-    floats some;
-    memcpy(&some, values, sizeof some);
-    masks bits = (masks)(some - centre) & INT32_MAX;
-    return (floats)(bits & (bits < (int32_t)fx_float_bits(0x1p100F)));
-}
-
-static inline float magnitude_of(float value, float centre)
-{
-    return magnitudes_at((const float[WIDTH]){value}, centre)[0];
-}
-
-static float mean_magnitude(const float *values, size_t count, float centre)
-{
-    floats even = {0}, odd = {0};
-    size_t i = 0;
-    for (; i + 2 * (size_t)WIDTH <= count; i += 2 * (size_t)WIDTH) {
-        even += magnitudes_at(values + i, centre);
-        odd += magnitudes_at(values + i + WIDTH, centre);
-    }
-    even += odd;
-    float sum = (even[0] + even[1]) + (even[2] + even[3]);
-    for (; i < count; i++)
-        sum += magnitude_of(values[i], centre);
-    return sum / (float)count;
-}
-
-static void add_magnitudes(float *sums, const float *values, size_t count, float centre,
-                           float weight)
-{
-    size_t i = 0;
-    for (; i + WIDTH <= count; i += WIDTH) {
-        floats some;
-        memcpy(&some, sums + i, sizeof some);
-        some += magnitudes_at(values + i, centre) * weight;
-        memcpy(sums + i, &some, sizeof some);
-    }
-    for (; i < count; i++)
-        sums[i] += magnitude_of(values[i], centre) * weight;
-}
-
 /* A column is measured against the scale of each row, up to a factor that all columns share. */
 static void measure(fx_scales *s, const float *values, float centre)
 {
+    const fx_kernels *kernel = fx_kernel();
     memset(s->columns.means, 0, s->columns.length * sizeof(float));
     for (size_t r = 0; r < s->rows.length; r++) {
         fx_row row = fx_scales_row(s, r);
-        float mean = s->rows.means[r] = mean_magnitude(values + row.first, row.count, centre);
+        float mean = s->rows.means[r] =
+            kernel->sum_magnitudes(values + row.first, centre, row.count) / (float)row.count;
         if (mean > 0x1p-126F)
-            add_magnitudes(s->columns.means + row.column, values + row.first, row.count, centre,
-                           1 / mean);
+            kernel->add_magnitudes(s->columns.means + row.column, values + row.first, centre,
+                                   1 / mean, row.count);
     }
 }
 

@@ -120,6 +120,17 @@ static void changes(const fx_kernels *k, output *out, size_t length, unsigned va
                    variant < 4 ? FLT_MAX : 1, length);
 }
 
+static void lines(const fx_kernels *k, output *out, size_t length, unsigned variant)
+{
+    const float *values = (variant % 2 ? in.any_floats : in.floats) + 1;
+    float centre = (float)(variant & 2);
+    memset(out->a.floats, 0, (length + 1) * sizeof(float));
+    memset(out->b.doubles, 0, (length + 1) * sizeof(double));
+    out->a.floats[0] = k->sum_magnitudes(values, centre, length);
+    k->add_magnitudes(out->a.floats + 1, values, centre, 0.3F, length);
+    out->b.doubles[0] = k->add_squares(out->b.doubles + 1, values, length);
+}
+
 static void casts(const fx_kernels *k, output *out, size_t length, unsigned variant)
 {
     if (variant < 2) {
@@ -288,6 +299,7 @@ kernel_verdict check_kernels(const fx_kernels *table)
                                    {"trellis", trellis},
                                    {"dequantize", dequantize},
                                    {"changes", changes},
+                                   {"lines", lines},
                                    {"casts", casts},
                                    {"hadamard", hadamard},
                                    {"statistics", statistics},
