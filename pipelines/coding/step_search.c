@@ -7,14 +7,15 @@
 
 enum {
     MAX_TRIALS = 16,       /* Each is a pass over the chunk, and some sizes cannot be met at all. */
-    MAX_ROUGH_TRIALS = 6,  /* Ordinary values need two or three. */
     NEAR_TOLERANCES = 8,   /* From within so many, the slope alone leads to the size. */
-    BISECT_EVERY = 3,      /* Secants alone may creep along one side of the bracket. */
+    MOST_TOLERANCES = 4,   /* What a search settles for, once it has made so many trials. */
     TOLERANCE_PARTS = 200, /* One part in so many of the size is not worth another pass. */
     MAX_FLATTENING = 8,    /* On a plateau the slope is zero, and would point nowhere. */
 };
 /* In bits a value: about 0.1 dB. */
 static const double max_tolerance = 0.02;
+/* From so many bits a value, the slope is known without measuring it. */
+static const double fine_grid_bits = 3.5;
 /* Far finer steps turn values into escapes, which mislead the search. Coarser ones are safe. */
 static const double longest_move_finer = 8 * FX_OCTAVE, longest_move_coarser = 32 * FX_OCTAVE;
 
@@ -89,53 +90,69 @@ static double slope_at(double position)
     return M_LOG2E / (FX_OCTAVE + fmod(position, FX_OCTAVE));
 }
 
+/* It widens with each trial: where many values are equal, the size moves in jumps. */
+static double tolerance_of(const fx_step_search *search, int trial_number)
+{
+    return fmin(search->bits * fmin(trial_number, MOST_TOLERANCES) / TOLERANCE_PARTS,
+                max_tolerance);
+}
+
+/* Secants alone may creep along one side of the bracket. */
+static bool creeps(trial last, trial now)
+{
+    return last.made && now.excess / last.excess > 0.5;
+}
+
+typedef struct {
+    heading heading;
+    bracket bracket;
+    trial last;
+} progress;
+
+/* Returns true if a trial met the size. If it is `rough`, it need only come near. */
+static bool close_in(const fx_step_search *search, bool rough, progress *p)
+{
+    for (int number = 1; number <= MAX_TRIALS; number++) {
+        double position = reachable(search, p->heading.position);
+        if (p->last.made && position == p->last.position)
+            break;
+        trial last = p->last, now = p->last = try_at(search, position);
+        *(now.excess > 0 ? &p->bracket.too_large : &p->bracket.fitting) = now;
+        if (rough && !last.made)
+            p->heading.slope = slope_at(position);
+        p->heading = head_on(p->heading, last, now, tolerance_of(search, rough ? 1 : number + 1));
+        bool knows_slope = last.made || search->bits >= fine_grid_bits;
+        if (rough ? knows_slope && fabs(now.excess) < NEAR_TOLERANCES * tolerance_of(search, 1)
+                  : now.excess <= 0 && -now.excess <= tolerance_of(search, number))
+            return true;
+        p->heading.position = keep_within(&p->bracket, p->heading.position, creeps(last, now));
+    }
+    return false;
+}
+
 /* Rough trials that never come near the size are misled by something, and are ignored. */
-static heading first_heading(const fx_step_search *search, double tolerance)
+static heading first_heading(const fx_step_search *search)
 {
     /* Doubling the step saves about a bit. */
-    heading guess = {search->guess, 1 / FX_OCTAVE}, h = guess;
-    fx_step_search rough = {.excess_at = search->rough_excess_at, .coder = search->coder};
-    trial last = {0};
-    for (int number = 1; rough.excess_at && number <= MAX_ROUGH_TRIALS; number++) {
-        double position = reachable(search, h.position);
-        if (last.made && position == last.position)
-            break;
-        trial now = try_at(&rough, position);
-        if (!last.made)
-            h.slope = slope_at(position);
-        h = head_on(h, last, now, tolerance);
-        if (fabs(now.excess) < NEAR_TOLERANCES * tolerance)
-            return h;
-        last = now;
-    }
-    return guess;
+    heading guess = {search->guess, 1 / FX_OCTAVE};
+    progress p = {.heading = guess};
+    fx_step_search rough = *search;
+    rough.excess_at = search->rough_excess_at;
+    return rough.excess_at && close_in(&rough, true, &p) ? p.heading : guess;
+}
+
+double fx_step_search_roughly(const fx_step_search *search)
+{
+    return reachable(search, first_heading(search).position);
 }
 
 bool fx_step_search_run(const fx_step_search *search)
 {
-    double tolerance = fmin(search->bits / TOLERANCE_PARTS, max_tolerance);
-    heading h = first_heading(search, tolerance);
-    bracket b = {0};
-    trial last = {0};
-
-    for (int number = 1; number <= MAX_TRIALS; number++) {
-        double position = reachable(search, h.position);
-        if (last.made && position == last.position)
-            break;
-        trial now = try_at(search, position);
-        if (now.excess > 0)
-            b.too_large = now;
-        else if (now.excess < -tolerance)
-            b.fitting = now;
-        else
-            return true;
-        h = head_on(h, last, now, tolerance);
-        h.position = keep_within(&b, h.position, number % BISECT_EVERY == 0);
-        last = now;
-    }
-
-    trial chosen = better_side(&b, search->bits);
-    if (chosen.made && chosen.position != last.position)
+    progress p = {.heading = first_heading(search)};
+    if (close_in(search, false, &p))
+        return true;
+    trial chosen = better_side(&p.bracket, search->bits);
+    if (chosen.made && chosen.position != p.last.position)
         try_at(search, chosen.position);
-    return b.too_large.made;
+    return p.bracket.too_large.made;
 }

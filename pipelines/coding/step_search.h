@@ -21,5 +21,7 @@ typedef struct {
 /* The last call of `excess_at` is for the chosen step, so the coder is left holding the result.
  * Returns false if every step that was tried left bits to spare. */
 bool fx_step_search_run(const fx_step_search *search);
+/* A better guess, from rough trials alone. The coder is left with the counts of the last. */
+double fx_step_search_roughly(const fx_step_search *search);
 
 #endif

@@ -79,15 +79,18 @@ static void fit_trellis(fx_size_target *target, fx_step_search search)
         q->symbols.layout.tables = 2 * fx_tables_in(q->symbols.layout);
         q->symbols.layout.contexts = q->trellis_room.rows;
     }
-    for (int round = 0; round < (splits ? SPLIT_PRICINGS : SHARED_PRICINGS); round++) {
-        (q->excerpt.count ? rough_excess_at : whole_excess_at)(&t, guess);
-        fx_trellis_price(q->trellis, &t.prices, &q->symbols);
-    }
-
     search.excess_at = whole_excess_at;
     search.rough_excess_at = q->excerpt.count ? rough_excess_at : NULL;
     search.coder = &t;
     search.guess = fx_float_bits(guess);
+    for (int round = 1; round <= (splits ? SPLIT_PRICINGS : SHARED_PRICINGS); round++) {
+        /* Prices suit the rate that they were counted at, so the last are counted near the size. */
+        if (round == SPLIT_PRICINGS && q->excerpt.count)
+            search.guess = fx_step_search_roughly(&search);
+        else
+            (q->excerpt.count ? rough_excess_at : whole_excess_at)(&t, guess);
+        fx_trellis_price(q->trellis, &t.prices, &q->symbols);
+    }
     fx_step_search_run(&search);
     q->levels = q->trellis_room.levels;
     fx_trellis_levels(q->trellis, q->indices, q->count, q->levels);
@@ -112,10 +115,11 @@ void fx_try_trellis(fx_size_target *target, fx_step_search search)
         return;
     fx_quantized *q = target->q, plain = *q;
     double allowed_excess = fmax(fx_counted_excess(target), 0), plain_error = error_once_pulled(q);
-    if (target->bits < least_bits_for_tails && !q->window.size && has_tails(target, plain_error)) {
-        *q = plain;
+    bool is_futile =
+        target->bits < least_bits_for_tails && !q->window.size && has_tails(target, plain_error);
+    q->grid = plain.grid; /* A pull may have shortened the step. */
+    if (is_futile)
         return;
-    }
     fit_trellis(target, search);
     if (fx_counted_excess(target) <= allowed_excess && error_once_pulled(q) < plain_error)
         return;
