@@ -16,7 +16,8 @@ static fx_status begin_step(fx_chain *chain, size_t i, const fx_codec_env *env, 
 {
     const fx_step *step = &chain->pipeline->steps[i];
     const fx_codec *codec = step->stage->codec;
-    chain->versions[i] = codec->newest_version;
+    chain->versions[i] =
+        !env->base && codec->whole_version ? codec->whole_version : codec->newest_version;
     fx_buf header = {0};
     fx_status st = codec->begin ? codec->begin(step, env, &header, &chain->states[i], err) : FX_OK;
     if (st == FX_OK)
@@ -91,7 +92,7 @@ static const fx_codec *enter_step(const fx_chain *chain, size_t i, fx_coding *co
 static fx_status run_step(const fx_chain *chain, size_t i, bool forward, fx_coding coding,
                           fx_span *data, const fx_room *destination, fx_error *err)
 {
-    fx_room out = {.capacity = fx_chain_bound(fx_chunk_size(coding.tensor, coding.index))};
+    fx_room out = {.capacity = fx_difference_bound(fx_chunk_size(coding.tensor, coding.index))};
     if (destination)
         out = *destination;
     else
@@ -127,9 +128,14 @@ fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span value
     return codec->survey(&coding, values, err);
 }
 
-void fx_chain_settle(fx_chain *chain)
+fx_status fx_chain_settle(fx_chain *chain, fx_error *err)
 {
-    chain->pipeline->steps[0].stage->codec->settle(chain->states[0]);
+    return chain->pipeline->steps[0].stage->codec->settle(chain->states[0], err);
+}
+
+fx_status fx_chain_ready(fx_chain *chain, size_t first, size_t *end, fx_error *err)
+{
+    return chain->pipeline->steps[0].stage->codec->ready(chain->states[0], first, end, err);
 }
 
 fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span values, fx_room *out,
@@ -147,7 +153,8 @@ fx_status fx_chain_forward_rest(const fx_chain *chain, fx_coding coding, fx_span
                                 fx_error *err)
 {
     /* Each later stage needs room to grow, and a file can claim more than a stage ever stores. */
-    if (data.size > fx_chunk_size(coding.tensor, coding.index) + FX_CODEC_GROWTH)
+    size_t size = fx_chunk_size(coding.tensor, coding.index);
+    if (data.size > size + (coding.base ? FX_FACTOR_ROOM * size : 0) + FX_CODEC_GROWTH)
         return fx_reject(err, "a chunk of it is larger than its values can become");
     for (size_t i = 1; i < chain->pipeline->count; i++)
         FX_TRY(run_step(chain, i, true, coding, &data, NULL, err));

@@ -25,6 +25,12 @@ static inline size_t fx_chain_bound(size_t size)
     return size + (size_t)FX_MAX_STEPS * FX_CODEC_GROWTH;
 }
 
+/* The same for a chunk of a difference. */
+static inline size_t fx_difference_bound(size_t size)
+{
+    return fx_chain_bound(size + FX_FACTOR_ROOM * size);
+}
+
 /* The caller fills in `coding`, but for `step`, `version`, `state` and `has_values`. */
 fx_status fx_chain_forward(const fx_chain *chain, fx_coding coding, fx_span values, fx_room *out,
                            fx_error *err);
@@ -38,10 +44,12 @@ fx_status fx_chain_backward_rest(const fx_chain *chain, fx_coding coding, fx_spa
                                  fx_error *err);
 
 /* True if the first stage would gain from seeing every chunk before it writes any. Show it each as
- * for fx_chain_forward, and then settle. */
+ * for fx_chain_forward, and then settle. Ready the tensors from `first` on before any is written:
+ * `end` is lowered if only some could be. */
 bool fx_chain_wants_survey(const fx_chain *chain);
 fx_status fx_chain_survey(const fx_chain *chain, fx_coding coding, fx_span values, fx_error *err);
-void fx_chain_settle(fx_chain *chain);
+fx_status fx_chain_settle(fx_chain *chain, fx_error *err);
+fx_status fx_chain_ready(fx_chain *chain, size_t first, size_t *end, fx_error *err);
 
 /* For bytes that belong to no tensor: through the stage that encrypts, or else as they are. Their
  * `position` is the one after the last tensor's. `out` has room for them; to seal, it has

@@ -54,8 +54,9 @@ typedef struct {
 
 /* fx's own stages are codecs: they work on one chunk at a time, and can be chained. */
 
-/* No codec makes a chunk larger by more than this. */
-enum { FX_CODEC_GROWTH = 32 };
+/* No codec makes a chunk larger by more than this, but for the factors that a chunk of a difference
+ * may carry for others. Those take up to so many times its own size. */
+enum { FX_CODEC_GROWTH = 32, FX_FACTOR_ROOM = 2 };
 
 typedef struct {
     uint8_t *data;
@@ -77,6 +78,17 @@ typedef enum {
     FX_CAUSES
 } fx_cause;
 
+typedef struct fx_factor_cache fx_factor_cache;
+
+/* The other chunks of a tensor that is being read. */
+typedef struct {
+    /* Puts what the first stage stored on the scratch: nothing, if the chunk was left out. */
+    fx_status (*fetch)(const void *user, uint64_t chunk, fx_span *stored, fx_scratch *scratch,
+                       fx_error *err);
+    const void *user;
+    fx_factor_cache *cache;
+} fx_siblings;
+
 typedef struct {
     const fx_step *step;
     unsigned version, format_version; /* Of the stage and of the file, as they are stored. */
@@ -90,6 +102,8 @@ typedef struct {
     size_t overhead;   /* Bytes that will be stored for this chunk besides this stage's output. */
     /* The same chunk of the base, in the tensor's dtype; NULL if the tensor is stored whole. */
     const void *base;
+    const void *unpredicted;     /* The true base, if a stage has put a prediction in its place. */
+    const fx_siblings *siblings; /* Optional, backward. */
     /* Optional, forward: a float for each value, of what earlier packs lost. A lossy stage adds
      * that to the values, and leaves there what it loses in turn. It needs `restored` too. */
     float *residual;
@@ -105,10 +119,11 @@ typedef fx_status fx_codec_fn(const fx_coding *coding, fx_span in, fx_room *out,
 typedef struct {
     fx_keyring *keys; /* To read: the keys to try. To write: those to encrypt for. */
     const fx_context *ctx;
-    bool whole_file;       /* False for a tensor that travels alone. */
-    const fx_model *model; /* To write: all that will pass through the stage. */
-    const fx_model *base;  /* To write, and optional: a counterpart of the model. */
-    bool has_metadata;     /* For writing: the file will have an appendix. */
+    bool whole_file;          /* False for a tensor that travels alone. */
+    const fx_model *model;    /* To write: all that will pass through the stage. */
+    const fx_model *base;     /* To write, and optional: a counterpart of the model. */
+    const fx_model *residual; /* Likewise, as floats. */
+    bool has_metadata;        /* For writing: the file will have an appendix. */
 } fx_codec_env;
 
 /* The chunks at the position after the last tensor's. */
@@ -119,8 +134,9 @@ typedef struct {
     /* The one that is written. Earlier ones stay readable, and a lossy stage's chunks must mean
      * the same in every later one, since they are carried into new files as they are. */
     uint8_t newest_version;
-    bool takes_base; /* As the first stage, it can store a difference. */
-    int order;       /* A chain must ascend. */
+    uint8_t whole_version; /* Optional: an earlier one, which is written if there is no base. */
+    bool takes_base;       /* As the first stage, it can store a difference. */
+    int order;             /* A chain must ascend. */
     const char *order_reason;
     size_t overhead; /* Bytes that it usually adds to a chunk from an earlier stage. */
     /* Optional, all three. `begin` prepares for writing and appends what `resume` will need. */
@@ -130,9 +146,11 @@ typedef struct {
                         fx_error *err);
     void (*end)(void *state);
     /* Optional, for a first stage whose `begin` made a state: `survey` is shown each chunk as
-     * `forward` will be, from many threads. `settle` follows, and only then does writing start. */
+     * `forward` will be, from many threads. `settle` follows. Then `ready` comes before each
+     * stretch of tensors is written, and may bring its `end` nearer. */
     fx_status (*survey)(const fx_coding *coding, fx_span in, fx_error *err);
-    void (*settle)(void *state);
+    fx_status (*settle)(void *state, fx_error *err);
+    fx_status (*ready)(void *state, size_t first, size_t *end, fx_error *err);
     fx_codec_fn *forward, *backward;
 } fx_codec;
 

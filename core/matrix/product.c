@@ -27,7 +27,11 @@ void fx_matrix_copy(fx_matrix to, fx_matrix from)
         to = fx_matrix_transposed(to);
         from = fx_matrix_transposed(from);
     }
-    if (to.width == sizeof(float) && from.width == sizeof(float))
+    if (to.width == from.width && to.column_step == 1 && from.column_step == 1 &&
+        to.columns * to.width == FX_TILE_BYTES) /* A strip, which every product copies. */
+        for (size_t row = 0; row < to.rows; row++)
+            memcpy(fx_matrix_at(to, row, 0), fx_matrix_at(from, row, 0), FX_TILE_BYTES);
+    else if (to.width == sizeof(float) && from.width == sizeof(float))
         COPY(float, float)
     else if (to.width == sizeof(float))
         COPY(float, double)

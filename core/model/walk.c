@@ -137,7 +137,14 @@ static bool has_only_small_jobs(const fx_model *model)
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
                   fx_error *err)
 {
+    return fx_walk_part(model, 0, model->count, visitor, ctx, err);
+}
+
+fx_status fx_walk_part(const fx_model *model, size_t first, size_t end, const fx_visitor *visitor,
+                       const fx_context *ctx, fx_error *err)
+{
     walk w = {.visitor = visitor,
+              .position = first,
               .ctx = ctx,
               .models = {model, visitor->peer, visitor->second_peer},
               .total = fx_model_raw_size(model)};
@@ -148,7 +155,9 @@ fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_con
                     .finish = finish,
                     .release_slot = release_slot,
                     .user = &w};
-    for (size_t i = 0; i < model->count; i++)
+    for (size_t i = 0; i < first; i++)
+        w.done += fx_tensor_size(&model->tensors[i]);
+    for (size_t i = first; i < end; i++)
         jobs.count += fx_tensor_chunks(&model->tensors[i]);
     fx_status st = fx_pool_run(&jobs, ctx->threads, err);
     for (size_t i = 0; i < MAX_SIDES; i++)

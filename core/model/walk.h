@@ -28,5 +28,8 @@ typedef struct {
 
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
                   fx_error *err);
+/* Only the tensors from `first` up to `end`. Progress is that of the whole model. */
+fx_status fx_walk_part(const fx_model *model, size_t first, size_t end, const fx_visitor *visitor,
+                       const fx_context *ctx, fx_error *err);
 
 #endif

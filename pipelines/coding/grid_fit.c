@@ -198,6 +198,13 @@ fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead)
     return fit;
 }
 
+void fx_fit_nothing(fx_quantized *q)
+{
+    q->symbols.layout.lanes = 1;
+    fx_quantize_at(q, fx_clamp_step(q, INFINITY), 0);
+    fx_count_tokens(&q->symbols);
+}
+
 /* Decodes as a reader will, so the bound holds whatever the rounding did. */
 static void escape_violations(fx_quantized *q, size_t first, size_t count, double max_error)
 {

@@ -13,6 +13,8 @@ typedef struct {
 
 /* The finest grid that takes `bits` a value, when `overhead` bytes are counted too. */
 fx_fit fx_fit_size(fx_quantized *q, double bits, size_t overhead);
+/* A grid so coarse that it stores only what must escape. */
+void fx_fit_nothing(fx_quantized *q);
 /* A grid whose own error is at most `aim`. A value that would end further than `max_error` from
  * where it was, escapes. */
 void fx_fit_error(fx_quantized *q, double aim, double max_error);

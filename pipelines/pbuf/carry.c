@@ -147,13 +147,18 @@ static fx_status encode_exactly(const fx_carry *carry, fx_coding coding, fx_span
     return FX_OK;
 }
 
+bool fx_carry_keeps(const fx_carry *carry, const fx_tensor *tensor)
+{
+    return carry->keeps_chunks && codec_stays(carry, origin_of(carry->model, tensor));
+}
+
 fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,
                          const fx_chunk *chunk, fx_room *out, fx_error *err)
 {
-    origin from = carry->keeps_chunks ? origin_of(carry->model, chunk->tensor) : (origin){0};
-    if (!codec_stays(carry, from))
+    if (!fx_carry_keeps(carry, chunk->tensor))
         return fx_chain_forward(chain, coding, chunk->values, out, err);
 
+    origin from = origin_of(carry->model, chunk->tensor);
     fx_span stored;
     /* A difference is as sequential as its base, but has one chain for all its tensors. */
     const fx_chain *old_chain = chunk->reader ? fx_packed_chain(fx_view_source(chunk->reader))
@@ -162,6 +167,8 @@ fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding
                                       coding.scratch, err));
     if (coding.restored)
         memcpy(coding.restored, chunk->values.data, chunk->values.size);
+    if (stored.size == 0 && coding.base)
+        return FX_OK;
     if (from.is_cast && !is_exact(carry->step, stored))
         return fx_chain_forward(chain, coding, chunk->values, out, err);
     if (from.is_cast)

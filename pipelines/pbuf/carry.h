@@ -23,6 +23,8 @@ typedef struct {
 fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline *pipeline,
                        const fx_model *base, const fx_context *ctx, fx_error *err);
 
+/* True if the tensor's chunks are kept. Each must be, even one that changes nothing by itself. */
+bool fx_carry_keeps(const fx_carry *carry, const fx_tensor *tensor);
 /* fx_chain_forward, but with the first stage's old output where that can be kept. */
 fx_status fx_carry_chunk(const fx_carry *carry, const fx_chain *chain, fx_coding coding,
                          const fx_chunk *chunk, fx_room *out, fx_error *err);

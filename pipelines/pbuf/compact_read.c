@@ -98,7 +98,7 @@ static fx_status list_chunks(record_reader *r, fx_span table, const fx_tensor *t
             return malformed(r);
         next += skipped;
         if (size == 0 || size > r->end - r->start ||
-            size > fx_chain_bound(fx_chunk_size(tensor, next)))
+            size > fx_difference_bound(fx_chunk_size(tensor, next)))
             return malformed(r);
         chunks[envelope->chunk_count++] =
             (fx_stored_chunk){r->start, (uint32_t)size, (uint32_t)next++, checksum};

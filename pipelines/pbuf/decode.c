@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/model/counterpart.h"
+#include "pipelines/coding/low_rank/prediction.h"
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
@@ -14,6 +15,7 @@ typedef union {
         fx_reader reader;
         fx_chain *chain;
         fx_reader *base;
+        fx_siblings siblings; /* With a base. */
     } coded;
 } packed_reader;
 
@@ -51,8 +53,8 @@ static fx_status fetch(const fx_model *file, const fx_coding *coding, const fx_s
                        fx_span *stored, fx_error *err)
 {
     /* Always the largest size, so that the buffer is not made anew as chunks vary. */
-    uint8_t *bytes = fx_scratch_push(coding->scratch,
-                                     fx_chain_bound(fx_chunk_size(coding->tensor, coding->index)));
+    uint8_t *bytes = fx_scratch_push(
+        coding->scratch, fx_difference_bound(fx_chunk_size(coding->tensor, coding->index)));
     if (!bytes)
         return fx_out_of_memory(err);
     FX_TRY(fx_input_read(&file->input, where->offset, bytes, where->size, err));
@@ -83,6 +85,14 @@ const fx_chain *fx_packed_chain(const fx_reader *reader)
     return ((const packed_reader *)reader)->coded.chain;
 }
 
+static fx_status fetch_sibling(const void *user, uint64_t chunk, fx_span *stored,
+                               fx_scratch *scratch, fx_error *err)
+{
+    const fx_reader *reader = user;
+    return fx_packed_read_first_stage(reader->model, reader->tensor, fx_packed_chain(reader), chunk,
+                                      stored, scratch, err);
+}
+
 /* If there is a base, `values` hold its chunk. */
 static fx_status decode_chunk(packed_reader *self, const fx_stored_chunk *where, void *values,
                               fx_scratch *scratch, fx_error *err)
@@ -95,6 +105,7 @@ static fx_status decode_chunk(packed_reader *self, const fx_stored_chunk *where,
         if (!base)
             return fx_out_of_memory(err);
         coding.base = memcpy(base, values, size);
+        coding.siblings = &self->coded.siblings;
     }
     fx_span stored;
     FX_TRY(fetch(reader->model, &coding, where, &stored, err));
@@ -160,6 +171,7 @@ static void release_reader(fx_reader *reader)
     packed_reader *self = (packed_reader *)reader;
     fx_chain_drop(self->coded.chain);
     fx_reader_free(self->coded.base);
+    fx_factor_cache_free(self->coded.siblings.cache);
 }
 
 fx_status fx_packed_resume(fx_packed_state *state, const fx_recipe *recipe, fx_error *err)
@@ -182,6 +194,9 @@ static fx_status open_base(packed_reader *self, const fx_model *base, fx_error *
     const fx_tensor *tensor = &base->tensors[envelope_of(reader->tensor)->place.position];
     if (!fx_counterpart_exists(tensor))
         return fx_reject(err, "it is stored against a tensor that '%s' lacks", base->path);
+    self->coded.siblings = (fx_siblings){fetch_sibling, reader, fx_factor_cache_new()};
+    if (!self->coded.siblings.cache)
+        return fx_out_of_memory(err);
     return fx_reader_open_source(reader, &self->coded.base, base, tensor, err);
 }
 

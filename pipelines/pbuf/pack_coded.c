@@ -56,7 +56,7 @@ static fx_status lay_out_result(const packer *p, fx_chunk *chunk, fx_error *err)
     size_t restored_at =
         lost_at + aligned(p->options->keeps_loss ? chunk->count * sizeof(float) : 0);
     size_t binding_at = restored_at + (needs_restored ? chunk->values.size : 0), head_size = 0;
-    size_t bound = fx_chain_bound(chunk->values.size);
+    size_t bound = (p->base ? fx_difference_bound : fx_chain_bound)(chunk->values.size);
 
     fx_buf *result = &chunk->result;
     if (fx_buf_room(result, binding_at + bound))
@@ -169,7 +169,7 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     if ((p->sums_base || p->base_hasher.model) && is_against_base(chunk))
         coded->base_hash =
             hash_for(&p->base_hasher, chunk->peer, chunk->index, chunk->peer_values.data);
-    if (has_nothing_to_send(chunk, coded->lost))
+    if (has_nothing_to_send(chunk, coded->lost) && !fx_carry_keeps(p->job->carry, chunk->tensor))
         coded->restored = NULL;
     else
         FX_TRY(fx_carry_chunk(p->job->carry, p->chain, coding, chunk, &coded->stored, err));
@@ -295,7 +295,18 @@ static fx_status survey(packer *p, fx_error *err)
     quiet.progress = NULL;
     FX_TRY(fx_walk(p->job->model, &(fx_visitor){survey_chunk, NULL, p, p->base, p->residual},
                    &quiet, err));
-    fx_chain_settle(p->chain);
+    return fx_chain_settle(p->chain, err);
+}
+
+static fx_status encode_tensors(packer *p, size_t count, bool surveyed, fx_error *err)
+{
+    fx_visitor visitor = {encode_chunk, write_chunk, p, p->base, p->residual};
+    for (size_t first = 0, end; first < count; first = end) {
+        end = count;
+        if (surveyed)
+            FX_TRY(fx_chain_ready(p->chain, first, &end, err));
+        FX_TRY(fx_walk_part(p->job->model, first, end, &visitor, p->job->ctx, err));
+    }
     return FX_OK;
 }
 
@@ -316,18 +327,16 @@ static fx_status run(packer *p, const fx_pack_job *job, size_t awaited, fx_error
                         .whole_file = !options->alone,
                         .model = job->model,
                         .base = p->base,
+                        .residual = p->residual,
                         .has_metadata = options->appendix && fx_metadata_matters(job->model)};
     FX_TRY(fx_chain_begin(&p->chain, options->pipeline, &env, &p->recipe, err));
     bool all_is_carried = job->carry->keeps_chunks && !job->carry->redone;
-    if (fx_chain_wants_survey(p->chain) && !all_is_carried)
+    bool surveys = fx_chain_wants_survey(p->chain) && !all_is_carried;
+    if (surveys)
         FX_TRY(survey(p, err));
     p->compact.chain = p->chain;
     p->compact.recipe = fx_buf_span(&p->recipe);
-    fx_model readable = *job->model;
-    readable.count -= awaited;
-    FX_TRY(fx_walk(awaited ? &readable : job->model,
-                   &(fx_visitor){encode_chunk, write_chunk, p, p->base, p->residual}, job->ctx,
-                   err));
+    FX_TRY(encode_tensors(p, job->model->count - awaited, surveys, err));
     uint64_t seal = p->is_compact ? p->compact.seal : p->seal;
     return env.has_metadata ? fx_appendix_make(options->appendix, job->model, p->chain, seal, err)
                             : FX_OK;

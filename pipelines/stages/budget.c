@@ -3,6 +3,7 @@
 #include "pipelines/stages/budget.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "pipelines/coding/promise.h"
@@ -24,6 +25,9 @@ static const double most_extra_bits = 6, most_bits = 16;
  * After that the file grows. */
 static const double affordable_share = 0.125;
 
+/* Beside factors, a grid of fewer bits would be mostly headers. */
+static const double least_grid_bits = 800;
+
 /* Enough to find the step to a thousandth of an octave. */
 enum { BISECTIONS = 20 };
 
@@ -37,21 +41,28 @@ typedef struct {
 
 struct fx_budget {
     double bits;
-    bool has_base;
+    bool has_base, seeks_factors;
+    fx_tiles tiles;
     claim *claims; /* For each chunk. */
     size_t count, tensor_count;
     struct {
         size_t first_claim;
         fx_column_sums *column_sums;
+        atomic_bool bars_factors;
     } tensors[];
 };
 
-fx_budget *fx_budget_new(const fx_model *model, double bits, bool has_base)
+fx_budget *fx_budget_new(const fx_codec_env *env, double bits, bool factors)
 {
+    const fx_model *model = env->model;
     fx_budget *b = calloc(1, sizeof *b + model->count * sizeof *b->tensors);
     if (!b)
         return NULL;
-    *b = (fx_budget){.bits = bits, .has_base = has_base, .tensor_count = model->count};
+    *b = (fx_budget){.bits = bits,
+                     .has_base = env->base,
+                     .seeks_factors = factors && env->base,
+                     .tiles = {*env, .bits = bits},
+                     .tensor_count = model->count};
     bool has_room = true;
     for (size_t i = 0; i < model->count; i++) {
         const fx_tensor *tensor = &model->tensors[i];
@@ -76,6 +87,7 @@ void fx_budget_free(void *budget)
         return;
     for (size_t i = 0; i < b->tensor_count; i++)
         free(b->tensors[i].column_sums);
+    fx_tiles_release(&b->tiles);
     free(b->claims);
     free(b);
 }
@@ -119,6 +131,11 @@ fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_u
     c->is_difference = update->base;
     c->tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count);
     return fx_rate_curve_estimate(&c->curve, update, coding->scratch, err);
+}
+
+void fx_budget_bar_factors(fx_budget *budget, const fx_coding *coding)
+{
+    budget->tensors[coding->position].bars_factors = true;
 }
 
 /* Over all the values in the budget. */
@@ -170,23 +187,72 @@ static void set_floors(fx_budget *b, means mean)
         c->floor = (float)(c->is_difference ? of_updates : granted * c->floor);
 }
 
+/* Chooses the tile's rank, and returns the bits of its factors. Its chunks then need only what
+ * those leave, and the factors count toward their floors. */
+static double share_with_factors(const fx_budget *b, fx_matrix_tile *tile, double level, double cap)
+{
+    tile->choice = fx_choose_rank(tile->spectrum, fx_noise_at(level), tile->most_bits);
+    if (tile->choice.rank == 0)
+        return 0;
+    double bits = tile->choice.bits[FX_ROWS] + tile->choice.bits[FX_COLUMNS];
+    double shifted = level - fx_exact_log2(tile->choice.remainder);
+    claim *c = b->claims + b->tensors[tile->position].first_claim + tile->shape.first_chunk;
+    for (size_t i = 0; i < tile->shape.chunks; i++, c++) {
+        double floor = c->floor - bits / (double)tile->shape.count;
+        double share = fmin(fmax(fx_rate_curve_worth(&tile->remainders[i], shifted), floor), cap);
+        bool is_promised = b->bits > fx_bits_without_promise;
+        c->bits = is_promised                                 ? (float)fmax(share, c->floor / 2)
+                  : share * c->curve.finite < least_grid_bits ? 0
+                                                              : (float)share;
+    }
+    return bits;
+}
+
 /* Gives each chunk what it needs for the step at `level`, and returns the mean. */
 static double share_at(fx_budget *b, means mean, double level)
 {
     double total = 0, cap = cap_for(mean);
     for (claim *c = b->claims; c < b->claims + b->count; c++) {
-        c->bits = (float)fmin(fmax(fx_rate_curve_at(&c->curve, level), c->floor), cap);
-        total += (double)c->bits * c->curve.finite;
+        double rate = (c->is_difference ? fx_rate_curve_worth : fx_rate_curve_at)(&c->curve, level);
+        c->bits = (float)fmin(fmax(rate, c->floor), cap);
     }
+    for (size_t i = 0; i < b->tiles.count; i++)
+        if (b->tiles.all[i].spectrum)
+            total += share_with_factors(b, &b->tiles.all[i], level, cap);
+    for (const claim *c = b->claims; c < b->claims + b->count; c++)
+        total += (double)c->bits * c->curve.finite;
     return total / mean.values;
 }
 
-void fx_budget_settle(void *budget)
+/* If samples show nothing to spend on, the bits are still there for what they missed. They go to
+ * the chunks that have a grid, or to all if none has. */
+static void spend_rest(fx_budget *b, double bits)
+{
+    double with_grid = 0, all = 0;
+    for (const claim *c = b->claims; c < b->claims + b->count; c++) {
+        with_grid += c->bits != 0 ? c->curve.finite : 0;
+        all += c->curve.finite;
+    }
+    for (claim *c = b->claims; c < b->claims + b->count; c++)
+        if (c->bits != 0 || with_grid == 0)
+            c->bits += (float)(with_grid > 0 ? bits * (all / with_grid) : bits);
+}
+
+static bool takes_part(const void *budget, size_t position, uint64_t chunk)
+{
+    const fx_budget *b = budget;
+    return !b->tensors[position].bars_factors &&
+           b->claims[b->tensors[position].first_claim + chunk].curve.finite;
+}
+
+fx_status fx_budget_settle(void *budget, fx_error *err)
 {
     fx_budget *b = budget;
     means mean = find_means(b);
     if (mean.values == 0)
-        return;
+        return FX_OK;
+    if (b->seeks_factors)
+        FX_TRY(fx_tiles_find(&b->tiles, takes_part, b, err));
     set_floors(b, mean);
     double too_fine = 0, fitting = 2 * FX_HIGHEST_LEVEL;
     for (int i = 0; i < BISECTIONS; i++) {
@@ -196,10 +262,18 @@ void fx_budget_settle(void *budget)
         else
             fitting = level;
     }
-    /* If samples show nothing to spend on, the bits are still there for what they missed. */
-    double unspent = mean.bits - share_at(b, mean, fitting);
-    for (size_t i = 0; i < b->count; i++)
-        b->claims[i].bits += (float)unspent;
+    spend_rest(b, mean.bits - share_at(b, mean, fitting));
+    return FX_OK;
+}
+
+fx_status fx_budget_ready(void *budget, size_t first, size_t *end, fx_error *err)
+{
+    return fx_tiles_ready(&((fx_budget *)budget)->tiles, first, end, err);
+}
+
+const fx_tiles *fx_budget_tiles(const fx_budget *budget)
+{
+    return budget ? &budget->tiles : NULL;
 }
 
 fx_share fx_budget_share(const fx_budget *budget, const fx_coding *coding, double bits)

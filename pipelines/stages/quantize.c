@@ -4,11 +4,11 @@
 #include <xxhash.h>
 
 #include "core/model/cast.h"
-#include "core/model/counterpart.h"
 #include "pipelines/coding/contraction.h"
 #include "pipelines/coding/delicate.h"
 #include "pipelines/coding/exact_difference.h"
 #include "pipelines/coding/grid_forms.h"
+#include "pipelines/coding/low_rank/prediction.h"
 #include "pipelines/coding/repetition.h"
 #include "pipelines/coding/update.h"
 #include "pipelines/stages/budget.h"
@@ -161,6 +161,8 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
     if (values[MAX_ERROR].given)
         fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
                      values[MAX_ERROR].number);
+    else if (coding->unpredicted && share_of(coding).bits == 0)
+        fx_fit_nothing(q);
     else if (!(coding->base ? fx_fit_contraction : fx_fit_promise)(q, terms_of(coding), &grid->fit,
                                                                    coding->scratch))
         return fx_out_of_memory(err);
@@ -329,7 +331,7 @@ static care care_for(const fx_coding *coding, const float *floats, size_t count)
     return are_weights ? SIGNS_KEPT : RELATIVE_PRECISION;
 }
 
-static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+static fx_status put_values(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
     if (stays_exact(coding->step, coding->tensor)) {
         blame(coding, reason_to_stay_exact(coding->step, coding->tensor));
@@ -362,23 +364,28 @@ static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_e
     return q.values ? put_smallest(coding, in, &q, out, err) : fx_out_of_memory(err);
 }
 
-/* The state is a budget, if there is a size to meet, and either more than one chunk to share it or
- * a tensor that is new in a difference. */
+static fx_status forward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
+{
+    fx_coding predicted = *coding;
+    FX_TRY(fx_tiles_predict(fx_budget_tiles(coding->state), &predicted, in.data, out, err));
+    fx_room rest = {out->data + out->size, 0, in.size + FX_CODEC_GROWTH};
+    FX_TRY(put_values(&predicted, in, &rest, err));
+    out->size += rest.size;
+    return FX_OK;
+}
+
+/* The state is a budget, if there is a size to meet, and a base or more than one chunk. */
 static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *header, void **state,
                        fx_error *err)
 {
     (void)header;
     uint64_t chunks = 0;
-    bool any_new = false;
-    for (size_t i = 0; env->model && i < env->model->count; i++) {
-        if (stays_exact(step, &env->model->tensors[i]))
-            continue;
-        chunks += fx_tensor_chunks(&env->model->tensors[i]);
-        any_new |= env->base && !fx_counterpart_exists(&env->base->tensors[i]);
-    }
-    if (step->values[MAX_ERROR].given || (chunks < 2 && !any_new))
+    for (size_t i = 0; env->model && i < env->model->count; i++)
+        if (!stays_exact(step, &env->model->tensors[i]))
+            chunks += fx_tensor_chunks(&env->model->tensors[i]);
+    if (step->values[MAX_ERROR].given || chunks < (env->base ? 1 : 2))
         return FX_OK;
-    *state = fx_budget_new(env->model, step->values[BITS].number, env->base);
+    *state = fx_budget_new(env, step->values[BITS].number, step->values[UNBIASED].number == 0);
     return *state ? FX_OK : fx_out_of_memory(err);
 }
 
@@ -390,18 +397,24 @@ static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
     const float *floats = fx_as_floats(in.data, update.dtype, update.count, coding->scratch);
     if (!floats)
         return fx_out_of_memory(err);
-    if (fx_are_whole_numbers(in.data, update.dtype, floats, update.count) ||
-        care_for(coding, floats, update.count) == RELATIVE_PRECISION)
+    if (fx_are_whole_numbers(in.data, update.dtype, floats, update.count))
         return FX_OK;
-    return fx_budget_enter(coding->state, coding, &update, err);
+    care needed = care_for(coding, floats, update.count);
+    if (needed != ANY_GRID)
+        fx_budget_bar_factors(coding->state, coding);
+    return needed == RELATIVE_PRECISION ? FX_OK
+                                        : fx_budget_enter(coding->state, coding, &update, err);
 }
 
 static fx_status backward(const fx_coding *coding, fx_span in, fx_room *out, fx_error *err)
 {
+    fx_coding predicted = *coding;
+    if (in.size && in.data[0] == FX_FORM_PREDICTED)
+        FX_TRY(fx_prediction_read(&predicted, &in, err));
     fx_cursor rest = fx_cursor_over(in);
     if (fx_take_number(&rest, 1) != FX_FORM_EXACT)
-        return fx_grid_read(coding, in, out, err);
-    return fx_exact_decode((fx_span){rest.data, rest.left}, coding->base, coding->tensor->dtype,
+        return fx_grid_read(&predicted, in, out, err);
+    return fx_exact_decode((fx_span){rest.data, rest.left}, predicted.base, coding->tensor->dtype,
                            out, coding->scratch, err);
 }
 
@@ -415,7 +428,8 @@ const fx_stage fx_stage_quantize = {
     .stored_dtype = fx_narrowed_dtype,
     .check = check,
     .codec = &(const fx_codec){.id = 2,
-                               .newest_version = 2,
+                               .newest_version = FX_QUANTIZE_WITH_FACTORS,
+                               .whole_version = 2,
                                .takes_base = true,
                                .order = 1,
                                .order_reason = "it needs the values themselves",
@@ -423,6 +437,7 @@ const fx_stage fx_stage_quantize = {
                                .end = fx_budget_free,
                                .survey = survey,
                                .settle = fx_budget_settle,
+                               .ready = fx_budget_ready,
                                .forward = forward,
                                .backward = backward},
 };

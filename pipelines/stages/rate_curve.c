@@ -130,3 +130,26 @@ double fx_rate_curve_at(const fx_rate_curve *curve, double level)
     double slope = curve->rates[point + 1] - curve->rates[point];
     return (curve->rates[point] + slope * (depth - (double)point)) / PARTS_OF_A_BIT;
 }
+
+/* On a coarse grid few values are not zero, and most of their bits only say where they are. So a
+ * bit buys less than the step suggests, and the step must be wider to make up for it. */
+double fx_rate_curve_worth(const fx_rate_curve *curve, double level)
+{
+    enum { ROUNDS = 3 };
+    /* Fitted to Gaussian values. */
+    static const double fine_rate = 1.6, dearer_for_each_halving = 0.64, least_rate = 0x1p-10;
+    double rate = fx_rate_curve_at(curve, level);
+    for (int i = 0; i < ROUNDS && rate > 0; i++) {
+        double dearness =
+            1 + dearer_for_each_halving * fx_exact_log2(fine_rate / fmax(rate, least_rate));
+        rate = fx_rate_curve_at(curve, level + fx_exact_log2(fmax(dearness, 1)));
+    }
+    return rate;
+}
+
+/* A parabola stands in for exp2, which differs between machines. */
+double fx_noise_at(double level)
+{
+    double part = level - floor(level);
+    return ldexp((1 + part * (2 + part) / 3) / 12, (int)level - 2 * 127);
+}

@@ -19,5 +19,9 @@ fx_status fx_rate_curve_estimate(fx_rate_curve *curve, const fx_update *update, 
                                  fx_error *err);
 /* In bits a value. */
 double fx_rate_curve_at(const fx_rate_curve *curve, double level);
+/* The same where a bit must be worth as much as on a fine grid with the step at `level`. */
+double fx_rate_curve_worth(const fx_rate_curve *curve, double level);
+/* The squared error of such a grid. */
+double fx_noise_at(double level);
 
 #endif

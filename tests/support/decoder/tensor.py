@@ -4,16 +4,19 @@ from collections import namedtuple
 
 from support.decoder.encrypted import chunk_key_of, decrypt
 from support.decoder.lossless import lossless_decode
+from support.decoder.low_rank import PREDICTED, predict
 from support.decoder.quantize import quantize_decode
 
 MAGIC = 0x66786678
 CHUNK = 131072
 ZSTD, QUANTIZE, ENCRYPTED = 1, 2, 3
-NEWEST_VERSION = {ZSTD: 2, QUANTIZE: 2, ENCRYPTED: 1}
+NEWEST_VERSION = {ZSTD: 2, QUANTIZE: 3, ENCRYPTED: 1}
 
 Stage = namedtuple("Stage", "id version header")
-# `base` holds the counterpart's values, or is None.
-Chunk = namedtuple("Chunk", "position index dtype shape count associated base")
+# `base` holds the counterpart's values, or is None. `tiles` gathers the tensor's factors.
+Chunk = namedtuple(
+    "Chunk", "position index dtype shape count associated base tiles", defaults=[None]
+)
 
 
 def version_of(tensor):
@@ -45,7 +48,11 @@ def decode_chunk(data, stages, chunk, chunk_key):
         if stage.id == ENCRYPTED:
             data = decrypt(data, chunk.position, chunk.index, chunk.associated, chunk_key)
         elif stage.id == QUANTIZE:
-            data = quantize_decode(data, chunk.dtype, chunk.count, chunk.base)
+            base = chunk.base
+            if data[0] == PREDICTED:
+                assert stage.version >= 3
+                data, base = predict(data, chunk)
+            data = quantize_decode(data, chunk.dtype, chunk.count, base)
         elif place == 0:
             data = lossless_decode(data, chunk.dtype, chunk.count, chunk.base)
         else:

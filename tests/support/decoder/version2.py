@@ -118,13 +118,14 @@ class Compact:
 
 def decode_part(part, position, stages, chunk_key, base):
     dtype, counterpart, data = dtype_numbered(part.kind % AGAINST_BASE), None, b""
+    tiles = {}
     if part.kind >= AGAINST_BASE:
         assert list(base[part.name].shape) == part.shape
         counterpart = cast(base[part.name].ravel(), dtype)
     for index, count in enumerate(chunk_counts(math.prod(part.shape))):
         old = None if counterpart is None else counterpart[index * CHUNK :][:count]
         if index in part.chunks:
-            chunk = Chunk(position, index, dtype, part.shape, count, b"", old)
+            chunk = Chunk(position, index, dtype, part.shape, count, b"", old, tiles)
             data += decode_chunk(part.chunks[index], stages, chunk, chunk_key)
         else:
             data += old.tobytes()
