@@ -1,5 +1,5 @@
 /* Fits a grid, measures the error of each row and column, lifts those that fall short, and fits
- * again. Most chunks need only the first fit, whose step proves the promise. */
+ * again. Most chunks need only one fit, whose step proves the promise. */
 #include "pipelines/coding/promise.h"
 
 #include <math.h>
@@ -12,12 +12,17 @@
 enum { FITS_WITHIN_SIZE = 5, MOST_FITS = 12 };
 static const double extra_bits_a_fit = 0.5;
 
-/* The least ratio of signal to error, in squares. A parabola, with 1% to spare, stands in for
- * exp2, which differs between machines. */
+/* A parabola stands in for exp2, which differs between machines. It is within 1%. */
+static double power_of_two(double octaves)
+{
+    double whole = floor(octaves), part = octaves - whole;
+    return ldexp(1 + part * (2 + part) / 3, (int)whole);
+}
+
+/* The least ratio of signal to error, in squares. */
 static double least_ratio(double bits)
 {
-    double octaves = 2 * (bits - fx_bits_without_promise), part = octaves - floor(octaves);
-    return ldexp(1.01 * (1 + part * (2 + part) / 3), (int)octaves);
+    return 1.01 * power_of_two(2 * (bits - fx_bits_without_promise));
 }
 
 static inline float finite_of(float value)
@@ -102,7 +107,7 @@ static void restore_changes(const fx_quantized *q, size_t first, size_t count, f
         changes[i] -= restored[i];
 }
 
-static void find_errors(const fx_quantized *q, fx_terms terms, const float *values, float *errors)
+static void find_errors(const fx_quantized *q, fx_terms terms, float *errors)
 {
     for (size_t first = 0; first < q->count; first += FX_BLOCK) {
         float changes[FX_BLOCK];
@@ -112,7 +117,7 @@ static void find_errors(const fx_quantized *q, fx_terms terms, const float *valu
         else
             fx_grid_restore(&q->grid, &q->lifts, q->levels + first, first, count, FX_F32, NULL,
                             changes);
-        fx_kernel()->subtract(errors + first, values + first, changes, count);
+        fx_kernel()->subtract(errors + first, q->values + first, changes, count);
     }
     for (size_t i = 0; q->symbols.counts.of[FX_TOKEN_ESCAPE] && i < q->count; i++)
         if (q->tokens[i] == FX_TOKEN_ESCAPE)
@@ -141,16 +146,19 @@ static void share_column_signals(const fx_lifts *lines, fx_terms terms, double *
     }
 }
 
+/* Whether every line keeps the promise even with the worst error in each of its values. */
 static bool step_is_proof(const fx_quantized *q, fx_terms terms, const audit *a)
 {
-    if (q->worst_error == 0)
+    const fx_lifts *lifts = &q->lifts;
+    if (q->worst_error == 0 || fx_lifts_any(lifts))
         return false;
-    double scale = safe_scale(q, terms);
-    size_t rows = q->lifts.rows.length, height = column_height(&q->lifts);
-    for (size_t line = 0; line < a->count; line++)
-        if (a->signals[line] <
-            scale * scale * (double)(line < rows ? fx_scales_row(&q->lifts, line).count : height))
+    double scale = safe_scale(q, terms), least = scale * scale;
+    for (size_t line = 0; line < a->count; line++) {
+        bool is_row = line < lifts->rows.length;
+        size_t length = is_row ? fx_scales_row(lifts, line).count : column_height(lifts);
+        if (a->signals[line] < least * (double)length)
             return false;
+    }
     return true;
 }
 
@@ -213,18 +221,58 @@ static double next_noise(double noise, double earlier, int fits)
 
 static double bits_for_grid(const fx_lifts *lifts, double bits, int fits)
 {
-    double left = fmax(bits - fx_lifts_bits(lifts) / (double)lifts->count, bits / 2);
-    return left + extra_bits_a_fit * FX_MAX(fits + 1 - FITS_WITHIN_SIZE, 0);
+    double stored = fx_lifts_any(lifts) ? fx_lifts_bits(lifts) : 0;
+    double left = fmax(bits - stored / (double)lifts->count, bits / 2);
+    return left + extra_bits_a_fit * FX_MAX(fits - FITS_WITHIN_SIZE, 0);
+}
+
+/* Of the mean squares of `count` lines of `length` values, as a logarithm. Zeros are left out. */
+static double typical_octave(const double *signals, size_t count, size_t length)
+{
+    double sum = 0, counted = 0;
+    for (size_t i = 0; i < count; i++) {
+        sum += (double)fx_double_bits(signals[i]);
+        counted += signals[i] > 0;
+    }
+    return sum / fmax(counted, 1) / 0x1p52 - 1023 - fx_exact_log2((double)length);
+}
+
+/* A few lines that would fall short among normal values are lifted before the first fit, which
+ * saves the second. Where many would, the values are too far from normal to go by that. */
+static void foresee_lifts(fx_lifts *lifts, const audit *a, double bits)
+{
+    enum { FEW_IN = 16 };
+    size_t rows = lifts->rows.length, length = lifts->columns.length, height = column_height(lifts);
+    double octave = fmin(typical_octave(a->signals, rows, length),
+                         typical_octave(a->signals + rows, length, height));
+    double noise = M_PI * M_E / 6 * power_of_two(octave - 2 * bits);
+    size_t short_lines = 0;
+    for (size_t line = 0; line < a->count; line++) {
+        a->errors[line] = fmin(a->signals[line], noise * (double)(line < rows ? length : height));
+        short_lines += falls_short(a, line);
+    }
+    if (short_lines > 0 && short_lines <= a->count / FEW_IN)
+        raise_lifts(lifts, a, noise);
+}
+
+static void measure_signals(const audit *a, const fx_quantized *q, fx_terms terms)
+{
+    double *columns = a->signals + q->lifts.rows.length;
+    const float *signal = terms.signal ? terms.signal : q->values;
+    measure(&q->lifts, signal, a->signals);
+    for (size_t c = 0; c < q->lifts.columns.length; c++)
+        columns[c] *= telling_share(&q->lifts, signal, c);
+    if (terms.column_sums)
+        share_column_signals(&q->lifts, terms, columns);
 }
 
 bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *scratch)
 {
-    fx_quantized unfitted = *q;
-    *fit = fx_fit_size(q, terms.bits, terms.overhead);
-    if (terms.promised_bits <= fx_bits_without_promise || fit->needs_exact)
+    if (terms.promised_bits <= fx_bits_without_promise) {
+        *fit = fx_fit_size(q, terms.bits, terms.overhead);
         return true;
-
-    const float *values = q->values;
+    }
+    fx_quantized unfitted = *q;
     fx_lifts *lifts = &unfitted.lifts;
     size_t lines = lifts->rows.length + lifts->columns.length;
     double *sums = fx_scratch_push(scratch, 2 * lines * sizeof *sums);
@@ -233,29 +281,27 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
         return false;
     audit a = {sums, sums + lines, terms.has_columns ? lines : lifts->rows.length,
                least_ratio(terms.promised_bits)};
-    measure(lifts, values, a.signals);
-    for (size_t c = 0; c < lifts->columns.length; c++)
-        a.signals[lifts->rows.length + c] *= telling_share(lifts, values, c);
-    if (terms.column_sums)
-        share_column_signals(lifts, terms, a.signals + lifts->rows.length);
-
-    if (step_is_proof(q, terms, &a))
-        return true;
+    measure_signals(&a, q, terms);
+    if (q->excerpt.count && !terms.column_sums && !terms.signal)
+        foresee_lifts(lifts, &a, terms.bits);
 
     double earlier_noise = INFINITY;
-    for (int fits = 1; !fit->needs_exact; fits++) {
-        find_errors(q, terms, values, room);
+    for (int fits = 1;; fits++) {
+        *q = unfitted;
+        if (fx_lifts_any(lifts)) {
+            q->values = memcpy(room, unfitted.values, q->count * sizeof *room);
+            fx_lift(lifts, 0, q->count, room);
+        }
+        *fit = fx_fit_size(q, bits_for_grid(lifts, terms.bits, fits), terms.overhead);
+        fit->needs_exact |= fits > MOST_FITS;
+        q->values = unfitted.values;
+        if (fit->needs_exact || step_is_proof(q, terms, &a))
+            return true;
+        find_errors(q, terms, room);
         measure(lifts, room, a.errors);
         if (passes(&a))
-            break;
+            return true;
         raise_lifts(lifts, &a, next_noise(noise_of(q), earlier_noise, fits));
         earlier_noise = noise_of(q);
-        *q = unfitted;
-        q->values = memcpy(room, values, q->count * sizeof *room);
-        fx_lift(lifts, 0, q->count, room);
-        *fit = fx_fit_size(q, bits_for_grid(lifts, terms.bits, fits), terms.overhead);
-        fit->needs_exact |= fits == MOST_FITS;
     }
-    q->values = values;
-    return true;
 }

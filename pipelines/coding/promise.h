@@ -17,6 +17,7 @@ typedef struct {
     bool has_residual; /* Then what the dtype cannot hold is not lost, and does not count. */
     const fx_column_sums *column_sums; /* Optional. */
     uint64_t first;                    /* The place of the chunk's first value in its tensor. */
+    const float *signal; /* Optional: the whole, if the values are only a remainder of it. */
 } fx_terms;
 
 /* As fx_fit_size, but lifts the lines that need it, and exceeds the size if it must. Returns
