@@ -71,14 +71,19 @@ static inline uint32_t shed(uint32_t state, uint32_t highest, uint8_t **end)
     return state ^ ((state ^ state >> 16) & full);
 }
 
+static inline uint32_t put_piece(uint32_t state, unsigned token, int32_t index, unsigned shift,
+                                 uint8_t **end)
+{
+    unsigned width = piece_width(token, shift);
+    uint32_t piece = fx_magnitude_of(index) >> shift & ((1U << width) - 1);
+    return shed(state, (uint32_t)INT32_MAX >> width, end) << width | piece;
+}
+
 static inline uint8_t *put_pieces(uint32_t *states, const uint8_t *tokens, const int32_t *indices,
                                   size_t lanes, unsigned shift, uint8_t *end)
 {
-    while (lanes--) {
-        unsigned width = piece_width(tokens[lanes], shift);
-        uint32_t piece = fx_magnitude_of(indices[lanes]) >> shift & ((1U << width) - 1);
-        states[lanes] = shed(states[lanes], (uint32_t)INT32_MAX >> width, &end) << width | piece;
-    }
+    while (lanes--)
+        states[lanes] = put_piece(states[lanes], tokens[lanes], indices[lanes], shift, &end);
     return end;
 }
 
@@ -100,22 +105,6 @@ static inline uint8_t *put_tokens(uint32_t *states, const uint32_t *ranges, cons
     return end;
 }
 
-/* The planes of a small tensor have two lanes: too few for a vector, but they fit in registers. */
-static uint8_t *put_pairs(uint32_t *states, const uint32_t *ranges, const uint8_t *tokens,
-                          size_t count, uint8_t *end)
-{
-    uint32_t even = states[0], odd = states[1];
-    if (count % 2)
-        even = put_token(even, ranges[tokens[--count]], &end);
-    for (; count; count -= 2) {
-        odd = put_token(odd, ranges[tokens[count - 1]], &end);
-        even = put_token(even, ranges[tokens[count - 2]], &end);
-    }
-    states[0] = even;
-    states[1] = odd;
-    return end;
-}
-
 static inline unsigned widest_of(const uint8_t *tokens, size_t lanes)
 {
     uint8_t greatest = 0;
@@ -124,13 +113,36 @@ static inline unsigned widest_of(const uint8_t *tokens, size_t lanes)
     return fx_low_bit_count(greatest);
 }
 
+/* A small tensor has two lanes: too few for a vector, but they fit in registers. A piece without
+ * bits changes nothing, and is quicker to put than to branch around. */
+static inline __attribute__((always_inline)) uint8_t *
+put_pairs(uint32_t *states, const uint32_t *ranges, const uint8_t *tokens, const int32_t *indices,
+          size_t count, uint8_t *end)
+{
+    uint32_t even = states[0], odd = states[1];
+    for (; count; count -= 2) {
+        if (indices) {
+            odd = put_piece(odd, tokens[count - 1], indices[count - 1], 0, &end);
+            even = put_piece(even, tokens[count - 2], indices[count - 2], 0, &end);
+        }
+        odd = put_token(odd, ranges[tokens[count - 1]], &end);
+        even = put_token(even, ranges[tokens[count - 2]], &end);
+    }
+    states[0] = even;
+    states[1] = odd;
+    return end;
+}
+
 uint8_t *fx_rans_encode_portable(fx_rans *coder, const uint32_t *ranges, const uint8_t *contexts,
                                  const uint8_t *tokens, const int32_t *indices, size_t count,
                                  uint8_t *end)
 {
-    if (coder->lanes == 2 && !contexts && !indices)
-        return put_pairs(coder->states, ranges, tokens, count, end);
+    unsigned widest_of_all = coder->lanes == 2 && indices ? widest_of(tokens, count) : 0;
+    bool in_pairs = coder->lanes == 2 && !contexts && widest_of_all <= FX_RANS_PIECE;
     while (count) {
+        if (in_pairs && count % 2 == 0)
+            return widest_of_all ? put_pairs(coder->states, ranges, tokens, indices, count, end)
+                                 : put_pairs(coder->states, ranges, tokens, NULL, count, end);
         size_t lanes = ((count - 1) & (coder->lanes - 1)) + 1;
         count -= lanes;
         unsigned widest = indices ? widest_of(tokens + count, lanes) : 0;

@@ -40,38 +40,25 @@ enum { MOST_CHANNELS = 8192 };
  * weights with long tails. */
 static const double most_unevenness = 3;
 
-/* In the compiler's vectors: every small tensor comes through here, and twice. */
-typedef float floats __attribute__((vector_size(2 * sizeof(float))));
-typedef int32_t masks __attribute__((vector_size(sizeof(floats))));
-typedef double doubles __attribute__((vector_size(2 * sizeof(double))));
-
-typedef struct {
-    doubles sum, squares;
-    masks terms;
-} magnitudes;
-
-static inline void add_pair(magnitudes *m, const float pair[static 2])
-{
-    masks bits;
-    memcpy(&bits, pair, sizeof bits);
-    bits &= INT32_MAX;
-    bits &= bits < (int32_t)fx_float_bits(INFINITY);
-    doubles size = __builtin_convertvector((floats)bits, doubles);
-    m->sum += size;
-    m->squares += size * size;
-    m->terms -= bits > 0;
-}
-
 /* Batch norm's means are like this where each channel has a scale of its own. */
 static bool mixes_scales(const float *values, size_t count)
 {
-    magnitudes m = {0};
-    for (size_t i = 0; i + 2 <= count; i += 2)
-        add_pair(&m, values + i);
-    if (count % 2)
-        add_pair(&m, (const float[2]){values[count - 1]});
-    double sum = m.sum[0] + m.sum[1], squares = m.squares[0] + m.squares[1];
-    return (m.terms[0] + m.terms[1]) * squares > most_unevenness * sum * sum;
+    enum { RUN = 256 };
+    double squares = 0, unused[RUN] = {0};
+    for (size_t i = 0; i < count; i += RUN)
+        squares += fx_kernel()->add_squares(unused, values + i, FX_MIN(count - i, (size_t)RUN));
+    double sum = fx_kernel()->sum_magnitudes(values, 0, count);
+    /* Most tensors are even enough with their zeros counted, which is quicker. */
+    if ((double)count * squares <= most_unevenness * sum * sum)
+        return false;
+    size_t terms = 0;
+    sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool counts = isfinite(values[i]) && values[i] != 0;
+        terms += counts;
+        sum += counts ? fabsf(values[i]) : 0;
+    }
+    return (double)terms * squares > most_unevenness * sum * sum;
 }
 
 bool fx_needs_relative_precision(const float *values, size_t count)
@@ -124,9 +111,14 @@ static unsigned mantissa_bits(fx_dtype dtype)
 
 bool fx_are_whole_numbers(const void *values, fx_dtype dtype, const float *as_floats, size_t count)
 {
+    enum { RUN = 32 };
     double always_whole = (double)((uint64_t)1 << mantissa_bits(dtype));
     bool any_small = false, any_large = false;
     for (size_t i = 0; i < count; i++) {
+        /* A mask is long runs of one value. */
+        while (i % RUN == 0 && dtype != FX_F64 && i + RUN < count &&
+               memcmp(as_floats + i, as_floats + i + 1, RUN * sizeof *as_floats) == 0)
+            i += RUN;
         double size = fabs(dtype == FX_F64 ? ((const double *)values)[i] : as_floats[i]);
         if (size < always_whole && size != (double)(int64_t)size)
             return false;

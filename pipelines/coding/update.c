@@ -109,8 +109,8 @@ const float *fx_update_floats(const fx_update *update, const float *floats, bool
         return NULL;
     for (size_t i = 0; !update->base && i < update->count; i++)
         changes[i] = fabsf(floats[i]) < threshold ? floats[i] : NAN;
-    for (size_t i = 0; update->residual && i < update->count; i++)
-        changes[i] += update->residual[i];
+    if (update->residual)
+        fx_kernel()->add_changes(changes, changes, update->residual, INFINITY, update->count);
     return changes;
 }
 
@@ -149,14 +149,18 @@ void fx_add_to_base(void *values, const void *base, const float *changes, fx_dty
 
 void fx_add_loss(float *residual, const fx_update *update, const void *restored)
 {
-    double meant[FX_BLOCK], sent[FX_BLOCK];
-    fx_blocks values = fx_blocks_over(update->values, update->dtype, update->count);
-    fx_blocks others = fx_blocks_over(restored, update->dtype, update->count);
-    for (size_t count; (count = fx_blocks_next(&values, meant)); residual += count) {
-        fx_blocks_next(&others, sent);
-        for (size_t i = 0; i < count; i++) {
-            float loss = (float)(meant[i] - sent[i] + residual[i]);
-            residual[i] = isfinite(loss) ? loss : 0;
-        }
+    const fx_kernels *kernel = fx_kernel();
+    double loss[FX_BLOCK], term[FX_BLOCK];
+    fx_blocks meant = fx_blocks_over(update->values, update->dtype, update->count);
+    fx_blocks sent = fx_blocks_over(restored, update->dtype, update->count);
+    for (size_t count; (count = fx_blocks_next(&meant, loss)); residual += count) {
+        fx_blocks_next(&sent, term);
+        kernel->add_scaled(loss, term, -1, count);
+        kernel->f32_to_f64(term, residual, count);
+        kernel->add_scaled(loss, term, 1, count);
+        kernel->f64_to_f32(residual, loss, count);
+        if (kernel->peak(residual, count) >= fx_float_bits(INFINITY))
+            for (size_t i = 0; i < count; i++)
+                residual[i] = isfinite(residual[i]) ? residual[i] : 0;
     }
 }
