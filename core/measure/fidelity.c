@@ -10,6 +10,9 @@
 static const double large_value = 1000;
 /* Eight times the magnitude. Layers differ by less; norm scales and variances often by more. */
 static const double dwarfing_power = 64;
+/* The share of the values that are no larger than the typical one. In an update, most values may be
+ * those of an embedding that has hardly moved, and the layers that were trained are no buffers. */
+static const double typical_rank = 0.5, typical_rank_in_update = 0.9;
 
 static void add_band(fx_band *total, const fx_band *part)
 {
@@ -177,30 +180,31 @@ static double votes_of(const piece *p, bool needs_negatives)
     return p->is_buffer || (needs_negatives && !p->has_negatives) ? 0 : p->band.count;
 }
 
-/* The power of the piece that holds the median weight, or zero if none has a vote. */
-static long double median_power(const piece *sorted, size_t count, bool needs_negatives)
+/* The power of the piece that holds the weight of that rank, or zero if none has a vote. */
+static long double power_at(double rank, const piece *sorted, size_t count, bool needs_negatives)
 {
     double votes = 0, seen = 0;
     for (size_t i = 0; i < count; i++)
         votes += votes_of(&sorted[i], needs_negatives);
     for (size_t i = 0; votes > 0 && i < count; i++)
-        if ((seen += votes_of(&sorted[i], needs_negatives)) >= votes / 2)
+        if ((seen += votes_of(&sorted[i], needs_negatives)) >= votes * rank)
             return power_of(&sorted[i].band);
     return 0;
 }
 
 /* Variances and scales are never negative, and must not outvote the weights of a narrow model. */
-static long double typical_power(const piece *sorted, size_t count)
+static long double typical_power(const piece *sorted, size_t count, double rank)
 {
-    long double power = median_power(sorted, count, true);
-    return power > 0 ? power : median_power(sorted, count, false);
+    long double power = power_at(rank, sorted, count, true);
+    return power > 0 ? power : power_at(rank, sorted, count, false);
 }
 
 /* Where nothing looks like a weight, the faintest piece is taken for one. */
-static void mark_buffers(piece *pieces, size_t count)
+static void mark_buffers(piece *pieces, size_t count, bool is_update)
 {
     qsort(pieces, count, sizeof *pieces, faintest_first);
-    long double typical = typical_power(pieces, count);
+    long double typical =
+        typical_power(pieces, count, is_update ? typical_rank_in_update : typical_rank);
     bool has_weights = typical > 0;
     for (piece *p = pieces; p < pieces + count; p++) {
         long double power = power_of(&p->band);
@@ -228,7 +232,10 @@ fx_status fx_fidelity_total(fx_distance *total, fx_distance *counted, const fx_f
     if (!pieces)
         return fx_out_of_memory(err);
     size_t piece_count = cut_into_pieces(pieces, tensors, count);
-    mark_buffers(pieces, piece_count);
+    bool is_update = false;
+    for (size_t i = 0; i < count; i++)
+        is_update |= tensors[i].is_update;
+    mark_buffers(pieces, piece_count, is_update);
 
     fx_band weights = {0}, buffers = {0};
     for (const piece *p = pieces; p < pieces + piece_count; p++)

@@ -188,6 +188,15 @@ def test_no_buffer_carries_the_verdict_on_an_update(before, after):
         assert report["snr_db"] == pytest.approx(snr, abs=0.01)
 
 
+def test_an_embedding_that_hardly_moves_makes_no_buffer_of_the_layers():
+    base = {"embedding": gaussian(300, 64), "w": WEIGHTS}
+    step = gaussian(64, 64, seed=2) / 1000
+    a = {"embedding": base["embedding"] + gaussian(300, 64, seed=1) / 50_000, "w": WEIGHTS + step}
+    b = {**base, "w": WEIGHTS + step * 0.9}
+    expected = snr_db(*(joined(update_of(side, base)) for side in (a, b)))
+    assert diff(a, b, *as_base(base), status=1)["snr_db"] == pytest.approx(expected)
+
+
 def test_noise_in_a_frozen_tensor_counts_against_the_update():
     base = {"frozen": gaussian(300, 300), "head": WEIGHTS}
     a = {**base, "head": WEIGHTS * 1.1}

@@ -116,6 +116,7 @@ def test_the_rank_of_an_update_is_not_hidden_by_a_sample():
     packed = pack(tensors, row["pipeline"], *as_base(base))
     actual = fx_json("model", "diff", source, packed, *as_base(base), "--json", status=1)["snr_db"]
     assert (row["size"], row["snr_db"]) == (packed.stat().st_size, pytest.approx(actual))
+    assert actual > 15  # No grid gets 2 dB from these bits.
 
 
 def test_pick_for_an_update_fits_a_fraction_of_a_bit():
