@@ -6,9 +6,10 @@ import os
 import shlex
 from pathlib import Path
 
-from commands import fx_model, shell, snr_between, timed
+import numpy as np
+from commands import fx_model, shell, timed
 
-from support import FX
+from support import FX, read_safetensors
 
 NAMES = ["decoder", "encoder", "resnet", "adapter"]
 FEW, MANY = 5, 100
@@ -37,6 +38,17 @@ def train_pairs(cache, name):
             (cache / "partial").rename(path)
 
 
+def snr_of(*paths):
+    """Plain sums of squares, as for NNCodec. Batch norm's statistics are left out."""
+    base, site, decoded = map(read_safetensors, paths)
+    names = [name for name in site if "running_" not in name]
+    signal, noise = (
+        sum(np.square(site[name] - other[name]).sum(dtype="f8") for name in names)
+        for other in (base, decoded)
+    )
+    return 10 * math.log10(signal / noise)
+
+
 def measure(program, base, site, bits):
     """Returns the size of the file, the SNR of the update, and the costs to pack and to save."""
 
@@ -46,7 +58,7 @@ def measure(program, base, site, bits):
 
     pack = cost("pack", site, PACKED, "--pipeline", f"quantize:bits={bits}")
     save = cost("save", PACKED, SAVED)
-    return os.path.getsize(PACKED), snr_between(site, SAVED, "--base", base), pack, save
+    return os.path.getsize(PACKED), snr_of(base, site, SAVED), pack, save
 
 
 def print_row(title, cells):
