@@ -82,6 +82,7 @@ def two_rounds():
         "quantize:bits=3,unbiased+encrypted",
         "quantize:bits=0.3,min_size=0",
         "quantize:bits=16",
+        "quantize:max_error=0.01",
         "quantize:bits=3,trellis,min_size=0",
         "quantize:max_error=1e-4+zstd+encrypted",
         "quantize:max_error=1e-8,unbiased,exclude=bias",
@@ -99,6 +100,7 @@ def test_those_tensors_reach_every_form_for_a_difference():
 
     assert {chunk[0] for chunk in chunks("zstd")} >= {4, 5, 6}
     lossy = chunks("quantize:bits=0.3,min_size=0") + chunks("quantize:max_error=1e-4,unbiased")
+    lossy += chunks("quantize:max_error=0.01")  # The faint update is then all zeros.
     assert {chunk[0] for chunk in lossy} >= {0, 3, 4}
     flags = [chunk[1] for chunk in lossy if chunk[0] == 3]
     assert [flag for flag in (1, 2, 4, 8, 16) if not any(each & flag for each in flags)] == []
