@@ -25,6 +25,12 @@ static const double most_extra_bits = 6, most_bits = 16;
  * After that the file grows. */
 static const double affordable_share = 0.125;
 
+/* In a difference, matrices give up so many bits a value at most, which is 0.1 dB in all: to pay
+ * for small exact tensors, and to raise the floor of vectors. A bias or a norm's scale has no
+ * factors to gain from, and each of its values acts on a whole row. */
+static const double most_bits_for_exact = 0.0125, most_bits_for_vectors = 0.004;
+static const double vector_floor = 4;
+
 /* Beside factors, a grid of fewer bits would be mostly headers. */
 static const double least_grid_bits = 800;
 
@@ -34,7 +40,8 @@ enum { BISECTIONS = 20 };
 typedef struct {
     fx_rate_curve curve; /* With no finite values, the chunk has no part in the budget. */
     uint32_t overhead;
-    bool is_difference;
+    float exact_excess; /* For a chunk with no part: the bits that it takes beyond `bits`. */
+    bool is_difference, is_vector;
     float tensor_octaves; /* The logarithm of its tensor's size. */
     float floor, bits;
 } claim;
@@ -129,8 +136,16 @@ fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_u
     claim *c = claim_for(budget, coding);
     c->overhead = (uint32_t)coding->overhead;
     c->is_difference = update->base;
+    c->is_vector = coding->tensor->rank < 2;
     c->tensor_octaves = (float)fx_exact_log2((double)coding->tensor->count);
     return fx_rate_curve_estimate(&c->curve, update, coding->scratch, err);
+}
+
+void fx_budget_charge(fx_budget *budget, const fx_coding *coding, size_t size)
+{
+    double allowed = budget->bits * (double)fx_chunk_values(coding->tensor, coding->index);
+    claim_for(budget, coding)->exact_excess =
+        (float)fmax(8.0 * (double)(size + coding->overhead) - allowed, 0);
 }
 
 void fx_budget_bar_factors(fx_budget *budget, const fx_coding *coding)
@@ -147,16 +162,18 @@ typedef struct {
 
 static means find_means(const fx_budget *b)
 {
-    double values = 0, header_bits = 0, own_header_bits = 0, octaves = 0;
+    double values = 0, header_bits = 0, own_header_bits = 0, octaves = 0, exact_bits = 0;
     double most_header_bits = fx_charged_overhead(b->bits);
     for (const claim *c = b->claims; c < b->claims + b->count; c++) {
         values += c->curve.finite;
+        exact_bits += c->exact_excess;
         header_bits += c->curve.finite ? 8.0 * c->overhead : 0;
         own_header_bits += fmin(8.0 * c->overhead, most_header_bits * c->curve.finite);
         octaves += (double)c->curve.finite * c->tensor_octaves;
     }
     if (values == 0)
         return (means){0};
+    header_bits += fmin(exact_bits, most_bits_for_exact * values);
     double charged = fmax(own_header_bits, fmin(header_bits, affordable_share * b->bits * values));
     return (means){values, b->bits - charged / values, octaves / values};
 }
@@ -169,8 +186,9 @@ static double cap_for(means mean)
 /* What small tensors get on top comes out of the floors of all. */
 static void set_floors(fx_budget *b, means mean)
 {
-    double wanted = 0, values = 0;
+    double wanted = 0, values = 0, in_vectors = 0;
     for (claim *c = b->claims; c < b->claims + b->count; c++) {
+        in_vectors += c->is_vector ? c->curve.finite : 0;
         if (c->is_difference)
             continue;
         double halvings = fmax(mean.tensor_octaves - c->tensor_octaves, 0);
@@ -183,8 +201,12 @@ static void set_floors(fx_budget *b, means mean)
     double of_updates = difference_reserve * mean.bits;
     if (b->bits > fx_bits_without_promise)
         of_updates = fmax(of_updates, mean.bits - most_bits_under_promise);
-    for (claim *c = b->claims; c < b->claims + b->count; c++)
-        c->floor = (float)(c->is_difference ? of_updates : granted * c->floor);
+    double raised = of_updates + most_bits_for_vectors * mean.values / fmax(in_vectors, 1);
+    double of_vectors = fmax(fmin(raised, vector_floor), of_updates);
+    for (claim *c = b->claims; c < b->claims + b->count; c++) {
+        double of_update = c->is_vector ? of_vectors : of_updates;
+        c->floor = (float)(c->is_difference ? of_update : granted * c->floor);
+    }
 }
 
 /* Chooses the tile's rank, and returns the bits of its factors. Its chunks then need only what

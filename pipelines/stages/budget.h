@@ -25,6 +25,8 @@ bool fx_budget_is_new(const fx_budget *budget, const fx_coding *coding);
 /* Enters the chunk that `coding` is for. Many threads may do so at once. */
 fx_status fx_budget_enter(fx_budget *budget, const fx_coding *coding, const fx_update *update,
                           fx_error *err);
+/* Notes that the chunk stays exact in `size` bytes, which the others may pay for. */
+void fx_budget_charge(fx_budget *budget, const fx_coding *coding, size_t size);
 /* Keeps factors from the chunk's whole tensor: their error heeds no value's sign or size. */
 void fx_budget_bar_factors(fx_budget *budget, const fx_coding *coding);
 /* Decides the shares, once all chunks are entered. */

@@ -389,8 +389,22 @@ static fx_status begin(const fx_step *step, const fx_codec_env *env, fx_buf *hea
     return *state ? FX_OK : fx_out_of_memory(err);
 }
 
+/* What stays exact and is larger is not worth coding twice: the budget could not pay for it. */
+enum { MOST_CHARGED_SIZE = 16 << 10 };
+
+static fx_status charge_exact(const fx_coding *coding, fx_span in, fx_error *err)
+{
+    fx_room exact = {.capacity = in.size + FX_CODEC_GROWTH};
+    exact.data = fx_scratch_push(coding->scratch, exact.capacity);
+    FX_TRY(exact.data ? put_exact(coding, in, &exact, err) : fx_out_of_memory(err));
+    fx_budget_charge(coding->state, coding, exact.size);
+    return FX_OK;
+}
+
 static fx_status survey(const fx_coding *coding, fx_span in, fx_error *err)
 {
+    if (stays_exact(coding->step, coding->tensor) && coding->base && in.size <= MOST_CHARGED_SIZE)
+        return charge_exact(coding, in, err);
     if (stays_exact(coding->step, coding->tensor))
         return FX_OK;
     fx_update update = update_of(coding, in);

@@ -27,6 +27,7 @@ from support import (
     write_safetensors,
 )
 from support.decoder import DTYPE_CODES, Compact, Envelope
+from support.decoder.low_rank import PREDICTED
 from support.decoder.version2 import BOUND, STATES_RESULT
 
 KEYS = [
@@ -151,6 +152,19 @@ def differences():
             yield pack(model, spec, "--base", base, *keys_for(spec)).read_bytes()
 
 
+def with_factors():
+    """The last has two chunks, so that one finds its factors in the other."""
+    for rows, columns, rank, dtype in [(9, 200, 1, "f8"), (60, 50, 3, "f4"), (400, 400, 2, "f2")]:
+        before = gaussian(rows, columns).astype(dtype)
+        before[0, ::9] = 0
+        change = gaussian(rows, rank, seed=1) @ gaussian(rank, columns, seed=2) * (before != 0)
+        base = pack({"w": before}, "zstd", to="base.pbuf")
+        spec = f"quantize:bits={max(6000 / before.size, 0.05)}"
+        packed = pack({"w": (before + change).astype(dtype)}, spec, "--base", base)
+        assert Compact(proto.read(packed).tensors).parts[0].chunks[0][0] == PREDICTED
+        yield packed.read_bytes()
+
+
 def with_digests():
     """Plain, so that a change to the note gets past the key."""
     base = pack({"w": gaussian(40, seed=1)}, "zstd", to="base.pbuf")
@@ -259,6 +273,7 @@ def seeds():
             ),
         )
     yield "compact", differences()
+    yield "compact", with_factors()
     yield "compact", with_digests()
     yield "compact", with_metadata()
     yield "compact", kept_states()

@@ -16,6 +16,7 @@ static const double coder_loss = 0.1;
 void fx_spectrum_add(fx_spectrum *spectrum, size_t side, const float *line, double energy,
                      double largest)
 {
+    spectrum->zero_lines[side] += energy == 0;
     if (energy == 0)
         return;
     int class = FX_MIN(ilogb(largest / energy) / 2, FX_LINE_CLASSES - 1);
@@ -114,6 +115,16 @@ static double sum_over_lines(const fx_spectrum *spectrum, size_t side, size_t di
     return sum;
 }
 
+/* Saying which lines are zeros. The grid's contexts do so once for a line, unless it is short. */
+static double bits_of_zeros(const remainder_of *r, size_t side, size_t rank)
+{
+    enum { SHORTEST_WITH_CONTEXT = 16 };
+    double zeros = (double)r->spectrum->zero_lines[side], all = zeros + r->lines[side];
+    double once = zeros * fx_exact_log2(all / fmax(zeros, 1)) +
+                  r->lines[side] * fx_exact_log2(all / r->lines[side]);
+    return rank < SHORTEST_WITH_CONTEXT ? once * (double)rank : once;
+}
+
 static fx_rank_choice best_up_to(const fx_spectrum *spectrum, size_t most, double noise)
 {
     fx_rank_choice best = {0};
@@ -133,9 +144,11 @@ static fx_rank_choice best_up_to(const fx_spectrum *spectrum, size_t most, doubl
         return best;
     best.remainder += (double)best.rank * (r.lines[FX_ROWS] + r.lines[FX_COLUMNS]) * best.noise;
     best.remainder /= energy_left(&r);
-    for (size_t side = 0; side < FX_SIDES; side++)
+    for (size_t side = 0; side < FX_SIDES; side++) {
+        best.bits[side] += bits_of_zeros(&r, side, best.rank);
         for (size_t i = 0; i < best.rank; i++)
             best.bits[side] += sum_over_lines(spectrum, side, i, best.noise, rate_of);
+    }
     return best;
 }
 

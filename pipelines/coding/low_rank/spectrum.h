@@ -16,7 +16,7 @@ typedef struct {
 } fx_line_class;
 
 typedef struct {
-    size_t rank;
+    size_t rank, zero_lines[FX_SIDES];
     fx_line_class classes[FX_SIDES][FX_LINE_CLASSES];
 } fx_spectrum;
 
