@@ -217,15 +217,14 @@ static double share_with_factors(const fx_budget *b, fx_matrix_tile *tile, doubl
     if (tile->choice.rank == 0)
         return 0;
     double bits = tile->choice.bits[FX_ROWS] + tile->choice.bits[FX_COLUMNS];
+    bool has_promise = b->bits > fx_bits_without_promise;
     double shifted = level - fx_exact_log2(tile->choice.remainder);
     claim *c = b->claims + b->tensors[tile->position].first_claim + tile->shape.first_chunk;
     for (size_t i = 0; i < tile->shape.chunks; i++, c++) {
-        double floor = c->floor - bits / (double)tile->shape.count;
+        double floor =
+            fmax(c->floor - bits / (double)tile->shape.count, has_promise ? c->floor / 2 : 0);
         double share = fmin(fmax(fx_rate_curve_worth(&tile->remainders[i], shifted), floor), cap);
-        bool is_promised = b->bits > fx_bits_without_promise;
-        c->bits = is_promised                                 ? (float)fmax(share, c->floor / 2)
-                  : share * c->curve.finite < least_grid_bits ? 0
-                                                              : (float)share;
+        c->bits = has_promise || share * c->curve.finite >= least_grid_bits ? (float)share : 0;
     }
     return bits;
 }

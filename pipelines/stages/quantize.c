@@ -152,6 +152,21 @@ typedef struct {
     fx_fit fit;
 } grid_outcome;
 
+/* Small rows are judged by their whole update, not by what a prediction leaves of it. */
+static bool fit_to_terms(const fx_coding *coding, fx_span in, fx_quantized *q, fx_fit *fit)
+{
+    fx_terms terms = terms_of(coding);
+    if (coding->unpredicted && terms.promised_bits > fx_bits_without_promise) {
+        fx_update whole = update_of(coding, in);
+        whole.base = coding->unpredicted;
+        const float *floats = fx_as_floats(in.data, q->dtype, q->count, coding->scratch);
+        terms.signal = floats ? fx_update_floats(&whole, floats, false, coding->scratch) : NULL;
+        if (!terms.signal)
+            return false;
+    }
+    return (coding->base ? fx_fit_contraction : fx_fit_promise)(q, terms, fit, coding->scratch);
+}
+
 static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, fx_room *out,
                           grid_outcome *grid, fx_error *err)
 {
@@ -161,10 +176,9 @@ static fx_status try_grid(const fx_coding *coding, fx_span in, fx_quantized *q, 
     if (values[MAX_ERROR].given)
         fx_fit_error(q, values[MAX_ERROR].number / (coding->residual ? 2 : 1),
                      values[MAX_ERROR].number);
-    else if (coding->unpredicted && share_of(coding).bits == 0)
+    else if (coding->base && share_of(coding).bits == 0)
         fx_fit_nothing(q);
-    else if (!(coding->base ? fx_fit_contraction : fx_fit_promise)(q, terms_of(coding), &grid->fit,
-                                                                   coding->scratch))
+    else if (!fit_to_terms(coding, in, q, &grid->fit))
         return fx_out_of_memory(err);
     return grid->fit.needs_exact ? FX_OK : fx_grid_write(q, out, &grid->fits, coding->scratch, err);
 }

@@ -62,17 +62,20 @@ static fx_status take_heading(heading *h, uint64_t chunk, fx_span *stored, fx_er
 
 static fx_status weigh_columns(fx_factors *f, fx_scratch *scratch, fx_error *err)
 {
+    enum { AT_ONCE = 16 }; /* Lines. They fill a line of the CPU's cache for each direction. */
     size_t columns = f->shape.lines[FX_COLUMNS];
     uint16_t *lines = fx_factor_line(f, FX_COLUMNS, 0);
-    float weights[FX_MOST_DIRECTIONS], line[FX_MOST_DIRECTIONS];
+    float weights[FX_MOST_DIRECTIONS], some[AT_ONCE * FX_MOST_DIRECTIONS];
     float *weighed = fx_scratch_push(scratch, f->rank * columns * sizeof *weighed);
     if (!weighed)
         return fx_out_of_memory(err);
     fx_kernel()->bf16_to_f32(weights, f->weights, f->rank);
-    for (size_t c = 0; c < columns; c++) {
-        fx_kernel()->bf16_to_f32(line, lines + c * f->rank, f->rank);
+    for (size_t first = 0; first < columns; first += AT_ONCE) {
+        size_t count = FX_MIN(columns - first, (size_t)AT_ONCE);
+        fx_kernel()->bf16_to_f32(some, lines + first * f->rank, count * f->rank);
         for (size_t i = 0; i < f->rank; i++)
-            weighed[i * columns + c] = line[i] * weights[i];
+            for (size_t c = 0; c < count; c++)
+                weighed[i * columns + first + c] = some[c * f->rank + i] * weights[i];
     }
     fx_kernel()->f32_to_bf16(lines, weighed, f->rank * columns);
     return FX_OK;

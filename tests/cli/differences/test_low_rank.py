@@ -172,7 +172,9 @@ def test_factors_are_carried_through_encryption_even_by_a_chunk_that_does_not_ch
 def test_sites_with_factors_of_their_own_are_averaged():
     old = gaussian(700, 400)
     base = as_base({"w": old})
-    sites = [pack({"w": old + update(700, 400, seed=i)}, SPEC, *base, to=f"{i}.pbuf") for i in (0, 5)]
+    sites = [
+        pack({"w": old + update(700, 400, seed=i)}, SPEC, *base, to=f"{i}.pbuf") for i in (0, 5)
+    ]
     mean = np.mean([load(site, *base)["w"] for site in sites], axis=0, dtype="f8")
     fx("model", "aggregate", *sites, *base, "--pipeline", "quantize:bits=1", "-o", "mean.pbuf")
     assert PREDICTED in forms("mean.pbuf")
