@@ -26,6 +26,10 @@ static const kind binary_kinds[] = {
      "convert it in Python: xgboost.Booster(model_file=OLD).save_model(\"NEW.json\")"},
 };
 
+static const kind fobs = {
+    "d", "NVIDIA FLARE's FOBS",
+    "give fx the job's FL_global_model.pt, or save nvflare.apis.dxo.from_file(OLD).data in Python"};
+
 static const kind text_kinds[] = {
     {"version https://git-lfs", "a Git LFS pointer", "fetch the file itself with 'git lfs pull'"},
     {"<", "a web page (HTML)", "download the raw file, and not the page that shows it"},
@@ -59,7 +63,9 @@ static bool describe(fx_span head, const kind *kinds, size_t count, fx_error *er
 bool fx_describe_foreign(fx_span head, fx_error *err)
 {
     if (!is_text(head))
-        return describe(head, binary_kinds, FX_COUNT(binary_kinds), err);
+        return describe(head, binary_kinds, FX_COUNT(binary_kinds), err) ||
+               (memmem(head.data, head.size, "__fobs_", strlen("__fobs_")) &&
+                describe(head, &fobs, 1, err));
     fx_cursor rest = fx_cursor_over(head);
     fx_take(&rest, fx_span_starts_with(head, "\xef\xbb\xbf") ? 3 : 0);
     while (rest.left && isspace(rest.data[0]))

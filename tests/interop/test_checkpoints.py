@@ -209,3 +209,12 @@ def test_the_summary_has_a_round_only_if_the_template_keeps_one(options, stored)
     said = fx("model", "save", "-i", "in.pbuf", "--into", "template.pt", "-o", "out.pt").stdout
     assert ("round 7" in said) == bool(stored)
     assert fx_json("model", "inspect", "out.pt", "--json")["round"] == stored
+
+
+def test_a_checkpoint_of_flare_keeps_its_round():
+    for round in (1, 4):
+        model = {"w": torch.full((3,), float(round))}
+        torch.save({"model": model, "meta_props": {"current_round": round}}, f"{round}.pt")
+        assert f"round {round} " in fx("history", "add", f"{round}.pt").stdout
+    fx("model", "save", "-i", "@1", "--into", "4.pt", "-o", "copy.pt")
+    assert "Round 1 is in the history already" in fx("history", "add", "copy.pt").stdout

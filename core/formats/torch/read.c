@@ -23,6 +23,17 @@ static fx_status read_round(fx_torch_file *c)
     return FX_OK;
 }
 
+/* NVIDIA FLARE keeps the round beside the model. In a copy, that one is the template's. */
+static void read_flare_round(fx_torch_file *c)
+{
+    const fx_py *round = fx_py_get(fx_py_get(c->pickle.root, "meta_props"), "current_round");
+    if (c->model->has_round || round->kind != FX_PY_INT || round->number < 0 ||
+        round->number > INT32_MAX)
+        return;
+    c->model->has_round = true;
+    c->model->round = (int32_t)round->number;
+}
+
 static fx_status open_zip(fx_torch_file *c)
 {
     fx_buf *code = &c->code;
@@ -91,6 +102,7 @@ static fx_status read_checkpoint(fx_torch_file *c)
     FX_TRY(fx_torch_is_legacy(head) ? fx_torch_open_legacy(c) : open_zip(c));
     c->array_room = FX_MAX_PICKLE_REPEATS * c->pickle.size;
     FX_TRY(fx_torch_add_state_dict(c));
+    read_flare_round(c);
     FX_TRY(find_twins(c));
     FX_TRY(fx_torch_find_moments(c));
 
