@@ -112,12 +112,14 @@ static unsigned mantissa_bits(fx_dtype dtype)
 bool fx_are_whole_numbers(const void *values, fx_dtype dtype, const float *as_floats, size_t count)
 {
     enum { RUN = 32 };
+    const uint8_t *bytes = (const uint8_t *)as_floats;
     double always_whole = (double)((uint64_t)1 << mantissa_bits(dtype));
     bool any_small = false, any_large = false;
     for (size_t i = 0; i < count; i++) {
         /* A mask is long runs of one value. */
         while (i % RUN == 0 && dtype != FX_F64 && i + RUN < count &&
-               memcmp(as_floats + i, as_floats + i + 1, RUN * sizeof *as_floats) == 0)
+               memcmp(bytes + i * sizeof(float), bytes + (i + 1) * sizeof(float),
+                      RUN * sizeof(float)) == 0)
             i += RUN;
         double size = fabs(dtype == FX_F64 ? ((const double *)values)[i] : as_floats[i]);
         if (size < always_whole && size != (double)(int64_t)size)
