@@ -31,7 +31,7 @@ def by_name(results):
 
 
 def synchronize(site, hub):
-    offer = hub.offer(site.held)
+    offer = hub.offer(site.site.name, site.request)
     site.accept(offer)
     assert site.round == hub.round
     assert all(np.array_equal(site.tensors[name], hub.model[name]) for name in hub.model)
@@ -102,13 +102,13 @@ def test_even_a_score_of_another_model_is_refused(hub):
     synchronize(site, restarted)
 
 
-def test_a_site_that_lacks_the_base_then_asks_for_all(hub):
+def test_a_site_that_lacks_the_base_is_unharmed(hub):
     site = new_site(hub)
     advance(hub)
     other = new_site(hub)
     advance(hub)
     with pytest.raises(MissingBaseError):
-        site.accept(hub.offer(other.held))
+        site.accept(hub.offer("a", other.request))
     synchronize(site, hub)
 
 

@@ -11,7 +11,7 @@ import yaml
 from federation.src.fashion import examples
 
 import fx_pipelines
-from fx_pipelines.federation import Download, _split
+from fx_pipelines.federation import split
 from support import fx
 from support.parties import federate, later_traffic, prepare
 
@@ -81,10 +81,7 @@ def check_files():
 def check_all_is_encrypted():
     keyless, count = fx_pipelines.Receiver("zstd"), 0
     for path in Path("wire").iterdir():
-        note, *parts = _split(path.read_bytes())
-        if path.name.startswith("down"):
-            parts = [message for part in parts for message in Download.from_bytes(part).messages]
-        for message in filter(None, [note, *parts]):
+        for message in split(path.read_bytes()):
             count += 1
             with pytest.raises(fx_pipelines.InputError, match=r"encrypted|key"):
                 keyless.decode(message)

@@ -241,10 +241,10 @@ class Aggregator(component.Aggregator):
         return NamedTensor(name=PULSE, tags=[self._roll.id, str(self._roll.pulse), *news])
 
     def _next_piece(self, site: str, tags: tuple[str, ...]) -> Any:
-        """The tags are an offset into the offer, and the versions that the site holds."""
+        """The tags are an offset into the offer, and the site's request."""
         start = int(tags[0])
         with self.lock:
-            offer = self._offers.pop(site, b"") if start else self._end.offer(list(tags[1:]))
+            offer = self._offers.pop(site, b"") if start else self._end.offer(site, list(tags[1:]))
             if start + PIECE_SIZE < len(offer):
                 self._offers[site] = offer
         piece = offer[start : start + PIECE_SIZE]
@@ -387,6 +387,7 @@ class Aggregator(component.Aggregator):
             if self._run.end(base, self._scores, self._other_metrics):
                 self.best_tensor_dict = self.last_tensor_dict
             self.best_model_score = self._run.best_score
+        self._end.hub.end_round()
         if round < self._closing_round:
             self._store_as(("aggregated",), round + 1, averages)
             model = {name: averages[name] if name in averages else base[name] for name in base}

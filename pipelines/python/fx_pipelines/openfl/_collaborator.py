@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from types import SimpleNamespace
 from typing import Any
@@ -14,7 +13,7 @@ from openfl import component
 from openfl.utilities import TensorKey
 
 from .._exchange import Key, Results, SiteEnd
-from .._library import InputError, MissingBaseError
+from .._library import InputError
 from ._link import Link
 from ._releases import installed_release
 from ._shared import (
@@ -27,8 +26,6 @@ from ._shared import (
     public_cause,
     store,
 )
-
-logger = logging.getLogger("fx_pipelines")
 
 # An upload is streamed, but is one protobuf, which must stay under 2 GiB with its header.
 UPLOAD_LIMIT = 2**31 - 2**16
@@ -78,7 +75,7 @@ class Collaborator(component.Collaborator):
                     "this collaborator needs 'aggregator.template: fx_pipelines.openfl.Aggregator'"
                 )
             self._link.start_pulse()
-            self._fetch(round)
+            self._end.accept(self._download(round))
             if self._end.round == round:
                 break
         self._count_attempt(round)
@@ -90,7 +87,7 @@ class Collaborator(component.Collaborator):
         return (list(tasks)[1:], round, *rest)
 
     def _count_attempt(self, round: int) -> None:
-        attempt = round, self._end.held[0]
+        attempt = round, self._end.site.version
         self._attempts[attempt] += 1
         if self._attempts[attempt] > MOST_ATTEMPTS:
             raise InputError(
@@ -98,17 +95,10 @@ class Collaborator(component.Collaborator):
                 "its log says why"
             )
 
-    def _fetch(self, round: int) -> None:
-        try:
-            self._end.accept(self._download(round))
-        except MissingBaseError as problem:
-            logger.warning("Asking for the whole model: %s", problem)
-            self._end.accept(self._download(round))
-
     def _download(self, round: int) -> bytes:
         offer = bytearray()
         while True:
-            tags = (str(len(offer)), *self._end.held)
+            tags = (str(len(offer)), *self._end.request)
             reply = self._link.get(PARCEL, round, tags)
             size = int(reply.tags[0])
             if size == 0:  # The aggregator has restarted since the first piece.

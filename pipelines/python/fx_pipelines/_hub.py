@@ -1,0 +1,349 @@
+"""The server's end of a federation: who holds what, who may speak, and what each is sent."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ._channel import NO_VERSION, Download, HubChannel, Published, upload_subject
+from ._envelope import (
+    ANY_CHANNEL,
+    HELLO,
+    Entry,
+    Envelope,
+    Kind,
+    Note,
+    Parcel,
+    Record,
+    Seal,
+    order_of,
+    own_seal,
+    refusing_damage,
+    subject_down,
+    subject_up,
+)
+from ._files import History
+from ._ledger import Ledger
+from ._library import InputError, MissingBaseError
+from ._messages import Pipeline, Snapshot, _snapshot_of
+from ._records import Assembled, minus, nbytes, rebased
+from ._store import Store
+
+
+class Resend(MissingBaseError):
+    """A site could not use what it was sent, and has said what it holds. Pack the parcel again."""
+
+
+class Hub:
+    """Threads may share it. fx_pipelines(3) describes the arguments.
+
+    A version is random, and so says nothing about the values.
+    """
+
+    def __init__(
+        self,
+        pipeline: str | Pipeline,
+        channel: str = "model",
+        *,
+        residual: bool | Mapping[str, bool] = True,
+        keep: int = 2,
+        rebase: bool = False,
+        state: str | os.PathLike[str] | None = None,
+        sites: Mapping[str, str | Pipeline | None] | None = None,
+        history: str | os.PathLike[str] | None = None,
+        table: bool = False,
+    ) -> None:
+        self._shared = Seal(pipeline)
+        self._channel, self._residual, self._keep, self._rebase = channel, residual, keep, rebase
+        self._lock = threading.RLock()
+        self._store = Store(state, f"hub of {channel}", self._shared)
+        self._channels: dict[str, HubChannel] = {}
+        self._is_open_to_all = sites is None
+        self._own = {name: self._own_seal(name, own) for name, own in (sites or {}).items()}
+        # Each site's version of each channel, and the sites that were removed.
+        held, removed = self._store.read_facts("table of sites", [{}, []])
+        self._held: dict[str, dict[str, str]] = held
+        self._removed: set[str] = {*removed} - self._own.keys()
+        self._held_before: dict[str, dict[str, str] | None] = {}
+        self._history_folder, self._has_table = history, table
+        self._history = None if history is None else History(history, self._shared.pipeline)
+        self._recorded = -1, NO_VERSION  # The history's latest round, and its version.
+        self._main: HubChannel | None = None  # Of the history and the table.
+        self._ledger = Ledger(0)
+
+    # The models.
+
+    def _channel_named(self, name: str | None) -> HubChannel:
+        name = self._channel if name is None else name
+        with self._lock:
+            if name not in self._channels:
+                given = self._residual
+                residual = given.get(name, True) if isinstance(given, Mapping) else given
+                self._channels[name] = HubChannel(
+                    name,
+                    self._store,
+                    residual=residual and not self._rebase,
+                    rebase=self._rebase,
+                    keep=self._keep,
+                )
+            return self._channels[name]
+
+    @property
+    def model(self) -> Snapshot | None:
+        """What the sites train from: the published model, as it decodes."""
+        return self._channel_named(None).model
+
+    @property
+    def version(self) -> str:
+        return self._channel_named(None).version
+
+    @property
+    def difference(self) -> bytes | None:
+        """The message from the version before to this one, unless this one went out whole."""
+        return self._channel_named(None).difference
+
+    def publish(
+        self,
+        arrays: Mapping[str, Any],
+        round: int,
+        channel: str | None = None,
+        *,
+        guess: bool = False,
+    ) -> Snapshot:
+        """Codes a model for all sites. Publishing the same arrays again changes nothing."""
+        source = _snapshot_of(arrays)
+        with self._lock:
+            self._turn_to(round)
+            end = self._channel_named(channel)
+            if remark := end.publish(source, round, guess=guess):
+                self._ledger.remark(f"'{end.name}' down: {remark}")
+            if self._main is None or end.name == self._channel:
+                self._main = end
+            if end is self._main and round > self._recorded[0]:
+                self._record(round)
+            return end.recent[-1].coded
+
+    def _record(self, round: int) -> None:
+        """Round N of the history is the model that round N began with."""
+        if self._history is not None and self._main is not None:
+            self._history.add(self._main.recent[-1].coded, round, message=self._main.difference)
+            self._recorded = round, self._main.version
+
+    # One channel's bare messages.
+
+    def download(self, held: str = NO_VERSION) -> Download:
+        """For a site that holds that version."""
+        with self._lock:
+            end = self._channel_named(None)
+            if end.model is None:
+                raise InputError("no model has been published yet")
+            download = self._download(end, held, None)
+            self._ledger.down.add(sum(map(len, download.messages)), nbytes(end.model))
+            return download
+
+    def _download(self, end: HubChannel, held: str, site: str | None) -> Download:
+        download, why_whole = end.download(held)
+        if why_whole:
+            self._ledger.remark(f"'{end.name}' went down whole, as {why_whole}", site)
+        return download
+
+    def receive(self, message: bytes, round: int, sender: str) -> Snapshot:
+        """Decodes an upload, which must be that sender's for that round."""
+        with self._lock:
+            end, seal = self._channel_named(None), self._seal_for(sender)
+            if self._rebase:
+                raise InputError("a hub that rebases takes only envelopes: call unpack")
+            bases = [each.coded for each in end.recent]
+        subject = upload_subject(end.name, sender)
+        trained = seal.receiver.decode(message, round, subject, bases=bases)
+        with self._lock:
+            self._ledger.up.add(len(message), nbytes(trained))
+            self._enter(end, sender, trained, 1, round)
+        return trained
+
+    # Envelopes.
+
+    def pack(self, site: str, parcel: Parcel, subject: str, *, can_ask: bool = False) -> Envelope:
+        """With `can_ask`, the site is taken to hold all that it may, as it can ask for the rest."""
+        with self._lock:
+            seal = self._seal_for(site)
+            self._turn_to(parcel.round)
+            note = Note(parcel.round, parcel.facts, parcel.data)
+            parts: list[bytes] = []
+            plain = len(parcel.data)
+            for key, record in parcel.records.items():
+                arrays = _snapshot_of(record.arrays)
+                entry, messages = self._pack_record(
+                    site, key, record, arrays, parcel.round, can_ask=can_ask
+                )
+                note.entries.append(entry)
+                parts += messages
+                plain += nbytes(arrays)
+            envelope = seal.close(note, parts, subject_down(subject, site))
+            self._ledger.down.add(sum(map(len, envelope)), plain)
+            if can_ask:
+                self._held_before[site] = held = self._held.get(site)
+                sent = {entry.channel: entry.version for entry in note.entries if entry.version}
+                self._learn(site, {**(held or {}), **sent})
+            return envelope
+
+    def _pack_record(
+        self, site: str, key: str, record: Record, arrays: Snapshot, round: int, *, can_ask: bool
+    ) -> tuple[Entry, Sequence[bytes]]:
+        if record.kind is Kind.UPDATE:
+            raise InputError(f"record '{key}' is an update, and a hub sends only models")
+        entry = Entry(key, Kind.EXACT.value, order_of(list(arrays)))
+        if not arrays:
+            return entry, []
+        end = self._channel_named(record.channel or key)
+        if record.kind is Kind.EXACT or end.has_replaced(arrays):
+            why = "as asked" if record.kind is Kind.EXACT else "as a later model has replaced it"
+            self._ledger.remark(f"'{key}' went down exact, {why}", site)
+            return entry._replace(exact=True), [self._seal_for(site).pipeline.exact(arrays, round)]
+        self.publish(arrays, round, end.name, guess=record.kind is Kind.GUESS)
+        held = self._held.get(site)
+        if held is None:
+            version = end.best_guess if can_ask else NO_VERSION
+        else:
+            version = held.get(end.name, held.get(ANY_CHANNEL, NO_VERSION))
+        messages = self._download(end, version, site).messages
+        return Entry(
+            key, Kind.MODEL.value, entry.order, end.name, end.version, len(messages)
+        ), messages
+
+    def unpack(
+        self, site: str, envelope: Sequence[bytes], subject: str, round: int | None = None
+    ) -> Parcel:
+        """Raises Resend if the site asks again, and InputError if the envelope is not in order."""
+        seal = self._seal_for(site)
+        note, records = seal.open(envelope, round, subject_up(subject, site))
+        with self._lock:
+            self._learn(site, note.held)
+            self._ledger.up.add(sum(map(len, envelope)), len(note.data))
+            for remark in note.remarks:
+                self._ledger.remark(remark, site)
+            if note.asks_again:
+                self._ledger.remark("sent again, as the site lacked the model", site)
+                raise Resend(f"site '{site}' lacks the model that it was taken to hold")
+        parcel = Parcel(note.round, {}, note.facts, note.data, note.weight)
+        with refusing_damage():
+            for entry, parts in records:
+                pieces = [self._decode(site, note, entry, part) for part in parts[: entry.coded]]
+                pieces += [seal.receiver.decode(part) for part in parts[entry.coded :]]
+                with self._lock:
+                    self._ledger.up.add(0, sum(map(nbytes, pieces)))
+                arrays = Assembled(entry, pieces)
+                parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
+        return parcel
+
+    def _decode(self, site: str, note: Note, entry: Entry, message: bytes) -> Snapshot:
+        end, base = self._base_of(site, entry)
+        subject = upload_subject(end.name, site)
+        receiver = self._seal_for(site).receiver
+        trained = receiver.decode(message, note.round, subject, bases=[base.coded])
+        with self._lock:
+            self._enter(end, site, trained, note.weight, note.round)
+        if Kind(entry.kind) is Kind.UPDATE:
+            return minus(trained, base.coded)
+        if not self._rebase:
+            return trained
+        if base.exact is None:
+            raise MissingBaseError("the hub has restarted, and its model was not published again")
+        return rebased(trained, base.coded, base.exact)
+
+    def _base_of(self, site: str, entry: Entry) -> tuple[HubChannel, Published]:
+        with self._lock:
+            end = self._channel_named(entry.channel)
+            for each in end.recent:
+                if each.version == entry.version:
+                    return end, each
+        raise MissingBaseError(f"site '{site}' worked from none of the last {self._keep} models")
+
+    def _enter(
+        self, end: HubChannel, site: str, model: Snapshot, weight: float, round: int
+    ) -> None:
+        if self._has_table and end is self._main and round == self._ledger.round:
+            self._ledger.enter(site, model, weight, end.model)
+
+    # The sites.
+
+    def hear(self, site: str, hello: bytes) -> None:
+        """Learns what a site holds, from its `hello`."""
+        note, _ = self._seal_for(site).open([hello], None, subject_up(HELLO, site))
+        with self._lock:
+            self._learn(site, note.held)
+
+    def undo(self, site: str) -> None:
+        """The last envelope for that site never arrived."""
+        with self._lock:
+            if site in self._held_before:
+                self._learn(site, self._held_before.pop(site))
+
+    def _learn(self, site: str, held: dict[str, str] | None) -> None:
+        if held != self._held.get(site):
+            self._held.pop(site, None)
+            self._held.update({} if held is None else {site: held})
+            self._save_sites()
+
+    def _save_sites(self) -> None:
+        self._store.write_facts("table of sites", [self._held, sorted(self._removed)])
+
+    def _own_seal(self, site: str, own: str | Pipeline | None) -> Seal | None:
+        return None if own is None else own_seal(own, self._shared, site)
+
+    def _seal_for(self, site: str) -> Seal:
+        with self._lock:
+            if site in self._removed or not (self._is_open_to_all or site in self._own):
+                raise InputError(f"site '{site}' is not one of this federation's")
+            return self._own.get(site) or self._shared
+
+    def set_site(self, name: str, own: str | Pipeline | None = None) -> None:
+        """Admits a site, or changes the SPEC and the key that are its own."""
+        with self._lock:
+            self._own[name] = self._own_seal(name, own)
+            self._removed.discard(name)
+            self._save_sites()
+
+    def remove_site(self, name: str) -> None:
+        with self._lock:
+            self._own.pop(name, None)
+            self._held.pop(name, None)
+            self._removed.add(name)
+            self._save_sites()
+
+    def set_pipeline(self, pipeline: str | Pipeline) -> None:
+        """Changes the shared SPEC and key. Call it before the next model is published."""
+        with self._lock:
+            self._store.seal = self._shared = Seal(pipeline)
+            if self._history_folder is not None:
+                self._history = History(self._history_folder, self._shared.pipeline)
+            for end in self._channels.values():
+                if end.model is not None:
+                    end.change_keys()
+            self._save_sites()
+
+    # The rounds.
+
+    def _turn_to(self, round: int) -> None:
+        if round > self._ledger.round:
+            self.end_round()
+            self._ledger.round = round
+
+    def end_round(self) -> str:
+        """Logs the round's line and returns it. The next round, and `close`, do so by themselves."""
+        with self._lock:
+            ledger, self._ledger = self._ledger, Ledger(self._ledger.round)
+            return ledger.close()
+
+    def close(self) -> None:
+        """Ends the run, and removes its state."""
+        with self._lock:
+            self.end_round()
+            if self._main is not None and self._main.version != self._recorded[1]:
+                self._record(self._recorded[0] + 1)
+            self._main = None
+            self._channels.clear()
+            self._held.clear()
+            self._store.clear()

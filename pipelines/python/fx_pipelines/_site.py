@@ -1,0 +1,248 @@
+"""A site's end of a federation."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._channel import NO_VERSION, Download, Pretrained, SiteChannel, Start, upload_subject
+from ._envelope import (
+    ANY_CHANNEL,
+    HELLO,
+    Entry,
+    Envelope,
+    Kind,
+    Note,
+    Parcel,
+    Record,
+    Seal,
+    order_of,
+    own_seal,
+    refusing_damage,
+    split,
+    subject_down,
+    subject_up,
+)
+from ._library import InputError
+from ._messages import Pipeline, Snapshot, _snapshot_of
+from ._records import Assembled, can_follow, dtypes, fitting, is_update, narrower, plus
+from ._store import Store
+
+# Release 2 joined a site's version, of one of these lengths, to its state.
+_OLD_STATE_STARTS = (struct.pack("<Q", 0), struct.pack("<Q", 16))
+
+
+class Site:
+    """One thread at a time may use it. fx_pipelines(3) describes the arguments."""
+
+    def __init__(
+        self,
+        pipeline: str | Pipeline,
+        name: str,
+        channel: str = "model",
+        *,
+        residual: bool | Mapping[str, bool] = True,
+        state: str | os.PathLike[str] | None = None,
+        start: Start | None = None,
+        own: str | Pipeline | None = None,
+    ) -> None:
+        self.name, self._channel, self._residual = name, channel, residual
+        self._shared = Seal(pipeline)
+        self._own = own_seal(own, self._shared, name)
+        self._store = Store(state, f"site {name} of {channel}", self._own)
+        self._start = None if start is None else Pretrained(start)
+        self._channels: dict[str, SiteChannel] = {}
+        # Each channel's version, and the channel of each model in the last parcel.
+        held, offered = self._store.read_facts("list of models", [{}, {}])
+        self._held: dict[str, str] = held
+        self._offered: dict[str, str] = offered
+        self._unanswered = 0  # The round of an envelope that could not be used.
+
+    # The models.
+
+    def _channel_named(self, name: str | None) -> SiteChannel:
+        name = self._channel if name is None else name
+        if name not in self._channels:
+            given = self._residual
+            residual = given.get(name, True) if isinstance(given, Mapping) else given
+            self._channels[name] = SiteChannel(name, self.name, self._store, residual=residual)
+        return self._channels[name]
+
+    @property
+    def model(self) -> Snapshot | None:
+        return self._channel_named(None).model
+
+    @property
+    def version(self) -> str:
+        """What to ask `Hub.download` for."""
+        version = self._channel_named(None).version
+        return self._start.version if version == NO_VERSION and self._start else version
+
+    def _accept(self, channel: str | None, download: Download) -> Snapshot:
+        end = self._channel_named(channel)
+        try:
+            return end.accept(download, self._shared.receiver, self._start)
+        finally:
+            self._held[end.name] = end.version
+            self._save_list()
+
+    def _save_list(self) -> None:
+        self._store.write_facts("list of models", [self._held, self._offered])
+
+    # One channel's bare messages.
+
+    def accept(self, download: Download) -> Snapshot:
+        """Returns the hub's model, or raises MissingBaseError: then ask again with NO_VERSION."""
+        return self._accept(None, download)
+
+    def upload(self, arrays: Mapping[str, Any], round: int, *, is_model: bool = False) -> bytes:
+        """Codes the trained model against the hub's, in place of any upload for that round."""
+        trained, end = _snapshot_of(arrays), self._channel_named(None)
+        if end.model is None or not can_follow(trained, end.model):
+            return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
+        floats = {n: trained[n] for n, dtype in dtypes(trained).items() if "float" in dtype}
+        if (
+            not is_model
+            and not is_update(floats, end.model)
+            and is_update(plus(end.model, floats), end.model)
+        ):
+            raise InputError(
+                f"the upload of site '{self.name}' is a difference from the model, not a model: "
+                "call upload_update, or pass is_model=True if it is one"
+            )
+        return end.upload(trained, round)
+
+    def upload_update(self, difference: Mapping[str, Any], round: int) -> bytes:
+        """Codes a trained model that is given as its difference from the hub's."""
+        update, end = _snapshot_of(difference), self._channel_named(None)
+        if end.model is None or not can_follow(update, end.model):
+            raise InputError(
+                f"the update of site '{self.name}' has an array that the hub's model lacks, "
+                "or has in another shape"
+            )
+        return end.upload(plus(end.model, update), round)
+
+    def save(self) -> bytes:
+        """The model and the residual, encrypted if the pipeline encrypts."""
+        return self._channel_named(None).sender.save()
+
+    def restore(self, state: bytes) -> None:
+        if bytes(state[:8]) in _OLD_STATE_STARTS:
+            state = split(state)[-1]
+        end = self._channel_named(None)
+        end.restore(state)
+        self._held[end.name] = end.version
+        self._save_list()
+
+    # Envelopes.
+
+    def unpack(self, envelope: Sequence[bytes], subject: str) -> Parcel:
+        """After a MissingBaseError, answer with `ask_again`."""
+        note, records = self._own.open(envelope, None, subject_down(subject, self.name))
+        self._unanswered = note.round
+        parcel = Parcel(note.round, {}, note.facts, note.data)
+        with refusing_damage():
+            self._offered = {each.key: each.channel for each in note.entries if each.version}
+            for entry, parts in records:
+                if entry.version:
+                    pieces = [self._accept(entry.channel, Download(entry.version, tuple(parts)))]
+                else:
+                    pieces = [self._own.receiver.decode(part) for part in parts]
+                arrays = Assembled(entry, pieces)
+                parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
+        return parcel
+
+    def _note(self, round: int) -> Note:
+        held = {channel: version for channel, version in self._held.items() if version}
+        if self._start and (not held or held != self._held):
+            held[ANY_CHANNEL] = self._start.version
+        return Note(round, held=held)
+
+    def hello(self) -> bytes:
+        """Tells `Hub.hear` what this site holds."""
+        return self._own.close(self._note(0), [], subject_up(HELLO, self.name))[0]
+
+    def ask_again(self, subject: str) -> Envelope:
+        note = self._note(self._unanswered)
+        note.asks_again = True
+        return self._own.close(note, [], subject_up(subject, self.name))
+
+    def pack(self, parcel: Parcel, subject: str) -> Envelope:
+        """Its models take the place of any that were packed for that round."""
+        note = Note(parcel.round, parcel.facts, parcel.data, parcel.weight)
+        # A channel's residual serves one record, and a record that names its channel comes first.
+        named = {
+            key: each.channel or self._offered.get(key) for key, each in parcel.records.items()
+        }
+        free = [
+            name for name in dict.fromkeys(self._offered.values()) if name not in named.values()
+        ]
+        parts: list[bytes] = []
+        for key, record in parcel.records.items():
+            channel = named[key]
+            channels = [channel] if channel else [key] if key in free else free
+            parts += self._pack_record(note, key, record, channels)
+            free = [name for name in free if name != note.entries[-1].channel]
+        note.held = {channel: version for channel, version in self._held.items() if version}
+        return self._own.close(note, parts, subject_up(subject, self.name))
+
+    def _pack_record(
+        self, note: Note, key: str, record: Record, channels: list[str]
+    ) -> list[bytes]:
+        arrays = _snapshot_of(record.arrays)
+        kind = Kind.EXACT if record.kind is Kind.GUESS else record.kind
+        entry, parts, rest = Entry(key, kind.value, order_of(list(arrays))), [], list(arrays)
+        why = "they fit no model that came down"
+        for end in map(self._channel_named, [] if record.kind is Kind.EXACT else channels):
+            if end.model is None or not (names := fitting(arrays, end.model)):
+                continue
+            narrow = narrower(arrays, end.model, names)
+            trained = arrays
+            if narrow or len(names) < len(arrays):
+                wide = {n: np.promote_types(arrays[n].dtype, end.model[n].dtype) for n in narrow}
+                trained = Snapshot({n: np.asarray(arrays[n], wide.get(n)) for n in names})
+            if record.kind is Kind.GUESS and not is_update(trained, end.model):
+                why = "they are no update of the model"
+                continue
+            if record.kind is Kind.UPDATE:
+                trained = plus(end.model, trained)
+            parts.append(end.upload(trained, note.round))
+            if end.sender.overrun:
+                note.remarks.append(f"'{key}' up: {end.sender.overrun}")
+            kind = Kind.UPDATE if record.kind is Kind.UPDATE else Kind.MODEL
+            entry = Entry(key, kind.value, entry.order, end.name, end.version, 1, dtypes=narrow)
+            rest = [name for name in arrays if name not in trained]
+            break
+        if rest:
+            exact = arrays if len(rest) == len(arrays) else {name: arrays[name] for name in rest}
+            parts.append(self._own.pipeline.exact(exact, note.round))
+            why = "asked" if record.kind is Kind.EXACT else why
+            count = f"{len(rest)} of {len(arrays)} arrays"
+            note.remarks.append(f"{count} of '{key}' went up exact, as {why}")
+        note.entries.append(entry._replace(exact=bool(rest)))
+        return parts
+
+    # Keys, and the end.
+
+    def set_pipeline(self, pipeline: str | Pipeline, own: str | Pipeline | None = None) -> None:
+        """Changes the SPECs and their keys, between two rounds. The residual is dropped."""
+        shared = Seal(pipeline)
+        seal = own_seal(own, shared, self.name)
+        ends = [self._channel_named(name) for name in self._held]  # While their keys are at hand.
+        self._shared, self._own = shared, seal
+        self._store.seal = seal
+        self._channels = {end.name: end for end in ends}
+        for end in ends:
+            end.change_keys()
+        self._save_list()
+
+    def close(self) -> None:
+        """Ends the run, and removes its state."""
+        self._channels.clear()
+        self._held.clear()
+        self._offered.clear()
+        self._store.clear()
