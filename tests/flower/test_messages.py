@@ -1,5 +1,13 @@
 """What the Grid and the mod do with each kind of message, and when something goes wrong."""
 
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
 import numpy as np
 import pytest
 from flwr.app import (
@@ -16,17 +24,12 @@ from flwr.client import NumPyClient
 from flwr.client.mod import secaggplus_mod
 from flwr.clientapp import ClientApp
 from flwr.common import ndarrays_to_parameters
-from flwr.common.constant import NOOP_FLWR_AID
 from flwr.server import LegacyContext, ServerConfig
-from flwr.server.grid.inmemory_grid import InMemoryGrid
 from flwr.server.strategy import FedAvg
-from flwr.server.superlink.linkstate import LinkStateFactory
 from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
-from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION
-from flwr.supercore.object_store import ObjectStoreFactory
-from flwr.superlink.federation import NoOpFederationManager
 
 from fx_pipelines import InputError, flower
+from support import ROOT, new_key
 from support.flower import RUN, LocalGrid
 
 SPEC = "quantize:bits=1"
@@ -47,11 +50,11 @@ def trainer(message):
     return content_of(weights(message) + STEP)
 
 
-def federation(answer=trainer, spec=SPEC, nodes=2, coded=True):
-    app = ClientApp(mods=[flower.mod(spec)] if coded else [])
+def federation(answer=trainer, spec=SPEC, nodes=2, coded=True, start=None, **options):
+    app = ClientApp(mods=[flower.mod(spec, start=start)] if coded else [])
     app.train()(lambda message, context: Message(answer(message), reply_to=message))
     local = LocalGrid(app, nodes)
-    return local, flower.Grid(local, spec)
+    return local, flower.Grid(local, spec, **options)
 
 
 def ask(grid, content, nodes=(10,)):
@@ -94,26 +97,26 @@ def test_the_strategy_gets_the_update_on_top_of_its_exact_model():
 
 
 @pytest.mark.parametrize("damaged", [False, True])
-def test_a_node_that_lost_its_state_answers_the_same_request(damaged):
+def test_a_node_that_lost_its_state_answers_the_same_request(damaged, states):
     calls = []
-    local, grid = federation(lambda message: calls.append(1) or trainer(message))
+    _, grid = federation(lambda message: calls.append(1) or trainer(message))
     ask(grid, content_of(MODEL))
-    if damaged:
-        local.contexts[10].state.items[0].array_record.items[0].value.data = b"damaged"
-    else:
-        local.contexts.clear()
+    folder = states / f"fx-run-{RUN}-10"
+    for file in filter(Path.is_file, list(folder.rglob("*"))):
+        file.write_bytes(b"damaged") if damaged else file.unlink()
     ids = grid.push_messages([Message(content_of(MODEL + STEP), 10, "train")])
     assert grid.pull_messages(ids) == []
     (reply,) = grid.pull_messages(ids)
     assert reply.metadata.reply_to_message_id == ids[0]
     assert np.std(weights(reply) - MODEL - 2 * STEP) < np.std(STEP)
     assert len(calls) == 2
-    local.contexts.clear()
+    shutil.rmtree(folder)
     assert ask(grid, content_of(MODEL + STEP))[0].has_content()
 
 
 def test_late_replies_are_decoded_against_their_own_model():
     _, grid = federation(lambda message: message.content)
+    ask(grid, content_of(MODEL))
     models = [MODEL + steps * STEP for steps in range(3)]
     ids = [grid.push_messages([Message(content_of(model), 10, "train")]) for model in models]
     for model, late in zip(models, ids):
@@ -130,7 +133,7 @@ def test_an_error_passes_through_and_a_lost_reply_times_out():
     assert ask(grid, content_of(MODEL + 2 * STEP)) == []
     local.tamper = lambda reply: reply
     assert ask(grid, content_of(MODEL + 3 * STEP))[0].has_content()
-    assert max(local.sent("down")[1:]) < 2 * DIFFERENCE
+    assert max(local.sent("down")[2:]) < 2 * DIFFERENCE
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,7 @@ def test_a_reply_under_another_key_and_dtype_is_a_difference_too():
     local, grid = federation(lambda m: content_of((weights(m) + STEP).astype("f4"), "trained"))
     (reply,) = ask(grid, content_of(MODEL.astype("f8")))
     assert weights(reply, "trained").dtype == "f4"
-    assert local.sent("up")[0] < DIFFERENCE
+    assert local.sent("up")[-1] < DIFFERENCE
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [("f2", "f4"), ("f4", "f8")])
@@ -171,7 +174,7 @@ def test_a_reply_wider_than_the_model_is_not_rounded(narrow, wide):
     np.testing.assert_array_equal(weights(reply), trained, strict=True)
     local, grid = federation(lambda _: content_of(trained))
     ask(grid, content_of(MODEL.astype(narrow)))
-    assert local.sent("up")[0] < DIFFERENCE
+    assert local.sent("up")[-1] < DIFFERENCE
 
 
 def test_a_model_may_have_a_mask_of_bools():
@@ -182,17 +185,20 @@ def test_a_model_may_have_a_mask_of_bools():
     np.testing.assert_array_equal(reply.content["model"]["mask"].numpy(), MODEL[0] > 0, strict=True)
 
 
-def test_nothing_is_readable_on_the_wire_or_in_the_state(key):
+def test_nothing_is_readable_on_the_wire_or_in_the_state(key, states):
     local, grid = federation(lambda message: message.content, f"encrypted:key_file={key}")
     content = content_of(MODEL)
     content["metrics"] = MetricRecord({"a secret loss": 0.25})
     assert dict(ask(grid, content)[0].content["metrics"]) == {"a secret loss": 0.25}
-    for data in [*(data for *_, data in local.traffic), local.contexts[10].SerializeToString()]:
+    stored = [file.read_bytes() for file in states.rglob("*") if file.is_file()]
+    assert stored and all(folder.stat().st_mode & 0o77 == 0 for folder in states.iterdir())
+    for data in [*(data for *_, data in local.traffic), *stored]:
         assert b"secret" not in data and MODEL.tobytes()[:16] not in data
 
 
 def test_a_reply_cannot_be_replayed(key):
     local, grid = federation(spec=f"{SPEC}+encrypted:key_file={key}")
+    ask(grid, content_of(MODEL), (10, 11))
     first = []
     local.tamper = lambda r: first.append(r.content) or Message(first[0], metadata=r.metadata)
     replies = ask(grid, content_of(MODEL), (10, 11)) + ask(grid, content_of(MODEL))
@@ -236,24 +242,120 @@ def test_a_numpy_client_with_and_without_secure_aggregation(secure):
     assert secure or max(local.sent("up")[-6:]) < DIFFERENCE
 
 
-def test_around_flowers_own_grid_and_link_state():
-    factory = LinkStateFactory(
-        FLWR_IN_MEMORY_DB_NAME, NoOpFederationManager(), ObjectStoreFactory()
+def test_the_state_is_on_disk_until_the_run_is_over(states):
+    local, grid = federation()
+    with grid:
+        ask(grid, content_of(MODEL), (10, 11))
+        assert len(list(states.iterdir())) == 3
+        assert local.contexts[10].ByteSize() < 100
+    assert not list(states.iterdir())
+
+
+def test_only_the_states_of_abandoned_runs_are_cleared_away(states):
+    for name in "fx-run-1-10", "fx-run-2-10", "other":
+        (states / name).mkdir(parents=True)
+    for name in "fx-run-1-10", "other":
+        os.utime(states / name, (0, 0))
+    ask(federation()[1], content_of(MODEL))
+    assert not (states / "fx-run-1-10").exists()
+    assert (states / "fx-run-2-10").exists() and (states / "other").exists()
+
+
+@pytest.mark.parametrize("form", ["arrays", "file", "record", "another"])
+def test_a_node_that_has_the_first_model_does_not_download_it(form, caplog):
+    arrays = {"w": MODEL, "count": np.array(0)}
+    record = ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    np.savez("start.npz", **arrays)
+    forms = {"arrays": arrays, "file": "start.npz", "record": lambda context: record}
+    local, grid = federation(start=forms.get(form, {"w": MODEL + STEP}))
+    (reply,) = ask(grid, RecordDict({"model": record}))
+    assert np.std(weights(reply) - MODEL - STEP) < np.std(STEP)
+    assert (sum(local.sent("down")) < 1500) == (form != "another")
+
+
+def test_a_new_node_with_the_first_model_catches_up_by_differences():
+    local, grid = federation(start={"w": MODEL})
+    for steps in range(3):
+        ask(grid, content_of(MODEL + steps * STEP))
+    assert ask(grid, content_of(MODEL + 2 * STEP), (11,))[0].has_content()
+    assert max(local.sent("down")) < 2 * DIFFERENCE
+
+
+def test_bfloat16_is_coded_and_keeps_its_type():
+    def values(message):
+        assert message.content["model"]["w"].dtype == "bfloat16"
+        return weights(message).view(ml_dtypes.bfloat16).astype("f4")
+
+    def narrow(array):
+        return content_of(array.astype(ml_dtypes.bfloat16))
+
+    local, grid = federation(lambda message: narrow(values(message) + 10 * STEP))
+    for model in MODEL, MODEL + 10 * STEP:
+        (reply,) = ask(grid, narrow(model))
+        assert np.std(values(reply) - model - 10 * STEP) < 10 * np.std(STEP)
+    assert max(local.sent("down")[-1], local.sent("up")[-1]) < DIFFERENCE
+
+
+def test_an_array_that_is_stored_by_columns_keeps_its_values():
+    _, grid = federation(lambda message: message.content)
+    np.testing.assert_array_equal(weights(ask(grid, content_of(MODEL.T))[0]), MODEL.T)
+
+
+@pytest.mark.parametrize("models", [[], ["model"]])
+def test_a_model_that_starts_at_zero_is_coded_if_it_is_declared(models):
+    local, grid = federation(models=models)
+    ask(grid, content_of(0 * MODEL))
+    ask(grid, content_of(STEP))
+    assert (max(local.sent("up")[1], local.sent("down")[-1]) < DIFFERENCE) == bool(models)
+
+
+def test_an_apps_own_error_stays_its_own():
+    def fail(message):
+        raise MemoryError("no room")
+
+    replies = ask(federation(fail)[1], content_of(MODEL), (10, 11))
+    expected = 2, "<class 'MemoryError'>:<'no room'>"
+    assert [(reply.error.code, reply.error.reason) for reply in replies] == [expected] * 2
+
+
+@pytest.mark.parametrize("spec", ["quantise", "encrypted:key_file=missing.key"])
+def test_a_wrong_spec_fails_when_the_mod_is_built(spec):
+    with pytest.raises(Exception, match=r"quantise|missing\.key"):
+        flower.mod(spec)
+
+
+def test_each_node_may_have_a_key_of_its_own(key):
+    def spec(key):
+        return f"{SPEC}+encrypted:key_file={key}"
+
+    own = [spec(new_key(f"{number}.key")) for number in range(3)]
+    mod = flower.mod(lambda _: spec(key), own=lambda c: own[c.node_config["partition-id"]])
+    app = ClientApp(mods=[mod])
+    app.train()(lambda message, context: Message(trainer(message), reply_to=message))
+    grid = flower.Grid(LocalGrid(app, 3), spec(key), sites={"10": own[0], "11": own[2]})
+    replies = ask(grid, content_of(MODEL), (10, 11, 12))
+    answered = {reply.metadata.src_node_id: reply.has_content() for reply in replies}
+    assert answered == {10: True, 11: False}
+    assert grid.get_node_ids() == [10, 11]
+
+
+def test_each_round_is_logged_once_under_the_strategys_number(caplog):
+    caplog.set_level(logging.INFO, "fx_pipelines")
+    with federation()[1] as grid:
+        for round in 4, 5:
+            content = content_of(MODEL + round * STEP)
+            content["config"] = ConfigRecord({"server-round": round})
+            ask(grid, content)
+    lines = [line for line in caplog.messages if " up" in line]
+    assert len(lines) == 2 and "Round 4" in lines[0] and "Round 5" in lines[1]
+
+
+def test_a_release_that_is_too_old_is_refused():
+    Path("flwr.py").write_text("__version__ = '1.17.0'")
+    result = subprocess.run(
+        [sys.executable, "-c", "import fx_pipelines.flower"],
+        env={**os.environ, "PYTHONPATH": f".:{ROOT}/pipelines/python"},
+        capture_output=True,
+        text=True,
     )
-    state, local = factory.state(), federation()[0]
-    node = state.create_node(NOOP_FLWR_AID, "owner", b"key", 60)
-    state.activate_node(node, 60)
-    run = state.create_run("", "", "", {}, NOOP_FEDERATION, None, NOOP_FLWR_AID, "serverapp")
-    grid = flower.Grid(InMemoryGrid(factory), SPEC)
-    grid.set_run(state.get_run_info(run_ids=[run])[0])
-    local.apps = {node: local.apps[10]}
-    assert list(grid.get_node_ids()) == [node]
-    for model, trips in [(MODEL, 1), (MODEL + STEP, 2)]:
-        local.contexts.clear()
-        ids = grid.push_messages([Message(content_of(model), node, "train")])
-        for _ in range(trips):
-            reply = local.deliver(*state.get_message_ins(node, None))
-            reply.metadata.__dict__["_message_id"] = reply.object_id
-            assert state.store_message_res(reply)
-            replies = grid.pull_messages(ids)
-        assert np.std(weights(replies[0]) - model - STEP) < np.std(STEP)
+    assert "or later, and this is 1.17.0" in result.stderr

@@ -1,23 +1,12 @@
-"""What Flower's messages send as a difference. Empty modules stand in for Flower's."""
-
-import importlib
-import sys
-from types import ModuleType
+"""What is sent as a difference, when nobody says whether a record is a model."""
 
 import numpy as np
 import pytest
 
+from fx_pipelines._records import is_update
 from support import gaussian
 
 OLD = {"w": gaussian(5000), "mask": np.float16([-np.inf, 0]), "steps": np.array([3])}
-
-
-@pytest.fixture
-def is_update(monkeypatch):
-    for name in "flwr.app", "flwr.common.serde", "flwr.proto.recorddict_pb2":
-        monkeypatch.setitem(sys.modules, name, ModuleType(name))
-    yield importlib.import_module("fx_pipelines._flower_parcel").is_update
-    del sys.modules["fx_pipelines._flower_parcel"]
 
 
 @pytest.mark.parametrize(
@@ -32,5 +21,5 @@ def is_update(monkeypatch):
     ],
     ids=["same", "trained", "gradient", "masked", "another", "diverged"],
 )
-def test_only_a_small_change_is_an_update(is_update, weights, answer):
+def test_only_a_small_change_is_an_update(weights, answer):
     assert is_update({"steps": np.array([10**9]), "mask": OLD["mask"], "w": weights}, OLD) is answer

@@ -1,5 +1,6 @@
 """Flower nodes in this process. Messages and contexts go through Flower's own serializer."""
 
+import contextlib
 import uuid
 from types import SimpleNamespace
 
@@ -8,6 +9,11 @@ from flwr.common import serde
 from flwr.serverapp import Grid
 
 RUN = 7
+
+with contextlib.suppress(ImportError):  # Recent releases take a new message's sender from here.
+    from flwr.supercore.task_identity import TaskIdentity
+
+    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN, 1, 1
 
 
 class LocalGrid(Grid):
@@ -32,7 +38,7 @@ class LocalGrid(Grid):
 
     def deliver(self, message):
         node = message.metadata.dst_node_id
-        context = Context(RUN, node, {}, RecordDict(), {})
+        context = Context(RUN, node, {"partition-id": node - 10}, RecordDict(), {})
         if node in self.contexts:
             context = serde.context_from_proto(self.contexts[node])
         try:

@@ -293,9 +293,12 @@ class Hub:
     def _own_seal(self, site: str, own: str | Pipeline | None) -> Seal | None:
         return None if own is None else own_seal(own, self._shared, site)
 
+    def admits(self, site: str) -> bool:
+        return site not in self._removed and (self._is_open_to_all or site in self._own)
+
     def _seal_for(self, site: str) -> Seal:
         with self._lock:
-            if site in self._removed or not (self._is_open_to_all or site in self._own):
+            if not self.admits(site):
                 raise InputError(f"site '{site}' is not one of this federation's")
             return self._own.get(site) or self._shared
 

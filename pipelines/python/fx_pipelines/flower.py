@@ -1,27 +1,32 @@
 """A client mod and a Grid that code a Flower app's messages. fx-federation(7) shows their use.
 
-The strategy keeps its exact model, and nodes hold a coded copy. A node's update is handed to the
-strategy on top of the exact model, so whatever a download lost is still owed by the next
-difference. The hub therefore keeps no residual, and FedAvg and FedAdam are served alike.
+They only move envelopes between a Hub and its Sites. Each request has a random ticket, which is
+part of its subject and of its reply's, so that no reply can pass for another.
 """
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-import itertools
+import logging
+import os
+import secrets
+import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._flower_parcel import KEY, Parcel, flwr, is_update, parts_of, record_of, tensors_of
-from ._library import InputError, MissingBaseError
-from ._messages import Arrays, Pipeline, Sender, Snapshot
-from .federation import NO_VERSION, Download, Hub, Site
+from ._files import load_state
+from ._flower_records import KEY, content_of, flwr, remainder, tensors_of, unwrap, wrap
+from ._library import Error, InputError, MissingBaseError
+from ._messages import Pipeline, Sender
+from .federation import Hub, Kind, Parcel, Record, Resend, Site
 
 __all__ = ["Grid", "mod"]
 
@@ -31,14 +36,21 @@ else:
     _FlowerGrid = importlib.import_module("flwr.serverapp").Grid
 
 _APP_RAISED, _MOD_REFUSED = 2, 6  # Flower's error codes.
-_PULL_SECONDS = 0.5  # Between two pulls, for a grid that names no interval of its own.
+_FROM_APP = 1 << 16  # Added to an app's error code on the wire: it shows that the mod is there.
+_PULL_SECONDS = 3  # Between two pulls, as in Flower's deployed grid, which does not name it.
+_FAREWELL_SECONDS = 60  # How long the end of a run waits for a node.
+_ABANDONED_SECONDS = 30 * 24 * 3600  # A state that rests so long belongs to no run.
 
 # A NumPyClient gets one model under two keys.
 _SAME_CHANNEL = {"evaluateins.parameters": "fitins.parameters"}
 
+_log = logging.getLogger(KEY)
+if not _log.hasHandlers():  # Flower's own logger is the one that reaches `flwr log`.
+    _log.parent = logging.getLogger("flwr")
 
-def _subject(direction: str, run: int, request: Any) -> str:
-    return f"{request.message_type} {direction} node {request.dst_node_id} in run {run}"
+
+def _subject(run: int, request: Any, ticket: str) -> str:
+    return f"{request.message_type} {ticket} in run {run}"
 
 
 def _refusal(error: Exception) -> Any:
@@ -46,113 +58,107 @@ def _refusal(error: Exception) -> Any:
     return flwr.Error(_MOD_REFUSED, f"{KEY}: {error}" + (f"; {hint}" if hint else ""))
 
 
-def mod(pipeline: str | Pipeline) -> Callable[[Any, Any, Callable[[Any, Any], Any]], Any]:
-    """The ClientApp's end. List it first, so that other mods see the app's own records."""
+def _folder(state: str | Path | None, run: object, party: object) -> Path:
+    """A party's own folder. Clears away those of runs that never said that they were over."""
+    root = Path(state or Path(os.environ.get("FLWR_HOME") or Path.home() / ".flwr", KEY))
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    folder = root / f"fx-run-{run}-{party}"
+    folder.mkdir(0o700, exist_ok=True)
+    folder.touch()
+    for other in root.glob("fx-run-*-*"):
+        with contextlib.suppress(OSError):  # Its party may be removing it too.
+            if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(other)
+    return folder
+
+
+def _given(setting: Any, context: Any) -> Any:
+    return setting(context) if callable(setting) else setting
+
+
+def _first_model(start: Any) -> Any:
+    """Those of its tensors that `tensors_of` takes from a record."""
+    if isinstance(start, flwr.ArrayRecord):
+        return tensors_of(start)
+    model = load_state(start, "zstd") if isinstance(start, (str, os.PathLike)) else start
+    names = [name for name in model if np.ndim(model[name])]
+    return model if len(names) == len(model) else {name: model[name] for name in names}
+
+
+def mod(
+    pipeline: str | Pipeline | Callable[[Any], str | Pipeline],
+    *,
+    state: str | Path | Callable[[Any], str | Path] | None = None,
+    start: Any = None,
+    own: str | Callable[[Any], str] | None = None,
+) -> Callable[[Any, Any, Callable[[Any, Any], Any]], Any]:
+    """The ClientApp's end. List it first, so that other mods see the app's own records.
+
+    Each argument may be a function of the node's context.
+    """
+    for spec in pipeline, own:
+        if isinstance(spec, str):
+            Sender(spec)  # A wrong SPEC or a missing key fails now, not at the first message.
 
     def fx_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
-        node = _Node(pipeline, message.metadata, parts_of(context.state))
+        request = message.metadata
         try:
-            content = node.decode(message.content)
-        except MissingBaseError:
-            return flwr.Message(node.ask_for_whole(), reply_to=message)
-        except InputError as error:
+            ticket, envelope = unwrap(message.content)
+            subject = _subject(request.run_id, request, ticket)
+            site = Site(
+                _given(pipeline, context),
+                str(request.dst_node_id),
+                state=_folder(_given(state, context), request.run_id, request.dst_node_id),
+                start=None if start is None else lambda: _first_model(_given(start, context)),
+                own=_given(own, context),
+            )
+            try:
+                parcel = site.unpack(envelope, subject)
+            except MissingBaseError:
+                return flwr.Message(wrap(ticket, site.ask_again(subject)), reply_to=message)
+            if parcel.facts["over"]:
+                site.close()
+                return flwr.Message(flwr.RecordDict(), reply_to=message)
+            round, models = parcel.round, parcel.facts["models"]
+            inner = flwr.Message(content_of(parcel), metadata=request)
+            del parcel
+            reply = _run_app(call_next, inner, context)
+            del inner  # The app's copy of the model need not outlive it.
+            if reply.has_error():
+                answer = flwr.Error(reply.error.code + _FROM_APP, reply.error.reason)
+            else:
+                answer = wrap(ticket, site.pack(_upload(reply.content, round, models), subject))
+            return flwr.Message(answer, metadata=reply.metadata)
+        except (Error, OSError) as error:
+            _log.error("%s", _refusal(error).reason)
             return flwr.Message(_refusal(error), reply_to=message)
-        reply = call_next(flwr.Message(content, metadata=message.metadata), context)
-        if reply.has_error():
-            return reply  # The state stays as it was, as it does when the app raises.
-        content = node.encode(reply.content)
-        context.state[KEY] = record_of(node.save())
-        return flwr.Message(content, metadata=reply.metadata)
 
     return fx_mod
 
 
-class _Node:
-    """A node for the span of one message: Flower may run the next in another process."""
-
-    def __init__(self, pipeline: str | Pipeline, request: Any, state: dict[str, bytes]) -> None:
-        self._pipeline = Sender(pipeline)
-        self._request = request
-        self._state = state
-        self._sites: dict[str, Site] = {}
-        self._number = 0
-
-    def decode(self, content: Any) -> Any:
-        subject = _subject("to", self._request.run_id, self._request)
-        parcel = Parcel.open(content, self._pipeline, subject, None)
-        self._number = parcel.number
-        for key, channel in parcel.channels.items():
-            site = Site(self._pipeline, str(self._request.dst_node_id), channel)
-            if channel in self._state:
-                with contextlib.suppress(InputError):  # A damaged state is a lost one.
-                    site.restore(self._state[channel])
-            parcel.put_back(key, site.accept(Download.from_bytes(parcel.coded[key])))
-            self._sites[channel] = site
-        return parcel.records
-
-    def ask_for_whole(self) -> Any:
-        return self._seal(Parcel(flwr.RecordDict(), self._number, lacks_base=True))
-
-    def encode(self, content: Any) -> Any:
-        parcel = Parcel(flwr.RecordDict(dict(content)), self._number)
-        for key, record in content.array_records.items():
-            # A reply need not use the request's key. A channel's residual serves one record.
-            own = [key] if key in self._sites else self._sites
-            taken = {*parcel.channels.values(), *content} - {key}
-            for channel in own:
-                if channel not in taken and self._upload(parcel, key, tensors_of(record), channel):
-                    break
-        return self._seal(parcel)
-
-    def _upload(self, parcel: Parcel, key: str, arrays: Arrays, channel: str) -> bool:
-        """Codes the arrays that are an update of the channel's model, if there are any."""
-        site = self._sites[channel]
-        base: Arrays = dict(site.model or {})
-        update = {
-            name: array.astype(np.promote_types(array.dtype, base[name].dtype))
-            for name, array in arrays.items()
-            if _fits(array, base.get(name))
-        }
-        if not update or not is_update(update, base):
-            return False
-        parcel.take(key, update, channel, site.upload(update, self._number))
-        parcel.dtypes[key] = {
-            n: arrays[n].dtype.name for n in update if arrays[n].dtype != update[n].dtype
-        }
-        return True
-
-    def _seal(self, parcel: Parcel) -> Any:
-        return parcel.seal(self._pipeline, _subject("from", self._request.run_id, self._request))
-
-    def save(self) -> dict[str, bytes]:
-        return {**self._state, **{channel: site.save() for channel, site in self._sites.items()}}
+def _run_app(app: Callable[[Any, Any], Any], message: Any, context: Any) -> Any:
+    """Turns an exception into the reply that Flower would make of it."""
+    try:
+        return app(message, context)
+    except Exception as error:
+        _log.exception("ClientApp raised an exception")
+        return flwr.Message(flwr.Error(_APP_RAISED, f"{type(error)}:<'{error}'>"), reply_to=message)
 
 
-def _fits(array: Any, base: Any) -> bool:
-    """A server's optimizer may widen floats that the client narrows again, or the reverse."""
-    if base is None or array.shape != base.shape:
-        return False
-    return bool(array.dtype == base.dtype or array.dtype.kind == base.dtype.kind == "f")
+def _upload(content: Any, round: int, models: Collection[str]) -> Parcel:
+    found = {key: tensors_of(record) for key, record in content.array_records.items()}
+    taken = {key: arrays for key, arrays in found.items() if arrays}
+    records = {k: Record(a, Kind.MODEL if k in models else Kind.GUESS) for k, a in taken.items()}
+    weights = (metrics.get("num-examples") for metrics in content.metric_records.values())
+    weight = next((each for each in weights if isinstance(each, (int, float))), 1)
+    return Parcel(round, records, data=remainder(content, taken), weight=weight)
 
 
-@dataclass(frozen=True)
-class _Model:
-    """One version of a channel, as the strategy gave it and as the nodes hold it."""
-
-    hub: Hub
-    version: str
-    exact: Arrays
-    coded: Snapshot
-
-    def rebased(self, trained: Snapshot) -> Arrays:
-        """A node's update, on top of the exact model."""
-        arrays = dict(trained)
-        for name, array in arrays.items():
-            exact, coded = self.exact[name], self.coded[name]
-            lost = exact != coded
-            if lost.any():  # Never for bools, which cannot be subtracted.
-                array[lost] += exact[lost].astype(array.dtype) - coded[lost]
-        return arrays
+def _stated_round(message: Any) -> int | None:
+    """Flower's strategies give it in their config, and its workflows as the group."""
+    configs = message.content.config_records.values()
+    stated = [*(str(config.get("server-round")) for config in configs), message.metadata.group_id]
+    return next((int(text) for text in stated if text.isdecimal() and len(text) < 10), None)
 
 
 @dataclass
@@ -160,29 +166,60 @@ class _Request:
     """A message of the strategy's that awaits its reply."""
 
     metadata: Any
-    records: dict[str, Any]
-    models: dict[str, _Model]  # By channel.
-    number: int
-    held_before: dict[str, str] = field(default_factory=dict)
+    parcel: Parcel
+    ticket: str = ""
     resent_as: str | None = None
 
 
 class Grid(_FlowerGrid):
     """The ServerApp's end, around Flower's `grid`. Threads may share it.
 
-    `keep` is how many of the latest models a late reply may be based on.
+    `models` names the records that are known to be models, and `keep` is how many of the latest a
+    late reply may be based on. The other options are those of a Hub.
     """
 
-    def __init__(self, grid: Any, pipeline: str | Pipeline, *, keep: int = 4) -> None:
+    def __init__(
+        self,
+        grid: Any,
+        pipeline: str | Pipeline,
+        *,
+        state: str | Path | None = None,
+        models: Collection[str] = (),
+        keep: int = 4,
+        **options: Any,
+    ) -> None:
         self._grid = grid
-        self._pipeline = Sender(pipeline)
-        self._keep = keep
+        self._models = [models] if isinstance(models, str) else list(models)
+        # Flower never starts a ServerApp again, so this state ends with the object.
+        folder = _folder(state, secrets.token_hex(8), "server")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.hub = Hub(pipeline, rebase=True, state=folder, keep=keep, **options)
         self._lock = threading.RLock()
-        self._numbers = itertools.count()
-        self._latest: dict[str, _Model] = {}
-        self._held: dict[int, dict[str, str]] = {}  # Each node's version of each channel.
+        self._round = 0
         self._requests: dict[str, _Request] = {}
-        self._answered: set[int] = set()  # The nodes that are known to have the mod.
+        self._reached: dict[int, str] = {}  # Each node that has the mod, and a type that it takes.
+
+    def __enter__(self) -> Grid:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Tells the nodes that the run is over, so that every party removes its state."""
+        try:
+            farewell = Parcel(self._round, facts={"over": True})
+            messages = [
+                self._message(
+                    _Request(flwr.Message(flwr.RecordDict(), node, kind).metadata, farewell)
+                )
+                for node in self.get_node_ids()
+                if (kind := self._reached.pop(node, None))
+            ]
+            if messages:
+                self._grid.send_and_receive(messages, timeout=_FAREWELL_SECONDS)
+        finally:
+            self.hub.close()
 
     def set_run(self, run: Any) -> None:
         self._grid.set_run(run)
@@ -195,16 +232,24 @@ class Grid(_FlowerGrid):
         return self._grid.create_message(*arguments, **keywords)
 
     def get_node_ids(self) -> Any:
-        return self._grid.get_node_ids()
+        return [node for node in self._grid.get_node_ids() if self.hub.admits(str(node))]
+
+    def get_nodes(self) -> Any:
+        return [node for node in self._grid.get_nodes() if self.hub.admits(str(node.node_id))]
 
     def push_messages(self, messages: Iterable[Any]) -> list[str]:
-        messages = list(messages)
+        admitted = self.hub.admits  # As a grid does, this leaves a refused message out of its list.
+        messages = [m for m in messages if admitted(str(m.metadata.dst_node_id))]
+        if not messages:
+            return []
         with self._lock:
-            models = self._publish(messages)
+            stated = _stated_round(messages[0])
+            self._round = self._round + 1 if stated is None else stated
+            published = self._publish(messages)
             requests = [
-                _Request(m.metadata, dict(m.content), models, next(self._numbers)) for m in messages
+                _Request(m.metadata, self._download(m.content, published)) for m in messages
             ]
-            coded = [flwr.Message(self._encode(r), metadata=r.metadata) for r in requests]
+            coded = [self._message(request) for request in requests]
         ids = list(self._grid.push_messages(coded))
         # A grid writes each id into the metadata, and may leave a refused one out of its list.
         accepted = set(ids)
@@ -238,86 +283,86 @@ class Grid(_FlowerGrid):
         for message_id in ids:
             self._requests.pop(message_id, None)
         # A strategy would log these errors, and go through all its rounds without training.
-        codes = {reply.error.code if reply.has_error() else None for reply in replies}
-        if replies and not self._answered and codes <= {_APP_RAISED, _MOD_REFUSED}:
+        errors = [reply.error for reply in replies if reply.has_error()]
+        ours = [error for error in errors if error.code in (_APP_RAISED, _MOD_REFUSED)]
+        if ours and not self._reached:
             raise InputError(
                 "no node has sent a coded reply; does the ClientApp have fx_pipelines.flower.mod, "
-                f"with the same SPEC and key? The first error is: {replies[0].error.reason}"
+                f"with the same SPEC and key? The first error is: {ours[0].reason}"
             )
         return replies
 
-    def _publish(self, messages: list[Any]) -> dict[str, _Model]:
-        """Codes each model once. Where nodes get different ones under a key, those go exactly."""
+    def _publish(self, messages: list[Any]) -> dict[str, Any]:
+        """Codes each model once, unless nodes get different ones under its key."""
         records: dict[str, dict[int, Any]] = {}
         for message in messages:
             for key, record in message.content.array_records.items():
                 records.setdefault(_SAME_CHANNEL.get(key, key), {})[id(record)] = record
-        models = {}
+        published = {}
         for channel, found in records.items():
             first, *others = found.values()
             arrays = tensors_of(first)
             if arrays and all(dict(other) == dict(first) for other in others):
-                models[channel] = self._latest[channel] = self._advance(channel, arrays)
-        return models
+                guess = channel not in self._models
+                published[channel] = self.hub.publish(arrays, self._round, channel, guess=guess)
+        return published
 
-    def _advance(self, channel: str, arrays: Arrays) -> _Model:
-        last = self._latest.get(channel)
-        if last and _layout(arrays) == _layout(last.exact) and is_update(arrays, last.exact):
-            hub = last.hub
-        else:
-            hub = Hub(self._pipeline, channel, residual=False, keep=self._keep)
-        coded = hub.publish(arrays, next(self._numbers))
-        return _Model(hub, hub.version, arrays, coded)
-
-    def _encode(self, request: _Request) -> Any:
-        parcel = Parcel(flwr.RecordDict(request.records), request.number)
-        held = self._held.setdefault(request.metadata.dst_node_id, {})
-        request.held_before = dict(held)
-        for key in list(parcel.records.array_records):
+    def _download(self, content: Any, published: dict[str, Any]) -> Parcel:
+        records = {}
+        for key, record in content.array_records.items():
             channel = _SAME_CHANNEL.get(key, key)
-            model = request.models.get(channel)
-            if model and self._latest[channel].version == model.version:
-                download = model.hub.download(request.held_before.get(channel, NO_VERSION))
-                parcel.take(key, model.exact, channel, download.to_bytes())
-                held[channel] = model.version
-        return parcel.seal(self._pipeline, _subject("to", self.run.run_id, request.metadata))
+            if channel in published:
+                records[key] = Record(published[channel], Kind.MODEL, channel)
+            elif arrays := tensors_of(record):
+                records[key] = Record(arrays, Kind.EXACT)
+        data = remainder(content, {key: record.arrays for key, record in records.items()})
+        return Parcel(self._round, records, {"over": False, "models": self._models}, data)
+
+    def _message(self, request: _Request) -> Any:
+        return flwr.Message(self._pack(request), metadata=request.metadata)
+
+    def _pack(self, request: _Request) -> Any:
+        request.ticket = secrets.token_hex(8)
+        node, subject = str(request.metadata.dst_node_id), self._subject(request)
+        return wrap(request.ticket, self.hub.pack(node, request.parcel, subject, can_ask=True))
+
+    def _subject(self, request: _Request) -> str:
+        return _subject(self.run.run_id, request.metadata, request.ticket)
 
     def _answer(self, request: _Request, reply: Any) -> Any:
         """The content or the error for the strategy, or None if the request went out again."""
-        node = request.metadata.dst_node_id
+        node, kind = request.metadata.dst_node_id, request.metadata.message_type
         if reply.has_error():
-            with self._lock:
-                self._held[node] = request.held_before
-            return reply.error
+            if reply.error.code < _FROM_APP // 2:
+                return reply.error
+            self._reached[node] = kind
+            return flwr.Error(reply.error.code - _FROM_APP, reply.error.reason)
         try:
-            subject = _subject("from", self.run.run_id, request.metadata)
-            parcel = Parcel.open(reply.content, self._pipeline, subject, request.number)
-            self._answered.add(node)
-            if parcel.lacks_base:
-                self._resend(request)
-                return None
-            for key, channel in parcel.channels.items():
-                model = request.models[channel]
-                trained = model.hub.receive(parcel.coded[key], request.number, str(node))
-                parcel.put_back(key, model.rebased(trained))
+            _, envelope = unwrap(reply.content)
+            subject, round = self._subject(request), request.parcel.round
+            content = content_of(self.hub.unpack(str(node), envelope, subject, round))
+        except Resend:
+            content = self._resend(request)
         except (ValueError, KeyError, TypeError) as error:  # One node must not end the run.
             return _refusal(error)
-        return parcel.records
+        self._reached[node] = kind
+        return content
 
-    def _resend(self, request: _Request) -> None:
+    def _resend(self, request: _Request) -> Any:
+        """Returns None, or the error for the strategy."""
         first = request.metadata
         if request.resent_as:
-            raise InputError(f"node {first.dst_node_id} cannot decode even the whole model")
-        with self._lock:
-            self._held.pop(first.dst_node_id, None)
-            content = self._encode(request)
+            return _refusal(InputError(f"node {first.dst_node_id} cannot decode the model"))
+        task = getattr(first, "dst_task_id", None)  # Only in recent releases.
         again = flwr.Message(
-            content, first.dst_node_id, first.message_type, ttl=first.ttl, group_id=first.group_id
+            self._pack(request),
+            first.dst_node_id,
+            first.message_type,
+            ttl=first.ttl,
+            group_id=first.group_id,
+            **({} if task is None else {"dst_task_id": task}),
         )
         request.resent_as = next(iter(self._grid.push_messages([again])), None)
         if not request.resent_as:
-            raise InputError(f"the grid refused the whole model for node {first.dst_node_id}")
-
-
-def _layout(arrays: Arrays) -> dict[str, object]:
-    return {name: (array.dtype, array.shape) for name, array in arrays.items()}
+            return _refusal(InputError(f"the grid refused the model for node {first.dst_node_id}"))
+        return None
