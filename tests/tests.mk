@@ -101,6 +101,25 @@ $(FRESH_VENV)/ready:
 test-flower: all
 	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/flower
 
+FLARE_PACKAGES = nvflare==2.9.0 pytest
+FLARE_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER)
+
+.PHONY: test-flare test-live test-live-flare
+
+test-flare: installed-wheel $(TOOLS)/flare/ready
+	$(Q)$(FLARE_ENV) $(TOOLS)/flare/bin/python $(PYTEST_FLAGS) --ignore tests/flare/long tests/flare
+
+test-live: test-live-flare
+
+test-live-flare: installed-wheel $(TOOLS)/flare-torch/ready
+	$(Q)$(FLARE_ENV) $(TOOLS)/flare-torch/bin/python $(PYTEST_FLAGS) tests/flare/long
+
+$(TOOLS)/flare/ready:
+	$(call make_venv,$(PYTHON),,$(FLARE_PACKAGES) numpy==2.4.6)
+
+$(TOOLS)/flare-torch/ready: $(TOOLS)/interop/ready
+	$(call make_venv,$(<D)/bin/python,--system-site-packages,$(FLARE_PACKAGES))
+
 test-corpus: $(BUILD)/fx
 	$(if $(CORPUS),,$(error give the folder of real models and plans: CORPUS=FOLDER))
 	@.ci/install-packages corpus

@@ -1,0 +1,259 @@
+"""Filters that code the tasks and results of an NVIDIA FLARE job. fx-federation(7) shows their use.
+
+A filter that a job lists sees only the tasks that it names, and any other would go plain. So a job
+names one component for each end, and that puts its two filters around every task.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._library import InputError
+from .federation import Hub, Kind, Parcel, Record, Site, join, split
+
+__all__ = ["ServerFilters", "SiteFilters", "add"]
+
+_RELEASE = importlib.import_module("nvflare").__version__
+if _RELEASE.split(".")[:2] != ["2", "9"]:  # In another, a message might pass the filters by.
+    raise ImportError(f"fx needs NVIDIA FLARE 2.9, not {_RELEASE}: pip install 'nvflare==2.9.*'")
+
+_fobs = importlib.import_module("nvflare.fuel.utils.fobs")
+_constants = importlib.import_module("nvflare.apis.fl_constant")
+_Event = importlib.import_module("nvflare.apis.event_type").EventType
+_Shareable = importlib.import_module("nvflare.apis.shareable").Shareable
+_Prop = _constants.FLContextKey
+if TYPE_CHECKING:
+    _Component = object
+else:
+    _Component = importlib.import_module("nvflare.apis.fl_component").FLComponent
+
+_HEADERS, _DXO = "__headers__", "DXO"
+_ENVELOPE, _HELLO, _TASK = "fx", "fx_hello", "fx_task"
+_MODEL = "model"
+_TASK_KINDS = {"WEIGHTS": Kind.MODEL}
+_RESULT_KINDS = {"WEIGHTS": Kind.MODEL, "WEIGHT_DIFF": Kind.UPDATE}
+
+
+def _is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _is_array(value: object) -> bool:
+    is_numpy = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OSUMm"
+    return is_numpy or _is_torch(value)
+
+
+def _parcel_of(shareable: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
+    """All but the headers. Weights of a kind that is not in `kinds` go exactly, as does the rest."""
+    rest = {key: value for key, value in shareable.items() if key != _HEADERS}
+    dxo = rest.get(_DXO) or {}
+    if dxo.get("kind") not in _RESULT_KINDS:
+        return Parcel(round, data=_fobs.dumps(rest))
+    arrays = {k: v for k, v in dxo["data"].items() if isinstance(k, str) and _is_array(v)}
+    # All sites share a task's DXO, so it must not change.
+    rest[_DXO] = {**dxo, "data": {k: v for k, v in dxo["data"].items() if k not in arrays}}
+    return Parcel(
+        round,
+        {_MODEL: Record(arrays, kinds.get(dxo["kind"], Kind.EXACT))} if arrays else {},
+        facts={k: str(v.dtype).removeprefix("torch.") for k, v in arrays.items() if _is_torch(v)},
+        data=_fobs.dumps(rest),
+        weight=float((dxo.get("meta") or {}).get("NUM_STEPS_CURRENT_ROUND") or 1),
+    )
+
+
+def _as_sent(array: Any, torch_dtype: str | None) -> Any:
+    if torch_dtype is None:
+        return array
+    torch = importlib.import_module("torch")
+    return torch.as_tensor(array).to(getattr(torch, torch_dtype))
+
+
+def _content_of(parcel: Parcel) -> Any:
+    content = _fobs.loads(parcel.data)
+    if parcel.records:
+        model = parcel.records[_MODEL].arrays
+        arrays = {name: _as_sent(model[name], parcel.facts.get(name)) for name in model}
+        content[_DXO]["data"] = {**arrays, **content[_DXO]["data"]}
+    return content
+
+
+def _refilled(shareable: Any, content: Mapping[str, object]) -> Any:
+    result = _Shareable()
+    result.update({**content, _HEADERS: shareable.get(_HEADERS, {})})
+    return result
+
+
+def _envelope_in(shareable: Any, sender: str, component: str) -> list[bytes]:
+    if _ENVELOPE not in shareable:
+        raise InputError(f"{sender} sent a plain message: its job lacks {__name__}.{component}")
+    return split(shareable[_ENVELOPE])
+
+
+def _subject(ctx: Any) -> str:
+    task, id = ctx.get_prop(_Prop.TASK_NAME), ctx.get_prop(_Prop.TASK_ID)
+    return f"task {task} {id} of job {ctx.get_job_id()}"
+
+
+class _Filter:
+    def __init__(self, process: Callable[[Any, Any], Any]) -> None:
+        self.process = process
+
+
+def _refuse_peers(shareable: Any, ctx: Any) -> Any:
+    raise InputError("fx cannot code a task that one site gives to another")
+
+
+class _Chains(dict[str, list[Any]]):
+    """A job's filters by task and direction, with fx's first in and last out, whatever the task."""
+
+    def __init__(self, chains: Any, first_in: list[_Filter], last_out: list[_Filter]) -> None:
+        super().__init__(chains or {})
+        self._first_in, self._last_out = first_in, last_out
+
+    def get(self, key: str, default: Any = None) -> Any:
+        listed = super().get(key) or []
+        is_out = key.endswith(_constants.FilterKey.DELIMITER + _constants.FilterKey.OUT)
+        return [*listed, *self._last_out] if is_out else [*self._first_in, *listed]
+
+
+class _End(_Component):
+    """FLARE exports a component's arguments from the attributes of the same names."""
+
+    state: str | None
+    system_panic: Callable[[str, Any], None]
+    _party: Hub | Site | None = None
+
+    def _install(self, tables: Any, ctx: Any, incoming: str, outgoing: str) -> None:
+        first = [_Filter(self._unpack)]
+        scope = ctx.get_prop(_Prop.SCOPE_OBJECT)
+        if scope:  # A party's own privacy filters run before the job's, and must see the weights.
+            own = getattr(scope, incoming) or {}
+            setattr(scope, incoming, {**own, "in": [*first, *own.get("in", [])]})
+            first = []
+        last, peers = [_Filter(self._pack)], [_Filter(_refuse_peers)]
+        setattr(tables, incoming, _Chains(getattr(tables, incoming), first, peers))
+        setattr(tables, outgoing, _Chains(getattr(tables, outgoing), peers, last))
+
+    def _folder(self, ctx: Any) -> str:
+        job = ctx.get_job_id()
+        root = self.state or ctx.get_workspace().get_run_dir(job)
+        return os.path.join(root, f"fx-{job}-{ctx.get_identity_name()}")
+
+    def handle_event(self, event: str, ctx: Any) -> None:
+        if event == _Event.START_RUN:
+            try:
+                self._party = self._begin(ctx.get_prop(_Prop.RUNNER), ctx)
+            except Exception as error:  # FLARE would log it, and go on.
+                self.system_panic(f"fx cannot start: {error}", ctx)
+        elif event == _Event.BEFORE_PULL_TASK and isinstance(self._party, Site):
+            ctx.set_prop(_HELLO, self._party.hello(), private=False, sticky=False)
+        elif event == _Event.END_RUN and self._party:
+            self._party.close()
+
+    def _begin(self, runner: Any, ctx: Any) -> Hub | Site:
+        raise NotImplementedError
+
+    def _pack(self, shareable: Any, ctx: Any) -> Any:
+        raise NotImplementedError
+
+    def _unpack(self, shareable: Any, ctx: Any) -> Any:
+        raise NotImplementedError
+
+
+class ServerFilters(_End):
+    """The server's component. Only the models of `train_tasks` are coded with loss."""
+
+    def __init__(
+        self,
+        spec: str,
+        state: str | None = None,
+        train_tasks: list[str] | None = None,
+        sites: dict[str, str] | None = None,
+        history: str | None = None,
+        table: bool = False,
+        keep: int = 2,
+    ) -> None:
+        super().__init__()
+        self.spec, self.state, self.train_tasks, self.sites = spec, state, train_tasks, sites
+        self.history, self.table, self.keep = history, table, keep
+        self._round = 0
+
+    def _begin(self, runner: Any, ctx: Any) -> Hub:
+        self._install(runner.config, ctx, "task_result_filters", "task_data_filters")
+        options: Any = {name: getattr(self, name) for name in ("sites", "history", "table", "keep")}
+        return Hub(self.spec, rebase=True, state=self._folder(ctx), **options)
+
+    def _pack(self, task: Any, ctx: Any) -> Any:
+        assert isinstance(self._party, Hub), "fx did not start"
+        peer = ctx.get_peer_context()
+        site, hello = peer.get_identity_name(), peer.get_prop(_HELLO)
+        if hello:
+            self._party.hear(site, hello)
+        trains = ctx.get_prop(_Prop.TASK_NAME) in (self.train_tasks or ["train"])
+        self._round = round = task.get_header("current_round", self._round)
+        parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
+        return _refilled(task, {_ENVELOPE: join(self._party.pack(site, parcel, _subject(ctx)))})
+
+    def _unpack(self, result: Any, ctx: Any) -> Any:
+        if _ENVELOPE not in result and result.get_return_code() != _constants.ReturnCode.OK:
+            return _refilled(result, {})  # FLARE reports a site's failure without any filter.
+        assert isinstance(self._party, Hub), "fx did not start"
+        site = ctx.get_peer_context().get_identity_name()
+        envelope = _envelope_in(result, f"site '{site}'", "SiteFilters")
+        return _refilled(result, _content_of(self._party.unpack(site, envelope, _subject(ctx))))
+
+
+class SiteFilters(_End):
+    """A site's component. A result is coded with loss only if its task's model was."""
+
+    def __init__(
+        self, spec: str, state: str | None = None, start: str | None = None, own: str | None = None
+    ) -> None:
+        super().__init__()
+        self.spec, self.state, self.start, self.own = spec, state, start, own
+
+    def _begin(self, runner: Any, ctx: Any) -> Site:
+        self._install(runner, ctx, "task_data_filters", "task_result_filters")
+        name = ctx.get_identity_name()
+        return Site(self.spec, name, state=self._folder(ctx), start=self.start, own=self.own)
+
+    def _unpack(self, task: Any, ctx: Any) -> Any:
+        assert isinstance(self._party, Site), "fx did not start"
+        envelope = _envelope_in(task, "the server", "ServerFilters")
+        parcel = self._party.unpack(envelope, _subject(ctx))
+        trains = any(record.kind is Kind.MODEL for record in parcel.records.values())
+        ctx.set_prop(_TASK, (parcel.round, trains), private=True, sticky=False)
+        return _refilled(task, _content_of(parcel))
+
+    def _pack(self, result: Any, ctx: Any) -> Any:
+        assert isinstance(self._party, Site), "fx did not start"
+        round, trains = ctx.get_prop(_TASK)
+        parcel = _parcel_of(result, round, _RESULT_KINDS if trains else {})
+        return _refilled(result, {_ENVELOPE: join(self._party.pack(parcel, _subject(ctx)))})
+
+
+def add(
+    recipe: Any,
+    spec: str,
+    *,
+    state: str | os.PathLike[str] | None = None,
+    start: str | os.PathLike[str] | None = None,
+    own: str | None = None,
+    history: str | os.PathLike[str] | None = None,
+    **server: Any,
+) -> None:
+    """Codes every task and result of the recipe's job. Each party looks up the paths for itself."""
+    if recipe._tensor_streaming_added:
+        raise InputError("fx takes the place of tensor streaming: drop enable_tensor_streaming()")
+    folder, first, rounds = (os.fspath(path) if path else None for path in (state, start, history))
+    job = recipe._job
+    # Or the job would ship a copy of this package's source, which lacks libfx.
+    job.set_app_packages([*job.job.app_packages, __package__])
+    job.to_server(ServerFilters(spec, folder, history=rounds, **server), id="fx")
+    recipe._add_to_client_apps(SiteFilters(spec, folder, first, own), id="fx")
