@@ -1,6 +1,7 @@
 /* Writes files safely. */
 #include "core/base/outfile.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -398,4 +399,27 @@ fx_status fx_write_file(const char *path, fx_outfile_options options, fx_span co
         st = fx_outfile_commit(out, err);
     fx_outfile_free(out);
     return fx_wrap(err, st, "cannot write '%s'", path);
+}
+
+/* As create_temporary names it. */
+static bool is_temporary_of(const char *name, const char *target)
+{
+    size_t length = strlen(target);
+    if (name[0] != '.' || strncmp(name + 1, target, length) != 0 || name[1 + length] != '.')
+        return false;
+    const char *numbers = name + 2 + length;
+    return fx_streq(numbers + strspn(numbers, "0123456789-"), ".tmp");
+}
+
+void fx_outfile_sweep(const char *path)
+{
+    fx_arena arena = {0};
+    const char *parent = fx_path_parent(&arena, path);
+    DIR *folder = parent ? opendir(parent) : NULL;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (is_temporary_of(entry->d_name, fx_path_base(path)))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    if (folder)
+        closedir(folder);
+    fx_arena_release(&arena);
 }

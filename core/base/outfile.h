@@ -54,6 +54,9 @@ fx_status fx_outfile_commit_all(fx_outfile *const *outs, size_t count, fx_error 
 /* Discards the temporary file unless it was committed. */
 void fx_outfile_free(fx_outfile *out);
 
+/* Removes what killed writers left beside the path. The caller has a lock that all writers take. */
+void fx_outfile_sweep(const char *path);
+
 /* All of the above, for a small file. */
 fx_status fx_write_file(const char *path, fx_outfile_options options, fx_span contents,
                         fx_error *err);

@@ -44,7 +44,15 @@ struct fx_pipe {
     /* A model has borne out its globs. Later ones may be mere parts, such as an optimizer's state.
      */
     _Atomic bool globs_matched;
+    _Atomic size_t sharers; /* Holders besides the first. */
 };
+
+/* Adds a holder, who must free it too. */
+static inline fx_pipe *fx_pipe_share(const fx_pipe *pipe)
+{
+    ((fx_pipe *)pipe)->sharers++;
+    return (fx_pipe *)pipe;
+}
 
 /* A keyring that is loaded is never written to. */
 static inline fx_keyring *fx_pipe_keys(const fx_pipe *pipe)
@@ -67,10 +75,13 @@ fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *mod
 /* For a view from that, of a model over arrays, once it has been read. */
 void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view);
 
+fx_status fx_take_dtype(const char *name, fx_dtype *dtype, fx_error *err);
 /* A model that borrows the arrays' values: each tensor's `detail` points to its own. Its names are
  * indexed. Free it even after a failure. */
 fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
                                fx_error *err);
+/* NULL unless the model is one over arrays. */
+void *fx_values_in_memory(const fx_model *model, const fx_tensor *tensor);
 /* The same model, under the name that errors will give it. It owns nothing, and is never freed. */
 static inline fx_model fx_model_alias(const fx_model *over_arrays, const char *name)
 {

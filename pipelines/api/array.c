@@ -15,7 +15,7 @@ typedef struct {
     char name[];
 } owned_array;
 
-static fx_status take_dtype(const char *name, fx_dtype *dtype, fx_error *err)
+fx_status fx_take_dtype(const char *name, fx_dtype *dtype, fx_error *err)
 {
     if (name && fx_dtype_find(name, dtype))
         return FX_OK;
@@ -47,13 +47,20 @@ static fx_status open_borrowed(fx_reader *reader, fx_error *err)
     return FX_OK;
 }
 
+static const fx_model_class borrowed = {.reader_size = sizeof(fx_reader), .open = open_borrowed};
+
+void *fx_values_in_memory(const fx_model *model, const fx_tensor *tensor)
+{
+    return model->class == &borrowed ? (void *)tensor->detail : NULL;
+}
+
 static fx_status add_array(fx_model *model, const fx_array *array, fx_error *err)
 {
     fx_tensor tensor = {.name = array->name ? array->name : "",
                         .rank = array->rank,
                         .shape = array->shape,
                         .detail = array->data};
-    FX_TRY(take_dtype(array->dtype, &tensor.dtype, err));
+    FX_TRY(fx_take_dtype(array->dtype, &tensor.dtype, err));
     FX_TRY(fx_model_add(model, &tensor, err));
 
     uint64_t needed = fx_tensor_size(&model->tensors[model->count - 1]);
@@ -66,8 +73,6 @@ static fx_status add_array(fx_model *model, const fx_array *array, fx_error *err
 fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
                                fx_error *err)
 {
-    static const fx_model_class borrowed = {.reader_size = sizeof(fx_reader),
-                                            .open = open_borrowed};
     FX_TRY(fx_model_new(model, "", err));
     (*model)->class = &borrowed;
     for (size_t i = 0; i < count; i++) {
@@ -135,7 +140,7 @@ fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_array **res
     fx_model *model = NULL;
     fx_dtype wanted;
     *result = NULL;
-    FX_TRY(take_dtype(dtype, &wanted, err));
+    FX_TRY(fx_take_dtype(dtype, &wanted, err));
     fx_status st = fx_model_over_arrays(&model, array, 1, err);
     if (st == FX_OK)
         st = fx_array_read(result, model, model->tensors, wanted, &(fx_context){0}, err);

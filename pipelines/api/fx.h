@@ -122,8 +122,31 @@ typedef struct fx_snapshot fx_snapshot;
 /* Copies the arrays. */
 FX_API fx_status fx_snapshot_new(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
                                  fx_heading heading, fx_error *err);
+/* A lazy snapshot leaves its values where they are. This one borrows the arrays' values, which must
+ * not change for as long as it, or anything made of it, is in use. */
+FX_API fx_status fx_snapshot_over(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
+                                  fx_heading heading, fx_error *err);
+/* A lazy one of a file of any format, read with the pipe's keys. It is for one thread at a time. */
+FX_API fx_status fx_snapshot_open(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
+                                  fx_error *err);
+/* A lazy one of some tensors, whose names end with NULL. */
+FX_API fx_status fx_snapshot_only(fx_snapshot **part, fx_snapshot *whole, const char *const *names,
+                                  fx_error *err);
+/* These two are lazy, and have the tensors and the heading of `update` and of `model`. */
+FX_API fx_status fx_snapshot_plus(fx_snapshot **sum, fx_snapshot *base, fx_snapshot *update,
+                                  fx_error *err);
+FX_API fx_status fx_snapshot_minus(fx_snapshot **update, fx_snapshot *model, fx_snapshot *base,
+                                   fx_error *err);
+/* What the weights of `model` look like, beside their namesakes in `base`. */
+typedef enum { FX_TRAINED_FROM_BASE, FX_DIFFERENCE_FROM_BASE, FX_UNRELATED_TO_BASE } fx_relation;
+FX_API fx_status fx_snapshot_relate(fx_relation *relation, const fx_snapshot *model,
+                                    const fx_snapshot *base, fx_error *err);
+/* A copy of one tensor. A NULL dtype means its own. */
+FX_API fx_status fx_snapshot_read(const fx_snapshot *snapshot, size_t index, const char *dtype,
+                                  fx_array **array, fx_error *err);
 FX_API size_t fx_snapshot_count(const fx_snapshot *snapshot);
-/* Read-only, and valid until the snapshot is freed. All zero past the last. */
+/* Read-only, and valid until the snapshot is freed. All zero past the last. The data of a lazy
+ * snapshot may be NULL. */
 FX_API fx_array fx_snapshot_array(const fx_snapshot *snapshot, size_t index);
 FX_API fx_heading fx_snapshot_heading(const fx_snapshot *snapshot);
 /* Of the names, dtypes, shapes and values. In hex, it is how the model's fingerprint starts. */
@@ -138,6 +161,17 @@ FX_API fx_status fx_pipe_encode_exact(const fx_pipe *pipe, const fx_array *array
 FX_API fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
                                 fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
                                 fx_error *err);
+/* The same, with the same checks, but the snapshot is lazy: it keeps the message and the base. */
+FX_API fx_status fx_pipe_decode_lazily(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                       fx_snapshot *const *bases, size_t base_count,
+                                       fx_snapshot **model, fx_error *err);
+/* A short message with the model's heading and its fingerprint, for a peer that may have it. */
+FX_API fx_status fx_pipe_encode_reference(const fx_pipe *pipe, const fx_snapshot *model,
+                                          fx_bytes **message, fx_error *err);
+/* A lazy snapshot of the candidate with the message's heading, or else FX_ERR_BASE. */
+FX_API fx_status fx_pipe_match_reference(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                         fx_snapshot *candidate, fx_snapshot **model,
+                                         fx_error *err);
 
 /* A sender and a receiver each hold a base: the model that the latest message decodes to. A call
  * that fails changes nothing. The pipe must outlive them. */
@@ -148,9 +182,23 @@ typedef struct fx_receiver fx_receiver;
  * computed from the base; if it is computed from the last exact model, that would count twice. */
 FX_API fx_status fx_sender_new(fx_sender **sender, const fx_pipe *pipe, bool keeps_residual,
                                fx_error *err);
+/* The same, with the state in a file, which is made if it is missing. Each call that can fail locks
+ * it and goes on from what it holds, and each change replaces it whole. The base is lazy. */
+FX_API fx_status fx_sender_open(fx_sender **sender, const fx_pipe *pipe, bool keeps_residual,
+                                const char *path, fx_error *err);
+/* Goes on with another pipeline or key, for which any file is written anew. */
+FX_API fx_status fx_sender_set_pipe(fx_sender *sender, const fx_pipe *pipe, fx_error *err);
 /* Codes the arrays against the base, or exactly if there is none, and advances the base. */
 FX_API fx_status fx_sender_send(fx_sender *sender, const fx_array *arrays, size_t count,
                                 fx_heading heading, fx_bytes **message, fx_error *err);
+typedef enum {
+    FX_SEND_AND_ADVANCE, /* As fx_sender_send does. */
+    FX_SEND_AND_STAY,    /* The base stays, as a site's does when it uploads. */
+    FX_SEND_WHOLE,       /* As if there were no base. */
+} fx_sending;
+FX_API fx_status fx_sender_send_snapshot(fx_sender *sender, const fx_snapshot *model,
+                                         fx_heading heading, fx_sending how, fx_bytes **message,
+                                         fx_error *err);
 /* If the last model sent took more than `bits`, says how much, for which tensors and why; else the
  * text is empty. Writes and returns as snprintf does. */
 FX_API size_t fx_sender_overrun(fx_sender *sender, char *text, size_t size);
@@ -161,8 +209,11 @@ FX_API fx_status fx_sender_whole(fx_sender *sender, const char *subject, fx_byte
                                  fx_error *err);
 /* NULL if there is none. */
 FX_API fx_snapshot *fx_sender_base(fx_sender *sender);
-/* The base may be NULL. The residual stays. */
+/* The base may be NULL. The residual stays. The first leaves any file alone. The second writes it,
+ * gives the base that heading, and keeps nothing that a lazy snapshot reads from. */
 FX_API void fx_sender_set_base(fx_sender *sender, fx_snapshot *base);
+FX_API fx_status fx_sender_adopt(fx_sender *sender, fx_snapshot *base, fx_heading heading,
+                                 fx_error *err);
 /* The base and the residual, encrypted if the pipeline encrypts. */
 FX_API fx_status fx_sender_save(fx_sender *sender, fx_bytes **state, fx_error *err);
 FX_API fx_status fx_sender_restore(fx_sender *sender, fx_bytes state, fx_error *err);

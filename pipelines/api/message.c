@@ -118,6 +118,7 @@ typedef struct {
     fx_heading demand;
     fx_snapshot *const *bases; /* Any may be NULL. */
     size_t base_count;
+    bool is_lazy;
 } expectation;
 
 /* True if the message leads to that model. One that binds its base proves it by a digest too. */
@@ -132,26 +133,30 @@ static fx_status leads_to(const fx_model *file, const fx_note *note, const fx_sn
                : FX_OK;
 }
 
-/* Finds the model to take the values from: the file, or for a repeat the base that it made. */
-static fx_status find_source(const fx_model **source, fx_model *file, const fx_note *note,
-                             const expectation *request, const fx_context *ctx, fx_error *err)
+/* Leaves `message` ready to read. For a repeat, `source` becomes the base that it made. */
+static fx_status find_source(fx_snapshot **source, fx_snapshot *message, const fx_note *note,
+                             const expectation *request, fx_error *err)
 {
-    *source = file;
+    const fx_model *file = message->model;
+    const fx_context *ctx = fx_snapshot_context(message);
+    *source = message;
     if (!fx_is_difference(file))
         return FX_OK;
     bool found = false;
     for (size_t i = 0; i < request->base_count; i++) {
-        const fx_snapshot *base = request->bases[i];
+        fx_snapshot *base = request->bases[i];
         found = base && base->checksum == note->base_checksum;
         if (found && fx_packing_of(file)->base.is_bound)
             FX_TRY(fx_is_base_of(file, base->model, &found, ctx, err));
-        if (found)
+        if (found) {
+            message->sources[0] = fx_snapshot_share(base);
             return fx_attach_base(file, base->model, err);
+        }
     }
     for (size_t i = 0; i < request->base_count; i++) {
         FX_TRY(leads_to(file, note, request->bases[i], &found, ctx, err));
         if (found) {
-            *source = request->bases[i]->model;
+            *source = request->bases[i];
             return FX_OK;
         }
     }
@@ -160,21 +165,28 @@ static fx_status find_source(const fx_model **source, fx_model *file, const fx_n
                              fx_base_label(file).text);
 }
 
-static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe *pipe,
-                              const expectation *request, fx_error *err)
+static fx_status read_message(fx_snapshot **model, fx_snapshot *message, const expectation *request,
+                              fx_error *err)
 {
+    const fx_model *file = message->model;
+    const fx_context *ctx = fx_snapshot_context(message);
     /* A whole file from the command line has no note. */
     const fx_note *note = &(fx_note){.subject = fx_span_of("")};
-    const fx_model *source = NULL;
+    fx_snapshot *source = NULL;
     bool has_note = fx_packing_of(file)->compact;
     if (has_note)
         FX_TRY(fx_note_of(file, &note, err));
     FX_TRY(name_the_bytes(file, check_demand(file, note->subject, request->demand, err), err));
-    FX_TRY(name_the_bytes(file, find_source(&source, file, note, request, &pipe->caller.ctx, err),
-                          err));
+    FX_TRY(name_the_bytes(file, find_source(&source, message, note, request, err), err));
 
-    FX_TRY(fx_snapshot_of(model, source, note->subject, &pipe->caller.ctx, err));
-    (*model)->model->round = file->round;
+    /* Only a compact proto can be read by several threads at once. */
+    if (request->is_lazy && has_note) {
+        FX_TRY(fx_snapshot_show(model, source->model, source, file->round, note->subject, err));
+        FX_TRY(fx_snapshot_seal(*model, ctx, err));
+    } else {
+        FX_TRY(fx_snapshot_of(model, source->model, note->subject, ctx, err));
+        (*model)->model->round = file->round;
+    }
     if (!has_note || (*model)->checksum == note->checksum)
         return FX_OK;
     return name_the_bytes(file,
@@ -184,17 +196,41 @@ static fx_status read_message(fx_snapshot **model, fx_model *file, const fx_pipe
                           err);
 }
 
+static fx_status hold_message(fx_snapshot **held, const fx_pipe *pipe, fx_bytes message,
+                              bool copies, fx_error *err)
+{
+    FX_TRY(fx_snapshot_begin_lazy(held, err));
+    (*held)->pipe = fx_pipe_share(pipe);
+    if (copies && message.size) {
+        if (!((*held)->memory = malloc(message.size)))
+            return fx_out_of_memory(err);
+        message.data = memcpy((*held)->memory, message.data, message.size);
+    }
+    return fx_message_open(&(*held)->model, "message", pipe, message, err);
+}
+
+static fx_status decode(fx_snapshot **model, const fx_pipe *pipe, fx_bytes message,
+                        const expectation *request, fx_error *err)
+{
+    fx_snapshot *held = NULL;
+    *model = NULL;
+    fx_status st = hold_message(&held, pipe, message, request->is_lazy, err);
+    if (st == FX_OK)
+        st = read_message(model, held, request, err);
+    fx_snapshot_free(held);
+    return fx_snapshot_result(model, st);
+}
+
 fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
                          fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
                          fx_error *err)
 {
-    fx_model *file = NULL;
-    *model = NULL;
-    fx_status st = fx_message_open(&file, "message", pipe, message, err);
-    if (st == FX_OK)
-        st = read_message(model, file, pipe, &(expectation){demand, bases, base_count}, err);
-    fx_model_free(file);
-    if (st != FX_OK)
-        fx_snapshot_hold(model, NULL);
-    return st;
+    return decode(model, pipe, message, &(expectation){demand, bases, base_count, false}, err);
+}
+
+fx_status fx_pipe_decode_lazily(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
+                                fx_error *err)
+{
+    return decode(model, pipe, message, &(expectation){demand, bases, base_count, true}, err);
 }

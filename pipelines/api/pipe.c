@@ -98,13 +98,13 @@ fx_status fx_pipe_cast(fx_model **view, const fx_pipe *pipe, const fx_model *mod
 }
 
 /* True if rounding to float32 moves a value by a good part of the range of them all. */
-static bool narrowing_blurs(const fx_tensor *tensor)
+static bool narrowing_blurs(const fx_tensor *tensor, const uint8_t *values)
 {
     enum { FEWEST_STEPS = 16 }; /* Of the rounding error, within the range. */
     double least = INFINITY, greatest = -INFINITY, error = 0;
     for (size_t at = 0; at < fx_tensor_size(tensor); at += sizeof(double)) {
         double value;
-        memcpy(&value, (const uint8_t *)tensor->detail + at, sizeof value);
+        memcpy(&value, values + at, sizeof value);
         if (!isfinite(value))
             continue;
         least = FX_MIN(least, value);
@@ -120,10 +120,13 @@ void fx_pipe_report_casts(const fx_pipe *pipe, const fx_model *view)
     const fx_context *ctx = &pipe->caller.ctx;
     bool casts_others = false;
     for (size_t i = 0; i < view->count; i++) {
-        const fx_tensor *stored = &view->tensors[i], *given = stored->detail;
+        const fx_tensor *stored = &view->tensors[i], *given = stored->detail, *first = given;
+        const fx_model *source = fx_view_base(view);
+        bool is_cast = fx_view_trace(&source, &first);
+        const uint8_t *values = is_cast ? NULL : fx_values_in_memory(source, first);
         if (given->dtype != FX_F64)
             casts_others |= stored->dtype != given->dtype;
-        else if (stored->dtype == FX_F32 && narrowing_blurs(given))
+        else if (stored->dtype == FX_F32 && values && narrowing_blurs(given, values))
             fx_warn(ctx,
                     "tensor '%s' %s: the cast from float64 to float32 erases the differences "
                     "between its values; fx's pipelines keep them unless 'narrow' is set",
@@ -215,7 +218,8 @@ void fx_packed_free(fx_packed *packed)
 
 void fx_pipe_free(fx_pipe *pipe)
 {
-    if (pipe)
-        fx_caller_release(&pipe->caller);
+    if (!pipe || pipe->sharers--)
+        return;
+    fx_caller_release(&pipe->caller);
     free(pipe);
 }

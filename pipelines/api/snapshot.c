@@ -1,4 +1,4 @@
-/* Keeps a model's values in one block of memory. */
+/* Keeps a model's values in one block of memory, or leaves them where they are. */
 #include "pipelines/api/snapshot.h"
 
 #include <stdalign.h>
@@ -6,7 +6,9 @@
 
 #include "core/measure/fingerprint.h"
 #include "core/model/roles.h"
+#include "core/model/view.h"
 #include "core/model/walk.h"
+#include "pipelines/model_file.h"
 
 fx_status fx_check_round(int32_t round, fx_error *err)
 {
@@ -37,32 +39,70 @@ static fx_status lay_out(fx_snapshot *self, const fx_model *like, fx_array *arra
     for (size_t i = 0; i < like->count; i++)
         if (__builtin_add_overflow(total, room_for(&like->tensors[i]), &total))
             return fx_out_of_memory(err);
-    self->values = fx_allocate_large(total);
-    if (!self->values)
+    self->memory = fx_allocate_large(total);
+    if (!self->memory)
         return fx_out_of_memory(err);
     for (size_t i = 0; i < like->count; i++) {
         arrays[i] = fx_array_describing(&like->tensors[i]);
-        arrays[i].data = (uint8_t *)self->values + offset;
+        arrays[i].data = (uint8_t *)self->memory + offset;
         offset += room_for(&like->tensors[i]);
     }
     return fx_model_over_arrays(&self->model, arrays, like->count, err);
 }
 
+fx_status fx_snapshot_begin_lazy(fx_snapshot **snapshot, fx_error *err)
+{
+    *snapshot = malloc(sizeof **snapshot);
+    if (!*snapshot)
+        return fx_out_of_memory(err);
+    **snapshot = (fx_snapshot){.holders = 1, .is_lazy = true};
+    return FX_OK;
+}
+
+fx_status fx_snapshot_label(fx_snapshot *snapshot, int32_t round, fx_span subject, fx_error *err)
+{
+    snapshot->model->has_round = true;
+    snapshot->model->round = round;
+    snapshot->subject = fx_arena_copy(&snapshot->model->arena, subject.data, subject.size);
+    return snapshot->subject ? FX_OK : fx_out_of_memory(err);
+}
+
+fx_status fx_snapshot_show(fx_snapshot **snapshot, const fx_model *model, fx_snapshot *source,
+                           int32_t round, fx_span subject, fx_error *err)
+{
+    FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
+    fx_snapshot *self = *snapshot;
+    self->sources[0] = fx_snapshot_share(source);
+    FX_TRY(fx_view_new(&self->model, model, err));
+    FX_TRY(fx_model_index_names(self->model, err));
+    return fx_snapshot_label(self, round, subject, err);
+}
+
+fx_status fx_snapshot_result(fx_snapshot **snapshot, fx_status st)
+{
+    if (st != FX_OK)
+        fx_snapshot_hold(snapshot, NULL);
+    return st;
+}
+
+const fx_context *fx_snapshot_context(const fx_snapshot *snapshot)
+{
+    static const fx_context plain = {0};
+    while (snapshot && !snapshot->pipe)
+        snapshot = snapshot->sources[0];
+    return snapshot ? &snapshot->pipe->caller.ctx : &plain;
+}
+
 fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_span subject,
                                fx_error *err)
 {
-    fx_snapshot *self = *snapshot = calloc(1, sizeof *self);
-    if (!self)
-        return fx_out_of_memory(err);
-    atomic_init(&self->holders, 1);
+    FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
+    (*snapshot)->is_lazy = false;
     fx_array *arrays = calloc(like->count + 1, sizeof *arrays);
-    fx_status st = arrays ? lay_out(self, like, arrays, err) : fx_out_of_memory(err);
+    fx_status st = arrays ? lay_out(*snapshot, like, arrays, err) : fx_out_of_memory(err);
     free(arrays);
     FX_TRY(st);
-    self->model->has_round = true;
-    self->model->round = like->round;
-    self->subject = fx_arena_copy(&self->model->arena, subject.data, subject.size);
-    return self->subject ? FX_OK : fx_out_of_memory(err);
+    return fx_snapshot_label(*snapshot, like->round, subject, err);
 }
 
 void fx_snapshot_fill(fx_snapshot *snapshot, const fx_tensor *tensor, uint64_t index,
@@ -93,9 +133,7 @@ fx_status fx_snapshot_of(fx_snapshot **snapshot, const fx_model *model, fx_span 
         st = fx_walk(model, &(fx_visitor){.work = keep_chunk, .user = *snapshot}, ctx, err);
     if (st == FX_OK)
         st = fx_snapshot_seal(*snapshot, ctx, err);
-    if (st != FX_OK)
-        fx_snapshot_hold(snapshot, NULL);
-    return st;
+    return fx_snapshot_result(snapshot, st);
 }
 
 fx_status fx_snapshot_new(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
@@ -110,6 +148,95 @@ fx_status fx_snapshot_new(fx_snapshot **snapshot, const fx_array *arrays, size_t
     return st;
 }
 
+static fx_status borrow(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
+                        fx_heading heading, fx_error *err)
+{
+    FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
+    FX_TRY(fx_round_over_arrays(&(*snapshot)->model, arrays, count, heading.round, err));
+    FX_TRY(fx_snapshot_label(*snapshot, heading.round, fx_subject_of(heading), err));
+    return fx_snapshot_seal(*snapshot, &(fx_context){0}, err);
+}
+
+fx_status fx_snapshot_over(fx_snapshot **snapshot, const fx_array *arrays, size_t count,
+                           fx_heading heading, fx_error *err)
+{
+    return fx_snapshot_result(snapshot, borrow(snapshot, arrays, count, heading, err));
+}
+
+fx_status fx_snapshot_of_file(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
+                              fx_read_options options, fx_error *err)
+{
+    FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
+    fx_snapshot *self = *snapshot;
+    self->pipe = fx_pipe_share(pipe);
+    FX_TRY(fx_model_open(&self->model, path, &options, err));
+    fx_status st = fx_pipe_check_may_read(pipe, self->model, err);
+    return fx_wrap(err, st, "cannot read '%s'", path);
+}
+
+static fx_status open_model(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
+                            fx_error *err)
+{
+    fx_read_options options = fx_pipe_reading(pipe);
+    options.encrypted_only = false; /* It is the caller's own, and no peer's. */
+    fx_snapshot *file = NULL;
+    fx_status st = fx_snapshot_of_file(&file, pipe, path, options, err);
+    if (st == FX_OK)
+        st = fx_require_base(file->model, err);
+    if (st == FX_OK)
+        st = fx_snapshot_show(snapshot, file->model, file, FX_MAX(file->model->round, 0),
+                              fx_span_of(""), err);
+    fx_snapshot_free(file);
+    return st == FX_OK ? fx_snapshot_seal(*snapshot, options.ctx, err) : st;
+}
+
+fx_status fx_snapshot_open(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
+                           fx_error *err)
+{
+    *snapshot = NULL;
+    return fx_snapshot_result(snapshot, open_model(snapshot, pipe, path, err));
+}
+
+static fx_status pick(fx_snapshot **part, fx_snapshot *whole, const char *const *names,
+                      fx_error *err)
+{
+    FX_TRY(fx_snapshot_begin_lazy(part, err));
+    fx_snapshot *self = *part;
+    self->sources[0] = fx_snapshot_share(whole);
+    FX_TRY(fx_view_new(&self->model, whole->model, err));
+    for (self->model->count = 0; *names; names++) {
+        const fx_tensor *tensor = fx_model_find(whole->model, *names);
+        if (!tensor || self->model->count == whole->model->count)
+            return fx_fail(err, FX_ERR_USAGE, "the model has no %stensor '%s'",
+                           tensor ? "second " : "", *names);
+        fx_view_append(self->model, tensor);
+    }
+    FX_TRY(fx_model_index_names(self->model, err));
+    FX_TRY(fx_snapshot_label(self, whole->model->round, fx_span_of(whole->subject), err));
+    return fx_snapshot_seal(self, fx_snapshot_context(whole), err);
+}
+
+fx_status fx_snapshot_only(fx_snapshot **part, fx_snapshot *whole, const char *const *names,
+                           fx_error *err)
+{
+    return fx_snapshot_result(part, pick(part, whole, names, err));
+}
+
+fx_status fx_snapshot_read(const fx_snapshot *snapshot, size_t index, const char *dtype,
+                           fx_array **array, fx_error *err)
+{
+    const fx_model *model = snapshot->model;
+    *array = NULL;
+    if (index >= model->count)
+        return fx_fail(err, FX_ERR_USAGE, "the model has %zu tensors, and so none at index %zu",
+                       model->count, index);
+    fx_dtype wanted = model->tensors[index].dtype;
+    if (dtype)
+        FX_TRY(fx_take_dtype(dtype, &wanted, err));
+    return fx_array_read(array, model, &model->tensors[index], wanted,
+                         fx_snapshot_context(snapshot), err);
+}
+
 size_t fx_snapshot_count(const fx_snapshot *snapshot)
 {
     return snapshot->model->count;
@@ -121,7 +248,7 @@ fx_array fx_snapshot_array(const fx_snapshot *snapshot, size_t index)
         return (fx_array){0};
     const fx_tensor *tensor = &snapshot->model->tensors[index];
     fx_array array = fx_array_describing(tensor);
-    array.data = (void *)tensor->detail;
+    array.data = fx_values_in_memory(snapshot->model, tensor);
     return array;
 }
 
@@ -154,6 +281,9 @@ void fx_snapshot_free(fx_snapshot *snapshot)
     if (!snapshot || atomic_fetch_sub(&snapshot->holders, 1) > 1)
         return;
     fx_model_free(snapshot->model);
-    free(snapshot->values);
+    free(snapshot->memory);
+    for (size_t i = 0; i < FX_COUNT(snapshot->sources); i++)
+        fx_snapshot_free(snapshot->sources[i]);
+    fx_pipe_free(snapshot->pipe);
     free(snapshot);
 }

@@ -1,4 +1,4 @@
-/* A model in memory, which its holders share. Only its maker writes to it. */
+/* A model that never changes, which its holders share. Only its maker writes to it. */
 #ifndef FX_PIPELINES_API_SNAPSHOT_H
 #define FX_PIPELINES_API_SNAPSHOT_H
 
@@ -8,10 +8,15 @@
 
 struct fx_snapshot {
     atomic_size_t holders;
-    fx_model *model; /* Over `values`, and with the heading's round. */
-    void *values;
+    fx_model *model; /* With the heading's round. */
     const char *subject;
     uint64_t checksum;
+    bool is_lazy; /* Else the model is one over `memory`. */
+
+    /* What the model reads from. Each is optional, and is freed with the snapshot. */
+    void *memory;
+    fx_snapshot *sources[2];
+    fx_pipe *pipe;
 };
 
 fx_status fx_check_round(int32_t round, fx_error *err);
@@ -30,6 +35,21 @@ fx_status fx_snapshot_seal(fx_snapshot *snapshot, const fx_context *ctx, fx_erro
 /* All three steps, with the values of a model. */
 fx_status fx_snapshot_of(fx_snapshot **snapshot, const fx_model *model, fx_span subject,
                          const fx_context *ctx, fx_error *err);
+
+/* A lazy one takes two steps: give it a model, which it then owns, with all that this reads from;
+ * then label it. Free it even after a failure. */
+fx_status fx_snapshot_begin_lazy(fx_snapshot **snapshot, fx_error *err);
+fx_status fx_snapshot_label(fx_snapshot *snapshot, int32_t round, fx_span subject, fx_error *err);
+/* Both steps, for a view of `source`'s model or of a model that `source` keeps alive. It is not
+ * sealed. */
+fx_status fx_snapshot_show(fx_snapshot **snapshot, const fx_model *model, fx_snapshot *source,
+                           int32_t round, fx_span subject, fx_error *err);
+/* The first step, with a file for the model. */
+fx_status fx_snapshot_of_file(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
+                              fx_read_options options, fx_error *err);
+/* Frees the snapshot and sets it to NULL, unless `st` is FX_OK. Returns `st`. */
+fx_status fx_snapshot_result(fx_snapshot **snapshot, fx_status st);
+const fx_context *fx_snapshot_context(const fx_snapshot *snapshot);
 
 /* Adds a holder, and returns the snapshot, which may be NULL. */
 fx_snapshot *fx_snapshot_share(fx_snapshot *snapshot);

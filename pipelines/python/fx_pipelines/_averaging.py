@@ -151,8 +151,11 @@ def _sites(
     entries = []
     for i, model in enumerate(models):
         name = None if names is None else text_argument(names[i], "a site's name")
-        arrays, count = _table(model)
-        entries.append(lend(Site(name, arrays=arrays, count=count), arrays))
+        if isinstance(model, Snapshot):
+            entries.append(lend(Site(name, snapshot=model._handle), model))
+        else:
+            arrays, count = _table(model)
+            entries.append(lend(Site(name, arrays=arrays, count=count), arrays))
         if numbers:
             entries[i].weight = numbers[i]
     return entries

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes as c
 import operator
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,9 +20,26 @@ def lend(structure: Any, memory: object) -> Any:
     return structure
 
 
+def _is_torch_tensor(data: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def _array_of_tensor(tensor: Any, name: bytes | None) -> Any:
+    """Each step returns the same memory if there is nothing for it to do."""
+    dense = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg().contiguous()
+    shape = (c.c_uint64 * dense.ndim)(*dense.shape)
+    dtype = str(dense.dtype).removeprefix("torch.").encode()
+    size = dense.numel() * dense.element_size()
+    return lend(Array(name, dtype, dense.ndim, shape, dense.data_ptr(), size), dense)
+
+
 def array_of(data: ArrayLike, name: bytes | None = None) -> Any:
+    if _is_torch_tensor(data):
+        return _array_of_tensor(data, name)
     given = np.asarray(data)
-    values = np.require(given, given.dtype.newbyteorder("="), ["C", "ALIGNED"])
+    native = given.dtype if given.dtype.isnative else given.dtype.newbyteorder("=")
+    values = np.require(given, native, ["C", "ALIGNED"])
     shape = (c.c_uint64 * given.ndim)(*given.shape)
     dtype = values.dtype.name.encode()
     return lend(Array(name, dtype, given.ndim, shape, values.ctypes.data, values.nbytes), values)
@@ -47,17 +65,22 @@ def take_bytes(function: Any, *arguments: object) -> bytes:
         lib.fx_bytes_free(result)
 
 
-def take_array(function: Any, *arguments: object) -> NDArray[Any]:
-    """Calls a function that makes an fx_array, and wraps that without a copy."""
+def take_array(function: Any, *arguments: object, raw: bool = False) -> NDArray[Any]:
+    """Calls a function that makes an fx_array, and wraps that without a copy.
+
+    NumPy lacks bfloat16 and the float8s. They become float32 or, if `raw`, unsigned integers.
+    """
     result = c.POINTER(Array)()
     call(function, *arguments, c.byref(result))
     array = result.contents
     memory = (c.c_char * array.size).from_address(array.data)
     free_with(memory, lib.fx_array_free, result)
-    try:
-        dtype = np.dtype(array.dtype.decode())
-    except TypeError:  # NumPy lacks bfloat16 and the float8s, which a float32 holds exactly.
-        return take_array(lib.fx_array_cast, result, b"float32")
+    dtype = array.dtype.decode()
+    if dtype == "bfloat16" or dtype.startswith("float8"):
+        if raw:
+            dtype = "uint16" if dtype == "bfloat16" else "uint8"
+        elif dtype not in np.sctypeDict:  # It is there once ml_dtypes is imported.
+            return take_array(lib.fx_array_cast, result, b"float32")
     return np.frombuffer(memory, dtype).reshape(array.shape[: array.rank])
 
 

@@ -12,11 +12,7 @@ from numpy.typing import ArrayLike
 
 from ._convert import bytes_argument
 from ._library import FIGURE_NAME_SIZE, Figure, InputError, RunEntry, call, lib, own, text_argument
-from ._messages import Pipeline, Snapshot, _heading, _pipe_of, _snapshot_of, _table
-
-
-def _path(path: str | os.PathLike[str]) -> bytes:
-    return text_argument(os.fsdecode(path), "a path")
+from ._messages import Pipeline, Snapshot, _heading, _path, _pipe_of, _snapshot_of, _table
 
 
 def _round(round: int) -> int:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes as c
+import importlib
 import operator
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -25,6 +27,8 @@ from ._library import (
 Arrays = Mapping[str, NDArray[Any]]
 
 _ANY_ROUND = -1
+_AND_ADVANCE, _AND_STAY, _WHOLE = range(3)  # fx_sending
+_TRAINED, _DIFFERENCE, _UNRELATED = range(3)  # fx_relation
 
 
 class Pipeline(Protocol):
@@ -42,6 +46,10 @@ def _pipe_of(pipeline: str | Pipeline) -> c.c_void_p:
     return pipe
 
 
+def _path(path: str | os.PathLike[str]) -> bytes:
+    return text_argument(os.fsdecode(path), "a path")
+
+
 def _heading(round: int | None, subject: str | None) -> Heading:
     if round is not None and not 0 <= operator.index(round) < 2**31:
         raise InputError(f"the round is {round}, and must be from 0 to {2**31 - 1}")
@@ -52,7 +60,7 @@ def _heading(round: int | None, subject: str | None) -> Heading:
 def _table(arrays: Mapping[str, ArrayLike]) -> tuple[Any, c.c_size_t]:
     """Arrays and their count. A snapshot lends its own, and so keeps dtypes that NumPy lacks."""
     if isinstance(arrays, Snapshot):
-        entries = list(arrays._arrays.values())
+        entries = [arrays._in_memory(name) for name in arrays]
     else:
         entries = [array_of(data, text_argument(name, "a name")) for name, data in arrays.items()]
     table = lend((Array * len(entries))(*entries), (arrays, entries))
@@ -62,8 +70,11 @@ def _table(arrays: Mapping[str, ArrayLike]) -> tuple[Any, c.c_size_t]:
 class Snapshot(Mapping[str, NDArray[Any]]):
     """A model that never changes, with its `round`, `subject` and `checksum`.
 
-    Each look-up copies the array, so the caller may write to what it gets.
+    Each look-up copies the array, so the caller may write to what it gets. A lazy snapshot leaves
+    its values in a file, a message or the caller's arrays until then.
     """
+
+    _borrowed: tuple[object, ...] = ()  # The caller's arrays that it reads from.
 
     def __init__(self, arrays: Mapping[str, ArrayLike], round: int = 0, subject: str = "") -> None:
         handle = c.c_void_p()
@@ -76,20 +87,104 @@ class Snapshot(Mapping[str, NDArray[Any]]):
         indices = map(c.c_size_t, range(lib.fx_snapshot_count(handle)))
         arrays = (lib.fx_snapshot_array(handle, i) for i in indices)
         self._arrays: dict[str, Array] = {array.name.decode(): array for array in arrays}
+        self._indices = {name: c.c_size_t(i) for i, name in enumerate(self._arrays)}
         heading = lib.fx_snapshot_heading(handle)
         self.round: int = heading.round
         self.subject: str = heading.subject.decode(errors="replace")
         self.checksum: str = f"{lib.fx_snapshot_checksum(handle):016x}"
 
     @classmethod
-    def _adopt(cls, handle: c.c_void_p) -> Snapshot:
+    def _adopt(cls, handle: c.c_void_p, sources: Iterable[Snapshot] = ()) -> Snapshot:
         snapshot = cls.__new__(cls)
         snapshot._own(handle)
+        snapshot._borrowed = tuple(lent for source in sources for lent in source._borrowed)
         return snapshot
 
+    @classmethod
+    def over(cls, arrays: Mapping[str, ArrayLike], round: int = 0, subject: str = "") -> Snapshot:
+        """Copies nothing, so the arrays must not change meanwhile. A snapshot stays as it is."""
+        if isinstance(arrays, Snapshot):
+            return arrays
+        handle, (table, count) = c.c_void_p(), _table(arrays)
+        call(lib.fx_snapshot_over, c.byref(handle), table, count, _heading(round, subject))
+        snapshot = cls._adopt(handle)
+        snapshot._borrowed = (table,)
+        return snapshot
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], pipeline: str | Pipeline | None = None) -> Snapshot:
+        """A lazy one of a model file, for one thread at a time. The pipeline gives any key."""
+        handle = c.c_void_p()
+        call(lib.fx_snapshot_open, c.byref(handle), _pipe_of(pipeline or "zstd"), _path(path))
+        return cls._adopt(handle)
+
+    def only(self, names: Iterable[str]) -> Snapshot:
+        """A lazy one of those arrays, in that order."""
+        handle, words = c.c_void_p(), [text_argument(name, "a name") for name in names]
+        table = (c.c_char_p * (len(words) + 1))(*words)
+        call(lib.fx_snapshot_only, c.byref(handle), self._handle, table)
+        return Snapshot._adopt(handle, [self])
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(array.shape[: array.rank]) for name, array in self._arrays.items()}
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {name: array.dtype.decode() for name, array in self._arrays.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.size for array in self._arrays.values())
+
     def __getitem__(self, name: str) -> NDArray[Any]:
-        array = self._arrays[name]
-        return take_array(lib.fx_array_cast, c.byref(array), array.dtype)
+        return take_array(lib.fx_snapshot_read, self._handle, self._indices[name], None)
+
+    def raw(self, name: str) -> NDArray[Any]:
+        """The same, but a bfloat16 or a float8 comes as the unsigned integer with its bits."""
+        return take_array(lib.fx_snapshot_read, self._handle, self._indices[name], None, raw=True)
+
+    def tensor(self, name: str) -> Any:
+        """A torch tensor of the array's own dtype."""
+        torch, values = importlib.import_module("torch"), self.raw(name)
+        dtype = self._arrays[name].dtype.decode()
+        if dtype == values.dtype.name:
+            return torch.from_numpy(values)
+        return torch.from_numpy(values.view(f"i{values.itemsize}")).view(getattr(torch, dtype))
+
+    def _in_memory(self, name: str) -> Any:
+        stated = self._arrays[name]
+        if stated.data:
+            return stated
+        array = array_of(self.raw(name), stated.name)
+        array.dtype = stated.dtype
+        return array
+
+    def _combine(self, function: Any, arrays: Mapping[str, ArrayLike]) -> Snapshot:
+        handle, other = c.c_void_p(), Snapshot.over(arrays)
+        call(function, c.byref(handle), self._handle, other._handle)
+        return Snapshot._adopt(handle, (self, other))
+
+    def plus(self, update: Mapping[str, ArrayLike]) -> Snapshot:
+        """The model that a plain difference from this one stands for. It is lazy."""
+        return self._combine(lib.fx_snapshot_plus, update)
+
+    def minus(self, base: Mapping[str, ArrayLike]) -> Snapshot:
+        """The plain difference of this model from a base. It is lazy."""
+        return self._combine(lib.fx_snapshot_minus, base)
+
+    def _relation(self, arrays: Mapping[str, ArrayLike]) -> int:
+        relation, model = c.c_int(), Snapshot.over(arrays)
+        call(lib.fx_snapshot_relate, c.byref(relation), model._handle, self._handle)
+        return relation.value
+
+    def takes_for_update(self, arrays: Mapping[str, ArrayLike]) -> bool:
+        """Whether the arrays are a plain difference from this model, rather than a model."""
+        return self._relation(arrays) == _DIFFERENCE
+
+    def leads_to(self, arrays: Mapping[str, ArrayLike]) -> bool:
+        """Whether the arrays are near enough to this model to go as a difference from it."""
+        return self._relation(arrays) == _TRAINED
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -111,11 +206,11 @@ def _snapshot_of(arrays: Mapping[str, ArrayLike]) -> Snapshot:
 class _Party:
     """What a sender and a receiver share. Threads may share one."""
 
-    def __init__(self, role: str, pipeline: str | Pipeline, *arguments: object) -> None:
+    def __init__(self, role: str, verb: str, pipeline: str | Pipeline, *arguments: object) -> None:
         self._role = role
         self._pipe = _pipe_of(pipeline)
         self._handle = c.c_void_p()
-        call(self._function("new"), c.byref(self._handle), self._pipe, *arguments)
+        call(self._function(verb), c.byref(self._handle), self._pipe, *arguments)
         own(self._handle, self._function("free"))
 
     def _function(self, verb: str) -> Any:
@@ -129,8 +224,12 @@ class _Party:
 
     @base.setter
     def base(self, base: Snapshot | None) -> None:
-        snapshot = None if base is None else _snapshot_of(base)
-        self._function("set_base")(self._handle, None if snapshot is None else snapshot._handle)
+        self._set_base(None if base is None else _snapshot_of(base))
+
+    def _set_base(self, base: Snapshot | None) -> None:
+        if base is not None and base._borrowed:
+            base = Snapshot(base, base.round, base.subject)
+        self._function("set_base")(self._handle, None if base is None else base._handle)
 
     @property
     def checksum(self) -> str | None:
@@ -145,20 +244,116 @@ class _Party:
     def restore(self, state: bytes) -> None:
         call(self._function("restore"), self._handle, bytes_argument(state))
 
+    def decode(
+        self,
+        message: bytes,
+        round: int | None = None,
+        subject: str | None = None,
+        *,
+        bases: Iterable[Mapping[str, ArrayLike]] = (),
+        lazy: bool = False,
+    ) -> Snapshot:
+        """Decodes against the base or any of `bases`, and changes nothing."""
+        offers = [Snapshot.over(base) for base in (self.base, *bases) if base is not None]
+        table = (c.c_void_p * len(offers))(*(offer._handle for offer in offers))
+        model, given, demand = c.c_void_p(), bytes_argument(message), _heading(round, subject)
+        function = lib.fx_pipe_decode_lazily if lazy else lib.fx_pipe_decode
+        call(function, self._pipe, given, demand, table, c.c_size_t(len(offers)), c.byref(model))
+        return Snapshot._adopt(model, offers if lazy else ())
+
+    def reference(self, model: Snapshot | None = None) -> bytes:
+        """A short message that names the model, or else the base, by its fingerprint."""
+        named = self.base if model is None else model
+        if named is None:
+            raise InputError(f"the {self._role} has no base")
+        return take_bytes(lib.fx_pipe_encode_reference, self._pipe, named._handle)
+
+    def match(
+        self,
+        reference: bytes,
+        model: Mapping[str, ArrayLike] | str | os.PathLike[str],
+        round: int | None = None,
+        subject: str | None = None,
+    ) -> Snapshot:
+        """A lazy snapshot of the model, with the reference's heading, or else MissingBaseError."""
+        local = Snapshot.over(model) if isinstance(model, Mapping) else Snapshot.open(model, self)
+        found, given, demand = c.c_void_p(), bytes_argument(reference), _heading(round, subject)
+        call(lib.fx_pipe_match_reference, self._pipe, given, demand, local._handle, c.byref(found))
+        return Snapshot._adopt(found, [local])
+
 
 class Sender(_Party):
     """Codes each model against the last one sent, and adds what a lossy message lost to the next.
 
-    Pass `residual=False` if the next model is not computed from the base.
+    Pass `residual=False` if the next model is not computed from the base. With `state`, the base
+    and the residual stay in that file, from which another process can go on.
     """
 
-    def __init__(self, pipeline: str | Pipeline, *, residual: bool = True) -> None:
-        super().__init__("sender", pipeline, c.c_bool(residual))
+    def __init__(
+        self,
+        pipeline: str | Pipeline,
+        *,
+        residual: bool = True,
+        state: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._is_on_disk = state is not None
+        if state is None:
+            super().__init__("sender", "new", pipeline, c.c_bool(residual))
+        else:
+            path = _path(os.path.join(os.getcwd(), state))
+            super().__init__("sender", "open", pipeline, c.c_bool(residual), path)
 
-    def send(self, arrays: Mapping[str, ArrayLike], round: int, subject: str = "") -> bytes:
-        """A difference from the base, or an exact model if there is none. Advances the base."""
-        heading = _heading(round, subject)
-        return take_bytes(lib.fx_sender_send, self._handle, *_table(arrays), heading)
+    def set_pipeline(self, pipeline: str | Pipeline) -> None:
+        """Goes on with another pipeline or key, for which any file is written anew."""
+        pipe = _pipe_of(pipeline)
+        call(lib.fx_sender_set_pipe, self._handle, pipe)
+        self._pipe = pipe
+
+    def send(
+        self,
+        arrays: Mapping[str, ArrayLike],
+        round: int,
+        subject: str = "",
+        *,
+        advance: bool = True,
+        whole: bool = False,
+    ) -> bytes:
+        """A difference from the base, or an exact model if there is none or if `whole`."""
+        if whole and not advance:
+            return self.exact(arrays, round, subject)
+        heading, model = _heading(round, subject), Snapshot.over(arrays)
+        how = _WHOLE if whole else _AND_ADVANCE if advance else _AND_STAY
+        return take_bytes(lib.fx_sender_send_snapshot, self._handle, model._handle, heading, how)
+
+    def adopt(self, arrays: Mapping[str, ArrayLike], round: int, subject: str = "") -> Snapshot:
+        """Makes the arrays the base, exactly and with no message. The residual stays."""
+        model = Snapshot.over(arrays)
+        call(lib.fx_sender_adopt, self._handle, model._handle, _heading(round, subject))
+        return Snapshot._adopt(c.c_void_p(lib.fx_sender_base(self._handle)))
+
+    def _set_base(self, base: Snapshot | None) -> None:
+        if base is None:
+            call(lib.fx_sender_adopt, self._handle, None, _heading(0, None))
+        else:
+            self.adopt(base, base.round, base.subject)
+
+    def receive(
+        self, message: bytes, round: int | None = None, subject: str | None = None
+    ) -> Snapshot:
+        """Decodes a message and makes it the base, whatever its round."""
+        model = self.decode(message, round, subject, lazy=self._is_on_disk)
+        return self.adopt(model, model.round, model.subject)
+
+    def start(
+        self,
+        reference: bytes,
+        model: Mapping[str, ArrayLike] | str | os.PathLike[str],
+        round: int | None = None,
+        subject: str | None = None,
+    ) -> Snapshot:
+        """Makes the model the base if it is the one that the reference names."""
+        found = self.match(reference, model, round, subject)
+        return self.adopt(found, found.round, found.subject)
 
     @property
     def overrun(self) -> str:
@@ -186,7 +381,7 @@ class Receiver(_Party):
     """Decodes messages. A `round` or a `subject` that is given must be the message's."""
 
     def __init__(self, pipeline: str | Pipeline) -> None:
-        super().__init__("receiver", pipeline)
+        super().__init__("receiver", "new", pipeline)
 
     def receive(
         self, message: bytes, round: int | None = None, subject: str | None = None
@@ -194,20 +389,4 @@ class Receiver(_Party):
         """Decodes a message, and makes it the base unless its round is an earlier one."""
         model, given, demand = c.c_void_p(), bytes_argument(message), _heading(round, subject)
         call(lib.fx_receiver_receive, self._handle, given, demand, c.byref(model))
-        return Snapshot._adopt(model)
-
-    def decode(
-        self,
-        message: bytes,
-        round: int | None = None,
-        subject: str | None = None,
-        *,
-        bases: Iterable[Mapping[str, ArrayLike]] = (),
-    ) -> Snapshot:
-        """Decodes against the base or any of `bases`, and changes nothing."""
-        offers = [_snapshot_of(base) for base in (self.base, *bases) if base is not None]
-        table = (c.c_void_p * len(offers))(*(offer._handle for offer in offers))
-        model, given, demand = c.c_void_p(), bytes_argument(message), _heading(round, subject)
-        count = c.c_size_t(len(offers))
-        call(lib.fx_pipe_decode, self._pipe, given, demand, table, count, c.byref(model))
         return Snapshot._adopt(model)

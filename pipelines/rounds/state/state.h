@@ -77,6 +77,7 @@ fx_status fx_state_write(const fx_state *state, fx_state_target *target, const f
 /* The same for a residual that is yet to be computed: after[FX_PART_RESIDUAL] is only an index, and
  * the state is complete once `packer` has been fed its values. Starts as {0}. */
 typedef struct {
+    bool awaits_base; /* Set this first if the same goes for the base, which is then fed last. */
     fx_model *contents;
     fx_label record;
     fx_pack_options options;

@@ -54,7 +54,8 @@ static fx_status add_part(fx_model *contents, const fx_model *part, const char *
     return FX_OK;
 }
 
-static fx_status lay_out(fx_model *contents, const fx_state *state, fx_error *err)
+static fx_status lay_out(fx_model *contents, const fx_state *state, bool base_is_last,
+                         fx_error *err)
 {
     const fx_model *base =
         state->after[FX_PART_BASE] ? state->after[FX_PART_BASE] : state->before[FX_PART_BASE];
@@ -65,9 +66,11 @@ static fx_status lay_out(fx_model *contents, const fx_state *state, fx_error *er
     FX_TRY(fx_model_add(contents, &subject, err));
     for (fx_part p = 0; p < FX_PARTS; p++) {
         FX_TRY(add_part(contents, state->before[p], fx_current_layout.before[p], err));
-        FX_TRY(add_part(contents, state->after[p], fx_current_layout.after[p], err));
+        if (p != FX_PART_BASE || !base_is_last)
+            FX_TRY(add_part(contents, state->after[p], fx_current_layout.after[p], err));
     }
-    return FX_OK;
+    return add_part(contents, base_is_last ? base : NULL, fx_current_layout.after[FX_PART_BASE],
+                    err);
 }
 
 static fx_status pack(fx_state_writer *w, const fx_state *state, size_t awaited,
@@ -75,7 +78,7 @@ static fx_status pack(fx_state_writer *w, const fx_state *state, size_t awaited,
 {
     FX_TRY(check_limits(state, err));
     FX_TRY(fx_model_new(&w->contents, "the state", err));
-    FX_TRY(lay_out(w->contents, state, err));
+    FX_TRY(lay_out(w->contents, state, w->awaits_base, err));
     w->record = fx_state_record_label(&state->record);
     w->options = (fx_pack_options){target->pipeline, target->audience, .compact = true,
                                    .in_haste = true, .subject = fx_span_of(w->record.text)};
@@ -95,7 +98,10 @@ fx_status fx_state_write(const fx_state *state, fx_state_target *target, const f
 fx_status fx_state_writer_init(fx_state_writer *writer, const fx_state *state,
                                fx_state_target *target, const fx_context *ctx, fx_error *err)
 {
-    return pack(writer, state, state->after[FX_PART_RESIDUAL]->count, target, ctx, err);
+    const fx_model *residual = state->after[FX_PART_RESIDUAL];
+    size_t awaited = (residual ? residual->count : 0) +
+                     (writer->awaits_base ? state->after[FX_PART_BASE]->count : 0);
+    return pack(writer, state, awaited, target, ctx, err);
 }
 
 void fx_state_writer_release(fx_state_writer *writer)
