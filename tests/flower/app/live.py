@@ -45,7 +45,8 @@ def node_spec(context):
 
 
 mods = [measure_context, flower.mod(node_spec, start=LIVE["start"])] if SPEC else []
-client, server = ClientApp(mods=mods), ServerApp()
+client = ClientApp(mods=mods)
+server = ServerApp()
 
 
 @client.train()
