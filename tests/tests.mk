@@ -97,9 +97,33 @@ $(TOOLS)/openfl-torch/ready: $(TOOLS)/interop/ready
 $(FRESH_VENV)/ready:
 	$(call make_venv,$(PYTHON),,openfl==1.9 numpy==2.4.6)
 
-# Needs a PYTHON that can import flwr and pytest.
-test-flower: all
-	$(Q)$(PYTEST_ENV) $(PYTHON) $(PYTEST_FLAGS) tests/flower
+OLDEST_FLOWER ?= 1.21.0
+NEWEST_FLOWER ?= 1.42.0
+FLOWER_TEST_PACKAGES = numpy==2.4.6 ml_dtypes==0.7.0 pytest==9.2.0 pytest-xdist==3.9.0
+FLOWER_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER)
+
+.PHONY: test-live-flower
+
+# A deployed run mostly waits for Flower's next poll, so those run side by side.
+test-flower: installed-wheel $(TOOLS)/flower-$(OLDEST_FLOWER)/ready $(TOOLS)/flower-$(NEWEST_FLOWER)/ready
+	$(Q)$(FLOWER_ENV) $(TOOLS)/flower-$(OLDEST_FLOWER)/bin/python $(PYTEST_FLAGS) \
+		tests/flower/test_messages.py
+	$(Q)$(FLOWER_ENV) $(TOOLS)/flower-$(NEWEST_FLOWER)/bin/python $(PYTEST_FLAGS) $(IN_PARALLEL) \
+		--ignore tests/flower/long tests/flower
+
+test-live: test-live-flower
+
+test-live-flower: installed-wheel $(TOOLS)/flower-torch/ready
+	@.ci/install-packages bench
+	$(Q)$(FLOWER_ENV) $(TOOLS)/flower-torch/bin/python $(PYTEST_FLAGS) tests/flower/long
+
+# The constraints are for OpenFL, and conflict with those of Flower.
+$(TOOLS)/flower-%/ready: PIP_INSTALL = -m pip install --quiet
+$(TOOLS)/flower-%/ready:
+	$(call make_venv,$(PYTHON),,flwr==$* $(FLOWER_TEST_PACKAGES))
+
+$(TOOLS)/flower-torch/ready: $(TOOLS)/interop/ready
+	$(call make_venv,$(<D)/bin/python,--system-site-packages,flwr==$(NEWEST_FLOWER))
 
 FLARE_PACKAGES = nvflare==2.9.0 pytest
 FLARE_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -316,6 +317,19 @@ def test_an_apps_own_error_stays_its_own():
     replies = ask(federation(fail)[1], content_of(MODEL), (10, 11))
     expected = 2, "<class 'MemoryError'>:<'no room'>"
     assert [(reply.error.code, reply.error.reason) for reply in replies] == [expected] * 2
+
+
+def test_a_run_in_which_no_node_loads_the_app_ends_at_once():
+    local, grid = federation()
+    local.tamper = lambda reply: Message(Error(1, "cannot load"), metadata=reply.metadata)
+    with pytest.raises(InputError, match="no node could load the ClientApp"):
+        ask(grid, content_of(MODEL))
+
+
+def test_what_the_grid_knows_of_its_nodes_is_passed_on():
+    local, grid = federation()
+    local.get_nodes = lambda: [SimpleNamespace(node_id=10, status="online")]
+    assert grid.get_nodes() == local.get_nodes()
 
 
 @pytest.mark.parametrize("spec", ["quantise", "encrypted:key_file=missing.key"])

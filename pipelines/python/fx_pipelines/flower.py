@@ -20,12 +20,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ._files import load_state
 from ._flower_records import KEY, content_of, flwr, remainder, tensors_of, unwrap, wrap
 from ._library import Error, InputError, MissingBaseError
-from ._messages import Pipeline, Sender
+from ._messages import Pipeline, Sender, Snapshot
 from .federation import Hub, Kind, Parcel, Record, Resend, Site
 
 __all__ = ["Grid", "mod"]
@@ -35,7 +32,7 @@ if TYPE_CHECKING:
 else:
     _FlowerGrid = importlib.import_module("flwr.serverapp").Grid
 
-_APP_RAISED, _MOD_REFUSED = 2, 6  # Flower's error codes.
+_NOT_LOADED, _APP_RAISED, _MOD_REFUSED = 1, 2, 6  # Flower's error codes.
 _FROM_APP = 1 << 16  # Added to an app's error code on the wire: it shows that the mod is there.
 _PULL_SECONDS = 3  # Between two pulls, as in Flower's deployed grid, which does not name it.
 _FAREWELL_SECONDS = 60  # How long the end of a run waits for a node.
@@ -80,9 +77,8 @@ def _first_model(start: Any) -> Any:
     """Those of its tensors that `tensors_of` takes from a record."""
     if isinstance(start, flwr.ArrayRecord):
         return tensors_of(start)
-    model = load_state(start, "zstd") if isinstance(start, (str, os.PathLike)) else start
-    names = [name for name in model if np.ndim(model[name])]
-    return model if len(names) == len(model) else {name: model[name] for name in names}
+    model = Snapshot.open(start) if isinstance(start, (str, os.PathLike)) else Snapshot.over(start)
+    return model.only([name for name, shape in model.shapes.items() if shape])
 
 
 def mod(
@@ -283,13 +279,17 @@ class Grid(_FlowerGrid):
         for message_id in ids:
             self._requests.pop(message_id, None)
         # A strategy would log these errors, and go through all its rounds without training.
-        errors = [reply.error for reply in replies if reply.has_error()]
-        ours = [error for error in errors if error.code in (_APP_RAISED, _MOD_REFUSED)]
-        if ours and not self._reached:
-            raise InputError(
-                "no node has sent a coded reply; does the ClientApp have fx_pipelines.flower.mod, "
-                f"with the same SPEC and key? The first error is: {ours[0].reason}"
-            )
+        for error in (reply.error for reply in replies if reply.has_error() and not self._reached):
+            if error.code == _NOT_LOADED:
+                raise InputError(
+                    "no node could load the ClientApp; a node's log has the cause, which may be "
+                    "the app's own, a wrong SPEC, a missing key, or a lack of fx's wheel"
+                )
+            if error.code in (_APP_RAISED, _MOD_REFUSED):
+                raise InputError(
+                    "no node has sent a coded reply; does the ClientApp have fx_pipelines.flower.mod"
+                    f", with the same SPEC and key? The first error is: {error.reason}"
+                )
         return replies
 
     def _publish(self, messages: list[Any]) -> dict[str, Any]:

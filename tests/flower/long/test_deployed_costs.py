@@ -26,7 +26,7 @@ def test_a_killed_node_does_not_get_the_whole_model():
 
 
 def test_the_memory_that_fx_adds(monkeypatch):
-    monkeypatch.setenv("BOWL_LAYERS", "120")
+    monkeypatch.setenv("BOWL_LAYERS", "80")
     start, size = save_start()
     peaks = []
     for spec in None, SPEC:
