@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fx_pipelines._records import is_update
+from fx_pipelines import Snapshot
 from support import gaussian
 
 OLD = {"w": gaussian(5000), "mask": np.float16([-np.inf, 0]), "steps": np.array([3])}

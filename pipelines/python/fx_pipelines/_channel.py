@@ -6,7 +6,7 @@ leads from there to the latest. Every message names its base, so a wrong one can
 
 from __future__ import annotations
 
-import contextlib
+import logging
 import os
 import secrets
 from collections import deque
@@ -14,17 +14,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Union
 
-import numpy as np
-
 from ._envelope import join, split
-from ._files import load_state
 from ._library import InputError, MissingBaseError
 from ._messages import Receiver, Sender, Snapshot
-from ._records import can_follow, dtypes, is_update, shapes
+from ._records import can_follow, floats_of, part_of
 from ._store import Store
+
+logger = logging.getLogger("fx_pipelines")
 
 NO_VERSION = ""
 _START = "start "  # With a checksum, the version of a site that has only its pretrained model.
+_REFERENCE = b"start:"  # Before a message that only names such a model.
 
 Model = Union[Mapping[str, Any], str, "os.PathLike[str]"]
 Start = Union[Model, Callable[[], Model]]
@@ -58,25 +58,15 @@ def _version_of(model: Snapshot | None) -> str:
     return NO_VERSION if model is None else model.subject.rpartition(" ")[2]
 
 
-def _resume(store: Store, name: str, *, residual: bool) -> Sender:
-    sender = Sender(store.seal.pipeline, residual=residual)
-    if (state := store.read(name)) is not None:
-        try:
-            sender.restore(state)
-        except InputError as problem:
-            store.lose(name, problem)
-    return sender
-
-
-def _keep(store: Store, name: str, sender: Sender) -> None:
-    if store.path(name):
-        store.write(name, sender.save())
-
-
 class Published(NamedTuple):
     version: str
     coded: Snapshot  # As the sites hold it.
-    exact: Snapshot | None  # As the server gave it, if uploads are to be put on top of that.
+    lost: Snapshot | None = None  # What that lacks of the server's model, if the hub rebases.
+
+    def rebased(self, trained: Snapshot) -> list[Snapshot]:
+        """What training made of the coded model, on top of the exact one, as pieces."""
+        names = [name for name in floats_of(trained) if self.lost and name in self.lost]
+        return [trained, trained.plus(part_of(self.lost, names))] if self.lost and names else [trained]
 
 
 class HubChannel:
@@ -84,27 +74,47 @@ class HubChannel:
 
     def __init__(self, name: str, store: Store, *, residual: bool, rebase: bool, keep: int) -> None:
         self.name, self._store, self._residual, self._rebase = name, store, residual, rebase
-        self._sender = _resume(store, f"model of {name}", residual=residual)
+        self._model_file, self._loss_file = f"model of {name}", f"coding loss of {name}"
         self.recent: deque[Published] = deque(maxlen=keep)
-        self._steps: dict[
-            str, bytes
-        ] = {}  # In order. Each leads on from the version that is its key.
+        # The size of each step, in their order, by the version that it leads on from.
+        self._steps: dict[str, int] = {}
         self._whole: bytes | None = None
         self._whole_size = 0
         self._source = ""  # The checksum of the model that was published last.
-        if (model := self._sender.base) is not None:
-            self._resume(model)
+        if store.has(self._model_file):
+            self._resume()
 
-    def _resume(self, model: Snapshot) -> None:
-        self.recent.append(Published(_version_of(model), model, None))
-        facts = self._store.read_facts(f"steps of {self.name}")
-        if facts and facts[0] == self.version:  # Or else the hub died between the two files.
-            _, self._source, self._whole_size, versions = facts
-            for version in versions:
-                if step := self._store.read(f"step from {version} of {self.name}"):
-                    self._steps[version] = step
-                else:
-                    self._steps.clear()
+    @property
+    def _sender(self) -> Sender:
+        return self._store.sender(self._model_file, residual=self._residual)
+
+    @property
+    def _loss(self) -> Sender:
+        return self._store.sender(self._loss_file, residual=False)
+
+    def _step_file(self, version: str) -> str:
+        return f"step from {version} of {self.name}"
+
+    def _resume(self) -> None:
+        """The facts are written last. If they are of another version, the hub died before that."""
+        model, facts = self._sender.base, self._store.read_facts(f"steps of {self.name}")
+        if model is None or not facts or facts[0] != _version_of(model):
+            return
+        version, source, whole_size, steps, has_loss = facts
+        lost = self._loss.base if has_loss else None
+        if has_loss and _version_of(lost) != version:
+            return
+        self.recent.append(Published(version, model, lost))
+        self._source, self._whole_size = source, whole_size
+        if all(self._store.has(self._step_file(version)) for version in steps):
+            self._steps = steps
+
+    def _save(self, steps_before: set[str]) -> None:
+        has_loss = self.recent[-1].lost is not None
+        facts = [self.version, self._source, self._whole_size, self._steps, has_loss]
+        self._store.write_facts(f"steps of {self.name}", facts)
+        for version in steps_before - self._steps.keys():
+            self._store.remove(self._step_file(version))
 
     @property
     def model(self) -> Snapshot | None:
@@ -116,79 +126,78 @@ class HubChannel:
 
     @property
     def difference(self) -> bytes | None:
-        version, step = next(reversed(self._steps.items()), (_START, None))
-        return None if version.startswith(_START) else step
+        last = next(reversed(self._steps), _START)
+        return None if last.startswith(_START) else self._store.read(self._step_file(last))
 
     @property
     def best_guess(self) -> str:
         """What to take a site to hold if it is unknown, and can ask again."""
-        return next(iter(self._steps), NO_VERSION) if self.difference is None else self.version
+        last = next(reversed(self._steps), NO_VERSION)
+        return last if last.startswith(_START) else self.version
 
-    def has_replaced(self, arrays: object) -> bool:
+    def has_replaced(self, arrays: Snapshot) -> bool:
         """Whether this is what `publish` returned for an earlier version."""
-        return (
-            isinstance(arrays, Snapshot)
-            and arrays.subject.startswith(_download_subject(self.name, ""))
-            and arrays != self.model
-        )
+        return arrays.subject.startswith(_download_subject(self.name, "")) and arrays != self.model
 
     def publish(self, source: Snapshot, round: int, *, guess: bool) -> str:
         """Returns why the model takes more than its bits, if it does."""
-        if source.checksum == self._source:
-            if self._rebase and self.recent[-1].exact is None:
-                self.recent[-1] = self.recent[-1]._replace(exact=source)
+        base = self.model
+        if source.checksum == self._source or source == base:
             return ""
-        if source == self.model:
-            return ""
-        base, is_step = self.model, can_follow(source, self.model)
-        remark = "" if base is None or is_step else "its names or shapes have changed"
-        if guess and base is not None and is_step and not _continues(source, base):
-            is_step, remark = False, "it is no update of the last one"
-        self._advance(source, round, is_step=is_step)
-        if is_step:
-            return self._sender.overrun
-        return remark and f"went exact, as {remark}"
-
-    def _advance(self, source: Snapshot, round: int, *, is_step: bool) -> None:
-        version, before = secrets.token_hex(8), set(self._steps)
+        why_exact = ""
+        if base is not None and not can_follow(source, base):
+            why_exact = "went exact, as its names or shapes have changed"
+        elif base is not None and guess and not (len(source) == len(base) and base.leads_to(source)):
+            why_exact = "went exact, as it is no update of the last one"
+        version, steps_before = secrets.token_hex(8), set(self._steps)
         subject = _download_subject(self.name, version)
-        self._sender.base = self.model if is_step else None
-        self._sender.rewind(round)
-        message = self._sender.send(source, round, subject)
-        if is_step:
-            self._steps[self.version] = message
-            self._whole = None
+        if base is None or why_exact:
+            self.recent.append(Published(version, self._begin(source, round, subject)))
         else:
-            self._whole, self._whole_size = message, len(message)
-            mark = _START + source.checksum
-            self._steps = {mark: self._sender.exact({mark: np.zeros(1, bool)}, round, subject)}
-        # From further back, the whole model is the shorter way.
-        while len(self._steps) > 1 and sum(map(len, self._steps.values())) > self._whole_size:
-            del self._steps[next(iter(self._steps))]
+            model = self._step(source, round, subject)
+            self.recent.append(Published(version, model, self._keep_loss(source, model)))
+        self._source, self._whole = source.checksum, None
+        self._save(steps_before)
+        return why_exact or self._sender.overrun
+
+    def _begin(self, source: Snapshot, round: int, subject: str) -> Snapshot:
+        """The whole model is coded only when a site needs it."""
+        self._store.remove(self._model_file)  # With its residual.
+        model = self._sender.adopt(source, round, subject)
+        self._steps, self._whole_size = {}, model.nbytes
+        self._add_step(_START + model.checksum, _REFERENCE + self._sender.reference())
+        return model
+
+    def _step(self, source: Snapshot, round: int, subject: str) -> Snapshot:
+        self._sender.rewind(round)
+        self._add_step(self.version, self._sender.send(source, round, subject))
         model = self._sender.base
         assert model is not None
-        self.recent.append(Published(version, model, source if self._rebase else None))
-        self._source = source.checksum
-        self._save(before)
+        return model
 
-    def _save(self, before: set[str]) -> None:
-        _keep(self._store, f"model of {self.name}", self._sender)
-        for version in list(self._steps)[-1:]:
-            self._store.write(f"step from {version} of {self.name}", self._steps[version])
-        facts = [self.version, self._source, self._whole_size, list(self._steps)]
-        self._store.write_facts(f"steps of {self.name}", facts)
-        for version in before - self._steps.keys():
-            self._store.remove(f"step from {version} of {self.name}")
+    def _add_step(self, version: str, message: bytes) -> None:
+        self._store.write(self._step_file(version), message)
+        self._steps[version] = len(message)
+        # From further back, the whole model is the shorter way.
+        while len(self._steps) > 1 and sum(self._steps.values()) > self._whole_size:
+            del self._steps[next(iter(self._steps))]
+
+    def _keep_loss(self, source: Snapshot, model: Snapshot) -> Snapshot | None:
+        if not self._rebase or source == model:
+            return None
+        return self._loss.adopt(source.minus(model), model.round, model.subject)
 
     def download(self, held: str) -> tuple[Download, str]:
         """Also says why the model goes whole, if it does."""
         if held == self.version:
             return Download(self.version, ()), ""
         if held in self._steps:
-            steps = list(self._steps.values())[list(self._steps).index(held) :]
-            return Download(self.version, tuple(steps)), ""
+            versions = list(self._steps)
+            files = map(self._step_file, versions[versions.index(held) :])
+            return Download(self.version, tuple(map(self._store.read, files))), ""
         if self._whole is None:
             self._whole = self._sender.whole()
+            self._whole_size = len(self._whole)
         return Download(self.version, (self._whole,)), self._why_whole(held)
 
     def _why_whole(self, held: str) -> str:
@@ -198,21 +207,15 @@ class HubChannel:
             return "no differences lead on from what the site holds"
         first = next(iter(self._steps), NO_VERSION)
         if not first.startswith(_START):
-            return "the run is too far from the site's start"
+            return "no differences lead on from the site's start"
         ours, theirs = first[len(_START) :], held[len(_START) :]
         return f"the site's start has the fingerprint {theirs}, and the first model {ours}"
 
-    def change_keys(self) -> None:
-        """To those of the store. What was coded for the old ones is of no more use."""
-        self._sender = Sender(self._store.seal.pipeline, residual=self._residual)
-        self._sender.base = self.model
-        before, self._steps, self._whole = set(self._steps), {}, None
-        self._save(before)
-
-
-def _continues(model: Snapshot, base: Snapshot) -> bool:
-    same_layout = (shapes(model), dtypes(model)) == (shapes(base), dtypes(base))
-    return same_layout and is_update(model, base)
+    def forget_messages(self) -> None:
+        """After a change of keys, what was coded for the old ones is of no more use."""
+        if self.recent:
+            steps_before, self._steps, self._whole = set(self._steps), {}, None
+            self._save(steps_before)
 
 
 class Pretrained:
@@ -221,72 +224,70 @@ class Pretrained:
     def __init__(self, start: Start) -> None:
         self._start, self._version = start, NO_VERSION
 
-    def load(self, round: int = 0, subject: str = "") -> Snapshot:
+    def open(self) -> Snapshot:
         given = self._start() if callable(self._start) else self._start
-        arrays = given if isinstance(given, Mapping) else load_state(given, "zstd")
-        model = Snapshot(arrays, round, subject)
+        model = Snapshot.over(given) if isinstance(given, Mapping) else Snapshot.open(given)
         self._version = _START + model.checksum
         return model
 
     @property
     def version(self) -> str:
         if self._version == NO_VERSION:
-            self.load()
+            self.open()
         return self._version
 
 
 class SiteChannel:
-    """After any failure it is as it was. The store's pipeline codes the uploads."""
+    """The store's pipeline codes the uploads."""
 
     def __init__(self, name: str, site: str, store: Store, *, residual: bool) -> None:
         self.name, self._site, self._store, self._residual = name, site, store, residual
-        self.sender = _resume(store, f"model of {name}", residual=residual)
-        self.model = self.sender.base
+        self._file = f"model of {name}"
+
+    @property
+    def sender(self) -> Sender:
+        return self._store.sender(self._file, residual=self._residual)
+
+    @property
+    def model(self) -> Snapshot | None:
+        return self.sender.base if self._store.has(self._file) else None
 
     @property
     def version(self) -> str:
         return _version_of(self.model)
 
     def accept(self, download: Download, receiver: Receiver, start: Pretrained | None) -> Snapshot:
-        model = self.model
-        if model is not None and download.version == self.version:
-            return model
-        for message in download.messages:
-            # A site may be further on than the hub knows, and then passes over the first steps.
-            with contextlib.suppress(MissingBaseError):
-                step = receiver.decode(message, bases=[] if model is None else [model])
-                model = self._resolve(step, start)
-        if model is None or model.subject != _download_subject(self.name, download.version):
+        """After a failure the site holds what it did, or a version on the way to this one."""
+        model, goal = self.model, _download_subject(self.name, download.version)
+        for number, message in enumerate(download.messages, 1):
+            if model is not None and model.subject == goal:
+                break
+            try:
+                step = self._decode(message, model, receiver, start)
+            except MissingBaseError:
+                continue  # A site may be further on than the hub knows.
+            is_on_the_way = step.subject.startswith(_download_subject(self.name, ""))
+            if step.subject == goal or (is_on_the_way and number < len(download.messages)):
+                model = self.sender.adopt(step, step.round, step.subject)
+        if model is None or model.subject != goal:
             raise MissingBaseError(f"site '{self._site}' does not hold version {download.version}")
-        self._hold(model)
         return model
 
-    def _resolve(self, step: Snapshot, start: Pretrained | None) -> Snapshot:
-        mark = next(iter(step))
-        if len(step) > 1 or not mark.startswith(_START):
-            return step
+    def _decode(
+        self, message: bytes, model: Snapshot | None, receiver: Receiver, start: Pretrained | None
+    ) -> Snapshot:
+        if not message.startswith(_REFERENCE):
+            bases = [] if model is None else [model]
+            return receiver.decode(message, bases=bases, lazy=self._store.is_on_disk)
         if start is None:
-            raise MissingBaseError("there is no start")
-        model = start.load(step.round, step.subject)
-        if start.version != mark:
-            raise MissingBaseError("the start is another model")
-        return model
-
-    def _hold(self, model: Snapshot | None) -> None:
-        self.sender.base = self.model = model
-        _keep(self._store, f"model of {self.name}", self.sender)
+            raise MissingBaseError(f"site '{self._site}' has no start")
+        try:
+            return receiver.match(message[len(_REFERENCE) :], start.open())
+        except MissingBaseError as problem:
+            logger.warning("Site '%s' cannot begin with its start: %s", self._site, problem)
+            raise
 
     def upload(self, trained: Snapshot, round: int) -> bytes:
         """In place of any upload for that round."""
         self.sender.rewind(round)
-        message = self.sender.send(trained, round, upload_subject(self.name, self._site))
-        self._hold(self.model)
-        return message
-
-    def restore(self, state: bytes) -> None:
-        self.sender.restore(state)
-        self._hold(self.sender.base)
-
-    def change_keys(self) -> None:
-        self.sender = Sender(self._store.seal.pipeline, residual=self._residual)
-        self._hold(self.model)
+        return self.sender.send(trained, round, upload_subject(self.name, self._site), advance=False)

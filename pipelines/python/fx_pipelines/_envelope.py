@@ -91,7 +91,6 @@ class Entry(NamedTuple):
     version: str = ""  # That a download leads to, or that an upload is based on.
     coded: int = 0
     exact: bool = False
-    dtypes: Mapping[str, str] = {}  # Of the arrays that were widened for coding.
 
 
 @dataclass

@@ -27,8 +27,8 @@ from ._envelope import (
 from ._files import History
 from ._ledger import Ledger
 from ._library import InputError, MissingBaseError
-from ._messages import Pipeline, Snapshot, _snapshot_of
-from ._records import Assembled, minus, nbytes, rebased
+from ._messages import Pipeline, Snapshot
+from ._records import Assembled
 from ._store import Store
 
 
@@ -59,13 +59,14 @@ class Hub:
         self._channel, self._residual, self._keep, self._rebase = channel, residual, keep, rebase
         self._lock = threading.RLock()
         self._store = Store(state, f"hub of {channel}", self._shared)
+        self._is_lazy = self._store.is_on_disk  # It saves memory, and costs a second decoding.
         self._channels: dict[str, HubChannel] = {}
         self._is_open_to_all = sites is None
         self._own = {name: self._own_seal(name, own) for name, own in (sites or {}).items()}
         # Each site's version of each channel, and the sites that were removed.
         held, removed = self._store.read_facts("table of sites", [{}, []])
         self._held: dict[str, dict[str, str]] = held
-        self._removed: set[str] = {*removed} - self._own.keys()
+        self._removed: set[str] = {*removed}
         self._held_before: dict[str, dict[str, str] | None] = {}
         self._history_folder, self._has_table = history, table
         self._history = None if history is None else History(history, self._shared.pipeline)
@@ -113,7 +114,7 @@ class Hub:
         guess: bool = False,
     ) -> Snapshot:
         """Codes a model for all sites. Publishing the same arrays again changes nothing."""
-        source = _snapshot_of(arrays)
+        source = Snapshot.over(arrays)
         with self._lock:
             self._turn_to(round)
             end = self._channel_named(channel)
@@ -140,7 +141,7 @@ class Hub:
             if end.model is None:
                 raise InputError("no model has been published yet")
             download = self._download(end, held, None)
-            self._ledger.down.add(sum(map(len, download.messages)), nbytes(end.model))
+            self._ledger.down.add(sum(map(len, download.messages)), end.model.nbytes)
             return download
 
     def _download(self, end: HubChannel, held: str, site: str | None) -> Download:
@@ -157,9 +158,9 @@ class Hub:
                 raise InputError("a hub that rebases takes only envelopes: call unpack")
             bases = [each.coded for each in end.recent]
         subject = upload_subject(end.name, sender)
-        trained = seal.receiver.decode(message, round, subject, bases=bases)
+        trained = seal.receiver.decode(message, round, subject, bases=bases, lazy=self._is_lazy)
         with self._lock:
-            self._ledger.up.add(len(message), nbytes(trained))
+            self._ledger.up.add(len(message), trained.nbytes)
             self._enter(end, sender, trained, 1, round)
         return trained
 
@@ -174,13 +175,13 @@ class Hub:
             parts: list[bytes] = []
             plain = len(parcel.data)
             for key, record in parcel.records.items():
-                arrays = _snapshot_of(record.arrays)
+                arrays = Snapshot.over(record.arrays)
                 entry, messages = self._pack_record(
                     site, key, record, arrays, parcel.round, can_ask=can_ask
                 )
                 note.entries.append(entry)
                 parts += messages
-                plain += nbytes(arrays)
+                plain += arrays.nbytes
             envelope = seal.close(note, parts, subject_down(subject, site))
             self._ledger.down.add(sum(map(len, envelope)), plain)
             if can_ask:
@@ -230,28 +231,23 @@ class Hub:
         parcel = Parcel(note.round, {}, note.facts, note.data, note.weight)
         with refusing_damage():
             for entry, parts in records:
-                pieces = [self._decode(site, note, entry, part) for part in parts[: entry.coded]]
-                pieces += [seal.receiver.decode(part) for part in parts[entry.coded :]]
+                exact = [seal.receiver.decode(part) for part in parts[entry.coded :]]
+                coded = self._decode(site, note, entry, parts[0]) if entry.coded else []
                 with self._lock:
-                    self._ledger.up.add(0, sum(map(nbytes, pieces)))
-                arrays = Assembled(entry, pieces)
+                    self._ledger.up.add(0, sum(piece.nbytes for piece in [*exact, *coded[:1]]))
+                arrays = Assembled([*exact, *coded], entry.order)
                 parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
         return parcel
 
-    def _decode(self, site: str, note: Note, entry: Entry, message: bytes) -> Snapshot:
+    def _decode(self, site: str, note: Note, entry: Entry, message: bytes) -> list[Snapshot]:
         end, base = self._base_of(site, entry)
-        subject = upload_subject(end.name, site)
-        receiver = self._seal_for(site).receiver
-        trained = receiver.decode(message, note.round, subject, bases=[base.coded])
+        trained = self._seal_for(site).receiver.decode(
+            message, note.round, upload_subject(end.name, site), bases=[base.coded], lazy=self._is_lazy
+        )
         with self._lock:
             self._enter(end, site, trained, note.weight, note.round)
-        if Kind(entry.kind) is Kind.UPDATE:
-            return minus(trained, base.coded)
-        if not self._rebase:
-            return trained
-        if base.exact is None:
-            raise MissingBaseError("the hub has restarted, and its model was not published again")
-        return rebased(trained, base.coded, base.exact)
+        is_update = Kind(entry.kind) is Kind.UPDATE
+        return [trained.minus(base.coded)] if is_update else base.rebased(trained)
 
     def _base_of(self, site: str, entry: Entry) -> tuple[HubChannel, Published]:
         with self._lock:
@@ -319,12 +315,13 @@ class Hub:
     def set_pipeline(self, pipeline: str | Pipeline) -> None:
         """Changes the shared SPEC and key. Call it before the next model is published."""
         with self._lock:
-            self._store.seal = self._shared = Seal(pipeline)
+            shared = Seal(pipeline)
+            self._store.change_seal(shared)
+            self._shared = shared
             if self._history_folder is not None:
                 self._history = History(self._history_folder, self._shared.pipeline)
             for end in self._channels.values():
-                if end.model is not None:
-                    end.change_keys()
+                end.forget_messages()
             self._save_sites()
 
     # The rounds.

@@ -7,8 +7,6 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ._channel import NO_VERSION, Download, Pretrained, SiteChannel, Start, upload_subject
 from ._envelope import (
     ANY_CHANNEL,
@@ -28,8 +26,8 @@ from ._envelope import (
     subject_up,
 )
 from ._library import InputError
-from ._messages import Pipeline, Snapshot, _snapshot_of
-from ._records import Assembled, can_follow, dtypes, fitting, is_update, narrower, plus
+from ._messages import Pipeline, Snapshot
+from ._records import Assembled, can_follow, fitting, part_of
 from ._store import Store
 
 # Release 2 joined a site's version, of one of these lengths, to its state.
@@ -55,10 +53,9 @@ class Site:
         self._own = own_seal(own, self._shared, name)
         self._store = Store(state, f"site {name} of {channel}", self._own)
         self._start = None if start is None else Pretrained(start)
-        self._channels: dict[str, SiteChannel] = {}
-        # Each channel's version, and the channel of each model in the last parcel.
-        held, offered = self._store.read_facts("list of models", [{}, {}])
-        self._held: dict[str, str] = held
+        # The channels that have come down, and the channel of each model in the last parcel.
+        names, offered = self._store.read_facts("list of models", [[], {}])
+        self._names: list[str] = names
         self._offered: dict[str, str] = offered
         self._unanswered = 0  # The round of an envelope that could not be used.
 
@@ -66,11 +63,9 @@ class Site:
 
     def _channel_named(self, name: str | None) -> SiteChannel:
         name = self._channel if name is None else name
-        if name not in self._channels:
-            given = self._residual
-            residual = given.get(name, True) if isinstance(given, Mapping) else given
-            self._channels[name] = SiteChannel(name, self.name, self._store, residual=residual)
-        return self._channels[name]
+        given = self._residual
+        residual = given.get(name, True) if isinstance(given, Mapping) else given
+        return SiteChannel(name, self.name, self._store, residual=residual)
 
     @property
     def model(self) -> Snapshot | None:
@@ -84,14 +79,14 @@ class Site:
 
     def _accept(self, channel: str | None, download: Download) -> Snapshot:
         end = self._channel_named(channel)
-        try:
-            return end.accept(download, self._shared.receiver, self._start)
-        finally:
-            self._held[end.name] = end.version
-            self._save_list()
+        self._list([end.name], self._offered)
+        return end.accept(download, self._shared.receiver, self._start)
 
-    def _save_list(self) -> None:
-        self._store.write_facts("list of models", [self._held, self._offered])
+    def _list(self, names: list[str], offered: dict[str, str]) -> None:
+        names = list(dict.fromkeys([*self._names, *names]))
+        if (names, offered) != (self._names, self._offered):
+            self._store.write_facts("list of models", [names, offered])
+            self._names, self._offered = names, offered
 
     # One channel's bare messages.
 
@@ -101,15 +96,10 @@ class Site:
 
     def upload(self, arrays: Mapping[str, Any], round: int, *, is_model: bool = False) -> bytes:
         """Codes the trained model against the hub's, in place of any upload for that round."""
-        trained, end = _snapshot_of(arrays), self._channel_named(None)
+        trained, end = Snapshot.over(arrays), self._channel_named(None)
         if end.model is None or not can_follow(trained, end.model):
             return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
-        floats = {n: trained[n] for n, dtype in dtypes(trained).items() if "float" in dtype}
-        if (
-            not is_model
-            and not is_update(floats, end.model)
-            and is_update(plus(end.model, floats), end.model)
-        ):
+        if not is_model and end.model.takes_for_update(trained):
             raise InputError(
                 f"the upload of site '{self.name}' is a difference from the model, not a model: "
                 "call upload_update, or pass is_model=True if it is one"
@@ -118,13 +108,13 @@ class Site:
 
     def upload_update(self, difference: Mapping[str, Any], round: int) -> bytes:
         """Codes a trained model that is given as its difference from the hub's."""
-        update, end = _snapshot_of(difference), self._channel_named(None)
+        update, end = Snapshot.over(difference), self._channel_named(None)
         if end.model is None or not can_follow(update, end.model):
             raise InputError(
                 f"the update of site '{self.name}' has an array that the hub's model lacks, "
                 "or has in another shape"
             )
-        return end.upload(plus(end.model, update), round)
+        return end.upload(end.model.plus(update), round)
 
     def save(self) -> bytes:
         """The model and the residual, encrypted if the pipeline encrypts."""
@@ -134,9 +124,8 @@ class Site:
         if bytes(state[:8]) in _OLD_STATE_STARTS:
             state = split(state)[-1]
         end = self._channel_named(None)
-        end.restore(state)
-        self._held[end.name] = end.version
-        self._save_list()
+        end.sender.restore(state)
+        self._list([end.name], self._offered)
 
     # Envelopes.
 
@@ -146,19 +135,24 @@ class Site:
         self._unanswered = note.round
         parcel = Parcel(note.round, {}, note.facts, note.data)
         with refusing_damage():
-            self._offered = {each.key: each.channel for each in note.entries if each.version}
+            offered = {each.key: each.channel for each in note.entries if each.version}
+            self._list(list(offered.values()), offered)
             for entry, parts in records:
                 if entry.version:
                     pieces = [self._accept(entry.channel, Download(entry.version, tuple(parts)))]
                 else:
                     pieces = [self._own.receiver.decode(part) for part in parts]
-                arrays = Assembled(entry, pieces)
+                arrays = Assembled(pieces, entry.order)
                 parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
         return parcel
 
+    def _versions(self) -> dict[str, str]:
+        return {name: self._channel_named(name).version for name in self._names}
+
     def _note(self, round: int) -> Note:
-        held = {channel: version for channel, version in self._held.items() if version}
-        if self._start and (not held or held != self._held):
+        versions = self._versions()
+        held = {channel: version for channel, version in versions.items() if version}
+        if self._start and (not held or held != versions):
             held[ANY_CHANNEL] = self._start.version
         return Note(round, held=held)
 
@@ -187,39 +181,34 @@ class Site:
             channels = [channel] if channel else [key] if key in free else free
             parts += self._pack_record(note, key, record, channels)
             free = [name for name in free if name != note.entries[-1].channel]
-        note.held = {channel: version for channel, version in self._held.items() if version}
+        note.held = {channel: version for channel, version in self._versions().items() if version}
         return self._own.close(note, parts, subject_up(subject, self.name))
 
     def _pack_record(
         self, note: Note, key: str, record: Record, channels: list[str]
     ) -> list[bytes]:
-        arrays = _snapshot_of(record.arrays)
+        arrays = Snapshot.over(record.arrays)
         kind = Kind.EXACT if record.kind is Kind.GUESS else record.kind
         entry, parts, rest = Entry(key, kind.value, order_of(list(arrays))), [], list(arrays)
         why = "they fit no model that came down"
         for end in map(self._channel_named, [] if record.kind is Kind.EXACT else channels):
             if end.model is None or not (names := fitting(arrays, end.model)):
                 continue
-            narrow = narrower(arrays, end.model, names)
-            trained = arrays
-            if narrow or len(names) < len(arrays):
-                wide = {n: np.promote_types(arrays[n].dtype, end.model[n].dtype) for n in narrow}
-                trained = Snapshot({n: np.asarray(arrays[n], wide.get(n)) for n in names})
-            if record.kind is Kind.GUESS and not is_update(trained, end.model):
+            trained = part_of(arrays, names)
+            if record.kind is Kind.GUESS and not end.model.leads_to(trained):
                 why = "they are no update of the model"
                 continue
             if record.kind is Kind.UPDATE:
-                trained = plus(end.model, trained)
+                trained = end.model.plus(trained)
             parts.append(end.upload(trained, note.round))
             if end.sender.overrun:
                 note.remarks.append(f"'{key}' up: {end.sender.overrun}")
             kind = Kind.UPDATE if record.kind is Kind.UPDATE else Kind.MODEL
-            entry = Entry(key, kind.value, entry.order, end.name, end.version, 1, dtypes=narrow)
+            entry = Entry(key, kind.value, entry.order, end.name, end.version, 1)
             rest = [name for name in arrays if name not in trained]
             break
         if rest:
-            exact = arrays if len(rest) == len(arrays) else {name: arrays[name] for name in rest}
-            parts.append(self._own.pipeline.exact(exact, note.round))
+            parts.append(self._own.pipeline.exact(part_of(arrays, rest), note.round))
             why = "asked" if record.kind is Kind.EXACT else why
             count = f"{len(rest)} of {len(arrays)} arrays"
             note.remarks.append(f"{count} of '{key}' went up exact, as {why}")
@@ -229,20 +218,15 @@ class Site:
     # Keys, and the end.
 
     def set_pipeline(self, pipeline: str | Pipeline, own: str | Pipeline | None = None) -> None:
-        """Changes the SPECs and their keys, between two rounds. The residual is dropped."""
+        """Changes the SPECs and their keys, between two rounds."""
         shared = Seal(pipeline)
         seal = own_seal(own, shared, self.name)
-        ends = [self._channel_named(name) for name in self._held]  # While their keys are at hand.
+        self._versions()  # Opens every state, while its key is at hand.
+        self._store.change_seal(seal)
+        self._store.write_facts("list of models", [self._names, self._offered])
         self._shared, self._own = shared, seal
-        self._store.seal = seal
-        self._channels = {end.name: end for end in ends}
-        for end in ends:
-            end.change_keys()
-        self._save_list()
 
     def close(self) -> None:
         """Ends the run, and removes its state."""
-        self._channels.clear()
-        self._held.clear()
-        self._offered.clear()
+        self._names, self._offered = [], {}
         self._store.clear()

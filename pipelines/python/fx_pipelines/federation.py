@@ -7,7 +7,6 @@ adapter only has to move those. fx_pipelines(3) shows their use.
 from ._channel import NO_VERSION, Download, Start
 from ._envelope import Envelope, Kind, Parcel, Record, join, split
 from ._hub import Hub, Resend
-from ._records import is_update
 from ._site import Site
 
 __all__ = [
@@ -21,7 +20,6 @@ __all__ = [
     "Resend",
     "Site",
     "Start",
-    "is_update",
     "join",
     "split",
 ]
