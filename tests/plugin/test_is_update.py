@@ -22,4 +22,5 @@ OLD = {"w": gaussian(5000), "mask": np.float16([-np.inf, 0]), "steps": np.array(
     ids=["same", "trained", "gradient", "masked", "another", "diverged"],
 )
 def test_only_a_small_change_is_an_update(weights, answer):
-    assert is_update({"steps": np.array([10**9]), "mask": OLD["mask"], "w": weights}, OLD) is answer
+    new = {"steps": np.array([10**9]), "mask": OLD["mask"], "w": weights}
+    assert Snapshot(OLD).leads_to(new) is answer
