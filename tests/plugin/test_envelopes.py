@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fx_pipelines import History, InputError, MissingBaseError, Snapshot, save_state
+from fx_pipelines import History, InputError, MissingBaseError, Receiver, Snapshot, save_state
 from fx_pipelines.federation import Hub, Kind, Parcel, Record, Resend, Site, join, split
 from support import fx, gaussian, new_key
 
 SPEC = "quantize:bits=1+encrypted:key_file=model.key"
 MODEL = {"w": gaussian(200, 200), "mask": np.float32([-np.inf, 0]), "b": np.array([True, False])}
 WHOLE, CODED = MODEL["w"].nbytes * 3 / 4, MODEL["w"].nbytes / 20
+STEP = np.std(MODEL["w"]) / 50
 
 
 @pytest.fixture(autouse=True)
@@ -37,8 +38,8 @@ def parcel(round, arrays, kind=Kind.MODEL):
 
 def down(hub, site, model, round, **how):
     """Gives the model as the site holds it, and the bytes that took."""
-    data = join(hub.pack(site.name, parcel(round, model), "train", **how))
-    return dict(site.unpack(split(data), "train").records["model"].arrays), len(data)
+    envelope = split(join(hub.pack(site.name, parcel(round, model), "train", **how)))
+    return dict(site.unpack(envelope, "train").records["model"].arrays), sum(map(len, envelope))
 
 
 def up(hub, site, arrays, round, kind=Kind.MODEL):
@@ -67,11 +68,11 @@ def test_every_kind_of_record_arrives_in_its_order():
     arrays = got.records["renamed"].arrays
     assert list(arrays.dtypes.items()) == list(Snapshot(trained).dtypes.items())
     np.testing.assert_array_equal(arrays["head"], trained["head"])
-    assert 0 < np.std(arrays["w"] - trained["w"]) < 0.015
+    assert 0 < np.std(arrays["w"] - trained["w"]) < STEP * 0.7
     line = hub.end_round()
     assert "'noise' went down exact, as asked [a]" in line
-    assert "1 of 1 arrays of 'slope' went up exact, as they are no update" in line
-    assert "1 of 4 arrays of 'renamed' went up exact, as they fit no model" in line
+    assert "'slope' went up exact, as it is no update" in line
+    assert "1 of 4 arrays of 'renamed' went up exact, as no model" in line
 
 
 @pytest.mark.parametrize("state", [None, "state"])
@@ -84,7 +85,7 @@ def test_a_server_with_its_own_model_gets_the_training_on_top_of_that(kind, stat
     hub.hear("a", site.hello())
     exact, step = moved(MODEL, 0), gaussian(200, 200, seed=3) / 50
     held, size = down(hub, site, exact, 1)
-    assert size < CODED and np.std(held["w"] - exact["w"]) > 0.005
+    assert size < CODED and np.std(held["w"] - exact["w"]) > STEP / 4
     if state:
         hub = Hub(SPEC, rebase=True, state=state, sites={"a": own("a")})
     if kind is Kind.UPDATE:
@@ -103,7 +104,7 @@ def test_upload_refuses_a_difference_and_upload_update_takes_it():
     with pytest.raises(InputError, match="upload_update"):
         site.upload(step, 0)
     got = hub.receive(site.upload_update(step, 0), 0, "a")
-    assert np.std(got["w"] - MODEL["w"] - step["w"]) < 0.015
+    assert np.std(got["w"] - MODEL["w"] - step["w"]) < STEP * 0.7
     assert len(site.upload(step, 0, is_model=True)) < CODED
     with pytest.raises(InputError, match="lacks"):
         site.upload_update({"other": step["w"]}, 0)
@@ -126,7 +127,8 @@ def test_restarts_cost_neither_the_model_nor_the_residual():
     for path in [Path("state"), *Path("state").rglob("*")]:
         assert path.stat().st_mode & 0o077 == 0
         if path.is_file():
-            assert b"encrypted" in path.read_bytes()
+            with pytest.raises(InputError, match=r"encrypted|key"):
+                Receiver("zstd").decode(path.read_bytes().removeprefix(b"start:"))
     Hub(SPEC, state="state").close()
     assert Site(SPEC, "a", state="state").model is not None
     Site(SPEC, "a", state="state").close()
@@ -142,6 +144,20 @@ def test_a_restarted_hub_has_the_differences_that_a_site_missed():
     download = Hub(SPEC, state="hub").download(site.version)
     assert len(download.to_bytes()) < 2 * CODED
     assert site.accept(download) == hub.model
+
+
+def test_a_run_that_starts_over_in_an_old_folder_begins_exactly():
+    hub = Hub(SPEC, state="hub")
+    hub.publish(moved(hub.publish(MODEL, 0), 0), 1)
+    assert Hub(SPEC, state="hub").publish(MODEL, 0) == Snapshot(MODEL)
+
+
+def test_a_site_that_diverges_is_seen_to_and_recovers():
+    hub, site = Hub(SPEC), Site(SPEC, "a")
+    down(hub, site, MODEL, 0)
+    assert np.isnan(up(hub, site, {"w": MODEL["w"] * np.nan}, 0, Kind.GUESS)["w"]).all()
+    trained = moved(MODEL, 1)
+    assert np.std(up(hub, site, trained, 1, Kind.GUESS)["w"] - trained["w"]) < STEP * 0.7
 
 
 @pytest.mark.parametrize("party", ["hub", "site"])

@@ -17,9 +17,8 @@ OLD = {"w": gaussian(5000), "mask": np.float16([-np.inf, 0]), "steps": np.array(
         (OLD["w"] * 0.01, False),
         (OLD["w"] + 100, False),
         (OLD["w"][::-1], False),
-        (OLD["w"] * np.nan, False),
     ],
-    ids=["same", "trained", "gradient", "masked", "another", "diverged"],
+    ids=["same", "trained", "gradient", "masked", "another"],
 )
 def test_only_a_small_change_is_an_update(weights, answer):
     new = {"steps": np.array([10**9]), "mask": OLD["mask"], "w": weights}

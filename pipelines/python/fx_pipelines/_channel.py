@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Union
 
 from ._envelope import join, split
-from ._library import InputError, MissingBaseError
+from ._library import MissingBaseError
 from ._messages import Receiver, Sender, Snapshot
 from ._records import can_follow, floats_of, part_of
 from ._store import Store
@@ -66,7 +66,9 @@ class Published(NamedTuple):
     def rebased(self, trained: Snapshot) -> list[Snapshot]:
         """What training made of the coded model, on top of the exact one, as pieces."""
         names = [name for name in floats_of(trained) if self.lost and name in self.lost]
-        return [trained, trained.plus(part_of(self.lost, names))] if self.lost and names else [trained]
+        return (
+            [trained, trained.plus(part_of(self.lost, names))] if self.lost and names else [trained]
+        )
 
 
 class HubChannel:
@@ -81,6 +83,7 @@ class HubChannel:
         self._whole: bytes | None = None
         self._whole_size = 0
         self._source = ""  # The checksum of the model that was published last.
+        self._resumed = NO_VERSION  # What an earlier process left.
         if store.has(self._model_file):
             self._resume()
 
@@ -105,7 +108,7 @@ class HubChannel:
         if has_loss and _version_of(lost) != version:
             return
         self.recent.append(Published(version, model, lost))
-        self._source, self._whole_size = source, whole_size
+        self._source, self._whole_size, self._resumed = source, whole_size, version
         if all(self._store.has(self._step_file(version)) for version in steps):
             self._steps = steps
 
@@ -147,7 +150,11 @@ class HubChannel:
         why_exact = ""
         if base is not None and not can_follow(source, base):
             why_exact = "went exact, as its names or shapes have changed"
-        elif base is not None and guess and not (len(source) == len(base) and base.leads_to(source)):
+        elif base is not None and self.version == self._resumed and round < base.round:
+            why_exact = "went exact, as the run has started over"
+        elif (
+            base is not None and guess and not (len(source) == len(base) and base.leads_to(source))
+        ):
             why_exact = "went exact, as it is no update of the last one"
         version, steps_before = secrets.token_hex(8), set(self._steps)
         subject = _download_subject(self.name, version)
@@ -290,4 +297,6 @@ class SiteChannel:
     def upload(self, trained: Snapshot, round: int) -> bytes:
         """In place of any upload for that round."""
         self.sender.rewind(round)
-        return self.sender.send(trained, round, upload_subject(self.name, self._site), advance=False)
+        return self.sender.send(
+            trained, round, upload_subject(self.name, self._site), advance=False
+        )

@@ -5,12 +5,13 @@ The model and the optimizer's state each have a channel. Other results, metrics 
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._library import MissingBaseError
+from ._library import InputError, MissingBaseError
 from ._messages import Arrays, Pipeline, Snapshot
 from .federation import Hub, Kind, Parcel, Record, Site, join, split
 
@@ -69,7 +70,10 @@ class AggregatorEnd:
     def offer(self, site: str, request: list[str]) -> bytes:
         """Answers SiteEnd.request."""
         hello, *wanted = request
-        self.hub.hear(site, bytes.fromhex(hello))
+        with contextlib.suppress(
+            InputError
+        ):  # With another key it fails at the offer, and says so.
+            self.hub.hear(site, bytes.fromhex(hello))
         records = {key: record for key, record in self._records.items() if key in wanted}
         return join(self.hub.pack(site, Parcel(self.round, records, self._wants_state), _OFFER))
 

@@ -242,7 +242,11 @@ class Hub:
     def _decode(self, site: str, note: Note, entry: Entry, message: bytes) -> list[Snapshot]:
         end, base = self._base_of(site, entry)
         trained = self._seal_for(site).receiver.decode(
-            message, note.round, upload_subject(end.name, site), bases=[base.coded], lazy=self._is_lazy
+            message,
+            note.round,
+            upload_subject(end.name, site),
+            bases=[base.coded],
+            lazy=self._is_lazy,
         )
         with self._lock:
             self._enter(end, site, trained, note.weight, note.round)

@@ -190,13 +190,13 @@ class Site:
         arrays = Snapshot.over(record.arrays)
         kind = Kind.EXACT if record.kind is Kind.GUESS else record.kind
         entry, parts, rest = Entry(key, kind.value, order_of(list(arrays))), [], list(arrays)
-        why = "they fit no model that came down"
+        why = "no model with such arrays came down"
         for end in map(self._channel_named, [] if record.kind is Kind.EXACT else channels):
             if end.model is None or not (names := fitting(arrays, end.model)):
                 continue
             trained = part_of(arrays, names)
             if record.kind is Kind.GUESS and not end.model.leads_to(trained):
-                why = "they are no update of the model"
+                why = "it is no update of the model"
                 continue
             if record.kind is Kind.UPDATE:
                 trained = end.model.plus(trained)
@@ -210,8 +210,8 @@ class Site:
         if rest:
             parts.append(self._own.pipeline.exact(part_of(arrays, rest), note.round))
             why = "asked" if record.kind is Kind.EXACT else why
-            count = f"{len(rest)} of {len(arrays)} arrays"
-            note.remarks.append(f"{count} of '{key}' went up exact, as {why}")
+            count = f"{len(rest)} of {len(arrays)} arrays of " if entry.coded else ""
+            note.remarks.append(f"{count}'{key}' went up exact, as {why}")
         note.entries.append(entry._replace(exact=bool(rest)))
         return parts
 
