@@ -5,10 +5,10 @@
 
 #include "pipelines/pipeline.h"
 
-#define FX_NARROW_SETTING                                                      \
-    {                                                                          \
-        "narrow", FX_SETTING_BOOLEAN, 0, 1, 0,                                 \
-            "store float64 as float32, as OpenFL's pipelines do", false, false \
+#define FX_NARROW_SETTING                                                \
+    {                                                                    \
+        "narrow", FX_SETTING_BOOLEAN, 0, 1, 0,                           \
+            .help = "store float64 as float32, as OpenFL's pipelines do" \
     }
 
 /* For a stage's `stored_dtype`. */

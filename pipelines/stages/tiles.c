@@ -84,6 +84,7 @@ static void cut_tensor(cutter *c, size_t position)
 enum { VALUES, BASE, RESIDUAL, SOURCES };
 
 typedef struct {
+    const fx_tensor *tensor; /* NULL while none is open. */
     fx_reader *readers[SOURCES];
     uint64_t next_chunk;
 } sources;
@@ -106,9 +107,10 @@ static bool is_sequential(const sources *s)
 static fx_status open_sources(sources *s, const fx_codec_env *env, size_t position, fx_error *err)
 {
     const fx_model *models[SOURCES] = {env->model, env->base, env->residual};
-    if (s->readers[VALUES] && s->readers[VALUES]->tensor == &env->model->tensors[position])
+    if (s->tensor == &env->model->tensors[position])
         return FX_OK;
     close_sources(s);
+    s->tensor = &env->model->tensors[position];
     for (size_t i = 0; i < SOURCES && models[i]; i++)
         FX_TRY(fx_reader_new(&s->readers[i], models[i], &models[i]->tensors[position], err));
     return FX_OK;
@@ -124,8 +126,7 @@ static fx_status read_update(const sources *s, const float **floats, fx_scratch 
             return fx_out_of_memory(err);
         FX_TRY(fx_reader_read(s->readers[i], s->next_chunk, values[i], scratch, err));
     }
-    const fx_tensor *tensor = s->readers[VALUES]->tensor;
-    fx_update update = {tensor->dtype, fx_chunk_values(tensor, s->next_chunk), values[VALUES],
+    fx_update update = {s->tensor->dtype, fx_chunk_values(s->tensor, s->next_chunk), values[VALUES],
                         values[BASE], values[RESIDUAL]};
     *floats = fx_as_floats(update.values, update.dtype, update.count, scratch);
     *floats = *floats ? fx_update_floats(&update, *floats, false, scratch) : NULL;
@@ -145,8 +146,7 @@ static fx_status gather(sources *s, const fx_tile_shape *shape, fx_held_matrix *
         FX_TRY(read_update(s, &floats, scratch, err));
         if (s->next_chunk >= shape->first_chunk)
             FX_TRY(fx_held_matrix_set(held, fx_tile_place(shape, s->next_chunk), floats,
-                                      fx_chunk_values(s->readers[VALUES]->tensor, s->next_chunk),
-                                      scratch, err));
+                                      fx_chunk_values(s->tensor, s->next_chunk), scratch, err));
         fx_scratch_rewind(scratch, mark);
     }
     return FX_OK;
@@ -242,7 +242,7 @@ static fx_status work(void *user, uint64_t job, void *memory, fx_scratch *scratc
     const pass *p = user;
     slot *s = memory;
     fx_matrix_tile *tile = p->first + job;
-    if (s->own.readers[VALUES])
+    if (s->own.tensor)
         FX_TRY(gather(&s->own, &tile->shape, &s->held, scratch, err));
     if (s->held.values)
         FX_TRY(analyse(tile, &s->held, p->tiles->bits, scratch, err));

@@ -1,4 +1,4 @@
-"""The files in tests/data/v2 always open, and work goes on from them."""
+"""The files in tests/data/v2 and v3 always open, and work goes on from them."""
 
 import json
 import os
@@ -24,6 +24,7 @@ from support.decoder.tensor import NEWEST_VERSION, QUANTIZE, ZSTD, read_recipe
 
 FINGERPRINTS = json.loads((DATA / "v2/fingerprints.json").read_text())
 FORMS_BASE = "forms/base.pbuf"
+FACTORS = DATA / "v3/factors.pbuf"
 OPEN = ["--base", "old.safetensors", "--key-file", "shared.key"]
 
 
@@ -47,14 +48,21 @@ def test_every_file_has_a_fingerprint():
 
 def test_every_new_version_form_and_flag_is_kept():
     chunks = {}
-    for path in ["exact-difference.pbuf", *set(Path().glob("forms/*")) - {Path(FORMS_BASE)}]:
+    for path in [
+        "exact-difference.pbuf",
+        FACTORS,
+        *set(Path().glob("forms/*")) - {Path(FORMS_BASE)},
+    ]:
         file = Compact(proto.read(path).tensors)
         (stage,) = read_recipe(Reader(file.recipe))
         stored = [chunk for part in file.parts for chunk in part.chunks.values()]
         chunks.setdefault((stage.id, stage.version), []).extend(stored)
     assert set(chunks) == {
-        (stage, newest) for stage, newest in NEWEST_VERSION.items() if newest > 1
+        (stage, version)
+        for stage, newest in NEWEST_VERSION.items()
+        for version in range(2, newest + 1)
     }
+    assert {chunk[0] for chunk in chunks[QUANTIZE, 3]} == {8}
     assert {chunk[0] for chunk in chunks[ZSTD, 2]} >= {4, 5, 6}
     assert {chunk[0] for chunk in chunks[QUANTIZE, 2]} >= {0, 3, 4, 5, 6}
     flags = [chunk[1] for chunk in chunks[QUANTIZE, 2] if chunk[0] == 3]
@@ -77,6 +85,12 @@ def test_fx_gives_each_the_fingerprint_that_it_had():
 def test_the_manual_suffices_to_open(name):
     base = decode(FORMS_BASE) if name.startswith("forms/") else read_safetensors("old.safetensors")
     assert fingerprint(decode(path_of(name), "shared.key", base=base)) == FINGERPRINTS[name]
+
+
+def test_factors_give_the_values_that_they_gave():
+    base, wanted = DATA / "v3/base.pbuf", (DATA / "v3/fingerprint.txt").read_text().strip()
+    assert fingerprint(load(FACTORS, "--base", base)) == wanted
+    assert fingerprint(decode(FACTORS, base=decode(base))) == wanted
 
 
 def test_the_values_are_those_that_were_packed():
