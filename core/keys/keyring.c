@@ -208,3 +208,11 @@ void fx_keyring_release(fx_keyring *ring)
     ring->passphrase = NULL;
     ring->loaded = false;
 }
+
+bool fx_keyring_has_secret_key(const fx_keyring *ring)
+{
+    for (size_t i = 0; i < ring->count; i++)
+        if (ring->keys[i]->kind != FX_KEY_PUBLIC)
+            return true;
+    return false;
+}

@@ -38,6 +38,7 @@ typedef struct {
 
 /* True if a key was named by `files` or the environment. */
 bool fx_keyring_has_own_source(const fx_keyring *ring);
+bool fx_keyring_has_secret_key(const fx_keyring *ring);
 
 /* Reads the keys, once. Having none is no error. */
 fx_status fx_keyring_load(fx_keyring *ring, const fx_context *ctx, fx_error *err);

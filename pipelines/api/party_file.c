@@ -85,6 +85,10 @@ fx_status fx_party_file_lock(fx_party *party, fx_error *err)
 
 fx_status fx_party_file_begin(fx_party_file *next, const fx_party *party, fx_error *err)
 {
+    const fx_pipe *pipe = party->pipe;
+    if (fx_pipeline_encrypts(&pipe->pipeline) && !fx_keyring_has_secret_key(fx_pipe_keys(pipe)))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give the pipeline a 'key_file' too",
+                                 "'%s' could not be read back with public keys alone", party->path);
     bool is_locked = party->file_lock.is_held;
     if (is_locked)
         fx_outfile_sweep(party->path);

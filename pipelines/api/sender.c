@@ -201,6 +201,8 @@ static fx_status adopt(fx_party *party, fx_snapshot *base, fx_heading heading, f
         fx_party_set_part(party, FX_PART_BASE, base);
         return FX_OK;
     }
+    if (base && base->model->count == 0)
+        return fx_fail(err, FX_ERR_USAGE, "a base needs at least one array");
     fx_snapshot *headed = NULL;
     fx_state next = party->state;
     next.subject = fx_subject_of(heading);

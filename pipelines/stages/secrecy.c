@@ -48,14 +48,6 @@ static const fx_key *key_with_id(const fx_keyring *ring, fx_label id)
     return NULL;
 }
 
-static bool has_secret_key(const fx_keyring *ring)
-{
-    for (size_t i = 0; i < ring->count; i++)
-        if (ring->keys[i]->kind != FX_KEY_PUBLIC)
-            return true;
-    return false;
-}
-
 /* A side file has no use for a key that cannot read it back. */
 static fx_status admit(const gathering *g, const fx_key *key, fx_error *err)
 {
@@ -204,7 +196,7 @@ static fx_status gather(gathering *g, const fx_pipeline *pipeline, fx_error *err
     g->drops_absent =
         facts->purpose == FX_FILE_OF_RUN ? names_any(named) : named.key_file && !asks_plan;
     if (stands_in || (own->file_count && !g->drops_own) ||
-        (is_party && !has_secret_key(g->audience)))
+        (is_party && !fx_keyring_has_secret_key(g->audience)))
         FX_TRY(admit_own(g, err));
     if (lineage->input_count)
         FX_TRY(keep_readers(g, lineage->inputs, lineage->input_count, err));

@@ -106,6 +106,18 @@ def test_the_file_is_encrypted_and_follows_a_new_key(tmp_path, encrypted):
     assert path.read_bytes() == kept
 
 
+def test_no_state_is_written_that_could_not_be_read_back(tmp_path):
+    fx("key", "generate", "--pair", "-o", "pair")
+    public, path = f"{LOSSY}+encrypted:recipients=pair.pub", tmp_path / "state"
+    with pytest.raises(InputError, match="public keys alone"):
+        Sender(public, state=path)
+    sender = Sender(LOSSY, state=path)
+    base = sender.adopt(model(), 0)
+    with pytest.raises(InputError, match="public keys alone"):
+        sender.set_pipeline(public)
+    assert Sender(LOSSY, state=path).base == base
+
+
 def test_what_is_no_state_is_refused_and_left_alone(tmp_path, encrypted):
     path = tmp_path / "state"
     Sender(LOSSY, state=path).adopt(model(), 0)
@@ -129,6 +141,8 @@ def test_a_refused_send_changes_no_file(tmp_path):
     kept = (tmp_path / "state").read_bytes()
     with pytest.raises(InputError, match="round 4 cannot follow round 5"):
         sender.send(model(), 4)
+    with pytest.raises(InputError, match="at least one array"):
+        sender.adopt({}, 6)
     assert [p.read_bytes() for p in tmp_path.iterdir()] == [kept]
     sender.rewind(4)
     sender.send(model(), 4)

@@ -329,7 +329,8 @@ class Sender(_Party):
         """Makes the arrays the base, exactly and with no message. The residual stays."""
         model = Snapshot.over(arrays)
         call(lib.fx_sender_adopt, self._handle, model._handle, _heading(round, subject))
-        return Snapshot._adopt(c.c_void_p(lib.fx_sender_base(self._handle)))
+        base = self.base
+        return model if base is None else base  # Another thread may have cleared it.
 
     def _set_base(self, base: Snapshot | None) -> None:
         if base is None:
