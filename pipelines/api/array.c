@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/base/limits.h"
-#include "core/model/distance.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/api/api.h"
@@ -145,35 +144,6 @@ fx_status fx_array_cast(const fx_array *array, const char *dtype, fx_array **res
     if (st == FX_OK)
         st = fx_array_read(result, model, model->tensors, wanted, &(fx_context){0}, err);
     fx_model_free(model);
-    return st;
-}
-
-static fx_status add_distance(fx_distance *total, const fx_tensor *a, const fx_tensor *b,
-                              fx_error *err)
-{
-    if (!fx_dtype_is_float(a->dtype))
-        return FX_OK;
-    if (a->count != b->count || fx_dtype_is_complex(b->dtype))
-        return fx_fail(err, FX_ERR_USAGE, "tensor '%s' does not match its base", a->name);
-    fx_distance part = fx_distance_of(a->detail, a->dtype, b->detail, b->dtype, a->count);
-    fx_distance_add(total, &part);
-    return FX_OK;
-}
-
-fx_status fx_is_update(bool *is_update, const fx_array *arrays, const fx_array *base, size_t count,
-                       fx_error *err)
-{
-    fx_model *new = NULL, *old = NULL;
-    fx_distance total = {0};
-    fx_status st = fx_model_over_arrays(&new, arrays, count, err);
-    if (st == FX_OK)
-        st = fx_model_over_arrays(&old, base, count, err);
-    for (size_t i = 0; st == FX_OK && i < count; i++)
-        st = add_distance(&total, &new->tensors[i], &old->tensors[i], err);
-    *is_update = st == FX_OK && (!total.unequal ||
-                                 fx_distance_kinship(&total, fx_model_values(new)) <= FX_KIN_NEAR);
-    fx_model_free(new);
-    fx_model_free(old);
     return st;
 }
 

@@ -306,11 +306,6 @@ FX_API size_t fx_round_report_lora(const fx_round_report *report, double *lost);
 FX_API const char *fx_round_report_text(const fx_round_report *report);
 FX_API void fx_round_report_free(fx_round_report *report);
 
-/* Whether the arrays' difference from those of `base`, one by one, is smaller than both. If not, a
- * rate that is meant for differences would ruin them: they are a gradient, or another model. */
-FX_API fx_status fx_is_update(bool *is_update, const fx_array *arrays, const fx_array *base,
-                              size_t count, fx_error *err);
-
 /* Writes a state file, such as OpenFL's init, best or last: the whole file or nothing. It keeps
  * every bit, and of the pipeline only encryption applies. Each tensor also unpacks by itself. */
 FX_API fx_status fx_pipe_save_state(const fx_pipe *pipe, const char *path, const fx_array *arrays,
