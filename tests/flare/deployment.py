@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -69,4 +70,6 @@ def run(task, rounds, lines, *, cross_site=False, seconds=240):
             _start(processes, kits / site, "client", f"uid={site}")
         ending = "cross-site" if cross_site else "none"
         finish("submit", JOB / "submit.py", kits / ADMIN, rounds, ending, lines)
+    for name in ("localhost", *SITES):  # FLARE logs a component's failure, and goes on.
+        assert not re.findall(".* - ERROR - .*, run=.*", Path(f"{name}.log").read_text())
     return relay, processes.peaks

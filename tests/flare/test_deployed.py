@@ -41,3 +41,4 @@ def test_the_tutorial_with_cross_site_validation():
     assert max(relay.between(0, trained, way) for way in ("down", "up")) < plain / 20
     assert not list(Path("exported").rglob("fx_pipelines"))
     assert not [*Path("kits").rglob("fx-*-site-*"), *Path("result").rglob("fx-*")]
+    assert "new best validation metric at round 2" in Path("localhost.log").read_text()

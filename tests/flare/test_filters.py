@@ -47,10 +47,10 @@ def data_of(shareable):
     return from_shareable(shareable).data
 
 
-def train(hub, party, model, round, kind="WEIGHTS"):
+def train(hub, party, model, round, kind="WEIGHTS", says_round=True):
     """Returns the task, the step that the site took, and the server's next model."""
     task, step = Task(hub, party), gaussian(300, 300, seed=round + 1) / 100
-    given = data_of(task.down(message(model, round=round)))
+    given = data_of(task.down(message(model, round=round if says_round else None)))
     result = {"w": step, "steps": np.array(1)}
     if kind == "WEIGHTS":
         result = {name: given[name] + result[name] for name in given}
@@ -60,14 +60,30 @@ def train(hub, party, model, round, kind="WEIGHTS"):
 
 
 @pytest.mark.parametrize("kind", ["WEIGHTS", "WEIGHT_DIFF"])
-def test_training_sends_differences_both_ways(kind):
+@pytest.mark.parametrize("says_round", [True, False])
+def test_training_sends_differences_both_ways(kind, says_round):
     hub, party, model, steps = server(), site(), MODEL, 0
     for round in range(4):
-        task, step, model = train(hub, party, model, round, kind)
+        task, step, model = train(hub, party, model, round, kind, says_round)
         steps += step
         assert max(map(len, task.wire[round == 0 :])) < SIZE / 12
     assert snr_db(steps, model["w"] - MODEL["w"]) > 12
     assert model["steps"] == 11
+
+
+def test_each_site_may_train_a_model_of_its_own():
+    hub, parties = server(), [site(name) for name in "abcd"]
+    models = [{"w": gaussian(300, 300, seed=seed)} for seed in range(4)]
+    for round in range(3):
+        tasks = [Task(hub, party) for party in parties]
+        given = [data_of(t.down(message(m, round=round))) for t, m in zip(tasks, models)]
+        for task, got, model in zip(tasks, given, models):
+            assert np.abs(model["w"] - got["w"]).max() < 0.05
+            step = gaussian(300, 300, seed=9) / 100
+            trained = data_of(task.up(message({"w": got["w"] + step})))
+            assert snr_db(step, trained["w"] - model["w"]) > 5
+            model.update(trained)
+    assert max(len(sent) for task in tasks for sent in task.wire) < SIZE / 12
 
 
 def test_a_site_with_the_first_model_does_not_download_it():

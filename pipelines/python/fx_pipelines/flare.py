@@ -9,12 +9,14 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._library import InputError
+from ._messages import Snapshot
 from .federation import Hub, Kind, Parcel, Record, Site, join, split
 
 __all__ = ["ServerFilters", "SiteFilters", "add"]
@@ -83,10 +85,18 @@ def _content_of(parcel: Parcel) -> Any:
     return content
 
 
-def _refilled(shareable: Any, content: Mapping[str, object]) -> Any:
+def _sealed(shareable: Any, envelope: list[bytes]) -> Any:
     result = _Shareable()
-    result.update({**content, _HEADERS: shareable.get(_HEADERS, {})})
+    result.update({_ENVELOPE: join(envelope), _HEADERS: shareable.get(_HEADERS, {})})
     return result
+
+
+def _refill(shareable: Any, content: Mapping[str, object]) -> Any:
+    """In place: FLARE picks the best model by the very object that arrived."""
+    for key in shareable.keys() - {_HEADERS}:
+        del shareable[key]
+    shareable.update(content)
+    return shareable
 
 
 def _envelope_in(shareable: Any, sender: str, component: str) -> list[bytes]:
@@ -183,11 +193,21 @@ class ServerFilters(_End):
         self.spec, self.state, self.train_tasks, self.sites = spec, state, train_tasks, sites
         self.history, self.table, self.keep = history, table, keep
         self._round = 0
+        self._trained_in: dict[str, int] = {}  # Each site's last round.
+        self._shared: tuple[int, str] | None = (-1, "")  # A round, and its model's checksum.
+        self._lock = threading.Lock()
 
     def _begin(self, runner: Any, ctx: Any) -> Hub:
         self._install(runner.config, ctx, "task_result_filters", "task_data_filters")
         options: Any = {name: getattr(self, name) for name in ("sites", "history", "table", "keep")}
         return Hub(self.spec, rebase=True, state=self._folder(ctx), **options)
+
+    def _is_shared(self, record: Record, round: int) -> bool:
+        """Once two sites get different models in a round, none is a good base for another's."""
+        if self._shared:
+            now = round, Snapshot.over(record.arrays).checksum
+            self._shared = now if self._shared[0] != round or self._shared == now else None
+        return self._shared is not None
 
     def _pack(self, task: Any, ctx: Any) -> Any:
         assert isinstance(self._party, Hub), "fx did not start"
@@ -196,17 +216,25 @@ class ServerFilters(_End):
         if hello:
             self._party.hear(site, hello)
         trains = ctx.get_prop(_Prop.TASK_NAME) in (self.train_tasks or ["train"])
-        self._round = round = task.get_header("current_round", self._round)
-        parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
-        return _refilled(task, {_ENVELOPE: join(self._party.pack(site, parcel, _subject(ctx)))})
+        with self._lock:
+            # If the workflow counts no rounds, a site's second training task starts the next one.
+            is_next = trains and self._trained_in.get(site) == self._round
+            self._round = round = task.get_header("current_round", self._round + is_next)
+            parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
+            if trains:
+                self._trained_in[site] = round
+            for record in parcel.records.values():
+                if record.kind is Kind.MODEL and not self._is_shared(record, round):
+                    record.channel = f"model of {site}"
+        return _sealed(task, self._party.pack(site, parcel, _subject(ctx)))
 
     def _unpack(self, result: Any, ctx: Any) -> Any:
         if _ENVELOPE not in result and result.get_return_code() != _constants.ReturnCode.OK:
-            return _refilled(result, {})  # FLARE reports a site's failure without any filter.
+            return _refill(result, {})  # FLARE reports a site's failure without any filter.
         assert isinstance(self._party, Hub), "fx did not start"
         site = ctx.get_peer_context().get_identity_name()
         envelope = _envelope_in(result, f"site '{site}'", "SiteFilters")
-        return _refilled(result, _content_of(self._party.unpack(site, envelope, _subject(ctx))))
+        return _refill(result, _content_of(self._party.unpack(site, envelope, _subject(ctx))))
 
 
 class SiteFilters(_End):
@@ -229,13 +257,13 @@ class SiteFilters(_End):
         parcel = self._party.unpack(envelope, _subject(ctx))
         trains = any(record.kind is Kind.MODEL for record in parcel.records.values())
         ctx.set_prop(_TASK, (parcel.round, trains), private=True, sticky=False)
-        return _refilled(task, _content_of(parcel))
+        return _refill(task, _content_of(parcel))
 
     def _pack(self, result: Any, ctx: Any) -> Any:
         assert isinstance(self._party, Site), "fx did not start"
         round, trains = ctx.get_prop(_TASK)
         parcel = _parcel_of(result, round, _RESULT_KINDS if trains else {})
-        return _refilled(result, {_ENVELOPE: join(self._party.pack(parcel, _subject(ctx)))})
+        return _sealed(result, self._party.pack(parcel, _subject(ctx)))
 
 
 def add(

@@ -18,5 +18,6 @@ while flare.is_running():
     elif flare.is_evaluate():
         flare.send(flare.FLModel(metrics={"loss": task.score(given.params)}))
     else:
+        metrics = {"accuracy": float(given.current_round)}  # By which FLARE picks the best model.
         trained = task.train(given.params, int(site[-1]) - 1, given.current_round + 1)
-        flare.send(flare.FLModel(params=trained))
+        flare.send(flare.FLModel(params=trained, metrics=metrics))

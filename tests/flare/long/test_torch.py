@@ -1,13 +1,18 @@
 """The filters on torch's tensors, and FLARE's checkpoints."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
+from flare import deployment
+from flare.job import torch_job
 from flare.parties import Party, Task
 from nvflare.apis.dxo import DXO, from_shareable
 from nvflare.app_opt.pt.model_persistence_format_manager import PTModelPersistenceFormatManager
 
 from fx_pipelines import flare
-from support import fx
+from support import fx, new_key
 from support.torch_models import assert_same, network
 
 
@@ -40,3 +45,26 @@ def test_flare_loads_what_is_saved_like_its_checkpoint():
     fx("model", "save", "-i", "global.pt", "-o", "plain.npz")
     fx("model", "save", "-i", "plain.npz", "--like", "global.pt", "-o", "new.pt")
     assert_same(PTModelPersistenceFormatManager(torch.load("new.pt")).var_dict, model)
+
+
+def test_a_deployed_recipe_in_bfloat16_with_a_key_for_each_site():
+    def spec(key):
+        return f"quantize:bits=2+encrypted:key_file={Path.cwd() / key}.key"
+
+    for name in ("model", *deployment.SITES):
+        new_key(f"{name}.key")
+    sites = {site: spec(site) for site in deployment.SITES}
+    lines = (
+        "import torch_job; from fx_pipelines import flare; recipe = torch_job.recipe(); "
+        f"flare.add(recipe, '{spec('model')}', sites={sites}, own='{spec('{SITE_NAME}')}')"
+    )
+    deployment.run("", 0, lines)
+
+    (final,) = Path("result").rglob("FL_global_model.pt")
+    local = {site: torch_job.score(torch.load(f"{site}.pt")) for site in deployment.SITES}
+    local["SRV_FL_global_model.pt"] = loss = torch_job.score(torch.load(final)["model"])
+    assert loss < torch_job.score(torch_job.Net().state_dict()) / 4
+    (table,) = Path("result").rglob("cross_val_results.json")
+    scores = {name: {"loss": loss} for name, loss in local.items()}
+    assert json.loads(table.read_text()) == dict.fromkeys(deployment.SITES, scores)
+    assert "round 1 " in fx("history", "add", final).stdout
