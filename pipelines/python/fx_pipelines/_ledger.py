@@ -25,8 +25,8 @@ class Traffic:
         self.plain += plain
 
     def __str__(self) -> str:
-        ratio = f" ({self.plain / self.sent:.1f}x)" if self.sent and self.plain else ""
-        return f"{self.sent:,} bytes{ratio}"
+        ratio = round(self.plain / self.sent, 1) if self.sent else 0
+        return f"{self.sent:,} bytes ({ratio}x)" if ratio else f"{self.sent:,} bytes"
 
 
 def _printable(text: str) -> str:
