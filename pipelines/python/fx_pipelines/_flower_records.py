@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ._library import InputError
 from .federation import Parcel
 
-OLDEST_RELEASE = (1, 21)  # Before it, Flower has no strategies for messages.
+OLDEST_RELEASE = (1, 21)  # Before it, flwr.app has no Message, and flwr.serverapp no Grid.
 
 _release: str = importlib.import_module("flwr").__version__
 if tuple(map(int, _release.split(".")[:2])) < OLDEST_RELEASE:
