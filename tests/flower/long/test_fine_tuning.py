@@ -1,4 +1,4 @@
-"""distilgpt2 in deployed Flower. `-s` shows the figures of fx-performance(7)."""
+"""distilgpt2 in deployed Flower. `-s` shows the figures."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ def test_a_hundredth_of_the_bytes_learns_as_much():
     first = finetune.initial()
     np.savez("start.npz", **first)
     plain_bytes = 2 * ROUNDS * sum(array.nbytes for array in first.values())
+    # This also fetches the tokenizer, as the parties run offline.
+    assert abs(finetune.score(first) - finetune.PLAIN_LOSSES[0]) < 0.001
     del first
     run = Run("quantize:bits=0.25", ROUNDS, task="finetune", start="start.npz")
     losses, plain = run.noted("score"), finetune.PLAIN_LOSSES
