@@ -10,10 +10,11 @@ import pytest
 
 from fx_pipelines import InputError, Optimizer, Receiver, Sender, Snapshot, average
 from fx_pipelines.federation import Hub, Site
-from support import DATA, fx, read_safetensors
+from support import DATA, fx, load, read_safetensors
 
 EXPECTED = json.loads((DATA / "states-2/expected.json").read_text())
 LOSSY = "quantize:bits=2,min_size=0"
+FINE = "quantize:bits=16,min_size=0"  # What it sends shows the residual, however it is coded.
 SEALED = "+encrypted:key_file=shared.key"
 KEY = ("--key-file", "shared.key")
 
@@ -36,10 +37,10 @@ def checksum(*options):
     return fx("model", "hash", "out.pbuf", *KEY, *options).stdout[:16]
 
 
-def pack(state, sealed, number):
+def pack(state, sealed, number, spec=LOSSY):
     base = ("--base", f"{number - 1}.safetensors")
     given = ("-i", f"{number}.safetensors", *base, "--round", number, "--residual", state)
-    fx("model", "pack", *given, "--pipeline", LOSSY + sealed, "-o", "out.pbuf", "--force")
+    fx("model", "pack", *given, "--pipeline", spec + sealed, "-o", "out.pbuf", "--force")
     return checksum(*base)
 
 
@@ -60,32 +61,47 @@ def send(sender, number):
     return sender.send(model(number), number)
 
 
+def assert_sends(sent, number, residual):
+    assert np.abs(residual).mean() > 1e-3
+    np.testing.assert_allclose(sent["w"], model(number)["w"] + residual, atol=1e-4)
+
+
 @either
-@pytest.mark.parametrize(("name", "run"), [("residual", pack), ("adam", step)])
 @pytest.mark.parametrize("repeats", [False, True])
-def test_the_command_goes_on_from_release_2(name, run, repeats, suffix, sealed):
-    expected = EXPECTED[name + suffix]
+def test_the_commands_optimizer_goes_on_from_release_2(repeats, suffix, sealed):
+    expected = EXPECTED["adam" + suffix]
     if repeats:
-        assert run(name + suffix, sealed, 2) == expected["repeat"]
-    assert run(name + suffix, sealed, 3) == expected["next"]
+        assert step("adam" + suffix, sealed, 2) == expected["repeat"]
+    assert step("adam" + suffix, sealed, 3) == expected["next"]
+
+
+@either
+@pytest.mark.parametrize(("number", "half"), [(2, "before"), (3, "after")])
+def test_the_commands_residual_goes_on_from_release_2(number, half, suffix, sealed):
+    residual = load("residual" + suffix, *KEY)[f"{half}/w"]
+    pack("residual" + suffix, sealed, number, FINE)
+    assert_sends(load("out.pbuf", "--base", f"{number - 1}.safetensors", *KEY), number, residual)
 
 
 @either
 def test_a_sender_and_a_receiver_go_on_from_release_2(suffix, sealed):
-    sender = restored(Sender(LOSSY + sealed), "library-sender" + suffix)
-    receiver = restored(Receiver(LOSSY + sealed), "library-receiver" + suffix)
+    sender = restored(Sender(FINE + sealed), "library-sender" + suffix)
+    receiver = restored(Receiver(FINE + sealed), "library-receiver" + suffix)
     for base in (sender.base, receiver.base):
         assert base.checksum == EXPECTED["library-receiver" + suffix]["base"]
         assert (base.round, base.subject) == (2, "the subject")
-    received = receiver.receive(sender.send(model(3), 3))
-    assert received.checksum == EXPECTED["library-sender" + suffix]["next"]
+    residual = load("library-sender" + suffix, *KEY)["residual/w"]
+    assert_sends(receiver.receive(sender.send(model(3), 3)), 3, residual)
 
 
 @either
 def test_a_site_goes_on_from_release_2(suffix, sealed):
-    site = restored(Site(LOSSY + sealed, "north"), "library-site" + suffix)
-    received = Receiver(LOSSY + sealed).decode(site.upload(model(3), 3), bases=[model(0)])
-    assert {"version": site.version, "next": received.checksum} == EXPECTED["library-site" + suffix]
+    site = restored(Site(FINE + sealed, "north"), "library-site" + suffix)
+    assert site.version == EXPECTED["library-site" + suffix]["version"]
+    two_sizes_and_version = 16 + len(site.version)
+    Path("inner").write_bytes(Path("library-site" + suffix).read_bytes()[two_sizes_and_version:])
+    received = Receiver(FINE + sealed).decode(site.upload(model(3), 3), bases=[model(0)])
+    assert_sends(received, 3, load("inner", *KEY)["residual/w"])
 
 
 @either
@@ -100,9 +116,9 @@ def test_an_optimizer_goes_on_from_release_2(name, settings, suffix, sealed):
 
 @either
 def test_a_sender_goes_on_from_the_residual_of_release_2s_command(suffix, sealed):
-    sender = restored(Sender(LOSSY + sealed), "residual" + suffix)
+    sender = restored(Sender(FINE + sealed), "residual" + suffix)
     send(sender, 3)
-    assert sender.checksum == EXPECTED["residual" + suffix]["next"]
+    assert_sends(sender.base, 3, load("residual" + suffix, *KEY)["after/w"])
 
 
 @either
