@@ -25,11 +25,12 @@ static const double most_extra_bits = 6, most_bits = 16;
  * After that the file grows. */
 static const double affordable_share = 0.125;
 
-/* In a difference, matrices give up so many bits a value at most, which is 0.1 dB in all: to pay
- * for small exact tensors, and to raise the floor of vectors. A bias or a norm's scale has no
- * factors to gain from, and each of its values acts on a whole row. */
-static const double most_bits_for_exact = 0.0125, most_bits_for_vectors = 0.004;
-static const double vector_floor = 4;
+/* In a difference, large matrices give up so many bits a value at most, or 0.1 dB: once to pay for
+ * small exact tensors, and once more, within a share of the budget, for the floor of small ones. */
+static const double most_bits_given_up = 0.0125, small_tensors_share = 0.05;
+/* Those are vectors, and matrices so many halvings under the usual size, such as a classifier's
+ * head. All of the signal passes through their few values, so a run learns slowly if they lag. */
+static const double halvings_to_small = 7, small_floor = 4;
 
 /* Beside factors, a grid of fewer bits would be mostly headers. */
 static const double least_grid_bits = 800;
@@ -173,7 +174,7 @@ static means find_means(const fx_budget *b)
     }
     if (values == 0)
         return (means){0};
-    header_bits += fmin(exact_bits, most_bits_for_exact * values);
+    header_bits += fmin(exact_bits, most_bits_given_up * values);
     double charged = fmax(own_header_bits, fmin(header_bits, affordable_share * b->bits * values));
     return (means){values, b->bits - charged / values, octaves / values};
 }
@@ -183,12 +184,17 @@ static double cap_for(means mean)
     return fmin(mean.bits + most_extra_bits, most_bits);
 }
 
+static bool is_small(const claim *c, means mean)
+{
+    return c->is_vector || c->tensor_octaves + halvings_to_small <= mean.tensor_octaves;
+}
+
 /* What small tensors get on top comes out of the floors of all. */
 static void set_floors(fx_budget *b, means mean)
 {
-    double wanted = 0, values = 0, in_vectors = 0;
+    double wanted = 0, values = 0, in_small = 0;
     for (claim *c = b->claims; c < b->claims + b->count; c++) {
-        in_vectors += c->is_vector ? c->curve.finite : 0;
+        in_small += is_small(c, mean) ? c->curve.finite : 0;
         if (c->is_difference)
             continue;
         double halvings = fmax(mean.tensor_octaves - c->tensor_octaves, 0);
@@ -201,10 +207,11 @@ static void set_floors(fx_budget *b, means mean)
     double of_updates = difference_reserve * mean.bits;
     if (b->bits > fx_bits_without_promise)
         of_updates = fmax(of_updates, mean.bits - most_bits_under_promise);
-    double raised = of_updates + most_bits_for_vectors * mean.values / fmax(in_vectors, 1);
-    double of_vectors = fmax(fmin(raised, vector_floor), of_updates);
+    double given_up = fmin(small_tensors_share * b->bits, most_bits_given_up);
+    double raised = of_updates + given_up * mean.values / fmax(in_small, 1);
+    double of_small = fmax(fmin(raised, small_floor), of_updates);
     for (claim *c = b->claims; c < b->claims + b->count; c++) {
-        double of_update = c->is_vector ? of_vectors : of_updates;
+        double of_update = is_small(c, mean) ? of_small : of_updates;
         c->floor = (float)(c->is_difference ? of_update : granted * c->floor);
     }
 }
