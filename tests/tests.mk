@@ -136,6 +136,7 @@ test-flare: installed-wheel $(TOOLS)/flare/ready
 test-live: test-live-flare
 
 test-live-flare: installed-wheel $(TOOLS)/flare-torch/ready
+	@.ci/install-packages bench
 	$(Q)$(FLARE_ENV) $(TOOLS)/flare-torch/bin/python $(PYTEST_FLAGS) tests/flare/long
 
 $(TOOLS)/flare/ready:

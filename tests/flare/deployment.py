@@ -49,6 +49,7 @@ def run(task, rounds, lines, *, cross_site=False, seconds=240):
         **{name: value for name, value in os.environ.items() if name != "FX_LIBRARY"},
         "PYTHONPATH": os.pathsep.join(map(str, folders)),
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
+        "HF_HUB_OFFLINE": "1",
         "HOME": str(here),
         "NVFLARE_DATUM_DIR": str(here / "datums"),
         "OMP_NUM_THREADS": "1",

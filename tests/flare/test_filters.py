@@ -157,13 +157,25 @@ def test_a_result_answers_only_its_own_task():
         hub.filter("result", "in", fobs.loads(first.wire[1]), second.at_server)
 
 
-def test_without_its_key_a_party_ends_the_job_and_sends_nothing():
-    party = site()
+def test_a_party_without_its_key_fails_its_first_task():
+    hub, party = server(), site()
     Path("model.key").unlink()
+    with pytest.raises(InputError, match="did not start.*model.key"):
+        Task(hub, site("b")).down(message(MODEL))
+    assert not hub.panics
     hub = server()
-    assert "model.key" in hub.panics[0]
-    with pytest.raises(AssertionError, match="did not start"):
+    with pytest.raises(InputError, match="did not start.*model.key"):
         Task(hub, party).down(message(MODEL))
+    assert "model.key" in hub.panics[0]
+
+
+def test_a_site_with_another_key_ends_the_job():
+    hub = server()
+    Path("model.key").unlink()
+    new_key()
+    with pytest.raises(InputError):
+        Task(hub, site()).down(message(MODEL))
+    assert "site 'a'" in hub.panics[0]
 
 
 def test_every_other_filter_sees_the_weights():

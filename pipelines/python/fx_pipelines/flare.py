@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,24 +64,18 @@ def _parcel_of(shareable: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
     return Parcel(
         round,
         {_MODEL: Record(arrays, kinds.get(dxo["kind"], Kind.EXACT))} if arrays else {},
-        facts={k: str(v.dtype).removeprefix("torch.") for k, v in arrays.items() if _is_torch(v)},
+        facts=[name for name, array in arrays.items() if _is_torch(array)],
         data=_fobs.dumps(rest),
         weight=float((dxo.get("meta") or {}).get("NUM_STEPS_CURRENT_ROUND") or 1),
     )
 
 
-def _as_sent(array: Any, torch_dtype: str | None) -> Any:
-    if torch_dtype is None:
-        return array
-    torch = importlib.import_module("torch")
-    return torch.as_tensor(array).to(getattr(torch, torch_dtype))
-
-
 def _content_of(parcel: Parcel) -> Any:
     content = _fobs.loads(parcel.data)
     if parcel.records:
-        model = parcel.records[_MODEL].arrays
-        arrays = {name: _as_sent(model[name], parcel.facts.get(name)) for name in model}
+        model: Any = parcel.records[_MODEL].arrays
+        tensors = set(parcel.facts)
+        arrays = {name: model.tensor(name) if name in tensors else model[name] for name in model}
         content[_DXO]["data"] = {**arrays, **content[_DXO]["data"]}
     return content
 
@@ -110,11 +105,6 @@ def _subject(ctx: Any) -> str:
     return f"task {task} {id} of job {ctx.get_job_id()}"
 
 
-class _Filter:
-    def __init__(self, process: Callable[[Any, Any], Any]) -> None:
-        self.process = process
-
-
 def _refuse_peers(shareable: Any, ctx: Any) -> Any:
     raise InputError("fx cannot code a task that one site gives to another")
 
@@ -122,7 +112,7 @@ def _refuse_peers(shareable: Any, ctx: Any) -> Any:
 class _Chains(dict[str, list[Any]]):
     """A job's filters by task and direction, with fx's first in and last out, whatever the task."""
 
-    def __init__(self, chains: Any, first_in: list[_Filter], last_out: list[_Filter]) -> None:
+    def __init__(self, chains: Any, first_in: list[Any], last_out: list[Any]) -> None:
         super().__init__(chains or {})
         self._first_in, self._last_out = first_in, last_out
 
@@ -137,16 +127,26 @@ class _End(_Component):
 
     state: str | None
     system_panic: Callable[[str, Any], None]
-    _party: Hub | Site | None = None
+    _started: Any = None
+    _failure = "its run has not begun"
+
+    @property
+    def _party(self) -> Any:
+        if self._started is None:
+            raise InputError(f"fx did not start: {self._failure}")
+        return self._started
 
     def _install(self, tables: Any, ctx: Any, incoming: str, outgoing: str) -> None:
-        first = [_Filter(self._unpack)]
+        first = [SimpleNamespace(process=self._unpack)]
         scope = ctx.get_prop(_Prop.SCOPE_OBJECT)
         if scope:  # A party's own privacy filters run before the job's, and must see the weights.
             own = getattr(scope, incoming) or {}
             setattr(scope, incoming, {**own, "in": [*first, *own.get("in", [])]})
             first = []
-        last, peers = [_Filter(self._pack)], [_Filter(_refuse_peers)]
+        last, peers = (
+            [SimpleNamespace(process=self._pack)],
+            [SimpleNamespace(process=_refuse_peers)],
+        )
         setattr(tables, incoming, _Chains(getattr(tables, incoming), first, peers))
         setattr(tables, outgoing, _Chains(getattr(tables, outgoing), peers, last))
 
@@ -158,12 +158,12 @@ class _End(_Component):
     def handle_event(self, event: str, ctx: Any) -> None:
         if event == _Event.START_RUN:
             try:
-                self._party = self._begin(ctx.get_prop(_Prop.RUNNER), ctx)
-            except Exception as error:  # FLARE would log it, and go on.
-                self.system_panic(f"fx cannot start: {error}", ctx)
-        elif event == _Event.BEFORE_PULL_TASK and isinstance(self._party, Site):
+                self._started = self._begin(ctx.get_prop(_Prop.RUNNER), ctx)
+            except Exception as error:  # The first task fails, which the other end sees too.
+                self._failure = str(error)
+        elif event == _Event.BEFORE_PULL_TASK and isinstance(self._started, Site):
             ctx.set_prop(_HELLO, self._party.hello(), private=False, sticky=False)
-        elif event == _Event.END_RUN and self._party:
+        elif event == _Event.END_RUN and self._started:
             self._party.close()
 
     def _begin(self, runner: Any, ctx: Any) -> Hub | Site:
@@ -210,7 +210,14 @@ class ServerFilters(_End):
         return self._shared is not None
 
     def _pack(self, task: Any, ctx: Any) -> Any:
-        assert isinstance(self._party, Hub), "fx did not start"
+        try:
+            return _sealed(task, self._envelope_for(task, ctx))
+        except Exception as error:  # FLARE would cancel the task for all sites, and go on.
+            site = ctx.get_peer_context().get_identity_name()
+            self.system_panic(f"fx cannot send a task to site '{site}': {error}", ctx)
+            raise
+
+    def _envelope_for(self, task: Any, ctx: Any) -> Any:
         peer = ctx.get_peer_context()
         site, hello = peer.get_identity_name(), peer.get_prop(_HELLO)
         if hello:
@@ -226,12 +233,11 @@ class ServerFilters(_End):
             for record in parcel.records.values():
                 if record.kind is Kind.MODEL and not self._is_shared(record, round):
                     record.channel = f"model of {site}"
-        return _sealed(task, self._party.pack(site, parcel, _subject(ctx)))
+        return self._party.pack(site, parcel, _subject(ctx))
 
     def _unpack(self, result: Any, ctx: Any) -> Any:
         if _ENVELOPE not in result and result.get_return_code() != _constants.ReturnCode.OK:
             return _refill(result, {})  # FLARE reports a site's failure without any filter.
-        assert isinstance(self._party, Hub), "fx did not start"
         site = ctx.get_peer_context().get_identity_name()
         envelope = _envelope_in(result, f"site '{site}'", "SiteFilters")
         return _refill(result, _content_of(self._party.unpack(site, envelope, _subject(ctx))))
@@ -252,7 +258,6 @@ class SiteFilters(_End):
         return Site(self.spec, name, state=self._folder(ctx), start=self.start, own=self.own)
 
     def _unpack(self, task: Any, ctx: Any) -> Any:
-        assert isinstance(self._party, Site), "fx did not start"
         envelope = _envelope_in(task, "the server", "ServerFilters")
         parcel = self._party.unpack(envelope, _subject(ctx))
         trains = any(record.kind is Kind.MODEL for record in parcel.records.values())
@@ -260,7 +265,6 @@ class SiteFilters(_End):
         return _refill(task, _content_of(parcel))
 
     def _pack(self, result: Any, ctx: Any) -> Any:
-        assert isinstance(self._party, Site), "fx did not start"
         round, trains = ctx.get_prop(_TASK)
         parcel = _parcel_of(result, round, _RESULT_KINDS if trains else {})
         return _sealed(result, self._party.pack(parcel, _subject(ctx)))

@@ -15,6 +15,7 @@ def test_a_hundredth_of_the_traffic_gives_the_same_loss():
     first = finetune.initial()
     plain = ROUNDS * len(deployment.SITES) * sum(array.nbytes for array in first.values())
     np.savez("start.npz", **first)
+    before = finetune.score(first)  # This also fetches all that the sites will need.
     del first
     new_key()
     spec = f"quantize:bits=0.25+encrypted:key_file={Path.cwd()}/model.key"
@@ -23,8 +24,7 @@ def test_a_hundredth_of_the_traffic_gives_the_same_loss():
 
     down, up = (relay.between(0, time.time(), way) for way in ("down", "up"))
     loss = finetune.score(dict(np.load("final.npz")))
-    before, *_, after = finetune.PLAIN_LOSSES
-    share = (before - loss) / (before - after)
+    share = (before - loss) / (before - finetune.PLAIN_LOSSES[-1])
     print(f"down 1/{plain / down:.0f}, up 1/{plain / up:.0f}, loss {loss:.4f}, MiB {peaks}")
     assert max(down, up) < plain / 100
     assert share > 0.98
