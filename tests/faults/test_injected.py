@@ -353,4 +353,4 @@ def test_signing_a_history_leaves_a_sound_signature(calls, action, record_proper
     history.add(1)
     for status, _, said in each_fault(command, calls, action, record_property):
         assert status in statuses_after(action), said
-        assert history.verify("--signer", "operator.pub")["rounds"] == 2, said
+        assert history.verify("--signer", "operator.pub", "--allow-additions")["rounds"] == 2, said
