@@ -184,8 +184,9 @@ fx_status fx_snapshot_relate(fx_relation *relation, const fx_snapshot *model,
     fx_model_free(peer);
     fx_kinship kin =
         total.distance.unequal ? fx_distance_kinship(&total.distance, total.count) : FX_KIN_SAME;
-    *relation = kin <= FX_KIN_NEAR    ? FX_TRAINED_FROM_BASE
-                : kin == FX_KIN_SMALL ? FX_DIFFERENCE_FROM_BASE
-                                      : FX_UNRELATED_TO_BASE;
+    bool lacks_base = kin == FX_KIN_LOST || kin == FX_KIN_SMALL;
+    *relation = kin <= FX_KIN_NEAR ? FX_TRAINED_FROM_BASE
+                : lacks_base       ? FX_DIFFERENCE_FROM_BASE
+                                   : FX_UNRELATED_TO_BASE;
     return st;
 }

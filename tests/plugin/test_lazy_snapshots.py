@@ -73,13 +73,14 @@ def test_a_difference_is_told_from_a_model():
     others = {"bn.running_var": np.full(9, 1e4, np.float32), "mask": np.full(9, -np.inf)}
     base = Snapshot(model() | others)
     update = {name: values[::-1] / 100 for name, values in model().items()}
-    stranger = {name: values[::-1] for name, values in model().items()}
+    large = {name: values[::-1] for name, values in model().items()}
     for arrays, answers in [
         (update, (True, False)),
         (update | others, (True, False)),
         (base.plus(update), (False, True)),
         (base, (False, True)),
-        (stranger, (False, False)),
+        (large, (True, False)),
+        (base.plus(large).plus(large), (False, False)),
     ]:
         assert (base.takes_for_update(arrays), base.leads_to(arrays)) == answers
 
