@@ -83,6 +83,7 @@ static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes messag
     file->input = fx_input_over((fx_span){message.data, message.size});
     file->size = message.size;
     FX_TRY(fx_format_pbuf.read(file, &options, err));
+    FX_TRY(fx_pipe_check_may_read(pipe, file, err));
 
     const fx_packing *packing = fx_packing_of(file);
     if (!packing->sealed)

@@ -138,7 +138,7 @@ def test_a_state_is_private_and_a_bad_one_changes_nothing(secret):
     sender.send(model_of(0), 5, "the subject")
     state, checksum = sender.save(), sender.checksum
     assert b"the subject" not in state
-    with pytest.raises(InputError, match="key"):
+    with pytest.raises(InputError, match="it is encrypted"):
         plain.restore(state)
     for bad in [b"", state[:-1], plain.save(), Receiver(secret).save(), sender.whole()]:
         with pytest.raises(InputError, match="saved state"):
