@@ -26,6 +26,7 @@ HELLO = "hello"  # The subject of a note that only says what a site holds.
 ANY_CHANNEL = ""  # Under this, a note lists the site's pretrained model.
 
 _SIZE = struct.Struct("<Q")
+_DAMAGE = ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError
 
 
 def subject_down(subject: str, site: str) -> str:
@@ -125,8 +126,15 @@ def refusing_damage() -> Iterator[None]:
         yield
     except Error:
         raise
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as problem:
+    except _DAMAGE as problem:
         raise InputError(f"the note is damaged, or of another release: {problem!r}") from problem
+
+
+def _entry_of(row: list[Any]) -> Entry:
+    entry = Entry(*row)
+    if list(map(type, entry)) != [str, str, list, str, str, int, bool] or entry.coded < 0:
+        raise ValueError("a record is not in order")
+    return entry
 
 
 def _digest(parts: Sequence[bytes]) -> bytes:
@@ -173,7 +181,7 @@ class Seal:
             if digest != _digest(parts):
                 raise InputError("the coded parts are not those that were sent with their note")
             facts, weight, rows, held, remarks, asks_again = json.loads(text)
-            note = Note(round, facts, data, weight + 0, [Entry(*row) for row in rows])
+            note = Note(round, facts, data, float(weight), [_entry_of(row) for row in rows])
             note.held = {channel: str(version) for channel, version in held.items()}
             note.remarks, note.asks_again = list(map(str, remarks)), bool(asks_again)
             records, at = [], 0

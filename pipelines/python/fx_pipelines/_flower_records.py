@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._envelope import refusing_damage
 from ._library import InputError
 from .federation import Parcel
 
@@ -97,9 +98,10 @@ def content_of(parcel: Parcel) -> Any:
         content = _serde.recorddict_from_proto(_proto.RecordDict.FromString(parcel.data))
     except Exception as error:  # protobuf's errors have no narrower base in common with Flower's.
         raise InputError(f"the message is damaged: {error!r}") from error
-    for key, record in parcel.records.items():
-        for name, place in list(content[key].items()):
-            if place.stype == KEY:
-                dtype = _bfloat16() if place.dtype == "bfloat16" else None
-                content[key][name] = flwr.Array(np.asarray(record.arrays[name], dtype))
+    with refusing_damage():
+        for key, record in parcel.records.items():
+            for name, place in list(content[key].items()):
+                if place.stype == KEY:
+                    dtype = _bfloat16() if place.dtype == "bfloat16" else None
+                    content[key][name] = flwr.Array(np.asarray(record.arrays[name], dtype))
     return content
