@@ -86,6 +86,20 @@ def test_each_site_may_train_a_model_of_its_own():
     assert max(len(sent) for task in tasks for sent in task.wire) < SIZE / 12
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_sites_may_take_turns_with_models_of_their_own(restarts):
+    hub, parties = server(), [site(name) for name in "ab"]
+    models = [{**MODEL, "w": MODEL["w"] + gaussian(300, 300, seed=seed) / 4} for seed in (8, 9)]
+    for round in range(6):
+        hub = server() if restarts else hub
+        task, model = Task(hub, parties[round % 2]), models[round % 2]
+        given = data_of(task.down(message(model, round=round)))
+        assert np.abs(model["w"] - given["w"]).max() < 0.05
+        assert round < 2 or len(task.wire[0]) < SIZE / 12
+        step = gaussian(300, 300, seed=round + 1) / 100
+        model.update(data_of(task.up(message({**given, "w": given["w"] + step}))))
+
+
 def test_a_site_with_the_first_model_does_not_download_it():
     np.savez("start.npz", **MODEL)
     np.savez("other.npz", **{**MODEL, "w": MODEL["w"] + 1})

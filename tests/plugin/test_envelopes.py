@@ -267,6 +267,27 @@ def test_a_site_is_removed_and_the_keys_are_changed():
         b.accept(hub.download(b.version))
 
 
+def test_a_hub_that_has_just_restarted_changes_the_key_of_all_its_state(caplog):
+    hub, site = Hub("quantize:bits=1", rebase=True, state="hub"), Site("quantize:bits=1", "a")
+    for round in range(2):
+        up(hub, site, down(hub, site, moved(MODEL, round), round)[0], round)
+    Hub("quantize:bits=1", rebase=True, state="hub").set_pipeline(SPEC)
+    site.set_pipeline(SPEC)
+    for path in Path("hub").glob("*/*"):
+        with pytest.raises(InputError, match=r"encrypted|key"):
+            Receiver("zstd").decode(path.read_bytes().removeprefix(b"start:"))
+    assert down(Hub(SPEC, rebase=True, state="hub"), site, moved(MODEL, 2), 2)[1] < CODED
+    assert not caplog.text
+
+
+def test_a_key_at_hand_does_not_let_a_plain_site_take_what_is_encrypted(monkeypatch):
+    monkeypatch.setenv("FX_KEY_FILE", "model.key")
+    with pytest.raises(InputError, match="in the clear"):
+        down(Hub(SPEC), Site("quantize:bits=1", "a", state="site"), MODEL, 0)
+    assert not Path("site").exists()
+    assert Site(own("shared"), "a", own="quantize:bits=1+encrypted").hello()
+
+
 def test_an_envelope_is_bound_and_whole():
     hub, site = Hub(SPEC), Site(SPEC, "a")
     offer = hub.pack("a", parcel(0, MODEL), "train")

@@ -138,6 +138,9 @@ class HubChannel:
         last = next(reversed(self._steps), NO_VERSION)
         return last if last.startswith(_START) else self.version
 
+    def is_latest(self, arrays: Snapshot) -> bool:
+        return arrays.checksum == self._source or arrays == self.model
+
     def has_replaced(self, arrays: Snapshot) -> bool:
         """Whether this is what `publish` returned for an earlier version."""
         return arrays.subject.startswith(_download_subject(self.name, "")) and arrays != self.model
@@ -145,7 +148,7 @@ class HubChannel:
     def publish(self, source: Snapshot, round: int, *, guess: bool) -> str:
         """Returns why the model takes more than its bits, if it does."""
         base = self.model
-        if source.checksum == self._source or source == base:
+        if self.is_latest(source):
             return ""
         why_exact = ""
         if base is not None and not can_follow(source, base):
@@ -170,6 +173,7 @@ class HubChannel:
     def _begin(self, source: Snapshot, round: int, subject: str) -> Snapshot:
         """The whole model is coded only when a site needs it."""
         self._store.remove(self._model_file)  # With its residual.
+        self._store.remove(self._loss_file)
         model = self._sender.adopt(source, round, subject)
         self._steps, self._whole_size = {}, model.nbytes
         self._add_step(_START + model.checksum, _REFERENCE + self._sender.reference())
@@ -191,6 +195,7 @@ class HubChannel:
 
     def _keep_loss(self, source: Snapshot, model: Snapshot) -> Snapshot | None:
         if not self._rebase or source == model:
+            self._store.remove(self._loss_file)
             return None
         return self._loss.adopt(source.minus(model), model.round, model.subject)
 

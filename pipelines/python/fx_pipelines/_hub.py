@@ -63,6 +63,7 @@ class Hub:
         self._channels: dict[str, HubChannel] = {}
         self._is_open_to_all = sites is None
         self._own = {name: self._own_seal(name, own) for name, own in (sites or {}).items()}
+        self._published: list[str] = self._store.read_facts("list of models", [])
         # Each site's version of each channel, and the sites that were removed.
         held, removed = self._store.read_facts("table of sites", [{}, []])
         self._held: dict[str, dict[str, str]] = held
@@ -118,6 +119,9 @@ class Hub:
         with self._lock:
             self._turn_to(round)
             end = self._channel_named(channel)
+            if end.name not in self._published:
+                self._store.write_facts("list of models", [*self._published, end.name])
+                self._published.append(end.name)
             if remark := end.publish(source, round, guess=guess):
                 self._ledger.remark(f"'{end.name}' down: {remark}")
             if self._main is None or end.name == self._channel:
@@ -125,6 +129,23 @@ class Hub:
             if end is self._main and round > self._recorded[0]:
                 self._record(round)
             return end.recent[-1].coded
+
+    def publish_for(self, site: str, arrays: Mapping[str, Any], round: int) -> Record:
+        """For a caller that cannot tell whether other sites get the same model."""
+        source = Snapshot.over(arrays)
+        with self._lock:
+            end = self._channel_named(f"{self._channel} of {site}")
+            if end.model is None and self._may_share(site, source, round):
+                end = self._channel_named(None)
+            return Record(self.publish(source, round, end.name), Kind.MODEL, end.name)
+
+    def _may_share(self, site: str, source: Snapshot, round: int) -> bool:
+        """A model that only one other site has may be that site's own, and is no base for this."""
+        end = self._channel_named(None)
+        if end.model is None or end.is_latest(source):
+            return True
+        holders = [name for name, held in self._held.items() if held.get(end.name) == end.version]
+        return round != end.model.round and (site in holders or len(holders) > 1)
 
     def _record(self, round: int) -> None:
         """Round N of the history is the model that round N began with."""
@@ -320,11 +341,13 @@ class Hub:
         """Changes the shared SPEC and key. Call it before the next model is published."""
         with self._lock:
             shared = Seal(pipeline)
+            ends = [self._channel_named(name) for name in self._published]  # With the old key.
             self._store.change_seal(shared)
+            self._store.write_facts("list of models", self._published)
             self._shared = shared
             if self._history_folder is not None:
                 self._history = History(self._history_folder, self._shared.pipeline)
-            for end in self._channels.values():
+            for end in ends:
                 end.forget_messages()
             self._save_sites()
 
@@ -349,5 +372,6 @@ class Hub:
                 self._record(self._recorded[0] + 1)
             self._main = None
             self._channels.clear()
+            self._published.clear()
             self._held.clear()
             self._store.clear()

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._library import InputError
-from ._messages import Snapshot
 from .federation import Hub, Kind, Parcel, Record, Site, join, split
 
 __all__ = ["ServerFilters", "SiteFilters", "add"]
@@ -194,20 +193,12 @@ class ServerFilters(_End):
         self.history, self.table, self.keep = history, table, keep
         self._round = 0
         self._trained_in: dict[str, int] = {}  # Each site's last round.
-        self._shared: tuple[int, str] | None = (-1, "")  # A round, and its model's checksum.
         self._lock = threading.Lock()
 
     def _begin(self, runner: Any, ctx: Any) -> Hub:
         self._install(runner.config, ctx, "task_result_filters", "task_data_filters")
         options: Any = {name: getattr(self, name) for name in ("sites", "history", "table", "keep")}
         return Hub(self.spec, rebase=True, state=self._folder(ctx), **options)
-
-    def _is_shared(self, record: Record, round: int) -> bool:
-        """Once two sites get different models in a round, none is a good base for another's."""
-        if self._shared:
-            now = round, Snapshot.over(record.arrays).checksum
-            self._shared = now if self._shared[0] != round or self._shared == now else None
-        return self._shared is not None
 
     def _pack(self, task: Any, ctx: Any) -> Any:
         try:
@@ -227,12 +218,12 @@ class ServerFilters(_End):
             # If the workflow counts no rounds, a site's second training task starts the next one.
             is_next = trains and self._trained_in.get(site) == self._round
             self._round = round = task.get_header("current_round", self._round + is_next)
-            parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
             if trains:
                 self._trained_in[site] = round
-            for record in parcel.records.values():
-                if record.kind is Kind.MODEL and not self._is_shared(record, round):
-                    record.channel = f"model of {site}"
+        parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
+        for key, record in parcel.records.items():
+            if record.kind is Kind.MODEL:
+                parcel.records[key] = self._party.publish_for(site, record.arrays, round)
         return self._party.pack(site, parcel, _subject(ctx))
 
     def _unpack(self, result: Any, ctx: Any) -> Any:
