@@ -1,6 +1,7 @@
 """fx's classes over the real OpenFL's, calling each other directly, so that a test sets the order."""
 
 import functools
+import gc
 import logging
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from openfl.utilities import TensorKey
 
 from fx_pipelines import Error, History, InputError, QuantizePipeline, load_state, save_state
 from fx_pipelines import openfl as ours
-from support import fx, gaussian
+from support import fx, gaussian, new_key
 from support.parties import RELEASE, straggler_policy
 
 SITES = ["a", "b", "c"]
@@ -199,6 +200,72 @@ def test_results_from_another_base_are_done_again():
     assert not hub.collaborator_tasks_results
     play(sites, 1)
     assert hub.round_number == 1 and np.array_equal(sites[0].task_runner.given[-1]["w"], -GOAL)
+
+
+def went_whole(caplog):
+    return "'model' went down whole" in caplog.text
+
+
+@pytest.mark.parametrize("start", ["init.pbuf", "other.pbuf", "damaged.pbuf", "missing.pbuf"])
+def test_only_the_init_file_saves_the_first_download(start, caplog):
+    caplog.set_level(logging.INFO)
+    save_state("other.pbuf", {**INIT, "w": GOAL}, 0, PIPELINE)
+    Path("damaged.pbuf").write_bytes(b"no model")
+    sites = collaborators(aggregator(), start=start)
+    play(sites, 1)
+    assert np.array_equal(sites[0].task_runner.given[0]["w"], INIT["w"])
+    assert went_whole(caplog) == (start != "init.pbuf")
+
+
+def undisturbed(folder, monkeypatch):
+    """The last model of a run from this folder's init file, in a folder that has no state."""
+    Path(folder).mkdir()
+    if Path("init.pbuf").exists():
+        Path(folder, "init.pbuf").write_bytes(Path("init.pbuf").read_bytes())
+    with monkeypatch.context() as patch:
+        patch.chdir(folder)
+        play(collaborators(aggregator()), 5)
+        return load_state("last.pbuf", PIPELINE)
+
+
+def test_restarts_cost_no_download_and_no_residual(monkeypatch, caplog):
+    expected = undisturbed("other", monkeypatch)
+    caplog.set_level(logging.INFO)
+    caplog.clear()
+    for _ in range(5):
+        gc.collect()  # The parties before let go of their files.
+        hub = aggregator()
+        work(collaborators(hub, start="init.pbuf")[0])
+        del hub
+        gc.collect()
+        play(collaborators(aggregator(), start="init.pbuf"), 1)
+    assert load_state("last.pbuf", PIPELINE) == expected
+    assert not went_whole(caplog) and "Going on without" not in caplog.text
+
+
+@pytest.mark.parametrize("way", ["afresh", "sent back"])
+def test_another_run_takes_no_state_over(way, monkeypatch):
+    play(collaborators(aggregator()), 2)
+    gc.collect()
+    if way == "sent back":  # As by `fx workspace resume`, to the very model that all hold.
+        Path("init.pbuf").write_bytes(Path("last.pbuf").read_bytes())
+    play(collaborators(aggregator(resume=way != "afresh")), 5)
+    assert load_state("last.pbuf", PIPELINE) == undisturbed("other", monkeypatch)
+
+
+def test_each_site_may_have_a_secret():
+    own = "quantize:bits=1+encrypted:key_file={site}.key"
+    for site in SITES:
+        new_key(f"{site}.key")
+    hub = aggregator(own=own)
+    play(collaborators(hub, own=own), 2)
+    assert hub.round_number == 2
+    gc.collect()
+    Path("a.key").write_bytes(Path("b.key").read_bytes())
+    with pytest.raises(Error, match="key"):
+        work(collaborators(hub, own=own)[0])
+    with pytest.raises(InputError, match="in the name of its key file"):
+        aggregator(own="encrypted:key_file=b.key")
 
 
 def test_an_init_file_that_openfl_quantized_is_refused():

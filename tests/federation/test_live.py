@@ -87,6 +87,9 @@ def test_restarts_under_mutual_tls(transport):
         parties.start("site-a")
         parties.start("site-b")
         assert parties.wait(restart=True) == [0, 0, 0] and parties.restarts == 2
+    assert "Round 2: down" in log("aggregator")
+    assert "'model' went down whole" not in log("aggregator")
+    assert [path.name for path in Path("local_state").iterdir()] == ["history"]
     check_the_end("site-a", "site-b")
 
 

@@ -33,6 +33,9 @@ def by_name(results):
 def synchronize(site, hub):
     offer = hub.offer(site.site.name, site.request)
     site.accept(offer)
+    if site.round < 0:  # It has only learned which run this is.
+        offer = hub.offer(site.site.name, site.request)
+        site.accept(offer)
     assert site.round == hub.round
     assert all(np.array_equal(site.tensors[name], hub.model[name]) for name in hub.model)
     return len(offer)

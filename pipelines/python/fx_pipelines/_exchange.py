@@ -1,22 +1,29 @@
 """What OpenFL's tasks put into the parcels of fx_pipelines.federation. It needs no OpenFL.
 
 The model and the optimizer's state each have a channel. Other results, metrics included, are exact.
+A run has a random name, which lasts as long as the aggregator's state. A site drops its own state
+when it meets another name, so no residual passes from one run to the next.
 """
 
 from __future__ import annotations
 
 import contextlib
+import secrets
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._envelope import Seal
 from ._library import InputError, MissingBaseError
 from ._messages import Arrays, Pipeline, Snapshot
-from .federation import Hub, Kind, Parcel, Record, Site, join, split
+from ._store import Store
+from .federation import Hub, Kind, Parcel, Record, Site, Start, join, split
 
 TRAINED = ("trained",)
 _MODEL, _STATE, _OTHERS, _OFFER = "model", "optimizer", "metrics", "offer"
+_RUN = "name of the run"
 # Moments are forgotten within a few steps, so what coding lost is not worth sending later.
 _RESIDUALS = {_STATE: False}
 
@@ -43,8 +50,18 @@ def restore_dtype(average: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 class AggregatorEnd:
     """Offers each round's model, and reads the sites' results. One thread at a time may use it."""
 
-    def __init__(self, pipeline: str | Pipeline, *, residual: bool = True) -> None:
-        self.hub = Hub(pipeline, _MODEL, residual={**_RESIDUALS, _MODEL: residual}, keep=1)
+    def __init__(
+        self,
+        pipeline: str | Pipeline,
+        *,
+        residual: bool = True,
+        folder: str | None = None,
+        sites: Mapping[str, str] | None = None,
+    ) -> None:
+        residuals = {**_RESIDUALS, _MODEL: residual}
+        self.hub = Hub(pipeline, _MODEL, residual=residuals, keep=1, state=folder, sites=sites)
+        self._store = Store(folder, _RUN, Seal(pipeline))
+        self._run: str = self._store.read_facts(_RUN, secrets.token_hex(8))
         self._records: dict[str, Record] = {}
         self._wants_state = False
         self.round = 0
@@ -59,6 +76,8 @@ class AggregatorEnd:
     def begin(self, round: int, model: Arrays, state: Arrays, *, wants_state: bool) -> None:
         """`wants_state` says whether a later round could use the optimizer's state of this one."""
         before = self.hub.version
+        if not self._records:
+            self._store.write_facts(_RUN, self._run)
         self._records = {
             channel: Record(self.hub.publish(arrays, round, channel))
             for channel, arrays in ((_MODEL, model), (_STATE, state))
@@ -68,14 +87,17 @@ class AggregatorEnd:
         self.round, self._wants_state = round, wants_state
 
     def offer(self, site: str, request: list[str]) -> bytes:
-        """Answers SiteEnd.request."""
-        hello, *wanted = request
+        """Answers SiteEnd.request. A site of another run learns only this run's name."""
+        run, hello, *wanted = request
+        if run != self._run:
+            return join([self._run.encode()])
         with contextlib.suppress(
             InputError
         ):  # With another key it fails at the offer, and says so.
             self.hub.hear(site, bytes.fromhex(hello))
         records = {key: record for key, record in self._records.items() if key in wanted}
-        return join(self.hub.pack(site, Parcel(self.round, records, self._wants_state), _OFFER))
+        envelope = self.hub.pack(site, Parcel(self.round, records, self._wants_state), _OFFER)
+        return join([run.encode(), *envelope])
 
     def read(self, data: bytes, task: str, site: str) -> Results:
         """Raises MissingBaseError if the site worked from another model than this round's."""
@@ -90,6 +112,12 @@ class AggregatorEnd:
                 tensors[Key(name, self.round, False, TRAINED)] = array
         return Results(int(parcel.weight), tensors)
 
+    def close(self) -> None:
+        """Removes the state. Whatever begins after this is another run."""
+        self._store.clear()
+        self.hub.close()
+        self._run, self._records = secrets.token_hex(8), {}
+
 
 class SiteEnd:
     """Takes each round's model, and writes the results of tasks.
@@ -97,8 +125,21 @@ class SiteEnd:
     A trained tensor that the model lacks is the optimizer's. It is sent only if `shares_state`.
     """
 
-    def __init__(self, pipeline: str | Pipeline, name: str, *, shares_state: bool) -> None:
-        self.site = Site(pipeline, name, _MODEL, residual=_RESIDUALS)
+    def __init__(
+        self,
+        pipeline: str | Pipeline,
+        name: str,
+        *,
+        shares_state: bool,
+        folder: str | None = None,
+        start: Start | None = None,
+        own: str | None = None,
+    ) -> None:
+        self.site = Site(
+            pipeline, name, _MODEL, residual=_RESIDUALS, state=folder, start=start, own=own
+        )
+        self._store = Store(folder, _RUN, Seal(pipeline))
+        self._run: str = self._store.read_facts(_RUN, "")
         self._shares_state = shares_state
         self._offer = Parcel(-1)
 
@@ -108,8 +149,9 @@ class SiteEnd:
 
     @property
     def request(self) -> list[str]:
-        """What this site holds, and the records that it wants."""
-        return [self.site.hello().hex(), _MODEL, *([_STATE] if self._shares_state else [])]
+        """This site's run, what it holds, and the records that it wants."""
+        wanted = [_MODEL, _STATE] if self._shares_state else [_MODEL]
+        return [self._run, self.site.hello().hex(), *wanted]
 
     @property
     def tensors(self) -> dict[str, NDArray[Any]]:
@@ -117,7 +159,20 @@ class SiteEnd:
         return {name: array for record in records for name, array in record.arrays.items()}
 
     def accept(self, offer: bytes) -> None:
-        self._offer = self.site.unpack(split(offer), _OFFER)
+        """If the offer is of another run, the site joins that, has no round, and must ask again."""
+        run, *envelope = split(offer)
+        if envelope:
+            self._offer = self.site.unpack(envelope, _OFFER)
+        else:
+            self.close()
+            self._run = run.decode(errors="replace")
+            self._store.write_facts(_RUN, self._run)
+
+    def close(self) -> None:
+        """Removes the state."""
+        self._store.clear()
+        self.site.close()
+        self._run, self._offer = "", Parcel(-1)
 
     def write(self, task: str, results: Results) -> bytes:
         base, state_is_wanted = self.site.model, self._offer.facts

@@ -98,6 +98,8 @@ WORKFLOW = (
             "{exact_init: true, stages",
         ),
         (*FEDERATION, *aggregator_setting("patience: 60"), "RESET", "RESET\n    patience: 1.5"),
+        (*FEDERATION, *aggregator_setting("own: 'encrypted:key_file={site}.key'")),
+        (*FEDERATION, "RESET", "RESET\n    start: a.pbuf\n    own: encrypted:key_file={site}.key"),
         (*FEDERATION, "[acc]", "[val_loss]"),
         (*FEDERATION, *aggregator_setting("lower_is_better: true")),
         (

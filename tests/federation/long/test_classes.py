@@ -81,10 +81,13 @@ def check_files():
 def check_all_is_encrypted():
     keyless, count = fx_pipelines.Receiver("zstd"), 0
     for path in Path("wire").iterdir():
-        for message in split(path.read_bytes()):
+        messages = split(path.read_bytes())
+        if path.name.startswith("down"):
+            assert len(bytes.fromhex(messages.pop(0).decode())) == 8  # The run's random name.
+        for message in messages:
             count += 1
             with pytest.raises(fx_pipelines.InputError, match=r"encrypted|key"):
-                keyless.decode(message)
+                keyless.decode(message.removeprefix(b"start:"))
     assert count > 6 * ROUNDS * len(SITES)
 
 

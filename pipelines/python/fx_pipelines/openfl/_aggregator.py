@@ -35,6 +35,7 @@ from ._shared import (
     PULSE,
     STOPPED,
     check_setup,
+    own_spec,
     public_cause,
     store,
 )
@@ -110,6 +111,7 @@ class Aggregator(component.Aggregator):
         resume: bool = True,
         patience: float = PATIENCE,
         bad_sites: str = "skip",
+        own: str | None = None,
         **settings: Any,
     ) -> None:
         pipeline = check_setup(settings, patience)
@@ -134,7 +136,13 @@ class Aggregator(component.Aggregator):
         tasks = getattr(settings["assigner"], "tasks", {}).values()
         functions = [task.get("aggregation_type") for task in tasks if isinstance(task, dict)]
         has_optimizer = any(hasattr(function, "optimizer") for function in functions)
-        self._end = AggregatorEnd(pipeline, residual=not has_optimizer)
+        names = settings["authorized_cols"]
+        self._end = AggregatorEnd(
+            pipeline,
+            residual=not has_optimizer,
+            folder="local_state/aggregator" if self._run else None,
+            sites=None if own is None else {name: own_spec(own, name) for name in names},
+        )
 
         super().__init__(**settings)
         self.lock = threading.RLock()
@@ -162,6 +170,8 @@ class Aggregator(component.Aggregator):
         if self._run is None:
             self._begin(round, model, state)
             return
+        if model is init or model != self._end.hub.model:
+            self._end.close()  # Its state is another run's, or is a round ahead of the files.
         self.round_number = round
         if self.round_number >= self._closing_round:
             logger.warning("Round %d is reached already: raise rounds_to_train", self.round_number)
@@ -307,7 +317,9 @@ class Aggregator(component.Aggregator):
             if self._failure is None:
                 if self._time_to_quit():
                     untold = {*self.authorized_cols} - {*self.quit_job_sent_to}
-                    return self._roll.have_vanished(untold)
+                    if is_over := self._roll.have_vanished(untold):
+                        self._end.close()
+                    return is_over
                 self._check_for_vanished_sites()
         if self._failure is not None and self._roll.is_empty():
             raise self._failure

@@ -4,7 +4,10 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +16,9 @@ from openfl import component
 from openfl.utilities import TensorKey
 
 from .._exchange import Key, Results, SiteEnd
-from .._library import InputError
+from .._files import load_state
+from .._library import Error, InputError
+from .._messages import Arrays, Pipeline
 from ._link import Link
 from ._releases import installed_release
 from ._shared import (
@@ -23,9 +28,12 @@ from ._shared import (
     check_setup,
     drop_outdated,
     name_of,
+    own_spec,
     public_cause,
     store,
 )
+
+logger = logging.getLogger("fx_pipelines")
 
 # An upload is streamed, but is one protobuf, which must stay under 2 GiB with its header.
 UPLOAD_LIMIT = 2**31 - 2**16
@@ -33,10 +41,26 @@ UPLOAD_LIMIT = 2**31 - 2**16
 MOST_ATTEMPTS = 3
 
 
-class Collaborator(component.Collaborator):
-    """Settings: OpenFL's own, and patience."""
+def _read_start(path: str, pipeline: Pipeline) -> Arrays:
+    """It only saves a download, so the run goes on without one that does not open."""
+    try:
+        return load_state(path, pipeline)
+    except (Error, OSError) as problem:
+        logger.warning("Going on without '%s': %s", path, problem)
+        return {}
 
-    def __init__(self, *, patience: float = PATIENCE, **settings: Any) -> None:
+
+class Collaborator(component.Collaborator):
+    """It has OpenFL's settings, and those that fx-federation(7) adds."""
+
+    def __init__(
+        self,
+        *,
+        patience: float = PATIENCE,
+        start: str = "save/init.pbuf",
+        own: str | None = None,
+        **settings: Any,
+    ) -> None:
         pipeline, release = check_setup(settings, patience), installed_release()
         super().__init__(**settings)
         setattr(self, release.delta_setting, False)  # OpenFL's own differences, that is.
@@ -44,14 +68,21 @@ class Collaborator(component.Collaborator):
         self._link = Link(client, self.collaborator_name, patience)
         if release.has_named_client:
             self.client = SimpleNamespace(get_tasks=self.get_tasks, ping=lambda: client.ping())
-        shares_state = self.opt_treatment.name == "CONTINUE_GLOBAL"
-        self._end = SiteEnd(pipeline, self.collaborator_name, shares_state=shares_state)
-        self._attempts: Counter[tuple[int, str]] = Counter()
+        self._end = SiteEnd(
+            pipeline,
+            self.collaborator_name,
+            shares_state=self.opt_treatment.name == "CONTINUE_GLOBAL",
+            folder=f"local_state/site-{self.collaborator_name}",
+            start=partial(_read_start, start, pipeline) if os.path.exists(start) else None,
+            own=None if own is None else own_spec(own, self.collaborator_name),
+        )
+        self._attempts: Counter[tuple[int, str, int]] = Counter()
         self._step = "between tasks"
 
     def run(self) -> None:
         try:
             super().run()
+            self._end.close()
         except Exception as problem:
             self._link.report_failure(f"{self._step}: {public_cause(problem)}")
             raise
@@ -87,7 +118,7 @@ class Collaborator(component.Collaborator):
         return (list(tasks)[1:], round, *rest)
 
     def _count_attempt(self, round: int) -> None:
-        attempt = round, self._end.site.version
+        attempt = round, self._end.site.version, self._link.restarts
         self._attempts[attempt] += 1
         if self._attempts[attempt] > MOST_ATTEMPTS:
             raise InputError(

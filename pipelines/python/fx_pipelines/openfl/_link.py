@@ -83,7 +83,7 @@ class Link:
         self._site = () if installed_release().has_named_client else (site,)
         self._connection: Any = None
         self._heard = time.monotonic()
-        self._restarts = 0  # Of the aggregator, as the pulse saw them.
+        self.restarts = 0  # Of the aggregator, as the pulse saw them.
         self._stopped: str | None = None
         self._has_pulse, self._closed = False, threading.Event()
 
@@ -149,7 +149,7 @@ class Link:
             except Exception as problem:
                 outcome.put(problem)
 
-        self._heard, restarts = time.monotonic(), self._restarts
+        self._heard, restarts = time.monotonic(), self.restarts
         threading.Thread(target=call, daemon=True).start()
         while True:
             with contextlib.suppress(queue.Empty):
@@ -157,7 +157,7 @@ class Link:
                 if isinstance(result, Exception):
                     raise result
                 return result
-            if self._restarts != restarts:
+            if self.restarts != restarts:
                 raise ConnectionResetError("it has restarted")
             if time.monotonic() - self._heard > patience:
                 raise self._gone(patience, "it does not answer")
@@ -180,7 +180,7 @@ class Link:
             else:
                 aggregator_id, seconds, *news = reply.tags
                 self._heard, interval = time.monotonic(), min(float(seconds), self._patience / 4)
-                self._restarts += known_id not in (None, aggregator_id)
+                self.restarts += known_id not in (None, aggregator_id)
                 known_id = aggregator_id
                 if news:
                     logger.error("Ending after this task, since %s", news[0])

@@ -42,6 +42,13 @@ def check_setup(settings: dict[str, Any], patience: object) -> Any:
     return pipeline
 
 
+def own_spec(own: object, site: str) -> str:
+    """All parties have one plan, so the setting stands for every site's SPEC."""
+    if not isinstance(own, str) or "{site}" not in own:
+        raise InputError(f"'own' is {own!r}: give a SPEC with {{site}} in the name of its key file")
+    return own.replace("{site}", site)
+
+
 def name_of(task: Any) -> str:
     return str(getattr(task, "name", task))
 
