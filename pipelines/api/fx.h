@@ -70,6 +70,8 @@ FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
                                           const char *const *words, const fx_options *options,
                                           fx_error *err);
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
+/* True if it encrypts, and with no key pair: only those who know a secret can write for it. */
+FX_API bool fx_pipe_authenticates(const fx_pipe *pipe);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
 /* The same, but it keeps every bit. Of the pipeline, only encryption applies. */

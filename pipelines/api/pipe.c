@@ -74,6 +74,15 @@ bool fx_pipe_is_lossy(const fx_pipe *pipe)
     return fx_pipeline_is_lossy(&pipe->pipeline);
 }
 
+bool fx_pipe_authenticates(const fx_pipe *pipe)
+{
+    const fx_keyring *ring = &pipe->caller.keys;
+    for (size_t i = 0; i < ring->count; i++)
+        if (ring->keys[i]->kind != FX_KEY_SHARED)
+            return false;
+    return fx_pipeline_encrypts(&pipe->pipeline);
+}
+
 fx_status fx_pipe_check_may_read(const fx_pipe *pipe, const fx_model *model, fx_error *err)
 {
     if (!fx_is_encrypted(model) || fx_pipeline_encrypts(&pipe->pipeline))

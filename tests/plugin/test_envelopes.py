@@ -238,7 +238,8 @@ def test_a_site_with_its_own_secret_is_neither_read_nor_forged():
 
 @pytest.mark.parametrize("shared", [SPEC, "zstd"])
 def test_a_secret_that_is_none_is_refused(shared):
-    for spec in (shared, "quantize:bits=1"):
+    fx("key", "generate", "--pair", "-o", "pair.key")  # Its public half lets anyone write.
+    for spec in (shared, "quantize:bits=1", own("pair")):
         with pytest.raises(InputError, match="no secret of its own"):
             Site(shared, "a", own=spec)
         with pytest.raises(InputError, match="no secret of its own"):

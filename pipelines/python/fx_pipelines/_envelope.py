@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._library import Error, InputError
+from ._library import Error, InputError, lib
 from ._messages import Pipeline, Receiver, Sender
 
 Envelope = list[bytes]
@@ -198,9 +198,9 @@ def own_seal(pipeline: str | Pipeline | None, shared: Seal, site: str) -> Seal:
     if pipeline is None:
         return shared
     own = Seal(pipeline)
-    if not own.opens(own) or shared.opens(own) or Seal("zstd").opens(own):
+    if not lib.fx_pipe_authenticates(own.pipeline._pipe) or shared.opens(own):
         raise InputError(
             f"site '{site}' has no secret of its own: its SPEC must end in "
-            "'encrypted:key_file=FILE', with a secret key that is not the shared one"
+            "'encrypted:key_file=FILE', with a key that is neither the shared one nor of a pair"
         )
     return own
