@@ -128,12 +128,15 @@ $(TOOLS)/flower-torch/ready: $(TOOLS)/interop/ready
 FLARE_PACKAGES = nvflare==2.9.0 pytest
 FLARE_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER)
 
-.PHONY: test-flare test-live test-live-flare
+.PHONY: test-flare test-live test-live-flare test-live-large
 
 test-flare: installed-wheel $(TOOLS)/flare/ready
 	$(Q)$(FLARE_ENV) $(TOOLS)/flare/bin/python $(PYTEST_FLAGS) --ignore tests/flare/long tests/flare
 
-test-live: test-live-flare
+test-live: test-live-flare test-live-large
+
+test-live-large: all
+	$(Q)$(PYTEST_ENV) PYTHONPATH=pipelines/python $(PYTHON) tests/bench/large_model.py
 
 test-live-flare: installed-wheel $(TOOLS)/flare-torch/ready
 	@.ci/install-packages bench
