@@ -160,6 +160,18 @@ def test_each_node_may_get_a_model_of_its_own():
     np.testing.assert_array_equal(seen, list(models.values()))
 
 
+def test_nodes_may_take_turns_with_models_of_their_own():
+    seen = []
+    local, grid = federation(lambda message: seen.append(weights(message)) or RecordDict())
+    models = {10: MODEL, 11: MODEL + MODEL[::-1] / 4}
+    for turn in range(3):
+        local.traffic.clear()
+        for node, model in models.items():
+            ask(grid, content_of(model + turn * STEP), [node])
+            assert np.abs(seen[-1] - model - turn * STEP).max() < 0.05
+    assert max(local.sent("down")) < DIFFERENCE
+
+
 def test_a_reply_under_another_key_and_dtype_is_a_difference_too():
     local, grid = federation(lambda m: content_of((weights(m) + STEP).astype("f4"), "trained"))
     (reply,) = ask(grid, content_of(MODEL.astype("f8")))

@@ -130,22 +130,30 @@ class Hub:
                 self._record(round)
             return end.recent[-1].coded
 
-    def publish_for(self, site: str, arrays: Mapping[str, Any], round: int) -> Record:
+    def publish_for(
+        self,
+        site: str,
+        arrays: Mapping[str, Any],
+        round: int,
+        channel: str | None = None,
+        *,
+        guess: bool = False,
+    ) -> Record:
         """For a caller that cannot tell whether other sites get the same model."""
         source = Snapshot.over(arrays)
         with self._lock:
-            end = self._channel_named(f"{self._channel} of {site}")
-            if end.model is None and self._may_share(site, source, round):
-                end = self._channel_named(None)
-            return Record(self.publish(source, round, end.name), Kind.MODEL, end.name)
+            shared = self._channel_named(channel)
+            end = self._channel_named(f"{shared.name} of {site}")
+            if end.model is None and self._may_share(shared, site, source, round):
+                end = shared
+            return Record(self.publish(source, round, end.name, guess=guess), Kind.MODEL, end.name)
 
-    def _may_share(self, site: str, source: Snapshot, round: int) -> bool:
+    def _may_share(self, end: HubChannel, site: str, source: Snapshot, round: int) -> bool:
         """A model that only one other site has may be that site's own, and is no base for this."""
-        end = self._channel_named(None)
         if end.model is None or end.is_latest(source):
             return True
         holders = [name for name, held in self._held.items() if held.get(end.name) == end.version]
-        return round != end.model.round and (site in holders or len(holders) > 1)
+        return site in holders or (len(holders) > 1 and round != end.model.round)
 
     def _record(self, round: int) -> None:
         """Round N of the history is the model that round N began with."""

@@ -292,27 +292,33 @@ class Grid(_FlowerGrid):
                 )
         return replies
 
-    def _publish(self, messages: list[Any]) -> dict[str, Any]:
+    def _publish(self, messages: list[Any]) -> dict[str, Record]:
         """Codes each model once, unless nodes get different ones under its key."""
-        records: dict[str, dict[int, Any]] = {}
+        records: dict[str, list[tuple[str, Any]]] = {}
         for message in messages:
+            node = str(message.metadata.dst_node_id)
             for key, record in message.content.array_records.items():
-                records.setdefault(_SAME_CHANNEL.get(key, key), {})[id(record)] = record
+                records.setdefault(_SAME_CHANNEL.get(key, key), []).append((node, record))
         published = {}
-        for channel, found in records.items():
-            first, *others = found.values()
-            arrays = tensors_of(first)
-            if arrays and all(dict(other) == dict(first) for other in others):
-                guess = channel not in self._models
-                published[channel] = self.hub.publish(arrays, self._round, channel, guess=guess)
+        for channel, ((node, first), *others) in records.items():
+            arrays, guess = tensors_of(first), channel not in self._models
+            if not arrays or any(dict(other) != dict(first) for _, other in others):
+                continue
+            if others:
+                model = self.hub.publish(arrays, self._round, channel, guess=guess)
+                published[channel] = Record(model, Kind.MODEL, channel)
+            else:
+                published[channel] = self.hub.publish_for(
+                    node, arrays, self._round, channel, guess=guess
+                )
         return published
 
-    def _download(self, content: Any, published: dict[str, Any]) -> Parcel:
+    def _download(self, content: Any, published: dict[str, Record]) -> Parcel:
         records = {}
         for key, record in content.array_records.items():
             channel = _SAME_CHANNEL.get(key, key)
             if channel in published:
-                records[key] = Record(published[channel], Kind.MODEL, channel)
+                records[key] = published[channel]
             elif arrays := tensors_of(record):
                 records[key] = Record(arrays, Kind.EXACT)
         data = remainder(content, {key: record.arrays for key, record in records.items()})
