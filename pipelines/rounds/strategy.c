@@ -191,16 +191,14 @@ fx_line fx_strategy_help(const char *name)
         const fx_setting *found = find_setting(owner_at(i), name);
         if (!found)
             continue;
-        if (found->type == FX_SETTING_BOOLEAN)
-            setting = found;
-        else if (setting && setting->fallback == found->fallback)
+        if (setting && setting->fallback == found->fallback)
             fx_line_add(&defaults, ", ", "%s", owner_at(i).name);
         else
             fx_line_add(&defaults, "; ", "%g for %s", found->fallback, owner_at(i).name);
         setting = found;
     }
     fx_line_add(&help, "", "%s", setting ? setting->help : "");
-    if (defaults.text[0])
+    if (defaults.text[0] && setting && setting->type != FX_SETTING_BOOLEAN)
         fx_line_add(&help, " ", "(default: %s)", defaults.text);
     return help;
 }
