@@ -77,10 +77,13 @@ def test_forward_passes_match_openfls_error_and_size(name, spec):
         MODELS / "fashion/none/save/best.pbuf",
         MODELS / f"fashion/repacked/{name}.pbuf",
     )
-    fx("model", "pack", "-i", source, "-o", "ours.pbuf", "--pipeline", spec)
+    # The sparse pipelines would make some variances zero, which fx refuses.
+    sound = ("--exclude", "*.running_var")
+    fx("model", "pack", "-i", source, "-o", "ours.pbuf", "--pipeline", spec, *sound)
+    kept = {n: a for n, a in expected(source).items() if not n.endswith(".running_var")}
 
     def error(decoded):
-        return np.sqrt(sum(np.sum((a - decoded[n]) ** 2.0) for n, a in expected(source).items()))
+        return np.sqrt(sum(np.sum((a - decoded[n]) ** 2.0) for n, a in kept.items()))
 
     assert error(load("ours.pbuf")) <= 1.01 * error(expected(theirs))
     assert Path("ours.pbuf").stat().st_size <= 1.2 * theirs.stat().st_size

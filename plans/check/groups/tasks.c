@@ -47,17 +47,15 @@ static const fx_node *metric_at(const fx_node *metrics, size_t i)
     return metrics->count ? metrics->entries[i].value : metrics;
 }
 
-/* A score beside the loss may be the larger, and decide. Losses alone surely keep the worst. */
+/* Only its name says that a metric is a loss, so this is no error. */
 static void check_best_metrics(fx_check *c, const fx_node *metrics)
 {
-    size_t count = FX_MAX(metrics->count, 1), losses = 0;
-    for (size_t i = 0; i < count; i++)
-        losses += fx_guess_direction(metric_at(metrics, i)->text) == FX_LOWER_IS_BETTER;
+    size_t count = FX_MAX(metrics->count, 1);
     for (size_t i = 0; i < count; i++) {
         const fx_node *metric = metric_at(metrics, i);
         if (fx_guess_direction(metric->text) == FX_LOWER_IS_BETTER)
             fx_add_finding(
-                c, losses == count ? FX_ERROR : FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
+                c, FX_WARNING, FX_RULE_BEST_IS_LOSS, metric->at,
                 "report only metrics that rise as the model improves, or use the classes "
                 "of " FX_CLASSES_MODULE,
                 "OpenFL saves the best model when '%s' rises, and lower is better", metric->text);

@@ -156,7 +156,6 @@ def test_ci_formats_with_several_plans():
 @pytest.mark.parametrize(
     ("rule", "old", "new"),
     [
-        ("best-is-loss", "[acc]", "[val_RMSE]"),
         ("unknown-setting", "  train:\n", "  train:\n    agregation_type: {template: Median}\n"),
     ],
 )
