@@ -230,3 +230,9 @@ def test_the_library_exports_its_header_and_neither_prints_nor_exits():
     declared = re.findall(r"^FX_API .*?(fx_\w+)\(", (ROOT / "pipelines/api/fx.h").read_text(), re.M)
     assert symbols("--defined-only") == set(declared)
     assert not symbols("--undefined-only") & {"exit", "stdout", "stderr", "printf", "puts"}
+
+
+def test_arrays_pass_while_torch_is_half_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", type(sys)("torch"))
+    pipeline, values = fx_pipelines.ZstdPipeline(), np.arange(5, dtype="f4")
+    assert np.array_equal(pipeline.backward(*pipeline.forward(values)), values)

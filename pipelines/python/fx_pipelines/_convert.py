@@ -20,9 +20,9 @@ def lend(structure: Any, memory: object) -> Any:
     return structure
 
 
-def _is_torch_tensor(data: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(data, torch.Tensor)
+def is_torch_tensor(data: object) -> bool:
+    """Another thread may be halfway through importing torch."""
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _array_of_tensor(tensor: Any, name: bytes | None) -> Any:
@@ -35,7 +35,7 @@ def _array_of_tensor(tensor: Any, name: bytes | None) -> Any:
 
 
 def array_of(data: ArrayLike, name: bytes | None = None) -> Any:
-    if _is_torch_tensor(data):
+    if is_torch_tensor(data):
         return _array_of_tensor(data, name)
     given = np.asarray(data)
     native = given.dtype if given.dtype.isnative else given.dtype.newbyteorder("=")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._convert import is_torch_tensor
 from ._library import InputError
 from .federation import Hub, Kind, Parcel, Record, Site, join, split
 
@@ -42,13 +42,9 @@ _TASK_KINDS = {"WEIGHTS": Kind.MODEL}
 _RESULT_KINDS = {"WEIGHTS": Kind.MODEL, "WEIGHT_DIFF": Kind.UPDATE}
 
 
-def _is_torch(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
 def _is_array(value: object) -> bool:
     is_numpy = isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind not in "OSUMm"
-    return is_numpy or _is_torch(value)
+    return is_numpy or is_torch_tensor(value)
 
 
 def _parcel_of(shareable: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
@@ -63,7 +59,7 @@ def _parcel_of(shareable: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
     return Parcel(
         round,
         {_MODEL: Record(arrays, kinds.get(dxo["kind"], Kind.EXACT))} if arrays else {},
-        facts=[name for name, array in arrays.items() if _is_torch(array)],
+        facts=[name for name, array in arrays.items() if is_torch_tensor(array)],
         data=_fobs.dumps(rest),
         weight=float((dxo.get("meta") or {}).get("NUM_STEPS_CURRENT_ROUND") or 1),
     )
