@@ -6,7 +6,7 @@
 #include <math.h>
 #include <strings.h>
 
-#include "pipelines/rounds/strategy.h"
+#include "pipelines/rounds/request/strategy.h"
 
 static const char *stage_name(size_t index)
 {

@@ -5,7 +5,7 @@
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/api/snapshot.h"
-#include "pipelines/rounds/sites/sum.h"
+#include "pipelines/rounds/combine/sum.h"
 
 typedef fx_status build_fn(fx_snapshot *result, const fx_model *base, const fx_model *other,
                            fx_error *err);

@@ -5,9 +5,9 @@
 #ifndef FX_PIPELINES_ROUNDS_ROUND_H
 #define FX_PIPELINES_ROUNDS_ROUND_H
 
+#include "pipelines/rounds/request/strategy.h"
 #include "pipelines/rounds/screen/report.h"
 #include "pipelines/rounds/state/state.h"
-#include "pipelines/rounds/strategy.h"
 
 /* One that is under way. An fx_round is one that a history has stored. */
 typedef struct fx_open_round fx_open_round;

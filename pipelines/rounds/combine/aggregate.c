@@ -11,7 +11,7 @@
 #include "core/model/roles.h"
 #include "core/model/walk.h"
 #include "pipelines/rounds/combine/spectral.h"
-#include "pipelines/rounds/sites/sum.h"
+#include "pipelines/rounds/combine/sum.h"
 
 /* With the updates' sample and the program itself, these keep a run within 256 MiB. */
 enum {

@@ -5,8 +5,8 @@
 #include "core/model/rearrange.h"
 #include "core/model/ties.h"
 #include "core/model/view.h"
+#include "pipelines/rounds/combine/sum.h"
 #include "pipelines/rounds/sites/origins.h"
-#include "pipelines/rounds/sites/sum.h"
 
 /* A place for a model that is freed with the alignment. It moves with the next call. */
 static fx_status new_place(fx_alignment *self, fx_model ***place, fx_error *err)

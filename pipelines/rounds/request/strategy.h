@@ -1,7 +1,7 @@
 /* How a round is to be worked: its method, its optimizer, and the settings of both. The tables of
  * the methods and optimizers drive the parsing, the ranges, the defaults and the help. */
-#ifndef FX_PIPELINES_ROUNDS_STRATEGY_H
-#define FX_PIPELINES_ROUNDS_STRATEGY_H
+#ifndef FX_PIPELINES_ROUNDS_REQUEST_STRATEGY_H
+#define FX_PIPELINES_ROUNDS_REQUEST_STRATEGY_H
 
 #include "pipelines/rounds/combine/method.h"
 #include "pipelines/rounds/step/optimizer.h"

@@ -1,5 +1,5 @@
 /* Finds methods and optimizers by name, and holds their settings to their tables. */
-#include "pipelines/rounds/strategy.h"
+#include "pipelines/rounds/request/strategy.h"
 
 #include <float.h>
 #include <math.h>

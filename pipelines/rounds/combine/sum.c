@@ -1,5 +1,5 @@
 /* Adds a difference to its base as it is read. A tensor's `detail` is the difference's tensor. */
-#include "pipelines/rounds/sites/sum.h"
+#include "pipelines/rounds/combine/sum.h"
 
 #include <math.h>
 

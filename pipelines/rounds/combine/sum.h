@@ -1,6 +1,6 @@
 /* The model that a plain difference stands for. */
-#ifndef FX_PIPELINES_ROUNDS_SITES_SUM_H
-#define FX_PIPELINES_ROUNDS_SITES_SUM_H
+#ifndef FX_PIPELINES_ROUNDS_COMBINE_SUM_H
+#define FX_PIPELINES_ROUNDS_COMBINE_SUM_H
 
 #include "core/model/model.h"
 
