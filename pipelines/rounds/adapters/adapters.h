@@ -8,7 +8,7 @@
 #include "pipelines/rounds/adapters/config.h"
 #include "pipelines/rounds/adapters/pairs.h"
 #include "pipelines/rounds/adapters/summary.h"
-#include "pipelines/rounds/round.h"
+#include "pipelines/rounds/request/request.h"
 
 /* Starts as {0}. */
 typedef struct {

@@ -9,7 +9,8 @@
 #ifndef FX_PIPELINES_ROUNDS_SCREEN_SIEVE_H
 #define FX_PIPELINES_ROUNDS_SCREEN_SIEVE_H
 
-#include "pipelines/rounds/round.h"
+#include "pipelines/rounds/request/request.h"
+#include "pipelines/rounds/screen/report.h"
 
 /* Its memory is the report's. */
 typedef struct {
