@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "cli/input/input.h"
 #include "core/base/path.h"
 #include "pipelines/rounds/history/place.h"
 #include "pipelines/rounds/state/state.h"

@@ -55,12 +55,6 @@ fx_status cli_open_reference(cli_session *session, const char *name, fx_model **
     return st;
 }
 
-fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err)
-{
-    return fx_lineage_add(&session->lineage, fx_stanzas_of(fx_packing_of(model)), is_input,
-                          &session->arena, err);
-}
-
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err)
 {
     if (!fx_is_encrypted(model))

@@ -16,8 +16,6 @@ fx_status cli_open_partial(cli_session *session, const char *name, fx_model **mo
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);
 
-/* Adds a model, if it is encrypted, to the lineage of all that the session writes. */
-fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err);
 /* Opens the key of a model that is encrypted, with the plan's key if no other was given. Until then
  * a broken plan is no concern of a command that was not asked to follow it. */
 fx_status cli_find_key(cli_session *session, const fx_model *model, fx_error *err);

@@ -107,6 +107,12 @@ static fx_status find_plan(void *user, const fx_pipeline **pipeline, fx_error *e
     return cli_build_plan_pipeline(session, err);
 }
 
+fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err)
+{
+    return fx_lineage_add(&session->lineage, fx_stanzas_of(fx_packing_of(model)), is_input,
+                          &session->arena, err);
+}
+
 fx_secrecy_facts cli_secrecy_facts(cli_session *session, fx_file_purpose purpose, const char *path)
 {
     return (fx_secrecy_facts){purpose,

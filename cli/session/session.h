@@ -44,6 +44,8 @@ fx_status cli_build_plan_pipeline(cli_session *session, fx_error *err);
 void cli_offer_key_of(cli_session *session, const fx_pipeline *pipeline);
 /* The same for the plan. A broken one is no concern of a user who has a key. */
 fx_status cli_offer_plans_key(cli_session *session, fx_error *err);
+/* Adds a model, if it is encrypted, to the lineage of all that the session writes. */
+fx_status cli_follow(cli_session *session, const fx_model *model, bool is_input, fx_error *err);
 /* What the session knows of a file that it is to write. */
 fx_secrecy_facts cli_secrecy_facts(cli_session *session, fx_file_purpose purpose, const char *path);
 /* The plan's file for "init", "best" or "last". */
