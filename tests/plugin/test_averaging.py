@@ -143,8 +143,10 @@ def test_a_state_is_encrypted_where_the_pipeline_is():
     sites = sites_of(BASE)
     average(sites, base=BASE, optimizer=secret)
     state = secret.save()
-    with pytest.raises(InputError, match="key"):
+    with pytest.raises(InputError, match="it is encrypted"):
         Optimizer("adam").restore(state)
+    with pytest.raises(InputError, match="key"):
+        Optimizer("adam", pipeline=f"encrypted:key_file={new_key('other.key')}").restore(state)
     with pytest.raises(InputError, match="not encrypted"):
         secret.restore(Optimizer("adam").save())
     second, _ = average(sites, base=BASE, optimizer=secret)
