@@ -48,7 +48,7 @@ bool cli_shares_descriptor(const cli_output *output, int descriptor)
 {
     struct stat file, stream;
     return stat(output->path, &file) == 0 && fstat(descriptor, &stream) == 0 &&
-           file.st_dev == stream.st_dev && file.st_ino == stream.st_ino;
+           fx_same_file(&file, &stream);
 }
 
 /* A terminal or /dev/null keeps no model to spoil. */

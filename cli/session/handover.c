@@ -109,8 +109,7 @@ static bool is_another_program(const char *path)
     struct stat self, other;
     if (stat(path, &other) != 0 || !S_ISREG(other.st_mode) || access(path, X_OK) != 0)
         return false;
-    return stat("/proc/self/exe", &self) != 0 || self.st_dev != other.st_dev ||
-           self.st_ino != other.st_ino;
+    return stat("/proc/self/exe", &self) != 0 || !fx_same_file(&self, &other);
 }
 
 static fx_status run_next(const char *folders, char **argv, const char *what,

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/path.h"
+
 fx_status fx_lock_file(fx_lock *lock, const char *path, fx_error *err)
 {
     for (;;) {
@@ -18,7 +20,7 @@ fx_status fx_lock_file(fx_lock *lock, const char *path, fx_error *err)
         struct stat held, named;
         if (!lock->is_held || flock(lock->fd, LOCK_EX) != 0 || fstat(lock->fd, &held) != 0)
             return fx_fail_errno(err, FX_ERR_IO, "cannot lock '%s'", path);
-        if (stat(path, &named) == 0 && named.st_dev == held.st_dev && named.st_ino == held.st_ino)
+        if (stat(path, &named) == 0 && fx_same_file(&named, &held))
             return FX_OK;
         fx_lock_release(lock); /* The last holder replaced it. */
     }

@@ -54,11 +54,15 @@ bool fx_path_is_file(const char *path)
     return S_ISREG(mode_of(path));
 }
 
+bool fx_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 bool fx_path_same_file(const char *a, const char *b)
 {
     struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && fx_same_file(&first, &second);
 }
 
 /* Unlike fx_path_parent, it spells "a/./b" and "a/b" alike. */

@@ -3,6 +3,7 @@
 #define FX_CORE_BASE_PATH_H
 
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "core/base/arena.h"
 
@@ -17,6 +18,7 @@ const char *fx_path_join(fx_arena *arena, const char *folder, const char *name);
 bool fx_path_exists(const char *path);
 bool fx_path_is_file(const char *path);
 bool fx_path_is_folder(const char *path);
+bool fx_same_file(const struct stat *a, const struct stat *b);
 /* True if both exist, and lead to one file. */
 bool fx_path_same_file(const char *a, const char *b);
 /* The same for files that need not exist yet: true if writing both would write one. */

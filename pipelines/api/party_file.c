@@ -54,8 +54,7 @@ static bool is_as_last_seen(const fx_party *party)
 {
     struct stat seen, now;
     return party->file && fstat(party->file->model->input.fd, &seen) == 0 &&
-           fstat(party->file_lock.fd, &now) == 0 && seen.st_dev == now.st_dev &&
-           seen.st_ino == now.st_ino;
+           fstat(party->file_lock.fd, &now) == 0 && fx_same_file(&seen, &now);
 }
 
 static fx_status create(fx_party *party, fx_error *err)

@@ -4,6 +4,7 @@
 #ifdef FX_HDF5_LIBRARY
 #include <sys/stat.h>
 
+#include "core/base/path.h"
 #include "core/formats/keras/rehearsal.h"
 
 /* A model must not be able to pull in other files. */
@@ -22,7 +23,7 @@ static fx_status open_same_file(const fx_model *model, hid_t *file, fx_error *er
     struct stat held, named;
     const char *name = stat(descriptor.text, &named) == 0 ? descriptor.text : model->path;
     bool is_same = fstat(model->input.fd, &held) == 0 && stat(name, &named) == 0 &&
-                   held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+                   fx_same_file(&held, &named);
     /* HDF5 also refuses a file that has lost its last name. */
     if (!is_same || held.st_nlink == 0)
         return fx_fail_with_hint(err, FX_ERR_IO,
