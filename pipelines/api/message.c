@@ -182,7 +182,7 @@ static fx_status read_message(fx_snapshot **model, fx_snapshot *message, const e
 
     /* Only a compact proto can be read by several threads at once. */
     if (request->is_lazy && has_note) {
-        FX_TRY(fx_snapshot_show(model, source->model, source, file->round, note->subject, err));
+        FX_TRY(fx_snapshot_show(model, source, file->round, note->subject, err));
         FX_TRY(fx_snapshot_seal(*model, ctx, err));
     } else {
         FX_TRY(fx_snapshot_of(model, source->model, note->subject, ctx, err));

@@ -67,8 +67,8 @@ static fx_status match(fx_snapshot **model, const fx_pipe *pipe, const fx_snapsh
     FX_TRY(read_reference(&wanted, message, err));
     FX_TRY(describe(&own, candidate->model, pipe, err));
     FX_TRY(compare(&own, &wanted, err));
-    FX_TRY(fx_snapshot_show(model, candidate->model, candidate, message->model->round,
-                            fx_span_of(message->subject), err));
+    FX_TRY(fx_snapshot_show(model, candidate, message->model->round, fx_span_of(message->subject),
+                            err));
     (*model)->checksum = own.fingerprint.checksum;
     return FX_OK;
 }

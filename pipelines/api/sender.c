@@ -206,9 +206,7 @@ static fx_status adopt(fx_party *party, fx_snapshot *base, fx_heading heading, f
     fx_snapshot *headed = NULL;
     fx_state next = party->state;
     next.subject = fx_subject_of(heading);
-    fx_status st =
-        base ? fx_snapshot_show(&headed, base->model, base, heading.round, next.subject, err)
-             : FX_OK;
+    fx_status st = base ? fx_snapshot_show(&headed, base, heading.round, next.subject, err) : FX_OK;
     if (st == FX_OK) {
         next.after[FX_PART_BASE] = base ? headed->model : NULL;
         st = fx_party_keep(party, &next, err);

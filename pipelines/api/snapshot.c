@@ -67,13 +67,13 @@ fx_status fx_snapshot_label(fx_snapshot *snapshot, int32_t round, fx_span subjec
     return snapshot->subject ? FX_OK : fx_out_of_memory(err);
 }
 
-fx_status fx_snapshot_show(fx_snapshot **snapshot, const fx_model *model, fx_snapshot *source,
-                           int32_t round, fx_span subject, fx_error *err)
+fx_status fx_snapshot_show(fx_snapshot **snapshot, fx_snapshot *source, int32_t round,
+                           fx_span subject, fx_error *err)
 {
     FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
     fx_snapshot *self = *snapshot;
     self->sources[0] = fx_snapshot_share(source);
-    FX_TRY(fx_view_new(&self->model, model, err));
+    FX_TRY(fx_view_new(&self->model, source->model, err));
     FX_TRY(fx_model_index_names(self->model, err));
     return fx_snapshot_label(self, round, subject, err);
 }
@@ -184,8 +184,7 @@ static fx_status open_model(fx_snapshot **snapshot, const fx_pipe *pipe, const c
     if (st == FX_OK)
         st = fx_require_base(file->model, err);
     if (st == FX_OK)
-        st = fx_snapshot_show(snapshot, file->model, file, FX_MAX(file->model->round, 0),
-                              fx_span_of(""), err);
+        st = fx_snapshot_show(snapshot, file, FX_MAX(file->model->round, 0), fx_span_of(""), err);
     fx_snapshot_free(file);
     return st == FX_OK ? fx_snapshot_seal(*snapshot, options.ctx, err) : st;
 }

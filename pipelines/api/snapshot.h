@@ -40,10 +40,9 @@ fx_status fx_snapshot_of(fx_snapshot **snapshot, const fx_model *model, fx_span 
  * then label it. Free it even after a failure. */
 fx_status fx_snapshot_begin_lazy(fx_snapshot **snapshot, fx_error *err);
 fx_status fx_snapshot_label(fx_snapshot *snapshot, int32_t round, fx_span subject, fx_error *err);
-/* Both steps, for a view of `source`'s model or of a model that `source` keeps alive. It is not
- * sealed. */
-fx_status fx_snapshot_show(fx_snapshot **snapshot, const fx_model *model, fx_snapshot *source,
-                           int32_t round, fx_span subject, fx_error *err);
+/* Both steps, for a view of `source`'s model. It is not sealed. */
+fx_status fx_snapshot_show(fx_snapshot **snapshot, fx_snapshot *source, int32_t round,
+                           fx_span subject, fx_error *err);
 /* The first step, with a file for the model. */
 fx_status fx_snapshot_of_file(fx_snapshot **snapshot, const fx_pipe *pipe, const char *path,
                               fx_read_options options, fx_error *err);
