@@ -97,9 +97,10 @@ class Site:
     def upload(self, arrays: Mapping[str, Any], round: int, *, is_model: bool = False) -> bytes:
         """Codes the trained model against the hub's, in place of any upload for that round."""
         trained, end = Snapshot.over(arrays), self._channel_named(None)
-        if end.model is None or not can_follow(trained, end.model):
+        base = end.model
+        if base is None or not can_follow(trained, base):
             return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
-        if not is_model and end.model.takes_for_update(trained):
+        if not is_model and base.takes_for_update(trained):
             raise InputError(
                 f"the upload of site '{self.name}' is a difference from the model, not a model: "
                 "call upload_update, or pass is_model=True if it is one"
@@ -109,12 +110,13 @@ class Site:
     def upload_update(self, difference: Mapping[str, Any], round: int) -> bytes:
         """Codes a trained model that is given as its difference from the hub's."""
         update, end = Snapshot.over(difference), self._channel_named(None)
-        if end.model is None or not can_follow(update, end.model):
+        base = end.model
+        if base is None or not can_follow(update, base):
             raise InputError(
                 f"the update of site '{self.name}' has an array that the hub's model lacks, "
                 "or has in another shape"
             )
-        return end.upload(end.model.plus(update), round)
+        return end.upload(base.plus(update), round)
 
     def save(self) -> bytes:
         """The model and the residual, encrypted if the pipeline encrypts."""
@@ -192,14 +194,15 @@ class Site:
         entry, parts, rest = Entry(key, kind.value, order_of(list(arrays))), [], list(arrays)
         why = "no model with such arrays came down"
         for end in map(self._channel_named, [] if record.kind is Kind.EXACT else channels):
-            if end.model is None or not (names := fitting(arrays, end.model)):
+            base = end.model
+            if base is None or not (names := fitting(arrays, base)):
                 continue
             trained = part_of(arrays, names)
-            if record.kind is Kind.GUESS and not end.model.leads_to(trained):
+            if record.kind is Kind.GUESS and not base.leads_to(trained):
                 why = "it is no update of the model"
                 continue
             if record.kind is Kind.UPDATE:
-                trained = end.model.plus(trained)
+                trained = base.plus(trained)
             parts.append(end.upload(trained, note.round))
             if end.sender.overrun:
                 note.remarks.append(f"'{key}' up: {end.sender.overrun}")

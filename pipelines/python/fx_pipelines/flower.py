@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 from ._flower_records import KEY, content_of, flwr, remainder, tensors_of, unwrap, wrap
 from ._library import Error, InputError, MissingBaseError
 from ._messages import Pipeline, Sender, Snapshot
+from ._records import part_of
 from .federation import Hub, Kind, Parcel, Record, Resend, Site
 
 __all__ = ["Grid", "mod"]
@@ -78,7 +79,7 @@ def _first_model(start: Any) -> Any:
     if isinstance(start, flwr.ArrayRecord):
         return tensors_of(start)
     model = Snapshot.open(start) if isinstance(start, (str, os.PathLike)) else Snapshot.over(start)
-    return model.only([name for name, shape in model.shapes.items() if shape])
+    return part_of(model, [name for name, shape in model.shapes.items() if shape])
 
 
 def mod(
