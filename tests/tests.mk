@@ -111,8 +111,6 @@ test-flower: installed-wheel $(TOOLS)/flower-$(OLDEST_FLOWER)/ready $(TOOLS)/flo
 	$(Q)$(FLOWER_ENV) $(TOOLS)/flower-$(NEWEST_FLOWER)/bin/python $(PYTEST_FLAGS) $(IN_PARALLEL) \
 		--ignore tests/flower/long tests/flower
 
-test-live: test-live-flower
-
 test-live-flower: installed-wheel $(TOOLS)/flower-torch/ready
 	@.ci/install-packages bench
 	$(Q)$(FLOWER_ENV) $(TOOLS)/flower-torch/bin/python $(PYTEST_FLAGS) tests/flower/long
@@ -133,7 +131,7 @@ FLARE_ENV = $(PYTEST_ENV) FX_WHEEL_FOLDER=$(WHEEL_FOLDER)
 test-flare: installed-wheel $(TOOLS)/flare/ready
 	$(Q)$(FLARE_ENV) $(TOOLS)/flare/bin/python $(PYTEST_FLAGS) --ignore tests/flare/long tests/flare
 
-test-live: test-live-flare test-live-large
+test-live: test-live-flower test-live-flare test-live-large
 
 test-live-large: all
 	$(Q)$(PYTEST_ENV) PYTHONPATH=pipelines/python $(PYTHON) tests/bench/large_model.py

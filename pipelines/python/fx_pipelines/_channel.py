@@ -65,10 +65,10 @@ class Published(NamedTuple):
 
     def rebased(self, trained: Snapshot) -> list[Snapshot]:
         """What training made of the coded model, on top of the exact one, as pieces."""
-        names = [name for name in floats_of(trained) if self.lost and name in self.lost]
-        return (
-            [trained, trained.plus(part_of(self.lost, names))] if self.lost and names else [trained]
-        )
+        if not self.lost:
+            return [trained]
+        names = [name for name in floats_of(trained) if name in self.lost]
+        return [trained, trained.plus(part_of(self.lost, names))] if names else [trained]
 
 
 class HubChannel:

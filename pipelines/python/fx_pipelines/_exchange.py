@@ -91,9 +91,8 @@ class AggregatorEnd:
         run, hello, *wanted = request
         if run != self._run:
             return join([self._run.encode()])
-        with contextlib.suppress(
-            InputError
-        ):  # With another key it fails at the offer, and says so.
+        # With another key the site fails at the offer, and says so.
+        with contextlib.suppress(InputError):
             self.hub.hear(site, bytes.fromhex(hello))
         records = {key: record for key, record in self._records.items() if key in wanted}
         envelope = self.hub.pack(site, Parcel(self.round, records, self._wants_state), _OFFER)

@@ -59,7 +59,6 @@ class Hub:
         self._channel, self._residual, self._keep, self._rebase = channel, residual, keep, rebase
         self._lock = threading.RLock()
         self._store = Store(state, f"hub of {channel}", self._shared)
-        self._is_lazy = self._store.is_on_disk  # It saves memory, and costs a second decoding.
         self._channels: dict[str, HubChannel] = {}
         self._is_open_to_all = sites is None
         self._own = {name: self._own_seal(name, own) for name, own in (sites or {}).items()}
@@ -187,7 +186,8 @@ class Hub:
                 raise InputError("a hub that rebases takes only envelopes: call unpack")
             bases = [each.coded for each in end.recent]
         subject = upload_subject(end.name, sender)
-        trained = seal.receiver.decode(message, round, subject, bases=bases, lazy=self._is_lazy)
+        lazy = self._store.is_on_disk  # It saves memory, and costs a second decoding.
+        trained = seal.receiver.decode(message, round, subject, bases=bases, lazy=lazy)
         with self._lock:
             self._ledger.up.add(len(message), trained.nbytes)
             self._enter(end, sender, trained, 1, round)
@@ -275,7 +275,7 @@ class Hub:
             note.round,
             upload_subject(end.name, site),
             bases=[base.coded],
-            lazy=self._is_lazy,
+            lazy=self._store.is_on_disk,
         )
         with self._lock:
             self._enter(end, site, trained, note.weight, note.round)

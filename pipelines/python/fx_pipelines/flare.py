@@ -138,10 +138,8 @@ class _End(_Component):
             own = getattr(scope, incoming) or {}
             setattr(scope, incoming, {**own, "in": [*first, *own.get("in", [])]})
             first = []
-        last, peers = (
-            [SimpleNamespace(process=self._pack)],
-            [SimpleNamespace(process=_refuse_peers)],
-        )
+        last = [SimpleNamespace(process=self._pack)]
+        peers = [SimpleNamespace(process=_refuse_peers)]
         setattr(tables, incoming, _Chains(getattr(tables, incoming), first, peers))
         setattr(tables, outgoing, _Chains(getattr(tables, outgoing), peers, last))
 
