@@ -172,6 +172,52 @@ def test_nodes_may_take_turns_with_models_of_their_own():
     assert max(local.sent("down")) < DIFFERENCE
 
 
+@pytest.mark.parametrize("stated", [False, True])
+@pytest.mark.parametrize("gap", [MODEL[::-1] / 4, MODEL[::-1] - MODEL], ids=["near", "far"])
+def test_groups_of_nodes_may_have_models_of_their_own(gap, stated):
+    seen = []
+    local, grid = federation(
+        lambda message: seen.append(weights(message)) or RecordDict(), nodes=4, models=["model"]
+    )
+    groups = [((10, 11), MODEL), ((12, 13), MODEL + gap)]
+    ask(grid, content_of(MODEL), local.get_node_ids())
+    for round in 2, 3, 4:
+        local.traffic.clear()
+        for nodes, model in groups:
+            content = content_of(model + round * STEP)
+            content["config"] = ConfigRecord({"server-round": round} if stated else {})
+            ask(grid, content, nodes)
+            assert np.abs(seen[-2:] - model - round * STEP).max() < 0.1
+        groups.reverse()
+    assert max(local.sent("down")) < DIFFERENCE
+
+
+def test_groups_that_have_a_round_each_get_their_own_distant_models():
+    seen = []
+    _, grid = federation(
+        lambda message: seen.append(weights(message)) or RecordDict(), nodes=4, models=["model"]
+    )
+    for round, (nodes, model) in enumerate([((10, 11), MODEL), ((12, 13), -MODEL)] * 2, 1):
+        content = content_of(model)
+        content["config"] = ConfigRecord({"server-round": round})
+        ask(grid, content, nodes)
+        np.testing.assert_array_equal(seen[-2:], [model, model])
+
+
+def test_sampled_groups_share_one_model():
+    local, grid = federation(lambda message: RecordDict(), nodes=4)
+    local.apps[10].evaluate()(lambda message, context: Message(RecordDict(), reply_to=message))
+    ask(grid, content_of(MODEL), local.get_node_ids())
+    local.traffic.clear()
+    for round in 2, 3, 4:
+        for steps, kind, nodes in (0, "train", (10, 11)), (1, "evaluate", (12, 13)):
+            content = content_of(MODEL + (2 * round + steps) * STEP)
+            content["config"] = ConfigRecord({"server-round": round})
+            replies = grid.send_and_receive(Message(content, node, kind) for node in nodes)
+            assert [reply.has_content() for reply in replies] == [True, True]
+    assert max(local.sent("down")) < 2 * DIFFERENCE
+
+
 def test_a_reply_under_another_key_and_dtype_is_a_difference_too():
     local, grid = federation(lambda m: content_of((weights(m) + STEP).astype("f4"), "trained"))
     (reply,) = ask(grid, content_of(MODEL.astype("f8")))

@@ -16,7 +16,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,7 +119,12 @@ def mod(
             round, models = parcel.round, parcel.facts["models"]
             inner = flwr.Message(content_of(parcel), metadata=request)
             del parcel
-            reply = _run_app(call_next, inner, context)
+            try:
+                reply = call_next(inner, context)
+            except Exception as error:  # The reply is the one that Flower would make of it.
+                _log.exception("ClientApp raised an exception")
+                failure = flwr.Error(_APP_RAISED + _FROM_APP, f"{type(error)}:<'{error}'>")
+                return flwr.Message(failure, reply_to=message)
             del inner  # The app's copy of the model need not outlive it.
             if reply.has_error():
                 answer = flwr.Error(reply.error.code + _FROM_APP, reply.error.reason)
@@ -131,15 +136,6 @@ def mod(
             return flwr.Message(_refusal(error), reply_to=message)
 
     return fx_mod
-
-
-def _run_app(app: Callable[[Any, Any], Any], message: Any, context: Any) -> Any:
-    """Turns an exception into the reply that Flower would make of it."""
-    try:
-        return app(message, context)
-    except Exception as error:
-        _log.exception("ClientApp raised an exception")
-        return flwr.Message(flwr.Error(_APP_RAISED, f"{type(error)}:<'{error}'>"), reply_to=message)
 
 
 def _upload(content: Any, round: int, models: Collection[str]) -> Parcel:
@@ -164,8 +160,20 @@ class _Request:
 
     metadata: Any
     parcel: Parcel
-    ticket: str = ""
+    subject: str = ""
     resent_as: str | None = None
+
+
+_Turn = tuple[int, str]  # A round that the app states, and a type of message.
+
+
+@dataclass
+class _Past:
+    """What earlier calls have sent on a channel."""
+
+    turns: set[_Turn | None] = field(default_factory=set)
+    nodes: set[int] = field(default_factory=set)  # Those of the last call.
+    has_groups: bool = False
 
 
 class Grid(_FlowerGrid):
@@ -192,7 +200,9 @@ class Grid(_FlowerGrid):
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self.hub = Hub(pipeline, rebase=True, state=folder, keep=keep, **options)
         self._lock = threading.RLock()
-        self._round = 0
+        self._round = 1
+        self._asked: set[int] = set()  # The nodes that have had a message in this round.
+        self._past: dict[str, _Past] = {}
         self._requests: dict[str, _Request] = {}
         self._reached: dict[int, str] = {}  # Each node that has the mod, and a type that it takes.
 
@@ -207,12 +217,12 @@ class Grid(_FlowerGrid):
         try:
             farewell = Parcel(self._round, facts={"over": True})
             messages = [
-                self._message(
-                    _Request(flwr.Message(flwr.RecordDict(), node, kind).metadata, farewell)
-                )
+                flwr.Message(flwr.RecordDict(), node, kind)
                 for node in self.get_node_ids()
                 if (kind := self._reached.pop(node, None))
             ]
+            for message in messages:
+                message.content = self._pack(_Request(message.metadata, farewell))
             if messages:
                 self._grid.send_and_receive(messages, timeout=_FAREWELL_SECONDS)
         finally:
@@ -240,13 +250,9 @@ class Grid(_FlowerGrid):
         if not messages:
             return []
         with self._lock:
-            stated = _stated_round(messages[0])
-            self._round = self._round + 1 if stated is None else stated
             published = self._publish(messages)
-            requests = [
-                _Request(m.metadata, self._download(m.content, published)) for m in messages
-            ]
-            coded = [self._message(request) for request in requests]
+            requests = [_Request(m.metadata, self._download(m, published)) for m in messages]
+            coded = [flwr.Message(self._pack(each), metadata=each.metadata) for each in requests]
         ids = list(self._grid.push_messages(coded))
         # A grid writes each id into the metadata, and may leave a refused one out of its list.
         accepted = set(ids)
@@ -293,48 +299,63 @@ class Grid(_FlowerGrid):
                 )
         return replies
 
-    def _publish(self, messages: list[Any]) -> dict[str, Record]:
-        """Codes each model once, unless nodes get different ones under its key."""
-        records: dict[str, list[tuple[str, Any]]] = {}
+    def _count_round(self, messages: list[Any]) -> _Turn | None:
+        """If the app states no round, a node's second message starts the next one."""
+        stated, nodes = _stated_round(messages[0]), {m.metadata.dst_node_id for m in messages}
+        round = self._round + bool(nodes & self._asked) if stated is None else stated
+        self._round, self._asked = round, nodes | self._asked if round == self._round else nodes
+        return None if stated is None else (stated, messages[0].metadata.message_type)
+
+    def _publish(self, messages: list[Any]) -> dict[str, dict[int, Record]]:
+        """Each channel's record for each node, unless the messages differ in its model."""
+        turn = self._count_round(messages)
+        records: dict[str, list[tuple[int, Any]]] = {}
         for message in messages:
-            node = str(message.metadata.dst_node_id)
             for key, record in message.content.array_records.items():
-                records.setdefault(_SAME_CHANNEL.get(key, key), []).append((node, record))
+                channel = _SAME_CHANNEL.get(key, key)
+                records.setdefault(channel, []).append((message.metadata.dst_node_id, record))
         published = {}
-        for channel, ((node, first), *others) in records.items():
-            arrays, guess = tensors_of(first), channel not in self._models
-            if not arrays or any(dict(other) != dict(first) for _, other in others):
-                continue
-            if others:
-                model = self.hub.publish(arrays, self._round, channel, guess=guess)
-                published[channel] = Record(model, Kind.MODEL, channel)
-            else:
-                published[channel] = self.hub.publish_for(
-                    node, arrays, self._round, channel, guess=guess
-                )
+        for channel, sent in records.items():
+            first, nodes = sent[0][1], [node for node, _ in sent]
+            if (arrays := tensors_of(first)) and all(dict(r) == dict(first) for _, r in sent):
+                published[channel] = self._share(Snapshot.over(arrays), channel, nodes, turn)
         return published
 
-    def _download(self, content: Any, published: dict[str, Record]) -> Parcel:
-        records = {}
+    def _share(
+        self, model: Snapshot, channel: str, nodes: list[int], turn: _Turn | None
+    ) -> dict[int, Record]:
+        """A lossy step from another group's model would leave these nodes with much of that one.
+
+        A strategy that has one model makes one call in each turn, and may sample any nodes for it.
+        """
+        past, guess = self._past.setdefault(channel, _Past()), channel not in self._models
+        if turn and turn not in past.turns and len(nodes) > 1 and not past.has_groups:
+            guess = guess or past.nodes.isdisjoint(nodes)
+            model = self.hub.publish(model, self._round, channel, guess=guess)
+            records = dict.fromkeys(nodes, Record(model, Kind.MODEL, channel))
+        else:
+            publish = self.hub.publish_for
+            records = {n: publish(str(n), model, self._round, channel, guess=guess) for n in nodes}
+            past.has_groups |= any(record.channel != channel for record in records.values())
+        past.turns.add(turn)
+        past.nodes = set(nodes)
+        return records
+
+    def _download(self, message: Any, published: dict[str, dict[int, Record]]) -> Parcel:
+        content, records = message.content, {}
         for key, record in content.array_records.items():
             channel = _SAME_CHANNEL.get(key, key)
             if channel in published:
-                records[key] = published[channel]
+                records[key] = published[channel][message.metadata.dst_node_id]
             elif arrays := tensors_of(record):
                 records[key] = Record(arrays, Kind.EXACT)
         data = remainder(content, {key: record.arrays for key, record in records.items()})
         return Parcel(self._round, records, {"over": False, "models": self._models}, data)
 
-    def _message(self, request: _Request) -> Any:
-        return flwr.Message(self._pack(request), metadata=request.metadata)
-
     def _pack(self, request: _Request) -> Any:
-        request.ticket = secrets.token_hex(8)
-        node, subject = str(request.metadata.dst_node_id), self._subject(request)
-        return wrap(request.ticket, self.hub.pack(node, request.parcel, subject, can_ask=True))
-
-    def _subject(self, request: _Request) -> str:
-        return _subject(self.run.run_id, request.metadata, request.ticket)
+        ticket, node = secrets.token_hex(8), str(request.metadata.dst_node_id)
+        request.subject = _subject(self.run.run_id, request.metadata, ticket)
+        return wrap(ticket, self.hub.pack(node, request.parcel, request.subject, can_ask=True))
 
     def _answer(self, request: _Request, reply: Any) -> Any:
         """The content or the error for the strategy, or None if the request went out again."""
@@ -346,8 +367,8 @@ class Grid(_FlowerGrid):
             return flwr.Error(reply.error.code - _FROM_APP, reply.error.reason)
         try:
             _, envelope = unwrap(reply.content)
-            subject, round = self._subject(request), request.parcel.round
-            content = content_of(self.hub.unpack(str(node), envelope, subject, round))
+            parcel = self.hub.unpack(str(node), envelope, request.subject, request.parcel.round)
+            content = content_of(parcel)
         except Resend:
             content = self._resend(request)
         except (ValueError, KeyError, TypeError) as error:  # One node must not end the run.
