@@ -3,7 +3,7 @@
 #ifndef FX_PIPELINES_API_DRAFT_H
 #define FX_PIPELINES_API_DRAFT_H
 
-#include "pipelines/api/party_file.h"
+#include "pipelines/api/party.h"
 
 /* Set the first four, leave the rest zero, and release it even after a failure. */
 typedef struct {

@@ -32,8 +32,17 @@ void fx_party_leave(fx_party *party);
  * leaves any file for the next change to write. */
 fx_status fx_party_keep(fx_party *party, const fx_state *next, fx_error *err);
 void fx_party_set_part(fx_party *party, fx_part part, fx_snapshot *after);
-/* Makes the party's parts and record those of `other`. */
-void fx_party_take_parts(fx_party *party, const fx_party *other, fx_state_record record);
+
+/* The file that will replace the party's, under its locks. Free `out` even after a failure. */
+typedef struct {
+    fx_outfile *out;
+    fx_pipeline exact;
+    fx_state_target target;
+} fx_party_file;
+
+fx_status fx_party_file_begin(fx_party_file *next, const fx_party *party, fx_error *err);
+/* The party's state is then what was written. */
+fx_status fx_party_file_commit(fx_party_file *next, fx_party *party, fx_error *err);
 
 /* These take the locks themselves. */
 fx_snapshot *fx_party_base(fx_party *party);

@@ -70,11 +70,12 @@ fx_status fx_sender_set_pipe(fx_sender *sender, const fx_pipe *pipe, fx_error *e
     return st;
 }
 
-/* One message under way. Starts with its first three. */
+/* One message under way. Starts with its first four. */
 typedef struct {
     fx_sender *sender;
     fx_heading heading;
     fx_sending how;
+    const uint64_t *checksum; /* Of the model as it was given, if that is known. */
 
     fx_model *model, *stored; /* With its round and roles; and that, cast as the pipe stores it. */
     fx_model *result, *residual; /* Indexes. */
@@ -95,6 +96,14 @@ static fx_status take_model(sending *self, const fx_model *given, fx_error *err)
     return fx_model_index_names(self->result, err);
 }
 
+static bool is_stored_as_given(const sending *self)
+{
+    for (size_t i = 0; i < self->model->count; i++)
+        if (self->stored->tensors[i].dtype != self->model->tensors[i].dtype)
+            return false;
+    return true;
+}
+
 static fx_status follow(sending *self, const fx_party *party, fx_error *err)
 {
     const fx_context *ctx = &party->pipe->caller.ctx;
@@ -102,7 +111,10 @@ static fx_status follow(sending *self, const fx_party *party, fx_error *err)
     record->has_round = true;
     record->round = self->heading.round;
     record->base = party->after[FX_PART_BASE]->checksum;
-    FX_TRY(fx_model_checksum(self->stored, &record->inputs, ctx, err));
+    if (self->checksum && is_stored_as_given(self))
+        record->inputs = *self->checksum;
+    else
+        FX_TRY(fx_model_checksum(self->stored, &record->inputs, ctx, err));
     FX_TRY(fx_state_follow(&self->next.state, &party->state, ctx, err));
     return fx_residual_index(&self->residual, self->stored, err);
 }
@@ -186,7 +198,8 @@ fx_status fx_sender_send_snapshot(fx_sender *sender, const fx_snapshot *model, f
                                   fx_sending how, fx_bytes **message, fx_error *err)
 {
     *message = NULL;
-    return send_model(&(sending){sender, heading, .how = how}, model->model, message, err);
+    sending self = {sender, heading, how, .checksum = &model->checksum};
+    return send_model(&self, model->model, message, err);
 }
 
 static bool has_heading(const fx_snapshot *snapshot, fx_heading heading)
