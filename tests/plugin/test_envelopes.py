@@ -339,3 +339,75 @@ def test_the_line_says_what_took_more_than_its_bits():
     ids = np.random.default_rng(0).integers(0, 2**40, 20000)
     up(hub, site, {**moved(held, 0), "ids": ids}, 0)
     assert re.search(r"'model' up: .*ids.*\[a\]", hub.end_round())
+
+
+def test_a_run_that_ended_in_its_first_round_is_no_base_for_the_next():
+    Hub(SPEC, state="hub").publish(MODEL, 0)
+    other = {**MODEL, "w": gaussian(200, 200, seed=9)}
+    assert Hub(SPEC, state="hub").publish(other, 0) == Snapshot(other)
+
+
+def test_a_new_shared_key_leaves_a_site_its_own():
+    hub, site = Hub(SPEC, sites={"a": own("a")}), Site(SPEC, "a", own=own("a"))
+    for party in (hub, site):
+        party.set_pipeline(own("next"))
+    assert up(hub, site, down(hub, site, MODEL, 0)[0], 0)
+    with pytest.raises(InputError, match="key"):
+        Receiver(own("next")).decode(site.hello())
+
+
+def test_no_secret_serves_twice():
+    with pytest.raises(InputError, match="'a' and 'b' have the same secret"):
+        Hub(SPEC, sites={"a": own("a"), "b": own("a")})
+    hub = Hub(SPEC, sites={"a": own("a")})
+    hub.set_site("a", own("a"))
+    with pytest.raises(InputError, match="no secret of its own"):
+        hub.set_pipeline(own("a"))
+
+
+def test_a_removal_outlasts_a_state_that_does_not_open():
+    Hub(SPEC, state="hub").remove_site("b")
+    hub = Hub(own("other"), state="hub")
+    assert hub.admits("a") and not hub.admits("b")
+    hub.set_site("b")
+    assert Hub(SPEC, state="hub").admits("b")
+
+
+@pytest.mark.parametrize("is_bare", [True, False])
+def test_a_restarted_hub_knows_its_round(is_bare, caplog):
+    caplog.set_level(logging.INFO)
+    site = Site(SPEC, "a")
+    trained = moved(down(Hub(SPEC, state="hub"), site, MODEL, 7)[0], 0)
+    hub = Hub(SPEC, state="hub", table=True)
+    if is_bare:
+        hub.receive(site.upload(trained, 7), 7, "a")
+    else:
+        up(hub, site, trained, 7)
+    assert hub.end_round().startswith("Round 7:")
+    assert "Round 7: the sites' updates" in caplog.text
+
+
+def test_an_upload_with_a_new_array_is_checked_and_logged():
+    hub, site, extra = Hub(SPEC), Site(SPEC, "a"), {"new": np.ones(2)}
+    trained = moved(down(hub, site, MODEL, 0)[0], 0)
+    with pytest.raises(InputError, match="upload_update"):
+        site.upload({"w": trained["w"] - MODEL["w"], **extra}, 0)
+    hub.receive(site.upload({**trained, **extra}, 0), 0, "a")
+    assert re.search(r"'model' went up exact, as .*\[a\]", hub.end_round())
+
+
+def test_a_record_arrives_as_a_snapshot():
+    hub, site = Hub(SPEC, state="hub"), Site(SPEC, "a", state="site")
+    held = site.unpack(hub.pack("a", parcel(0, MODEL), "train"), "train").records["model"].arrays
+    reply = hub.unpack("a", site.pack(parcel(0, moved(held, 0)), "train"), "train")
+    assert held == hub.model
+    assert isinstance(reply.records["model"].arrays, Snapshot)
+
+
+def test_a_new_site_is_not_coded_against_another_groups_model():
+    hub, other = Hub(SPEC), {**MODEL, "w": gaussian(200, 200, seed=9)}
+    for name, model, round in [("a", MODEL, 0), ("b", MODEL, 0), ("c", other, 0), ("d", other, 1)]:
+        site, record = Site(SPEC, name), hub.publish_for(name, model, round)
+        task = site.unpack(hub.pack(name, Parcel(round, {"model": record}), "train"), "train")
+        hub.hear(name, site.hello())
+        assert Snapshot(task.records["model"].arrays) == Snapshot(model)

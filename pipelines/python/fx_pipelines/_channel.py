@@ -153,7 +153,7 @@ class HubChannel:
         why_exact = ""
         if base is not None and not can_follow(source, base):
             why_exact = "went exact, as its names or shapes have changed"
-        elif base is not None and self.version == self._resumed and round < base.round:
+        elif base is not None and self._starts_over(source, base, round):
             why_exact = "went exact, as the run has started over"
         elif (
             base is not None and guess and not (len(source) == len(base) and base.leads_to(source))
@@ -169,6 +169,13 @@ class HubChannel:
         self._source, self._whole = source.checksum, None
         self._save(steps_before)
         return why_exact or self._sender.overrun
+
+    def _starts_over(self, source: Snapshot, base: Snapshot, round: int) -> bool:
+        """Whether the base is what another run left in the folder."""
+        if self.version != self._resumed:
+            return False
+        had_only_begun = self.best_guess.startswith(_START) and round == base.round
+        return had_only_begun or round < base.round
 
     def _begin(self, source: Snapshot, round: int, subject: str) -> Snapshot:
         """The whole model is coded only when a site needs it."""

@@ -156,9 +156,12 @@ class Seal:
         with refusing_damage():
             return arrays.round, arrays["note"].tobytes()
 
-    def opens(self, other: Seal) -> bool:
+    def probe(self) -> bytes:
+        return self.write(b"probe", 0, "")
+
+    def opens(self, probe: bytes) -> bool:
         try:
-            self.read(other.write(b"probe", 0, ""), 0, "")
+            self.read(probe, 0, "")
         except InputError:
             return False
         return True
@@ -198,7 +201,7 @@ def own_seal(pipeline: str | Pipeline | None, shared: Seal, site: str) -> Seal:
     if pipeline is None:
         return shared
     own = Seal(pipeline)
-    if not lib.fx_pipe_authenticates(own.pipeline._pipe) or shared.opens(own):
+    if not lib.fx_pipe_authenticates(own.pipeline._pipe) or shared.opens(own.probe()):
         raise InputError(
             f"site '{site}' has no secret of its own: its SPEC must end in "
             "'encrypted:key_file=FILE', with a key that is neither the shared one nor of a pair"

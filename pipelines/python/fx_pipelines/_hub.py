@@ -28,12 +28,17 @@ from ._files import History
 from ._ledger import Ledger
 from ._library import InputError, MissingBaseError
 from ._messages import Pipeline, Snapshot
-from ._records import Assembled
+from ._records import assemble, can_follow
 from ._store import Store
 
 
 class Resend(MissingBaseError):
     """A site could not use what it was sent, and has said what it holds. Pack the parcel again."""
+
+
+def _removal(site: str) -> str:
+    """An empty file, so that neither damage nor a lost key lets the site in again."""
+    return f"removal of {site}"
 
 
 class Hub:
@@ -61,12 +66,13 @@ class Hub:
         self._store = Store(state, f"hub of {channel}", self._shared)
         self._channels: dict[str, HubChannel] = {}
         self._is_open_to_all = sites is None
-        self._own = {name: self._own_seal(name, own) for name, own in (sites or {}).items()}
+        self._own: dict[str, Seal | None] = {}
+        for name, own in (sites or {}).items():
+            self._own[name] = self._own_seal(name, own)
         self._published: list[str] = self._store.read_facts("list of models", [])
-        # Each site's version of each channel, and the sites that were removed.
-        held, removed = self._store.read_facts("table of sites", [{}, []])
-        self._held: dict[str, dict[str, str]] = held
-        self._removed: set[str] = {*removed}
+        # Each site's version of each channel.
+        self._held: dict[str, dict[str, str]] = self._store.read_facts("table of sites", {})
+        self._removed: set[str] = set()
         self._held_before: dict[str, dict[str, str] | None] = {}
         self._history_folder, self._has_table = history, table
         self._history = None if history is None else History(history, self._shared.pipeline)
@@ -123,11 +129,20 @@ class Hub:
                 self._published.append(end.name)
             if remark := end.publish(source, round, guess=guess):
                 self._ledger.remark(f"'{end.name}' down: {remark}")
-            if self._main is None or end.name == self._channel:
-                self._main = end
-            if end is self._main and round > self._recorded[0]:
-                self._record(round)
+            self._follow(end, round)
             return end.recent[-1].coded
+
+    def _follow(self, end: HubChannel, round: int) -> None:
+        if self._main is None or end.name == self._channel:
+            self._main = end
+        if end is self._main and round > self._recorded[0]:
+            self._record(round)
+
+    def _catch_up(self, end: HubChannel) -> None:
+        """A restarted hub may serve a round that an earlier process published."""
+        if self._main is None and end.model is not None:
+            self._turn_to(end.model.round)
+            self._follow(end, end.model.round)
 
     def publish_for(
         self,
@@ -148,11 +163,12 @@ class Hub:
             return Record(self.publish(source, round, end.name, guess=guess), Kind.MODEL, end.name)
 
     def _may_share(self, end: HubChannel, site: str, source: Snapshot, round: int) -> bool:
-        """A model that only one other site has may be that site's own, and is no base for this."""
+        """Other sites' model is a base for this one only if it is known to be everybody's."""
         if end.model is None or end.is_latest(source):
             return True
         holders = [name for name, held in self._held.items() if held.get(end.name) == end.version]
-        return site in holders or (len(holders) > 1 and round != end.model.round)
+        has_split = any(name.startswith(f"{end.name} of ") for name in self._published)
+        return site in holders or (len(holders) > 1 and round != end.model.round and not has_split)
 
     def _record(self, round: int) -> None:
         """Round N of the history is the model that round N began with."""
@@ -168,6 +184,7 @@ class Hub:
             end = self._channel_named(None)
             if end.model is None:
                 raise InputError("no model has been published yet")
+            self._catch_up(end)
             download = self._download(end, held, None)
             self._ledger.down.add(sum(map(len, download.messages)), end.model.nbytes)
             return download
@@ -189,7 +206,11 @@ class Hub:
         lazy = self._store.is_on_disk  # It saves memory, and costs a second decoding.
         trained = seal.receiver.decode(message, round, subject, bases=bases, lazy=lazy)
         with self._lock:
+            self._catch_up(end)
             self._ledger.up.add(len(message), trained.nbytes)
+            if not any(can_follow(trained, base) for base in bases):
+                why = "no model with such arrays came down"
+                self._ledger.remark(f"'{end.name}' went up exact, as {why}", sender)
             self._enter(end, sender, trained, 1, round)
         return trained
 
@@ -251,6 +272,9 @@ class Hub:
         note, records = seal.open(envelope, round, subject_up(subject, site))
         with self._lock:
             self._learn(site, note.held)
+            for entry in note.entries:
+                if entry.channel in self._published:
+                    self._catch_up(self._channel_named(entry.channel))
             self._ledger.up.add(sum(map(len, envelope)), len(note.data))
             for remark in note.remarks:
                 self._ledger.remark(remark, site)
@@ -264,7 +288,7 @@ class Hub:
                 coded = self._decode(site, note, entry, parts[0]) if entry.coded else []
                 with self._lock:
                     self._ledger.up.add(0, sum(piece.nbytes for piece in [*exact, *coded[:1]]))
-                arrays = Assembled([*exact, *coded], entry.order)
+                arrays = assemble([*exact, *coded], entry.order)
                 parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
         return parcel
 
@@ -317,13 +341,23 @@ class Hub:
             self._save_sites()
 
     def _save_sites(self) -> None:
-        self._store.write_facts("table of sites", [self._held, sorted(self._removed)])
+        self._store.write_facts("table of sites", self._held)
 
     def _own_seal(self, site: str, own: str | Pipeline | None) -> Seal | None:
-        return None if own is None else own_seal(own, self._shared, site)
+        if own is None:
+            return None
+        seal = own_seal(own, self._shared, site)
+        probe = seal.probe()
+        for other, theirs in self._own.items():
+            if other != site and theirs is not None and theirs.opens(probe):
+                raise InputError(
+                    f"sites '{other}' and '{site}' have the same secret: give each its own key"
+                )
+        return seal
 
     def admits(self, site: str) -> bool:
-        return site not in self._removed and (self._is_open_to_all or site in self._own)
+        is_removed = site in self._removed or self._store.has(_removal(site))
+        return not is_removed and (self._is_open_to_all or site in self._own)
 
     def _seal_for(self, site: str) -> Seal:
         with self._lock:
@@ -336,19 +370,21 @@ class Hub:
         with self._lock:
             self._own[name] = self._own_seal(name, own)
             self._removed.discard(name)
-            self._save_sites()
+            self._store.remove(_removal(name))
 
     def remove_site(self, name: str) -> None:
         with self._lock:
             self._own.pop(name, None)
-            self._held.pop(name, None)
             self._removed.add(name)
-            self._save_sites()
+            self._store.write(_removal(name), b"")
+            self._learn(name, None)
 
     def set_pipeline(self, pipeline: str | Pipeline) -> None:
         """Changes the shared SPEC and key. Call it before the next model is published."""
         with self._lock:
             shared = Seal(pipeline)
+            for site, own in self._own.items():
+                own_seal(own and own.pipeline, shared, site)  # The new key must be no site's.
             ends = [self._channel_named(name) for name in self._published]  # With the old key.
             self._store.change_seal(shared)
             self._store.write_facts("list of models", self._published)

@@ -59,7 +59,7 @@ def _heading(round: int | None, subject: str | None) -> Heading:
 
 def _table(arrays: Mapping[str, ArrayLike]) -> tuple[Any, c.c_size_t]:
     """Arrays and their count. A snapshot lends its own, and so keeps dtypes that NumPy lacks."""
-    if isinstance(arrays, Snapshot):
+    if hasattr(arrays, "_in_memory"):  # So does a record that is made of several.
         entries = [arrays._in_memory(name) for name in arrays]
     else:
         entries = [array_of(data, text_argument(name, "a name")) for name, data in arrays.items()]

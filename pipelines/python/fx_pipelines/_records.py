@@ -69,6 +69,9 @@ class Assembled(Mapping[str, NDArray[Any]]):
     def tensor(self, name: str) -> Any:
         return self._owners[name].tensor(name)
 
+    def _in_memory(self, name: str) -> Any:
+        return self._owners[name]._in_memory(name)
+
     def __contains__(self, name: object) -> bool:
         return name in self._owners
 
@@ -77,3 +80,9 @@ class Assembled(Mapping[str, NDArray[Any]]):
 
     def __len__(self) -> int:
         return len(self._owners)
+
+
+def assemble(pieces: list[Snapshot], order: list[int]) -> Snapshot | Assembled:
+    """A piece that is the whole record stays a snapshot, which can be averaged without a copy."""
+    record = Assembled(pieces, order)
+    return pieces[-1] if pieces and list(pieces[-1]) == list(record) else record

@@ -27,7 +27,7 @@ from ._envelope import (
 )
 from ._library import InputError
 from ._messages import Pipeline, Snapshot
-from ._records import Assembled, can_follow, fitting, part_of
+from ._records import assemble, can_follow, fitting, part_of
 from ._store import Store
 
 # Release 2 joined a site's version, of one of these lengths, to its state.
@@ -98,13 +98,13 @@ class Site:
         """Codes the trained model against the hub's, in place of any upload for that round."""
         trained, end = Snapshot.over(arrays), self._channel_named(None)
         base = end.model
-        if base is None or not can_follow(trained, base):
-            return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
-        if not is_model and base.takes_for_update(trained):
+        if base is not None and not is_model and base.takes_for_update(trained):
             raise InputError(
                 f"the upload of site '{self.name}' is a difference from the model, not a model: "
                 "call upload_update, or pass is_model=True if it is one"
             )
+        if not can_follow(trained, base):
+            return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
         return end.upload(trained, round)
 
     def upload_update(self, difference: Mapping[str, Any], round: int) -> bytes:
@@ -144,7 +144,7 @@ class Site:
                     pieces = [self._accept(entry.channel, Download(entry.version, tuple(parts)))]
                 else:
                     pieces = [self._own.receiver.decode(part) for part in parts]
-                arrays = Assembled(pieces, entry.order)
+                arrays = assemble(pieces, entry.order)
                 parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
         return parcel
 
@@ -221,8 +221,10 @@ class Site:
     # Keys, and the end.
 
     def set_pipeline(self, pipeline: str | Pipeline, own: str | Pipeline | None = None) -> None:
-        """Changes the SPECs and their keys, between two rounds."""
+        """Changes the SPECs and their keys, between two rounds. An own one stays unless given."""
         shared = Seal(pipeline)
+        if own is None and self._own is not self._shared:
+            own = self._own.pipeline
         seal = own_seal(own, shared, self.name)
         self._versions()  # Opens every state, while its key is at hand.
         self._store.change_seal(seal)
