@@ -384,7 +384,8 @@ class Hub:
         with self._lock:
             shared = Seal(pipeline)
             for site, own in self._own.items():
-                own_seal(own and own.pipeline, shared, site)  # The new key must be no site's.
+                if own is not None:
+                    own_seal(own.pipeline, shared, site)  # The new key must be no site's.
             ends = [self._channel_named(name) for name in self._published]  # With the old key.
             self._store.change_seal(shared)
             self._store.write_facts("list of models", self._published)
