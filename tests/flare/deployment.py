@@ -4,12 +4,14 @@ import json
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 from support import ROOT, rig
 
 JOB = Path(__file__).resolve().with_name("job")
 SITES, ADMIN = ("site-1", "site-2"), "admin@live.test"
+FEWER_SITES = "is greater than the number of available clients"  # FedAvg calls that an error.
 
 
 def _project(port, relay):
@@ -39,8 +41,19 @@ def _start(processes, kit, role, *settings):
     processes.start(kit.name, [*command, "config_folder=config", *settings])
 
 
-def run(task, rounds, lines, *, cross_site=False, seconds=240):
-    """Runs a job here, with fx from the wheel. Returns the sites' relay, and peaks of memory."""
+def wait_until(condition, seconds=180):
+    deadline = time.time() + seconds
+    while not condition():
+        assert time.time() < deadline, f"see the logs in {Path.cwd()}"
+        time.sleep(0.2)
+
+
+def run(task, rounds, lines, *, cross_site=False, seconds=240, meanwhile=None):
+    """Runs a job here, with fx from the wheel. Returns the sites' relay, and peaks of memory.
+
+    `meanwhile` is called once the job is on its way, with a function that kills a site,
+    and starts it again when the job has given it up.
+    """
     here, port = Path.cwd(), rig.free_port()
     relay, kits = rig.Relay(port), here / "kits/live/prod_00"
     Path("project.yml").write_text(json.dumps(_project(port, relay)))
@@ -57,20 +70,33 @@ def run(task, rounds, lines, *, cross_site=False, seconds=240):
     }
     with rig.Processes(here, environment, ["runner_process", "worker_process"]) as processes:
 
-        def finish(name, *command):
-            status = processes.start(name, [sys.executable, *command]).wait(seconds)
+        def restart(site):
+            processes.kill(site)
+            wait_until(lambda: "deemed disconnected" in Path("localhost.log").read_text())
+            _start(processes, kits / site, "client", f"uid={site}")
+
+        def finish(name, *command, meanwhile=None):
+            process = processes.start(name, [sys.executable, *command])
+            if meanwhile:
+                meanwhile(restart)
+            status = process.wait(seconds)
             assert status == 0, f"see the logs in {here}:\n" + Path(f"{name}.log").read_text()
 
         finish("provision", "-m", "nvflare.cli", "provision", "-p", "project.yml", "-w", "kits")
         resources = (kits / "localhost/local/resources.json.default").read_text()
         resources = resources.replace("/tmp/nvflare", str(here / "store"))
+        if meanwhile:
+            resources = resources.replace('"heart_beat_timeout": 600', '"heart_beat_timeout": 25')
         (kits / "localhost/local/resources.json").write_text(resources)
         _start(processes, kits / "localhost", "server")
         rig.wait_for(port)
         for site in SITES:
             _start(processes, kits / site, "client", f"uid={site}")
         ending = "cross-site" if cross_site else "none"
-        finish("submit", JOB / "submit.py", kits / ADMIN, rounds, ending, lines)
+        finish(
+            "submit", JOB / "submit.py", kits / ADMIN, rounds, ending, lines, meanwhile=meanwhile
+        )
     for name in ("localhost", *SITES):  # FLARE logs a component's failure, and goes on.
-        assert not re.findall(".* - ERROR - .*, run=.*", Path(f"{name}.log").read_text())
+        errors = re.findall(".* - ERROR - .*, run=.*", Path(f"{name}.log").read_text())
+        assert not [line for line in errors if not (meanwhile and FEWER_SITES in line)]
     return relay, processes.peaks

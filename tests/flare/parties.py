@@ -26,7 +26,8 @@ class Party:
         )
         self.runner.config = self.runner
         private = {Prop.RUNNER: self.runner, Prop.SCOPE_OBJECT: scope}
-        self.contexts = FLContextManager(None, name, "job", {}, private)
+        self.engine = SimpleNamespace(get_clients=lambda: [SimpleNamespace(name=n) for n in "ab"])
+        self.contexts = FLContextManager(self.engine, name, "job", {}, private)
         self.event("_start_run")
 
     def event(self, name):

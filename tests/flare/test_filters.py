@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -185,11 +186,69 @@ def test_a_party_without_its_key_fails_its_first_task():
 
 def test_a_site_with_another_key_ends_the_job():
     hub = server()
-    Path("model.key").unlink()
-    new_key()
+    replace_key("model.key")
     with pytest.raises(InputError):
         Task(hub, site()).down(message(MODEL))
     assert "site 'a'" in hub.panics[0]
+
+
+def replace_key(name):
+    Path(name).unlink()
+    new_key(name)
+
+
+@pytest.mark.parametrize("file", ["model.key", "a.key"])
+def test_a_new_key_serves_from_the_next_round(file):
+    new_key("a.key")
+    own = SPEC.replace("model", "a")
+    hub = Party("server", flare.ServerFilters(SPEC, "state", sites={"a": own}, history="history"))
+    party, left = (Party("a", flare.SiteFilters(SPEC, state, own=own)) for state in "xy")
+    *_, model = train(hub, party, MODEL, 0)
+    task = Task(hub, party)
+    task.down(message(model, round=1))
+    replace_key(file)
+    task.up(message(model))
+    task, *_ = train(hub, party, {**model, "w": model["w"] + 0.01}, 2)
+    assert max(map(len, task.wire)) < SIZE / 12
+
+    Path(file).unlink()  # A site that has only the old key.
+    with pytest.raises(InputError):
+        Task(hub, left).down(message(model, round=2))
+    assert not hub.panics
+
+
+def test_a_site_may_have_the_new_key_rounds_before_the_server():
+    shutil.copy("model.key", "site.key")
+    hub, party = server(), Party("a", flare.SiteFilters(SPEC.replace("model", "site"), "state"))
+    replace_key("site.key")
+    model = MODEL
+    for round in range(4):
+        if round == 2:
+            shutil.copy("site.key", "model.key")
+        task, _, model = train(hub, party, model, round)
+        assert max(map(len, task.wire[round == 0 :])) < SIZE / 12
+
+
+def test_a_site_whose_key_the_server_deletes_is_shut_out():
+    specs = {name: SPEC.replace("model", name) for name in "ab"}
+    for name in specs:
+        new_key(f"{name}.key")
+    hub = Party("server", flare.ServerFilters(SPEC, "state", sites=specs))
+    a, b = (Party(name, flare.SiteFilters(SPEC, "state", own=specs[name])) for name in specs)
+    late = Task(hub, b)
+    late.down(message(MODEL, round=0))
+    *_, model = train(hub, a, MODEL, 0)
+    Path("b.key").unlink()
+    hub.event("_round_started")
+    assert [client.name for client in hub.engine.get_clients()] == ["a"]
+    train(hub, a, model, 1)
+    with pytest.raises(InputError, match="'b' is not one of"):
+        late.up(message(MODEL))
+    with pytest.raises(InputError, match="'b' is not one of"):
+        Task(hub, b).down(message(model, round=1))
+    Path("a.key").unlink()
+    hub.event("_round_started")
+    assert "no site's key" in hub.panics[-1]
 
 
 def test_every_other_filter_sees_the_weights():

@@ -6,6 +6,8 @@ names one component for each end, and that puts its two filters around every tas
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import importlib
 import os
 import threading
@@ -16,7 +18,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._convert import is_torch_tensor
+from ._envelope import Seal
 from ._library import InputError
+from ._store import logger
 from .federation import Hub, Kind, Parcel, Record, Site, join, split
 
 __all__ = ["ServerFilters", "SiteFilters", "add"]
@@ -28,7 +32,6 @@ if _RELEASE.split(".")[:2] != ["2", "9"]:  # In another, a message might pass th
 _fobs = importlib.import_module("nvflare.fuel.utils.fobs")
 _constants = importlib.import_module("nvflare.apis.fl_constant")
 _Event = importlib.import_module("nvflare.apis.event_type").EventType
-_Shareable = importlib.import_module("nvflare.apis.shareable").Shareable
 _Prop = _constants.FLContextKey
 if TYPE_CHECKING:
     _Component = object
@@ -37,7 +40,7 @@ else:
 
 _HEADERS, _DXO = "__headers__", "DXO"
 _ENVELOPE, _HELLO, _TASK = "fx", "fx_hello", "fx_task"
-_MODEL = "model"
+_MODEL, _ROUND_STARTED = "model", "_round_started"
 _TASK_KINDS = {"WEIGHTS": Kind.MODEL}
 _RESULT_KINDS = {"WEIGHTS": Kind.MODEL, "WEIGHT_DIFF": Kind.UPDATE}
 
@@ -75,18 +78,16 @@ def _content_of(parcel: Parcel) -> Any:
     return content
 
 
-def _sealed(shareable: Any, envelope: list[bytes]) -> Any:
-    result = _Shareable()
-    result.update({_ENVELOPE: join(envelope), _HEADERS: shareable.get(_HEADERS, {})})
-    return result
-
-
 def _refill(shareable: Any, content: Mapping[str, object]) -> Any:
     """In place: FLARE picks the best model by the very object that arrived."""
     for key in shareable.keys() - {_HEADERS}:
         del shareable[key]
     shareable.update(content)
     return shareable
+
+
+def _sealed(shareable: Any, envelope: list[bytes]) -> Any:
+    return _refill(copy.copy(shareable), {_ENVELOPE: join(envelope)})
 
 
 def _envelope_in(shareable: Any, sender: str, component: str) -> list[bytes]:
@@ -122,6 +123,9 @@ class _End(_Component):
 
     state: str | None
     system_panic: Callable[[str, Any], None]
+    _begin: Callable[[Any, Any], Hub | Site]
+    _pack: Callable[[Any, Any], Any]
+    _unpack: Callable[[Any, Any], Any]
     _started: Any = None
     _failure = "its run has not begun"
 
@@ -132,14 +136,13 @@ class _End(_Component):
         return self._started
 
     def _install(self, tables: Any, ctx: Any, incoming: str, outgoing: str) -> None:
-        first = [SimpleNamespace(process=self._unpack)]
-        scope = ctx.get_prop(_Prop.SCOPE_OBJECT)
-        if scope:  # A party's own privacy filters run before the job's, and must see the weights.
+        steps = self._unpack, self._pack, _refuse_peers
+        first, last, peers = ([SimpleNamespace(process=step)] for step in steps)
+        # A party's own privacy filters run before the job's, and must see the weights.
+        if scope := ctx.get_prop(_Prop.SCOPE_OBJECT):
             own = getattr(scope, incoming) or {}
             setattr(scope, incoming, {**own, "in": [*first, *own.get("in", [])]})
             first = []
-        last = [SimpleNamespace(process=self._pack)]
-        peers = [SimpleNamespace(process=_refuse_peers)]
         setattr(tables, incoming, _Chains(getattr(tables, incoming), first, peers))
         setattr(tables, outgoing, _Chains(getattr(tables, outgoing), peers, last))
 
@@ -159,15 +162,6 @@ class _End(_Component):
         elif event == _Event.END_RUN and self._started:
             self._party.close()
 
-    def _begin(self, runner: Any, ctx: Any) -> Hub | Site:
-        raise NotImplementedError
-
-    def _pack(self, shareable: Any, ctx: Any) -> Any:
-        raise NotImplementedError
-
-    def _unpack(self, shareable: Any, ctx: Any) -> Any:
-        raise NotImplementedError
-
 
 class ServerFilters(_End):
     """The server's component. Only the models of `train_tasks` are coded with loss."""
@@ -185,40 +179,71 @@ class ServerFilters(_End):
         super().__init__()
         self.spec, self.state, self.train_tasks, self.sites = spec, state, train_tasks, sites
         self.history, self.table, self.keep = history, table, keep
-        self._round = 0
+        self._round, self._announces_rounds = 0, False
+        self._out: set[str] = set()
         self._trained_in: dict[str, int] = {}  # Each site's last round.
         self._lock = threading.Lock()
 
     def _begin(self, runner: Any, ctx: Any) -> Hub:
         self._install(runner.config, ctx, "task_result_filters", "task_data_filters")
         options: Any = {name: getattr(self, name) for name in ("sites", "history", "table", "keep")}
-        return Hub(self.spec, rebase=True, state=self._folder(ctx), **options)
+        self._seal = Seal(self.spec)
+        everyone = ctx.get_engine().get_clients  # From these a workflow chooses its sites.
+        ctx.get_engine().get_clients = lambda: [c for c in everyone() if c.name not in self._out]
+        return Hub(self._seal.pipeline, rebase=True, state=self._folder(ctx), **options)
+
+    def handle_event(self, event: str, ctx: Any) -> None:
+        super().handle_event(event, ctx)
+        if event == _ROUND_STARTED:  # It comes before the round's sites are chosen.
+            self._announces_rounds = True
+            try:
+                self._read_keys(self._party)
+            except Exception as error:  # FLARE would go on with the old keys.
+                self.system_panic(f"fx cannot start the round: {error}", ctx)
+
+    def _read_keys(self, hub: Hub) -> None:
+        seal, sites = Seal(self.spec), self.sites or {}
+        if not seal.opens(self._seal):
+            hub.set_pipeline(seal.pipeline)
+            self._seal = seal
+        for site, own in sites.items():
+            try:
+                hub.set_site(site, own)
+            except InputError as problem:
+                logger.warning("Site '%s' is left out: %s", site, problem)
+                hub.remove_site(site)
+        self._out = {site for site in sites if not hub.admits(site)}
+        if sites and self._out == set(sites):  # FedAvg would save an empty model.
+            raise InputError("no site's key can be read")
 
     def _pack(self, task: Any, ctx: Any) -> Any:
+        site = ctx.get_peer_context().get_identity_name()
         try:
-            return _sealed(task, self._envelope_for(task, ctx))
+            return _sealed(task, self._envelope_for(self._party, site, task, ctx))
         except Exception as error:  # FLARE would cancel the task for all sites, and go on.
-            site = ctx.get_peer_context().get_identity_name()
             self.system_panic(f"fx cannot send a task to site '{site}': {error}", ctx)
             raise
 
-    def _envelope_for(self, task: Any, ctx: Any) -> Any:
-        peer = ctx.get_peer_context()
-        site, hello = peer.get_identity_name(), peer.get_prop(_HELLO)
-        if hello:
-            self._party.hear(site, hello)
+    def _envelope_for(self, hub: Hub, site: str, task: Any, ctx: Any) -> list[bytes]:
         trains = ctx.get_prop(_Prop.TASK_NAME) in (self.train_tasks or ["train"])
         with self._lock:
             # If the workflow counts no rounds, a site's second training task starts the next one.
             is_next = trains and self._trained_in.get(site) == self._round
-            self._round = round = task.get_header("current_round", self._round + is_next)
+            round = task.get_header("current_round", self._round + is_next)
+            if round != self._round and not self._announces_rounds:
+                self._read_keys(hub)
+            self._round = round
             if trains:
                 self._trained_in[site] = round
+        if hello := ctx.get_peer_context().get_prop(_HELLO):
+            # After the first round, a site may learn of a new key only from this task.
+            with contextlib.suppress(*[InputError] if round else []):
+                hub.hear(site, hello)
         parcel = _parcel_of(task, round, _TASK_KINDS if trains else {})
         for key, record in parcel.records.items():
             if record.kind is Kind.MODEL:
-                parcel.records[key] = self._party.publish_for(site, record.arrays, round)
-        return self._party.pack(site, parcel, _subject(ctx))
+                parcel.records[key] = hub.publish_for(site, record.arrays, round)
+        return hub.pack(site, parcel, _subject(ctx))
 
     def _unpack(self, result: Any, ctx: Any) -> Any:
         if _ENVELOPE not in result and result.get_return_code() != _constants.ReturnCode.OK:
@@ -244,7 +269,11 @@ class SiteFilters(_End):
 
     def _unpack(self, task: Any, ctx: Any) -> Any:
         envelope = _envelope_in(task, "the server", "ServerFilters")
-        parcel = self._party.unpack(envelope, _subject(ctx))
+        try:
+            parcel = self._party.unpack(envelope, _subject(ctx))
+        except InputError:  # The keys in use serve until the server has changed its own.
+            self._party.set_pipeline(self.spec, self.own)
+            parcel = self._party.unpack(envelope, _subject(ctx))
         trains = any(record.kind is Kind.MODEL for record in parcel.records.values())
         ctx.set_prop(_TASK, (parcel.round, trains), private=True, sticky=False)
         return _refill(task, _content_of(parcel))

@@ -26,6 +26,8 @@ if ending == "cross-site":  # Added after fx, which must cover its tasks all the
     recipe._job.to_server(ValidationJsonGenerator())
     recipe._job.to_server(CrossSiteModelEval(model_locator_id=locator))
 recipe.add_server_config({"server": {"task_request_interval": 0.5}})
+# A busy server may decode one result for longer than the five seconds that another site waits.
+recipe.add_client_config({"task_check_timeout": 60})
 recipe.export("exported")
 
 session = new_secure_session(Path(kit).name, kit, timeout=60)
