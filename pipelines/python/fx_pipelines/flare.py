@@ -203,7 +203,7 @@ class ServerFilters(_End):
 
     def _read_keys(self, hub: Hub) -> None:
         seal, sites = Seal(self.spec), self.sites or {}
-        if not seal.opens(self._seal):
+        if not seal.opens(self._seal.probe()):
             hub.set_pipeline(seal.pipeline)
             self._seal = seal
         for site, own in sites.items():
