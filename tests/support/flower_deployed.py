@@ -16,7 +16,8 @@ SECONDS = 1800  # After which a run is taken to hang.
 class Run:
     """Runs tests/flower/app to its end, in the current folder.
 
-    `spec` is None for plain Flower. `kill` is the node that is killed, and the round in which.
+    `spec` is None for plain Flower. `kill` is what is killed and started again, which is a node's
+    number or "link", and the round in which.
     """
 
     def __init__(self, spec, rounds, *, app="live", task="bowl", start=None, kill=None):
@@ -63,19 +64,28 @@ class Run:
             f'[superlink.live]\naddress = "{rig.HOST}:{port}"\ninsecure = true\n'
         )
         link = ["flower-superlink", "--insecure", "--host", rig.HOST, "--port", port]
+        is_apart = kill and kill[0] == "link"  # Or else the ServerApp would end with it.
+        link += ["--database", "link.db", "--isolation", "process"] if is_apart else []
         self._processes.start("link", link)
         rig.wait_for(port)
+        if is_apart:
+            command = ["flower-superexec", "--insecure", "--runtime-api-address"]
+            self._processes.start("exec", [*command, f"{rig.HOST}:{port}"])
         self.relay = rig.Relay(port)
         for number in 0, 1:
             self._start_node(number)
         run = self._processes.start("run", ["flwr", "run", "app", "live", "--stream"])
         deadline = time.monotonic() + SECONDS
-        while run.poll() is None:
+        while not self.noted("over") if is_apart else run.poll() is None:
             assert time.monotonic() < deadline
-            if kill and kill in zip(self.noted("node"), self.noted("training")):
-                self._processes.kill(f"node{kill[0]}")
+            if kill and self.noted("waits"):
+                if is_apart:
+                    self._processes.kill("link")
+                    self._processes.start("link", link)
+                else:
+                    self._processes.kill(f"node{kill[0]}")
+                    self._start_node(kill[0])
                 Path(f"{self._events}.killed").touch()
-                self._start_node(kill[0])
                 kill = None
             time.sleep(0.2)
 

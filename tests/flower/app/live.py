@@ -52,9 +52,10 @@ server = ServerApp()
 @client.train()
 def train(message, context):
     node, round = context.node_config["partition-id"], message.content["config"]["server-round"]
-    note(training=round, node=node)
-    if [node, round] == LIVE["kill"] and not os.path.exists(LIVE["events"] + ".killed"):
-        time.sleep(600)
+    is_due = LIVE["kill"] in ([node, round], ["link", round])
+    while is_due and not os.path.exists(LIVE["events"] + ".killed"):
+        note(waits=node)
+        time.sleep(1)
     model = task().train(arrays(message.content["arrays"]), node, round)
     content = RecordDict({"arrays": record(model), "metrics": MetricRecord({"num-examples": 1})})
     return Message(content, reply_to=message)
@@ -79,3 +80,4 @@ def main(grid, context):
         strategy.FedAvg(fraction_evaluate=0, train_metrics_aggr_fn=count).start(
             grid, record(task().initial()), LIVE["rounds"], evaluate_fn=end_of_round
         )
+    note(over=True)

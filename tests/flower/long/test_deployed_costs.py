@@ -1,4 +1,4 @@
-"""What a killed node costs in bytes, and what fx costs in memory."""
+"""What a restart of the SuperLink costs in bytes, and what fx costs in memory."""
 
 from pathlib import Path
 
@@ -17,11 +17,11 @@ def save_start():
     return Path("start.npz").resolve(), sum(array.nbytes for array in first.values())
 
 
-def test_a_killed_node_does_not_get_the_whole_model():
+def test_a_restarted_superlink_sends_no_whole_model():
     start, size = save_start()
-    run = Run(SPEC, 3, start=start, kill=(0, 2))
+    run = Run(SPEC, 3, start=start, kill=("link", 2))
     print(run.sent("down"), size)
-    assert run.noted("replies") == [2, 1, 2]
+    assert run.noted("replies") == [2, 2, 2]
     assert run.sent("down") < size / 4
 
 
