@@ -249,6 +249,8 @@ def test_a_site_whose_key_the_server_deletes_is_shut_out():
     Path("a.key").unlink()
     hub.event("_round_started")
     assert "no site's key" in hub.panics[-1]
+    hub.event("_about_to_end_run")
+    assert len(hub.engine.get_clients()) == 2
 
 
 def test_every_other_filter_sees_the_weights():

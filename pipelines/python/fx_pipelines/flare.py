@@ -194,7 +194,9 @@ class ServerFilters(_End):
 
     def handle_event(self, event: str, ctx: Any) -> None:
         super().handle_event(event, ctx)
-        if event == _ROUND_STARTED:  # It comes before the round's sites are chosen.
+        if event == _Event.ABOUT_TO_END_RUN:  # Or a removed site would never hear of the end.
+            self._out = set()
+        elif event == _ROUND_STARTED:  # It comes before the round's sites are chosen.
             self._announces_rounds = True
             try:
                 self._read_keys(self._party)

@@ -61,3 +61,4 @@ def test_a_site_is_removed_and_the_keys_are_changed():
 
     run(remove)
     assert Path("localhost.log").read_text().count("assigned task to client site-2") == 2
+    assert "request from Server to end current RUN" in Path("site-2.log").read_text()
