@@ -50,6 +50,8 @@ static fx_status write_model(const fx_model *model, fx_outfile *out, const fx_fo
     fx_status st = fx_view_new(&stored, model, err);
     if (st == FX_OK)
         st = choose_metadata(stored, options, err);
+    if (st == FX_OK)
+        st = fx_metadata_take_map(stored, format == &fx_format_pbuf ? model : NULL, err);
     if (st != FX_OK)
         goto done;
     fx_view_refuse_overflow(stored);

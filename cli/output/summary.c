@@ -124,7 +124,8 @@ fx_status cli_check_usable(cli_session *session, const fx_model *model, const cl
 void cli_note_dropped(const fx_model *input, const cli_output *output)
 {
     enum { MOST_NAMED = 4 };
-    if (fx_metadata_matters(input) && !cli_holds_metadata(output))
+    if (fx_metadata_matters(input) && !fx_metadata_get(input, FX_METADATA_MAP) &&
+        !cli_holds_metadata(output))
         cli_log(CLI_INFO, "the metadata of '%s' is left out, since '%s' has no place for it",
                 input->path, output->path);
     fx_line names = {""};

@@ -54,6 +54,12 @@ fx_status fx_metadata_set(fx_model *model, const char *key, const char *text, fx
     return failed ? fx_out_of_memory(err) : FX_OK;
 }
 
+fx_status fx_metadata_take_map(fx_model *model, const fx_model *source, fx_error *err)
+{
+    const char *map = source ? fx_metadata_get(source, FX_METADATA_MAP) : NULL;
+    return fx_metadata_set(model, FX_METADATA_MAP, map, err);
+}
+
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err)
 {

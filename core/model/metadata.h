@@ -8,6 +8,9 @@
 
 #define FX_METADATA_ROUND "round"
 #define FX_METADATA_FORMAT "format"
+/* What a masked sum leaves for the next round. It goes wherever that sum's values go in a proto or
+ * a snapshot, and nowhere else. */
+#define FX_METADATA_MAP "fx.map"
 /* transformers refuses a file that names no framework, and takes this one. */
 #define FX_DEFAULT_FRAMEWORK "pt"
 
@@ -18,6 +21,8 @@ void fx_metadata_share(fx_model *model, const fx_model *source);
 fx_status fx_metadata_update(fx_model *model, const json_t *entries, fx_error *err);
 /* Sets one entry, or removes it if `text` is NULL. */
 fx_status fx_metadata_set(fx_model *model, const char *key, const char *text, fx_error *err);
+/* Gives `model` the map of `source` in place of its own; none if that is NULL or has none. */
+fx_status fx_metadata_take_map(fx_model *model, const fx_model *source, fx_error *err);
 /* Gives `model` the entries that all the sources have alike. */
 fx_status fx_metadata_merge(fx_model *model, const fx_model *const *sources, size_t count,
                             fx_error *err);

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
+#include "core/model/metadata.h"
 #include "pipelines/model_file.h"
+#include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
 
 fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *err)
@@ -39,11 +41,15 @@ fx_status fx_message_write(fx_bytes **message, const fx_pipe *pipe, const fx_mod
     options.audience = fx_pipe_keys(pipe);
     options.compact = options.packs_anew = true;
 
-    fx_buf bytes = {0};
+    fx_buf bytes = {0}, appendix = {0};
     fx_proto_writer writer = fx_proto_writer_into(&bytes);
+    options.appendix = fx_metadata_get(model, FX_METADATA_MAP) ? &appendix : NULL;
     fx_status st = check_globs(pipe, options.pipeline, model, err);
     if (st == FX_OK)
         st = fx_pack(model, &options, &writer.sink, &pipe->caller.ctx, err);
+    if (st == FX_OK && appendix.size)
+        st = fx_proto_write_appendix(&writer, fx_buf_span(&appendix), err);
+    fx_buf_release(&appendix);
     return fx_bytes_take(message, &bytes, st, err);
 }
 
@@ -89,7 +95,9 @@ static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes messag
     if (!packing->sealed)
         return fx_fail_with_hint(err, FX_ERR_DATA, "pack it with one of fx's own pipelines",
                                  "it is a proto without a seal, in which a change would not show");
-    return packing->compact ? fx_open_note(file, err) : FX_OK;
+    if (packing->compact)
+        FX_TRY(fx_open_note(file, err));
+    return fx_appendix_open(file, err);
 }
 
 fx_status fx_message_open(fx_model **file, const char *name, const fx_pipe *pipe, fx_bytes message,
@@ -188,6 +196,7 @@ static fx_status read_message(fx_snapshot **model, fx_snapshot *message, const e
         FX_TRY(fx_snapshot_of(model, source->model, note->subject, ctx, err));
         (*model)->model->round = file->round;
     }
+    FX_TRY(fx_metadata_take_map((*model)->model, file, err));
     if (!has_note || (*model)->checksum == note->checksum)
         return FX_OK;
     return name_the_bytes(file,

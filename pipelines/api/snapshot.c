@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
+#include "core/model/metadata.h"
 #include "core/model/roles.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/model_file.h"
+#include "pipelines/pbuf/appendix.h"
 
 fx_status fx_check_round(int32_t round, fx_error *err)
 {
@@ -102,6 +104,8 @@ fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_
     fx_status st = arrays ? lay_out(*snapshot, like, arrays, err) : fx_out_of_memory(err);
     free(arrays);
     FX_TRY(st);
+    FX_TRY(fx_appendix_unlock(like, err));
+    FX_TRY(fx_metadata_take_map((*snapshot)->model, like, err));
     return fx_snapshot_label(*snapshot, like->round, subject, err);
 }
 

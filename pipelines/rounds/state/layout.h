@@ -8,6 +8,8 @@
 
 /* The first tensor, so that no state is empty. */
 #define FX_SUBJECT_TENSOR "subject"
+/* The text of the base's map, if it has one. */
+#define FX_MAP_TENSOR "map"
 
 /* What the names of each part's tensors start with. */
 typedef struct {

@@ -1,6 +1,8 @@
 /* Opens a proto as a state. Each part is a view of the tensors under a prefix. */
 #include <stdlib.h>
 
+#include "core/base/limits.h"
+#include "core/model/metadata.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/rounds/state/layout.h"
@@ -117,20 +119,26 @@ static fx_status view_part(const fx_model **part, const fx_model *file, const ch
     return view ? fx_model_index_names(view, err) : FX_OK;
 }
 
-static fx_status read_subject(fx_state *state, fx_error *err)
+/* Leaves `text` as it is if there is no such tensor. A zero follows it. */
+static fx_status read_text(fx_state *state, const char *name, int limit, fx_span *text,
+                           fx_error *err)
 {
-    const fx_tensor *tensor = fx_model_find(state->file, FX_SUBJECT_TENSOR);
+    const fx_tensor *tensor = fx_model_find(state->file, name);
     if (!tensor)
         return FX_OK;
-    if (tensor->dtype != FX_U8 || tensor->count > FX_MAX_SUBJECT)
-        return fx_reject(err, "the subject in '%s' is not a text of up to %d bytes",
-                         state->file->path, FX_MAX_SUBJECT);
-    uint8_t *text = FX_NEW(&state->arena, uint8_t, tensor->count + 1);
-    if (!text)
+    if (tensor->dtype != FX_U8 || tensor->count > (uint64_t)limit)
+        return fx_reject(err, "the %s in '%s' is not a text of up to %d bytes", name,
+                         state->file->path, limit);
+    uint8_t *bytes = FX_NEW(&state->arena, uint8_t, tensor->count + 1);
+    if (!bytes)
         return fx_out_of_memory(err);
-    state->subject = (fx_span){text, tensor->count};
+    *text = (fx_span){bytes, tensor->count};
     fx_scratch scratch = {0};
-    fx_status st = fx_model_read_first_chunk(state->file, tensor, text, &scratch, err);
+    fx_reader *reader = NULL;
+    fx_status st = fx_reader_new(&reader, state->file, tensor, err);
+    for (uint64_t i = 0; st == FX_OK && i < fx_tensor_chunks(tensor); i++)
+        st = fx_reader_read(reader, i, bytes + i * FX_CHUNK_VALUES, &scratch, err);
+    fx_reader_free(reader);
     fx_scratch_release(&scratch);
     return st;
 }
@@ -144,7 +152,11 @@ fx_status fx_state_open(fx_state *state, const fx_model *file, const char *kind,
         FX_TRY(view_part(&state->before[p], file, layout->before[p], err));
         FX_TRY(view_part(&state->after[p], file, layout->after[p], err));
     }
-    return read_subject(state, err);
+    FX_TRY(read_text(state, FX_SUBJECT_TENSOR, FX_MAX_SUBJECT, &state->subject, err));
+    fx_model *base = (fx_model *)state->after[FX_PART_BASE];
+    fx_span map = {0};
+    FX_TRY(read_text(state, FX_MAP_TENSOR, FX_MAX_HEADER, &map, err));
+    return base ? fx_metadata_set(base, FX_METADATA_MAP, (const char *)map.data, err) : FX_OK;
 }
 
 void fx_state_release(fx_state *state)

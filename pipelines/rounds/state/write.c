@@ -1,8 +1,9 @@
 /* Shows the parts of a state as one model, and packs that. */
 #include "core/base/limits.h"
+#include "core/model/metadata.h"
 #include "pipelines/rounds/state/layout.h"
 
-/* The `detail` of each tensor but the subject, which lies in the model's input. */
+/* The `detail` of each tensor but the texts, which lie in the model's input. */
 typedef struct {
     const fx_model *part;
     const fx_tensor *tensor;
@@ -54,6 +55,26 @@ static fx_status add_part(fx_model *contents, const fx_model *part, const char *
     return FX_OK;
 }
 
+static fx_status add_texts(fx_model *contents, const fx_state *state, fx_error *err)
+{
+    const fx_model *base = state->after[FX_PART_BASE];
+    const char *map = base ? fx_metadata_get(base, FX_METADATA_MAP) : NULL;
+    uint64_t subject_size = state->subject.size, map_size = map ? strlen(map) : 0;
+    uint8_t *texts = FX_NEW(&contents->arena, uint8_t, subject_size + map_size + 1);
+    if (!texts)
+        return fx_out_of_memory(err);
+    if (subject_size)
+        memcpy(texts, state->subject.data, subject_size);
+    contents->input = fx_input_over((fx_span){texts, subject_size + map_size});
+    FX_TRY(fx_model_add(
+        contents, &(fx_tensor){FX_SUBJECT_TENSOR, FX_U8, 1, &subject_size, .offset = 0}, err));
+    if (!map)
+        return FX_OK;
+    memcpy(texts + subject_size, map, map_size + 1);
+    return fx_model_add(
+        contents, &(fx_tensor){FX_MAP_TENSOR, FX_U8, 1, &map_size, .offset = subject_size}, err);
+}
+
 static fx_status lay_out(fx_model *contents, const fx_state *state, bool base_is_last,
                          fx_error *err)
 {
@@ -61,9 +82,7 @@ static fx_status lay_out(fx_model *contents, const fx_state *state, bool base_is
         state->after[FX_PART_BASE] ? state->after[FX_PART_BASE] : state->before[FX_PART_BASE];
     contents->class = &contents_class;
     contents->round = base ? base->round : 0;
-    contents->input = fx_input_over(state->subject.size ? state->subject : fx_span_of(""));
-    fx_tensor subject = {FX_SUBJECT_TENSOR, FX_U8, 1, &(uint64_t){state->subject.size}, .count = 0};
-    FX_TRY(fx_model_add(contents, &subject, err));
+    FX_TRY(add_texts(contents, state, err));
     for (fx_part p = 0; p < FX_PARTS; p++) {
         FX_TRY(add_part(contents, state->before[p], fx_current_layout.before[p], err));
         if (p != FX_PART_BASE || !base_is_last)
