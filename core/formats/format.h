@@ -14,6 +14,7 @@ typedef struct {
     const char *select;  /* PyTorch: the path of the state dict, or NULL to find it. */
     bool partial;        /* The caller answers for the model's omissions; else they are errors. */
     bool encrypted_only; /* The reader's pipeline encrypts, so a plain model is refused. */
+    bool takes_uploads;  /* A masked upload is no model, so without this it is refused. */
     bool is_state; /* fx keeps it private by itself, so it has no say in the modes of outputs. */
 } fx_read_options;
 

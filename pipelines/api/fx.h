@@ -134,6 +134,11 @@ FX_API fx_status fx_snapshot_open(fx_snapshot **snapshot, const fx_pipe *pipe, c
 /* A lazy one of some tensors, whose names end with NULL. */
 FX_API fx_status fx_snapshot_only(fx_snapshot **part, fx_snapshot *whole, const char *const *names,
                                   fx_error *err);
+/* The text that a masked sum leaves for the next round, or "". It is valid as long as the snapshot.
+ * The second makes a lazy snapshot of the same values, with that map. */
+FX_API const char *fx_snapshot_map(const fx_snapshot *snapshot);
+FX_API fx_status fx_snapshot_with_map(fx_snapshot **result, fx_snapshot *model, const char *map,
+                                      fx_error *err);
 /* These two are lazy, and have the tensors and the heading of `update` and of `model`. */
 FX_API fx_status fx_snapshot_plus(fx_snapshot **sum, fx_snapshot *base, fx_snapshot *update,
                                   fx_error *err);
@@ -167,6 +172,9 @@ FX_API fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_headin
 FX_API fx_status fx_pipe_decode_lazily(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
                                        fx_snapshot *const *bases, size_t base_count,
                                        fx_snapshot **model, fx_error *err);
+/* The calls above refuse a masked upload. This one takes nothing else, and is for fx_average. */
+FX_API fx_status fx_pipe_decode_upload(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                       fx_snapshot **upload, fx_error *err);
 /* A short message with the model's heading and its fingerprint, for a peer that may have it. */
 FX_API fx_status fx_pipe_encode_reference(const fx_pipe *pipe, const fx_snapshot *model,
                                           fx_bytes **message, fx_error *err);

@@ -225,6 +225,24 @@ fx_status fx_snapshot_only(fx_snapshot **part, fx_snapshot *whole, const char *c
     return fx_snapshot_result(part, pick(part, whole, names, err));
 }
 
+const char *fx_snapshot_map(const fx_snapshot *snapshot)
+{
+    const char *map = fx_metadata_get(snapshot->model, FX_METADATA_MAP);
+    return map ? map : "";
+}
+
+fx_status fx_snapshot_with_map(fx_snapshot **result, fx_snapshot *model, const char *map,
+                               fx_error *err)
+{
+    fx_status st =
+        fx_snapshot_show(result, model, model->model->round, fx_span_of(model->subject), err);
+    if (st == FX_OK) {
+        (*result)->checksum = model->checksum;
+        st = fx_metadata_set((*result)->model, FX_METADATA_MAP, map[0] ? map : NULL, err);
+    }
+    return fx_snapshot_result(result, st);
+}
+
 fx_status fx_snapshot_read(const fx_snapshot *snapshot, size_t index, const char *dtype,
                            fx_array **array, fx_error *err)
 {

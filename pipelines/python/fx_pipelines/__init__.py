@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from ._averaging import Optimizer, Report, SiteReport, average, report
+from ._averaging import MaskedUpload, Optimizer, Report, SiteReport, average, report
 from ._convert import array_of, packed_argument, take_array, take_packed
 from ._files import History, load_state, save_state
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
@@ -24,6 +24,7 @@ __all__ = [
     "Error",
     "History",
     "InputError",
+    "MaskedUpload",
     "MissingBaseError",
     "Optimizer",
     "QuantizePipeline",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes as c
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from typing import Union
 
 from numpy.typing import ArrayLike
 
@@ -26,7 +27,26 @@ from ._library import (
 )
 from ._messages import Pipeline, Snapshot, _heading, _pipe_of, _snapshot_of, _table
 
+
+class MaskedUpload:
+    """One site's masked upload, checked and ready for `average`. The pipeline gives any key."""
+
+    def __init__(
+        self,
+        message: bytes,
+        pipeline: str | Pipeline | None = None,
+        *,
+        round: int | None = None,
+        subject: str | None = None,
+    ) -> None:
+        self._handle, pipe = c.c_void_p(), _pipe_of(pipeline or "zstd")
+        given, demand = bytes_argument(message), _heading(round, subject)
+        call(lib.fx_pipe_decode_upload, pipe, given, demand, c.byref(self._handle))
+        own(self._handle, lib.fx_snapshot_free)
+
+
 Model = Mapping[str, ArrayLike]
+Upload = Union[Model, MaskedUpload, bytes]
 
 
 def _words(settings: Mapping[str, object]) -> c.Array[c.c_char_p]:
@@ -123,7 +143,7 @@ def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
             site.norm,
             None if math.isnan(site.cosine) else site.cosine,
             _text(site.tensor),
-            tuple(mark.decode() for mark in takewhile(bool, site.marks)),
+            tuple(mark.decode() for mark in itertools.takewhile(bool, site.marks)),
             names[site.copy_of] if site.copy else None,
             _text(site.warning),
             site.clipped,
@@ -133,13 +153,14 @@ def _site_reports(rows: list[SiteSummary]) -> Iterator[SiteReport]:
 
 
 def _sites(
-    sites: Mapping[str, Model] | Iterable[Model],
+    sites: Mapping[str, Upload] | Iterable[Upload],
     weights: Mapping[str, float] | Iterable[float] | None,
 ) -> list[Site]:
     names = list(sites) if isinstance(sites, Mapping) else None
-    models = list(sites.values() if isinstance(sites, Mapping) else sites)
-    if not all(isinstance(model, Mapping) for model in models):
-        raise InputError("each site must be a mapping of names to arrays")
+    given = sites.values() if isinstance(sites, Mapping) else sites
+    models = [MaskedUpload(site) if isinstance(site, bytes) else site for site in given]
+    if not all(isinstance(model, (Mapping, MaskedUpload)) for model in models):
+        raise InputError("each site must be a mapping of names to arrays, or a masked upload")
     if isinstance(weights, Mapping):
         if names is None or set(weights) != set(names):
             raise InputError(f"the weights are for {list(weights)}, and the sites are {names}")
@@ -151,7 +172,7 @@ def _sites(
     entries = []
     for i, model in enumerate(models):
         name = None if names is None else text_argument(names[i], "a site's name")
-        if isinstance(model, Snapshot):
+        if isinstance(model, (Snapshot, MaskedUpload)):
             entries.append(lend(Site(name, snapshot=model._handle), model))
         else:
             arrays, count = _table(model)
@@ -161,9 +182,10 @@ def _sites(
     return entries
 
 
-def _take_report(found: c.c_void_p, count: int) -> Report:
+def _take_report(found: c.c_void_p) -> Report:
     own(found, lib.fx_round_report_free)
-    rows = [lib.fx_round_report_site(found, c.c_size_t(i)).contents for i in range(count)]
+    pointers = (lib.fx_round_report_site(found, c.c_size_t(i)) for i in itertools.count())
+    rows = [pointer.contents for pointer in itertools.takewhile(bool, pointers)]
     text, lost = lib.fx_round_report_text(found).decode(), c.c_double()
     rank = lib.fx_round_report_lora(found, c.byref(lost))
     return Report(tuple(_site_reports(rows)), text, rank or None, lost.value)
@@ -197,13 +219,13 @@ def _run(
             c.byref(found),
         )
     except InputError as refusal:
-        refusal.report = _take_report(found, len(sites)) if found else None
+        refusal.report = _take_report(found) if found else None
         raise
-    return _take_report(found, len(sites))
+    return _take_report(found)
 
 
 def average(
-    sites: Mapping[str, Model] | Iterable[Model],
+    sites: Mapping[str, Upload] | Iterable[Upload],
     weights: Mapping[str, float] | Iterable[float] | None = None,
     *,
     base: Model | None = None,

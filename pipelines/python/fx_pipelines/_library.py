@@ -214,6 +214,7 @@ lib.fx_checkpoint_describe.restype = Array
 lib.fx_snapshot_count.restype = c.c_size_t
 lib.fx_snapshot_array.restype = Array
 lib.fx_snapshot_heading.restype = Heading
+lib.fx_snapshot_map.restype = c.c_char_p
 lib.fx_snapshot_checksum.restype = c.c_uint64
 lib.fx_sender_overrun.restype = c.c_size_t
 lib.fx_sender_base.restype = c.c_void_p

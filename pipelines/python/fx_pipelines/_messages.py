@@ -126,6 +126,16 @@ class Snapshot(Mapping[str, NDArray[Any]]):
         return Snapshot._adopt(handle, [self])
 
     @property
+    def _map(self) -> str:
+        """What a masked sum leaves for the next round, or nothing."""
+        return str(lib.fx_snapshot_map(self._handle).decode())
+
+    def _with_map(self, text: str) -> Snapshot:
+        handle = c.c_void_p()
+        call(lib.fx_snapshot_with_map, c.byref(handle), self._handle, text_argument(text, "a map"))
+        return Snapshot._adopt(handle, [self])
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(array.shape[: array.rank]) for name, array in self._arrays.items()}
 
