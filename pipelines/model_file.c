@@ -6,6 +6,7 @@
 #include "core/formats/shards/adapter.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
+#include "pipelines/rounds/masks/header.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
@@ -26,6 +27,16 @@ fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx
                 "or, if you trust it, encrypt it with '%s model pack'",
                 fx_program()),
         "it is not encrypted, and the pipeline says that all models are");
+}
+
+fx_status fx_check_is_model(const fx_read_options *options, const fx_model *model, fx_error *err)
+{
+    if (options->takes_uploads || !fx_is_masked_upload(model))
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("'%s model aggregate' sums the uploads of all sites into a model", fx_program()),
+        "it is one site's masked upload, and holds only noise");
 }
 
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
@@ -51,6 +62,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
     if (best != &fx_format_pbuf) /* A proto shows only in its records whether it is encrypted. */
         FX_TRY(fx_check_secrecy(options, false, err));
     FX_TRY(best->read(model, options, err));
+    FX_TRY(fx_check_is_model(options, model, err));
     if (best != &fx_format_pbuf)
         FX_TRY(fx_adapter_take_config(model, err));
     return fx_model_index_names(model, err);

@@ -17,6 +17,8 @@ fx_status fx_model_open_stream(fx_model **model, const char *path, const fx_read
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
 /* Refuses a plain model if the options take only encrypted ones. Every reader does this. */
 fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err);
+/* Refuses a masked upload unless the options take one. Every reader does this too. */
+fx_status fx_check_is_model(const fx_read_options *options, const fx_model *model, fx_error *err);
 
 /* The formats that can be written, with protos last, and then NULL. */
 const char *fx_format_name(size_t index);

@@ -20,13 +20,14 @@ fx_status cli_model_path(cli_session *session, const char *name, const char **pa
     return names_state ? cli_state_path(session, name, path, err) : FX_OK;
 }
 
-static fx_status open_model(cli_session *session, const char *name, const char *select,
-                            bool partial, fx_model **model, fx_error *err)
+static fx_status open_model(cli_session *session, const char *name, fx_read_options options,
+                            fx_model **model, fx_error *err)
 {
     if (cli_names_round(name))
         return cli_open_round(session, name, model, err);
     FX_TRY(cli_model_path(session, name, &name, err));
-    fx_read_options options = {&session->ctx, &session->keys, select, .partial = partial};
+    options.ctx = &session->ctx;
+    options.keys = &session->keys;
     fx_status st =
         (fx_is_stream(name) ? fx_model_open_stream : fx_model_open)(model, name, &options, err);
     FX_TRY(cli_adopt(session, st, model, err));
@@ -34,20 +35,27 @@ static fx_status open_model(cli_session *session, const char *name, const char *
     return FX_OK;
 }
 
+fx_status cli_open_as(cli_session *session, const char *name, fx_read_options options,
+                      fx_model **model, fx_error *err)
+{
+    options.select = cli_value(&session->args, &opt_select);
+    return open_model(session, name, options, model, err);
+}
+
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
-    return open_model(session, name, cli_value(&session->args, &opt_select), false, model, err);
+    return cli_open_as(session, name, (fx_read_options){0}, model, err);
 }
 
 fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err)
 {
-    return open_model(session, name, cli_value(&session->args, &opt_select), true, model, err);
+    return cli_open_as(session, name, (fx_read_options){.partial = true}, model, err);
 }
 
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err)
 {
-    fx_status st = open_model(session, name, NULL, true, model, err);
+    fx_status st = open_model(session, name, (fx_read_options){.partial = true}, model, err);
     if (st == FX_ERR_DATA && cli_has(&session->args, &opt_select))
         st = cli_open_partial(session, name, model, err);
     if (st == FX_OK)

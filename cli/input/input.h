@@ -12,6 +12,9 @@ fx_status cli_model_path(cli_session *session, const char *name, const char **pa
 fx_status cli_open_model(cli_session *session, const char *name, fx_model **model, fx_error *err);
 /* The same for a caller that answers for the parts of the model that cannot be read. */
 fx_status cli_open_partial(cli_session *session, const char *name, fx_model **model, fx_error *err);
+/* The same, with `partial` and `takes_uploads` as the options say. The session gives the rest. */
+fx_status cli_open_as(cli_session *session, const char *name, fx_read_options options,
+                      fx_model **model, fx_error *err);
 /* The same for --like, to which --select applies only if it is needed. */
 fx_status cli_open_reference(cli_session *session, const char *name, fx_model **model,
                              fx_error *err);

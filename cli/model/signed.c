@@ -27,7 +27,8 @@ fx_status cli_parse_bytes(cli_session *session, fx_model *model, fx_error *err)
 {
     fx_read_options options = {.ctx = &session->ctx,
                                .keys = &session->keys,
-                               .select = cli_value(&session->args, &opt_select)};
+                               .select = cli_value(&session->args, &opt_select),
+                               .takes_uploads = true};
     return fx_model_read_index(model, &options, err);
 }
 

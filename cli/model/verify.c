@@ -10,6 +10,7 @@
 #include "core/measure/statistics.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/masks/header.h"
 
 static const cli_option opt_like = {"like", 0, "REF",
                                     .help = "a model whose names and shapes must match"};
@@ -74,12 +75,13 @@ static fx_status open_signed(cli_session *session, const char *name, verdict *v,
 static fx_status check(cli_session *session, const char *name, verdict *v, fx_error *err)
 {
     fx_model *model;
-    FX_TRY(v->signers ? open_signed(session, name, v, &model, err)
-                      : cli_open_model(session, name, &model, err));
+    FX_TRY(v->signers
+               ? open_signed(session, name, v, &model, err)
+               : cli_open_as(session, name, (fx_read_options){.takes_uploads = true}, &model, err));
     v->model = model;
     FX_TRY(cli_check_against_plan(session, model, err));
     FX_TRY(fx_model_check_has_values(model, err));
-    if (v->reference && fx_streq(v->reference->path, model->path))
+    if (fx_is_masked_upload(model) || (v->reference && fx_streq(v->reference->path, model->path)))
         v->reference = NULL;
     if (v->reference)
         FX_TRY(fx_model_check_like(model, v->reference, err));

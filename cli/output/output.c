@@ -71,7 +71,8 @@ fx_status cli_settle_pipeline(cli_session *session, cli_output *output, fx_file_
                              .input = output->input,
                              .base = output->base,
                              .unpacks = output->unpacks,
-                             .is_average = output->is_average};
+                             .is_average = output->is_average,
+                             .has_map = output->has_map};
     output->pipeline = fx_output_pipeline(&facts);
 
     cli_list recipients = cli_values(&session->args, &opt_recipient);

@@ -11,8 +11,8 @@ typedef struct {
     const char *path;
     const fx_format *format;
     fx_pipeline asked;     /* By --pipeline, or else by the plan. */
-    const fx_model *input; /* With the next two, as in fx_output_facts. */
-    bool unpacks, is_average, from_spec;
+    const fx_model *input; /* With the next three, as in fx_output_facts. */
+    bool unpacks, is_average, has_map, from_spec;
     const fx_model *template;
     uint64_t max_shard_size;
     const char *adapter_config; /* As in fx_write_options. */

@@ -8,6 +8,7 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/masks/header.h"
 
 fx_status fx_bytes_take(fx_bytes **bytes, fx_buf *buf, fx_status st, fx_error *err)
 {
@@ -81,15 +82,21 @@ static fx_status name_the_bytes(const fx_model *file, fx_status st, fx_error *er
 }
 
 /* A peer's bytes go to no reader but that of protos. */
-static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes message, fx_error *err)
+static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes message, bool is_upload,
+                            fx_error *err)
 {
     fx_read_options options = fx_pipe_reading(pipe);
+    options.takes_uploads = is_upload;
     if (message.size == 0)
         return fx_reject(err, "it is empty");
     file->input = fx_input_over((fx_span){message.data, message.size});
     file->size = message.size;
     FX_TRY(fx_format_pbuf.read(file, &options, err));
     FX_TRY(fx_pipe_check_may_read(pipe, file, err));
+    FX_TRY(fx_check_is_model(&options, file, err));
+    if (is_upload && !fx_is_masked_upload(file))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "give its site the stage 'masked'",
+                                 "it is not a masked upload");
 
     const fx_packing *packing = fx_packing_of(file);
     if (!packing->sealed)
@@ -100,12 +107,18 @@ static fx_status read_index(fx_model *file, const fx_pipe *pipe, fx_bytes messag
     return fx_appendix_open(file, err);
 }
 
+static fx_status open_bytes(fx_model **file, const char *name, const fx_pipe *pipe,
+                            fx_bytes message, bool is_upload, fx_error *err)
+{
+    FX_TRY(fx_model_new(file, name, err));
+    FX_TRY(name_the_bytes(*file, read_index(*file, pipe, message, is_upload, err), err));
+    return fx_model_index_names(*file, err);
+}
+
 fx_status fx_message_open(fx_model **file, const char *name, const fx_pipe *pipe, fx_bytes message,
                           fx_error *err)
 {
-    FX_TRY(fx_model_new(file, name, err));
-    FX_TRY(name_the_bytes(*file, read_index(*file, pipe, message, err), err));
-    return fx_model_index_names(*file, err);
+    return open_bytes(file, name, pipe, message, false, err);
 }
 
 static fx_status check_demand(const fx_model *file, fx_span subject, fx_heading demand,
@@ -127,7 +140,7 @@ typedef struct {
     fx_heading demand;
     fx_snapshot *const *bases; /* Any may be NULL. */
     size_t base_count;
-    bool is_lazy;
+    bool is_lazy, is_upload;
 } expectation;
 
 /* True if the message leads to that model. One that binds its base proves it by a digest too. */
@@ -207,16 +220,16 @@ static fx_status read_message(fx_snapshot **model, fx_snapshot *message, const e
 }
 
 static fx_status hold_message(fx_snapshot **held, const fx_pipe *pipe, fx_bytes message,
-                              bool copies, fx_error *err)
+                              const expectation *request, fx_error *err)
 {
     FX_TRY(fx_snapshot_begin_lazy(held, err));
     (*held)->pipe = fx_pipe_share(pipe);
-    if (copies && message.size) {
+    if (request->is_lazy && message.size) {
         if (!((*held)->memory = malloc(message.size)))
             return fx_out_of_memory(err);
         message.data = memcpy((*held)->memory, message.data, message.size);
     }
-    return fx_message_open(&(*held)->model, "message", pipe, message, err);
+    return open_bytes(&(*held)->model, "message", pipe, message, request->is_upload, err);
 }
 
 static fx_status decode(fx_snapshot **model, const fx_pipe *pipe, fx_bytes message,
@@ -224,7 +237,7 @@ static fx_status decode(fx_snapshot **model, const fx_pipe *pipe, fx_bytes messa
 {
     fx_snapshot *held = NULL;
     *model = NULL;
-    fx_status st = hold_message(&held, pipe, message, request->is_lazy, err);
+    fx_status st = hold_message(&held, pipe, message, request, err);
     if (st == FX_OK)
         st = read_message(model, held, request, err);
     fx_snapshot_free(held);
@@ -235,12 +248,21 @@ fx_status fx_pipe_decode(const fx_pipe *pipe, fx_bytes message, fx_heading deman
                          fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
                          fx_error *err)
 {
-    return decode(model, pipe, message, &(expectation){demand, bases, base_count, false}, err);
+    return decode(model, pipe, message, &(expectation){demand, bases, base_count, .is_lazy = false},
+                  err);
 }
 
 fx_status fx_pipe_decode_lazily(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
                                 fx_snapshot *const *bases, size_t base_count, fx_snapshot **model,
                                 fx_error *err)
 {
-    return decode(model, pipe, message, &(expectation){demand, bases, base_count, true}, err);
+    return decode(model, pipe, message, &(expectation){demand, bases, base_count, .is_lazy = true},
+                  err);
+}
+
+fx_status fx_pipe_decode_upload(const fx_pipe *pipe, fx_bytes message, fx_heading demand,
+                                fx_snapshot **upload, fx_error *err)
+{
+    return decode(upload, pipe, message, &(expectation){demand, .is_lazy = true, .is_upload = true},
+                  err);
 }

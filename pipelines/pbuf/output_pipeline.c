@@ -20,8 +20,8 @@ static fx_pipeline first_choice(const fx_output_facts *facts)
         return facts->base ? *facts->planned : *facts->planned_whole;
     if (inherited && !inherited->mixed)
         return inherited->recipe.pipeline;
-    return facts->base ? fx_pipeline_lossless(false)
-                       : (fx_pipeline){{fx_step_of(&fx_stage_none)}, .count = 1};
+    return facts->base || facts->has_map ? fx_pipeline_lossless(false)
+                                         : (fx_pipeline){{fx_step_of(&fx_stage_none)}, .count = 1};
 }
 
 /* A lossy input is not to be changed a second time, so its settings fill those left open. */

@@ -16,6 +16,7 @@ typedef struct {
     const fx_model *base;  /* Makes the output a difference. */
     bool unpacks;          /* The user wants the input's values, not a new packing. */
     bool is_average;       /* Of a round's sites: only a little of it is new. */
+    bool has_map;          /* A masked sum, whose map 'none' has no place for. */
 } fx_output_facts;
 
 /* It is empty unless the output is a proto. */

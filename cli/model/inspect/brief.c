@@ -82,7 +82,8 @@ static fx_status add_file(cli_session *session, const char *name, void *user, fx
 {
     overview *o = user;
     fx_model *model;
-    FX_TRY(cli_open_partial(session, name, &model, err));
+    FX_TRY(cli_open_as(session, name, (fx_read_options){.partial = true, .takes_uploads = true},
+                       &model, err));
     fx_model_warn_of_omissions(model, &session->ctx);
     architecture own = architecture_of(model);
     size_t kind = 0;

@@ -68,11 +68,11 @@ static fx_status measure_one(cli_session *session, const char *name, cli_inspect
     return FX_OK;
 }
 
-/* An encrypted file shows its base and its metadata only to someone who has a key. */
+/* An encrypted file shows its base, its metadata and its site only to someone who has a key. */
 static fx_status open_secrets(cli_session *session, cli_inspection *inspection, fx_error *err)
 {
     const fx_model *model = inspection->model;
-    if (!fx_is_difference(model) && !fx_appendix_is_locked(model))
+    if (!fx_is_difference(model) && !fx_appendix_is_locked(model) && !fx_is_masked_upload(model))
         return FX_OK;
     if (fx_is_encrypted(model)) {
         fx_passphrase_prompt *ask = session->keys.ask;
@@ -83,6 +83,8 @@ static fx_status open_secrets(cli_session *session, cli_inspection *inspection, 
             return st == FX_ERR_DATA ? FX_OK : st;
     }
     FX_TRY(fx_appendix_unlock(model, err));
+    if (fx_is_masked_upload(model))
+        FX_TRY(fx_mask_header_read(&inspection->upload, model, err));
     return fx_is_difference(model) ? fx_note_of(model, &inspection->note, err) : FX_OK;
 }
 
@@ -91,7 +93,8 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     const cli_args *args = &session->args;
     bool json = cli_has(args, &opt_json);
     fx_model *model;
-    FX_TRY(cli_open_partial(session, name, &model, err));
+    FX_TRY(cli_open_as(session, name, (fx_read_options){.partial = true, .takes_uploads = true},
+                       &model, err));
     fx_model_warn_of_omissions(model, &session->ctx);
     warn_of_huge_tensors(model);
 

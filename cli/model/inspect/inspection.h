@@ -5,10 +5,12 @@
 #include "cli/session/session.h"
 #include "core/measure/statistics.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/rounds/masks/header.h"
 
 typedef struct {
     const fx_model *model;
     const fx_note *note;             /* Of a difference, unless its key is lacking. */
+    fx_mask_header upload;           /* Of a masked upload, likewise. Otherwise it has no sites. */
     const fx_statistics *statistics; /* With --stats: an entry for each tensor. */
     const uint64_t *small_bins;      /* Likewise, in a table: CLI_SMALL_BINS for each. */
     const fx_tensor *drawn;          /* With --histogram; then the next two are set. */

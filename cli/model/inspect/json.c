@@ -57,6 +57,26 @@ static void add_base(cli_json *json, const cli_inspection *inspection)
     cli_json_close(json, '}');
 }
 
+static void add_upload(cli_json *json, const cli_inspection *inspection)
+{
+    const fx_mask_header *upload = &inspection->upload;
+    if (!fx_is_masked_upload(inspection->model)) {
+        cli_json_string(json, "masked", NULL);
+        return;
+    }
+    cli_json_open(json, "masked", '{');
+    if (upload->site_count) {
+        cli_json_count(json, "site", upload->place + 1);
+        cli_json_open(json, "roster", '[');
+        for (size_t i = 0; i < upload->site_count; i++)
+            cli_json_string(json, NULL, fx_key_id_label(upload->ids[i]).text);
+        cli_json_close(json, ']');
+        cli_json_number(json, "bits", upload->bits);
+        cli_json_string(json, "base", fx_fingerprint_label(&upload->base).text);
+    }
+    cli_json_close(json, '}');
+}
+
 static void add_metadata(cli_json *json, const fx_model *model)
 {
     if (fx_appendix_is_locked(model)) {
@@ -121,6 +141,7 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     cli_json_count(&json, "parameters", fx_model_values(model));
     add_pipeline(&json, fx_packing_of(model));
     add_base(&json, inspection);
+    add_upload(&json, inspection);
     add_metadata(&json, model);
     cli_json_open(&json, "also_holds", '[');
     for (size_t i = 0; i < model->extra_count; i++) {

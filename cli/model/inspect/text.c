@@ -28,7 +28,8 @@ static summary summarise(const fx_model *model)
     summary s = {0};
     ADD_FACT(s, FORMAT, "%s", model->format);
     ADD_FACT(s, TENSORS, "%s", cli_count(model->count).text);
-    ADD_FACT(s, PARAMETERS, "%s", cli_count(values).text);
+    if (!fx_is_masked_upload(model))
+        ADD_FACT(s, PARAMETERS, "%s", cli_count(values).text);
     ADD_FACT(s, SIZE, "%s", cli_size(model->size).text);
     if (packing) {
         ADD_FACT(s, PIPELINE, "%s", fx_packing_spec(packing).text);
@@ -38,7 +39,7 @@ static summary summarise(const fx_model *model)
         ADD_FACT(s, BASE, "%s", fx_base_label(model).text);
     if (model->has_round)
         ADD_FACT(s, ROUND, "%d", model->round);
-    if (values) {
+    if (values && !fx_is_masked_upload(model)) {
         ADD_FACT(s, RATIO, "%.2f", (double)fx_model_raw_size(model) / (double)model->size);
         ADD_FACT(s, BITS, "%.2f", 8 * (double)model->size / (double)values);
     }
@@ -64,8 +65,20 @@ static void print_metadata(const fx_model *model)
     }
 }
 
-static void print_summary(const fx_model *model)
+static void print_upload(const fx_mask_header *upload)
 {
+    printf("%-*sone site's upload, which is noise until it is summed\n", INDENT, "masked");
+    if (!upload->site_count)
+        return;
+    printf("%-*s%zu of %zu, with the key %s\n", INDENT, "site", upload->place + 1,
+           upload->site_count, fx_key_id_label(upload->ids[upload->place]).text);
+    printf("%-*s%s, at bits=%g\n", INDENT, "trained from",
+           fx_checksum_label(upload->base.checksum).text, upload->bits);
+}
+
+static void print_summary(const cli_inspection *inspection)
+{
+    const fx_model *model = inspection->model;
     const fx_packing *packing = fx_packing_of(model);
     summary s = summarise(model);
     if (packing)
@@ -78,6 +91,8 @@ static void print_summary(const fx_model *model)
             cli_wrapped(stdout, s.facts[i].text, INDENT, INDENT, cli_columns(stdout));
         }
     }
+    if (fx_is_masked_upload(model))
+        print_upload(&inspection->upload);
     print_metadata(model);
     for (size_t i = 0; i < model->extra_count; i++) {
         fx_line extra = {""};
@@ -163,7 +178,7 @@ static fx_status print_statistics(const cli_inspection *inspection, fx_error *er
 fx_status cli_print_inspection(const cli_inspection *inspection, fx_error *err)
 {
     if (inspection->statistics || !inspection->drawn) {
-        print_summary(inspection->model);
+        print_summary(inspection);
         FX_TRY(inspection->statistics ? print_statistics(inspection, err)
                                       : print_index(inspection->model, err));
     }
