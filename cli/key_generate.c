@@ -4,12 +4,13 @@
 
 #include "cli/session/command.h"
 #include "core/base/path.h"
+#include "pipelines/rounds/masks/ledger.h"
 
 static const cli_option opt_output = {"output", 'o', "FILE", "the key file to create",
                                       .required = true};
 
-static const cli_option opt_pair = {"pair",
-                                    .help = "make a private key, and its public half in FILE.pub"};
+static const cli_option opt_pair = {
+    "pair", .help = "make a private key, its public half FILE.pub, and its ledger FILE.used"};
 
 static const cli_option opt_sign = {"sign",
                                     .help = "make a signing key, and its public half in FILE.pub"};
@@ -24,11 +25,17 @@ static fx_status check_free(const char *path, fx_error *err)
                              "'%s' already exists, and a key never replaces a file", path);
 }
 
-static fx_status save(const fx_key *key, const char *path, const char *public_path, fx_error *err)
+static fx_status save(const fx_key *key, const char *path, const char *public_path,
+                      const char *ledger_path, fx_error *err)
 {
     FX_TRY(fx_key_save(key, key->kind, path, err));
     fx_key_kind half = key->kind == FX_KEY_SIGNING ? FX_KEY_SIGNER : FX_KEY_PUBLIC;
     fx_status st = public_path ? fx_key_save(key, half, public_path, err) : FX_OK;
+    if (st == FX_OK && key->kind == FX_KEY_PRIVATE) {
+        st = fx_ledger_create(ledger_path, key, err);
+        if (st != FX_OK)
+            unlink(public_path);
+    }
     if (st != FX_OK)
         unlink(path); /* Nothing can depend on it yet. */
     return st;
@@ -58,6 +65,7 @@ static fx_status run(cli_session *session, fx_error *err)
     bool pair = kind != FX_KEY_SHARED;
     const char *path = cli_value(&session->args, &opt_output);
     const char *public_path = pair ? fx_arena_printf(&session->arena, "%s.pub", path) : NULL;
+    const char *ledger_path = fx_arena_printf(&session->arena, "%s" FX_LEDGER_SUFFIX, path);
     const char *folder = fx_path_parent(&session->arena, path);
     if (cli_has(&session->args, &opt_passphrase))
         return fx_fail_with_hint(err, FX_ERR_USAGE,
@@ -66,17 +74,19 @@ static fx_status run(cli_session *session, fx_error *err)
     if (kind == FX_KEY_SIGNING && cli_has(&session->args, &opt_pair))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "--sign alone makes both halves",
                                  "--pair is for encryption, and a signing key never encrypts");
-    if (!folder || (pair && !public_path))
+    if (!folder || !ledger_path || (pair && !public_path))
         return fx_out_of_memory(err);
     FX_TRY(check_free(path, err));
     if (pair)
         FX_TRY(check_free(public_path, err));
+    if (kind == FX_KEY_PRIVATE)
+        FX_TRY(check_free(ledger_path, err));
     FX_TRY(fx_path_make_folder(folder, err));
 
     fx_key *key = NULL;
     fx_status st = fx_key_generate(&key, kind, err);
     if (st == FX_OK)
-        st = save(key, path, public_path, err);
+        st = save(key, path, public_path, ledger_path, err);
     if (st == FX_OK && !cli_is_quiet())
         print_summary(key, path, public_path);
     fx_key_free(key);

@@ -39,6 +39,12 @@ static fx_status check_order(const fx_stage *before, const fx_stage *after, fx_e
     if (before == after)
         return fx_fail_with_hint(err, FX_ERR_DATA, "name each stage once",
                                  "'%s' is in the chain twice", after->name);
+    if (after->masks || (before->masks && !after->encrypts))
+        return fx_fail_with_hint(err, FX_ERR_DATA,
+                                 "put 'masked' first, and only 'encrypted' after it",
+                                 "'%s' cannot come after '%s': masks cancel only if every site "
+                                 "codes alike, and they leave nothing to compress",
+                                 after->name, before->name);
     if (before->codec->order > after->codec->order)
         return fx_fail_with_hint(err, FX_ERR_DATA, "the order is quantize, zstd, encrypted",
                                  "'%s' cannot come after '%s': %s", after->name, before->name,
@@ -163,7 +169,8 @@ const fx_value *fx_pipeline_value(const fx_pipeline *pipeline, const char *setti
 {
     const fx_value *value = NULL;
     for (size_t i = 0; !value && i < pipeline->count; i++)
-        value = fx_step_value(&pipeline->steps[i], setting_name);
+        if (!pipeline->steps[i].stage->masks)
+            value = fx_step_value(&pipeline->steps[i], setting_name);
     return value;
 }
 

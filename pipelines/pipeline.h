@@ -25,7 +25,8 @@ fx_status fx_step_check(const fx_step *step, fx_error *err);
 fx_step fx_step_of(const fx_stage *stage);
 fx_status fx_stage_find_setting(const fx_stage *stage, const char *name, const fx_setting **setting,
                                 fx_error *err);
-/* NULL unless one of the pipeline's stages has a setting of that name. */
+/* NULL unless one of the pipeline's stages has a setting of that name. Those of 'masked' mean other
+ * things, and do not count. */
 const fx_value *fx_pipeline_value(const fx_pipeline *pipeline, const char *setting_name);
 const fx_value *fx_step_value(const fx_step *step, const char *setting_name);
 

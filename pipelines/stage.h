@@ -161,7 +161,7 @@ struct fx_stage {
     const char *summary;
     const char *workspace_settings; /* Optional: those of a new workspace, as in a SPEC. */
     bool lossy; /* If false, backward restores every bit of what the stage can store. */
-    bool encrypts;
+    bool encrypts, masks;
     const fx_setting *settings;
     size_t setting_count;
     fx_status (*check)(const fx_step *step, fx_error *err); /* Optional: settings that clash. */

@@ -82,7 +82,8 @@ static fx_status fit_for_openfl(fx_pipeline *pipeline, fx_arena *arena, fx_error
 {
     for (size_t i = 0; i < pipeline->count; i++) {
         FX_TRY(check_step_writable(&pipeline->steps[i], err));
-        FX_TRY(fill_in(&pipeline->steps[i], "key_file", KEY_FILE, arena, err));
+        FX_TRY(fill_in(&pipeline->steps[i], "key_file",
+                       pipeline->steps[i].stage->masks ? "keys/site.key" : KEY_FILE, arena, err));
     }
     return fill_in(&pipeline->steps[0], "narrow", "true", arena, err);
 }
@@ -101,10 +102,10 @@ fx_status fx_template_parse(fx_template *template, const char *text, fx_arena *a
         text = fx_arena_printf(arena, "%s:%s", text, stage->workspace_settings);
     FX_TRY(text ? fx_pipeline_parse(&template->pipeline, text, arena, err) : fx_out_of_memory(err));
     /* Under a lossy chain, OpenFL's own classes send most tensors past the pipeline, and they
-     * never give it a tensor's name. */
+     * never give it a tensor's name. Nor can they mask. */
     const fx_pipeline *pipeline = &template->pipeline;
     template->has_fx_classes = (fx_pipeline_is_lossy(pipeline) && fx_pipeline_encrypts(pipeline)) ||
-                               fx_pipeline_has_globs(pipeline);
+                               fx_pipeline_has_globs(pipeline) || pipeline->steps[0].stage->masks;
     return fit_for_openfl(&template->pipeline, arena, err);
 }
 

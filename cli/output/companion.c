@@ -5,8 +5,9 @@
 #include "cli/output/target.h"
 #include "core/base/path.h"
 
-const cli_option opt_residual = {"residual", 0, "FILE",
-                                 .help = "keep what quantize loses here, and add it the next time"};
+const cli_option opt_residual = {
+    "residual", 0, "FILE",
+    .help = "keep what quantize or masked loses here, and add it the next time"};
 
 static fx_status check_path(const char *path, const cli_session *session, const cli_output *output,
                             fx_error *err)

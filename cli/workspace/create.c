@@ -2,6 +2,7 @@
 #include "cli/input/plan.h"
 #include "cli/session/command.h"
 #include "cli/session/handover.h"
+#include "pipelines/stages/masked.h"
 #include "plans/release.h"
 #include "plans/workspace.h"
 
@@ -48,6 +49,12 @@ static fx_status print_next_steps(const char *folder, const fx_pipeline *pipelin
     if (key_file)
         print_command(&step, "Make the key for every site:", "key generate -o ",
                       key_file->texts[0]);
+    if (fx_pipeline_masks(pipeline)) {
+        print_command(&step, "At each site, make its own key:", "key generate --pair -o ",
+                      fx_masked_text(pipeline, FX_MASKED_KEY_FILE));
+        print_step(&step, "List all sites' .pub files in",
+                   cli_safe(fx_masked_text(pipeline, FX_MASKED_ROSTER)));
+    }
     print_command(&step, "Check the plan:", "plan validate", "");
     print_command(&step, "Pack the first model:", "model pack -i ", "MODEL");
     print_command(&step, "Train with OpenFL, and export:", "model save -i best -o ", "model.pt");

@@ -6,7 +6,7 @@
 
 #include "core/formats/format.h"
 #include "pipelines/api/fx.h"
-#include "pipelines/pipeline.h"
+#include "pipelines/rounds/masks/roster.h"
 
 /* A caller's fx_options, kept. Starts as {0}. */
 typedef struct {
@@ -41,6 +41,8 @@ void fx_caller_release(fx_caller *caller);
 struct fx_pipe {
     fx_caller caller;
     fx_pipeline pipeline;
+    fx_roster *roster; /* Just if it masks. It is read once. */
+    fx_pipe *lender;   /* Optional: a pipe that it holds, and whose `caller` it borrows. */
     /* A model has borne out its globs. Later ones may be mere parts, such as an optimizer's state.
      */
     _Atomic bool globs_matched;

@@ -72,6 +72,10 @@ FX_API fx_status fx_pipe_from_words_sized(size_t options_size, fx_pipe **pipe,
 FX_API bool fx_pipe_is_lossy(const fx_pipe *pipe);
 /* True if it encrypts, and with no key pair: only those who know a secret can write for it. */
 FX_API bool fx_pipe_authenticates(const fx_pipe *pipe);
+/* The number of sites, or zero unless the pipe masks. */
+FX_API size_t fx_pipe_roster_size(const fx_pipe *pipe);
+/* The pipe for all but masked uploads: it has the same keys, and does not mask. Free it too. */
+FX_API fx_status fx_pipe_downloads(const fx_pipe *pipe, fx_pipe **downloads, fx_error *err);
 FX_API fx_status fx_pipe_forward(const fx_pipe *pipe, const fx_array *array, fx_packed **packed,
                                  fx_error *err);
 /* The same, but it keeps every bit. Of the pipeline, only encryption applies. */
@@ -209,6 +213,13 @@ typedef enum {
 FX_API fx_status fx_sender_send_snapshot(fx_sender *sender, const fx_snapshot *model,
                                          fx_heading heading, fx_sending how, fx_bytes **message,
                                          fx_error *err);
+/* A site's upload, through a pipe that masks. The heading is the same at all sites. The sender
+ * keeps the residual, and its own base stays. A second call for a round gives the same upload, or
+ * fails. */
+FX_API fx_status fx_sender_send_masked(fx_sender *sender, const fx_pipe *masked,
+                                       const fx_snapshot *model, const fx_snapshot *base,
+                                       double weight, fx_heading heading, fx_bytes **message,
+                                       fx_error *err);
 /* If the last model sent took more than `bits`, says how much, for which tensors and why; else the
  * text is empty. Writes and returns as snprintf does. */
 FX_API size_t fx_sender_overrun(fx_sender *sender, char *text, size_t size);

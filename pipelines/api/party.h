@@ -22,6 +22,7 @@ typedef struct {
 
 void fx_party_init(fx_party *party, const fx_pipe *pipe, const char *kind);
 void fx_party_release(fx_party *party);
+fx_party *fx_sender_party(fx_sender *sender);
 
 /* Takes the locks, and catches up with the file. Leave even after a failure. */
 fx_status fx_party_enter(fx_party *party, fx_error *err);

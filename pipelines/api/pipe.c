@@ -38,12 +38,22 @@ static fx_status gather_keys(fx_pipe *pipe, fx_error *err)
     return st;
 }
 
+static fx_status pin_roster(fx_pipe *pipe, fx_error *err)
+{
+    pipe->roster = FX_NEW(&pipe->caller.arena, fx_roster, 1);
+    if (!pipe->roster)
+        return fx_out_of_memory(err);
+    return fx_roster_load(pipe->roster, fx_masked_text(&pipe->pipeline, FX_MASKED_ROSTER), err);
+}
+
 /* Keys are read now, so that a missing one shows before any training does. */
 static fx_status finish(fx_pipe **pipe, fx_status st, fx_error *err)
 {
     fx_pipe *self = *pipe;
     if (st == FX_OK)
         st = gather_keys(self, err);
+    if (st == FX_OK && fx_pipeline_masks(&self->pipeline))
+        st = pin_roster(self, err);
     if (st != FX_OK) {
         fx_pipe_free(self);
         *pipe = NULL;
@@ -206,6 +216,8 @@ fx_status fx_pipe_backward(const fx_pipe *pipe, const fx_packed *packed, fx_arra
     fx_read_options options = fx_pipe_reading(pipe);
     fx_model *model = NULL;
     *array = NULL;
+    /* Whoever reads lone tensors would go on to send them, and those are never masked. */
+    FX_TRY(fx_pipeline_refuse_masked(&pipe->pipeline, err));
     FX_TRY(check_order(packed, err));
 
     fx_status st =
@@ -229,6 +241,9 @@ void fx_pipe_free(fx_pipe *pipe)
 {
     if (!pipe || pipe->sharers--)
         return;
-    fx_caller_release(&pipe->caller);
+    if (pipe->lender)
+        fx_pipe_free(pipe->lender);
+    else
+        fx_caller_release(&pipe->caller);
     free(pipe);
 }

@@ -17,6 +17,7 @@ struct fx_sender {
 
 static fx_status check_pipe(const fx_pipe *pipe, fx_error *err)
 {
+    FX_TRY(fx_pipeline_refuse_masked(&pipe->pipeline, err));
     if (pipe->pipeline.steps[0].stage->codec)
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_USAGE, "use 'zstd', which is exact, or 'quantize'",
@@ -276,6 +277,11 @@ fx_status fx_sender_whole(fx_sender *sender, const char *subject, fx_bytes **mes
                                "the sender has no base");
     fx_party_leave(party);
     return st;
+}
+
+fx_party *fx_sender_party(fx_sender *sender)
+{
+    return &sender->party;
 }
 
 fx_snapshot *fx_sender_base(fx_sender *sender)

@@ -4,6 +4,7 @@
 #include "pipelines/model_file.h"
 #include "pipelines/pbuf/carry.h"
 #include "pipelines/pbuf/difference.h"
+#include "pipelines/stages/masked.h"
 
 static bool is_difference(const fx_model *input)
 {
@@ -16,6 +17,9 @@ static fx_pipeline first_choice(const fx_output_facts *facts)
     const fx_packing *inherited = facts->unpacks ? fx_packing_of(facts->input) : NULL;
     if (facts->spec)
         return *facts->spec;
+    if (facts->plan_path && fx_pipeline_masks(facts->planned)) /* Only uploads are masked. */
+        return facts->base ? fx_masked_downloads(facts->planned)
+                           : fx_pipeline_exact(facts->planned);
     if (facts->plan_path)
         return facts->base ? *facts->planned : *facts->planned_whole;
     if (inherited && !inherited->mixed)
@@ -46,7 +50,8 @@ fx_pipeline fx_output_pipeline(const fx_output_facts *facts)
     if (facts->format != &fx_format_pbuf)
         return (fx_pipeline){0};
     fx_pipeline pipeline = first_choice(facts);
-    if (fx_pipeline_is_lossy(&pipeline) && would_bury_update(facts))
+    if (fx_pipeline_is_lossy(&pipeline) && !fx_pipeline_masks(&pipeline) &&
+        would_bury_update(facts))
         pipeline = fx_pipeline_exact(&pipeline);
     if (takes_settings_of_input(&pipeline, facts))
         fx_carry_settings(&pipeline, facts->input);

@@ -2,6 +2,7 @@
 #include "pipelines/pbuf/packer.h"
 
 #include "pipelines/pbuf/envelope.h"
+#include "pipelines/stages/masked.h"
 
 void fx_draft_start(fx_draft *d, const fx_tensor *tensor, int32_t round)
 {
@@ -44,6 +45,7 @@ static fx_status check_fits(const fx_tensor *tensor, const fx_pipeline *pipeline
 static fx_status check_options(const fx_pack_options *options, fx_error *err)
 {
     const fx_codec *codec = options->pipeline->steps[0].stage->codec;
+    FX_TRY(fx_pipeline_refuse_masked(options->pipeline, err));
     if (options->base && !(codec && codec->takes_base))
         return fx_fail_with_hint(err, FX_ERR_USAGE,
                                  "start the pipeline with 'zstd', which is exact, or 'quantize'",

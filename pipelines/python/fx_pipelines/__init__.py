@@ -5,6 +5,7 @@ Name a class in plan.yaml, as `fx_pipelines.ZstdPipeline`. fx-pipelines(7) lists
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from ._averaging import MaskedUpload, Optimizer, Report, SiteReport, average, re
 from ._convert import array_of, packed_argument, take_array, take_packed
 from ._files import History, load_state, save_state
 from ._library import OPTIONS_SIZE, Error, InputError, MissingBaseError, call, lib, options, own
-from ._messages import Receiver, Sender, Snapshot
+from ._messages import Receiver, Sender, Snapshot, _pipe_of, downloads
 
 __all__ = [
     "ChainPipeline",
@@ -25,6 +26,7 @@ __all__ = [
     "History",
     "InputError",
     "MaskedUpload",
+    "MaskedPipeline",
     "MissingBaseError",
     "Optimizer",
     "QuantizePipeline",
@@ -89,6 +91,12 @@ class _Pipeline:
         packed = packed_argument(data, transformer_metadata)
         return take_array(lib.fx_pipe_backward, self._pipe, packed)
 
+    def _downloads(self) -> _Pipeline:
+        """The same for all but masked uploads, as OpenFL's base classes need it."""
+        other = copy.copy(self)
+        other._pipe = _pipe_of(downloads(self))
+        return other
+
     def is_lossy(self) -> bool:
         return bool(lib.fx_pipe_is_lossy(self._pipe))
 
@@ -112,6 +120,13 @@ class EncryptedPipeline(_Pipeline):
 
     def __init__(self, *, exact_init: bool | None = False, **settings: object) -> None:
         super().__init__(_words("encrypted", settings), exact_init)
+
+
+class MaskedPipeline(_Pipeline):
+    """Uploads of which a server learns only the sum. Settings: roster, bits, key_file, and more."""
+
+    def __init__(self, *, exact_init: bool | None = False, **settings: object) -> None:
+        super().__init__(_words("masked", settings), exact_init)
 
 
 class ChainPipeline(_Pipeline):

@@ -207,6 +207,7 @@ def _open_library() -> c.CDLL:
 lib = _open_library()
 lib.fx_pipe_is_lossy.restype = c.c_bool
 lib.fx_pipe_authenticates.restype = c.c_bool
+lib.fx_pipe_roster_size.restype = c.c_size_t
 lib.fx_run_folder.restype = c.c_char_p
 lib.fx_ranking_prefers.restype = c.c_bool
 lib.fx_checkpoint_count.restype = c.c_size_t

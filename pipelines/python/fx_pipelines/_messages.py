@@ -46,6 +46,23 @@ def _pipe_of(pipeline: str | Pipeline) -> c.c_void_p:
     return pipe
 
 
+def roster_size(pipeline: str | Pipeline) -> int:
+    """Zero unless the pipeline masks."""
+    return int(lib.fx_pipe_roster_size(_pipe_of(pipeline)))
+
+
+class _Downloads:
+    def __init__(self, pipeline: str | Pipeline) -> None:
+        self._pipe = c.c_void_p()
+        call(lib.fx_pipe_downloads, _pipe_of(pipeline), c.byref(self._pipe))
+        own(self._pipe, lib.fx_pipe_free)
+
+
+def downloads(pipeline: str | Pipeline) -> str | Pipeline:
+    """The pipeline for all but masked uploads. It has the same keys."""
+    return _Downloads(pipeline) if roster_size(pipeline) else pipeline
+
+
 def _path(path: str | os.PathLike[str]) -> bytes:
     return text_argument(os.fsdecode(path), "a path")
 
@@ -334,6 +351,21 @@ class Sender(_Party):
         heading, model = _heading(round, subject), Snapshot.over(arrays)
         how = _WHOLE if whole else _AND_ADVANCE if advance else _AND_STAY
         return take_bytes(lib.fx_sender_send_snapshot, self._handle, model._handle, heading, how)
+
+    def send_masked(
+        self,
+        masked: str | Pipeline,
+        arrays: Mapping[str, ArrayLike],
+        base: Mapping[str, ArrayLike],
+        *,
+        weight: float,
+        round: int,
+        subject: str = "",
+    ) -> bytes:
+        """A site's upload. The sender keeps its residual. All sites give the same subject."""
+        model, start = Snapshot.over(arrays), Snapshot.over(base)
+        given = model._handle, start._handle, c.c_double(weight), _heading(round, subject)
+        return take_bytes(lib.fx_sender_send_masked, self._handle, _pipe_of(masked), *given)
 
     def adopt(self, arrays: Mapping[str, ArrayLike], round: int, subject: str = "") -> Snapshot:
         """Makes the arrays the base, exactly and with no message. The residual stays."""

@@ -4,14 +4,13 @@
 
 #include "core/keys/id.h"
 #include "core/measure/fingerprint.h"
+#include "pipelines/stages/masked.h"
 
 /* An upload is a model of just these two tensors of uint8, in this order. */
 #define FX_MASK_HEADER_TENSOR "fx.masked.header"
 #define FX_MASK_WORDS_TENSOR "fx.masked.words"
 
 enum { FX_MIN_ROSTER = 3, FX_MAX_ROSTER = 50, FX_MAX_MASK_HEADER = 1024 };
-#define FX_MIN_MASKED_BITS 0.25
-#define FX_MAX_MASKED_BITS 32
 
 typedef struct {
     uint8_t bytes[32];

@@ -1,4 +1,5 @@
 /* Rules for the pipeline section. The builder itself finds most of them. */
+#include "pipelines/stages/masked.h"
 #include "plans/check/check.h"
 
 #define USE_FX_CLASSES "use the classes of " FX_CLASSES_MODULE
@@ -126,6 +127,11 @@ void fx_check_pipeline(fx_check *c)
     if (!section || !fx_node_text(template))
         return;
     check_importable(c, template);
+    if (fx_pipeline_masks(&c->pipeline.pipeline) && !fx_plan_has_fx_classes(c->plan)) {
+        fx_add_finding(c, FX_ERROR, FX_RULE_FX_CLASSES, template->at, USE_FX_CLASSES,
+                       "OpenFL's own classes read each site's tensors, so they cannot mask them");
+        return;
+    }
     check_exact_init(c, section, template);
     /* To OpenFL, RandomShift is lossless. */
     if (!fx_plan_has_fx_classes(c->plan) && fx_pipeline_is_lossy(&c->pipeline.pipeline) &&
