@@ -306,8 +306,8 @@ class SiteChannel:
             logger.warning("Site '%s' cannot begin with its start: %s", self._site, problem)
             raise
 
-    def upload(self, trained: Snapshot, round: int) -> bytes:
-        """In place of any upload for that round."""
+    def upload(self, trained: Snapshot, round: int, weight: float) -> bytes:
+        """In place of any upload for that round. Only a masked one holds the weight."""
         self.sender.rewind(round)
         return self.sender.send(
             trained, round, upload_subject(self.name, self._site), advance=False

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._library import Error, InputError, lib
-from ._messages import Pipeline, Receiver, Sender
+from ._messages import Pipeline, Receiver, Sender, _pipe_of, downloads, roster_size
 
 Envelope = list[bytes]
 
@@ -60,6 +60,8 @@ class Kind(Enum):
     UPDATE = "update"  # A trained model minus the one that came down.
     EXACT = "exact"
     GUESS = "guess"  # A model if it is near the last one, and otherwise exact.
+    METRICS = "metrics"  # Exact, and the only kind that may go up unmasked beside a masked model.
+    MASKED = "masked"  # At a hub, the place of an upload that waits for the sum. It has no arrays.
 
 
 @dataclass
@@ -142,11 +144,13 @@ def _digest(parts: Sequence[bytes]) -> bytes:
 
 
 class Seal:
-    """Writes and reads notes with one pipeline."""
+    """Writes and reads notes with one pipeline. As a Pipeline it is that one, masks and all."""
 
     def __init__(self, pipeline: str | Pipeline) -> None:
-        self.pipeline = Sender(pipeline)
+        self._pipe = _pipe_of(pipeline)
+        self.pipeline = Sender(downloads(self))  # For all but masked uploads.
         self.receiver = Receiver(self.pipeline)
+        self.is_masked = roster_size(self) > 0
 
     def write(self, data: bytes, round: int, subject: str) -> bytes:
         return self.pipeline.exact({"note": np.frombuffer(data, np.uint8)}, round, subject)
@@ -155,6 +159,10 @@ class Seal:
         arrays = self.receiver.decode(message, round, subject)
         with refusing_damage():
             return arrays.round, arrays["note"].tobytes()
+
+    def check_masks_like(self, other: Seal, both: str) -> None:
+        if self.is_masked != other.is_masked:
+            raise InputError(f"{both} must both begin with 'masked', or else neither")
 
     def probe(self) -> bytes:
         return self.write(b"probe", 0, "")
@@ -201,6 +209,7 @@ def own_seal(pipeline: str | Pipeline | None, shared: Seal, site: str) -> Seal:
     if pipeline is None:
         return shared
     own = Seal(pipeline)
+    own.check_masks_like(shared, f"the shared SPEC and that of site '{site}'")
     if not lib.fx_pipe_authenticates(own.pipeline._pipe) or shared.opens(own.probe()):
         raise InputError(
             f"site '{site}' has no secret of its own: its SPEC must end in "

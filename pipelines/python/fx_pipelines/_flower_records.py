@@ -31,6 +31,7 @@ _proto: Any = importlib.import_module("flwr.proto.recorddict_pb2")
 _npy: Any = np.lib.format
 
 KEY = "fx_pipelines"  # Of our record in a message, and the format of our arrays.
+_WEIGHTS = "num-examples", "num_examples"  # The second is a NumPyClient's.
 
 
 def wrap(ticket: str, envelope: list[bytes]) -> Any:
@@ -57,10 +58,7 @@ def _bfloat16() -> Any:
 
 
 def _tensor(array: Any) -> NDArray[Any] | None:
-    """A view of the array's bytes, if libfx can code it.
-
-    A scalar is left out, because averaging changes a counter's dtype.
-    """
+    """A view of the array's bytes, if libfx can code it."""
     file = io.BytesIO(array.data)
     if array.stype != "numpy.ndarray" or not array.data or _npy.read_magic(file) != (1, 0):
         return None
@@ -69,15 +67,29 @@ def _tensor(array: Any) -> NDArray[Any] | None:
         dtype = _bfloat16()
     elif dtype.kind not in "fiub" or dtype.itemsize > 8:
         return None
-    if not shape:
-        return None
     values = np.frombuffer(array.data, dtype, math.prod(shape), file.tell())
     return values.reshape(shape, order="F" if by_columns else "C")
 
 
-def tensors_of(record: Any) -> dict[str, NDArray[Any]]:
+def tensors_of(record: Any, *, scalars: bool) -> dict[str, NDArray[Any]]:
+    """Averaging changes a counter's dtype, so a scalar is worth taking only to mask it."""
     views = {name: _tensor(array) for name, array in record.items()}
-    return {name: view for name, view in views.items() if view is not None}
+    return {n: view for n, view in views.items() if view is not None and (scalars or view.shape)}
+
+
+def weight_of(content: Any) -> float | None:
+    weights = (each.get(key) for each in content.metric_records.values() for key in _WEIGHTS)
+    return next((each for each in weights if isinstance(each, (int, float))), None)
+
+
+def with_weight(content: Any, weight: float) -> Any:
+    """A copy that states another weight."""
+    copy = flwr.RecordDict(dict(content))
+    for key, metrics in content.metric_records.items():
+        copy[key] = flwr.MetricRecord(
+            {k: weight if k in _WEIGHTS else v for k, v in metrics.items()}
+        )
+    return copy
 
 
 def remainder(content: Any, taken: Mapping[str, Mapping[str, object]]) -> bytes:

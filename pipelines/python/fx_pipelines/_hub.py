@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._channel import NO_VERSION, Download, HubChannel, Published, upload_subject
@@ -27,7 +27,8 @@ from ._envelope import (
 from ._files import History
 from ._ledger import Ledger
 from ._library import InputError, MissingBaseError
-from ._messages import Pipeline, Snapshot
+from ._masks import MaskedHubChannel, Sum
+from ._messages import Pipeline, Snapshot, roster_size
 from ._records import assemble, can_follow
 from ._store import Store
 
@@ -61,6 +62,9 @@ class Hub:
         table: bool = False,
     ) -> None:
         self._shared = Seal(pipeline)
+        self.is_masked = self._shared.is_masked
+        if table and self.is_masked:
+            raise InputError("under 'masked' the hub sees no single site: leave out table=True")
         self._channel, self._residual, self._keep, self._rebase = channel, residual, keep, rebase
         self._lock = threading.RLock()
         self._store = Store(state, f"hub of {channel}", self._shared)
@@ -88,7 +92,7 @@ class Hub:
             if name not in self._channels:
                 given = self._residual
                 residual = given.get(name, True) if isinstance(given, Mapping) else given
-                self._channels[name] = HubChannel(
+                self._channels[name] = (MaskedHubChannel if self.is_masked else HubChannel)(
                     name,
                     self._store,
                     residual=residual and not self._rebase,
@@ -164,7 +168,7 @@ class Hub:
 
     def _may_share(self, end: HubChannel, site: str, source: Snapshot, round: int) -> bool:
         """Other sites' model is a base for this one only if it is known to be everybody's."""
-        if end.model is None or end.is_latest(source):
+        if self.is_masked or end.model is None or end.is_latest(source):
             return True
         holders = [name for name, held in self._held.items() if held.get(end.name) == end.version]
         has_split = any(name.startswith(f"{end.name} of ") for name in self._published)
@@ -199,6 +203,8 @@ class Hub:
         """Decodes an upload, which must be that sender's for that round."""
         with self._lock:
             end, seal = self._channel_named(None), self._seal_for(sender)
+            if self.is_masked:
+                raise InputError("a masked upload cannot be decoded: call collect, and then sum")
             if self._rebase:
                 raise InputError("a hub that rebases takes only envelopes: call unpack")
             bases = [each.coded for each in end.recent]
@@ -213,6 +219,49 @@ class Hub:
                 self._ledger.remark(f"'{end.name}' went up exact, as {why}", sender)
             self._enter(end, sender, trained, 1, round)
         return trained
+
+    # Masked sums.
+
+    @property
+    def roster_size(self) -> int:
+        """How many uploads a sum needs, or 0 without masks."""
+        return roster_size(self._shared)
+
+    def _masked(self, channel: str | None) -> MaskedHubChannel:
+        """By default the channel that has uploads, or else the main one."""
+        ends = [end for end in self._channels.values() if isinstance(end, MaskedHubChannel)]
+        default = next((end for end in ends if end.uploads), self._main)
+        end = default if channel is None and default else self._channel_named(channel)
+        if not isinstance(end, MaskedHubChannel):
+            raise InputError("the hub has no masked uploads, as its SPEC lacks 'masked'")
+        return end
+
+    def collect(self, message: bytes, round: int, sender: str) -> None:
+        """Keeps a bare masked upload for the sum, in place of any that the sender gave before."""
+        with self._lock:
+            end = self._masked(self._channel)
+            self._catch_up(end)
+            self._ledger.up.add(len(message), 0)
+            self._collect(end, sender, message, round)
+
+    def _collect(self, end: MaskedHubChannel, site: str, message: bytes, round: int) -> None:
+        end.collect(site, message, self._seal_for(site), round)
+        self._ledger.up.add(0, end.recent[-1].coded.nbytes)
+
+    def uploaded(self, channel: str | None = None) -> list[str]:
+        """The sites whose uploads wait for the sum."""
+        with self._lock:
+            return list(self._masked(channel).uploads)
+
+    def sum(self, sites: Iterable[str] = (), channel: str | None = None) -> Sum:
+        """Ends the round. A NoSum names those of `sites` that sent nothing."""
+        with self._lock:
+            return self._masked(channel).sum(sites)
+
+    def abandon(self, channel: str | None = None) -> None:
+        """Ends the round with no sum. Its uploads are dropped, and late ones are refused."""
+        with self._lock:
+            self._masked(channel).abandon()
 
     # Envelopes.
 
@@ -249,8 +298,9 @@ class Hub:
         if not arrays:
             return entry, []
         end = self._channel_named(record.channel or key)
-        if record.kind is Kind.EXACT or end.has_replaced(arrays):
-            why = "as asked" if record.kind is Kind.EXACT else "as a later model has replaced it"
+        is_exact = record.kind in (Kind.EXACT, Kind.METRICS)
+        if is_exact or end.has_replaced(arrays):
+            why = "as asked" if is_exact else "as a later model has replaced it"
             self._ledger.remark(f"'{key}' went down exact, {why}", site)
             return entry._replace(exact=True), [self._seal_for(site).pipeline.exact(arrays, round)]
         self.publish(arrays, round, end.name, guess=record.kind is Kind.GUESS)
@@ -284,6 +334,9 @@ class Hub:
         parcel = Parcel(note.round, {}, note.facts, note.data, note.weight)
         with refusing_damage():
             for entry, parts in records:
+                if entry.coded and self.is_masked:
+                    parcel.records[entry.key] = self._keep_masked(site, note, entry, parts[0])
+                    continue
                 exact = [seal.receiver.decode(part) for part in parts[entry.coded :]]
                 coded = self._decode(site, note, entry, parts[0]) if entry.coded else []
                 with self._lock:
@@ -291,6 +344,14 @@ class Hub:
                 arrays = assemble([*exact, *coded], entry.order)
                 parcel.records[entry.key] = Record(arrays, Kind(entry.kind), entry.channel or None)
         return parcel
+
+    def _keep_masked(self, site: str, note: Note, entry: Entry, message: bytes) -> Record:
+        with self._lock:
+            end = self._masked(entry.channel)
+            if entry.version != end.version:
+                raise MissingBaseError(f"site '{site}' worked from another model than the latest")
+            self._collect(end, site, message, note.round)
+        return Record({}, Kind.MASKED, end.name)
 
     def _decode(self, site: str, note: Note, entry: Entry, message: bytes) -> list[Snapshot]:
         end, base = self._base_of(site, entry)
@@ -383,9 +444,10 @@ class Hub:
         """Changes the shared SPEC and key. Call it before the next model is published."""
         with self._lock:
             shared = Seal(pipeline)
+            shared.check_masks_like(self._shared, "the old SPEC and the new one")
             for site, own in self._own.items():
                 if own is not None:
-                    own_seal(own.pipeline, shared, site)  # The new key must be no site's.
+                    own_seal(own, shared, site)  # The new key must be no site's.
             ends = [self._channel_named(name) for name in self._published]  # With the old key.
             self._store.change_seal(shared)
             self._store.write_facts("list of models", self._published)

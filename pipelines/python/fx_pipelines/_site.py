@@ -26,12 +26,14 @@ from ._envelope import (
     subject_up,
 )
 from ._library import InputError
+from ._masks import MaskedSiteChannel, masks_a_record, would_leak
 from ._messages import Pipeline, Snapshot
 from ._records import assemble, can_follow, fitting, part_of
 from ._store import Store
 
 # Release 2 joined a site's version, of one of these lengths, to its state.
 _OLD_STATE_STARTS = (struct.pack("<Q", 0), struct.pack("<Q", 16))
+_NO_BASE = "no model with such arrays came down"
 
 
 class Site:
@@ -51,6 +53,7 @@ class Site:
         self.name, self._channel, self._residual = name, channel, residual
         self._shared = Seal(pipeline)
         self._own = own_seal(own, self._shared, name)
+        self.is_masked = self._own.is_masked
         self._store = Store(state, f"site {name} of {channel}", self._own)
         self._start = None if start is None else Pretrained(start)
         # The channels that have come down, and the channel of each model in the last parcel.
@@ -65,7 +68,8 @@ class Site:
         name = self._channel if name is None else name
         given = self._residual
         residual = given.get(name, True) if isinstance(given, Mapping) else given
-        return SiteChannel(name, self.name, self._store, residual=residual)
+        kind = MaskedSiteChannel if self.is_masked else SiteChannel
+        return kind(name, self.name, self._store, residual=residual)
 
     @property
     def model(self) -> Snapshot | None:
@@ -94,7 +98,9 @@ class Site:
         """Returns the hub's model, or raises MissingBaseError: then ask again with NO_VERSION."""
         return self._accept(None, download)
 
-    def upload(self, arrays: Mapping[str, Any], round: int, *, is_model: bool = False) -> bytes:
+    def upload(
+        self, arrays: Mapping[str, Any], round: int, *, is_model: bool = False, weight: float = 1
+    ) -> bytes:
         """Codes the trained model against the hub's, in place of any upload for that round."""
         trained, end = Snapshot.over(arrays), self._channel_named(None)
         base = end.model
@@ -103,11 +109,15 @@ class Site:
                 f"the upload of site '{self.name}' is a difference from the model, not a model: "
                 "call upload_update, or pass is_model=True if it is one"
             )
-        if not can_follow(trained, base):
-            return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
-        return end.upload(trained, round)
+        if can_follow(trained, base):
+            return end.upload(trained, round, weight)
+        if self.is_masked:
+            raise would_leak(f"the model of site '{self.name}'", _NO_BASE)
+        return self._own.pipeline.exact(trained, round, upload_subject(end.name, self.name))
 
-    def upload_update(self, difference: Mapping[str, Any], round: int) -> bytes:
+    def upload_update(
+        self, difference: Mapping[str, Any], round: int, *, weight: float = 1
+    ) -> bytes:
         """Codes a trained model that is given as its difference from the hub's."""
         update, end = Snapshot.over(difference), self._channel_named(None)
         base = end.model
@@ -116,7 +126,7 @@ class Site:
                 f"the update of site '{self.name}' has an array that the hub's model lacks, "
                 "or has in another shape"
             )
-        return end.upload(base.plus(update), round)
+        return end.upload(base.plus(update), round, weight)
 
     def save(self) -> bytes:
         """The model and the residual, encrypted if the pipeline encrypts."""
@@ -170,6 +180,7 @@ class Site:
     def pack(self, parcel: Parcel, subject: str) -> Envelope:
         """Its models take the place of any that were packed for that round."""
         note = Note(parcel.round, parcel.facts, parcel.data, parcel.weight)
+        hides_weight = self.is_masked and masks_a_record(parcel)
         # A channel's residual serves one record, and a record that names its channel comes first.
         named = {
             key: each.channel or self._offered.get(key) for key, each in parcel.records.items()
@@ -183,6 +194,7 @@ class Site:
             channels = [channel] if channel else [key] if key in free else free
             parts += self._pack_record(note, key, record, channels)
             free = [name for name in free if name != note.entries[-1].channel]
+        note.weight = 1 if hides_weight else note.weight
         note.held = {channel: version for channel, version in self._versions().items() if version}
         return self._own.close(note, parts, subject_up(subject, self.name))
 
@@ -192,8 +204,9 @@ class Site:
         arrays = Snapshot.over(record.arrays)
         kind = Kind.EXACT if record.kind is Kind.GUESS else record.kind
         entry, parts, rest = Entry(key, kind.value, order_of(list(arrays))), [], list(arrays)
-        why = "no model with such arrays came down"
-        for end in map(self._channel_named, [] if record.kind is Kind.EXACT else channels):
+        is_exact = record.kind in (Kind.EXACT, Kind.METRICS)
+        why = "asked" if is_exact else _NO_BASE
+        for end in map(self._channel_named, [] if is_exact else channels):
             base = end.model
             if base is None or not (names := fitting(arrays, base)):
                 continue
@@ -201,18 +214,21 @@ class Site:
             if record.kind is Kind.GUESS and not base.leads_to(trained):
                 why = "it is no update of the model"
                 continue
+            rest = [name for name in arrays if name not in trained]
+            if rest and self.is_masked:
+                break
             if record.kind is Kind.UPDATE:
                 trained = base.plus(trained)
-            parts.append(end.upload(trained, note.round))
+            parts.append(end.upload(trained, note.round, note.weight))
             if end.sender.overrun:
                 note.remarks.append(f"'{key}' up: {end.sender.overrun}")
             kind = Kind.UPDATE if record.kind is Kind.UPDATE else Kind.MODEL
             entry = Entry(key, kind.value, entry.order, end.name, end.version, 1)
-            rest = [name for name in arrays if name not in trained]
             break
+        if rest and self.is_masked and record.kind is not Kind.METRICS:
+            raise would_leak(f"array '{rest[0]}' of '{key}'", why)
         if rest:
             parts.append(self._own.pipeline.exact(part_of(arrays, rest), note.round))
-            why = "asked" if record.kind is Kind.EXACT else why
             count = f"{len(rest)} of {len(arrays)} arrays of " if entry.coded else ""
             note.remarks.append(f"{count}'{key}' went up exact, as {why}")
         note.entries.append(entry._replace(exact=bool(rest)))
@@ -223,8 +239,9 @@ class Site:
     def set_pipeline(self, pipeline: str | Pipeline, own: str | Pipeline | None = None) -> None:
         """Changes the SPECs and their keys, between two rounds. An own one stays unless given."""
         shared = Seal(pipeline)
+        shared.check_masks_like(self._shared, "the old SPEC and the new one")
         if own is None and self._own is not self._shared:
-            own = self._own.pipeline
+            own = self._own
         seal = own_seal(own, shared, self.name)
         self._versions()  # Opens every state, while its key is at hand.
         self._store.change_seal(seal)

@@ -7,6 +7,7 @@ adapter only has to move those. fx_pipelines(3) shows their use.
 from ._channel import NO_VERSION, Download, Start
 from ._envelope import Envelope, Kind, Parcel, Record, join, split
 from ._hub import Hub, Resend
+from ._masks import NoSum, Sum
 from ._site import Site
 
 __all__ = [
@@ -15,11 +16,13 @@ __all__ = [
     "Envelope",
     "Hub",
     "Kind",
+    "NoSum",
     "Parcel",
     "Record",
     "Resend",
     "Site",
     "Start",
+    "Sum",
     "join",
     "split",
 ]

@@ -20,11 +20,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._flower_records import KEY, content_of, flwr, remainder, tensors_of, unwrap, wrap
+from ._envelope import Seal
+from ._flower_records import (
+    KEY,
+    content_of,
+    flwr,
+    remainder,
+    tensors_of,
+    unwrap,
+    weight_of,
+    with_weight,
+    wrap,
+)
 from ._library import Error, InputError, MissingBaseError
-from ._messages import Pipeline, Sender, Snapshot
+from ._masks import would_leak
+from ._messages import Pipeline, Snapshot
 from ._records import part_of
-from .federation import Hub, Kind, Parcel, Record, Resend, Site
+from .federation import Hub, Kind, NoSum, Parcel, Record, Resend, Site
 
 __all__ = ["Grid", "mod"]
 
@@ -74,12 +86,12 @@ def _given(setting: Any, context: Any) -> Any:
     return setting(context) if callable(setting) else setting
 
 
-def _first_model(start: Any) -> Any:
+def _first_model(start: Any, *, scalars: bool) -> Any:
     """Those of its tensors that `tensors_of` takes from a record."""
     if isinstance(start, flwr.ArrayRecord):
-        return tensors_of(start)
+        return tensors_of(start, scalars=scalars)
     model = Snapshot.open(start) if isinstance(start, (str, os.PathLike)) else Snapshot.over(start)
-    return part_of(model, [name for name, shape in model.shapes.items() if shape])
+    return part_of(model, [name for name, shape in model.shapes.items() if shape or scalars])
 
 
 def mod(
@@ -95,18 +107,20 @@ def mod(
     """
     for spec in pipeline, own:
         if isinstance(spec, str):
-            Sender(spec)  # A wrong SPEC or a missing key fails now, not at the first message.
+            Seal(spec)  # A wrong SPEC or a missing key fails now, not at the first message.
 
     def fx_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
         request = message.metadata
         try:
             ticket, envelope = unwrap(message.content)
             subject = _subject(request.run_id, request, ticket)
-            site = Site(
+            site: Site = Site(
                 _given(pipeline, context),
                 str(request.dst_node_id),
                 state=_folder(_given(state, context), request.run_id, request.dst_node_id),
-                start=None if start is None else lambda: _first_model(_given(start, context)),
+                start=None
+                if start is None
+                else lambda: _first_model(_given(start, context), scalars=site.is_masked),
                 own=_given(own, context),
             )
             try:
@@ -129,7 +143,8 @@ def mod(
             if reply.has_error():
                 answer = flwr.Error(reply.error.code + _FROM_APP, reply.error.reason)
             else:
-                answer = wrap(ticket, site.pack(_upload(reply.content, round, models), subject))
+                parcel = _upload(reply.content, round, models, is_masked=site.is_masked)
+                answer = wrap(ticket, site.pack(parcel, subject))
             return flwr.Message(answer, metadata=reply.metadata)
         except (Error, OSError) as error:
             _log.error("%s", _refusal(error).reason)
@@ -138,13 +153,22 @@ def mod(
     return fx_mod
 
 
-def _upload(content: Any, round: int, models: Collection[str]) -> Parcel:
-    found = {key: tensors_of(record) for key, record in content.array_records.items()}
+def _upload(content: Any, round: int, models: Collection[str], *, is_masked: bool) -> Parcel:
+    found = {
+        key: tensors_of(record, scalars=is_masked) for key, record in content.array_records.items()
+    }
     taken = {key: arrays for key, arrays in found.items() if arrays}
     records = {k: Record(a, Kind.MODEL if k in models else Kind.GUESS) for k, a in taken.items()}
-    weights = (metrics.get("num-examples") for metrics in content.metric_records.values())
-    weight = next((each for each in weights if isinstance(each, (int, float))), 1)
-    return Parcel(round, records, data=remainder(content, taken), weight=weight)
+    weight = weight_of(content)
+    if is_masked:
+        for key, record in content.array_records.items():
+            for name in (n for n, array in record.items() if array.data and n not in found[key]):
+                raise would_leak(f"array '{name}' of '{key}'", "it holds no numbers that fx knows")
+        if records and weight is None:
+            raise InputError("a masked reply needs its weight as the metric 'num-examples'")
+        content = with_weight(content, 1) if records else content
+    data = remainder(content, taken)
+    return Parcel(round, records, data=data, weight=1 if weight is None else weight)
 
 
 def _stated_round(message: Any) -> int | None:
@@ -152,6 +176,11 @@ def _stated_round(message: Any) -> int | None:
     configs = message.content.config_records.values()
     stated = [*(str(config.get("server-round")) for config in configs), message.metadata.group_id]
     return next((int(text) for text in stated if text.isdecimal() and len(text) < 10), None)
+
+
+def _asks_for_training(message: Any) -> bool:
+    is_training = message.metadata.message_type.partition(".")[0] == "train"
+    return is_training and any(message.content.array_records.values())
 
 
 @dataclass
@@ -162,6 +191,9 @@ class _Request:
     parcel: Parcel
     subject: str = ""
     resent_as: str | None = None
+    is_for_sum: bool = False
+    reply: Any = None  # Its metadata, once it has come.
+    answer: Any = None  # The content or the error for the strategy, or a parcel that lacks the sum.
 
 
 _Turn = tuple[int, str]  # A round that the app states, and a type of message.
@@ -193,7 +225,7 @@ class Grid(_FlowerGrid):
         keep: int = 4,
         **options: Any,
     ) -> None:
-        self._grid = grid
+        self._grid, self._pipeline = grid, pipeline
         self._models = [models] if isinstance(models, str) else list(models)
         # Flower never starts a ServerApp again, so this state ends with the object.
         folder = _folder(state, secrets.token_hex(8), "server")
@@ -205,6 +237,7 @@ class Grid(_FlowerGrid):
         self._past: dict[str, _Past] = {}
         self._requests: dict[str, _Request] = {}
         self._reached: dict[int, str] = {}  # Each node that has the mod, and a type that it takes.
+        self._last_had_sum = False
 
     def __enter__(self) -> Grid:
         return self
@@ -250,8 +283,14 @@ class Grid(_FlowerGrid):
         if not messages:
             return []
         with self._lock:
+            is_for_sum = self.hub.is_masked and any(map(_asks_for_training, messages))
+            if is_for_sum:
+                self._check_sample(messages)
             published = self._publish(messages)
-            requests = [_Request(m.metadata, self._download(m, published)) for m in messages]
+            requests = [
+                _Request(m.metadata, self._download(m, published), is_for_sum=is_for_sum)
+                for m in messages
+            ]
             coded = [flwr.Message(self._pack(each), metadata=each.metadata) for each in requests]
         ids = list(self._grid.push_messages(coded))
         # A grid writes each id into the metadata, and may leave a refused one out of its list.
@@ -262,15 +301,24 @@ class Grid(_FlowerGrid):
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Any]:
-        asked = {self._requests[i].resent_as or i: i for i in message_ids if i in self._requests}
-        replies = []
+        ids = list(message_ids)
+        awaited = [each for each in map(self._requests.get, ids) if each and not each.reply]
+        asked = {each.resent_as or each.metadata.message_id: each for each in awaited}
         for reply in self._grid.pull_messages(list(asked)) if asked else ():
-            message_id = asked[reply.metadata.reply_to_message_id]
-            answer = self._answer(self._requests[message_id], reply)
-            if answer is not None:
+            request = asked[reply.metadata.reply_to_message_id]
+            request.answer = self._answer(request, reply)
+            request.reply = None if request.answer is None else reply.metadata
+        self._sum(is_time_up=False)
+        return self._take_replies(ids)
+
+    def _take_replies(self, ids: list[str]) -> list[Any]:
+        replies = []
+        for message_id in ids:
+            request = self._requests.get(message_id)
+            if request and request.reply and not request.is_for_sum:
                 del self._requests[message_id]
-                reply.metadata.__dict__["_reply_to_message_id"] = message_id  # It has no setter.
-                replies.append(flwr.Message(answer, metadata=reply.metadata))
+                request.reply.__dict__["_reply_to_message_id"] = message_id  # It has no setter.
+                replies.append(flwr.Message(request.answer, metadata=request.reply))
         return replies
 
     def send_and_receive(
@@ -280,6 +328,8 @@ class Grid(_FlowerGrid):
         start, replies = time.monotonic(), self.pull_messages(ids)
         while any(i in self._requests for i in ids):
             if timeout is not None and time.monotonic() - start >= timeout:
+                self._sum(is_time_up=True)
+                replies += self._take_replies(ids)
                 break
             time.sleep(getattr(self._grid, "pull_interval", _PULL_SECONDS))
             replies += self.pull_messages(ids)
@@ -299,6 +349,53 @@ class Grid(_FlowerGrid):
                 )
         return replies
 
+    def _check_sample(self, messages: list[Any]) -> None:
+        count = len({message.metadata.dst_node_id for message in messages})
+        if count < self.hub.roster_size:
+            self.hub.set_pipeline(self._pipeline)  # The roster may have changed.
+        if count < (size := self.hub.roster_size):
+            raise InputError(
+                f"the strategy has sampled {count} nodes, and a masked sum needs all {size} of the "
+                f"roster: give it fraction_train=1.0 and min_train_nodes={size}"
+            )
+
+    def _sum(self, *, is_time_up: bool) -> None:
+        """Gives each reply the average and an equal share of the weight, once all have come."""
+        with self._lock:
+            requests = [each for each in self._requests.values() if each.is_for_sum]
+            if not requests or not (is_time_up or all(each.reply for each in requests)):
+                return
+            for request in requests:
+                request.is_for_sum = False
+            waiting = [each for each in requests if isinstance(each.answer, Parcel)]
+            try:
+                total = self.hub.sum(str(each.metadata.dst_node_id) for each in requests)
+            except NoSum as problem:
+                self._fail(requests, problem)
+                return
+            self._last_had_sum = True
+            for request in waiting:
+                parcel = request.answer
+                parcel.records = dict.fromkeys(parcel.records, Record(total.model))
+                request.answer = with_weight(content_of(parcel), total.weight / len(waiting))
+
+    def _fail(self, requests: list[_Request], problem: NoSum) -> None:
+        """A strategy logs errors and goes on, which is right only if the next round may succeed."""
+        for request in requests:
+            if isinstance(request.answer, flwr.Error):
+                node, reason = request.metadata.dst_node_id, request.answer.reason
+                problem.args = (f"{problem}; node {node} says: {reason}",)
+                break
+        may_go_on, self._last_had_sum = self._last_had_sum, False
+        if not may_go_on:
+            for request in requests:
+                del self._requests[request.metadata.message_id]
+            raise problem
+        _log.error("%s", _refusal(problem).reason)
+        for request in requests:
+            if isinstance(request.answer, Parcel):
+                request.answer = _refusal(problem)
+
     def _count_round(self, messages: list[Any]) -> _Turn | None:
         """If the app states no round, a node's second message starts the next one."""
         stated, nodes = _stated_round(messages[0]), {m.metadata.dst_node_id for m in messages}
@@ -317,7 +414,9 @@ class Grid(_FlowerGrid):
         published = {}
         for channel, sent in records.items():
             first, nodes = sent[0][1], [node for node, _ in sent]
-            if (arrays := tensors_of(first)) and all(dict(r) == dict(first) for _, r in sent):
+            if (arrays := tensors_of(first, scalars=self.hub.is_masked)) and all(
+                dict(r) == dict(first) for _, r in sent
+            ):
                 published[channel] = self._share(Snapshot.over(arrays), channel, nodes, turn)
         return published
 
@@ -347,7 +446,7 @@ class Grid(_FlowerGrid):
             channel = _SAME_CHANNEL.get(key, key)
             if channel in published:
                 records[key] = published[channel][message.metadata.dst_node_id]
-            elif arrays := tensors_of(record):
+            elif arrays := tensors_of(record, scalars=False):
                 records[key] = Record(arrays, Kind.EXACT)
         data = remainder(content, {key: record.arrays for key, record in records.items()})
         return Parcel(self._round, records, {"over": False, "models": self._models}, data)
@@ -368,7 +467,9 @@ class Grid(_FlowerGrid):
         try:
             _, envelope = unwrap(reply.content)
             parcel = self.hub.unpack(str(node), envelope, request.subject, request.parcel.round)
-            content = content_of(parcel)
+            is_masked = any(each.kind is Kind.MASKED for each in parcel.records.values())
+            request.is_for_sum |= is_masked
+            content = parcel if is_masked else content_of(parcel)
         except Resend:
             content = self._resend(request)
         except (ValueError, KeyError, TypeError) as error:  # One node must not end the run.
