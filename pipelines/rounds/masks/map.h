@@ -39,7 +39,7 @@ typedef struct {
     uint64_t size; /* Of all runs, in bytes. */
 
     struct fx_piece *pieces; /* Private, as are the rest. */
-    size_t piece_count, *first_pieces;
+    size_t piece_count;
     fx_arena arena;
 } fx_map;
 

@@ -1,0 +1,304 @@
+/* Checks the summed words, learns the next map from them, and shows them as a model. */
+#include "pipelines/rounds/masks/mean.h"
+
+#include <math.h>
+
+#include "core/base/pool.h"
+#include "core/kernels/kernels.h"
+#include "core/model/cast.h"
+#include "pipelines/rounds/masks/piece.h"
+
+typedef struct {
+    const fx_map *map;
+    fx_summed_words words;
+    double weight;
+} summed;
+
+static fx_status reject_sum(fx_error *err)
+{
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "masks hide which upload is wrong: have every site send its own again",
+                             "the sum of the uploads fails its check");
+}
+
+/* Gives the words as the signed numbers that they are. */
+static fx_status read_run(const summed *sum, size_t run, uint64_t *words, fx_scratch *scratch,
+                          fx_error *err)
+{
+    fx_scratch_level mark = fx_scratch_mark(scratch);
+    fx_status st = sum->words.read(sum->words.user, run, words, scratch, err);
+    fx_scratch_rewind(scratch, mark);
+    uint64_t sign = 1ULL << (sum->map->runs[run].width - 1);
+    for (size_t i = 0, count = sum->map->runs[run].count; st == FX_OK && i < count; i++)
+        words[i] = ((words[i] & (2 * sign - 1)) ^ sign) - sign;
+    return st;
+}
+
+/* Reads `count` of a piece's words from `first` on, where a run starts, as the sums that they stand
+ * for. `check` follows the words of those runs. */
+static fx_status read_sums(const summed *sum, const fx_piece *piece, size_t first, size_t count,
+                           float *sums, uint64_t *check, fx_scratch *scratch, fx_error *err)
+{
+    size_t run = piece->first_run + first / FX_CHUNK_VALUES, sent = piece->groups[FX_SENT].count;
+    uint64_t *words = fx_scratch_push(scratch, sum->map->runs[run].count * sizeof *words);
+    if (!words)
+        return fx_out_of_memory(err);
+    for (size_t done = 0; done < count; done += FX_CHUNK_VALUES) {
+        FX_TRY(read_run(sum, run++, words, scratch, err));
+        uint64_t running = *check;
+        for (size_t i = 0, end = FX_MIN(count - done, FX_CHUNK_VALUES); i < end; i++) {
+            double step = piece->groups[first + done + i < sent ? FX_SENT : FX_SKETCH].step;
+            sums[done + i] = (float)((double)(int64_t)words[i] * step);
+            running = fx_check_word(running, words[i]);
+        }
+        *check = running;
+    }
+    return FX_OK;
+}
+
+/* The next map. */
+
+typedef struct {
+    const summed *sum;
+    fx_map next;
+} learning;
+
+/* A level keeps the top half of a float. */
+static float level_of(double square)
+{
+    float level = fmaxf(FX_LEAST_LEVEL, fminf((float)sqrt(square), FX_MOST_LEVEL));
+    return fx_float_from_bits(fx_float_bits(level) >> 16 << 16);
+}
+
+static double mean_square(const fx_map *map, const uint64_t *limbs)
+{
+    double steps = (double)limbs[0] + (double)limbs[1] * (double)(1ULL << FX_LIMB_BITS);
+    return steps * FX_SQUARE_STEP / map->terms.sites;
+}
+
+/* The next basis is at least as good as a random one, and no basis takes everything. */
+static void learn_levels(fx_piece *next, const fx_map *map, const fx_piece *piece,
+                         const uint64_t *tally)
+{
+    double sent = mean_square(map, tally), rest = sent / 2;
+    if (piece->kind == FX_PIECE_PROJECTED) {
+        double share = (double)piece->rank / (double)fx_piece_short_side(piece);
+        rest = mean_square(map, tally + FX_LIMBS) / (double)fx_piece_long_side(piece);
+        sent = fmax(sent, rest) * share;
+        rest = fmax(rest, sent / 64);
+    }
+    next->groups[FX_SENT].level = sent > 0 ? level_of(sent) : 0;
+    next->groups[FX_SKETCH].level = sent > 0 ? level_of(rest) : 0;
+}
+
+static fx_status read_levels(void *user, uint64_t job, void *slot, fx_scratch *scratch,
+                             fx_error *err)
+{
+    (void)slot;
+    learning *l = user;
+    const fx_piece *piece = &l->sum->map->pieces[job];
+    uint64_t tally[FX_TALLY_MAX_WORDS];
+    if (!fx_piece_adapts(piece))
+        return FX_OK;
+    FX_TRY(read_run(l->sum, piece->tally_run, tally, scratch, err));
+    learn_levels(&l->next.pieces[job], l->sum->map, piece, tally);
+    return FX_OK;
+}
+
+static fx_status check_and_choose(void *user, uint64_t job, void *slot, fx_scratch *scratch,
+                                  fx_error *err)
+{
+    (void)slot;
+    const learning *l = user;
+    const fx_piece *piece = &l->sum->map->pieces[job], *next = &l->next.pieces[job];
+    if (piece->kind == FX_PIECE_OPAQUE)
+        return FX_OK;
+    uint64_t check = 0, tally[FX_TALLY_MAX_WORDS];
+    float *sums = fx_scratch_push(scratch, fx_piece_words(piece) * sizeof *sums);
+    if (!sums)
+        return fx_out_of_memory(err);
+    FX_TRY(read_sums(l->sum, piece, 0, fx_piece_words(piece), sums, &check, scratch, err));
+    FX_TRY(read_run(l->sum, piece->tally_run, tally, scratch, err));
+    size_t limbs = fx_piece_squares(piece) * FX_LIMBS;
+    for (size_t i = 0; i < limbs; i++)
+        check = fx_check_word(check, tally[i]);
+    if (check != tally[limbs]) {
+        fx_status st = reject_sum(err);
+        return fx_wrap(err, st, "tensor '%s'", piece->tensor->name);
+    }
+    if (next->kind != FX_PIECE_PROJECTED)
+        return FX_OK;
+    return fx_basis_choose((uint8_t *)next->basis, next, l->sum->map, piece, sums, scratch, err);
+}
+
+static fx_status learn(learning *l, const uint8_t *origin, const fx_context *ctx, fx_error *err)
+{
+    const fx_map *map = l->sum->map;
+    fx_map *next = &l->next;
+    fx_jobs jobs = {.count = map->piece_count, .work = read_levels, .user = l};
+    FX_TRY(fx_map_lay_out(next, map->base, &map->terms, err));
+    memcpy(next->origin, origin, sizeof next->origin);
+    FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
+    FX_TRY(fx_map_plan(next, err));
+    for (fx_piece *piece = next->pieces; piece < next->pieces + next->piece_count; piece++)
+        if (piece->kind == FX_PIECE_PROJECTED &&
+            !(piece->basis = FX_NEW(&next->arena, uint8_t, fx_basis_size(piece))))
+            return fx_out_of_memory(err);
+    jobs.work = check_and_choose;
+    return fx_pool_run(&jobs, ctx->threads, err);
+}
+
+/* The model. */
+
+/* Points to the summed update of `count` values from `first` on, which are one chunk. */
+static fx_status read_update(const float **update, const summed *sum, const fx_piece *piece,
+                             size_t first, size_t count, fx_scratch *scratch, fx_error *err)
+{
+    bool is_projected = piece->kind == FX_PIECE_PROJECTED;
+    size_t words = is_projected ? piece->groups[FX_SENT].count : count;
+    float *sums = fx_scratch_push(scratch, words * sizeof *sums);
+    if (!sums)
+        return fx_out_of_memory(err);
+    *update = sums;
+    FX_TRY(
+        read_sums(sum, piece, is_projected ? 0 : first, words, sums, &(uint64_t){0}, scratch, err));
+    if (!is_projected)
+        return FX_OK;
+
+    size_t row = (piece->lead + first) / piece->columns;
+    size_t lead = (piece->lead + first) % piece->columns;
+    size_t rows = (lead + count - 1) / piece->columns + 1;
+    float *cells = fx_scratch_push(scratch, rows * piece->columns * sizeof *cells);
+    if (!cells)
+        return fx_out_of_memory(err);
+    memset(cells, 0, rows * piece->columns * sizeof *cells);
+    *update = cells + lead;
+    fx_matrix basis;
+    FX_TRY(fx_basis_load(&basis, piece, scratch, err));
+    return fx_basis_expand(fx_matrix_of_floats(cells, rows, piece->columns), row, piece, basis,
+                           sums, scratch, err);
+}
+
+/* The sites count an update as delivered, so in 16 bits a small one must not always round away.
+ * This rounds up or down at random, to the right value on average. */
+static double round_fairly(double value, fx_dtype dtype, uint32_t random)
+{
+    double power = fx_double_from_bits(fx_double_bits(value) & 0x7ffULL << 52);
+    double gap = dtype == FX_F16 ? fmax(power, 0x1p-14) * 0x1p-10 : power * 0x1p-7;
+    return gap > 0 && isfinite(gap) ? floor(value / gap + random * 0x1p-32) * gap : value;
+}
+
+static void add_update(double *values, const float *update, size_t count, const summed *sum,
+                       const fx_piece *piece, size_t position)
+{
+    const fx_tensor *tensor = piece->tensor;
+    bool is_short = tensor->dtype == FX_F16 || tensor->dtype == FX_BF16;
+    bool is_whole = fx_tensor_holds_integers(tensor);
+    bool is_statistic = tensor->role == FX_ROLE_STATISTIC;
+    uint32_t key = (uint32_t)fx_load(sum->map->digest, sizeof key);
+    double share = 1 / sum->weight;
+    double rounding = sum->map->terms.sites * piece->groups[FX_SENT].step * share;
+    for (size_t i = 0; i < count; i++) {
+        double before = values[i], value = before + update[i] * share;
+        /* Rounding alone must not make a variance negative. */
+        if (is_statistic && before >= 0 && value < 0 && -value <= rounding + before * 0x1p-20)
+            value = 0;
+        if (is_short)
+            value = round_fairly(value, tensor->dtype, fx_random_at(key, position + i));
+        if (is_whole)
+            value = nearbyint(value);
+        values[i] = update[i] == 0 ? before : value;
+    }
+}
+
+static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_scratch *scratch,
+                            fx_error *err)
+{
+    const summed *sum = reader->model->state;
+    const fx_piece *piece = reader->tensor->detail;
+    while (chunk >= piece->first_chunk + piece->chunks)
+        piece++;
+    FX_TRY(fx_reader_read(reader->source, chunk, values, scratch, err));
+    if (!fx_piece_words(piece))
+        return FX_OK;
+
+    size_t count = fx_chunk_values(piece->tensor, chunk);
+    size_t first = (chunk - piece->first_chunk) * FX_CHUNK_VALUES;
+    fx_dtype dtype = fx_real_parts(piece->tensor->dtype, &count);
+    fx_real_parts(piece->tensor->dtype, &first);
+    const float *update;
+    FX_TRY(read_update(&update, sum, piece, first, count, scratch, err));
+    for (size_t done = 0; done < count; done += FX_BLOCK) {
+        double block[FX_BLOCK];
+        size_t some = FX_MIN(count - done, FX_BLOCK);
+        uint8_t *stored = (uint8_t *)values + done * fx_dtype_size(dtype);
+        fx_cast(block, FX_F64, stored, dtype, some);
+        add_update(block, update + done, some, sum, piece, chunk * FX_CHUNK_VALUES + done);
+        if (!fx_cast(stored, dtype, block, FX_F64, some))
+            return fx_reject(err, "the mean of tensor '%s' does not fit %s", piece->tensor->name,
+                             fx_dtype_name(dtype));
+    }
+    return FX_OK;
+}
+
+static fx_status open_reader(fx_reader *reader, fx_error *err)
+{
+    const summed *sum = reader->model->state;
+    const fx_piece *piece = reader->tensor->detail;
+    reader->read = read_chunk;
+    return fx_reader_open_source(reader, &reader->source, sum->map->base, piece->tensor, err);
+}
+
+static const fx_model_class mean_class = {.open = open_reader, .is_derived = true};
+
+static fx_status show(fx_model **shown, const summed *sum, fx_error *err)
+{
+    const fx_map *map = sum->map;
+    FX_TRY(fx_model_new(shown, "the sum", err));
+    fx_model *model = *shown;
+    model->class = &mean_class;
+    model->format = map->base->format;
+    model->state = fx_arena_copy(&model->arena, sum, sizeof *sum);
+    if (!model->state)
+        return fx_out_of_memory(err);
+    for (const fx_piece *piece = map->pieces; piece < map->pieces + map->piece_count; piece++) {
+        fx_tensor tensor = *piece->tensor;
+        tensor.detail = piece;
+        if (piece->first_chunk == 0)
+            FX_TRY(fx_model_add(model, &tensor, err));
+    }
+    return fx_model_index_names(model, err);
+}
+
+static fx_status read_weight(summed *sum, fx_error *err)
+{
+    uint64_t words[FX_WEIGHT_WORDS];
+    fx_scratch scratch = {0};
+    fx_status st = read_run(sum, 0, words, &scratch, err);
+    fx_scratch_release(&scratch);
+    FX_TRY(st);
+    sum->weight = (double)(int64_t)words[0] * FX_WEIGHT_STEP;
+    return sum->weight > 0 && words[1] == fx_check_word(0, words[0]) ? FX_OK : reject_sum(err);
+}
+
+fx_status fx_masked_mean_init(fx_masked_mean *mean, const fx_map *map, fx_summed_words words,
+                              const uint8_t origin[static FX_MAP_DIGEST], const fx_context *ctx,
+                              fx_error *err)
+{
+    summed sum = {.map = map, .words = words};
+    FX_TRY(read_weight(&sum, err));
+    mean->weight = sum.weight;
+
+    learning l = {.sum = &sum};
+    fx_status st = learn(&l, origin, ctx, err);
+    if (st == FX_OK)
+        st = fx_map_store(&l.next, &mean->next_map, err);
+    fx_map_release(&l.next);
+    return st == FX_OK ? show(&mean->model, &sum, err) : st;
+}
+
+void fx_masked_mean_release(fx_masked_mean *mean)
+{
+    fx_model_free(mean->model);
+    fx_buf_release(&mean->next_map);
+}
