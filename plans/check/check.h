@@ -112,6 +112,7 @@ void fx_check_tasks(fx_check *c);
 void fx_check_python(fx_check *c);
 void fx_check_pipeline(fx_check *c);
 void fx_check_subclasses(fx_check *c);
+void fx_check_masks(fx_check *c);
 void fx_check_federation(fx_check *c);
 void fx_check_state(fx_check *c);
 void fx_check_machine(fx_check *c);

@@ -10,8 +10,8 @@ static const struct {
 } groups[] = {
     {fx_check_form_and_values, false}, {fx_check_sections, true},    {fx_check_roster, false},
     {fx_check_assigner, true},         {fx_check_tasks, true},       {fx_check_python, false},
-    {fx_check_pipeline, true},         {fx_check_subclasses, false}, {fx_check_federation, false},
-    {fx_check_state, false},           {fx_check_machine, false},
+    {fx_check_pipeline, true},         {fx_check_subclasses, false}, {fx_check_masks, false},
+    {fx_check_federation, false},      {fx_check_state, false},      {fx_check_machine, false},
 };
 
 typedef enum { FOR_THE_REPORT, FOR_A_GUESS } purpose;

@@ -14,6 +14,7 @@ from support.mistakes import (
     aggregator_setting,
     case,
     chain,
+    cutoff,
     policy,
     renamed,
     split_for,
@@ -22,6 +23,8 @@ from support.plans import GROUP, KC, MODERN, RANDOM
 
 NO_VALIDATION = "[aggregated_model_validation, ", "["
 ONE_STORED = "db_store_rounds: 2", "db_store_rounds: 1"
+MASKED = *FX_CLASSES, KC, "fx_pipelines.MaskedPipeline\n  settings: {roster: r, exact_init: true}"
+TWO_GROUPS = "collaborators: [north]\n        tasks: [train]\n      - name: b\n        collaborators: [south, east]"
 
 MISTAKES = [
     case("tls-off", "warning", "false", "TLS", "use_tls: true", "use_tls: false"),
@@ -253,6 +256,34 @@ MISTAKES = [
         "RESET",
         "RESET\n    interop_mode: true",
         release="1.9",
+    ),
+    case("fx-classes", "error", "CONTINUE_GLOBAL", "unmasked", *MASKED, *SHARED_OPTIMIZER),
+    case(
+        "fx-classes",
+        "error",
+        "openfl.component.Cut",
+        "no straggler",
+        *MASKED,
+        *cutoff("straggler_cutoff_time: 9"),
+    ),
+    case(
+        "fx-classes",
+        "error",
+        "[south",
+        "same tasks",
+        *MASKED,
+        RANDOM,
+        "StaticGroupedAssigner",
+        GROUP,
+        TWO_GROUPS,
+    ),
+    case(
+        "fx-classes",
+        "error",
+        FUNCTIONS,
+        "Median needs single",
+        *MASKED,
+        *aggregation(f"{{template: {FUNCTIONS}.Median}}"),
     ),
     case("low-rate", "error", "fx_pipelines.Quantize", "0.25 bits", *QUANTIZE),
     case("lossy-optimizer", "error", "CONTINUE_GLOBAL", "Adam", *SHARED_OPTIMIZER),
