@@ -13,6 +13,7 @@
 #include "pipelines/rounds/agree/codes.h"
 #include "pipelines/rounds/agree/meaning.h"
 #include "pipelines/rounds/combine/spectral.h"
+#include "pipelines/rounds/masks/sum.h"
 #include "pipelines/rounds/screen/caveats.h"
 #include "pipelines/rounds/screen/sieve.h"
 #include "pipelines/rounds/sites/align.h"
@@ -211,6 +212,7 @@ static fx_status cast(fx_open_round *round, const fx_model *model, fx_error *err
     FX_TRY(fx_view_new(&round->next, model, err));
     fx_model *next = round->next;
     FX_TRY(fx_metadata_set(next, FX_ADAPTER_CONFIG, round->report->adapters.config, err));
+    FX_TRY(fx_metadata_set(next, FX_METADATA_MAP, round->request->map, err));
     for (size_t t = 0; round->of.has_dtype && t < next->count; t++)
         if (fx_dtype_is_float(next->tensors[t].dtype) && next->tensors[t].role != FX_ROLE_COUNTER &&
             next->tensors[t].role != FX_ROLE_OPAQUE)
@@ -333,8 +335,8 @@ static fx_status try_round(fx_sieve *sieve, fx_context *ctx, fx_error *err)
     return st;
 }
 
-fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
-                       fx_error *err)
+static fx_status sift(const fx_round_request *request, fx_report *report, fx_context *ctx,
+                      fx_error *err)
 {
     fx_sieve sieve;
     fx_status st;
@@ -343,4 +345,17 @@ fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_co
         st = try_round(&sieve, ctx, err);
     while (fx_sieve_shake(&sieve));
     return fx_sieve_outcome(&sieve, st, err);
+}
+
+fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
+                       fx_error *err)
+{
+    if (!fx_round_is_masked(request))
+        return sift(request, report, ctx, err);
+    fx_masked_sum sum = {0};
+    fx_status st = fx_masked_sum_init(&sum, request, ctx, err);
+    if (st == FX_OK)
+        st = sift(&sum.request, report, ctx, err);
+    fx_masked_sum_release(&sum);
+    return st;
 }

@@ -10,7 +10,7 @@
 
 /* A bad site is an error, and so is any other mark under `ctx->strict`. The report is then
  * complete. The report starts as {0}; release it even after a failure. `ctx->threads` may be
- * lowered. */
+ * lowered. Masked uploads count as one site, "the sum", which has their total weight. */
 fx_status fx_round_run(const fx_round_request *request, fx_report *report, fx_context *ctx,
                        fx_error *err);
 

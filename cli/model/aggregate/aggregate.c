@@ -16,6 +16,7 @@
 #include "core/base/path.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
+#include "pipelines/rounds/masks/sum.h"
 #include "pipelines/rounds/round.h"
 
 static const cli_option opt_output = {"output", 'o', "OUT",
@@ -130,6 +131,18 @@ static void allow_many_files(void)
     }
 }
 
+/* An upload has no names of its own to edit, and binds the base as it is. */
+static fx_status check_no_editing(const cli_args *args, fx_error *err)
+{
+    const cli_option *const editing[] = {CLI_EDITING_OPTIONS};
+    for (size_t i = 0; i < FX_COUNT(editing); i++)
+        if (editing[i] != &opt_dtype && cli_has(args, editing[i]))
+            return fx_fail_with_hint(err, FX_ERR_USAGE,
+                                     FX_HINT("edit the result with '%s model save'", fx_program()),
+                                     "--%s cannot apply to masked uploads", editing[i]->name);
+    return FX_OK;
+}
+
 /* The sites and the base are views, with the editing options applied. */
 static fx_status open_sites(cli_session *session, fx_round_request *request, fx_error *err)
 {
@@ -139,7 +152,8 @@ static fx_status open_sites(cli_session *session, fx_round_request *request, fx_
     allow_many_files();
     for (size_t i = 0; i < request->count; i++) {
         fx_model *site;
-        FX_TRY(cli_open_partial(session, session->args.operands.items[i], &site, err));
+        FX_TRY(cli_open_as(session, session->args.operands.items[i],
+                           (fx_read_options){.partial = true, .takes_uploads = true}, &site, err));
         FX_TRY(cli_unlock(session, site, err));
         FX_TRY(cli_view(session, site, &views[i], err));
     }
@@ -154,6 +168,8 @@ static fx_status open_sites(cli_session *session, fx_round_request *request, fx_
         FX_TRY(cli_admit_upload(session, views[i], err));
     request->sites = (const fx_model *const *)views;
     request->base = views[request->count];
+    if (fx_round_is_masked(request))
+        return check_no_editing(&session->args, err);
     return cli_select_tensors(session, views, request->count + (base != NULL), err);
 }
 
@@ -168,7 +184,8 @@ static fx_status open_references(averaging *a, fx_error *err)
         FX_TRY(cli_open_reference(session, cli_value(&session->args, &opt_like), &model, err));
     request->like = model;
     if (!request->base || template) {
-        bool wants_more = template && (template->count > request->sites[0]->count ||
+        bool wants_more = template && (fx_round_is_masked(request) ||
+                                       template->count > request->sites[0]->count ||
                                        cli_has(&session->args, &opt_partial));
         request->rest = wants_more ? request->base : NULL;
         return FX_OK;
@@ -220,7 +237,8 @@ static void print_step(const averaging *a)
 static fx_status print_result(const averaging *a, const fx_model *model, const cli_output *output,
                               fx_error *err)
 {
-    size_t count = a->report.count - a->report.skipped;
+    bool is_masked = fx_round_is_masked(&a->request);
+    size_t count = a->request.count - a->report.skipped;
     if (!cli_has(&a->session->args, &opt_json)) {
         if (output && !cli_wants_summary(output))
             return FX_OK;
@@ -229,6 +247,11 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
         if (output && a->request.strategy.optimizer)
             print_step(a);
         cli_print_adapters(&a->report.adapters, output);
+        if (is_masked) {
+            printf("Total weight: %s, from %zu masked uploads\n",
+                   fx_format_number(a->report.total_weight).text, count);
+            return FX_OK;
+        }
         printf("Total weight: %s, from %zu model%s\n\n",
                fx_format_number(a->report.total_weight).text, count, fx_plural(count));
         /* The output is there by now, so a failure here must not say otherwise. */
@@ -247,7 +270,7 @@ static fx_status print_result(const averaging *a, const fx_model *model, const c
         cli_json_count(&json, "lora_rank", a->report.adapters.rank);
         cli_json_number(&json, "lora_lost", a->report.adapters.lost);
     }
-    cli_sites_json(&a->report, &json);
+    cli_sites_json(is_masked ? &(fx_report){.sites = a->report.sites} : &a->report, &json);
     return cli_json_print(&json, err);
 }
 
@@ -321,6 +344,12 @@ static fx_status store(void *user, fx_open_round *round, fx_model *model, const 
         output->pipeline.steps[0].stage == &fx_stage_none)
         warn_of_default_pipeline(&a->request, output);
     note_exact_form(session, output);
+    if (fx_round_is_masked(&a->request) &&
+        !(output->format == &fx_format_pbuf && cli_holds_metadata(output)))
+        cli_log(CLI_WARNING,
+                "'%s' has no place for the map, so a masked round from it costs as much as a "
+                "first one; a proto with --pipeline zstd keeps the map",
+                output->path);
     if (a->request.has_number && !cli_holds_round(output))
         cli_log(CLI_WARNING, "'%s' has no place for --round", output->path);
     FX_TRY(print_result(a, model, output, err));
@@ -380,6 +409,7 @@ static fx_status run_round(averaging *a, fx_error *err)
                                  "the residual '%s' is also the state", residual);
     FX_TRY(choose_output(session, &a->output, err));
     FX_TRY(open_sites(session, &a->request, err));
+    a->output.has_map = fx_round_is_masked(&a->request);
     FX_TRY(open_references(a, err));
     if (cli_has(&session->args, &opt_dry_run))
         return dry_run(a, err);

@@ -23,6 +23,7 @@ typedef struct {
     int32_t number;        /* Of the result. Without it, that is the sites' round plus one. */
     bool counts_from_base; /* The base's round counts too. Not for arrays, which all claim 0. */
     const fx_state *state; /* Optional: the optimizer's, as the last round left it. */
+    const char *map;       /* For the result's metadata. Only masks/sum.c sets it. */
     bool replaces_base;    /* The result is going to take the base's place. */
     bool stores_for_good;  /* `store` cannot take back what it wrote, as to a pipe. */
     bool stores_once;      /* It cannot be called again. */
