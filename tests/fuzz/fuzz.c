@@ -29,6 +29,7 @@ static const struct {
                {"adapter_config", fuzz_adapter_config},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
+               {"masked_map", fuzz_masked_map},
                {"key", fuzz_key}};
 
 const fx_read_options *fuzz_options(void)

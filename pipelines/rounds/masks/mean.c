@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "core/base/pool.h"
-#include "core/kernels/kernels.h"
 #include "core/model/cast.h"
+#include "core/model/view.h"
 #include "pipelines/rounds/masks/piece.h"
 
 typedef struct {
@@ -179,23 +179,12 @@ static fx_status read_update(const float **update, const summed *sum, const fx_p
                            sums, scratch, err);
 }
 
-/* The sites count an update as delivered, so in 16 bits a small one must not always round away.
- * This rounds up or down at random, to the right value on average. */
-static double round_fairly(double value, fx_dtype dtype, uint32_t random)
-{
-    double power = fx_double_from_bits(fx_double_bits(value) & 0x7ffULL << 52);
-    double gap = dtype == FX_F16 ? fmax(power, 0x1p-14) * 0x1p-10 : power * 0x1p-7;
-    return gap > 0 && isfinite(gap) ? floor(value / gap + random * 0x1p-32) * gap : value;
-}
-
 static void add_update(double *values, const float *update, size_t count, const summed *sum,
-                       const fx_piece *piece, size_t position)
+                       const fx_piece *piece)
 {
     const fx_tensor *tensor = piece->tensor;
-    bool is_short = tensor->dtype == FX_F16 || tensor->dtype == FX_BF16;
     bool is_whole = fx_tensor_holds_integers(tensor);
     bool is_statistic = tensor->role == FX_ROLE_STATISTIC;
-    uint32_t key = (uint32_t)fx_load(sum->map->digest, sizeof key);
     double share = 1 / sum->weight;
     double rounding = sum->map->terms.sites * piece->groups[FX_SENT].step * share;
     for (size_t i = 0; i < count; i++) {
@@ -203,8 +192,6 @@ static void add_update(double *values, const float *update, size_t count, const 
         /* Rounding alone must not make a variance negative. */
         if (is_statistic && before >= 0 && value < 0 && -value <= rounding + before * 0x1p-20)
             value = 0;
-        if (is_short)
-            value = round_fairly(value, tensor->dtype, fx_random_at(key, position + i));
         if (is_whole)
             value = nearbyint(value);
         values[i] = update[i] == 0 ? before : value;
@@ -224,7 +211,7 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
 
     size_t count = fx_chunk_values(piece->tensor, chunk);
     size_t first = (chunk - piece->first_chunk) * FX_CHUNK_VALUES;
-    fx_dtype dtype = fx_real_parts(piece->tensor->dtype, &count);
+    fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &count);
     fx_real_parts(piece->tensor->dtype, &first);
     const float *update;
     FX_TRY(read_update(&update, sum, piece, first, count, scratch, err));
@@ -233,7 +220,7 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
         size_t some = FX_MIN(count - done, FX_BLOCK);
         uint8_t *stored = (uint8_t *)values + done * fx_dtype_size(dtype);
         fx_cast(block, FX_F64, stored, dtype, some);
-        add_update(block, update + done, some, sum, piece, chunk * FX_CHUNK_VALUES + done);
+        add_update(block, update + done, some, sum, piece);
         if (!fx_cast(stored, dtype, block, FX_F64, some))
             return fx_reject(err, "the mean of tensor '%s' does not fit %s", piece->tensor->name,
                              fx_dtype_name(dtype));
@@ -243,10 +230,10 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
 
 static fx_status open_reader(fx_reader *reader, fx_error *err)
 {
-    const summed *sum = reader->model->state;
-    const fx_piece *piece = reader->tensor->detail;
+    const fx_model *model = reader->model, *base = model->owned;
     reader->read = read_chunk;
-    return fx_reader_open_source(reader, &reader->source, sum->map->base, piece->tensor, err);
+    return fx_reader_open_source(reader, &reader->source, base,
+                                 &base->tensors[reader->tensor - model->tensors], err);
 }
 
 static const fx_model_class mean_class = {.open = open_reader, .is_derived = true};
@@ -261,11 +248,18 @@ static fx_status show(fx_model **shown, const summed *sum, fx_error *err)
     model->state = fx_arena_copy(&model->arena, sum, sizeof *sum);
     if (!model->state)
         return fx_out_of_memory(err);
+    FX_TRY(fx_view_new(&model->owned, map->base, err));
     for (const fx_piece *piece = map->pieces; piece < map->pieces + map->piece_count; piece++) {
-        fx_tensor tensor = *piece->tensor;
+        if (piece->first_chunk)
+            continue;
+        /* The sites count an update as delivered, so a narrow float must not round it away. */
+        fx_tensor *before = &model->owned->tensors[model->count];
+        if (piece->kind != FX_PIECE_OPAQUE && fx_dtype_is_float(before->dtype) &&
+            fx_dtype_size(before->dtype) < sizeof(float))
+            before->dtype = FX_F32;
+        fx_tensor tensor = *before;
         tensor.detail = piece;
-        if (piece->first_chunk == 0)
-            FX_TRY(fx_model_add(model, &tensor, err));
+        FX_TRY(fx_model_add(model, &tensor, err));
     }
     return fx_model_index_names(model, err);
 }

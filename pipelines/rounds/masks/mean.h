@@ -15,8 +15,8 @@ typedef struct {
 
 /* Starts as {0}. Release it even after a failure. */
 typedef struct {
-    /* The base plus the mean update, with the base's index and no metadata. It is computed as it is
-     * read, so the map and the words must outlive it. */
+    /* The base plus the mean update, without metadata. Narrower floats become float32. It is
+     * computed as it is read, so the map and the words must outlive it. */
     fx_model *model;
     double weight;   /* Of all sites. */
     fx_buf next_map; /* Text, for FX_METADATA_MAP. */
