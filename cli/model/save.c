@@ -1,6 +1,7 @@
 /* `fx model save` and `fx model pack`. They differ only in which side the plan describes. */
 #include "cli/input/checkpoint.h"
 #include "cli/input/input.h"
+#include "cli/model/masked.h"
 #include "cli/output/companion.h"
 #include "cli/output/destination.h"
 #include "cli/output/editing.h"
@@ -15,6 +16,7 @@
 #include "core/model/roles.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/unpack.h"
+#include "pipelines/stages/masked.h"
 
 #define DEFAULT_OUTPUT "output_model"
 
@@ -24,9 +26,6 @@ static const cli_option opt_saved = {"output", 'o', "OUT",
                                      .help = "where to write (default: " DEFAULT_OUTPUT ")"};
 static const cli_option opt_packed = {
     "output", 'o', "OUT", .help = "where to write (default: the plan's init_state_path)"};
-static const cli_option opt_round = {
-    "round", 0, "N",
-    .help = "the round number to store (default: the input's, or the base's plus one)"};
 static const cli_option opt_cols = {
     "cols-config", 'c', "FILE", "accepted as in OpenFL, and not needed", .aliases = "cols_config"};
 static const cli_option opt_data = {"data-config", 'd', "FILE", "likewise",
@@ -92,6 +91,13 @@ static fx_status place_adapter_config(cli_session *session, const fx_model *mode
     return cli_refuse_unless_allowed(&session->args, "no-config", err);
 }
 
+/* Under a plan that masks, only the init file is packed as a model. */
+static bool is_upload(const cli_args *args, const cli_output *output)
+{
+    return fx_pipeline_masks(&output->asked) && !output->unpacks &&
+           (output->from_spec || cli_has(args, &opt_packed));
+}
+
 static fx_status convert(cli_session *session, fx_model *input, cli_output *output, fx_error *err)
 {
     double round = input->round;
@@ -116,6 +122,11 @@ static fx_status convert(cli_session *session, fx_model *input, cli_output *outp
     const fx_model *edited = model;
     FX_TRY(cli_fit_template(session, &model, output, err));
 
+    if (is_upload(&session->args, output))
+        return cli_write_masked(session, model, output, err);
+    if (cli_has(&session->args, &opt_site_weight))
+        return fx_fail_with_hint(err, FX_ERR_USAGE, "give the weights to 'aggregate' with -w",
+                                 "--weight is only for an upload of the pipeline 'masked'");
     output->input = input;
     FX_TRY(cli_check_residual(&session->args, output, err));
     FX_TRY(cli_prepare_output(session, model, output, err));
@@ -241,6 +252,6 @@ const cli_command cmd_model_pack = {
                 "fx model pack -i best -o safe.pbuf --pipeline zstd+encrypted --key-file m.key\n",
     .options = (const cli_option *const[]){&opt_input, &opt_packed, &opt_base, &opt_residual,
                                            &opt_plan, &opt_pipeline, &opt_recipient, &opt_round,
-                                           &opt_force, EDITING_OPTIONS, NULL},
+                                           &opt_site_weight, &opt_force, EDITING_OPTIONS, NULL},
     .run = pack,
 };

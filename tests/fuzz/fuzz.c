@@ -29,6 +29,8 @@ static const struct {
                {"adapter_config", fuzz_adapter_config},
                {"spec", fuzz_spec},
                {"log", fuzz_log},
+               {"mask_header", fuzz_mask_header},
+               {"roster", fuzz_roster},
                {"masked_map", fuzz_masked_map},
                {"key", fuzz_key}};
 

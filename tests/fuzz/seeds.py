@@ -341,6 +341,11 @@ def seeds():
     fx("key", "generate", "-o", "signing", "--sign")
     fx("model", "sign", pack({"w": gaussian(4)}, "zstd"), "--sign-key", "signing")
     signing = ("signing", "signing.pub", "packed.pbuf.minisig")
+    for site in "abc":
+        fx("key", "generate", "--pair", "-o", f"site-{site}")
+    roster = "".join(Path(f"site-{site}.pub").read_text() for site in "abc")
+    yield "roster", [roster.encode(), f"# sites\r\n{roster}".encode("utf-16")]
+    yield "mask_header", [b"fxmask\1\3" + struct.pack("<id", 1, 8) + bytes(4 * 32 + 3 * 8) + b"\2"]
     yield "key", [Path(name).read_bytes() for name in signing]
     yield (
         "key",

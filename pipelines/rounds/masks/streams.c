@@ -5,6 +5,9 @@
 
 #define PURPOSE "fx mask 1"
 
+/* As in ChaCha20-Poly1305, through which alone some bindings of libsodium reach the cipher. */
+enum { FIRST_BLOCK = 1 };
+
 /* In locked memory. */
 struct fx_streams {
     size_t count, place;
@@ -57,7 +60,8 @@ fx_status fx_streams_mask(const fx_streams *self, const fx_map *map, size_t run,
     for (size_t other = 0; other < self->count; other++) {
         if (other == self->place)
             continue;
-        crypto_stream_chacha20(stream, size, nonce, self->keys[other]);
+        memset(stream, 0, size);
+        crypto_stream_chacha20_xor_ic(stream, stream, size, nonce, FIRST_BLOCK, self->keys[other]);
         (self->place < other ? fx_words_add : fx_words_subtract)(packed, stream, words->count,
                                                                  words->width);
     }
