@@ -20,7 +20,9 @@ from support import (
     fx_json,
     gaussian,
     load,
+    new_key,
     small_model,
+    write_plan,
     write_safetensors,
 )
 from support.masked_files import SITES, enrol, error, mean, start, train_all, trained, upload
@@ -223,3 +225,24 @@ def test_an_output_with_no_place_for_the_map(into):
     assert "has no place for the map" in result.stderr
     assert map_of("next.safetensors") is None
     assert error(load("next.safetensors"), exact, small_model()) < 1e-3
+
+
+def test_uploads_that_are_encrypted_too():
+    enrol()
+    key = new_key()
+    settings = f"roster=roster+encrypted:key_file={key}"
+    uploads, exact = train_all(start(), 1, settings=settings)
+    assert fx_json("model", "inspect", "a.pbuf", "--json")["masked"] == {}
+    assert fx_json("model", "inspect", "a.pbuf", "--json", "--key-file", key)["masked"]["site"] == 1
+    serve(uploads, "round0.pbuf", "round1.pbuf", "--key-file", key)
+    assert map_of("round1.pbuf", "--key-file", key)
+    assert error(load("round1.pbuf", "--key-file", key), exact, small_model()) < 1e-3
+
+
+def test_a_plan_that_masks_gives_the_sum_its_exact_form():
+    enrol()
+    uploads, exact = train_all(start(), 1)
+    write_plan("{template: fx_pipelines.MaskedPipeline, settings: {roster: roster}}")
+    serve(uploads, "round0.pbuf", "round1.pbuf")
+    assert map_of("round1.pbuf")
+    assert error(load("round1.pbuf"), exact, small_model()) < 1e-3
