@@ -45,7 +45,7 @@ def test_the_same_sum_and_map_as_the_command(uploads, base):
 def test_refusals(uploads, base):
     one = uploads["a.pbuf"]
     for saying, call in {
-        "lacks site 2": lambda: average([one], base=base),
+        "1 of its 3 uploads": lambda: average([one], base=base),
         "its own weight": lambda: average(uploads, [1, 2, 4], base=base),
         "needs single sites": lambda: average(uploads, base=base, method="median"),
         "the table": lambda: fx_pipelines.report(uploads, base=base),

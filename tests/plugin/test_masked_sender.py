@@ -3,11 +3,11 @@
 import pickle
 from pathlib import Path
 
-import fx_pipelines
 import pytest
+
+import fx_pipelines
 from fx_pipelines import InputError, MaskedPipeline, Receiver, Sender
 from fx_pipelines._messages import downloads, roster_size
-
 from support import assert_identical, gaussian, small_model
 from support.decoder import decode
 from support.masked_files import enrol, start, trained, upload

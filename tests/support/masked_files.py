@@ -1,5 +1,6 @@
 """Sites and a server that sum under masks, by files."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,10 @@ def enrol(sites=SITES, roster="roster"):
         if not Path(f"{site}.key").exists():
             fx("key", "generate", "--pair", "-o", f"{site}.key")
     Path(roster).write_text("".join(Path(f"{site}.key.pub").read_text() for site in sites))
+
+
+def key_id(site):
+    return re.search("[0-9a-f]{16}", Path(f"{site}.key.pub").read_text())[0]
 
 
 def start(model=None, to="round0.pbuf"):

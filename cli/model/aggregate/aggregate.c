@@ -169,7 +169,7 @@ static fx_status open_sites(cli_session *session, fx_round_request *request, fx_
     request->sites = (const fx_model *const *)views;
     request->base = views[request->count];
     if (fx_round_is_masked(request))
-        return check_no_editing(&session->args, err);
+        FX_TRY(check_no_editing(&session->args, err));
     return cli_select_tensors(session, views, request->count + (base != NULL), err);
 }
 

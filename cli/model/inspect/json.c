@@ -66,7 +66,7 @@ static void add_upload(cli_json *json, const cli_inspection *inspection)
     }
     cli_json_open(json, "masked", '{');
     if (upload->site_count) {
-        cli_json_count(json, "site", upload->place + 1);
+        cli_json_string(json, "site", fx_key_id_label(upload->ids[upload->place]).text);
         cli_json_open(json, "roster", '[');
         for (size_t i = 0; i < upload->site_count; i++)
             cli_json_string(json, NULL, fx_key_id_label(upload->ids[i]).text);

@@ -70,8 +70,8 @@ static void print_upload(const fx_mask_header *upload)
     printf("%-*sone site's upload, which is noise until it is summed\n", INDENT, "masked");
     if (!upload->site_count)
         return;
-    printf("%-*s%zu of %zu, with the key %s\n", INDENT, "site", upload->place + 1,
-           upload->site_count, fx_key_id_label(upload->ids[upload->place]).text);
+    printf("%-*sthe key %s, one of %zu\n", INDENT, "site",
+           fx_key_id_label(upload->ids[upload->place]).text, upload->site_count);
     printf("%-*s%s, at bits=%g\n", INDENT, "trained from",
            fx_checksum_label(upload->base.checksum).text, upload->bits);
 }

@@ -69,28 +69,23 @@ static fx_status check_alike(const fx_mask_header *a, const char *a_path, const 
     return FX_OK;
 }
 
-static fx_label site_label(const fx_mask_header *header, size_t place)
-{
-    return fx_label_printf("site %zu (key %s)", place + 1,
-                           fx_key_id_label(header->ids[place]).text);
-}
-
 static fx_status check_complete(const fx_mask_header *header, const char *const *senders,
                                 size_t count, fx_error *err)
 {
-    enum { MOST_NAMED = 8 };
+    enum { MOST_NAMED = 10 };
     fx_line names = {""};
     for (size_t place = 0, named = 0; place < header->site_count; place++)
         if (!senders[place] && named++ <= MOST_NAMED)
             fx_line_add(&names, ", ", "%s",
-                        named > MOST_NAMED ? "and more" : site_label(header, place).text);
+                        named > MOST_NAMED ? "and more" : fx_key_id_label(header->ids[place]).text);
     if (count == header->site_count)
         return FX_OK;
     return fx_fail_with_hint(err, FX_ERR_DATA,
                              "the masks cancel only in the sum of all; wait, or have the others "
                              "train for a new round with a new roster",
-                             "round %d has %zu of its %zu uploads, and lacks %s", header->round,
-                             count, header->site_count, names.text);
+                             "round %d has %zu of its %zu uploads, and none from the key%s %s",
+                             header->round, count, header->site_count,
+                             fx_plural(header->site_count - count), names.text);
 }
 
 fx_status fx_roll_call(fx_roll *roll, const fx_round_request *request, const fx_context *ctx,
@@ -111,8 +106,8 @@ fx_status fx_roll_call(fx_roll *roll, const fx_round_request *request, const fx_
         FX_TRY(check_map(&own, path, &roll->map, err));
         if (senders[own.place])
             return fx_fail_with_hint(err, FX_ERR_DATA, "give one upload of each site",
-                                     "'%s' and '%s' are both from %s", senders[own.place], path,
-                                     site_label(&own, own.place).text);
+                                     "'%s' and '%s' are both from the key %s", senders[own.place],
+                                     path, fx_key_id_label(own.ids[own.place]).text);
         senders[own.place] = path;
     }
     /* Only files are numbered as their sites number them. */

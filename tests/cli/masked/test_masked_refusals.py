@@ -16,7 +16,7 @@ from support import (
     small_model,
     write_safetensors,
 )
-from support.masked_files import enrol, start, train_all, trained, upload
+from support.masked_files import enrol, key_id, start, train_all, trained, upload
 
 UPLOADS = "a.pbuf", "b.pbuf", "c.pbuf"
 SERVE = "model", "aggregate", "-o", "next.pbuf"
@@ -29,14 +29,13 @@ def first_round(own_folder):
     train_all(start(), 1)
 
 
-def key_ids():
-    return fx_json("model", "inspect", "a.pbuf", "--json")["masked"]["roster"]
-
-
 def test_missing():
-    _, b, c = key_ids()
-    refused(*FROM_START, "a.pbuf", "c.pbuf", saying=["2 of its 3 uploads", f"site 2 (key {b})"])
-    refused(*FROM_START, "a.pbuf", saying=[f"site 2 (key {b}), site 3 (key {c})"])
+    b, c = key_id("b"), key_id("c")
+    refused(
+        *FROM_START, "a.pbuf", "c.pbuf", saying=f"2 of its 3 uploads, and none from the key {b}"
+    )
+    result = refused(*FROM_START, "a.pbuf", saying=[b, c])
+    assert key_id("a") not in result.stderr
 
 
 def test_doubled():
@@ -151,11 +150,14 @@ def test_one_upload_is_no_model():
 
 def test_inspect_says_what_it_is_and_verify_checks_it():
     found = fx_json("model", "inspect", "b.pbuf", "--json")
-    ids = found["masked"].pop("roster")
-    assert found["masked"] == {"site": 2, "bits": 8, "base": fingerprint_of("round0.pbuf")}
-    assert found["round"] == 1 and len(ids) == 3
-    assert ids[1] in fx("key", "inspect", "b.key.pub").stdout
+    assert sorted(found["masked"].pop("roster")) == sorted(map(key_id, "abc"))
+    assert found["masked"] == {
+        "site": key_id("b"),
+        "bits": 8,
+        "base": fingerprint_of("round0.pbuf"),
+    }
+    assert found["round"] == 1
     text = fx("model", "inspect", "b.pbuf").stdout
-    assert "one site's upload" in text and f"2 of 3, with the key {ids[1]}" in text
+    assert "one site's upload" in text and f"the key {key_id('b')}, one of 3" in text
     assert fx_json("model", "inspect", "round0.pbuf", "--json")["masked"] is None
     fx("model", "verify", *UPLOADS)

@@ -233,7 +233,7 @@ def test_uploads_that_are_encrypted_too():
     settings = f"roster=roster+encrypted:key_file={key}"
     uploads, exact = train_all(start(), 1, settings=settings)
     assert fx_json("model", "inspect", "a.pbuf", "--json")["masked"] == {}
-    assert fx_json("model", "inspect", "a.pbuf", "--json", "--key-file", key)["masked"]["site"] == 1
+    assert fx_json("model", "inspect", "a.pbuf", "--json", "--key-file", key)["masked"]["bits"] == 8
     serve(uploads, "round0.pbuf", "round1.pbuf", "--key-file", key)
     assert map_of("round1.pbuf", "--key-file", key)
     assert error(load("round1.pbuf", "--key-file", key), exact, small_model()) < 1e-3
