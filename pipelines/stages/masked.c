@@ -31,7 +31,7 @@ fx_status fx_pipeline_refuse_masked(const fx_pipeline *pipeline, fx_error *err)
         return FX_OK;
     return fx_fail_with_hint(
         err, FX_ERR_USAGE,
-        FX_HINT("make one with '%s model pack --base', with a Site, or with the classes of "
+        FX_HINT("make one with '%s model pack' and a base, with a Site, or with the classes of "
                 "fx_pipelines.openfl; for anything else, use 'zstd' or 'quantize'",
                 fx_program()),
         "the pipeline 'masked' makes only a site's upload for a round");

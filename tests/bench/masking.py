@@ -10,6 +10,7 @@ import shlex
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +22,7 @@ from support.masked_files import enrol
 
 
 def mask_with_flower(path, count):
-    from flwr.client.mod.secure_aggregation import secaggplus_mod as mod
-    from flwr.common import ndarrays_to_parameters
-
+    mod = import_module("flwr.client.mod.secure_aggregation.secaggplus_mod")
     key, states = mod.Key, {i: mod.SecAggPlusState(nid=i) for i in range(1, count + 1)}
     defaults = {
         key.SAMPLE_NUMBER: count,
@@ -39,7 +38,7 @@ def mask_with_flower(path, count):
     others = list(states)[1:]
     inbox = {key.SOURCE_LIST: others}
     inbox[key.CIPHERTEXT_LIST] = [shares[i][key.CIPHERTEXT_LIST][0] for i in others]
-    parameters = ndarrays_to_parameters(list(load_file(path).values()))
+    parameters = import_module("flwr.common").ndarrays_to_parameters(list(load_file(path).values()))
     start = time.process_time()
     mod._collect_masked_vectors(states[1], inbox, 100, parameters)
     print(time.process_time() - start)

@@ -6,12 +6,6 @@
 
 #include "core/base/outfile.h"
 
-#define NEW_KEY_HINT                                                                            \
-    FX_HINT(                                                                                    \
-        "put the key's own, latest ledger there; or else make a new key with '%s key generate " \
-        "--pair', and a new roster",                                                            \
-        fx_program())
-
 enum { MAX_LEDGER = 1 << 27 }; /* Over a million rounds. */
 
 typedef struct {
@@ -41,9 +35,10 @@ fx_status fx_ledger_create(const char *path, const fx_key *key, fx_error *err)
 
 static fx_status refuse(const fx_ledger *self, const char *fault, fx_error *err)
 {
-    return fx_fail_with_hint(err, FX_ERR_DATA, NEW_KEY_HINT,
-                             "the ledger '%s' %s, so fx cannot tell which masks the key has used",
-                             self->path, fault);
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        "put the key's own, latest ledger there; or else make a new key pair, and a new roster",
+        "the ledger '%s' %s, so fx cannot tell which masks the key has used", self->path, fault);
 }
 
 fx_status fx_ledger_refuse_as_behind(const fx_ledger *ledger, const char *lacking, fx_error *err)

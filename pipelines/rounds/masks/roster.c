@@ -24,10 +24,9 @@ static fx_status add_site(reading *r, const fx_key *key, fx_error *err)
         return fx_fail_with_hint(err, FX_ERR_DATA, "split the federation",
                                  "there are more than the limit of %d sites", FX_MAX_ROSTER);
     if (crypto_scalarmult(r->images[place], scalar, key->public_key) != 0)
-        return fx_fail_with_hint(
-            err, FX_ERR_DATA,
-            FX_HINT("have that site make one with '%s key generate --pair'", fx_program()),
-            "the key %s is weak: anyone could compute its masks", fx_key_id_label(key->id).text);
+        return fx_fail_with_hint(err, FX_ERR_DATA, "have that site make a new key pair",
+                                 "the key %s is weak: anyone could compute its masks",
+                                 fx_key_id_label(key->id).text);
     for (size_t i = 0; i < place; i++)
         if (memcmp(r->images[i], r->images[place], sizeof *r->images) == 0)
             return fx_fail_with_hint(err, FX_ERR_DATA, ROSTER_HINT,

@@ -37,8 +37,8 @@ static fx_status find_key(fx_masking *self, const char **path, fx_error *err)
     if (!self->key || self->key->kind != FX_KEY_PRIVATE)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            FX_HINT("name its file with %s; '%s key generate --pair' makes one",
-                    fx_option("key_file"), fx_program()),
+            FX_HINT("name its file with %s; 'man fx-key' says how to make a key pair",
+                    fx_option("key_file")),
             "the pipeline 'masked' needs this site's private key");
     return fx_fail_with_hint(
         err, FX_ERR_DATA, "give the key of a listed site, or agree on a new roster with all sites",
@@ -46,9 +46,10 @@ static fx_status find_key(fx_masking *self, const char **path, fx_error *err)
         fx_masked_text(r->pipeline, FX_MASKED_ROSTER));
 }
 
-static fx_status open_ledger(fx_masking *self, fx_error *err)
+fx_status fx_masking_identify(fx_masking *self, const fx_masking_request *request, fx_error *err)
 {
-    const char *key_path = NULL, *path = fx_masked_text(self->request.pipeline, FX_MASKED_LEDGER);
+    const char *key_path = NULL, *path = fx_masked_text(request->pipeline, FX_MASKED_LEDGER);
+    self->request = *request;
     FX_TRY(find_key(self, &key_path, err));
     if (!path) {
         char *real = realpath(key_path, NULL); /* A link to the key leads to the same ledger. */
@@ -160,8 +161,7 @@ static fx_status follow(fx_masking *self, fx_error *err)
 
 fx_status fx_masking_begin(fx_masking *self, const fx_masking_request *request, fx_error *err)
 {
-    self->request = *request;
-    FX_TRY(open_ledger(self, err));
+    FX_TRY(fx_masking_identify(self, request, err));
     FX_TRY(fx_view_new(&self->base, request->base, err));
     FX_TRY(fx_model_index_names(self->base, err));
     FX_TRY(fx_roles_settle(self->base, self->base, err));

@@ -1,4 +1,5 @@
-/* Rules for the key of an encrypting pipeline, which is found just as a live party finds it. */
+/* Rules for the keys of a pipeline, which are found just as a live party finds them. */
+#include "pipelines/rounds/masks/site.h"
 #include "pipelines/stages/secrecy.h"
 #include "plans/check/machine/rules.h"
 
@@ -33,8 +34,31 @@ static fx_status try_on_init(fx_check *c, fx_keyring *keys, fx_error *problem)
     return st;
 }
 
+/* The aggregator needs only the roster. */
+static void check_roster_and_key(fx_check *c)
+{
+    const fx_pipeline *pipeline = &c->pipeline.pipeline;
+    fx_roster roster;
+    fx_masking site = {0};
+    fx_error problem = {0};
+    fx_masking_request request = {pipeline, &roster, .ctx = &(fx_context){.warn = warn, .user = c}};
+    fx_status st = fx_roster_load(&roster, fx_masked_text(pipeline, FX_MASKED_ROSTER), &problem);
+    if (st == FX_OK && c->report->machine->site_count)
+        st = fx_masking_identify(&site, &request, &problem);
+    if (st == FX_OK)
+        fx_add_fact(c, "roster",
+                    fx_check_text(c, "%zu sites, with the digest %s", roster.count,
+                                  fx_key_id_label(roster.digest.bytes).text));
+    else
+        report(c, FX_ERROR, problem.message, problem.hint);
+    c->out_of_memory |= st == FX_ERR_NOMEM;
+    fx_masking_release(&site);
+}
+
 void fx_check_key(fx_check *c)
 {
+    if (c->pipeline.complete && fx_pipeline_masks(&c->pipeline.pipeline))
+        check_roster_and_key(c);
     if (!c->pipeline.complete || !fx_pipeline_encrypts(&c->pipeline.pipeline))
         return;
     fx_keyring offered = {0}, keys;

@@ -40,7 +40,7 @@ def test_each_template_is_sound_and_runs_the_main_job(template):
 
 @pytest.mark.parametrize("release", ["1.6", "1.7", "1.8", "1.9"])
 def test_each_template_is_made_for_its_release(release):
-    for name in [*TEMPLATES, "federation"]:
+    for name in [*TEMPLATES, "federation", "masked"]:
         fx("workspace", "create", "--prefix", name, "--template", name, "--openfl", release)
         said = fx("plan", "validate", "--strict", name).stdout
         assert f"for OpenFL {release} (from requirements.txt)" in said
@@ -134,7 +134,7 @@ def test_what_export_needs_is_written_unless_it_is_there():
 
 def test_every_pipeline_has_a_template():
     listed = fx("model", "pack", "-i", "x", "--pipeline", "?", status=2).stderr
-    assert set(listed.split("the pipelines are ")[1].strip().split(", ")) < set(TEMPLATES)
+    assert set(listed.split("the pipelines are ")[1].strip().split(", ")) < {*TEMPLATES, "masked"}
 
 
 def test_git_ignores_keys_and_checkpoints():

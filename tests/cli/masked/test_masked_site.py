@@ -215,7 +215,7 @@ def test_a_key_is_no_use_without_its_own_ledger():
     os.symlink("a.key", "link.key")
     refused(*command(2, key_file="link.key"), saying="another update")
     shutil.copy("a.key", "copy.key")
-    refused(*command(2, key_file="copy.key"), saying=["is missing", "make a new key"])
+    refused(*command(2, key_file="copy.key"), saying=["is missing", "make a new key pair"])
     shutil.copy("b.key.used", "copy.key.used")
     refused(*command(2, key_file="copy.key"), saying="is not that of this key")
     LEDGER.rename("moved")
@@ -299,6 +299,29 @@ def test_an_upload_may_be_encrypted():
     opened = decode("up.pbuf", key_file="shared.key")["fx.masked.words"]
     assert bytes(opened) == plain.tobytes()
     assert plain[:32].tobytes() not in Path("up.pbuf").read_bytes()
+
+
+def test_a_workspace_that_masks(monkeypatch):
+    assert (
+        "--pair -o keys/site.key"
+        in fx("workspace", "create", "--prefix=w", "--template=masked").stdout
+    )
+    monkeypatch.chdir("w")
+
+    def problems(*party):
+        return fx("workspace", "check", *party, status=None).stdout
+
+    assert "keys/roster" in problems("--aggregator")
+    enrol(["keys/site", "b", "c"], "keys/roster")
+    assert "3 sites, with the digest" in problems("-n", "north")
+    fx("model", "pack", "-i", "../first.safetensors")
+    upload = "model", "pack", "-i", "../try1.safetensors", "-o", "up.pbuf"
+    refused(*upload, saying="needs --base", status=2)
+    fx(*upload, "--base", "init", "--weight", 1, "--residual", "lost")
+    assert list(decode("up.pbuf")) == ["fx.masked.header", "fx.masked.words"]
+    os.remove("keys/site.key.used")
+    assert "site.key.used' is missing" in problems("-n", "north")
+    assert "is missing, so" not in problems("--aggregator")
 
 
 def test_no_other_use_falls_back_to_plain_values():
