@@ -1,4 +1,4 @@
-"""A SuperLink and two SuperNodes on loopback, with the module from the wheel."""
+"""A SuperLink and its SuperNodes on loopback, with the module from the wheel."""
 
 import json
 import os
@@ -8,9 +8,15 @@ import time
 from pathlib import Path
 
 from support import ROOT, new_key, rig
+from support.roster import new_roster
 
 KINDS = ["flwr-clientapp", "flwr-serverapp"]
 SECONDS = 1800  # After which a run is taken to hang.
+
+
+def masked(nodes, settings):
+    """A SPEC in which the app puts each node's number."""
+    return f"masked:roster={new_roster(range(nodes))},{settings},key_file={Path.cwd()}/{{node}}.key"
 
 
 class Run:
@@ -20,17 +26,18 @@ class Run:
     number or "link", and the round in which.
     """
 
-    def __init__(self, spec, rounds, *, app="live", task="bowl", start=None, kill=None):
+    def __init__(self, spec, rounds, *, app="live", task="bowl", start=None, kill=None, nodes=2):
         self.folder = Path.cwd()
         self._events, self._key = self.folder / "events", self.folder / new_key()
         shutil.copytree(ROOT / "tests/flower/app", "app", dirs_exist_ok=True)
         shutil.copy(ROOT / "tests/support/finetune.py", "app")
+        shutil.copy(ROOT / "tests/interop/training.py", "app")
         project = Path("app/pyproject.toml")
         project.write_text(project.read_text().replace('"live:', f'"{app}:'))
         settings = {"spec": spec, "rounds": rounds, "task": task, "kill": kill, "key": self._key}
-        settings |= {"events": self._events, "start": start and self.folder / start}
+        settings |= {"events": self._events, "start": start and self.folder / start, "nodes": nodes}
         with rig.Processes(self.folder, self._environment(settings), KINDS) as self._processes:
-            self._federate(kill)
+            self._federate(nodes, kill)
         self.peaks = self._processes.peaks
         for log in sorted(self.folder.glob("*.log")):
             print(f"{log.name} ends with:\n{log.read_text()[-3000:]}", file=sys.stderr)
@@ -56,7 +63,7 @@ class Run:
         command += ["--node-config", f'partition-id={number} key="{self._key}"']
         self._processes.start(f"node{number}", command, FLWR_HOME=f"{self.folder}/home{number}")
 
-    def _federate(self, kill):
+    def _federate(self, nodes, kill):
         port = rig.free_port()
         Path("home").mkdir()
         Path("home/config.toml").write_text(
@@ -72,7 +79,7 @@ class Run:
             command = ["flower-superexec", "--insecure", "--runtime-api-address"]
             self._processes.start("exec", [*command, f"{rig.HOST}:{port}"])
         self.relay = rig.Relay(port)
-        for number in 0, 1:
+        for number in range(nodes):
             self._start_node(number)
         run = self._processes.start("run", ["flwr", "run", "app", "live", "--stream"])
         deadline = time.monotonic() + SECONDS

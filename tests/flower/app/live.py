@@ -41,7 +41,8 @@ def measure_context(message, context, call_next):
 
 
 def node_spec(context):
-    return f"{SPEC}+encrypted:key_file={context.node_config['key']}"
+    spec = SPEC.format(node=context.node_config["partition-id"])
+    return f"{spec}+encrypted:key_file={context.node_config['key']}"
 
 
 mods = [measure_context, flower.mod(node_spec, start=LIVE["start"])] if SPEC else []
@@ -57,14 +58,16 @@ def train(message, context):
         note(waits=node)
         time.sleep(1)
     model = task().train(arrays(message.content["arrays"]), node, round)
-    content = RecordDict({"arrays": record(model), "metrics": MetricRecord({"num-examples": 1})})
+    weight = task().WEIGHTS[node] if hasattr(task(), "WEIGHTS") else 1
+    content = RecordDict({"arrays": record(model), "m": MetricRecord({"num-examples": weight})})
     return Message(content, reply_to=message)
 
 
 def coded(grid):
     if not SPEC:
         return nullcontext(grid)
-    return flower.Grid(grid, f"{SPEC}+encrypted:key_file={LIVE['key']}")
+    spec = SPEC.partition(",key_file=")[0]  # The server has no key of the roster.
+    return flower.Grid(grid, f"{spec}+encrypted:key_file={LIVE['key']}")
 
 
 @server.main()
@@ -77,7 +80,7 @@ def main(grid, context):
         return MetricRecord()
 
     with coded(grid) as grid:
-        strategy.FedAvg(fraction_evaluate=0, train_metrics_aggr_fn=count).start(
-            grid, record(task().initial()), LIVE["rounds"], evaluate_fn=end_of_round
-        )
+        strategy.FedAvg(
+            fraction_evaluate=0, min_train_nodes=LIVE["nodes"], train_metrics_aggr_fn=count
+        ).start(grid, record(task().initial()), LIVE["rounds"], evaluate_fn=end_of_round)
     note(over=True)
