@@ -10,6 +10,11 @@ from support import fx, gaussian, load, small_model, write_safetensors
 SITES = "a", "b", "c"
 
 
+def first_model(seed=0):
+    """Large enough for an upload's header to take next to none of the bits."""
+    return small_model(seed) | {"wide.weight": gaussian(128, 256, seed=seed + 300)}
+
+
 def enrol(sites=SITES, roster="roster"):
     for site in sites:
         if not Path(f"{site}.key").exists():
@@ -22,7 +27,7 @@ def key_id(site):
 
 
 def start(model=None, to="round0.pbuf"):
-    source = write_safetensors("first.safetensors", model or small_model())
+    source = write_safetensors("first.safetensors", model or first_model())
     fx("model", "pack", "-i", source, "-o", to, "--pipeline", "zstd", "--force")
     return to
 

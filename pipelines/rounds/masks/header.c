@@ -103,11 +103,12 @@ fx_status fx_mask_header_read(fx_mask_header *header, const fx_model *upload, fx
 {
     uint8_t bytes[FX_MAX_MASK_HEADER];
     const fx_tensor *tensor = upload->tensors;
-    if (tensor->count > sizeof bytes)
-        return damaged(err);
+    fx_span text = {bytes, tensor->count <= sizeof bytes ? tensor->count : 0}; /* Or it fails. */
     fx_scratch scratch = {0};
-    fx_status st = fx_model_read_first_chunk(upload, tensor, bytes, &scratch, err);
+    fx_status st =
+        text.size ? fx_model_read_first_chunk(upload, tensor, bytes, &scratch, err) : FX_OK;
     fx_scratch_release(&scratch);
     FX_TRY(st);
-    return fx_mask_header_parse(header, (fx_span){bytes, tensor->count}, err);
+    st = fx_mask_header_parse(header, text, err);
+    return fx_wrap(err, st, "cannot read '%s'", upload->path);
 }

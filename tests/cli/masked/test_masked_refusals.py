@@ -13,10 +13,9 @@ from support import (
     fx_json,
     load,
     refused,
-    small_model,
     write_safetensors,
 )
-from support.masked_files import enrol, key_id, start, train_all, trained, upload
+from support.masked_files import enrol, first_model, key_id, start, train_all, trained, upload
 
 UPLOADS = "a.pbuf", "b.pbuf", "c.pbuf"
 SERVE = "model", "aggregate", "-o", "next.pbuf"
@@ -91,14 +90,14 @@ def test_altered_before_its_checksums_were_taken():
 )
 def test_other_settings(settings, saying):
     enrol("abd", "other")
-    upload("b", trained(small_model(), 7), "round0.pbuf", 1, settings=settings)
+    upload("b", trained(first_model(), 7), "round0.pbuf", 1, settings=settings)
     refused(*FROM_START, *UPLOADS, saying=saying)
 
 
 def test_another_base():
-    other = start(small_model(1), "other.pbuf")
+    other = start(first_model(1), "other.pbuf")
     refused(*SERVE, *UPLOADS, "--base", other, saying=["wrong base: 'a.pbuf'", "'other.pbuf'"])
-    upload("c", trained(small_model(1), 7), other, 1)
+    upload("c", trained(first_model(1), 7), other, 1)
     refused(*FROM_START, *UPLOADS, saying="wrong base: 'c.pbuf'")
 
 

@@ -21,11 +21,20 @@ from support import (
     gaussian,
     load,
     new_key,
-    small_model,
     write_plan,
     write_safetensors,
 )
-from support.masked_files import SITES, enrol, error, mean, start, train_all, trained, upload
+from support.masked_files import (
+    SITES,
+    enrol,
+    error,
+    first_model,
+    mean,
+    start,
+    train_all,
+    trained,
+    upload,
+)
 
 
 def serve(uploads, base, to, *options):
@@ -46,7 +55,7 @@ def map_of(path, *options):
 
 def test_the_manuals_example():
     start()
-    models = [trained(small_model(), seed) for seed in range(3)]
+    models = [trained(first_model(), seed) for seed in range(3)]
     for site, model in zip(("north", "south", "west"), models):
         fx("model", "save", "-i", write_safetensors("m.safetensors", model), "-o", f"{site}.pt")
     lines = re.findall(r"^    [$>] (.*)", (ROOT / "man/fx-aggregate.1.md").read_text(), re.M)
@@ -57,7 +66,7 @@ def test_the_manuals_example():
     assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
     assert "Total weight: 300, from 3 masked uploads" in result.stdout
     assert "update norm" not in result.stdout
-    assert error(load("start.pt"), mean(models, [1, 1, 1]), small_model()) < 1e-3
+    assert error(load("start.pt"), mean(models, [1, 1, 1]), first_model()) < 1e-3
 
 
 @pytest.mark.parametrize("weights", [[120, 80, 300], [100, 1, 1], [0.5, 0.25, 0.125]])
@@ -67,7 +76,7 @@ def test_the_sum_is_the_weighted_average_in_any_order(weights):
     found = json.loads(serve(uploads, "round0.pbuf", "round1.pbuf", "--json").stdout)
     assert (found["total_weight"], found["models"], found["round"]) == (sum(weights), 3, 1)
     assert found["sites"] == []
-    assert error(load("round1.pbuf"), exact, small_model()) < 1e-2
+    assert error(load("round1.pbuf"), exact, first_model()) < 1e-2
     serve(uploads[::-1], "round0.pbuf", "again.pbuf", "--threads", 1)
     assert Path("again.pbuf").read_bytes() == Path("round1.pbuf").read_bytes()
     for number in 2, 3:
@@ -78,12 +87,13 @@ def test_twenty_sites():
     sites = [f"s{i}" for i in range(20)]
     enrol(sites)
     start()
-    assert play(1, sites=sites, weights=range(1, 21)) < 1e-3
-    assert play(2, sites=sites, weights=range(1, 21)) < 0.3
+    every_value = {"sites": sites, "weights": range(1, 21), "settings": "roster=roster,bits=12"}
+    assert play(1, **every_value) < 1e-3
+    assert play(2, **every_value) < 0.1
 
 
 def test_tensors_of_several_chunks_keep_to_bits():
-    model = {"big": gaussian(700, 600), "long": gaussian(CHUNK + 5, seed=1)}
+    model = {"big": gaussian(500, 600), "long": gaussian(CHUNK + 5, seed=1)}
     enrol()
     start(model)
     assert play(1) < 1e-3
@@ -187,14 +197,16 @@ def test_coded_downloads_and_the_history_keep_the_map():
     enrol()
     fx("history", "add", start(model))
     coded = "--pipeline", "quantize:bits=1", "--residual", "lost"
+    owed = model["w"].astype(np.float64)
     for number in 1, 2, 3:
-        uploads, exact = train_all("@last", number, settings="roster=roster,bits=2")
+        uploads, _ = train_all("@last", number, settings="roster=roster,bits=2")
         assert number == 1 or Path("a.pbuf").stat().st_size < model["w"].nbytes / 15
-        before = load("@last")
+        serve(uploads, "@last", "sum.pbuf")
+        owed += load("sum.pbuf")["w"] - load("@last")["w"]
         serve(uploads, "@last", "down.pbuf", *coded)
         fx("history", "add", "down.pbuf")
-        assert map_of("@last") == map_of("down.pbuf") is not None
-        assert error(load("@last"), exact, before) < 1
+        assert map_of("@last") == map_of("down.pbuf") == map_of("sum.pbuf") is not None
+    assert error(load("@last"), {"w": owed}, model) < 0.5  # One bit alone would lose half.
 
 
 def test_the_map_follows_its_sum_and_nothing_else():
@@ -224,7 +236,7 @@ def test_an_output_with_no_place_for_the_map(into):
     result = serve(uploads, "round0.pbuf", "next.safetensors", *into)
     assert "has no place for the map" in result.stderr
     assert map_of("next.safetensors") is None
-    assert error(load("next.safetensors"), exact, small_model()) < 1e-3
+    assert error(load("next.safetensors"), exact, first_model()) < 1e-3
 
 
 def test_uploads_that_are_encrypted_too():
@@ -236,7 +248,7 @@ def test_uploads_that_are_encrypted_too():
     assert fx_json("model", "inspect", "a.pbuf", "--json", "--key-file", key)["masked"]["bits"] == 8
     serve(uploads, "round0.pbuf", "round1.pbuf", "--key-file", key)
     assert map_of("round1.pbuf", "--key-file", key)
-    assert error(load("round1.pbuf", "--key-file", key), exact, small_model()) < 1e-3
+    assert error(load("round1.pbuf", "--key-file", key), exact, first_model()) < 1e-3
 
 
 def test_a_plan_that_masks_gives_the_sum_its_exact_form():
@@ -245,4 +257,4 @@ def test_a_plan_that_masks_gives_the_sum_its_exact_form():
     write_plan("{template: fx_pipelines.MaskedPipeline, settings: {roster: roster}}")
     serve(uploads, "round0.pbuf", "round1.pbuf")
     assert map_of("round1.pbuf")
-    assert error(load("round1.pbuf"), exact, small_model()) < 1e-3
+    assert error(load("round1.pbuf"), exact, first_model()) < 1e-3
