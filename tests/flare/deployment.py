@@ -1,4 +1,4 @@
-"""A provisioned FLARE federation of two sites, as processes that use TLS on loopback."""
+"""A provisioned FLARE federation of a few sites, as processes that use TLS on loopback."""
 
 import json
 import os
@@ -8,20 +8,22 @@ import time
 from pathlib import Path
 
 from support import ROOT, rig
+from support.roster import new_roster
 
 JOB = Path(__file__).resolve().with_name("job")
 SITES, ADMIN = ("site-1", "site-2"), "admin@live.test"
+THREE_SITES = (*SITES, "site-3")
 FEWER_SITES = "is greater than the number of available clients"  # FedAvg calls that an error.
 
 
-def _project(port, relay):
+def _project(port, relay, sites):
     builders = "workspace.Workspace", "static_file.StaticFile", "cert.Cert", "signature.Signature"
     through_relay = {"host": "localhost", "port": relay.port}
     participants = [
         # The server binds to loopback only if its name is a loopback name.
         {"name": "localhost", "type": "server", "fed_learn_port": port},
         {"name": ADMIN, "type": "admin", "role": "project_admin"},
-        *({"name": site, "type": "client", "connect_to": through_relay} for site in SITES),
+        *({"name": site, "type": "client", "connect_to": through_relay} for site in sites),
     ]
     return {
         "api_version": 3,
@@ -48,7 +50,14 @@ def wait_until(condition, seconds=180):
         time.sleep(0.2)
 
 
-def run(task, rounds, lines, *, cross_site=False, seconds=240, meanwhile=None):
+def lines_that_mask(settings):
+    here = Path.cwd()
+    roster = new_roster(THREE_SITES)
+    spec = f"masked:roster={roster},key_file={here}/{{SITE_NAME}}.key,{settings}"
+    return f"from fx_pipelines import flare; flare.add(recipe, '{spec}', start='{here}/start.npz')"
+
+
+def run(task, rounds, lines, *, sites=SITES, cross_site=False, seconds=240, meanwhile=None):
     """Runs a job here, with fx from the wheel. Returns the sites' relay, and peaks of memory.
 
     `meanwhile` is called once the job is on its way, with a function that kills a site,
@@ -56,7 +65,7 @@ def run(task, rounds, lines, *, cross_site=False, seconds=240, meanwhile=None):
     """
     here, port = Path.cwd(), rig.free_port()
     relay, kits = rig.Relay(port), here / "kits/live/prod_00"
-    Path("project.yml").write_text(json.dumps(_project(port, relay)))
+    Path("project.yml").write_text(json.dumps(_project(port, relay, sites)))
     folders = os.environ["FX_WHEEL_FOLDER"], JOB, ROOT / "tests"
     environment = {
         **{name: value for name, value in os.environ.items() if name != "FX_LIBRARY"},
@@ -90,13 +99,12 @@ def run(task, rounds, lines, *, cross_site=False, seconds=240, meanwhile=None):
         (kits / "localhost/local/resources.json").write_text(resources)
         _start(processes, kits / "localhost", "server")
         rig.wait_for(port)
-        for site in SITES:
+        for site in sites:
             _start(processes, kits / site, "client", f"uid={site}")
         ending = "cross-site" if cross_site else "none"
-        finish(
-            "submit", JOB / "submit.py", kits / ADMIN, rounds, ending, lines, meanwhile=meanwhile
-        )
-    for name in ("localhost", *SITES):  # FLARE logs a component's failure, and goes on.
+        arguments = kits / ADMIN, len(sites), rounds, ending, lines
+        finish("submit", JOB / "submit.py", *arguments, meanwhile=meanwhile)
+    for name in ("localhost", *sites):  # FLARE logs a component's failure, and goes on.
         errors = re.findall(".* - ERROR - .*, run=.*", Path(f"{name}.log").read_text())
         assert not [line for line in errors if not (meanwhile and FEWER_SITES in line)]
     return relay, processes.peaks

@@ -16,6 +16,7 @@ from pathlib import Path
 import yaml
 
 from support import ROOT, fx, new_key
+from support.roster import new_roster
 
 HERE = ROOT / "tests/federation"
 RELEASE = tuple(map(int, importlib.metadata.version("openfl").split(".")[:2]))
@@ -78,6 +79,24 @@ def prepare(template, adjust=lambda plan: None):
     adjust(plan)
     Path("plan/plan.yaml").write_text(yaml.safe_dump(plan))
     return environment(wheel=os.environ["FX_WHEEL_FOLDER"])
+
+
+def prepare_masked(bits, adjust=lambda plan: None):
+    """As `prepare`, for three sites whose uploads are masked."""
+    names = ["site-a", "site-b", "site-c"]
+
+    def mask(plan):
+        settings = {"roster": new_roster(names).name, "key_file": "{site}.key", "bits": bits}
+        plan["compression_pipeline"] = {
+            "template": "fx_pipelines.MaskedPipeline",
+            "settings": {**settings, "exact_init": True},
+        }
+        adjust(plan)
+
+    env = prepare("federation", mask)
+    Path("plan/cols.yaml").write_text(yaml.safe_dump({"collaborators": names}))
+    Path("plan/data.yaml").write_text("".join(f"{site},data/{site}\n" for site in names))
+    return env
 
 
 def sites():

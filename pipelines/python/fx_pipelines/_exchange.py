@@ -40,6 +40,7 @@ class Key(NamedTuple):
 class Results(NamedTuple):
     weight: int
     tensors: dict[Key, NDArray[Any]]
+    is_masked: bool = False  # Then the trained model waits at the hub, for the sum.
 
 
 def restore_dtype(average: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -109,7 +110,8 @@ class AggregatorEnd:
         for record in parcel.records.values():
             for name, array in record.arrays.items():
                 tensors[Key(name, self.round, False, TRAINED)] = array
-        return Results(int(parcel.weight), tensors)
+        is_masked = any(record.kind is Kind.MASKED for record in parcel.records.values())
+        return Results(int(parcel.weight), tensors, is_masked)
 
     def close(self) -> None:
         """Removes the state. Whatever begins after this is another run."""
@@ -141,6 +143,12 @@ class SiteEnd:
         self._run: str = self._store.read_facts(_RUN, "")
         self._shares_state = shares_state
         self._offer = Parcel(-1)
+        self._trainer: str | None = None  # Under masks, the one task that may train.
+        if shares_state and self.site.is_masked:
+            raise InputError(
+                "the optimizer's state would go up unmasked: set 'opt_treatment' to RESET or "
+                "CONTINUE_LOCAL"
+            )
 
     @property
     def round(self) -> int:
@@ -184,12 +192,32 @@ class SiteEnd:
                 model[key.name] = array
             elif self._shares_state and state_is_wanted:
                 state[key.name] = array
+        weight = int(results.weight)
+        if self.site.is_masked:
+            self._check_for_masks(task, bool(model), others)
+            # OpenFL gives -1 for equal weights. The size of a validation set would tell the weight.
+            weight = abs(weight) if model else 1
+        numbered = {str(i): array for i, array in enumerate(others.values())}
         records = {
             _MODEL: Record(model, channel=_MODEL),
             _STATE: Record(state, Kind.MODEL if _STATE in self._offer.records else Kind.EXACT),
-            _OTHERS: Record({str(i): array for i, array in enumerate(others.values())}, Kind.EXACT),
+            _OTHERS: Record(numbered, Kind.METRICS),
         }
         filled = {key: record for key, record in records.items() if record.arrays}
         facts = [base.checksum, list(others)]
-        parcel = Parcel(self.round, filled, facts, weight=int(results.weight))
+        parcel = Parcel(self.round, filled, facts, weight=weight)
         return join(self.site.pack(parcel, f"results of {task}"))
+
+    def _check_for_masks(self, task: str, trains: bool, others: Mapping[Key, object]) -> None:
+        for key in others:
+            if not key.report:
+                raise InputError(
+                    f"'{key.name}' of the task '{task}' would go up unmasked: return only the "
+                    "trained model and metrics"
+                )
+        if trains and self._trainer not in (None, task):
+            raise InputError(
+                f"the tasks '{self._trainer}' and '{task}' both train, and a round has one masked "
+                "sum: join them in one task"
+            )
+        self._trainer = task if trains else self._trainer

@@ -12,6 +12,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +20,10 @@ import numpy as np
 
 from ._convert import is_torch_tensor
 from ._envelope import Seal
+from ._flare_sums import FILL, gather, holds_array
 from ._library import InputError
 from ._store import logger
-from .federation import Hub, Kind, Parcel, Record, Site, join, split
+from .federation import Hub, Kind, Parcel, Record, Site, Sum, join, split
 
 __all__ = ["ServerFilters", "SiteFilters", "add"]
 
@@ -41,6 +43,7 @@ else:
 _HEADERS, _DXO = "__headers__", "DXO"
 _ENVELOPE, _HELLO, _TASK = "fx", "fx_hello", "fx_task"
 _MODEL, _ROUND_STARTED = "model", "_round_started"
+_STEPS = "NUM_STEPS_CURRENT_ROUND"
 _TASK_KINDS = {"WEIGHTS": Kind.MODEL}
 _RESULT_KINDS = {"WEIGHTS": Kind.MODEL, "WEIGHT_DIFF": Kind.UPDATE}
 
@@ -64,8 +67,23 @@ def _parcel_of(shareable: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
         {_MODEL: Record(arrays, kinds.get(dxo["kind"], Kind.EXACT))} if arrays else {},
         facts=[name for name, array in arrays.items() if is_torch_tensor(array)],
         data=_fobs.dumps(rest),
-        weight=float((dxo.get("meta") or {}).get("NUM_STEPS_CURRENT_ROUND") or 1),
+        weight=float((dxo.get("meta") or {}).get(_STEPS) or 1),
     )
+
+
+def _masked_parcel_of(result: Any, round: int, kinds: Mapping[str, Kind]) -> Parcel:
+    """The site's steps are its weight, and go only under the masks."""
+    parcel = _parcel_of(result, round, kinds)
+    rest = _fobs.loads(parcel.data)
+    dxo = rest.get(_DXO) or {}
+    if holds_array(rest) or (dxo.get("data") and dxo.get("kind") != "METRICS"):
+        raise InputError(
+            "the result has data that would go up unmasked: send only the model's arrays, and "
+            "metrics that are single numbers"
+        )
+    (dxo.get("meta") or {}).pop(_STEPS, None)
+    parcel.data = _fobs.dumps(rest)
+    return parcel
 
 
 def _content_of(parcel: Parcel) -> Any:
@@ -84,6 +102,12 @@ def _refill(shareable: Any, content: Mapping[str, object]) -> Any:
         del shareable[key]
     shareable.update(content)
     return shareable
+
+
+def _fill(result: Any, parcel: Parcel, total: Sum) -> None:
+    is_update = _RESULT_KINDS[result[_DXO]["kind"]] is Kind.UPDATE
+    parcel.records[_MODEL] = Record(total.update if is_update else total.model)
+    _refill(result, _content_of(parcel))
 
 
 def _sealed(shareable: Any, envelope: list[bytes]) -> Any:
@@ -187,10 +211,10 @@ class ServerFilters(_End):
     def _begin(self, runner: Any, ctx: Any) -> Hub:
         self._install(runner.config, ctx, "task_result_filters", "task_data_filters")
         options: Any = {name: getattr(self, name) for name in ("sites", "history", "table", "keep")}
-        self._seal = Seal(self.spec)
+        self._runner, self._seal = runner, Seal(self.spec)
         everyone = ctx.get_engine().get_clients  # From these a workflow chooses its sites.
         ctx.get_engine().get_clients = lambda: [c for c in everyone() if c.name not in self._out]
-        return Hub(self._seal.pipeline, rebase=True, state=self._folder(ctx), **options)
+        return Hub(self._seal, rebase=True, state=self._folder(ctx), **options)
 
     def handle_event(self, event: str, ctx: Any) -> None:
         super().handle_event(event, ctx)
@@ -206,7 +230,7 @@ class ServerFilters(_End):
     def _read_keys(self, hub: Hub) -> None:
         seal, sites = Seal(self.spec), self.sites or {}
         if not seal.opens(self._seal.probe()):
-            hub.set_pipeline(seal.pipeline)
+            hub.set_pipeline(seal)
             self._seal = seal
         for site, own in sites.items():
             try:
@@ -229,6 +253,8 @@ class ServerFilters(_End):
     def _envelope_for(self, hub: Hub, site: str, task: Any, ctx: Any) -> list[bytes]:
         trains = ctx.get_prop(_Prop.TASK_NAME) in (self.train_tasks or ["train"])
         with self._lock:
+            if trains and hub.is_masked:
+                gather(hub, self._runner, ctx.get_prop(_Prop.TASK_ID), ctx)
             # If the workflow counts no rounds, a site's second training task starts the next one.
             is_next = trains and self._trained_in.get(site) == self._round
             round = task.get_header("current_round", self._round + is_next)
@@ -252,7 +278,10 @@ class ServerFilters(_End):
             return _refill(result, {})  # FLARE reports a site's failure without any filter.
         site = ctx.get_peer_context().get_identity_name()
         envelope = _envelope_in(result, f"site '{site}'", "SiteFilters")
-        return _refill(result, _content_of(self._party.unpack(site, envelope, _subject(ctx))))
+        parcel = self._party.unpack(site, envelope, _subject(ctx))
+        if any(record.kind is Kind.MASKED for record in parcel.records.values()):
+            ctx.set_prop(FILL, partial(_fill, result, parcel), private=True, sticky=False)
+        return _refill(result, _content_of(parcel))
 
 
 class SiteFilters(_End):
@@ -282,7 +311,8 @@ class SiteFilters(_End):
 
     def _pack(self, result: Any, ctx: Any) -> Any:
         round, trains = ctx.get_prop(_TASK)
-        parcel = _parcel_of(result, round, _RESULT_KINDS if trains else {})
+        parcel_of = _masked_parcel_of if self._party.is_masked else _parcel_of
+        parcel = parcel_of(result, round, _RESULT_KINDS if trains else {})
         return _sealed(result, self._party.pack(parcel, _subject(ctx)))
 
 
@@ -305,3 +335,6 @@ def add(
     job.set_app_packages([*job.job.app_packages, __package__])
     job.to_server(ServerFilters(spec, folder, history=rounds, **server), id="fx")
     recipe._add_to_client_apps(SiteFilters(spec, folder, first, own), id="fx")
+    # The server may decode one result for longer than the five seconds that another site waits.
+    for party in job._deploy_map.keys() - {"server"}:
+        job._deploy_map[party].app_config.additional_params.setdefault("task_check_timeout", 600)

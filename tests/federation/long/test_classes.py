@@ -13,7 +13,7 @@ from federation.src.fashion import examples
 import fx_pipelines
 from fx_pipelines.federation import split
 from support import fx
-from support.parties import federate, later_traffic, prepare
+from support.parties import federate, later_traffic, prepare, prepare_masked
 
 ROUNDS = 10
 SITES = ["site-a", "site-b", "site-c"]
@@ -28,9 +28,11 @@ def workspace(template, adam, treatment, bits=None):
         plan["task_runner"] = {"template": "src.perceptron.Runner", "settings": {"adam": adam}}
         plan["data_loader"]["template"] = "src.perceptron.Loader"
         plan["data_loader"]["settings"]["batch_size"] = 128 if adam else 32
-        if bits:
+        if bits and template != "masked":
             plan["compression_pipeline"]["settings"]["stages"][0]["settings"]["bits"] = bits
 
+    if template == "masked":
+        return prepare_masked(bits, adjust)
     env = prepare(template, adjust)
     Path("plan/cols.yaml").write_text(yaml.safe_dump({"collaborators": SITES}))
     Path("plan/data.yaml").write_text("".join(f"{site},data/{site}\n" for site in SITES))
@@ -108,6 +110,13 @@ def test_traffic_and_accuracy(uncompressed, adam, treatment, bits, share, margin
     check_all_is_encrypted()
     assert max(result["up"], result["down"]) <= share * MODEL_SIZE
     assert abs(result["accuracy"] - uncompressed(adam, treatment)) < margin
+
+
+def test_masked_sums(uncompressed):
+    federate(workspace("masked", True, "CONTINUE_LOCAL", bits=2))
+    result = outcome("masked, 2 bits")
+    assert result["up"] <= MODEL_SIZE / 14
+    assert uncompressed(True, "CONTINUE_LOCAL") - result["accuracy"] < 0.007
 
 
 def test_the_aggregator_and_a_site_are_killed(uncompressed):

@@ -4,7 +4,7 @@ from openfl import federated
 
 from .fashion import examples
 
-SHARES = {"a": slice(0, 2000), "b": slice(2000, 3000)}
+SHARES = {"a": slice(0, 2000), "b": slice(2000, 3000), "c": slice(3000, 4500)}
 
 
 class DataLoader(federated.DataLoader):
@@ -13,7 +13,7 @@ class DataLoader(federated.DataLoader):
         self.batch_size = batch_size
         self.train, self.valid = (
             (images[share].reshape(-1, 784), labels[share])
-            for images, labels in (examples(part, 3000) for part in ("train", "t10k"))
+            for images, labels in (examples(part, 4500) for part in ("train", "t10k"))
         )
 
     def get_feature_shape(self):

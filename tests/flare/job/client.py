@@ -19,5 +19,7 @@ while flare.is_running():
         flare.send(flare.FLModel(metrics={"loss": task.score(given.params)}))
     else:
         metrics = {"accuracy": float(given.current_round)}  # By which FLARE picks the best model.
-        trained = task.train(given.params, int(site[-1]) - 1, given.current_round + 1)
-        flare.send(flare.FLModel(params=trained, metrics=metrics))
+        node = int(site[-1]) - 1
+        trained = task.train(given.params, node, given.current_round + 1)
+        meta = {"NUM_STEPS_CURRENT_ROUND": task.SIZES[node]} if hasattr(task, "SIZES") else {}
+        flare.send(flare.FLModel(params=trained, metrics=metrics, meta=meta))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+SIZES = 50, 10, 1
+
 
 def _random(seed):
     return np.random.default_rng(seed).normal(size=(1000, 1000)).astype(np.float32)

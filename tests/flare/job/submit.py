@@ -11,11 +11,11 @@ from nvflare.fuel.flare_api.flare_api import new_secure_session
 from nvflare.job_config.script_runner import FrameworkType
 from nvflare.recipe.fedavg import FedAvgRecipe
 
-kit, rounds, ending, lines = sys.argv[1:]
+kit, sites, rounds, ending, lines = sys.argv[1:]
 recipe = FedAvgRecipe(
     name="live",
     model_persistor=Persistor(),
-    min_clients=2,
+    min_clients=int(sites),
     num_rounds=int(rounds),
     train_script=str(Path(__file__).with_name("client.py")),
     framework=FrameworkType.NUMPY,
@@ -26,8 +26,6 @@ if ending == "cross-site":  # Added after fx, which must cover its tasks all the
     recipe._job.to_server(ValidationJsonGenerator())
     recipe._job.to_server(CrossSiteModelEval(model_locator_id=locator))
 recipe.add_server_config({"server": {"task_request_interval": 0.5}})
-# A busy server may decode one result for longer than the five seconds that another site waits.
-recipe.add_client_config({"task_check_timeout": 60})
 recipe.export("exported")
 
 session = new_secure_session(Path(kit).name, kit, timeout=60)

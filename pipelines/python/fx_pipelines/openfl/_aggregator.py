@@ -23,8 +23,9 @@ from .._averaging import report
 from .._exchange import TRAINED, AggregatorEnd, Key, Results, restore_dtype
 from .._files import check_init, load_state
 from .._library import Error, InputError, lib
-from .._messages import Arrays, Snapshot
+from .._messages import Arrays, Snapshot, roster_size
 from .._run import Run
+from ._masked import check_plan, next_model
 from ._releases import installed_release
 from ._roll import Roll
 from ._shared import (
@@ -120,6 +121,8 @@ class Aggregator(component.Aggregator):
         _turn_off_tensor_db(settings)
         self._run: Run | None = None  # A run that only evaluates leaves the files alone.
         if not _only_evaluates(settings):
+            if size := roster_size(pipeline):
+                check_plan(settings, size)
             self._run = Run(
                 pipeline,
                 settings["best_state_path"],
@@ -196,6 +199,7 @@ class Aggregator(component.Aggregator):
         self.last_tensor_dict = dict(shared)
         self._store_as(("model",), round, {**state, **self.last_tensor_dict})
         self._uploads: dict[str, Results] = {}
+        self._masked_task: str | None = None
         self._left_out: set[str] | None = None  # Until the round's sites are screened.
         self._averages: dict[str, NDArray[Any]] = {}
         self._scores: dict[str, float] = {}
@@ -280,6 +284,8 @@ class Aggregator(component.Aggregator):
                 return
             if any(key.tags == TRAINED for key in results.tensors):
                 self._uploads[site] = results
+            if results.is_masked:
+                self._masked_task = task
             keyed = {
                 TensorKey(name, self.uuid, at, reported, change_tags(tags, add_field=site)): array
                 for (name, at, reported, tags), array in results.tensors.items()
@@ -296,6 +302,8 @@ class Aggregator(component.Aggregator):
         if self._failure is None:
             logger.error("Stopping the run in round %d: %s", self.round_number, problem)
             self._failure = problem
+            if self._end.hub.is_masked:
+                self._end.hub.abandon()
 
     @contextmanager
     def _failing_the_run(self) -> Iterator[None]:
@@ -356,6 +364,10 @@ class Aggregator(component.Aggregator):
     def _compute_validation_related_task_metrics(self, task: str) -> Any:
         if self._left_out is None:
             self._left_out = self._screen_sites()
+        if task == self._masked_task:
+            average = self._end.hub.sum(self.authorized_cols).model
+            function = self.assigner.get_aggregation_type_for_task(task)
+            self._averages = next_model(average, function, self.tensor_db, self.round_number)
         # A site that is left out has still scored the shared model soundly.
         results = [
             (key.owner, keys)

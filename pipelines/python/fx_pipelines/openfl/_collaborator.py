@@ -27,6 +27,7 @@ from ._shared import (
     PATIENCE,
     check_setup,
     drop_outdated,
+    for_site,
     name_of,
     own_spec,
     public_cause,
@@ -69,7 +70,7 @@ class Collaborator(component.Collaborator):
         if release.has_named_client:
             self.client = SimpleNamespace(get_tasks=self.get_tasks, ping=lambda: client.ping())
         self._end = SiteEnd(
-            pipeline,
+            for_site(pipeline, self.collaborator_name),
             self.collaborator_name,
             shares_state=self.opt_treatment.name == "CONTINUE_GLOBAL",
             folder=f"local_state/site-{self.collaborator_name}",
@@ -177,6 +178,6 @@ class Collaborator(component.Collaborator):
                 f"the results of '{task}' take {len(data)} bytes, and OpenFL carries 2 GiB at the "
                 "most: use fewer bits, or keep the optimizer's state local"
             )
-        self._link.send(round, task, weight, data)
+        self._link.send(round, task, 1 if self._end.site.is_masked else weight, data)
         prefix = f"{self.collaborator_name}/{task}"
         return {f"{prefix}/{key.name}": float(a) for key, a in metrics.items()}

@@ -49,6 +49,16 @@ def own_spec(own: object, site: str) -> str:
     return own.replace("{site}", site)
 
 
+def for_site(pipeline: Any, site: str) -> Any:
+    """The plan's pipeline, with the site's name for {site}, as in the key file of `masked`."""
+    state = pipeline.__getstate__()
+    words = [word.replace("{site}", site) for word in state["words"]]
+    if words != state["words"]:
+        pipeline = object.__new__(type(pipeline))
+        pipeline.__setstate__({**state, "words": words})
+    return pipeline
+
+
 def name_of(task: Any) -> str:
     return str(getattr(task, "name", task))
 
