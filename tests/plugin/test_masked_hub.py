@@ -228,3 +228,23 @@ def test_what_cannot_work_under_masks_is_refused():
             party.set_pipeline("zstd")
     with pytest.raises(InputError, match="lacks 'masked'"):
         Hub("zstd").sum()
+
+
+@pytest.mark.parametrize("rebase", [False, True])
+def test_every_dtype_outlives_a_server_that_averages_in_float64(rebase):
+    """The arrays are numbered, as a NumPyClient's are, and hold a batch norm's."""
+    first = [gaussian(64, 64).astype("f2"), gaussian(64), np.ones(64, "f4"), np.array(0)]
+    first += [np.tri(4, dtype=bool), np.array([0, -np.inf], "f4"), np.ones((0, 2), "f4")]
+    steps = [np.float16(0.25), 0.25, 0.25, 3, False, 0, 0]
+    run = Federation("bits=8,down=8", rebase=rebase)
+    model = {str(i): array for i, array in enumerate(first)}
+    for round in range(3):
+        run.model, run.round = model, round
+        for name, site in run.sites.items():
+            got = run.fetch(name)
+            own = {k: got[k].astype(a.dtype) + step for k, a, step in zip(got, first, steps)}
+            run.hub.unpack(name, site.pack(Parcel(round, {"model": Record(own)}), "up"), "up")
+        model = {name: array.astype("f8") for name, array in run.hub.sum().model.items()}
+    for array, start, step in zip(model.values(), first, steps):
+        # Equal values all round the same way, and the residual holds that much.
+        np.testing.assert_allclose(array, start.astype("f8") + 3 * step, atol=0.1)
