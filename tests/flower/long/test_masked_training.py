@@ -1,10 +1,12 @@
 """A deployed run on Fashion-MNIST under masks, beside the exact one. `-s` shows the figures."""
 
 import importlib
+import re
+from pathlib import Path
 
 import numpy as np
 
-from support import ROOT, rig
+from support import ROOT
 from support.flower_deployed import Run, masked
 
 ROUNDS = 12
@@ -23,11 +25,10 @@ def test_one_bit_under_masks_learns_as_the_exact_run_does(monkeypatch):
         }
 
     run = Run(masked(nodes, "bits=1"), ROUNDS, task="fashion", nodes=nodes)
-    ends = [event["at"] for event in rig.events(run.folder / "events") if "score" in event]
-    first = run.relay.between(ends[0], ends[1], "up") / nodes
-    later = run.relay.between(ends[1], ends[-1], "up") / nodes / (ROUNDS - 1)
-    print(fashion.score(model), run.noted("score")[-1], size, first, later)
+    lines = re.findall(r"Round \d+: down .*?, up ([\d,]+) bytes", Path("run.log").read_text())
+    first, *later = (int(sent.replace(",", "")) / nodes for sent in lines)
+    print(fashion.score(model), run.noted("score")[-1], size, first, max(later), run.sent("up"))
     assert run.noted("replies") == [nodes] * ROUNDS
     assert fashion.score(model) > 0.75
     assert run.noted("score")[-1] > fashion.score(model) - 0.012
-    assert later < size / 20  # With Flower's own polling.
+    assert len(later) == ROUNDS - 1 and max(later) < size / 28
