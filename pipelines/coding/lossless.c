@@ -280,11 +280,23 @@ size_t fx_lossless_least_size(fx_span values, fx_dtype dtype, int level)
     return (size_t)FX_MAX(bits * (double)g.count / 8, 0.0);
 }
 
+/* From a sample: true if a quarter or more is zeros. */
+static bool has_many_zeros(fx_span values)
+{
+    enum { SAMPLES = 64 };
+    size_t stride = values.size / sizeof(uint64_t) / SAMPLES, zeros = 0;
+    for (size_t i = 0; stride && i < SAMPLES; i++)
+        zeros += !fx_load(values.data + fx_jittered(i * stride, stride) * sizeof(uint64_t), 8);
+    return !stride || zeros >= SAMPLES / 4;
+}
+
 fx_status fx_lossless_encode(fx_span values, fx_dtype dtype, int level, fx_room *out,
                              fx_scratch *scratch, fx_error *err)
 {
     geometry g = geometry_of(dtype, values.size);
     encoder e = {.scratch = scratch, .level = level};
+    if (level == FX_LOSSLESS_HASTY_LEVEL && !has_many_zeros(values))
+        return put_smallest(&e, 0, values.data, g, out, err);
     /* Integers seldom repeat whole, but their planes do: think of a counter. */
     e.integers = is_integer(dtype);
     e.repetitive = e.integers || fx_looks_repetitive(values, g.width);

@@ -4,7 +4,7 @@
 
 #include "pipelines/stage.h"
 
-/* At the hasty level, values that do not repeat are stored as they are. */
+/* At the hasty level, values with few zeros are stored as they are. */
 enum { FX_LOSSLESS_HASTY_LEVEL = -1, FX_LOSSLESS_DEFAULT_LEVEL = 3 };
 
 /* Appends to `out`, which has room for one byte more than the values. */
