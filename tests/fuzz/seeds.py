@@ -356,8 +356,8 @@ def seeds():
     lines = [line.split(" hash=")[0] for line in history.LOG.read_text().splitlines()]
     lines += ["4 - amends=2 metric.a=1 previous=0", "5 - prunes=1,3 previous=0"]
     yield "log", [history.LOG.read_bytes(), "\n".join(lines).encode()]
-    start = bytes(32) + b"\x80\x3a" * 2  # An origin and two levels. Then a basis of rank 4.
-    yield "masked_map", [start, start + bytes(range(200, 224))]
+    start = bytes(32) + b"\x80\x3a" * 2  # An origin and two levels. Then a basis of rank 2.
+    yield "masked_map", [start, start + bytes(range(200, 216))]
 
 
 def main(folder):

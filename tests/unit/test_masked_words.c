@@ -50,8 +50,8 @@ static federation begin(federation f)
 {
     f.count = f.rows * f.columns;
     f.dtype = f.dtype ? f.dtype : FX_F32;
-    f.weight = f.weight ? f.weight : 1;
-    f.first_weight = f.first_weight ? f.first_weight : f.weight;
+    f.weight = f.weight > 0 ? f.weight : 1;
+    f.first_weight = f.first_weight > 0 ? f.first_weight : f.weight;
     f.residuals = zeros((f.sites + 2) * f.count * sizeof(float));
     f.trained = f.residuals + f.sites * f.count;
     f.mean = f.trained + f.count;
@@ -253,7 +253,7 @@ static void the_residual_stays_small(void **state)
 static void pieces_keep_to_the_bits_on_any_threads(void **state)
 {
     (void)state;
-    for (double bits = 1; bits <= 8; bits *= 8) {
+    for (unsigned bits = 1; bits <= 8; bits *= 8) {
         federation f[2];
         for (unsigned i = 0; i < 2; i++) {
             f[i] = begin((federation){
@@ -264,7 +264,7 @@ static void pieces_keep_to_the_bits_on_any_threads(void **state)
         }
         assert_true(check_books(&f[0]) < 0.2);
         assert_in_range(f[0].map.size * 8, (size_t)(0.85 * bits * (double)f[0].count),
-                        (size_t)bits * f[0].count);
+                        bits * f[0].count);
         assert_memory_equal(f[0].sums, f[1].sums, 2 * f[0].map.size * sizeof *f[0].sums);
         assert_memory_equal(f[0].residuals, f[1].residuals, 5 * f[0].count * sizeof(float));
         assert_string_equal(fx_buf_text(&f[0].stored), fx_buf_text(&f[1].stored));
@@ -275,7 +275,7 @@ static void pieces_keep_to_the_bits_on_any_threads(void **state)
 static void a_frozen_tensor_costs_nothing_and_thaws(void **state)
 {
     (void)state;
-    for (double bits = 1; bits <= 8; bits *= 8) {
+    for (unsigned bits = 1; bits <= 8; bits *= 8) {
         federation f = begin((federation){.sites = 3, .bits = bits, .rows = 64, .columns = 200});
         uint64_t seed = 1;
         play(&f, 0, &seed);

@@ -134,9 +134,9 @@ static size_t tally_words(const fx_piece *piece)
     return piece->kind == FX_PIECE_OPAQUE ? 0 : fx_piece_squares(piece) * FX_LIMBS + 1;
 }
 
-static double bits_of(const fx_piece *piece)
+static size_t bits_of(const fx_piece *piece)
 {
-    return (double)((fx_piece_words(piece) * piece->width + 7) / 8 * 8 + tally_words(piece) * 64);
+    return (fx_piece_words(piece) * piece->width + 7) / 8 * 8 + tally_words(piece) * 64;
 }
 
 /* Returns false for a piece that takes its share of the bits that the others leave. */
@@ -213,7 +213,7 @@ fx_status fx_map_plan(fx_map *map, fx_error *err)
     bits -= 8 * (WRAPPING_BYTES + 16.0 * map->terms.sites);
     for (fx_piece *piece = map->pieces; piece < map->pieces + map->piece_count; piece++) {
         if (plan_fixed(map, piece)) {
-            bits -= bits_of(piece);
+            bits -= (double)bits_of(piece);
         } else {
             bits -= 64 * FX_TALLY_MAX_WORDS + 8;
             large_values += (double)piece->count;

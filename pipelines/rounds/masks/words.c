@@ -103,8 +103,7 @@ static fx_status start(void *user, uint64_t job, void *memory, fx_scratch *scrat
     return FX_OK;
 }
 
-/* The weight times the update, plus the residual. An infinity that the base has too is no change.
- */
+/* The weight times the update, plus the residual. An infinity that stays is no change. */
 static void find_owed(float *owed, const site *s, const fx_piece *piece, const slot *own)
 {
     fx_blocks trained = {own->values[MODEL].data, fx_real_dtype(own_tensor(s, piece)->dtype),
