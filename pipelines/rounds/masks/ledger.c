@@ -41,9 +41,9 @@ static fx_status refuse(const fx_ledger *self, const char *fault, fx_error *err)
         "the ledger '%s' %s, so fx cannot tell which masks the key has used", self->path, fault);
 }
 
-fx_status fx_ledger_refuse_as_behind(const fx_ledger *ledger, const char *lacking, fx_error *err)
+fx_status fx_ledger_refuse_as_behind(const fx_ledger *self, const char *lacking, fx_error *err)
 {
-    return refuse(ledger, fx_label_printf("is an old copy: it lacks %s", lacking).text, err);
+    return refuse(self, fx_label_printf("is an old copy: it lacks %s", lacking).text, err);
 }
 
 fx_status fx_ledger_open(fx_ledger *self, const char *path, const fx_key *key, fx_error *err)
@@ -112,8 +112,8 @@ fx_status fx_ledger_record(fx_ledger *self, fx_ledger_entry entry, int32_t round
     return FX_OK;
 }
 
-void fx_ledger_release(fx_ledger *ledger)
+void fx_ledger_release(fx_ledger *self)
 {
-    fx_lock_release(&ledger->lock);
-    fx_buf_release(&ledger->contents);
+    fx_lock_release(&self->lock);
+    fx_buf_release(&self->contents);
 }

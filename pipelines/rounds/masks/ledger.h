@@ -27,14 +27,14 @@ typedef struct {
 fx_status fx_ledger_create(const char *path, const fx_key *key, fx_error *err);
 
 /* Waits for any other user of the key, and keeps others out until it is released. */
-fx_status fx_ledger_open(fx_ledger *ledger, const char *path, const fx_key *key, fx_error *err);
+fx_status fx_ledger_open(fx_ledger *self, const char *path, const fx_key *key, fx_error *err);
 /* The entry whose context starts with these bytes, or NULL. */
-const fx_ledger_entry *fx_ledger_find(const fx_ledger *ledger, const void *context, size_t size);
+const fx_ledger_entry *fx_ledger_find(const fx_ledger *self, const void *context, size_t size);
 /* When this succeeds, the entry is on the disk, and the upload may leave. It refuses a mask that
  * has covered another upload, and a model that has gone to another roster. */
-fx_status fx_ledger_record(fx_ledger *ledger, fx_ledger_entry entry, int32_t round, fx_error *err);
+fx_status fx_ledger_record(fx_ledger *self, fx_ledger_entry entry, int32_t round, fx_error *err);
 /* For a ledger that lacks what the key is known to have done. */
-fx_status fx_ledger_refuse_as_behind(const fx_ledger *ledger, const char *lacking, fx_error *err);
-void fx_ledger_release(fx_ledger *ledger);
+fx_status fx_ledger_refuse_as_behind(const fx_ledger *self, const char *lacking, fx_error *err);
+void fx_ledger_release(fx_ledger *self);
 
 #endif

@@ -42,11 +42,10 @@ typedef struct {
 } fx_masking;
 
 /* Only finds the site's key and checks its ledger, for which it needs no models and no state. */
-fx_status fx_masking_identify(fx_masking *masking, const fx_masking_request *request,
-                              fx_error *err);
-fx_status fx_masking_begin(fx_masking *masking, const fx_masking_request *request, fx_error *err);
+fx_status fx_masking_identify(fx_masking *self, const fx_masking_request *request, fx_error *err);
+fx_status fx_masking_begin(fx_masking *self, const fx_masking_request *request, fx_error *err);
 /* `keep` hears of each chunk of the residual, as `on_chunk` does in a pack. */
-fx_status fx_masking_run(fx_masking *masking, fx_residual_fn *keep, void *user, fx_error *err);
-void fx_masking_release(fx_masking *masking);
+fx_status fx_masking_run(fx_masking *self, fx_residual_fn *keep, void *user, fx_error *err);
+void fx_masking_release(fx_masking *self);
 
 #endif
