@@ -22,7 +22,7 @@ def test_python_makes_the_upload_that_the_command_does(state):
     sender = Sender(downloads(SPEC), state=state)
     sender.adopt(base, 0)
     Path("up.pbuf").write_bytes(sender.send_masked(SPEC, model, base, weight=7, round=1))
-    assert_identical(decode("up.pbuf"), decode(upload("a", model, start(), 1, weight=7)))
+    assert_identical(decode("up.pbuf"), decode(upload("a", model, start(base), 1, weight=7)))
     assert_identical(dict(sender.base), base)
     with pytest.raises(InputError, match="another update for round 1"):
         sender.send_masked(SPEC, trained(base, 2), base, weight=7, round=1)

@@ -25,7 +25,7 @@ HEAD, ENTRY = 16, 112
 @pytest.fixture(autouse=True)
 def federation(own_folder):
     enrol()
-    start()
+    start(small_model())
     for seed in 1, 2:
         write_safetensors(f"try{seed}.safetensors", trained(small_model(), seed))
 
