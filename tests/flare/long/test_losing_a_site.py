@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from flare import deployment
 from flare.job import regression
 
@@ -62,3 +63,33 @@ def test_a_site_is_removed_and_the_keys_are_changed():
     run(remove)
     assert Path("localhost.log").read_text().count("assigned task to client site-2") == 2
     assert "request from Server to end current RUN" in Path("site-2.log").read_text()
+
+
+GATHER_FOR_20_SECONDS = """
+from nvflare.app_common.aggregators import InTimeAccumulateWeightedAggregator as Mean
+from nvflare.app_common.shareablegenerators import FullModelShareableGenerator
+from nvflare.app_common.workflows.scatter_and_gather import ScatterAndGather
+recipe._job._deploy_map["server"].app_config.workflows.clear()
+recipe._job.to_server(Mean(expected_data_kind="WEIGHTS"), id="aggregator")
+recipe._job.to_server(FullModelShareableGenerator(), id="shareable_generator")
+recipe._job.to_server(ScatterAndGather(persistor_id="persistor", train_timeout=20))
+"""
+
+
+@pytest.mark.parametrize("is_killed", [True, False], ids=["FedAvg", "ScatterAndGather"])
+def test_under_masks_the_job_ends_and_keeps_its_checkpoint(is_killed):
+    def meanwhile(restart):
+        signs = [Path(f"{site}.waits") for site in deployment.THREE_SITES]
+        deployment.wait_until(lambda: all(sign.exists() for sign in signs))
+        for sign in signs[::2]:
+            sign.unlink()
+        if is_killed:
+            restart("site-2")
+
+    np.savez("start.npz", **regression.initial())
+    settings = GO_ON_WITH_ONE if is_killed else GATHER_FOR_20_SECONDS
+    lines = f"{deployment.lines_that_mask('bits=2')}\n{settings}"
+    with pytest.raises(AssertionError, match="FINISHED:"):
+        deployment.run("stalling", ROUNDS, lines, sites=deployment.THREE_SITES, meanwhile=meanwhile)
+    assert "no sum: nothing came from 'site-2'" in Path("localhost.log").read_text()
+    assert np.load("final.npz")["bias"] == pytest.approx(1, abs=1e-3)

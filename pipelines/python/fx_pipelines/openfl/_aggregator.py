@@ -365,9 +365,9 @@ class Aggregator(component.Aggregator):
         if self._left_out is None:
             self._left_out = self._screen_sites()
         if task == self._masked_task:
-            average = self._end.hub.sum(self.authorized_cols).model
+            total = self._end.hub.sum(self.authorized_cols)
             function = self.assigner.get_aggregation_type_for_task(task)
-            self._averages = next_model(average, function, self.tensor_db, self.round_number)
+            self._averages = next_model(total.model, function, self.tensor_db, self.round_number)
         # A site that is left out has still scored the shared model soundly.
         results = [
             (key.owner, keys)
