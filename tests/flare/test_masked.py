@@ -64,7 +64,7 @@ def parties():
 def test_each_result_arrives_as_the_average_with_its_own_metrics(parties, kind):
     (server, sites), model = parties, MODEL
     for number in range(3):
-        round, steps = Round(server), []
+        round, steps = Round(server, gathering_by(), __min_responses=1000), []
         for name, site in sites.items():
             assert not round.taken
             steps.append(round.train(name, site, model, number, kind))

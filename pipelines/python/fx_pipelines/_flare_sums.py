@@ -39,7 +39,7 @@ def _only_averages(workflow: Any) -> bool:
         and type(own := workflow.aggregator)
         is _flare("app_common.aggregators.InTimeAccumulateWeightedAggregator")
         and own._weigh_by_local_iter
-        and not any(own.aggregation_weights.values())
+        and not any((own.aggregation_weights or {}).values())
     )
 
 
@@ -103,7 +103,8 @@ def gather(hub: Hub, runner: Any, task_id: str, ctx: Any) -> None:
             f"the server filters the results of '{task.name}', but masks hide them: "
             "move that filter to the sites"
         )
-    for count in (len(task.targets), task.props.get("__min_responses") or len(task.targets)):
+    asked = len(task.targets)
+    for count in (asked, min(asked, task.props.get("__min_responses") or asked)):
         if count != hub.roster_size:
             raise InputError(
                 f"the round is of {count} sites, and the roster has {hub.roster_size}: "
