@@ -17,8 +17,9 @@ def classes(monkeypatch):
         },
         "openfl": {"component": SimpleNamespace(Aggregator=object, Collaborator=object)},
         "openfl.__version__": {"__version__": "1.9"},
+        "openfl.interface.aggregation_functions": {"WeightedAverage": None},
         "openfl.protocols.base_pb2": {"NamedTensor": None},
-        "openfl.utilities": {"TensorKey": None, "change_tags": None},
+        "openfl.utilities": {"LocalTensor": None, "TensorKey": None, "change_tags": None},
     }
     for name, members in stand_ins.items():
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(**members))
