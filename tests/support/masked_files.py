@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from support import fx, gaussian, load, small_model, write_safetensors
+from support.roster import new_roster
 
 SITES = "a", "b", "c"
 
@@ -16,10 +17,7 @@ def first_model(seed=0):
 
 
 def enrol(sites=SITES, roster="roster"):
-    for site in sites:
-        if not Path(f"{site}.key").exists():
-            fx("key", "generate", "--pair", "-o", f"{site}.key")
-    Path(roster).write_text("".join(Path(f"{site}.key.pub").read_text() for site in sites))
+    new_roster(sites, roster)
 
 
 def key_id(site):

@@ -88,7 +88,7 @@ def share_bits(pieces, sites, bits):
             piece.width = max(k + 5, int(bits)) if any(piece.levels) else 0
         left -= -(-piece.count * piece.width // 8) * 8 + 64 * (3 if piece.kind == CODED else 1)
     values = sum(piece.count for piece in large)
-    rate = max(left / values, bits / 2)
+    rate = max(left / values, bits / 2, k + 3 if bits > k + 3 else 0)
     spare = (rate - int(rate)) * values if rate >= k + 3 else 0
     for piece in large:
         if rate >= k + 3:

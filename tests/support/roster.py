@@ -1,4 +1,4 @@
-"""Key pairs and a roster for a live masked run."""
+"""Key pairs and a roster for a masked run."""
 
 from pathlib import Path
 

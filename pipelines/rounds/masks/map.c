@@ -97,9 +97,22 @@ static unsigned least_width(const fx_map *map)
 }
 
 /* Each further bit goes half to a finer step, and half to room for values beyond the level. */
+static double steps_share(const fx_map *map, unsigned width)
+{
+    return 1.3 / sqrt((double)fx_map_top(map, width) + 0.5);
+}
+
+double fx_piece_reach(const fx_map *map, const fx_piece *piece)
+{
+    if (!piece->width)
+        return 0;
+    return piece->groups[FX_SENT].level * steps_share(map, piece->width) *
+           (double)fx_map_top(map, piece->width);
+}
+
 static void set_steps(const fx_map *map, fx_piece *piece)
 {
-    double share = 1.3 / sqrt((double)fx_map_top(map, piece->width) + 0.5);
+    double share = steps_share(map, piece->width);
     for (fx_word_group *group = piece->groups; group < piece->groups + FX_GROUPS; group++)
         group->step = group->level * share;
 }
@@ -207,6 +220,14 @@ static fx_status list_runs(fx_map *map, fx_error *err)
     return FX_OK;
 }
 
+/* Where the others take most of the bits, the upload grows rather than starve the large pieces, or
+ * take the word for each value from a user who asked for more than that needs. */
+static double least_rate(const fx_map *map)
+{
+    double bits = map->terms.bits;
+    return fmax(bits / 2, bits > least_width(map) ? least_width(map) : 0);
+}
+
 fx_status fx_map_plan(fx_map *map, fx_error *err)
 {
     double bits = map->terms.bits * (double)fx_model_values(map->base), large_values = 0;
@@ -219,9 +240,8 @@ fx_status fx_map_plan(fx_map *map, fx_error *err)
             large_values += (double)piece->count;
         }
     }
-    /* Where the others take most of the bits, the upload grows rather than starve these. */
     if (large_values > 0)
-        share_out(map, fmax(bits, map->terms.bits / 2 * large_values), large_values);
+        share_out(map, fmax(bits, least_rate(map) * large_values), large_values);
     return list_runs(map, err);
 }
 

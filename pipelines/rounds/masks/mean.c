@@ -131,6 +131,24 @@ static fx_status check_and_choose(void *user, uint64_t job, void *slot, fx_scrat
     return fx_basis_choose((uint8_t *)next->basis, next, l->sum->map, piece, sums, scratch, err);
 }
 
+/* Steps follow from the last round, so a piece that thaws, or whose rate leaps, is mostly clamped.
+ */
+static void warn_if_outgrown(const learning *l, const fx_context *ctx)
+{
+    const fx_map *map = l->sum->map;
+    for (size_t i = 0; !map->is_first && i < map->piece_count; i++) {
+        const fx_piece *piece = &map->pieces[i];
+        if (l->next.pieces[i].groups[FX_SENT].level > 2 * fx_piece_reach(map, piece)) {
+            fx_warn(
+                ctx,
+                "tensor '%s' changed far more than in the last round, so this sum lacks most of "
+                "that change; the sites send it later, so do not end the run here",
+                piece->tensor->name);
+            return;
+        }
+    }
+}
+
 static fx_status learn(learning *l, const uint8_t *origin, const fx_context *ctx, fx_error *err)
 {
     const fx_map *map = l->sum->map;
@@ -145,7 +163,9 @@ static fx_status learn(learning *l, const uint8_t *origin, const fx_context *ctx
             !(piece->basis = FX_NEW(&next->arena, uint8_t, fx_basis_size(piece))))
             return fx_out_of_memory(err);
     jobs.work = check_and_choose;
-    return fx_pool_run(&jobs, ctx->threads, err);
+    FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
+    warn_if_outgrown(l, ctx);
+    return FX_OK;
 }
 
 /* The model. */

@@ -87,6 +87,8 @@ fx_status fx_map_lay_out(fx_map *map, const fx_model *base, const fx_map_terms *
 fx_status fx_map_plan(fx_map *map, fx_error *err);
 /* The greatest magnitude of one site's word: an equal share of the range. */
 uint64_t fx_map_top(const fx_map *map, unsigned width);
+/* The level at which a piece's words are all at the top. An idle piece has none. */
+double fx_piece_reach(const fx_map *map, const fx_piece *piece);
 
 /* stored_map.c. The text of a planned map whose pieces have their bases. */
 fx_status fx_map_store(const fx_map *map, fx_buf *text, fx_error *err);

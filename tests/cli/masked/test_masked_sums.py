@@ -92,6 +92,41 @@ def test_twenty_sites():
     assert play(2, **every_value) < 0.1
 
 
+def test_a_small_model_still_sends_every_value():
+    """Its header takes a quarter of the bits."""
+    sites = list("abcde")
+    enrol(sites)
+    start({"weight": gaussian(32, 64)})
+    assert max(play(number, sites=sites) for number in (1, 2, 3)) < 0.2
+
+
+def move_all(number, change):
+    """Every site adds `change` to every value. Returns what the server says."""
+    base = f"round{number - 1}.pbuf"
+    model = {name: values + np.float32(change) for name, values in load(base).items()}
+    return serve([upload(site, model, base, number) for site in SITES], base, f"round{number}.pbuf")
+
+
+def test_errors_of_rounding_do_not_add_up():
+    """Equal values all round the same way, which is the worst case."""
+    enrol()
+    first = load(start({"weight": gaussian(64, 64)}))["weight"]
+    for number in range(1, 7):
+        assert "warning" not in move_all(number, 0.01).stderr
+        moved = load(f"round{number}.pbuf")["weight"] - first
+        assert np.abs(moved - number * 0.01).max() < 0.0025
+
+
+@pytest.mark.parametrize("at_first", [0, 1e-4])
+def test_a_leap_is_announced_and_made_up(at_first):
+    enrol()
+    first = load(start({"weight": gaussian(64, 64)}))["weight"]
+    move_all(1, at_first)
+    assert "tensor 'weight' changed far more" in move_all(2, 0.01).stderr
+    assert "warning" not in move_all(3, 0.01).stderr
+    assert np.abs(load("round3.pbuf")["weight"] - first - 0.02).max() < 0.0025
+
+
 def test_tensors_of_several_chunks_keep_to_bits():
     model = {"big": gaussian(500, 600), "long": gaussian(CHUNK + 5, seed=1)}
     enrol()
