@@ -131,8 +131,7 @@ static fx_status check_and_choose(void *user, uint64_t job, void *slot, fx_scrat
     return fx_basis_choose((uint8_t *)next->basis, next, l->sum->map, piece, sums, scratch, err);
 }
 
-/* Steps follow from the last round, so a piece that thaws, or whose rate leaps, is mostly clamped.
- */
+/* Steps follow from the last round, so a piece that thaws or leaps is mostly clamped. */
 static void warn_if_outgrown(const learning *l, const fx_context *ctx)
 {
     const fx_map *map = l->sum->map;
