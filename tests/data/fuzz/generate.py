@@ -208,6 +208,20 @@ INPUTS = {
         "wrong-id": b"fx-secret-xchacha20poly1305:" + b"0" * 16 + b":" + b"A" * 43,
         "odd-hex": b"a" * 63,
     },
+    "roster": {
+        "no-keys": b"\r\n\r\n",
+        "key-cut-short": b"fx-public-x25519:" + b"0" * 16 + b":AAAA\n",
+    },
+    "mask_header": {
+        "no-fields": b"fxmask\1\3",
+        "too-many-sites": b"fxmask\1\xff".ljust(2200, b"\0"),
+        "place-past-the-sites": b"fxmask\1\3".ljust(172, b"\0") + b"\3",
+    },
+    "masked_map": {
+        "origin-cut-short": bytes(31),
+        "level-is-nan": bytes(32) + b"\xff\x7f" * 2,
+        "basis-cut-short": bytes(32) + b"\x80\x3a" * 2 + bytes(9),
+    },
 }
 
 
