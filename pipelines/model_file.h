@@ -29,6 +29,7 @@ fx_status fx_format_for_output(const char *path, const char *name, const fx_form
 
 /* True if a copy of this template is a folder. */
 bool fx_template_is_folder(const fx_model *template);
+bool fx_format_has_shards(const fx_format *format);
 /* True if `max_shard_size` makes shards of the model. */
 bool fx_needs_shards(const fx_model *model, uint64_t max_shard_size);
 /* Writes every file or none, and warns of any value that the format made it change. */

@@ -1,5 +1,9 @@
 /* Writes a model as one file, as shards, or as a copy of a template's folder. */
+#include <dirent.h>
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "core/base/json.h"
@@ -21,6 +25,7 @@ typedef struct {
     fx_arena arena;
     fx_outfile **outs;
     size_t count;
+    fx_folder_files written;
     const char **new_folders;
     size_t new_folder_count;
     fx_error *err;
@@ -79,11 +84,39 @@ static fx_status add_slot(batch *b, fx_outfile *out)
     return FX_OK;
 }
 
+/* The cache names a file by its checksum, and every program on the machine trusts it. */
+static fx_status spare_hub_cache(batch *b, const char *path)
+{
+    char real[PATH_MAX];
+    const char *parent = fx_path_parent(&b->arena, path);
+    if (!parent)
+        return fx_out_of_memory(b->err);
+    if ((!realpath(path, real) && !realpath(parent, real)) ||
+        (fnmatch("*/models--*/blobs/*", real, 0) && fnmatch("*/models--*/snapshots/*", real, 0)))
+        return FX_OK;
+    return fx_fail_with_hint(
+        b->err, FX_ERR_DATA, "write to a folder of your own",
+        "'%s' leads into Hugging Face's cache, which must stay as it was downloaded", path);
+}
+
+static fx_status note_written(batch *b, const char *path)
+{
+    const char **names =
+        fx_arena_grow(&b->arena, b->written.names, b->written.count, sizeof *names);
+    if (!names)
+        return fx_out_of_memory(b->err);
+    names[b->written.count++] = path;
+    b->written.names = names;
+    return FX_OK;
+}
+
 static fx_status add_file(batch *b, const char *path, fx_readers readers, fx_outfile **out)
 {
     if (b->count)
         FX_TRY(fx_outfile_finish(b->outs[b->count - 1], b->err));
     FX_TRY(path ? add_slot(b, NULL) : fx_out_of_memory(b->err));
+    FX_TRY(spare_hub_cache(b, path));
+    FX_TRY(note_written(b, path));
     fx_outfile_options options = {
         .replace = b->options.replace, .seeks = b->format->seeks, .readers = readers};
     FX_TRY(fx_outfile_new(&b->outs[b->count - 1], path, options, b->err));
@@ -251,19 +284,24 @@ static fx_status add_folder(batch *b, const fx_model *model, fx_model *part, con
         const fx_model *shard = fx_shard_at(template, i, &shard_name);
         part->count = 0;
         for (size_t j = 0; j < shard->count; j++) {
-            const fx_tensor *tensor = fx_model_find(model, shard->tensors[j].name);
+            const char *known_as = fx_shard_tensor_name(template, i, &shard->tensors[j], &b->arena);
+            if (!known_as)
+                return fx_out_of_memory(b->err);
+            const fx_tensor *tensor = fx_model_find(model, known_as);
             if (!tensor || (b->format->fill && tensor->dtype != shard->tensors[j].dtype) ||
                 !fx_tensor_same_shape(tensor, &shard->tensors[j]))
                 return fx_fail_with_hint(b->err, FX_ERR_DATA, "save the template again",
                                          "the shards of '%s' disagree about tensor '%s'",
                                          template->path, shard->tensors[j].name);
-            fx_view_append(part, tensor);
+            fx_view_append(part, tensor)->name = shard->tensors[j].name;
         }
         b->options.template = shard;
         FX_TRY(place_in(b, folder, shard_name, &path));
         FX_TRY(add_model(b, part, path));
     }
-    return add_copy(b, template->path, folder, name);
+    bool has_index =
+        !fx_path_same_file(template->path, fx_shard_at(template, 0, &shard_name)->path);
+    return has_index ? add_copy(b, template->path, folder, name) : FX_OK;
 }
 
 static fx_status add_files(batch *b, const fx_model *model, const char *path)
@@ -302,6 +340,59 @@ static fx_status commit(batch *b)
     return st;
 }
 
+/* Whether `name` is the file `whole`, one of its shards, or their index. */
+static bool is_form_of(const char *name, const char *whole)
+{
+    const char *extension = fx_path_extension(whole);
+    size_t stem = strlen(whole) - strlen(extension);
+    if (strncmp(name, whole, stem) != 0)
+        return false;
+    const char *rest = name + stem;
+    fx_label numbers = fx_label_printf("%.*s", (int)strcspn(rest, "."), rest);
+    if (fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]", numbers.text, 0) == 0)
+        return fx_streq(rest + strlen(numbers.text), extension);
+    return fx_starts_with(rest, extension) &&
+           (!rest[strlen(extension)] || fx_streq(rest + strlen(extension), FX_INDEX_SUFFIX));
+}
+
+static bool was_written(const batch *b, const char *path)
+{
+    for (size_t i = 0; i < b->written.count; i++)
+        if (fx_path_same_file(b->written.names[i], path))
+            return true;
+    return false;
+}
+
+/* A loader would take what is left of the model that this one replaces. */
+static fx_status remove_old_forms(batch *b, const char *path, const fx_model *template)
+{
+    if (fx_template_is_folder(template))
+        path = fx_path_join(&b->arena, path, fx_path_base(template->path));
+    if (path && fx_ends_with(path, FX_INDEX_SUFFIX))
+        path = fx_arena_copy(&b->arena, path, strlen(path) - strlen(FX_INDEX_SUFFIX));
+    const char *parent = path ? fx_path_parent(&b->arena, path) : NULL;
+    if (!parent)
+        return fx_out_of_memory(b->err);
+    fx_status st = FX_OK;
+    DIR *folder = opendir(parent);
+    for (const struct dirent *entry; folder && st == FX_OK && (entry = readdir(folder));) {
+        char old[PATH_MAX];
+        if (is_form_of(entry->d_name, fx_path_base(path)) &&
+            snprintf(old, sizeof old, "%s/%s", parent, entry->d_name) < PATH_MAX &&
+            fx_path_is_file(old) && !was_written(b, old) && unlink(old) != 0)
+            st = fx_fail_errno(b->err, FX_ERR_IO,
+                               "it is written, but the old '%s' cannot be removed", old);
+    }
+    if (folder)
+        closedir(folder);
+    return st;
+}
+
+bool fx_format_has_shards(const fx_format *format)
+{
+    return format == &fx_format_safetensors || format == &fx_format_pytorch;
+}
+
 fx_status fx_model_save(const fx_model *model, const char *path, const fx_format *format,
                         const fx_write_options *options, uint64_t *size, fx_error *err)
 {
@@ -312,11 +403,8 @@ fx_status fx_model_save(const fx_model *model, const char *path, const fx_format
     fx_status st = add_files(&b, model, path);
     if (st == FX_OK)
         st = commit(&b);
-    /* Loaders would prefer an older whole file to the shards that replace it. */
-    if (st == FX_OK && options->replace && fx_needs_shards(model, options->max_shard_size) &&
-        fx_path_is_file(path) && unlink(path) != 0)
-        st = fx_fail_errno(err, FX_ERR_IO,
-                           "the shards are written, but the old file cannot be removed");
+    if (st == FX_OK && options->replace && fx_format_has_shards(format))
+        st = remove_old_forms(&b, path, options->template);
     *size = 0;
     for (size_t i = 0; i < b.count; i++) {
         *size += st == FX_OK ? fx_outfile_size(b.outs[i]) : 0;

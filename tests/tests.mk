@@ -8,7 +8,7 @@ PYTEST_FLAGS = -m pytest -q -c tests/pytest.ini $(PYTEST_ARGS)
 # One worker more than there are cores, since fx waits for the disk at every output.
 IN_PARALLEL = -n $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: test test-unit test-cli test-plugin test-install test-interop test-keras2 test-openfl \
+.PHONY: test test-unit test-cli test-plugin test-install test-interop test-interop-long test-keras2 test-openfl \
 	test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage \
 	fuzz fuzz-each bench bench-matrices lint tidy format
 
@@ -43,6 +43,10 @@ test-install: all
 test-interop: all $(TOOLS)/interop/ready
 	@.ci/install-packages interop
 	$(Q)$(PYTEST_ENV) $(TOOLS)/interop/bin/python $(PYTEST_FLAGS) tests/interop
+
+test-interop-long: all $(TOOLS)/pretrained/ready
+	$(Q)$(PYTEST_ENV) FX_ALL_MODELS=1 $(TOOLS)/pretrained/bin/python $(PYTEST_FLAGS) \
+		tests/interop/test_pretrained.py
 
 # Needs a PYTHON that can import tf_keras and pytest.
 test-keras2: all
@@ -244,6 +248,10 @@ $(TOOLS)/interop/ready:
 		'py-xgboost=*=cpu*' transformers=4 peft pytorch-lightning numpy protobuf pyyaml pytest \
 		pip setuptools
 	@touch $@
+
+# This torchvision goes with PyTorch 2.13.
+$(TOOLS)/pretrained/ready: $(TOOLS)/interop/ready
+	$(call make_venv,$(<D)/bin/python,--system-site-packages,--no-deps timm torchvision==0.28.0)
 
 $(TOOLS)/ruff/ready:
 	@.ci/conda-env $(abspath $(@D)) ruff

@@ -9,6 +9,7 @@
 #include "core/formats/shards/adapter.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/torch/torch.h"
+#include "core/model/leftovers.h"
 #include "core/model/patchwork.h"
 #include "core/model/rearrange.h"
 #include "core/model/ties.h"
@@ -104,8 +105,7 @@ fx_status cli_choose_destination(cli_session *session, cli_output *output, fx_er
     double size = 0;
     FX_TRY(cli_bytes(args, &opt_max_shard_size, &size, err));
     output->max_shard_size = (uint64_t)FX_MAX(FX_MIN(size, (double)INT64_MAX), 1.0);
-    if (!cli_can_be_file(output->path) ||
-        (output->format != &fx_format_safetensors && output->format != &fx_format_pytorch))
+    if (!cli_can_be_file(output->path) || !fx_format_has_shards(output->format))
         return fx_fail_with_hint(err, FX_ERR_USAGE, "name a file such as DIR/model.safetensors",
                                  "shards are safetensors or PyTorch files, and '%s' is neither",
                                  output->path);
@@ -158,13 +158,28 @@ static fx_status choose_dtypes(cli_session *session, fx_model *view, const cli_o
                : FX_OK;
 }
 
+static fx_status reconcile(cli_session *session, fx_model **model, const fx_model *template,
+                           fx_error *err)
+{
+    fx_model *view, *completed;
+    FX_TRY(cli_view(session, *model, &view, err));
+    FX_TRY(fx_view_reconcile(view, template, &session->ctx, err));
+    *model = view;
+    if (fx_model_is_positional(view))
+        return FX_OK;
+    FX_TRY(cli_adopt(session, fx_model_add_leftovers(&completed, view, template, err), &completed,
+                     err));
+    return completed ? cli_view(session, completed, model, err) : FX_OK;
+}
+
 fx_status cli_fit_template(cli_session *session, fx_model **model, const cli_output *output,
                            fx_error *err)
 {
     if (!output->template)
         return FX_OK;
-    FX_TRY(cli_view(session, *model, model, err));
-    fx_status st = fx_view_fit(*model, output->template, &session->ctx, err);
+    fx_status st = reconcile(session, model, output->template, err);
+    if (st == FX_OK)
+        st = fx_view_fit(*model, output->template, err);
     if (st == FX_OK)
         st = choose_dtypes(session, *model, output, err);
     return fx_wrap(err, st, "--into");
@@ -178,7 +193,7 @@ fx_status cli_complete_from_template(cli_session *session, fx_model **model,
     if (!template || (*model)->count >= template->count)
         return FX_OK;
     FX_TRY(cli_view(session, *model, &part, err));
-    FX_TRY(fx_model_index_names(part, err));
+    FX_TRY(fx_view_reconcile(part, template, &session->ctx, err));
     FX_TRY(fx_view_add_ties(part, template, err));
     fx_status named = fx_view_take_names(part, template, err);
     FX_TRY(fx_wrap(err, named, "--into"));

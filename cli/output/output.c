@@ -5,6 +5,7 @@
 #include "cli/output/summary.h"
 #include "core/base/json.h"
 #include "core/base/path.h"
+#include "core/formats/shards/shards.h"
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "pipelines/pbuf/output_pipeline.h"
@@ -98,14 +99,26 @@ static fx_status check_options(const cli_session *session, const cli_output *out
     return FX_OK;
 }
 
+/* A model of that name may be there as one file, or as shards. */
+static fx_status ask_to_replace(cli_session *session, cli_output *output, fx_error *err)
+{
+    const char *index = fx_arena_printf(&session->arena, "%s" FX_INDEX_SUFFIX, output->path);
+    if (!index)
+        return fx_out_of_memory(err);
+    const char *old = output->path;
+    if (!fx_path_is_file(old) && fx_path_exists(output->entry_path))
+        old = output->entry_path;
+    else if (!fx_path_exists(old) && fx_format_has_shards(output->format) && fx_path_is_file(index))
+        old = index;
+    return cli_may_replace(session, old, &output->replace, err);
+}
+
 fx_status cli_prepare_output(cli_session *session, const fx_model *model, cli_output *output,
                              fx_error *err)
 {
     FX_TRY(check_options(session, output, err));
     FX_TRY(cli_entry_path(session, model, output, &output->entry_path, err));
-    bool only_entry_exists = !fx_path_is_file(output->path) && fx_path_exists(output->entry_path);
-    FX_TRY(cli_may_replace(session, only_entry_exists ? output->entry_path : output->path,
-                           &output->replace, err));
+    FX_TRY(ask_to_replace(session, output, err));
     FX_TRY(cli_settle_pipeline(session, output, FX_FILE_OUTPUT, err));
     return cli_check_metadata(&session->args, output, err);
 }

@@ -1,6 +1,7 @@
 /* Warns of a written model, and sums it up. */
 #include "cli/output/summary.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include "cli/input/history.h"
@@ -14,6 +15,9 @@
 #include "plans/holdout.h"
 
 #define TORCH_LOAD "torch.load(%s, weights_only=True)"
+#define VIA_PRETRAINED(source)                                  \
+    "model.load_state_dict(type(model).from_pretrained(" source \
+    ", config=model.config).state_dict())"
 
 /* Only names that PyTorch gave can go to load_state_dict. "%s" stands for the quoted path. */
 static const char *line_for(const fx_model *model, const fx_format *format)
@@ -43,6 +47,43 @@ static void note_wrapper(const fx_model *model)
             "These are the names of a DataParallel. For a plain model, add --strip-prefix module.");
 }
 
+static bool has_name_like(const fx_model *model, const char *glob)
+{
+    for (size_t i = 0; i < model->count; i++)
+        if (fnmatch(glob, model->tensors[i].name, 0) == 0)
+            return true;
+    return false;
+}
+
+/* Only from_pretrained knows which names a class ties, which it no longer has, and which prefix it
+ * adds. A model that has such names may still be of the user's own class. */
+static const char *line_for_transformers(const fx_model *model, const cli_output *output)
+{
+    static const char *const embeddings[] = {"*embeddings.*", "*embed_tokens.weight", "*wte.weight",
+                                             "*shared.weight", "*embed_in.weight"};
+    bool is_likely = false;
+    for (size_t i = 0; i < FX_COUNT(embeddings); i++)
+        is_likely |= has_name_like(model, embeddings[i]);
+    if (!is_likely || output->adapter_config || !fx_format_has_shards(output->format))
+        return NULL;
+    if (fx_needs_shards(model, output->max_shard_size))
+        return VIA_PRETRAINED("%s");
+    return output->format == &fx_format_pytorch
+               ? VIA_PRETRAINED("None, state_dict=" TORCH_LOAD)
+               : "import safetensors.torch; " VIA_PRETRAINED(
+                     "None, state_dict=safetensors.torch.load_file(%s)");
+}
+
+static void print_python(const char *heading, const char *line, const char *path)
+{
+    fx_buf quoted = {0};
+    fx_json_string(&quoted, path); /* A JSON string is a Python string too. */
+    const char *place = strstr(line, "%s");
+    printf("%s with:\n  %.*s%s%s\n", heading, (int)(place - line), line,
+           cli_safe(fx_buf_text(&quoted)), place + 2);
+    fx_buf_release(&quoted);
+}
+
 /* Prints nothing for a proto. */
 static void print_load_line(const fx_model *model, const cli_output *output)
 {
@@ -50,6 +91,10 @@ static void print_load_line(const fx_model *model, const cli_output *output)
     if (template) {
         printf("Load it as you load %s.\n",
                cli_safe(template->folder ? template->folder : template->path));
+        return;
+    }
+    if (output->format->python && has_name_like(model, "[1-9]_[A-Z]*.*")) {
+        puts("These are the modules of a folder. To load them, save them --into that folder.");
         return;
     }
     fx_arena arena = {0};
@@ -62,12 +107,10 @@ static void print_load_line(const fx_model *model, const cli_output *output)
     bool has_loader = !is_sharded ||
                       fx_word_in(fx_path_base(output->path), "model.safetensors pytorch_model.bin");
     if (line && path && has_loader) {
-        fx_buf quoted = {0};
-        fx_json_string(&quoted, path); /* A JSON string is a Python string too. */
-        const char *place = strstr(line, "%s");
-        printf("Load it in Python with:\n  %.*s%s%s\n", (int)(place - line), line,
-               cli_safe(fx_buf_text(&quoted)), place + 2);
-        fx_buf_release(&quoted);
+        const char *first = line_for_transformers(model, output);
+        if (first)
+            print_python("Load it into a model of transformers", first, path);
+        print_python(first ? "Load it into any other" : "Load it in Python", line, path);
         note_wrapper(model);
     }
     fx_arena_release(&arena);

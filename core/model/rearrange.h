@@ -65,9 +65,13 @@ fx_status fx_view_order_as_arrays(fx_model *view, const fx_model *file, const fx
 fx_status fx_view_keep_precision(fx_model *view, const fx_tensor **rounded, const fx_context *ctx,
                                  fx_error *err);
 
+/* Removes the differences from a template that lose nothing: second names of tied weights,
+ * leftovers, and what transformers renames. */
+fx_status fx_view_reconcile(fx_model *view, const fx_model *template, const fx_context *ctx,
+                            fx_error *err);
+
 /* Gives the view the template's names, order and dtypes. Nameless arrays go by position. A missing,
- * extra or reshaped tensor is an error, except for a second name of tied weights. */
-fx_status fx_view_fit(fx_model *view, const fx_model *template, const fx_context *ctx,
-                      fx_error *err);
+ * extra or reshaped tensor is an error. */
+fx_status fx_view_fit(fx_model *view, const fx_model *template, fx_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reads a model in several safetensors or PyTorch files, through their index. */
+/* Reads a model in several safetensors or PyTorch files: shards, or modules. */
 #include "core/base/json.h"
 #include "core/base/limits.h"
 #include "core/base/path.h"
@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     shard *shards;
     size_t count;
+    bool are_modules;
 } shard_set;
 
 /* A tensor's `detail`. */
@@ -54,6 +55,16 @@ const fx_model *fx_shard_at(const fx_model *model, size_t position, const char *
     const shard *found = &((const shard_set *)model->state)->shards[position];
     *name = found->name;
     return found->model;
+}
+
+const char *fx_shard_tensor_name(const fx_model *model, size_t position, const fx_tensor *tensor,
+                                 fx_arena *arena)
+{
+    const shard_set *set = model->state;
+    const char *file = set->shards[position].name, *slash = strrchr(file, '/');
+    return set->are_modules && slash
+               ? fx_arena_printf(arena, "%.*s.%s", (int)(slash - file), file, tensor->name)
+               : tensor->name;
 }
 
 static fx_status read_shard(fx_model *part, const fx_read_options *options, fx_error *err)
@@ -197,6 +208,28 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     json_decref(index);
     fx_buf_release(&text);
     return st;
+}
+
+fx_status fx_modules_read(fx_model *model, fx_folder_files files, const fx_read_options *options,
+                          fx_error *err)
+{
+    model->state =
+        fx_arena_copy(&model->arena, &(shard_set){.are_modules = true}, sizeof(shard_set));
+    if (!model->state)
+        return fx_out_of_memory(err);
+    model->class = &shards_class;
+    for (size_t i = 0; i < files.count; i++) {
+        const fx_model *part;
+        FX_TRY(find_shard(model, files.names[i], options, &part, err));
+        for (const fx_tensor *t = part->tensors; t < part->tensors + part->count; t++) {
+            fx_tensor tensor = *t;
+            tensor.name = fx_shard_tensor_name(model, i, t, &model->arena);
+            tensor.detail = fx_arena_copy(&model->arena, &(origin){part, t}, sizeof(origin));
+            FX_TRY(tensor.name && tensor.detail ? fx_model_add(model, &tensor, err)
+                                                : fx_out_of_memory(err));
+        }
+    }
+    return find_twins(model, err);
 }
 
 static fx_status check_output_name(const char *path, fx_error *err)
