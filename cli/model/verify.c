@@ -9,6 +9,7 @@
 #include "core/base/path.h"
 #include "core/measure/statistics.h"
 #include "core/model/rearrange.h"
+#include "core/model/view.h"
 #include "pipelines/pbuf/difference.h"
 #include "pipelines/rounds/masks/header.h"
 
@@ -19,10 +20,17 @@ static const cli_option opt_model_signer = {
     .repeats = true};
 
 typedef struct {
+    const char *tensor, *message;
+} fault;
+
+typedef struct {
     const fx_model *model, *reference;
     const fx_signers *signers; /* NULL if no signature is required. */
     cli_signed claim;
     fx_statistics *statistics; /* Set once every value has been read. */
+    fault *faults;             /* One for each tensor that cannot be read, or has NaN. */
+    size_t fault_count;
+    fx_error first_fault;
 } verdict;
 
 /* A damaged init file is no reason to call another file damaged. */
@@ -42,24 +50,74 @@ static fx_status find_reference(cli_session *session, fx_model **reference, fx_e
     return FX_OK;
 }
 
-static fx_status report_not_finite(cli_session *session, const verdict *v, fx_error *err)
+static fx_status add_fault(cli_session *session, verdict *v, size_t position, fx_error *err)
 {
-    for (size_t i = 0; i < v->model->count; i++) {
-        const fx_statistics *s = &v->statistics[i];
-        if (s->nans) {
-            fx_error_set(err, "'%s': tensor '%s' has %" PRIu64 " NaN, as when training diverges",
-                         v->model->path, v->model->tensors[i].name, s->nans);
-            fx_error_hint(err, "use an earlier round");
-            FX_TRY(cli_refuse_unless_allowed(&session->args, "nan", err));
-        }
-        if (s->nans || s->infinities)
-            FX_TRY(fx_warn_or_reject(&session->ctx, err,
-                                     "'%s': tensor '%s' has values that are not finite: %" PRIu64
-                                     " NaN, %" PRIu64 " infinite",
-                                     v->model->path, v->model->tensors[i].name, s->nans,
-                                     s->infinities));
-    }
+    fault *faults = fx_arena_grow(&session->arena, v->faults, v->fault_count, sizeof *faults);
+    const char *message = fx_arena_strdup(&session->arena, err->message);
+    if (!faults || !message)
+        return fx_out_of_memory(err);
+    if (v->fault_count == 0)
+        v->first_fault = *err;
+    v->faults = faults;
+    faults[v->fault_count++] = (fault){v->model->tensors[position].name, message};
+    *err = (fx_error){0};
     return FX_OK;
+}
+
+static fx_status check_finite(cli_session *session, const verdict *v, size_t position,
+                              const fx_statistics *s, fx_error *err)
+{
+    const char *path = v->model->path, *name = v->model->tensors[position].name;
+    if (s->nans) {
+        fx_error_set(err, "'%s': tensor '%s' has %" PRIu64 " NaN, as when training diverges", path,
+                     name, s->nans);
+        fx_error_hint(err, "use an earlier round");
+        FX_TRY(cli_refuse_unless_allowed(&session->args, "nan", err));
+    }
+    if (!s->nans && !s->infinities)
+        return FX_OK;
+    return fx_warn_or_reject(&session->ctx, err,
+                             "'%s': tensor '%s' has values that are not finite: %" PRIu64
+                             " NaN, %" PRIu64 " infinite",
+                             path, name, s->nans, s->infinities);
+}
+
+static fx_status read_alone(cli_session *session, const fx_model *model, size_t position,
+                            fx_statistics *statistics, fx_error *err)
+{
+    fx_context unwatched = session->ctx;
+    unwatched.progress = NULL;
+    fx_model *view = NULL;
+    fx_status st = fx_view_of_tensor(&view, model, &model->tensors[position], err);
+    if (st == FX_OK)
+        st = fx_model_statistics(view, statistics, &unwatched, err);
+    fx_model_free(view);
+    return st;
+}
+
+/* Goes on past a bad tensor. If the model could not be read as a whole, each is read alone. */
+static fx_status find_faults(cli_session *session, verdict *v, fx_error *err)
+{
+    fx_error whole = *err;
+    for (size_t i = 0; i < v->model->count; i++) {
+        fx_statistics s = v->statistics ? v->statistics[i] : (fx_statistics){0};
+        fx_status st = v->statistics ? FX_OK : read_alone(session, v->model, i, &s, err);
+        if (st == FX_OK)
+            st = check_finite(session, v, i, &s, err);
+        FX_TRY(st == FX_ERR_DATA ? add_fault(session, v, i, err) : st);
+    }
+    *err = v->fault_count ? v->first_fault : whole;
+    return v->fault_count || !v->statistics ? FX_ERR_DATA : FX_OK;
+}
+
+/* Leaves the sum of them in `err`, with the hint of the first. */
+static void report_faults(const verdict *v, fx_error *err)
+{
+    for (size_t i = 0; i < v->fault_count; i++)
+        cli_log(CLI_ERROR, "%s", v->faults[i].message);
+    fx_error_set(err, "'%s': %s of %s tensors are damaged", v->model->path,
+                 cli_count(v->fault_count).text, cli_count(v->model->count).text);
+    fx_error_hint(err, "%s", v->first_fault.hint);
 }
 
 /* The signature comes first, so that no parser sees a file that a stranger made. */
@@ -90,12 +148,13 @@ static fx_status check(cli_session *session, const char *name, verdict *v, fx_er
     fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
     if (!each)
         return fx_out_of_memory(err);
-    FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
+    fx_status st = fx_model_statistics(model, each, &session->ctx, err);
+    FX_TRY(st == FX_ERR_DATA ? find_faults(session, v, err) : st);
     FX_TRY(fx_check_stated_checksum(model, &session->ctx, err));
     if (v->signers)
         FX_TRY(cli_check_comment(session, model, &v->claim, err));
     v->statistics = each;
-    return report_not_finite(session, v, err);
+    return find_faults(session, v, err);
 }
 
 /* What nothing in a proto vouches for. A reference model vouches for its list of tensors. */
@@ -154,6 +213,10 @@ static fx_status print_json(const char *name, const verdict *v, const fx_error *
     for (const char *const *what = unchecked(v); *what; what++)
         cli_json_string(&json, NULL, *what);
     cli_json_close(&json, ']');
+    cli_json_open(&json, "damaged", '[');
+    for (size_t i = 0; i < v->fault_count; i++)
+        cli_json_string(&json, NULL, v->faults[i].tensor);
+    cli_json_close(&json, ']');
     cli_json_open(&json, "nonfinite", '[');
     for (size_t i = 0; v->model && v->statistics && i < v->model->count; i++) {
         const fx_statistics *s = &v->statistics[i];
@@ -179,6 +242,8 @@ static fx_status verify(cli_session *session, const char *name, void *blank, fx_
     } else if (print_json(name, &v, st == FX_OK ? NULL : err) != FX_OK) {
         return fx_out_of_memory(err);
     }
+    if (st == FX_ERR_DATA && v.fault_count > 1)
+        report_faults(&v, err);
     return st;
 }
 

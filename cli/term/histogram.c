@@ -59,12 +59,27 @@ fx_label cli_curve(const double *values, size_t count)
     return curve;
 }
 
-static void print_bar(size_t eighths)
+static const char *bar_piece(size_t eighths)
 {
     static const char *const widening[EIGHTHS + 1] = {
         "", "\u258f", "\u258e", "\u258d", "\u258c", "\u258b", "\u258a", "\u2589", "\u2588"};
+    return cli_unicode() ? widening[eighths] : "#";
+}
+
+static void print_bar(size_t eighths)
+{
     for (size_t part; (part = FX_MIN(eighths, (size_t)EIGHTHS)); eighths -= part)
-        fputs(cli_unicode() ? widening[part] : "#", stdout);
+        fputs(bar_piece(part), stdout);
+}
+
+fx_label cli_bar(double share, size_t width)
+{
+    size_t steps = cli_unicode() ? EIGHTHS : 1;
+    size_t left = (size_t)lround(fmin(share, 1) * (double)(width * steps));
+    fx_label bar = {""};
+    for (size_t part; (part = FX_MIN(left, steps)); left -= part)
+        bar = fx_label_printf("%s%s", bar.text, bar_piece(part));
+    return bar;
 }
 
 static void print_bins(const fx_statistics *s, const uint64_t *counts)

@@ -1,6 +1,7 @@
 /* `fx model inspect`: gathers what was asked for. inspection.h prints it. */
 #include "cli/input/input.h"
 #include "cli/model/inspect/inspection.h"
+#include "cli/model/listing.h"
 #include "cli/session/command.h"
 #include "cli/term/histogram.h"
 #include "core/model/roles.h"
@@ -27,17 +28,21 @@ static void warn_of_huge_tensors(const fx_model *model)
 }
 
 /* Without `bins`, the model is read only once. */
-static fx_status measure(cli_session *session, fx_model *model, size_t bins,
-                         const fx_statistics **statistics, const uint64_t **counts, fx_error *err)
+static fx_status measure(cli_session *session, cli_inspection *inspection, size_t bins,
+                         fx_arena *arena, fx_error *err)
 {
-    fx_statistics *each = FX_NEW(&model->arena, fx_statistics, model->count);
-    uint64_t *binned = FX_NEW(&model->arena, uint64_t, model->count * bins);
-    if (!each || !binned)
+    const fx_model *model = inspection->shown;
+    fx_statistics *each = FX_NEW(arena, fx_statistics, model->count);
+    fx_statistics *ranges =
+        inspection->folding.count ? FX_NEW(arena, fx_statistics, model->count) : each;
+    uint64_t *binned = FX_NEW(arena, uint64_t, model->count * bins);
+    if (!each || !ranges || !binned)
         return fx_out_of_memory(err);
-    *statistics = each;
-    *counts = binned;
+    inspection->statistics = each;
+    inspection->small_bins = binned;
     FX_TRY(fx_model_statistics(model, each, &session->ctx, err));
-    return bins ? fx_model_histograms(model, each, bins, binned, &session->ctx, err) : FX_OK;
+    cli_share_ranges(inspection, ranges);
+    return bins ? fx_model_histograms(model, ranges, bins, binned, &session->ctx, err) : FX_OK;
 }
 
 static fx_status no_such_tensor(const fx_model *model, const char *name, fx_error *err)
@@ -56,15 +61,16 @@ static fx_status no_such_tensor(const fx_model *model, const char *name, fx_erro
 static fx_status measure_one(cli_session *session, const char *name, cli_inspection *inspection,
                              fx_error *err)
 {
-    inspection->drawn = fx_model_find(inspection->model, name);
+    inspection->drawn = fx_model_find(inspection->shown, name);
     if (!inspection->drawn)
-        return no_such_tensor(inspection->model, name, err);
+        return no_such_tensor(inspection->shown, name, err);
     fx_model *view = NULL;
-    const fx_statistics *statistics;
-    fx_status st = fx_view_of_tensor(&view, inspection->model, inspection->drawn, err);
+    fx_status st = fx_view_of_tensor(&view, inspection->shown, inspection->drawn, err);
     FX_TRY(cli_adopt(session, st, &view, err));
-    FX_TRY(measure(session, view, CLI_LARGE_BINS, &statistics, &inspection->large_bins, err));
-    inspection->drawn_statistics = *statistics;
+    cli_inspection one = {.shown = view};
+    FX_TRY(measure(session, &one, CLI_LARGE_BINS, &view->arena, err));
+    inspection->drawn_statistics = *one.statistics;
+    inspection->large_bins = one.small_bins;
     return FX_OK;
 }
 
@@ -88,8 +94,25 @@ static fx_status open_secrets(cli_session *session, cli_inspection *inspection, 
     return fx_is_difference(model) ? fx_note_of(model, &inspection->note, err) : FX_OK;
 }
 
-static fx_status inspect(cli_session *session, const char *name, void *printed_any, fx_error *err)
+typedef struct {
+    cli_listing listing;
+    bool printed_any;
+} inspector;
+
+static fx_status arrange(cli_session *session, fx_model *model, const cli_listing *listing,
+                         cli_inspection *inspection, fx_error *err)
 {
+    FX_TRY(cli_choose_tensors(session, &model, 1, err));
+    FX_TRY(cli_sort_tensors(model, listing->style.order, err));
+    inspection->shown = model;
+    bool folds = listing->may_fold && (listing->style.depth || model->count > CLI_GLANCE_ROWS);
+    return folds ? cli_fold(&inspection->folding, model, listing->style, &model->arena, err)
+                 : FX_OK;
+}
+
+static fx_status inspect(cli_session *session, const char *name, void *user, fx_error *err)
+{
+    inspector *self = user;
     const cli_args *args = &session->args;
     bool json = cli_has(args, &opt_json);
     fx_model *model;
@@ -108,16 +131,16 @@ static fx_status inspect(cli_session *session, const char *name, void *printed_a
     bool is_readable = unlocks || !(fx_is_encrypted(model) || fx_is_difference(model));
     if (!is_readable || fx_roles_settle(model, model, err) != FX_OK)
         FX_TRY(fx_roles_settle(model, NULL, err));
+    FX_TRY(arrange(session, model, &self->listing, &inspection, err));
     if (cli_has(args, &opt_histogram))
         FX_TRY(measure_one(session, cli_value(args, &opt_histogram), &inspection, err));
     if (cli_has(args, &opt_stats))
-        FX_TRY(measure(session, model, json ? 0 : CLI_SMALL_BINS, &inspection.statistics,
-                       &inspection.small_bins, err));
+        FX_TRY(measure(session, &inspection, json ? 0 : CLI_SMALL_BINS, &model->arena, err));
     if (json)
         return cli_print_inspection_json(&inspection, err);
-    if (*(bool *)printed_any)
+    if (self->printed_any)
         putchar('\n');
-    *(bool *)printed_any = true;
+    self->printed_any = true;
     return cli_print_inspection(&inspection, err);
 }
 
@@ -148,16 +171,20 @@ static fx_status inspect_workspace(cli_session *session, fx_error *err)
 static fx_status run(cli_session *session, fx_error *err)
 {
     const cli_args *args = &session->args;
-    if (cli_has(args, &opt_brief) && (cli_has(args, &opt_stats) || cli_has(args, &opt_histogram)))
-        return fx_fail(err, FX_ERR_USAGE,
-                       "--brief reads no values, so it takes neither --stats nor --histogram");
+    static const cli_option *const details[] = {&opt_stats, &opt_histogram, CLI_LISTING_OPTIONS};
+    const cli_option *detail = NULL;
+    for (size_t i = 0; i < FX_COUNT(details) && !detail; i++)
+        detail = cli_has(args, details[i]) ? details[i] : NULL;
+    if (cli_has(args, &opt_brief) && detail)
+        return fx_fail(err, FX_ERR_USAGE, "--brief lists no tensors, so it takes no --%s",
+                       detail->name);
     if (cli_has(args, &opt_brief))
         return cli_print_overview(session, err);
-    if (args->operands.count == 0 && !cli_has(args, &opt_json) && !cli_has(args, &opt_stats) &&
-        !cli_has(args, &opt_histogram))
+    if (args->operands.count == 0 && !cli_has(args, &opt_json) && !detail)
         return inspect_workspace(session, err);
-    bool printed_any = false;
-    return cli_each_model(session, inspect, &printed_any, err);
+    inspector self = {0};
+    FX_TRY(cli_read_listing(args, &self.listing, err));
+    return cli_each_model(session, inspect, &self, err);
 }
 
 const cli_command cmd_model_inspect = {
@@ -167,13 +194,14 @@ const cli_command cmd_model_inspect = {
     .summary = "show what a model holds",
     .description = "Shows a model's format, pipeline, round, size and tensors. That needs only the "
                    "index, and no key. With no MODEL it shows the workspace's init, best and last "
-                   "side by side.",
+                   "side by side. On a terminal, a large model is folded by layer.",
     .examples = "fx model inspect\n"
                 "fx model inspect --brief inherited/*\n"
                 "fx model inspect best --stats\n"
                 "fx model inspect model.pt --histogram fc1.weight\n",
-    .options = (const cli_option *const[]){&opt_brief, &opt_stats, &opt_histogram, &opt_json,
-                                           &opt_plan, &opt_base, &opt_select, NULL},
+    .options =
+        (const cli_option *const[]){&opt_brief, &opt_stats, &opt_histogram, CLI_LISTING_OPTIONS,
+                                    &opt_json, &opt_plan, &opt_base, &opt_select, NULL},
     .max_operands = CLI_ANY,
     .run = run,
 };

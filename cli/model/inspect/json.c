@@ -113,7 +113,7 @@ static void add_statistics(cli_json *json, const fx_statistics *s)
 
 static void add_tensor(cli_json *json, const cli_inspection *inspection, size_t position)
 {
-    const fx_tensor *tensor = &inspection->model->tensors[position];
+    const fx_tensor *tensor = &inspection->shown->tensors[position];
     cli_json_open(json, NULL, '{');
     cli_json_string(json, "name", tensor->name);
     add_integers(json, "shape", tensor->shape, tensor->rank);
@@ -152,7 +152,7 @@ fx_status cli_print_inspection_json(const cli_inspection *inspection, fx_error *
     }
     cli_json_close(&json, ']');
     cli_json_open(&json, "tensors", '[');
-    for (size_t i = 0; i < model->count; i++)
+    for (size_t i = 0; i < inspection->shown->count; i++)
         add_tensor(&json, inspection, i);
     cli_json_close(&json, ']');
     return cli_json_print(&json, err);

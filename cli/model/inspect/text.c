@@ -102,6 +102,11 @@ static void print_summary(const cli_inspection *inspection)
     putchar('\n');
 }
 
+fx_label cli_bits(uint64_t bytes, uint64_t values)
+{
+    return values ? fx_label_printf("%.2f", 8 * (double)bytes / (double)values) : (fx_label){"-"};
+}
+
 static void add_index_cells(fx_table *table, const fx_tensor *tensor)
 {
     fx_cell(table, "%s", tensor->name);
@@ -124,49 +129,51 @@ static fx_status print_index(const fx_model *model, fx_error *err)
         add_index_cells(&table, t);
         fx_cell(&table, "%s", cli_count(t->count).text);
         fx_cell(&table, "%s", cli_size(t->stored_size).text);
-        if (t->count)
-            fx_cell(&table, "%.2f", 8 * (double)t->stored_size / (double)t->count);
-        else
-            fx_cell(&table, "-");
+        fx_cell(&table, "%s", cli_bits(t->stored_size, t->count).text);
         if (shows_roles)
             fx_cell(&table, "%s", fx_role_name(t->role));
     }
     return cli_table_print(&table, err);
 }
 
+void cli_add_statistics(fx_table *table, const fx_statistics *s, const uint64_t *bins)
+{
+    const fx_label cells[] = {
+        fx_format_figure(s->min),  fx_format_figure(s->max),
+        fx_format_figure(s->mean), fx_format_figure(fx_statistics_deviation(s)),
+        cli_count(s->zeros),       cli_count(s->nans),
+        cli_count(s->infinities),  cli_small_histogram(bins)};
+    for (size_t cell = 0; cell < FX_COUNT(cells); cell++)
+        fx_cell(table, "%s", cells[cell].text);
+}
+
 static fx_status print_statistics(const cli_inspection *inspection, fx_error *err)
 {
-    const fx_model *model = inspection->model;
+    const fx_model *model = inspection->shown;
+    size_t layers = inspection->folding.count;
     fx_statistics all = {0};
     for (size_t i = 0; i < model->count; i++)
         fx_statistics_add(&all, &inspection->statistics[i]);
 
     /* A column of zeros is the first to give way: the last line says as much. */
-    const fx_table_column columns[] = {{"tensor", false, 0},
-                                       {"dtype", false, FX_EXTRA_COLUMN + 1},
-                                       {"shape", false, FX_EXTRA_COLUMN},
+    const fx_table_column columns[] = {{layers ? "layer" : "tensor", false, 0},
+                                       {"dtype", false, FX_EXTRA_COLUMN + 2},
+                                       {"shape", false, FX_EXTRA_COLUMN + 1},
                                        {"min", true, 2},
                                        {"max", true, 2},
-                                       {"mean", true, 1},
+                                       {"mean", true, layers ? FX_EXTRA_COLUMN : 1},
                                        {"std", true, 0},
-                                       {"zeros", true, 3},
-                                       {"NaN", true, all.nans ? 0 : FX_EXTRA_COLUMN + 2},
-                                       {"inf", true, all.infinities ? 0 : FX_EXTRA_COLUMN + 2},
+                                       {"zeros", true, layers ? FX_EXTRA_COLUMN : 3},
+                                       {"NaN", true, all.nans ? 0 : FX_EXTRA_COLUMN + 3},
+                                       {"inf", true, all.infinities ? 0 : FX_EXTRA_COLUMN + 3},
                                        {"histogram", false, 4}};
     fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
-    for (size_t i = 0; i < model->count; i++) {
-        const fx_statistics *s = &inspection->statistics[i];
-        const fx_label cells[] = {fx_format_figure(s->min),
-                                  fx_format_figure(s->max),
-                                  fx_format_figure(s->mean),
-                                  fx_format_figure(fx_statistics_deviation(s)),
-                                  cli_count(s->zeros),
-                                  cli_count(s->nans),
-                                  cli_count(s->infinities),
-                                  cli_small_histogram(inspection->small_bins + i * CLI_SMALL_BINS)};
+    for (size_t i = 0; i < layers; i++)
+        cli_add_layer_statistics(&table, inspection, &inspection->folding.rows[i]);
+    for (size_t i = 0; i < model->count && !layers; i++) {
         add_index_cells(&table, &model->tensors[i]);
-        for (size_t cell = 0; cell < FX_COUNT(cells); cell++)
-            fx_cell(&table, "%s", cells[cell].text);
+        cli_add_statistics(&table, &inspection->statistics[i],
+                           inspection->small_bins + i * CLI_SMALL_BINS);
     }
     FX_TRY(cli_table_print(&table, err));
     putchar('\n');
@@ -175,12 +182,32 @@ static fx_status print_statistics(const cli_inspection *inspection, fx_error *er
     return FX_OK;
 }
 
+static fx_status print_tensors(const cli_inspection *inspection, fx_error *err)
+{
+    const fx_model *shown = inspection->shown;
+    bool is_folded = inspection->folding.count > 0,
+         is_part = shown->count < inspection->model->count;
+    FX_TRY(inspection->statistics ? print_statistics(inspection, err)
+           : is_folded            ? cli_print_layers(&inspection->folding, err)
+                                  : print_index(shown, err));
+    if (!inspection->statistics && (is_folded || is_part))
+        putchar('\n');
+    if (is_part)
+        cli_paragraph("Chosen: %s of %s tensors, with %s values", cli_count(shown->count).text,
+                      cli_count(inspection->model->count).text,
+                      cli_count(fx_model_values(shown)).text);
+    if (is_folded) {
+        cli_styled(stdout, CLI_DIM, "For more: --depth N or --all");
+        putchar('\n');
+    }
+    return FX_OK;
+}
+
 fx_status cli_print_inspection(const cli_inspection *inspection, fx_error *err)
 {
     if (inspection->statistics || !inspection->drawn) {
         print_summary(inspection);
-        FX_TRY(inspection->statistics ? print_statistics(inspection, err)
-                                      : print_index(inspection->model, err));
+        FX_TRY(print_tensors(inspection, err));
     }
     if (inspection->statistics && inspection->drawn)
         putchar('\n');

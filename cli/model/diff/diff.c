@@ -2,6 +2,8 @@
 #include <math.h>
 
 #include "cli/input/input.h"
+#include "cli/model/diff/movement.h"
+#include "cli/model/listing.h"
 #include "cli/session/command.h"
 #include "cli/term/json.h"
 #include "core/measure/compare.h"
@@ -41,25 +43,35 @@ static void print_structural(const fx_match *m)
         printf(" %s -> %s\n", fx_dtype_name(m->a->dtype), fx_dtype_name(m->b->dtype));
 }
 
-static fx_status print_values(const fx_comparison *c, fx_error *err)
+/* The matches are sorted by their kind of change. */
+static void print_structure(const fx_comparison *c, bool may_fold)
 {
-    static const fx_table_column columns[] = {{"tensor", false, 0},
-                                              {"max error", true, 0},
-                                              {"SNR dB", true, 0},
-                                              {"cosine", true, 1},
-                                              {"values changed", true, FX_EXTRA_COLUMN}};
-    fx_table table = {.columns = columns, .count = FX_COUNT(columns)};
-    for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
-        if (!m->distance.unequal)
-            continue;
-        double cosine = fx_distance_cosine(&m->distance);
-        fx_cell(&table, "%s", m->a->name);
-        fx_cell(&table, "%s", fx_format_figure(m->distance.max_error).text);
-        fx_cell(&table, "%.1f", m->snr);
-        fx_cell(&table, "%s", isnan(cosine) ? "-" : fx_label_printf("%.6f", cosine).text);
-        fx_cell(&table, "%.3g%%", 100 * (double)m->distance.unequal / (double)m->a->count);
+    for (size_t start = 0, end = 0; start < c->count; start = end) {
+        fx_change change = c->matches[start].change;
+        if (change >= FX_CHANGED)
+            break;
+        while (end < c->count && c->matches[end].change == change)
+            end++;
+        size_t count = end - start,
+               shown = may_fold && count > CLI_GLANCE_ROWS ? CLI_LEADERS : count;
+        for (size_t i = 0; i < shown; i++)
+            print_structural(&c->matches[start + i]);
+        if (shown < count)
+            cli_paragraph("and %s more %s; --all lists them", cli_count(count - shown).text,
+                          change_names[change]);
     }
-    return cli_table_print(&table, err);
+    if (!c->same_tensors)
+        putchar('\n');
+}
+
+/* That a counter has moved is no news to a person. */
+static const fx_match *worst_to_name(const fx_comparison *c, bool may_fold)
+{
+    const fx_match *worst = NULL;
+    for (const fx_match *m = c->matches; may_fold && m < c->matches + c->count; m++)
+        if (m->distance.unequal && m->a->role != FX_ROLE_COUNTER && (!worst || m->snr < worst->snr))
+            worst = m;
+    return worst ? worst : c->worst;
 }
 
 static void print_signal(const fx_comparison *c, const fx_model *base)
@@ -70,22 +82,21 @@ static void print_signal(const fx_comparison *c, const fx_model *base)
         cli_paragraph("The first model has no update: name the newer one first.");
 }
 
-static fx_status print_text(const fx_comparison *c, const fx_model *base, fx_error *err)
+static fx_status print_text(const fx_comparison *c, fx_model *a, const fx_model *base,
+                            const cli_listing *listing, fx_error *err)
 {
     size_t differing = 0;
-    for (const fx_match *m = c->matches; m < c->matches + c->count; m++) {
+    for (const fx_match *m = c->matches; m < c->matches + c->count; m++)
         differing += m->change != FX_IDENTICAL;
-        if (m->change < FX_CHANGED)
-            print_structural(m);
-    }
-    if (!c->same_tensors)
-        putchar('\n');
+    print_structure(c, listing->may_fold);
     if (c->worst) {
-        FX_TRY(print_values(c, err));
+        const fx_match *worst = worst_to_name(c, listing->may_fold);
+        FX_TRY(listing->may_fold ? cli_print_movement(c, a, listing->style, &a->arena, err)
+                                 : cli_print_every_change(c, err));
         putchar('\n');
         cli_paragraph("%zu of %zu tensors differ: max error %s, SNR %.1f dB", differing, c->count,
                       fx_format_figure(c->total.max_error).text, fx_distance_snr(&c->total));
-        cli_paragraph("The worst is %s, at %.1f dB.", c->worst->a->name, c->worst->snr);
+        cli_paragraph("The worst is %s, at %.1f dB.", worst->a->name, worst->snr);
         if (base)
             print_signal(c, base);
     } else if (differing && !c->compared_values) {
@@ -147,6 +158,8 @@ static fx_status run(cli_session *session, fx_error *err)
     double max_error = INFINITY, min_snr = -INFINITY;
     FX_TRY(cli_number(args, &opt_max_error, 0, INFINITY, &max_error, err));
     FX_TRY(cli_number(args, &opt_min_snr, -INFINITY, INFINITY, &min_snr, err));
+    cli_listing listing;
+    FX_TRY(cli_read_listing(args, &listing, err));
 
     fx_model *sides[2];
     for (size_t i = 0; i < FX_COUNT(sides); i++) {
@@ -154,6 +167,8 @@ static fx_status run(cli_session *session, fx_error *err)
         FX_TRY(cli_unlock(session, sides[i], err));
     }
     FX_TRY(fx_roles_settle(sides[0], sides[0], err));
+    if (cli_has(args, &opt_include) || cli_has(args, &opt_exclude))
+        FX_TRY(cli_choose_tensors(session, sides, FX_COUNT(sides), err));
     const fx_model *base;
     FX_TRY(cli_starting_model(session, &base, err));
     fx_comparison c;
@@ -166,7 +181,7 @@ static fx_status run(cli_session *session, fx_error *err)
     if (cli_has(args, &opt_json)) {
         FX_TRY(print_json(&c, base, accepted, err));
     } else {
-        FX_TRY(print_text(&c, base, err));
+        FX_TRY(print_text(&c, sides[0], base, &listing, err));
         if (has_limit && !is_identical(&c))
             cli_paragraph("That is %s the limit.", accepted ? "within" : "not within");
     }
@@ -185,8 +200,8 @@ const cli_command cmd_model_diff = {
     .examples = "fx model diff init best\n"
                 "fx model diff model.pt small.pbuf --min-snr 20\n"
                 "fx model diff last step.pbuf --base init --min-snr 5\n",
-    .options = (const cli_option *const[]){&opt_max_error, &opt_min_snr, &opt_json, &opt_plan,
-                                           &opt_base, &opt_select, NULL},
+    .options = (const cli_option *const[]){&opt_max_error, &opt_min_snr, CLI_LISTING_OPTIONS,
+                                           &opt_json, &opt_plan, &opt_base, &opt_select, NULL},
     .min_operands = 2,
     .max_operands = 2,
     .run = run,
