@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "core/base/encoding.h"
 #include "core/base/text.h"
 
 /* Takes one value from `rest`, which is the end of `size` bytes. */
@@ -24,7 +25,9 @@ static fx_status take_value(json_t **value, fx_cursor *rest, size_t size, size_t
 
 fx_status fx_json_parse(json_t **root, fx_span text, fx_error *err)
 {
-    fx_cursor rest = fx_cursor_over(text);
+    fx_cursor rest = fx_cursor_over(fx_without_bom(text));
+    *root = NULL;
+    FX_TRY(fx_check_encoding(fx_without_bom(text), err));
     return take_value(root, &rest, text.size, 0, err);
 }
 

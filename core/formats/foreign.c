@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 
+#include "core/base/encoding.h"
 #include "core/base/text.h"
 
 static const char unpack_first[] = "unpack it, and give fx the model inside";
@@ -60,17 +61,29 @@ static bool describe(fx_span head, const kind *kinds, size_t count, fx_error *er
     return false;
 }
 
+/* A newline, a length, a newline and a name: a stump of a proto can pass for plain text. */
+static bool starts_as_proto(fx_span head)
+{
+    fx_cursor rest = fx_cursor_over(head);
+    if (fx_take_number(&rest, 1) != '\n')
+        return false;
+    fx_take_varint(&rest);
+    return !rest.left || rest.data[0] == '\n';
+}
+
 bool fx_describe_foreign(fx_span head, fx_error *err)
 {
+    fx_span unmarked = fx_without_bom(head);
+    /* Of texts, only JSON can be a model once it is saved anew. */
+    if (fx_check_encoding(fx_span_starts_with(unmarked, "{") ? head : unmarked, err) != FX_OK)
+        return true;
     if (!is_text(head))
         return describe(head, binary_kinds, FX_COUNT(binary_kinds), err) ||
                (memmem(head.data, head.size, "__fobs_", strlen("__fobs_")) &&
                 describe(head, &fobs, 1, err));
-    fx_cursor rest = fx_cursor_over(head);
-    fx_take(&rest, fx_span_starts_with(head, "\xef\xbb\xbf") ? 3 : 0);
+    fx_cursor rest = fx_cursor_over(unmarked);
     while (rest.left && isspace(rest.data[0]))
         fx_take(&rest, 1);
-    /* A proto starts with a newline and a name, so a stump of one can pass for plain text. */
-    size_t kinds = FX_COUNT(text_kinds) - (head.data[0] == '\n');
+    size_t kinds = FX_COUNT(text_kinds) - starts_as_proto(head);
     return describe((fx_span){rest.data, rest.left}, text_kinds, kinds, err);
 }

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/encoding.h"
 #include "core/base/outfile.h"
 #include "core/base/path.h"
 #include "core/keys/minisign.h"
@@ -16,12 +17,11 @@
 enum { MAX_KEY_FILE = 4096, ID_DIGITS = 2 * FX_KEY_ID_SIZE };
 
 static const char white_space[] = " \t\r\n";
-#define GENERATE_HINT FX_HINT("'%s key generate -o FILE' makes a key", fx_program())
 
 static const char *const line_prefixes[] = {
     [FX_KEY_SHARED] = FX_SECRET_PREFIX "xchacha20poly1305:",
     [FX_KEY_PRIVATE] = FX_SECRET_PREFIX "x25519:",
-    [FX_KEY_PUBLIC] = "fx-public-x25519:",
+    [FX_KEY_PUBLIC] = FX_PUBLIC_PREFIX,
     [FX_KEY_SIGNING] = FX_SECRET_PREFIX "ed25519:",
 };
 
@@ -118,9 +118,7 @@ static bool decode_base64(uint8_t to[FX_KEY_SIZE], fx_span text)
 /* Drops a byte order mark, leading comment lines, and white space at both ends. */
 static fx_span trim(fx_span text)
 {
-    fx_cursor rest = fx_cursor_over(text);
-    if (fx_span_starts_with(text, "\xef\xbb\xbf"))
-        fx_take(&rest, 3);
+    fx_cursor rest = fx_cursor_over(fx_without_bom(text));
     for (bool comment = false; rest.left; fx_take(&rest, 1)) {
         comment = rest.data[0] == '#' || (comment && rest.data[0] != '\n');
         if (!comment && !isspace(rest.data[0]))
@@ -178,10 +176,15 @@ fx_status fx_key_parse(fx_key **key, fx_span text, fx_error *err)
     uint8_t *secret = (*key)->secret;
     (*key)->bare = true;
     if (!decode_hex(secret, FX_KEY_SIZE, line) && !decode_base64(secret, line) &&
-        !decode_raw(secret, text))
-        return fx_fail_with_hint(err, FX_ERR_DATA, GENERATE_HINT,
-                                 "it is not a key: expected an fx key, or 32 bytes as they are, "
-                                 "in hex or in base64");
+        !decode_raw(secret, text)) {
+        /* Only now, since raw bytes can start like any text. */
+        FX_TRY(fx_check_encoding(fx_without_bom(text), err));
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("give the file that '%s key generate -o FILE' wrote, or copy it again",
+                    fx_program()),
+            "it is not a key: expected an fx key, or 32 bytes as they are, in hex or in base64");
+    }
     complete(*key);
     return FX_OK;
 }
@@ -205,8 +208,10 @@ fx_status fx_key_load(fx_key **key, const char *path, const fx_context *ctx, fx_
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         fx_status st = fx_fail_errno(err, FX_ERR_DATA, "cannot open the key file '%s'", path);
-        fx_error_hint(err, "name the key with %s; for a new federation, %s", fx_option("key_file"),
-                      GENERATE_HINT);
+        fx_error_hint(
+            err,
+            "name the key with %s; for a new federation, '%s key generate -o FILE' makes a key",
+            fx_option("key_file"), fx_program());
         if (fx_key_looks_secret(path))
             return fx_fail_with_hint(err, FX_ERR_DATA, "put the key in a file, or in FX_KEY",
                                      "a key was given where the name of a key file belongs");

@@ -6,6 +6,7 @@
 #include "core/keys/id.h"
 
 #define FX_SECRET_PREFIX "fx-secret-"
+#define FX_PUBLIC_PREFIX "fx-public-x25519:"
 
 typedef enum {
     FX_KEY_SHARED,  /* Encrypts and decrypts. */

@@ -1,7 +1,10 @@
 /* Reads and writes the lines of minisign's files. */
 #include "core/keys/minisign.h"
 
+#include <ctype.h>
 #include <sodium.h>
+
+#include "core/base/encoding.h"
 
 static const char untrusted[] = "untrusted comment: ", trusted[] = "trusted comment: ";
 
@@ -107,14 +110,23 @@ static bool take_comment(fx_signature *signature, fx_span line)
     return true;
 }
 
+static fx_status take_signature(void *to, size_t size, fx_cursor *rest, int number, fx_error *err)
+{
+    fx_span line = take_line(rest);
+    if (line.size && isblank(line.data[line.size - 1]))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "remove the blanks that were added to its lines",
+                                 "line %d ends in a blank", number);
+    return decode(to, size, line) ? FX_OK : fx_reject(err, "line %d is not a signature", number);
+}
+
 fx_status fx_minisign_parse_signature(fx_signature *signature, fx_span text, fx_error *err)
 {
     fx_cursor rest = fx_cursor_over(text);
     record r;
+    FX_TRY(fx_check_encoding(text, err));
     if (!fx_span_starts_with(take_line(&rest), untrusted))
         return fx_reject(err, "line 1 is not a comment");
-    if (!decode(&r, sizeof r, take_line(&rest)))
-        return fx_reject(err, "line 2 is not a signature");
+    FX_TRY(take_signature(&r, sizeof r, &rest, 2, err));
     if (memcmp(r.algorithm, "Ed", 2) == 0)
         return fx_fail_with_hint(err, FX_ERR_DATA, "sign the file again, or check it with minisign",
                                  "line 2 is minisign's legacy kind of signature");
@@ -123,8 +135,7 @@ fx_status fx_minisign_parse_signature(fx_signature *signature, fx_span text, fx_
     if (!take_comment(signature, take_line(&rest)))
         return fx_reject(err, "line 3 is not a trusted comment of at most %d bytes",
                          FX_MAX_SIGNED_COMMENT);
-    if (!decode(signature->of_comment, FX_SIGNATURE_SIZE, take_line(&rest)))
-        return fx_reject(err, "line 4 is not a signature");
+    FX_TRY(take_signature(signature->of_comment, FX_SIGNATURE_SIZE, &rest, 4, err));
     while (rest.left)
         if (take_line(&rest).size)
             return fx_reject(err, "there is text after line 4");

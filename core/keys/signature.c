@@ -13,6 +13,8 @@ static fx_status load_key(fx_key **key, const char *path, fx_key_kind wanted, co
                           fx_error *err)
 {
     fx_status st = fx_key_load(key, path, ctx, err);
+    if (st != FX_OK && fx_path_exists(path))
+        return st; /* A new key would not mend this one. */
     if (st == FX_OK && (*key)->kind != wanted)
         st = fx_reject(err, "'%s' is %s, not %s", path, fx_key_kind_name((*key)->kind),
                        fx_key_kind_name(wanted));

@@ -69,9 +69,9 @@ bool fx_check_kind(fx_check *c, const fx_node *value, fx_node_kind kind, const c
 void fx_check_failure(fx_check *c, fx_status st, const fx_source *source, fx_mark at,
                       const fx_error *problem)
 {
-    fx_rule rule = !at.source            ? FX_RULE_UNREADABLE
-                   : at.source->is_utf16 ? FX_RULE_ENCODING
-                                         : FX_RULE_SYNTAX;
+    fx_rule rule = !at.source                      ? FX_RULE_UNREADABLE
+                   : at.source->has_other_encoding ? FX_RULE_ENCODING
+                                                   : FX_RULE_SYNTAX;
     if (st == FX_ERR_NOMEM)
         c->out_of_memory = true;
     else

@@ -8,7 +8,7 @@ RULE(SYNTAX, "syntax", "the file is not YAML that OpenFL loads",
      "nesting over 100 deep, and aliases that expand past a million nodes or "
      "16 MiB.")
 RULE(ENCODING, "encoding", "OpenFL cannot read the file's encoding",
-     "OpenFL fails on UTF-16, and in "
+     "OpenFL fails on UTF-16 and UTF-32, and in "
      "data.yaml it takes a byte order mark for part of the first line.")
 RULE(DUPLICATE_KEY, "duplicate-key", "a key or a name is given twice",
      "The later one silently replaces the earlier one.")

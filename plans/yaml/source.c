@@ -1,6 +1,7 @@
 /* Reads and decodes text files. */
 #include "plans/yaml/source.h"
 
+#include "core/base/encoding.h"
 #include "core/base/input.h"
 #include "core/base/limits.h"
 
@@ -55,16 +56,14 @@ fx_status fx_fail_at(fx_error *err, fx_status st, fx_mark at)
 fx_status fx_source_decode(fx_source *source, fx_span bytes, fx_arena *arena, fx_mark *failed_at,
                            fx_error *err)
 {
-    fx_cursor rest = fx_cursor_over(bytes);
-    source->is_utf16 =
-        fx_span_starts_with(bytes, "\xfe\xff") || fx_span_starts_with(bytes, "\xff\xfe");
-    if (source->is_utf16) {
+    fx_span unmarked = fx_without_bom(bytes);
+    fx_cursor rest = fx_cursor_over(unmarked);
+    source->had_bom = unmarked.size < bytes.size;
+    source->has_other_encoding = fx_check_encoding(unmarked, err) != FX_OK;
+    if (source->has_other_encoding) {
         *failed_at = (fx_mark){source, 1, 1, 0};
-        return fx_fail_with_hint(err, FX_ERR_DATA, "save it as UTF-8",
-                                 "the file is UTF-16, which OpenFL cannot read");
+        return FX_ERR_DATA;
     }
-    source->had_bom = fx_span_starts_with(bytes, "\xef\xbb\xbf");
-    fx_take(&rest, source->had_bom ? 3 : 0);
 
     fx_buf text = {0};
     uint32_t point = '\n';

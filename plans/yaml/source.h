@@ -17,7 +17,7 @@ struct fx_source {
     const char *path;
     const char *text;
     size_t size;
-    bool had_bom, is_utf16;
+    bool had_bom, has_other_encoding;
     fx_mark included_at; /* For a defaults file: the line of the plan that names it. */
 };
 

@@ -1,12 +1,15 @@
 /* The target for a history's log. */
 #include "pipelines/rounds/history/log.h"
 
+#include "core/base/encoding.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_log(fx_span text)
 {
     fx_history h = {0};
-    promise(fx_log_take(&h, text, &(fx_error){0}) == FX_OK && h.log_size <= text.size);
+    fx_error err;
+    promise(fx_log_take(&h, text, &err) == fx_check_encoding(fx_without_bom(text), &err));
+    promise(h.log_size <= text.size);
     for (size_t i = 0; i < h.count; i++) {
         const fx_round *round = &h.rounds[i];
         promise(fx_history_numbered(&h, round->number) == round && round->base < round->number);

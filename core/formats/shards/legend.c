@@ -3,6 +3,7 @@
 
 #include <xxhash.h>
 
+#include "core/base/encoding.h"
 #include "core/base/input.h"
 #include "core/base/limits.h"
 #include "core/base/path.h"
@@ -144,6 +145,8 @@ static fx_status add_json(fx_legend *legend, const source *s, json_t *entries, f
 
 static fx_status add_lines(fx_legend *legend, fx_buf *text, fx_error *err)
 {
+    /* To transformers, a mark would be part of the first token. */
+    FX_TRY(fx_check_encoding(fx_buf_span(text), err));
     fx_buf_fill(text, 0, 1);
     FX_TRY(fx_buf_check(text, err));
     legend->is_whole = true;

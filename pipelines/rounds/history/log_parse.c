@@ -1,6 +1,7 @@
 /* Reads the lines of the log. A damaged line costs only what it said. */
 #include <stdlib.h>
 
+#include "core/base/encoding.h"
 #include "core/base/limits.h"
 #include "pipelines/rounds/history/log.h"
 
@@ -152,8 +153,18 @@ static bool is_unfinished(const char *line)
     return !hash || strlen(hash) < strlen(" hash=") + (size_t)2 * FX_LOG_HASH_SIZE;
 }
 
+/* An editor or Git may have added them, and the hash covers all that the line says. */
+static void drop_trailing_blanks(char *line)
+{
+    for (size_t size = strlen(line); size && strchr(" \t\r", line[size - 1]);)
+        line[--size] = '\0';
+}
+
 fx_status fx_log_take(fx_history *h, fx_span text, fx_error *err)
 {
+    fx_span unmarked = fx_without_bom(text);
+    fx_status st = fx_check_encoding(unmarked, err);
+    FX_TRY(fx_wrap(err, st, "cannot read '%s'", h->log_path));
     char *start = fx_arena_copy(&h->arena, text.data, text.size);
     if (!start)
         return fx_out_of_memory(err);
@@ -161,12 +172,14 @@ fx_status fx_log_take(fx_history *h, fx_span text, fx_error *err)
     for (char *zero = start; (zero = memchr(zero, '\0', text.size - (size_t)(zero - start)));)
         *zero = '\x7f';
 
-    char *rest = start;
+    char *rest = start + (text.size - unmarked.size);
     for (size_t number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
         if (!rest && is_unfinished(line))
             break;
-        FX_TRY(fx_log_take_line(h, line, number, err));
+        drop_trailing_blanks(line);
+        if (*line)
+            FX_TRY(fx_log_take_line(h, line, number, err));
         h->log_size = rest ? (uint64_t)(rest - start) : text.size;
         h->lacks_newline = !rest;
     }

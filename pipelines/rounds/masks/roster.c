@@ -4,9 +4,11 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "core/base/encoding.h"
+
 #define ROSTER_HINT "list each site's public key once, as 'cat *.pub' does"
 
-enum { KEY_LINE = sizeof "fx-public-x25519:" - 1 + 2 * FX_KEY_ID_SIZE + 1 + 43 };
+enum { KEY_LINE = sizeof FX_PUBLIC_PREFIX - 1 + 2 * FX_KEY_ID_SIZE + 1 + 43 };
 
 typedef struct {
     fx_roster *roster;
@@ -40,17 +42,17 @@ static fx_status add_site(reading *r, const fx_key *key, fx_error *err)
 }
 
 /* By its length, since files that lack a last line ending run together. */
-static fx_status take_key(reading *r, const char **at, fx_error *err)
+static fx_status take_key(reading *r, fx_cursor *rest, fx_error *err)
 {
-    if (fx_starts_with(*at, FX_SECRET_PREFIX))
+    fx_span text = fx_take(rest, FX_MIN(rest->left, (size_t)KEY_LINE));
+    FX_TRY(fx_check_encoding(text, err));
+    if (fx_span_starts_with(text, FX_SECRET_PREFIX))
         return fx_fail_with_hint(
             err, FX_ERR_DATA, "list the .pub files; if others have seen this one, make a new key",
             "it has a secret key");
-    if (!fx_key_is_public_line(*at))
+    if (!fx_span_starts_with(text, FX_PUBLIC_PREFIX))
         return fx_fail_with_hint(err, FX_ERR_DATA, ROSTER_HINT, "it is not a site's public key");
     fx_key *key = NULL;
-    fx_span text = {(const uint8_t *)*at, strnlen(*at, KEY_LINE)};
-    *at += text.size;
     fx_status st = fx_key_parse(&key, text, err);
     if (st == FX_OK)
         st = add_site(r, key, err);
@@ -60,16 +62,21 @@ static fx_status take_key(reading *r, const char **at, fx_error *err)
     return st;
 }
 
-static fx_status take_keys(fx_roster *roster, const char *at, fx_error *err)
+static fx_status take_keys(fx_roster *roster, fx_span text, fx_error *err)
 {
     reading r = {roster, .line = 1};
-    while (*at) {
-        if (*at == '#') {
-            at += strcspn(at, "\r\n");
-        } else if (isspace((unsigned char)*at)) {
-            r.line += *at++ == '\n';
+    for (fx_cursor rest = fx_cursor_over(text); rest.left;) {
+        /* Each of the files that were joined may have brought a mark. */
+        fx_span unmarked = fx_without_bom((fx_span){rest.data, rest.left});
+        if (unmarked.size < rest.left) {
+            rest = fx_cursor_over(unmarked);
+        } else if (rest.data[0] == '#') {
+            while (rest.left && rest.data[0] != '\r' && rest.data[0] != '\n')
+                fx_take(&rest, 1);
+        } else if (isspace(rest.data[0])) {
+            r.line += fx_take_number(&rest, 1) == '\n';
         } else {
-            fx_status st = take_key(&r, &at, err);
+            fx_status st = take_key(&r, &rest, err);
             FX_TRY(fx_wrap(err, st, "line %zu", r.line));
         }
     }
@@ -85,15 +92,8 @@ fx_status fx_roster_parse(fx_roster *roster, fx_span text, fx_error *err)
 {
     *roster = (fx_roster){0};
     FX_TRY(fx_crypto_start(err));
-    /* Keys are ASCII, so this drops byte order marks, and reads the UTF-16 of PowerShell too. */
-    fx_buf ascii = {0};
-    for (size_t i = 0; i < text.size; i++)
-        if (text.data[i] && text.data[i] < 0x80)
-            fx_buf_number(&ascii, text.data[i], 1);
-    const char *plain = fx_buf_text(&ascii);
-    fx_status st = ascii.failed ? fx_out_of_memory(err) : take_keys(roster, plain, err);
-    fx_buf_release(&ascii);
-    FX_TRY(st);
+    FX_TRY(fx_check_encoding(fx_without_bom(text), err));
+    FX_TRY(take_keys(roster, text, err));
     if (roster->count < FX_MIN_ROSTER)
         return fx_fail_with_hint(err, FX_ERR_DATA,
                                  "of two sites, each could tell the other's update from the sum",

@@ -141,6 +141,12 @@ static void check_data_line(fx_check *c, fx_node *names, const char *line, size_
         (comma + 1 < line + length && isblank((unsigned char)comma[1])))
         fx_add_finding(c, FX_WARNING, FX_RULE_DATA_LINE, at, "remove the spaces",
                        "OpenFL keeps the spaces as part of the name or the path");
+    if (comma == line)
+        fx_add_finding(c, FX_ERROR, FX_RULE_DATA_LINE, at, "write the site's name before the comma",
+                       "the line has no name");
+    else if (comma + 1 == line + length)
+        fx_add_finding(c, FX_WARNING, FX_RULE_DATA_LINE, at, "write its path after the comma",
+                       "'%s' has an empty path, which OpenFL hands to its data loader", name);
     fx_node *node = fx_node_new_text(&c->plan->arena, name, at);
     const char *rest = fx_check_text(c, "%.*s", (int)(line + length - comma - 1), comma + 1);
     at.column += (uint32_t)fx_count_characters(line, (size_t)(comma + 1 - line));

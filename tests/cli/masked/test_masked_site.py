@@ -76,7 +76,6 @@ def next_base(base="round0.pbuf", number=1):
         lambda lines: "".join(reversed(lines)).encode(),
         lambda lines: "".join(line.strip() for line in lines).encode(),
         lambda lines: b"".join(line.replace("\n", "\r\n").encode("utf-8-sig") for line in lines),
-        lambda lines: "".join(lines).replace("\n", "\r\n").encode("utf-16"),
         lambda lines: "".join(f"# Zürich\n\n  {line[:-1]}\t# ours\n" for line in lines).encode(),
     ],
 )

@@ -78,12 +78,20 @@ def test_files_as_people_save_them(save, complaints):
 
 
 @pytest.mark.parametrize("path", [PLAN, COLS, SITES])
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf16_is_refused_by_its_name(path, encoding):
-    path.write_bytes(("\ufeff" + path.read_text()).encode(encoding))
+def test_utf16_is_a_finding_of_its_file(path):
+    path.write_bytes(path.read_text().encode("utf-16"))
     (found,) = findings()
     assert (found["rule"], found["severity"], Path(found["file"])) == ("encoding", "error", path)
-    assert "UTF-16" in found["message"]
+
+
+@pytest.mark.parametrize(
+    ("line", "saying"),
+    [("north,", "empty path"), ("north, \t", "empty path"), (",data", "no name")],
+)
+def test_data_yaml_needs_both_halves_of_a_line(line, saying):
+    SITES.write_text(f"{line}\n{SITES.read_text()}")
+    (found,) = [f for f in findings() if f["rule"] == "data-line"]
+    assert found["line"] == 1 and saying in found["message"]
 
 
 BOMB = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(30))
