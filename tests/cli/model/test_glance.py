@@ -58,7 +58,9 @@ def test_a_row_has_the_totals_of_its_blocks():
     assert row[0][1:] == "3" and row[1] == str(len(stage))
     assert f"{sum(t.nbytes for t in stage.values()) / 1024:.2f}" in row
 
-    weights = np.concatenate([t.ravel() for n, t in stage.items() if n.endswith(("weight", "bias"))])
+    weights = np.concatenate(
+        [t.ravel() for n, t in stage.items() if n.endswith(("weight", "bias"))]
+    )
     rows = table_of(fx("model", "inspect", path, "--depth", 2, "--stats").stdout, "layer")
     expected = [weights.min(), weights.max(), weights.mean(), weights.std()]
     assert list(map(float, rows["layer1.{0..2}"][-8:-4])) == pytest.approx(expected, rel=0.01)
