@@ -3,6 +3,7 @@
 
 #include "core/base/path.h"
 #include "core/base/spool.h"
+#include "core/formats/distcp/distcp.h"
 #include "core/formats/shards/adapter.h"
 #include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
@@ -10,11 +11,17 @@
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
-    &fx_format_pbuf,        &fx_format_pytorch,
-    &fx_format_safetensors, &fx_format_npz,
-    &fx_format_keras,       &fx_format_xgboost,
-    &fx_format_shards,      &fx_format_npy,
-    &fx_format_tensor_db,   NULL,
+    &fx_format_pbuf,
+    &fx_format_pytorch,
+    &fx_format_safetensors,
+    &fx_format_npz,
+    &fx_format_keras,
+    &fx_format_xgboost,
+    &fx_format_shards,
+    &fx_format_npy,
+    &fx_format_tensor_db,
+    &fx_format_distcp,
+    NULL,
 };
 
 fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err)
@@ -39,6 +46,17 @@ fx_status fx_check_is_model(const fx_read_options *options, const fx_model *mode
         "it is one site's masked upload, and holds only noise");
 }
 
+fx_status fx_require_order(const fx_model *model, fx_error *err)
+{
+    if (!model->unordered)
+        return FX_OK;
+    return fx_fail_with_hint(
+        err, FX_ERR_DATA,
+        FX_HINT("convert it with '%s model save', which says how to give it an order",
+                fx_program()),
+        "'%s' does not record the order of the layers in '%s'", model->path, model->unordered);
+}
+
 static fx_status read_index(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     uint8_t bytes[FX_PROBE_SIZE];
@@ -49,6 +67,7 @@ static fx_status read_index(fx_model *model, const fx_read_options *options, fx_
                                  "its writer may have been stopped; look for another copy",
                                  "the file is empty");
 
+    FX_TRY(fx_check_is_whole(model, err));
     const fx_format *best = &fx_format_pbuf;
     int best_score = 0;
     for (const fx_format *const *format = formats; *format; format++) {
@@ -82,6 +101,9 @@ fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, f
 static fx_status enter_folder(fx_model *model, fx_error *err)
 {
     const char *weights = fx_folder_weights(model->path);
+    const char *index = fx_path_join(&model->arena, model->path, FX_DISTCP_INDEX);
+    if (!weights && index && fx_path_is_file(index))
+        weights = FX_DISTCP_INDEX;
     if (!weights)
         return fx_fail_with_hint(err, FX_ERR_DATA, "name the model's file",
                                  "'%s' is a folder, and has no model.safetensors, "

@@ -15,6 +15,8 @@ fx_status fx_model_open_stream(fx_model **model, const char *path, const fx_read
                                fx_error *err);
 /* The same for a model whose input is set already. */
 fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, fx_error *err);
+/* For a model whose tensors go to a caller, who may take them by position. */
+fx_status fx_require_order(const fx_model *model, fx_error *err);
 /* Refuses a plain model if the options take only encrypted ones. Every reader does this. */
 fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err);
 /* Refuses a masked upload unless the options take one. Every reader does this too. */

@@ -77,9 +77,40 @@ static fx_status read_sizes(const json_t *entry, const char *key, uint64_t *size
     return FX_OK;
 }
 
-static fx_status add_tensor(fx_model *model, const char *name, const json_t *entry,
-                            uint64_t data_start, fx_error *err)
+typedef struct {
+    const char *name;
+    uint64_t offset, size;
+} place;
+
+typedef struct {
+    fx_model *model;
+    uint64_t data_start;
+    const fx_context *ctx;
+    fx_buf places; /* Of the tensors that are left out, and in the end of all. */
+} header_reader;
+
+static fx_status omit_tensor(header_reader *r, const char *name, const char *dtype,
+                             const json_t *entry, fx_error *err)
 {
+    uint64_t range[2];
+    size_t count;
+    FX_TRY(read_sizes(entry, "data_offsets", range, 2, &count, err));
+    if (count != 2 || range[1] < range[0])
+        return fx_reject(err, "its data_offsets are no range");
+    fx_label cause = fx_label_printf("its dtype '%s' is not supported", dtype);
+    FX_TRY(fx_model_omit(
+        r->model, (fx_omission){name, cause.text, "cast it to a dtype of whole bytes"}, err));
+    place at = {r->model->omissions[r->model->omission_count - 1].name, r->data_start + range[0],
+                range[1] - range[0]};
+    fx_buf_append(&r->places, &at, sizeof at);
+    return FX_OK;
+}
+
+static fx_status add_tensor(header_reader *r, const char *name, const json_t *entry, fx_error *err)
+{
+    const char *dtype = json_string_value(json_object_get(entry, "dtype"));
+    if (dtype && fx_word_in(dtype, "F4 F6_E2M3 F6_E3M2"))
+        return omit_tensor(r, name, dtype, entry, err);
     uint64_t shape[FX_MAX_RANK], range[2];
     size_t range_count;
     fx_tensor tensor = {.name = name, .shape = shape};
@@ -90,51 +121,50 @@ static fx_status add_tensor(fx_model *model, const char *name, const json_t *ent
     if (range_count != 2 || range[1] < range[0] || range[1] - range[0] != fx_tensor_size(&tensor))
         return fx_reject(err, "its data_offsets do not span the %" PRIu64 " bytes of its shape %s",
                          fx_tensor_size(&tensor), fx_tensor_shape_label(&tensor).text);
-    tensor.offset = data_start + range[0];
+    tensor.offset = r->data_start + range[0];
     tensor.stored_size = fx_tensor_size(&tensor);
-    return fx_model_add(model, &tensor, err);
+    return fx_model_add(r->model, &tensor, err);
 }
 
 static int compare_places(const void *left, const void *right)
 {
-    const fx_tensor *a = *(const fx_tensor *const *)left, *b = *(const fx_tensor *const *)right;
+    const place *a = left, *b = right;
     if (a->offset != b->offset)
         return a->offset < b->offset ? -1 : 1;
-    return (a->stored_size > b->stored_size) - (a->stored_size < b->stored_size);
+    return (a->size > b->size) - (a->size < b->size);
 }
 
-static fx_status check_coverage(fx_model *model, uint64_t end, fx_error *err)
+static fx_status check_coverage(header_reader *r, fx_error *err)
 {
-    const fx_tensor **order = FX_NEW(&model->arena, const fx_tensor *, model->count);
-    if (!order)
-        return fx_out_of_memory(err);
-    for (size_t i = 0; i < model->count; i++)
-        order[i] = &model->tensors[i];
-    qsort(order, model->count, sizeof(const fx_tensor *), compare_places);
-
+    const fx_model *model = r->model;
     for (size_t i = 0; i < model->count; i++) {
-        if (order[i]->offset != end)
+        const fx_tensor *t = &model->tensors[i];
+        fx_buf_append(&r->places, &(place){t->name, t->offset, t->stored_size}, sizeof(place));
+    }
+    FX_TRY(fx_buf_check(&r->places, err));
+    place *order = (place *)(void *)r->places.data;
+    size_t count = r->places.size / sizeof *order;
+    if (count)
+        qsort(order, count, sizeof *order, compare_places);
+
+    uint64_t end = r->data_start;
+    for (size_t i = 0; i < count; i++) {
+        if (order[i].offset != end)
             return fx_reject(err,
                              "tensor '%s' starts at byte %" PRIu64 " and not at %" PRIu64
                              ", which leaves a gap or an overlap",
-                             order[i]->name, order[i]->offset, end);
-        end += order[i]->stored_size;
+                             order[i].name, order[i].offset, end);
+        end += order[i].size;
         if (end > model->size)
             return fx_reject(err,
                              "the file is cut short: it ends at byte %" PRIu64
                              ", and tensor '%s' at byte %" PRIu64,
-                             model->size, order[i]->name, end);
+                             model->size, order[i].name, end);
     }
     if (end != model->size)
         return fx_reject(err, "%" PRIu64 " stray bytes follow the last tensor", model->size - end);
     return FX_OK;
 }
-
-typedef struct {
-    fx_model *model;
-    uint64_t data_start;
-    const fx_context *ctx;
-} header_reader;
 
 static fx_status read_metadata(const header_reader *r, const json_t *entries, fx_error *err)
 {
@@ -153,10 +183,10 @@ static fx_status read_metadata(const header_reader *r, const json_t *entries, fx
 
 static fx_status read_entry(void *user, const char *name, const json_t *entry, fx_error *err)
 {
-    const header_reader *r = user;
+    header_reader *r = user;
     if (fx_streq(name, metadata_key))
         return read_metadata(r, entry, err);
-    fx_status st = add_tensor(r->model, name, entry, r->data_start, err);
+    fx_status st = add_tensor(r, name, entry, err);
     return fx_wrap(err, st, "tensor '%.200s'", name);
 }
 
@@ -169,16 +199,32 @@ static fx_status read_header(const fx_input *input, fx_buf *text, fx_error *err)
     return fx_input_append(input, LENGTH_SIZE, size, text, err);
 }
 
+/* JSON allows one, but names and metadata are C strings. */
+static fx_status check_has_no_nul(fx_span json, fx_error *err)
+{
+    for (size_t at = 0; at < json.size; at += json.data[at] == '\\' ? 2 : 1)
+        if (json.data[at] == '\\' &&
+            fx_span_starts_with((fx_span){json.data + at, json.size - at}, "\\u0000"))
+            return fx_fail_with_hint(err, FX_ERR_DATA, "save it again without that character",
+                                     "a name or the metadata has a NUL at its byte %zu, and fx "
+                                     "cannot carry one",
+                                     at);
+    return FX_OK;
+}
+
 static fx_status read_model(fx_model *model, const fx_read_options *options, fx_error *err)
 {
     fx_buf text = {0};
     fx_status st = read_header(&model->input, &text, err);
-    header_reader r = {model, LENGTH_SIZE + text.size, options->ctx};
+    header_reader r = {model, LENGTH_SIZE + text.size, .ctx = options->ctx};
+    if (st == FX_OK)
+        st = check_has_no_nul(fx_buf_span(&text), err);
     if (st == FX_OK)
         st = fx_json_each_member(fx_buf_span(&text), read_entry, &r, err);
     fx_buf_release(&text);
-    FX_TRY(fx_wrap(err, st, "its safetensors header"));
-    return check_coverage(model, r.data_start, err);
+    st = st == FX_OK ? check_coverage(&r, err) : fx_wrap(err, st, "its safetensors header");
+    fx_buf_release(&r.places);
+    return st;
 }
 
 /* The header keeps the model's order; the data lies widest dtype first, which aligns every tensor

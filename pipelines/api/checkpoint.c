@@ -39,6 +39,8 @@ fx_status fx_checkpoint_open_sized(size_t options_size, fx_checkpoint **checkpoi
     fx_status st = fx_caller_init(&self->caller, options, options_size, err);
     if (st == FX_OK)
         st = fx_model_open(&self->model, path, &reading, err);
+    if (st == FX_OK)
+        st = fx_require_order(self->model, err);
     if (st == FX_OK && self->caller.bases && fx_lacks_base(self->model))
         st = supply_bases(self, &reading, err);
     if (st != FX_OK) {

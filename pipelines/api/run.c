@@ -66,6 +66,8 @@ fx_status fx_pipe_load_state(const fx_pipe *pipe, const char *path, fx_snapshot 
     if (st == FX_OK && (st = fx_pipe_check_may_read(pipe, file, err)) != FX_OK)
         fx_error_prefix(err, "cannot read '%s'", path);
     if (st == FX_OK)
+        st = fx_require_order(file, err);
+    if (st == FX_OK)
         st = read_into_memory(model, pipe, file, err);
     fx_model_free(file);
     return st;

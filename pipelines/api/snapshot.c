@@ -174,6 +174,7 @@ fx_status fx_snapshot_of_file(fx_snapshot **snapshot, const fx_pipe *pipe, const
     fx_snapshot *self = *snapshot;
     self->pipe = fx_pipe_share(pipe);
     FX_TRY(fx_model_open(&self->model, path, &options, err));
+    FX_TRY(fx_require_order(self->model, err));
     fx_status st = fx_pipe_check_may_read(pipe, self->model, err);
     return fx_wrap(err, st, "cannot read '%s'", path);
 }

@@ -1,7 +1,9 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
 #include <zlib.h>
 
+#include "core/base/path.h"
 #include "core/base/spool.h"
+#include "core/formats/distcp/distcp.h"
 #include "core/formats/numpy/pickled.h"
 #include "core/formats/tensor_db/tensor_db.h"
 #include "pipelines/model_file.h"
@@ -114,6 +116,16 @@ void fuzz_lone_pickle(fx_span input)
     fx_error err = {0};
     fuzz_read_model(model, fx_add_lone_pickle(model, "w", &model->input, 0, input.size, &err),
                     &err);
+}
+
+/* The input is a .metadata for the files in tests/data/distcp. */
+void fuzz_distcp(fx_span input)
+{
+    fx_model *model = fuzz_model_over(input);
+    fx_error err = {0};
+    model->path = fx_path_join(&model->arena, fx_path_parent(&model->arena, model->path),
+                               "distcp/good/fuzzed");
+    fuzz_read_model(model, fx_format_distcp.read(model, fuzz_options(), &err), &err);
 }
 
 void fuzz_old_torch(fx_span input)

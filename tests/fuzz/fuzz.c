@@ -23,6 +23,7 @@ static const struct {
                {"keras_archive", fuzz_keras_archive},
                {"tensor_db", fuzz_tensor_db},
                {"lone_pickle", fuzz_lone_pickle},
+               {"distcp", fuzz_distcp},
                {"plan", fuzz_plan},
                {"requirements", fuzz_requirements},
                {"legend", fuzz_legend},

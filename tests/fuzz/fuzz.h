@@ -11,9 +11,9 @@
 typedef void fuzz_target(fx_span input);
 fuzz_target fuzz_proto, fuzz_envelope, fuzz_compact, fuzz_zstd, fuzz_exact, fuzz_quantize,
     fuzz_safetensors, fuzz_npy, fuzz_lone_npy, fuzz_flower, fuzz_pickle, fuzz_old_torch, fuzz_keras,
-    fuzz_keras_archive, fuzz_tensor_db, fuzz_lone_pickle, fuzz_plan, fuzz_requirements, fuzz_spec,
-    fuzz_legend, fuzz_adapter_config, fuzz_log, fuzz_mask_header, fuzz_roster, fuzz_masked_map,
-    fuzz_key;
+    fuzz_keras_archive, fuzz_tensor_db, fuzz_lone_pickle, fuzz_distcp, fuzz_plan, fuzz_requirements,
+    fuzz_spec, fuzz_legend, fuzz_adapter_config, fuzz_log, fuzz_mask_header, fuzz_roster,
+    fuzz_masked_map, fuzz_key;
 
 /* With the keys in tests/data/v1, which FX_FUZZ_DATA names. */
 const fx_read_options *fuzz_options(void);

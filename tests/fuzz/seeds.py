@@ -335,6 +335,7 @@ def seeds():
         ],
     )
     yield "keras_archive", keras_archives()
+    yield "distcp", [(DATA / "distcp/good/.metadata").read_bytes()]
     yield "tensor_db", [small_database()]
     values = np.float32(1), gaussian(3), gaussian(10, 9).T
     yield "lone_pickle", [pickle.dumps(each, protocol) for each in values for protocol in (4, 5)]

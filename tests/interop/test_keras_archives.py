@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
+import fx_pipelines
 from support import assert_identical, fx, gaussian, load, refused
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -112,6 +113,8 @@ def test_an_order_that_the_file_lacks_is_not_guessed():
     model.save_weights("m.weights.h5")
     for command in ("model", "save", "-o", "named.npz", "-i"), ("model", "aggregate", "-o", "a.pt"):
         refused(*command, "m.weights.h5", saying=["order of", "--allow unordered"])
+    with pytest.warns(UserWarning), pytest.raises(fx_pipelines.InputError, match="the order of"):
+        fx_pipelines.load("m.weights.h5")
     refused("history", "add", "m.weights.h5", saying="--allow unordered")
     fx("model", "save", "-i", "m.weights.h5", "-o", "named.npz", "--allow", "unordered")
     into = ("--into", "m.weights.h5", "-o", "new.weights.h5")

@@ -27,8 +27,38 @@ typedef struct {
     hid_t id, type, space, creation;
 } dataset;
 
+static fx_status check_filters(const dataset *d, fx_error *err)
+{
+    for (int i = 0; i < fx_h5.H5Pget_nfilters(d->creation); i++) {
+        char name[32] = "";
+        H5Z_filter_t filter = fx_h5.H5Pget_filter2(d->creation, (unsigned)i, NULL, NULL, NULL,
+                                                   sizeof name - 1, name, NULL);
+        if (filter >= 0 && fx_h5.H5Zfilter_avail(filter) <= 0)
+            return fx_fail_with_hint(err, FX_ERR_DATA, "save it with gzip, or without compression",
+                                     "it is compressed with '%s' (filter %d), which this libhdf5 "
+                                     "does not have",
+                                     name, filter);
+    }
+    return FX_OK;
+}
+
+/* From version 2 of the superblock, an object's header has a checksum. If that is right and the
+ * dataset still does not open, it is of a kind that this HDF5 does not know. */
+static bool is_too_new(const fx_model *model, const char *path)
+{
+    enum { VERSION_AT = 8, HAS_CHECKSUMS = 2 };
+    const fx_keras_file *keras = model->state;
+    uint8_t version;
+    return fx_input_read(&model->input, VERSION_AT, &version, 1, &(fx_error){0}) == FX_OK &&
+           version >= HAS_CHECKSUMS &&
+           fx_h5.H5Aexists_by_name(keras->file, path, "any", keras->dataset_access) >= 0;
+}
+
 static fx_status add_dataset(fx_model *model, const char *name, const dataset *d, fx_error *err)
 {
+    if (d->id < 0 && is_too_new(model, d->path))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "save it without h5py's libver='latest'",
+                                 "it is in a layout that is newer than this libhdf5");
     hsize_t sizes[H5S_MAX_RANK];
     uint64_t shape[H5S_MAX_RANK];
     int rank = fx_h5.H5Sget_simple_extent_ndims(d->space);
@@ -48,6 +78,7 @@ static fx_status add_dataset(fx_model *model, const char *name, const dataset *d
     H5D_layout_t layout = fx_h5.H5Pget_layout(d->creation);
     if (layout == H5D_VIRTUAL || fx_h5.H5Pget_external_count(d->creation) != 0)
         return fx_reject(err, "its data is in another file");
+    FX_TRY(check_filters(d, err));
 
     haddr_t offset = fx_h5.H5Dget_offset(d->id);
     uint64_t size = fx_tensor_size(&tensor);

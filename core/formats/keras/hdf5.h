@@ -33,7 +33,7 @@ fx_status fx_hdf5_fill(const fx_model *model, fx_outfile *out, const fx_write_op
     X(H5dont_atexit) X(H5open) X(H5Eset_auto2) X(H5Idec_ref) X(H5Fopen) X(H5Fcreate) X(H5Fclose) \
     X(H5Gopen2) X(H5Gcreate2) X(H5Lexists) X(H5Aexists) X(H5Aopen) X(H5Acreate2) X(H5Aread) \
     X(H5Awrite) X(H5Aget_type) X(H5Aget_space) X(H5Dopen2) X(H5Dcreate2) X(H5Dread) \
-    X(H5Dwrite) \
+    X(H5Dwrite) X(H5Aexists_by_name) X(H5Pget_nfilters) X(H5Pget_filter2) X(H5Zfilter_avail) \
     X(H5Dget_type) X(H5Dget_space) X(H5Dget_offset) X(H5Dget_storage_size) X(H5Dget_create_plist) \
     X(H5Screate) X(H5Screate_simple) X(H5Sget_simple_extent_ndims) X(H5Sget_simple_extent_dims) \
     X(H5Sget_simple_extent_npoints) X(H5Tcopy) X(H5Tequal) X(H5Tget_class) X(H5Tget_size) \

@@ -103,8 +103,27 @@ void fx_zip_close(void *state)
     zip_error_fini(&a->error);
 }
 
+/* libzip would open the last of several archives, and might find the members of the first. PyTorch
+ * ends each with a record of zip64, a locator that has the record's offset, and the usual end. */
+static fx_status check_is_alone(const fx_input *input, fx_error *err)
+{
+    enum { RECORD = 56, LOCATOR = 20, END = 22, OFFSET_AT = 8 };
+    uint8_t tail[RECORD + LOCATOR + END];
+    if (input->size < sizeof tail)
+        return FX_OK;
+    uint64_t start = input->size - sizeof tail;
+    FX_TRY(fx_input_read(input, start, tail, sizeof tail, err));
+    if (memcmp(tail, "PK\6\6", 4) != 0 || memcmp(tail + RECORD, "PK\6\7", 4) != 0 ||
+        fx_load(tail + RECORD + OFFSET_AT, 8) >= start)
+        return FX_OK;
+    return fx_fail_with_hint(err, FX_ERR_DATA,
+                             "if it is from torch.distributed.checkpoint, name its whole folder",
+                             "it is several zip archives, one after another");
+}
+
 fx_status fx_zip_open(fx_model *model, fx_error *err)
 {
+    FX_TRY(check_is_alone(&model->input, err));
     archive *a = FX_NEW(&model->arena, archive, 1);
     if (!a)
         return fx_out_of_memory(err);
@@ -146,6 +165,13 @@ size_t fx_zip_count(const fx_model *model)
     return (size_t)zip_get_num_entries(((const archive *)model->state)->zip, 0);
 }
 
+/* What Python's zipfile can write besides deflate. NULL for any other. */
+static const char *rare_method(unsigned method)
+{
+    enum { BZIP2 = 12, LZMA = 14, ZSTD = 93 };
+    return method == BZIP2 ? "bzip2" : method == LZMA ? "LZMA" : method == ZSTD ? "zstd" : NULL;
+}
+
 fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *entry, fx_error *err)
 {
     const archive *a = model->state;
@@ -162,9 +188,15 @@ fx_status fx_zip_entry_at(const fx_model *model, size_t index, fx_zip_entry *ent
                             .stored_size = info.comp_size,
                             .has_crc = info.crc != 0,
                             .seekable = info.comp_method == ZIP_CM_STORE};
+    bool is_too_dense = info.size / FX_DEFLATE_MAX_RATIO > info.comp_size;
+    const char *method = rare_method(info.comp_method);
+    if (method && (is_too_dense || !zip_compression_method_supported(info.comp_method, 0)))
+        return fx_fail_with_hint(err, FX_ERR_DATA, "unpack it, and zip it again with deflate",
+                                 "its zip member '%s' is compressed with %s, %s", info.name, method,
+                                 is_too_dense ? "to under a thousandth, which is past fx's limit"
+                                              : "which this libzip cannot undo");
     if (info.comp_size > model->size ||
-        (entry->seekable ? info.size != info.comp_size
-                         : info.size / FX_DEFLATE_MAX_RATIO > info.comp_size))
+        (entry->seekable ? info.size != info.comp_size : is_too_dense))
         return fx_reject(err,
                          "its zip member '%s' claims %" PRIu64 " bytes, which the file cannot hold",
                          info.name, entry->size);

@@ -285,7 +285,7 @@ def entry(start, end, dtype="F32", shape=(1,)):
         (f'{{"a":{entry(0, 4)},"b":{entry(0, 4)}}}', "overlap"),
         (f'{{"a":{entry(0, 4)}}}', "4 stray bytes"),
         (f'{{"a":{entry(0, 8)}}}', "do not span"),
-        (f'{{"a":{entry(0, 8, "F4", [16])}}}', "'F4' is not supported"),
+        (f'{{"a":{entry(0, 8, "F3", [16])}}}', "'F3' is not supported"),
         (f'{{"a":{entry(0, 8, shape=[2**62, 2**62])}}}', "limit"),
         (f'{{"a":{entry(0, 8, shape=[-2])}}}', "other than a size"),
     ],

@@ -192,6 +192,10 @@ INPUTS = {
         "header-cut-short": b"SQLite format 3\0",
         "no-pages": b"SQLite format 3\0\2\0\1\1\0@  ".ljust(512, b"\0"),
     },
+    "distcp": {
+        "no-fields": b"\x80\2ctorch.distributed.checkpoint.metadata\nMetadata\n)\x81.",
+        "name-twice": b"cm\nM\n)R(Vstate_dict_metadata\n(Vw\nNVw\nNdVstorage_data\n}db.",
+    },
     "lone_pickle": {
         "values-past-the-end": b"\x80\4\x8e" + b"\xff" * 8 + b".",
         "length-cut-short": b"\x80\4B\1",
