@@ -60,11 +60,8 @@ fx_status cli_check_not_cut(cli_session *session, const fx_model *model, fx_erro
     fx_model *whole = NULL;
     if (is_state_file(session, model, "best") || is_state_file(session, model, "last"))
         FX_TRY(open_reference(session, &whole, err));
-    if (!whole || model->count >= whole->count)
+    if (!whole || !fx_model_stops_short(model, whole))
         return FX_OK;
-    for (size_t i = 0; i < model->count; i++)
-        if (!fx_streq(model->tensors[i].name, whole->tensors[i].name))
-            return FX_OK;
     fx_error_set(
         err, "'%s' is cut short: it ends before '%s', after %zu of the %zu tensors of '%s'",
         model->path, whole->tensors[model->count].name, model->count, whole->count, whole->path);

@@ -156,6 +156,14 @@ bool fx_model_may_be_cut(const fx_model *model)
     return model->format && fx_streq(model->format, "pbuf");
 }
 
+bool fx_model_stops_short(const fx_model *model, const fx_model *whole)
+{
+    bool is_start = fx_model_may_be_cut(model) && model->count < whole->count;
+    for (size_t i = 0; is_start && i < model->count; i++)
+        is_start = fx_streq(model->tensors[i].name, whole->tensors[i].name);
+    return is_start;
+}
+
 fx_status fx_model_check_has_values(const fx_model *model, fx_error *err)
 {
     if (fx_model_values(model) || model->omission_count)
@@ -188,7 +196,7 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
                                    const fx_model *reference, const fx_tensor *wanted,
                                    fx_error *err)
 {
-    if (!found && (model->count >= reference->count || !fx_model_may_be_cut(model)))
+    if (!found && !fx_model_stops_short(model, reference))
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
             FX_HINT("'%s model diff' lists the differences; %s and %s can mend names", fx_program(),
@@ -198,8 +206,7 @@ static fx_status check_counterpart(const fx_model *model, const fx_tensor *found
     if (!found)
         return fx_fail_with_hint(
             err, FX_ERR_DATA,
-            FX_HINT("the file may be cut short; '%s model diff' lists the differences",
-                    fx_program()),
+            "it has only the tensors before that one; if it was written with all, copy it again",
             "'%s', which ends at byte %" PRIu64 ", lacks the tensor '%s', which '%s' has",
             model->path, model->size, wanted->name, reference->path);
     if (!fx_tensor_same_shape(found, wanted))

@@ -41,7 +41,7 @@ static fx_status read_index(fx_model *model, fx_error *err)
     FX_TRY(open_same_file(model, &keras->file, err));
     if (keras->file < 0 || fx_h5.H5Pset_elink_cb(keras->group_access, refuse_link, NULL) < 0 ||
         fx_h5.H5Pset_elink_cb(keras->dataset_access, refuse_link, NULL) < 0)
-        return fx_reject(err, "HDF5 cannot read it: it is cut short, or its header is damaged");
+        return fx_reject(err, "HDF5 cannot read it: its header does not fit the rest of the file");
 
     FX_TRY(fx_keras_find_moments(model, err));
     if (fx_h5.H5Lexists(keras->file, "model_weights", H5P_DEFAULT) > 0)

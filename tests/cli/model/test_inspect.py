@@ -157,6 +157,15 @@ def test_verify_names_the_tensor_and_the_byte():
     assert not report["ok"] and "fc.weight" in report["error"]
 
 
+def test_a_gap_among_the_tensors_is_no_cut():
+    model = proto.plain_model(small_model())
+    proto.write("whole.pbuf", model)
+    del model.tensors[0]
+    proto.write("part.pbuf", model)
+    said = refused("model", "verify", "part.pbuf", "--like", "whole.pbuf", saying="lacks").stderr
+    assert "cut short" not in said and "ends at" not in said
+
+
 def test_verify_sees_a_cut_between_tensors():
     write_plan()
     model = proto.plain_model(small_model())
