@@ -88,8 +88,7 @@ static fx_status zip_failed(const archive *a, zip_error_t *error, const char *me
     if (member)
         return fx_reject(err, "its zip member '%s' is damaged: %s", member,
                          zip_error_strerror(error));
-    return fx_reject(err,
-                     "its zip directory is missing or damaged, as when a file is cut short: %s",
+    return fx_reject(err, "the zip directory at its end is missing or damaged: %s",
                      zip_error_strerror(error));
 }
 
