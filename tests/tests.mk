@@ -249,9 +249,10 @@ $(TOOLS)/interop/ready:
 		pip setuptools
 	@touch $@
 
-# This torchvision goes with PyTorch 2.13.
-$(TOOLS)/pretrained/ready: $(TOOLS)/interop/ready
-	$(call make_venv,$(<D)/bin/python,--system-site-packages,--no-deps timm torchvision==0.28.0)
+$(TOOLS)/pretrained/ready:
+	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' transformers=4 timm numpy \
+		protobuf pyyaml pytest
+	@touch $@
 
 $(TOOLS)/ruff/ready:
 	@.ci/conda-env $(abspath $(@D)) ruff

@@ -16,11 +16,11 @@ TOKENS = torch.arange(100, 108)[None]
 TEXT = {"input_ids": TOKENS}
 NOISE = torch.Generator().manual_seed(0)
 SOUND = {"input_features": torch.randn(1, 80, 3000, generator=NOISE), "decoder_input_ids": TOKENS}
-# The class, where None stands for timm, and an input.
+# The class, where None stands for timm, and an input. Only the first two run by default.
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", TEXT),
-    "google-t5/t5-small": ("AutoModelForSeq2SeqLM", {**TEXT, "decoder_input_ids": TOKENS}),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", TEXT),
+    "google-t5/t5-small": ("AutoModelForSeq2SeqLM", {**TEXT, "decoder_input_ids": TOKENS}),
     "openai/whisper-tiny": ("AutoModelForSpeechSeq2Seq", SOUND),
     "timm/resnet50.a1_in1k": (None, {"x": torch.randn(2, 3, 64, 64, generator=NOISE)}),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("AutoModelForCausalLM", TEXT),
