@@ -5,23 +5,15 @@
 #include "core/base/spool.h"
 #include "core/formats/distcp/distcp.h"
 #include "core/formats/shards/adapter.h"
-#include "core/formats/shards/shards.h"
 #include "core/formats/tensor_db/tensor_db.h"
+#include "pipelines/model_folder.h"
 #include "pipelines/rounds/masks/header.h"
 
 /* Those that cannot be written come last. */
 static const fx_format *const formats[] = {
-    &fx_format_pbuf,
-    &fx_format_pytorch,
-    &fx_format_safetensors,
-    &fx_format_npz,
-    &fx_format_keras,
-    &fx_format_xgboost,
-    &fx_format_shards,
-    &fx_format_npy,
-    &fx_format_tensor_db,
-    &fx_format_distcp,
-    NULL,
+    &fx_format_pbuf,   &fx_format_pytorch,   &fx_format_safetensors, &fx_format_npz,
+    &fx_format_keras,  &fx_format_xgboost,   &fx_format_npy,         &fx_format_shards,
+    &fx_format_pickle, &fx_format_tensor_db, &fx_format_distcp,      NULL,
 };
 
 fx_status fx_check_secrecy(const fx_read_options *options, bool is_encrypted, fx_error *err)
@@ -98,22 +90,6 @@ fx_status fx_model_read_index(fx_model *model, const fx_read_options *options, f
     return fx_wrap(err, st, "cannot read '%s'", model->path);
 }
 
-static fx_status enter_folder(fx_model *model, fx_error *err)
-{
-    const char *weights = fx_folder_weights(model->path);
-    const char *index = fx_path_join(&model->arena, model->path, FX_DISTCP_INDEX);
-    if (!weights && index && fx_path_is_file(index))
-        weights = FX_DISTCP_INDEX;
-    if (!weights)
-        return fx_fail_with_hint(err, FX_ERR_DATA, "name the model's file",
-                                 "'%s' is a folder, and has no model.safetensors, "
-                                 "pytorch_model.bin or index of shards",
-                                 model->path);
-    model->folder = model->path;
-    model->path = fx_path_join(&model->arena, model->folder, weights);
-    return model->path ? FX_OK : fx_out_of_memory(err);
-}
-
 /* The N of FILE@N, unless a file has that whole name. */
 static const char *round_in(const char *path)
 {
@@ -145,7 +121,7 @@ fx_status fx_model_open(fx_model **model, const char *path, const fx_read_option
     if (round)
         return open_round(*model, round, *options, err);
     if (fx_path_is_folder(path))
-        FX_TRY(enter_folder(*model, err));
+        return fx_model_read_folder(*model, options, err);
     FX_TRY(fx_input_open(&(*model)->input, (*model)->path, err));
     return fx_model_read_index(*model, options, err);
 }

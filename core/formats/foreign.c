@@ -19,10 +19,6 @@ static const kind binary_kinds[] = {
     {"\xfd"
      "7zXZ",
      "an xz archive", unpack_first},
-    {"\x80\x02", "a Python pickle, which fx never runs", list_formats},
-    {"\x80\x03", "a Python pickle, which fx never runs", list_formats},
-    {"\x80\x04", "a Python pickle, which fx never runs", list_formats},
-    {"\x80\x05", "a Python pickle, which fx never runs", list_formats},
     {"{L", "an XGBoost model in UBJSON",
      "convert it in Python: xgboost.Booster(model_file=OLD).save_model(\"NEW.json\")"},
 };

@@ -60,7 +60,7 @@ typedef struct {
 } fx_format;
 
 extern const fx_format fx_format_safetensors, fx_format_shards, fx_format_pytorch, fx_format_npz,
-    fx_format_npy, fx_format_keras, fx_format_xgboost;
+    fx_format_npy, fx_format_pickle, fx_format_keras, fx_format_xgboost;
 
 /* For probes: true if the file starts as a JSON object, and has `text` near its start. */
 bool fx_json_mentions(fx_span head, const char *text);

@@ -88,6 +88,7 @@ typedef struct {
 typedef struct fx_model fx_model;
 typedef struct fx_reader fx_reader;
 typedef struct fx_omission fx_omission;
+typedef struct fx_module_note fx_module_note;
 
 /* One open tensor. An implementation embeds this as the first member of its own state. */
 struct fx_reader {
@@ -138,6 +139,7 @@ struct fx_model {
     size_t omission_count;
     fx_extra *extras;
     size_t extra_count;
+    fx_module_note *module_notes; /* Optional; see formats/torch/notes.c. */
     /* An optimizer's state. It tells of a site's data, so a copy has zeros there. In PyTorch's zip,
      * an offset is the index of a member. */
     fx_extent *moments;

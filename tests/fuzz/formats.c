@@ -131,12 +131,18 @@ void fuzz_distcp(fx_span input)
 void fuzz_old_torch(fx_span input)
 {
     read_as(&fx_format_pytorch, input);
+    read_as(&fx_format_pickle, input);
 }
 
+/* What follows the input's last NUL is also the source of TorchScript's classes. */
 void fuzz_pickle(fx_span input)
 {
     static const uint8_t storage[96];
+    const uint8_t *end = memrchr(input.data, '\0', input.size);
+    size_t start = end ? (size_t)(end - input.data) + 1 : 0;
+    fx_span source = {input.data + start, input.size - start};
     const fuzz_member members[] = {{"m/data.pkl", input},
+                                   {"m/code/__torch__.py", source},
                                    {"m/data/0", {storage, sizeof storage}},
                                    {"m/data/1", {storage, sizeof storage / 2}},
                                    {"m/version", fx_span_of("3\n")}};

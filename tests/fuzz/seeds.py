@@ -256,6 +256,19 @@ def before_zip(checkpoint):
     return b"".join(parts)
 
 
+def modules(checkpoint):
+    """Around a state dict: a module, a scripted one, and notes on modules."""
+    state = member(checkpoint, "data.pkl")[2:-1]
+    empty = b"cnet\nNet\n)\x81}(V_parameters\n}V_modules\n"
+    leaf = empty + b"}V_buffers\n" + state + b"V_non_persistent_buffers_set\n](Va.steps\neub"
+    yield empty + b"}(Va\n" + leaf + b"q\0Vb\nh\0Vc\nNuub."
+    source = b'class M(Module):\n  __parameters__ = ["a.weight", ]\n  __buffers__ = ["a.steps", ]\n'
+    scripted = b"c__torch__\nM\n)\x81" + state
+    yield scripted + b"Vchild\n" + scripted + b"bsb.\0" + source
+    extra = pickle.dumps({"t": [0.5, None, (True, "a")]}, 2)[2:-1]
+    yield state + b"Va._extra_state\n" + extra + b"s}V_metadata\n}Va\n}Vversion\nK\2sssb."
+
+
 def seeds():
     pair = {"a.weight": gaussian(4, 6), "a.steps": np.arange(6)}
     torch, npz = exported(pair, "x.pt"), exported(pair, "x.npz")
@@ -295,6 +308,8 @@ def seeds():
     yield "lone_npy", [Path("x.npy").read_bytes()]
     yield "flower", flower_rounds([*pair.values(), gaussian(2, 3).T, np.float32(1)])
     yield "old_torch", [generate.old_torch(), before_zip(torch)]
+    yield "old_torch", [pickle.dumps(pair, 2), pickle.dumps(list(pair.values()), 5)]
+    yield "pickle", modules(torch)
     yield (
         "pickle",
         [member(torch, "data.pkl"), member(exported(every_dtype(3), "x.pt"), "data.pkl")],

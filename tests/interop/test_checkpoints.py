@@ -188,11 +188,6 @@ def test_old_quantized_storages_are_stepped_over(dtype):
     assert_same(read("in.pt", "--exclude", "q"), state)
 
 
-def test_an_old_whole_module_is_named():
-    torch.save(torch.nn.Linear(2, 2), "in.pt", **OLD)
-    refused("model", "verify", "in.pt", saying="torch.nn.modules.linear.Linear")
-
-
 def test_permuted_axes_are_read_or_explained():
     array = np.arange(24.0).reshape(2, 3, 4).transpose(1, 0, 2)
     torch.save({"w": array}, "in.pt", pickle_protocol=5)

@@ -185,12 +185,7 @@ class Payload:
 @pytest.mark.parametrize(
     ("save", "words"),
     [
-        (lambda: torch.save(network(), "in.pt"), "weights_only=False).state_dict()"),
-        (lambda: torch.save({"model": network()}, "in.pt"), "whole pickled module"),
-        (
-            lambda: torch.jit.trace(network(), torch.ones(2, 1, 8, 8)).save("in.pt"),
-            "torch.jit.load",
-        ),
+        (lambda: torch.save({"model": Payload()}, "in.pt"), "a pickled object (posix.mkdir)"),
         (lambda: torch.save({"w": torch.ones(1), "x": Payload()}, "in.pt"), "posix.mkdir"),
         (lambda: torch.save({"w": torch.eye(2).to_sparse()}, "in.pt"), "not a dense tensor"),
         (

@@ -131,5 +131,30 @@ static fx_status read_lone(fx_model *model, const fx_read_options *options, fx_e
     return fx_npy_add(model, "arr_0", &header, &entry, header.size, entry.size - header.size, err);
 }
 
+static fx_status write_lone(const fx_model *model, fx_outfile *out, const fx_write_options *options,
+                            fx_error *err)
+{
+    if (model->count != 1)
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA, FX_HINT("choose one with %s, or write .npz", fx_option("include")),
+            "an .npy file holds one array, and the model has %zu", model->count);
+    if (!fx_numpy_has(model->tensors->dtype))
+        return fx_lacks_dtype(model->tensors, "NumPy", err);
+    fx_buf header = {0};
+    fx_npy_append_header(&header, model->tensors);
+    fx_status st = fx_buf_check(&header, err);
+    if (st == FX_OK)
+        st = fx_outfile_write(out, header.data, header.size, err);
+    fx_buf_release(&header);
+    return st == FX_OK ? fx_write_values(model, out, options->ctx, err) : st;
+}
+
 const fx_format fx_format_npy = {
-    .name = "npy", .aliases = "", .extensions = "", .probe = probe_lone, .read = read_lone};
+    .name = "npy",
+    .aliases = "",
+    .extensions = ".npy",
+    .probe = probe_lone,
+    .read = read_lone,
+    .write = write_lone,
+    .python = "array = numpy.load(%s)",
+};

@@ -13,6 +13,7 @@ typedef struct {
     fx_cursor code;
     size_t size, values; /* Of the pickle, and made so far. */
     size_t copied;       /* Pairs that were taken from a list into a dict. */
+    uint8_t opcode;
     fx_arena *arena;
     fx_pickle *pickle;
     fx_buf stack, marks, memo; /* Arrays of fx_py *, size_t and fx_py *. */
@@ -43,6 +44,7 @@ static fx_status push(machine *m, fx_py *value)
 static fx_status push_new(machine *m, fx_py value)
 {
     m->values++;
+    value.opcode = m->opcode;
     value.text = value.text ? value.text : "";
     fx_py *copy = fx_arena_copy(m->arena, &value, sizeof value);
     return copy ? push(m, copy) : fx_out_of_memory(m->err);
@@ -69,13 +71,9 @@ static size_t since_mark(machine *m)
 
 static fx_status add_items(machine *m, fx_py *to, fx_py *const *items, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        fx_py **grown = fx_arena_grow(m->arena, to->items, to->count, sizeof(fx_py *));
-        if (!grown)
+    for (size_t i = 0; i < count; i++)
+        if (!fx_py_append(to, items[i], m->arena))
             return fx_out_of_memory(m->err);
-        to->items = grown;
-        to->items[to->count++] = items[i];
-    }
     return FX_OK;
 }
 
@@ -260,6 +258,7 @@ static fx_status step(machine *m, const fx_pickle_token *token)
     unsigned opcode = token->opcode;
     fx_span operand = token->operand;
     fx_py **dropped;
+    m->opcode = (uint8_t)opcode;
     switch (opcode) {
     case PICKLE_PROTO:
     case PICKLE_FRAME:
@@ -276,8 +275,9 @@ static fx_status step(machine *m, const fx_pickle_token *token)
 
     case PICKLE_NONE:
     case PICKLE_FLOAT:
-    case PICKLE_BINFLOAT:
         return push_new(m, (fx_py){0});
+    case PICKLE_BINFLOAT:
+        return push_new(m, (fx_py){.number = (int64_t)fx_load(operand.data, operand.size)});
     case PICKLE_SHORT_BINBYTES:
     case PICKLE_BINBYTES:
     case PICKLE_BINBYTES8:

@@ -20,9 +20,10 @@ typedef enum {
 /* Values may be shared, and may contain themselves. */
 typedef struct fx_py {
     fx_py_kind kind;
-    bool seen, searched, has_values; /* For whoever walks them. */
+    bool seen, searched, has_values, unfolded; /* For whoever walks them. */
     uint8_t visits;
-    int64_t number;   /* For text and bytes, their size. */
+    uint8_t opcode;   /* That made it. */
+    int64_t number;   /* For text and bytes, their size; for a float, its bytes. */
     const char *text; /* Empty for most kinds. */
     union {
         struct fx_py **items;
@@ -42,6 +43,8 @@ typedef struct {
 
 fx_status fx_pickle_read(fx_pickle *pickle, fx_span bytes, fx_arena *arena, fx_error *err);
 
+/* False if memory ran out. */
+bool fx_py_append(fx_py *whole, fx_py *item, fx_arena *arena);
 /* An empty value stands for an item that is not there, so lookups can be chained. */
 fx_py *fx_py_item(const fx_py *sequence, size_t index);
 /* Likewise, of a dict. */

@@ -4,7 +4,17 @@
 #include "core/formats/pickle/pickle.h"
 
 /* Marked as visited, so that no walk writes to it. */
-static fx_py nothing = {.text = "", .seen = true, .searched = true};
+static fx_py nothing = {.text = "", .seen = true, .searched = true, .unfolded = true};
+
+bool fx_py_append(fx_py *whole, fx_py *item, fx_arena *arena)
+{
+    fx_py **grown = fx_arena_grow(arena, whole->items, whole->count, sizeof(fx_py *));
+    if (grown) {
+        whole->items = grown;
+        whole->items[whole->count++] = item;
+    }
+    return grown;
+}
 
 fx_py *fx_py_item(const fx_py *sequence, size_t index)
 {

@@ -19,6 +19,8 @@ typedef struct {
     fx_buf code;
     fx_pickle pickle;
     uint64_t array_room;
+    size_t note_room;
+    fx_module_note *last_note;
     bool big_endian;
     const char *folder;   /* In a zip, all members are in one. */
     fx_storage *storages; /* Before PyTorch 1.6 they follow the pickle. Sorted by key. */
@@ -39,6 +41,15 @@ fx_status fx_torch_find_moments(fx_torch_file *c);
 /* True for the globals that fx gives a meaning. It calls none of them. */
 bool fx_torch_allows(const char *global);
 fx_status fx_torch_add_entry(fx_torch_file *c, const char *name, fx_py *value);
+
+/* module.c. Turns each whole module into the dict that its state_dict() would return. */
+fx_status fx_torch_unfold_modules(fx_torch_file *c);
+
+/* notes.c. Only plain data is kept. */
+#define FX_EXTRA_STATE "_extra_state"
+fx_status fx_torch_keep_extra_state(fx_torch_file *c, const char *name, const fx_py *value,
+                                    bool *is_kept);
+fx_status fx_torch_keep_metadata(fx_torch_file *c, const fx_py *state);
 
 /* state_dict.c. Adds the entries of the state dict, and notes what else the checkpoint holds. */
 fx_status fx_torch_add_state_dict(fx_torch_file *c);

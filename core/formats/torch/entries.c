@@ -81,6 +81,9 @@ static fx_status add_plain_tensor(fx_torch_file *c, const char *name, const fx_p
     const fx_py *storage = fx_py_item(arguments, 0)->argument, *offset = fx_py_item(arguments, 1);
     fx_tensor tensor = {.name = name, .shape = shape, .rank = fx_py_item(arguments, 2)->count};
     fx_zip_array array = {.strides = strides, .big_endian = c->big_endian};
+    if (fx_ends_with(fx_py_item(arguments, 0)->text, "._load_from_bytes"))
+        return omit(c, name, "it is a PyTorch tensor that was pickled without torch.save",
+                    "if you trust the file, load it in Python and save it with torch.save");
     if (fx_py_item(arguments, 0)->kind != FX_PY_PERSISTENT || offset->kind != FX_PY_INT ||
         offset->number < 0 || (uint64_t)offset->number > FX_MAX_VALUES ||
         !fx_py_sizes(fx_py_item(arguments, 2), shape) ||
@@ -114,6 +117,10 @@ static fx_status add_tensor(fx_torch_file *c, const char *name, const char *func
     if (depth < FX_MAX_NESTING && fx_word_in(kind, "parameter parameter_with_state"))
         return add_tensor(c, name, fx_py_item(arguments, 0)->text,
                           fx_py_item(arguments, 0)->argument, depth + 1);
+    if (fx_starts_with(fx_py_item(arguments, 1)->text, "torch.distributed."))
+        return omit(
+            c, name, "it is one rank's part of a sharded tensor",
+            "save from all ranks with torch.distributed.checkpoint.save, and give fx that folder");
     if (depth < FX_MAX_NESTING && fx_ends_with(function, "._rebuild_from_type_v2"))
         return add_tensor(c, name, fx_py_item(arguments, 0)->text, fx_py_item(arguments, 2),
                           depth + 1);
@@ -147,7 +154,7 @@ bool fx_torch_is_optimizer(const fx_py *value)
 
 static fx_status omit_container(fx_torch_file *c, const char *name, const fx_py *value)
 {
-    if (strstr(name, "_packed_params") || fx_streq(value->text, "torch.ScriptObject"))
+    if (strstr(name, "_packed_params") || fx_ends_with(value->text, ".ScriptObject"))
         return omit(c, name, "it holds the packed weights of a quantized layer",
                     "save the model as it was before it was quantized");
     const char *kind = fx_py_is_dict(value)            ? "dict"
@@ -169,14 +176,16 @@ fx_status fx_torch_add_entry(fx_torch_file *c, const char *name, fx_py *value)
     }
     if (!fx_torch_is_optimizer(value) && has_values(value, 0))
         return omit_container(c, name, value);
-    if (value->kind == FX_PY_CALL && !fx_torch_allows(value->text) &&
-        !fx_ends_with(name, "_extra_state"))
+    bool is_extra_state = fx_ends_with(name, FX_EXTRA_STATE), is_kept = false;
+    if (is_extra_state)
+        FX_TRY(fx_torch_keep_extra_state(c, name, value, &is_kept));
+    else if (value->kind == FX_PY_CALL && !fx_torch_allows(value->text))
         return fx_fail_with_hint(c->err, FX_ERR_DATA,
                                  "if you trust it, save only its tensors in Python",
                                  "its pickle would call %s for '%.200s'; that is not on fx's "
                                  "allow-list, and fx runs nothing",
                                  value->text, name);
-    return fx_warn_or_reject(c->options->ctx, c->err,
-                             "'%s': '%.200s' is not a tensor, and is left out", c->model->path,
-                             name);
+    return fx_warn_or_reject(c->options->ctx, c->err, "'%s': '%.200s' is not a tensor, and %s",
+                             c->model->path, name,
+                             is_kept ? "only a copy in PyTorch's format keeps it" : "is left out");
 }

@@ -1,5 +1,6 @@
-/* Reads a PyTorch checkpoint: its pickle, and the storages that lie beside it. */
+/* Reads a PyTorch checkpoint: its pickle, and any storages that lie beside it. */
 #include "core/base/limits.h"
+#include "core/formats/pickle/tokens.h"
 #include "core/formats/torch/checkpoint.h"
 
 static fx_status find_member(fx_torch_file *c, const char *name, fx_zip_entry *entry)
@@ -38,7 +39,7 @@ static fx_status open_zip(fx_torch_file *c)
 {
     fx_buf *code = &c->code;
     FX_TRY(fx_zip_open(c->model, c->err));
-    fx_zip_entry entry = {.name = ""}, script, weights;
+    fx_zip_entry entry = {.name = ""}, weights;
     if (fx_zip_count(c->model))
         FX_TRY(fx_zip_entry_at(c->model, 0, &entry, c->err));
     c->folder = fx_arena_copy(&c->arena, entry.name, strcspn(entry.name, "/"));
@@ -48,12 +49,6 @@ static fx_status open_zip(fx_torch_file *c)
     if (weights.name)
         return fx_fail_with_hint(c->err, FX_ERR_DATA, "unzip it, and read model.weights.h5",
                                  "it is a .keras archive that was packed again with other files");
-    FX_TRY(find_member(c, "constants.pkl", &script));
-    if (script.name)
-        return fx_fail_with_hint(c->err, FX_ERR_DATA,
-                                 "if you trust it, convert it in Python: "
-                                 "torch.save(torch.jit.load(OLD).state_dict(), NEW)",
-                                 "it is a TorchScript program, not a state dict");
 
     FX_TRY(find_member(c, "byteorder", &entry));
     if (entry.name && entry.size <= sizeof "little")
@@ -94,12 +89,36 @@ static fx_status find_twins(fx_torch_file *c)
     return FX_OK;
 }
 
-static fx_status read_checkpoint(fx_torch_file *c)
+static fx_status open_checkpoint(fx_torch_file *c)
 {
     uint8_t bytes[32];
     fx_span head = {bytes, FX_MIN(c->model->size, sizeof bytes)};
     FX_TRY(fx_input_read(&c->model->input, 0, bytes, head.size, c->err));
-    FX_TRY(fx_torch_is_legacy(head) ? fx_torch_open_legacy(c) : open_zip(c));
+    return fx_torch_is_legacy(head) ? fx_torch_open_legacy(c) : open_zip(c);
+}
+
+/* What pickle.dump writes is a checkpoint that has no storages. */
+static fx_status open_bare(fx_torch_file *c)
+{
+    fx_model *model = c->model;
+    model->is_pickled_numpy = true;
+    if (model->size > FX_MAX_FLOWER_ROUND)
+        return fx_fail_with_hint(c->err, FX_ERR_DATA, "save its arrays with numpy.savez",
+                                 "it is a pickle larger than the limit of %lld bytes",
+                                 FX_MAX_FLOWER_ROUND);
+    c->storages = FX_NEW(&c->arena, fx_storage, 1);
+    FX_TRY(c->storages ? fx_input_append(&model->input, 0, model->size, &c->code, c->err)
+                       : fx_out_of_memory(c->err));
+    FX_TRY(fx_pickle_read(&c->pickle, fx_buf_span(&c->code), &c->arena, c->err));
+    if (c->pickle.size < model->size)
+        return fx_fail_with_hint(c->err, FX_ERR_DATA, "save all its arrays with one pickle.dump",
+                                 "more follows its pickle, from byte %zu", c->pickle.size);
+    return FX_OK;
+}
+
+static fx_status read_checkpoint(fx_torch_file *c)
+{
+    c->note_room = FX_MAX_HEADER;
     c->array_room = FX_MAX_PICKLE_REPEATS * c->pickle.size;
     FX_TRY(fx_torch_add_state_dict(c));
     read_flare_round(c);
@@ -117,16 +136,41 @@ static fx_status read_checkpoint(fx_torch_file *c)
     return FX_OK;
 }
 
-fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err)
+static fx_status read_with(fx_status (*open)(fx_torch_file *c), fx_model *model,
+                           const fx_read_options *options, fx_error *err)
 {
     fx_torch_file c = {.model = model, .options = options, .err = err};
-    fx_status st = read_checkpoint(&c);
+    fx_status st = open(&c);
+    if (st == FX_OK)
+        st = read_checkpoint(&c);
     fx_buf_release(&c.code);
     fx_arena_release(&c.arena);
     return st;
+}
+
+fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    return read_with(open_checkpoint, model, options, err);
 }
 
 int fx_torch_probe(fx_span head)
 {
     return fx_torch_is_legacy(head) ? 90 : fx_span_starts_with(head, "PK\3\4") ? 50 : 0;
 }
+
+static fx_status read_bare(fx_model *model, const fx_read_options *options, fx_error *err)
+{
+    return read_with(open_bare, model, options, err);
+}
+
+/* Protocols 2 to 5. The size of a safetensors header can start alike, so the score is low. */
+static int probe_bare(fx_span head)
+{
+    return head.size > 2 && head.data[0] == PICKLE_PROTO && head.data[1] >= 2 &&
+                   head.data[1] <= 5 && head.data[2]
+               ? 20
+               : 0;
+}
+
+const fx_format fx_format_pickle = {
+    .name = "pickle", .aliases = "", .extensions = "", .probe = probe_bare, .read = read_bare};

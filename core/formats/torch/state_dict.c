@@ -8,9 +8,6 @@ enum {
 };
 
 static const char usual_keys[] = "model_state_dict state_dict model";
-static const char module_hint[] =
-    "if you trust it, convert it in Python: torch.save(torch.load(OLD, "
-    "weights_only=False).state_dict(), NEW)";
 
 /* The parts of a dict or a list, alike. */
 static size_t part_count(const fx_py *whole)
@@ -150,6 +147,21 @@ static fx_py *choose(fx_py *root, const candidates *found)
     return root;
 }
 
+static bool is_only_an_optimizer(const fx_py *root, const candidates *found)
+{
+    bool is_optimizer =
+        fx_torch_is_optimizer(is_object(root) && root->attributes ? root->attributes : root);
+    for (size_t i = 0; i < found->count; i++)
+        if (!is_optimizer || !fx_starts_with(found->items[i].path.text, "state."))
+            return false;
+    for (size_t i = 0; i < FX_MIN(part_count(root), (size_t)MOST_LISTED); i++) {
+        if (is_object(part_at(root, i)) || holds_tensors(part_at(root, i)))
+            return false;
+        is_optimizer |= fx_torch_is_optimizer(part_at(root, i));
+    }
+    return is_optimizer;
+}
+
 static fx_status refuse_choice(const fx_torch_file *c, const candidates *found)
 {
     fx_line paths = {""};
@@ -221,15 +233,24 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
         return fx_out_of_memory(c->err);
     if (has_numbers(root))
         return fx_torch_add_entry(c, "arr_0", root);
+    FX_TRY(fx_torch_unfold_modules(c));
     find_candidates(root, "", 0, found);
+    if (!select && is_only_an_optimizer(root, found))
+        return fx_fail_with_hint(c->err, FX_ERR_DATA,
+                                 "the weights are in another file, often beside it",
+                                 "it is an optimizer's state, not a model");
     const fx_py *state = !select                 ? choose(root, found)
                          : fx_streq(select, ".") ? root
                                                  : follow(root, select);
     if (is_object(state))
         return fx_fail_with_hint(
-            c->err, FX_ERR_DATA, module_hint,
-            "it holds a whole pickled module or object (%s), not a state dict, and fx runs nothing",
+            c->err, FX_ERR_DATA,
+            "if you trust it, load it in Python and save its tensors as a dict",
+            "it holds a pickled object (%s), not a state dict or a module, and fx runs nothing",
             state->text);
+    if (state && fx_starts_with(state->text, "__torch__.") && !state->count)
+        return fx_fail_with_hint(c->err, FX_ERR_DATA, "save the module before torch.jit.freeze",
+                                 "it is a TorchScript program without parameters or buffers");
     if (!state || !holds_tensors(state))
         return refuse_choice(c, found);
 
@@ -242,5 +263,6 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
                                      "key %zu of its state dict cannot be a tensor's name", i + 1);
         FX_TRY(fx_torch_add_entry(c, name, part_at(state, i)));
     }
+    FX_TRY(fx_torch_keep_metadata(c, state));
     return note_extras(c, state, found);
 }

@@ -1,62 +1,29 @@
 /* Writes a PyTorch checkpoint that loads with weights_only=True, and with mmap=True. */
+#include "core/formats/pickle/write.h"
 #include "core/base/limits.h"
-#include "core/formats/pickle/tokens.h"
 #include "core/formats/torch/torch.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
-static void put_opcode(fx_buf *pickle, unsigned opcode)
-{
-    fx_buf_number(pickle, opcode, 1);
-}
-
-static void put_int(fx_buf *pickle, uint64_t value)
-{
-    size_t width = value <= UINT8_MAX ? 1 : value <= INT32_MAX ? 4 : 8;
-    put_opcode(pickle, width == 1 ? PICKLE_BININT1 : width == 4 ? PICKLE_BININT : PICKLE_LONG1);
-    if (width == 8)
-        fx_buf_number(pickle, width, 1);
-    fx_buf_number(pickle, value, width);
-}
-
-static void put_string(fx_buf *pickle, const char *text)
-{
-    put_opcode(pickle, PICKLE_BINUNICODE);
-    fx_buf_number(pickle, strlen(text), 4);
-    fx_buf_puts(pickle, text);
-}
-
-static void put_global(fx_buf *pickle, const char *module, const char *name)
-{
-    fx_buf_printf(pickle, "%c%s\n%s\n", PICKLE_GLOBAL, module, name);
-}
-
 static void put_tuple(fx_buf *pickle, const uint64_t *items, size_t count)
 {
-    put_opcode(pickle, PICKLE_MARK);
+    fx_pickle_opcode(pickle, PICKLE_MARK);
     for (size_t i = 0; i < count; i++)
-        put_int(pickle, items[i]);
-    put_opcode(pickle, PICKLE_TUPLE);
-}
-
-static void put_ordered_dict(fx_buf *pickle)
-{
-    put_global(pickle, "collections", "OrderedDict");
-    put_opcode(pickle, PICKLE_EMPTY_TUPLE);
-    put_opcode(pickle, PICKLE_REDUCE);
+        fx_pickle_int(pickle, (int64_t)items[i]);
+    fx_pickle_opcode(pickle, PICKLE_TUPLE);
 }
 
 static void put_storage(fx_buf *pickle, const fx_tensor *tensor, size_t position)
 {
     const char *typed = fx_torch_storages[tensor->dtype];
-    put_opcode(pickle, PICKLE_MARK);
-    put_string(pickle, "storage");
-    put_global(pickle, typed ? "torch" : "torch.storage", typed ? typed : "UntypedStorage");
-    put_string(pickle, fx_label_printf("%zu", position).text);
-    put_string(pickle, "cpu");
-    put_int(pickle, typed ? tensor->count : fx_tensor_size(tensor));
-    put_opcode(pickle, PICKLE_TUPLE);
-    put_opcode(pickle, PICKLE_BINPERSID);
+    fx_pickle_opcode(pickle, PICKLE_MARK);
+    fx_pickle_text(pickle, "storage");
+    fx_pickle_global(pickle, typed ? "torch" : "torch.storage", typed ? typed : "UntypedStorage");
+    fx_pickle_text(pickle, fx_label_printf("%zu", position).text);
+    fx_pickle_text(pickle, "cpu");
+    fx_pickle_int(pickle, (int64_t)(typed ? tensor->count : fx_tensor_size(tensor)));
+    fx_pickle_opcode(pickle, PICKLE_TUPLE);
+    fx_pickle_opcode(pickle, PICKLE_BINPERSID);
 }
 
 static void put_tensor(fx_buf *pickle, const fx_tensor *tensor, size_t position)
@@ -66,18 +33,18 @@ static void put_tensor(fx_buf *pickle, const fx_tensor *tensor, size_t position)
     for (size_t i = tensor->rank; i--; stride *= FX_MAX(tensor->shape[i], 1))
         strides[i] = stride;
 
-    put_global(pickle, "torch._utils", typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
-    put_opcode(pickle, PICKLE_MARK);
+    fx_pickle_global(pickle, "torch._utils", typed ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
+    fx_pickle_opcode(pickle, PICKLE_MARK);
     put_storage(pickle, tensor, position);
-    put_int(pickle, 0); /* The offset in the storage. */
+    fx_pickle_int(pickle, 0); /* The offset in the storage. */
     put_tuple(pickle, tensor->shape, tensor->rank);
     put_tuple(pickle, strides, tensor->rank);
-    put_opcode(pickle, PICKLE_NEWFALSE); /* requires_grad */
-    put_ordered_dict(pickle);            /* Backward hooks. */
+    fx_pickle_opcode(pickle, PICKLE_NEWFALSE); /* requires_grad */
+    fx_pickle_ordered_dict(pickle);            /* Backward hooks. */
     if (!typed)
-        put_global(pickle, "torch", fx_dtype_name(tensor->dtype));
-    put_opcode(pickle, PICKLE_TUPLE);
-    put_opcode(pickle, PICKLE_REDUCE);
+        fx_pickle_global(pickle, "torch", fx_dtype_name(tensor->dtype));
+    fx_pickle_opcode(pickle, PICKLE_TUPLE);
+    fx_pickle_opcode(pickle, PICKLE_REDUCE);
 }
 
 /* Fills `stored` with each tensor that needs a storage, and says which storage each of the model's
@@ -110,15 +77,16 @@ static fx_status share_storages(const fx_model *model, fx_model *stored, size_t 
 /* The bare dict: beside a "model_state_dict", OpenFL's load_native demands an optimizer's state. */
 static void put_state_dict(fx_buf *pickle, const fx_model *model, const size_t *storages)
 {
-    put_opcode(pickle, PICKLE_PROTO);
+    fx_pickle_opcode(pickle, PICKLE_PROTO);
     fx_buf_number(pickle, 2, 1);
-    put_ordered_dict(pickle);
+    fx_pickle_ordered_dict(pickle);
     for (size_t i = 0; i < model->count; i++) {
-        put_string(pickle, model->tensors[i].name);
+        fx_pickle_text(pickle, model->tensors[i].name);
         put_tensor(pickle, &model->tensors[i], storages[i]);
-        put_opcode(pickle, PICKLE_SETITEM);
+        fx_pickle_opcode(pickle, PICKLE_SETITEM);
     }
-    put_opcode(pickle, PICKLE_STOP);
+    fx_torch_put_notes(pickle, model);
+    fx_pickle_opcode(pickle, PICKLE_STOP);
 }
 
 static fx_status write_chunk(void *zip, const fx_chunk *chunk, fx_error *err)

@@ -1,9 +1,11 @@
 """What NumPy saves besides plain arrays in an npz: Flower's rounds, lone arrays and odd names."""
 
 import io
+import pickle
 import sys
 import types
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,3 +110,27 @@ def test_a_pickle_past_its_limit_is_refused_in_little_memory(opcode):
     with zipfile.ZipFile("huge.pt", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("m/data.pkl", b"\x80\x02N" + opcode * 20_000_001 + b".")
     refused("model", "inspect", "huge.pt", saying="limit of 20000000", **with_little_memory(256))
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_a_bare_pickle_of_arrays(protocol):
+    named = dict(zip("cab", NUMBERED.values()))
+    for saved, want in (ARRAYS, NUMBERED), (named, named), ({"net": named, "epoch": 1}, named):
+        Path("in.pkl").write_bytes(pickle.dumps(saved, protocol))
+        fx("model", "save", "-i", "in.pkl", "-o", "out.npz", "--force")
+        assert_identical(dict(np.load("out.npz")), want)
+
+
+def test_a_pickle_that_is_not_the_whole_file_is_refused():
+    whole = pickle.dumps(ARRAYS)
+    for content, words in (whole * 2, "more follows its pickle"), (whole[:-9], "cut short"):
+        Path("in.pkl").write_bytes(content)
+        refused("model", "inspect", "in.pkl", saying=words)
+
+
+def test_one_array_is_written_as_npy():
+    np.savez("in.npz", *ARRAYS)
+    save = ("model", "save", "-i", "in.npz", "-o", "out.npy")
+    refused(*save, saying="holds one array, and the model has 3")
+    fx(*save, "--include", "arr_1")
+    assert_identical({"w": np.load("out.npy")}, {"w": NUMBERED["arr_1"]})

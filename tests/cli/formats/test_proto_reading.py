@@ -92,7 +92,7 @@ BAD_FILES = {
     "web page": b"\n\n<!DOCTYPE html>\n<html>" + b"<p>text</p>" * 200,
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "analytics": b'{"mean": [1, 2]}',
-    "a Python pickle, which": pickle.dumps({"a": 1}),
+    "holds no state dict": pickle.dumps({"a": 1}),
     "FLARE's FOBS": b"d" + bytes(8) + b"\x19\x81\xad__fobs_type__\xa9some.Type",
     "gzip archive": gzip.compress(b"abc"),
     "pre-1.0": blob(1, blob(1, b"CNN")) + blob(2, NAME, blob(2, b"\1"), blob(4, bytes(4))),
