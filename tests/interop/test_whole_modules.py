@@ -50,6 +50,12 @@ def test_a_module_has_the_entries_of_its_state_dict(protocol, zipped):
         assert_same(read(), module.state_dict())
 
 
+def test_a_compiled_module():
+    compiled = torch.compile(network(), backend="eager")
+    torch.save(compiled, "in.pt")
+    assert_same(read(), compiled.state_dict())
+
+
 def test_a_module_under_a_key():
     model, ema = network(), Awkward().half()
     torch.save({"epoch": 3, "model": None, "ema": ema, "optimizer": None}, "in.pt")

@@ -36,6 +36,8 @@ fx_storage *fx_torch_legacy_storage(const fx_torch_file *c, const char *key);
 /* entries.c */
 bool fx_torch_is_tensor(const fx_py *value);
 bool fx_torch_is_optimizer(const fx_py *value);
+/* From then on, `part` is taken to have no values. */
+bool fx_torch_has_values_beside(fx_py *whole, fx_py *part);
 /* Notes as the model's moments the storages in the state of every optimizer in the file. */
 fx_status fx_torch_find_moments(fx_torch_file *c);
 /* True for the globals that fx gives a meaning. It calls none of them. */

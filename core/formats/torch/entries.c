@@ -144,6 +144,12 @@ static bool has_values(fx_py *value, int depth)
     return found;
 }
 
+bool fx_torch_has_values_beside(fx_py *whole, fx_py *part)
+{
+    part->searched = true;
+    return has_values(whole, 0);
+}
+
 bool fx_torch_is_optimizer(const fx_py *value)
 {
     for (size_t i = 0; fx_py_is_dict(value) && i < value->count; i += 2)

@@ -60,7 +60,6 @@ static fx_status add_child(walk *w, const char *path, const char *name, fx_py *c
     return child->kind == FX_PY_OTHER ? FX_OK : add_module(w, child, name, depth + 1);
 }
 
-/* Before protocol 4, a set is a call with a list. */
 static bool set_has(const fx_py *members, const char *name)
 {
     for (size_t i = 0; i < members->count; i++)
@@ -69,6 +68,7 @@ static bool set_has(const fx_py *members, const char *name)
     return false;
 }
 
+/* Before protocol 4, a set is a call with a list. */
 static const fx_py *attribute(const fx_py *module, const char *name)
 {
     const fx_py *value = fx_py_get(module->attributes, name);
@@ -114,7 +114,8 @@ static fx_status find_class(walk *w, const char *class, const char **body)
     if (!member || !heading)
         return fx_out_of_memory(c->err);
     for (char *at = member + strlen(c->folder); at < member + strlen(member) - strlen(".py"); at++)
-        *at = *at == '.' ? '/' : *at;
+        if (*at == '.')
+            *at = '/';
     FX_TRY(fx_zip_find(c->model, member, &entry, c->err));
     if (!entry.name)
         return fx_reject(c->err, "its class %s is not in the file", class);
@@ -176,12 +177,20 @@ static bool is_eager(const fx_py *value)
            fx_py_is_dict(attribute(value, "_modules"));
 }
 
+/* What torch.compile returns is pickled as a call with its one child. */
+static bool is_compiled(const fx_py *value)
+{
+    return fx_streq(value->text, "torch._dynamo.eval_frame.OptimizedModule");
+}
+
 /* A child that pickles itself in a way of its own becomes one entry, which fx then refuses. */
 static fx_status add_module(walk *w, fx_py *module, const char *path, int depth)
 {
     if (depth > FX_MAX_NESTING)
         return refuse(w, module, "contains itself, or is nested too deeply");
     FX_TRY(spend(w, module->attributes ? module->attributes->count : 0));
+    if (is_compiled(module) && !is_eager(module))
+        return add_child(w, path, "_orig_mod", fx_py_item(module->argument, 0), depth);
     return is_scripted(w, module) ? add_scripted(w, module, path, depth)
            : is_eager(module)     ? add_eager(w, module, path, depth)
                                   : add_entry(w, path, module);
@@ -194,7 +203,8 @@ static fx_status unfold(walk *w, fx_py *value, int depth)
         return FX_OK;
     value->unfolded = true;
     FX_TRY(spend(w, value->attributes ? value->attributes->count : 0));
-    if (value->kind == FX_PY_CALL && (is_scripted(w, value) || is_eager(value))) {
+    if (value->kind == FX_PY_CALL &&
+        (is_scripted(w, value) || is_eager(value) || is_compiled(value))) {
         w->state = (fx_py){0};
         FX_TRY(add_module(w, value, "", 0));
         value->kind = FX_PY_DICT;

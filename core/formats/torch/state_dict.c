@@ -239,9 +239,9 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
         return fx_fail_with_hint(c->err, FX_ERR_DATA,
                                  "the weights are in another file, often beside it",
                                  "it is an optimizer's state, not a model");
-    const fx_py *state = !select                 ? choose(root, found)
-                         : fx_streq(select, ".") ? root
-                                                 : follow(root, select);
+    fx_py *state = !select                 ? choose(root, found)
+                   : fx_streq(select, ".") ? root
+                                           : follow(root, select);
     if (is_object(state))
         return fx_fail_with_hint(
             c->err, FX_ERR_DATA,
@@ -252,6 +252,10 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
         return fx_fail_with_hint(c->err, FX_ERR_DATA, "save the module before torch.jit.freeze",
                                  "it is a TorchScript program without parameters or buffers");
     if (!state || !holds_tensors(state))
+        return refuse_choice(c, found);
+    /* A bare pickle is no template, so nothing would keep the arrays around the one choice. */
+    if (c->model->is_pickled_numpy && !select && state != root && found->count == 1 &&
+        fx_torch_has_values_beside(root, state))
         return refuse_choice(c, found);
 
     for (size_t i = 0; i < part_count(state); i++) {

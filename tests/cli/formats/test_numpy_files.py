@@ -128,6 +128,12 @@ def test_a_pickle_that_is_not_the_whole_file_is_refused():
         refused("model", "inspect", "in.pkl", saying=words)
 
 
+def test_a_part_of_a_pickle_is_not_taken_for_the_model():
+    for saved in [ARRAYS[0], ARRAYS[1:]], [[ARRAYS[0], None], ARRAYS[1:]]:
+        Path("in.pkl").write_bytes(pickle.dumps(saved))
+        refused("model", "inspect", "in.pkl", saying="choose with --select: 1")
+
+
 def test_one_array_is_written_as_npy():
     np.savez("in.npz", *ARRAYS)
     save = ("model", "save", "-i", "in.npz", "-o", "out.npy")
