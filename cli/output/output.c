@@ -140,7 +140,12 @@ fx_status cli_write_prepared(cli_session *session, const fx_model *model, cli_ou
                              fx_error *err)
 {
     FX_TRY(cli_check_usable(session, model, output, err));
+    /* A proto for a plan, or in a workspace, is for OpenFL, which reads each tensor by itself. */
+    const char *plan = cli_value(&session->args, &opt_plan);
+    if (!plan)
+        FX_TRY(fx_plan_locate(&plan, &session->arena, err));
     fx_pack_options packing = {&output->pipeline, &session->audience, .base = output->base,
+                               .compact_if_tied = !plan && !session->plan.root,
                                .overrun = &output->overrun};
     fx_write_options options = {.ctx = &session->ctx,
                                 .replace = output->replace,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/base/limits.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/api/api.h"
@@ -78,6 +79,7 @@ fx_status fx_model_over_arrays(fx_model **model, const fx_array *arrays, size_t 
         fx_status st = add_array(*model, &arrays[i], err);
         FX_TRY(arrays[i].name ? fx_wrap(err, st, "tensor '%s'", arrays[i].name) : st);
     }
+    FX_TRY(fx_model_tie_by_detail(*model, err));
     return fx_model_index_names(*model, err);
 }
 

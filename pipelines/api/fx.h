@@ -159,6 +159,9 @@ FX_API size_t fx_snapshot_count(const fx_snapshot *snapshot);
 /* Read-only, and valid until the snapshot is freed. All zero past the last. The data of a lazy
  * snapshot may be NULL. */
 FX_API fx_array fx_snapshot_array(const fx_snapshot *snapshot, size_t index);
+/* Fills `firsts` with an index for each tensor: that of the first one that is tied to it, or its
+ * own. Arrays that are given with the same data, dtype and shape are tied. */
+FX_API fx_status fx_snapshot_ties(const fx_snapshot *snapshot, size_t *firsts, fx_error *err);
 FX_API fx_heading fx_snapshot_heading(const fx_snapshot *snapshot);
 /* Of the names, dtypes, shapes and values. In hex, it is how the model's fingerprint starts. */
 FX_API uint64_t fx_snapshot_checksum(const fx_snapshot *snapshot);

@@ -7,6 +7,7 @@
 #include "core/measure/fingerprint.h"
 #include "core/model/metadata.h"
 #include "core/model/roles.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 #include "pipelines/model_file.h"
@@ -35,19 +36,23 @@ static size_t room_for(const fx_tensor *tensor)
     return size + -size % alignof(max_align_t);
 }
 
-static fx_status lay_out(fx_snapshot *self, const fx_model *like, fx_array *arrays, fx_error *err)
+static fx_status lay_out(fx_snapshot *self, const fx_model *like, fx_arena *arena, fx_error *err)
 {
-    size_t total = 1, offset = 0;
+    size_t total = 1, offset = 0, *twins;
+    fx_array *arrays = FX_NEW(arena, fx_array, like->count + 1);
+    FX_TRY(arrays ? fx_ties_find(&twins, like, arena, err) : fx_out_of_memory(err));
     for (size_t i = 0; i < like->count; i++)
-        if (__builtin_add_overflow(total, room_for(&like->tensors[i]), &total))
+        if (fx_first_twin(twins, i) == i &&
+            __builtin_add_overflow(total, room_for(&like->tensors[i]), &total))
             return fx_out_of_memory(err);
     self->memory = fx_allocate_large(total);
     if (!self->memory)
         return fx_out_of_memory(err);
     for (size_t i = 0; i < like->count; i++) {
         arrays[i] = fx_array_describing(&like->tensors[i]);
-        arrays[i].data = (uint8_t *)self->memory + offset;
-        offset += room_for(&like->tensors[i]);
+        size_t first = fx_first_twin(twins, i);
+        arrays[i].data = first == i ? (uint8_t *)self->memory + offset : arrays[first].data;
+        offset += first == i ? room_for(&like->tensors[i]) : 0;
     }
     return fx_model_over_arrays(&self->model, arrays, like->count, err);
 }
@@ -100,9 +105,9 @@ fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_
 {
     FX_TRY(fx_snapshot_begin_lazy(snapshot, err));
     (*snapshot)->is_lazy = false;
-    fx_array *arrays = calloc(like->count + 1, sizeof *arrays);
-    fx_status st = arrays ? lay_out(*snapshot, like, arrays, err) : fx_out_of_memory(err);
-    free(arrays);
+    fx_arena arena = {0};
+    fx_status st = lay_out(*snapshot, like, &arena, err);
+    fx_arena_release(&arena);
     FX_TRY(st);
     FX_TRY(fx_appendix_unlock(like, err));
     FX_TRY(fx_metadata_take_map((*snapshot)->model, like, err));
@@ -112,8 +117,9 @@ fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_
 void fx_snapshot_fill(fx_snapshot *snapshot, const fx_tensor *tensor, uint64_t index,
                       const void *chunk)
 {
-    const fx_tensor *own = fx_model_find(snapshot->model, tensor->name);
-    if (own)
+    const fx_model *model = snapshot->model;
+    const fx_tensor *own = fx_model_find(model, tensor->name);
+    if (own && own == &model->tensors[fx_first_twin(model->twins, (size_t)(own - model->tensors))])
         fx_place_chunk((void *)own->detail, own, index, chunk);
 }
 
@@ -272,6 +278,17 @@ fx_array fx_snapshot_array(const fx_snapshot *snapshot, size_t index)
     fx_array array = fx_array_describing(tensor);
     array.data = fx_values_in_memory(snapshot->model, tensor);
     return array;
+}
+
+fx_status fx_snapshot_ties(const fx_snapshot *snapshot, size_t *firsts, fx_error *err)
+{
+    fx_arena arena = {0};
+    size_t *twins;
+    fx_status st = fx_ties_find(&twins, snapshot->model, &arena, err);
+    for (size_t i = 0; st == FX_OK && i < snapshot->model->count; i++)
+        firsts[i] = fx_first_twin(twins, i);
+    fx_arena_release(&arena);
+    return st;
 }
 
 fx_heading fx_snapshot_heading(const fx_snapshot *snapshot)

@@ -26,6 +26,7 @@ static origin origin_of(const fx_model *model, const fx_tensor *tensor)
     if (!fx_packing_of(from.file))
         return from;
     const fx_packed_tensor *packed = tensor->detail;
+    from.is_renamed |= packed->envelope.is_tied; /* Its chunks were made under another name. */
     if ((packed->stage ? packed->stage : packed->recipe->pipeline.steps[0].stage)->lossy)
         from.packed = packed;
     return from;

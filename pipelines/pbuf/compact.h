@@ -31,6 +31,7 @@ typedef struct {
 /* Set the first group, and leave the rest zero. */
 typedef struct {
     const fx_model *model;
+    size_t *twins; /* From fx_ties_find. */
     const fx_chain *chain;
     fx_span recipe;
     fx_base_outline base;
@@ -41,7 +42,7 @@ typedef struct {
     uint64_t skipped, seal;
 } fx_compact_writer;
 
-/* Takes every chunk in order. One that is as in the base has nothing `stored`. */
+/* Takes every chunk in order. One of a twin, or that is as in the base, has nothing `stored`. */
 fx_status fx_compact_write(fx_compact_writer *writer, const fx_chunk *chunk, bool against_base,
                            fx_span stored, uint64_t checksum, fx_error *err);
 void fx_compact_writer_release(fx_compact_writer *writer);
@@ -68,6 +69,7 @@ enum {
     FX_COMPACT_BOUND = 4, /* These two are added to the opening's byte for the base. */
     FX_COMPACT_STATES_RESULT = 8,
     FX_COMPACT_AGAINST_BASE = 0x80, /* Added to the dtype, which gives a tensor's kind. */
+    FX_COMPACT_TIED = 0x40,         /* Likewise. Its table is then the position of its twin. */
     FX_COMPACT_LONG_TABLE = 0xff, /* In place of a table's size: four bytes before it have that. */
 };
 /* Adds a tensor to the index, which is all that the seal covers besides the note. */

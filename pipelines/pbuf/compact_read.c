@@ -109,6 +109,17 @@ static fx_status list_chunks(record_reader *r, fx_span table, const fx_tensor *t
     return is_complete && r->start == r->end ? FX_OK : malformed(r);
 }
 
+static fx_status take_twin(const record_reader *r, fx_span table, fx_envelope *envelope)
+{
+    fx_cursor rest = fx_cursor_over(table);
+    uint64_t twin = fx_take_varint(&rest);
+    if (rest.overrun || rest.left || r->start != r->end || envelope->against_base ||
+        twin >= envelope->place.position)
+        return fx_reject(r->err, "its tie to an earlier tensor is malformed");
+    envelope->twin = (uint32_t)twin;
+    return FX_OK;
+}
+
 static fx_status take_kind(record_reader *r, const fx_compact_file *file, uint8_t *kind)
 {
     if (r->start == r->end)
@@ -116,7 +127,7 @@ static fx_status take_kind(record_reader *r, const fx_compact_file *file, uint8_
     FX_TRY(fx_input_read(r->input, r->start++, kind, 1, r->err));
     if (*kind & FX_COMPACT_AGAINST_BASE && !file->base.exists)
         return fx_reject(r->err, "it is stored against a base, and the file has none");
-    unsigned dtype = *kind % FX_COMPACT_AGAINST_BASE;
+    unsigned dtype = *kind % FX_COMPACT_TIED;
     return dtype < FX_DTYPE_COUNT ? FX_OK : fx_too_new(r->err, "dtype", dtype);
 }
 
@@ -135,12 +146,14 @@ fx_status fx_compact_read(fx_compact_file *file, fx_envelope *envelope, const fx
     if (is_last)
         FX_TRY(take_closing(&r, file, &envelope->seal));
     FX_TRY(take_kind(&r, file, &kind));
-    tensor->dtype = (fx_dtype)(kind % FX_COMPACT_AGAINST_BASE);
+    tensor->dtype = (fx_dtype)(kind % FX_COMPACT_TIED);
     envelope->version = FX_COMPACT_VERSION;
     envelope->against_base = kind & FX_COMPACT_AGAINST_BASE;
+    envelope->is_tied = kind & FX_COMPACT_TIED;
     envelope->recipe = file->recipe;
     FX_TRY(take_table(&r, tensor, &table));
-    FX_TRY(list_chunks(&r, table, tensor, envelope));
+    FX_TRY(envelope->is_tied ? take_twin(&r, table, envelope)
+                             : list_chunks(&r, table, tensor, envelope));
 
     fx_compact_index_tensor(&file->index, tensor, record->round, kind, table);
     FX_TRY(fx_buf_check(&file->index, err));

@@ -1,6 +1,7 @@
 /* Writes format version 2. */
 #include "pipelines/pbuf/compact.h"
 
+#include "core/model/ties.h"
 #include "pipelines/pbuf/packer.h"
 
 void fx_compact_index_tensor(fx_buf *index, const fx_tensor *tensor, int32_t round, unsigned kind,
@@ -93,13 +94,18 @@ static fx_status begin_record(const fx_compact_writer *w, const fx_tensor *tenso
 fx_status fx_compact_write(fx_compact_writer *w, const fx_chunk *chunk, bool against_base,
                            fx_span stored, uint64_t checksum, fx_error *err)
 {
-    unsigned kind = chunk->tensor->dtype | (against_base ? FX_COMPACT_AGAINST_BASE : 0);
+    size_t first = fx_first_twin(w->twins, chunk->position);
+    unsigned kind = chunk->tensor->dtype | (first != chunk->position ? FX_COMPACT_TIED
+                                            : against_base           ? FX_COMPACT_AGAINST_BASE
+                                                                     : 0);
     w->edge.size = 0;
     if (chunk->index == 0) {
         w->table.size = w->skipped = 0;
         if (chunk->position == 0)
             put_opening(w);
         fx_buf_number(&w->edge, kind, 1);
+        if (kind & FX_COMPACT_TIED)
+            fx_buf_varint(&w->table, first);
     }
     size_t before = w->edge.size;
     if (stored.size) {

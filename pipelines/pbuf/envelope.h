@@ -31,6 +31,8 @@ typedef struct {
     fx_place place;
     fx_span label, recipe, binding;
     bool against_base; /* Then a chunk that is as in the base is not stored. */
+    bool is_tied;      /* Then `twin` is the position of the earlier tensor that has its chunks. */
+    uint32_t twin;
     const fx_stored_chunk *chunks;
     size_t chunk_count;
     uint64_t link, seal; /* In a file, the link is the seal of the tensor before. */

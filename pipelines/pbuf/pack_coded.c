@@ -1,10 +1,12 @@
 /* Runs each chunk through fx's stages on any thread, and then frames the results in order. */
+#include <fnmatch.h>
 #include <stdalign.h>
 #include <stdlib.h>
 
 #include "core/measure/fingerprint.h"
 #include "core/model/counterpart.h"
 #include "core/model/metadata.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "pipelines/pbuf/appendix.h"
 #include "pipelines/pbuf/difference.h"
@@ -19,6 +21,8 @@ typedef struct {
     fx_model *base, *as_floats, *residual;
     fx_chain *chain;
     fx_buf recipe;
+    size_t *next_twin; /* If any are stored once: for each tensor, its next name's position or 0. */
+    fx_arena arena;
 
     fx_compact_writer compact; /* For format version 2. */
     fx_buf table; /* For version 1: the chunks of this tensor, and the last one's seal. */
@@ -40,6 +44,27 @@ typedef struct {
 static size_t aligned(size_t size)
 {
     return size + -size % alignof(max_align_t);
+}
+
+static bool is_twin(const packer *p, const fx_chunk *chunk)
+{
+    return fx_first_twin(p->compact.twins, chunk->position) != chunk->position;
+}
+
+static size_t twin_after(const packer *p, size_t position)
+{
+    return p->next_twin ? p->next_twin[position] : 0;
+}
+
+/* Tied weights stay exact if any of their names is excluded. */
+static const fx_tensor *tensor_to_code(const packer *p, const fx_chunk *chunk)
+{
+    const fx_value *globs = fx_pipeline_value(p->options->pipeline, "exclude");
+    for (size_t t = chunk->position; globs && (t = twin_after(p, t));)
+        for (size_t i = 0; i < globs->text_count; i++)
+            if (fnmatch(globs->texts[i], p->job->model->tensors[t].name, 0) == 0)
+                return &p->job->model->tensors[t];
+    return chunk->tensor;
 }
 
 static fx_place place_of(const packer *p, const fx_chunk *chunk)
@@ -120,7 +145,7 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
 {
     FX_TRY(lay_out_result(p, chunk, err));
     coded_chunk *coded = (void *)chunk->result.data;
-    if (coded->lost && p->residual)
+    if (coded->lost && p->residual && !is_twin(p, chunk))
         memcpy(coded->lost, chunk->second_peer_values.data, chunk->count * sizeof *coded->lost);
     else if (coded->lost)
         memset(coded->lost, 0, chunk->count * sizeof *coded->lost);
@@ -128,7 +153,7 @@ static fx_status set_up_coding(const packer *p, fx_chunk *chunk, fx_coding *codi
     coded->overhead = overhead_of(p, chunk, coded);
     *coding =
         (fx_coding){.format_version = p->is_compact ? FX_COMPACT_VERSION : FX_ENVELOPE_VERSION,
-                    .tensor = chunk->tensor,
+                    .tensor = tensor_to_code(p, chunk),
                     .position = (uint32_t)chunk->position,
                     .index = chunk->index,
                     .in_haste = p->options->in_haste,
@@ -147,7 +172,7 @@ static fx_status survey_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     const packer *p = user;
     fx_coding coding;
     FX_TRY(set_up_coding(p, chunk, &coding, scratch, err));
-    if (has_nothing_to_send(chunk, coding.residual))
+    if (is_twin(p, chunk) || has_nothing_to_send(chunk, coding.residual))
         return FX_OK;
     return fx_chain_survey(p->chain, coding, chunk->values, err);
 }
@@ -169,6 +194,10 @@ static fx_status encode_chunk(void *user, fx_chunk *chunk, fx_scratch *scratch, 
     if ((p->sums_base || p->base_hasher.model) && is_against_base(chunk))
         coded->base_hash =
             hash_for(&p->base_hasher, chunk->peer, chunk->index, chunk->peer_values.data);
+    if (is_twin(p, chunk)) {
+        coded->restored = NULL;
+        return FX_OK;
+    }
     if (has_nothing_to_send(chunk, coded->lost) && !fx_carry_keeps(p->job->carry, chunk->tensor))
         coded->restored = NULL;
     else
@@ -217,19 +246,33 @@ static fx_status note_digest(const packer *p, const fx_hasher *hasher, const fx_
     return FX_OK;
 }
 
+/* A chunk counts under each of its names. */
+static void add_result(packer *p, const fx_chunk *chunk, const coded_chunk *coded)
+{
+    fx_chunk_hash hash = coded->restored_hash;
+    size_t t = chunk->position;
+    do {
+        if (t != chunk->position)
+            hash.checksum = fx_chunk_checksum(&p->job->model->tensors[t], chunk->index,
+                                              restored_values(chunk, coded));
+        p->compact.note.checksum += hash.checksum;
+        if (p->result_hasher.model)
+            fx_hasher_add(&p->result_hasher, t, &hash);
+    } while ((t = twin_after(p, t)));
+}
+
 static fx_status add_to_note(packer *p, const fx_chunk *chunk, const coded_chunk *coded,
                              fx_error *err)
 {
     const fx_model *base = p->options->base;
     fx_note *note = &p->compact.note;
-    note->checksum += coded->restored_hash.checksum;
     note->base_checksum += p->sums_base ? coded->base_hash.checksum : 0;
     if (p->base_hasher.model && is_against_base(chunk))
         fx_hasher_add(&p->base_hasher,
                       (size_t)(fx_model_find(base, chunk->tensor->name) - base->tensors),
                       &coded->base_hash);
-    if (p->result_hasher.model)
-        fx_hasher_add(&p->result_hasher, chunk->position, &coded->restored_hash);
+    if (!is_twin(p, chunk))
+        add_result(p, chunk, coded);
 
     bool ends_file = chunk->last && chunk->position + 1 == p->job->model->count;
     if (ends_file && p->compact.base.is_bound)
@@ -253,13 +296,14 @@ static fx_status write_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     packer *p = user;
     const coded_chunk *coded = (const void *)chunk->result.data;
     fx_status st = (p->is_compact ? write_compact : write_enveloped)(p, chunk, coded, err);
-    if (p->options->overrun && !p->job->carry->keeps_chunks)
+    if (p->options->overrun && !p->job->carry->keeps_chunks && !is_twin(p, chunk))
         fx_overrun_add(p->options->overrun, p->options->pipeline, chunk,
                        coded->stored.size + coded->overhead, coded->cause);
     if (st == FX_OK && p->options->on_chunk)
-        st = p->options->on_chunk(
-            p->options->user, &(fx_packed_chunk){chunk, restored_values(chunk, coded), coded->lost},
-            err);
+        st = p->options->on_chunk(p->options->user,
+                                  &(fx_packed_chunk){chunk, restored_values(chunk, coded),
+                                                     coded->lost, is_twin(p, chunk)},
+                                  err);
     return fx_blame_tensor(chunk->tensor, st, err);
 }
 
@@ -286,6 +330,25 @@ static fx_status line_up_residual(packer *p, const fx_model *residual, fx_error 
     for (size_t i = 0; i < p->as_floats->count; i++)
         p->as_floats->tensors[i].dtype = FX_F32;
     return fx_counterpart_new(&p->residual, p->as_floats, residual, err);
+}
+
+static fx_status line_up_twins(packer *p, fx_error *err)
+{
+    size_t count = p->job->model->count;
+    FX_TRY(fx_ties_find(&p->compact.twins, p->job->model, &p->arena, err));
+    if (!p->compact.twins)
+        return FX_OK;
+    p->is_compact = true;
+    if (!(p->next_twin = FX_NEW(&p->arena, size_t, count)))
+        return fx_out_of_memory(err);
+    for (size_t t = count; t--;) {
+        size_t first = p->compact.twins[t];
+        if (first != t) {
+            p->next_twin[t] = p->next_twin[first];
+            p->next_twin[first] = t;
+        }
+    }
+    return FX_OK;
 }
 
 /* This is the short part of the work, so it shows no progress. */
@@ -318,6 +381,8 @@ static fx_status run(packer *p, const fx_pack_job *job, size_t awaited, fx_error
         .options = options,
         .is_compact = options->base || options->compact,
         .compact = {.model = job->model, .note.subject = options->subject, .sink = job->sink}};
+    if (p->is_compact || options->compact_if_tied)
+        FX_TRY(line_up_twins(p, err));
     if (options->base)
         FX_TRY(line_up_base(p, options->base, err));
     if (options->keeps_loss && options->residual)
@@ -350,6 +415,7 @@ static void release(packer *p)
     fx_hasher_release(&p->result_hasher);
     fx_buf_release(&p->recipe);
     fx_buf_release(&p->table);
+    fx_arena_release(&p->arena);
     fx_model_free(p->base);
     fx_model_free(p->residual);
     fx_model_free(p->as_floats);

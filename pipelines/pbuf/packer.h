@@ -11,6 +11,7 @@ typedef struct {
     const fx_chunk *chunk;
     const void *restored; /* The values that a reader will get. */
     const float *lost;    /* With `keeps_loss`: one for each value, to add to the next pack. */
+    bool is_twin;         /* A reader will get its first's values instead, and `lost` is zeros. */
 } fx_packed_chunk;
 
 /* The `particulars` of fx_write_options for a proto. All but the first may be zero. */
@@ -23,6 +24,7 @@ typedef struct {
     /* The rest is for fx's own stages. The models are ready to read, with their names indexed. */
     const fx_model *base; /* Makes a difference, which is always compact. */
     bool compact;         /* Format version 2. */
+    bool compact_if_tied; /* Only that version stores tied weights once. */
     bool in_haste;        /* For a file that never travels. */
     fx_span subject;      /* For its note. */
     fx_buf *appendix;     /* Is filled if the model has metadata to keep. */

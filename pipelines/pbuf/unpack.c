@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/model/ties.h"
 #include "pipelines/model_file.h"
 #include "pipelines/openfl/layout.h"
 #include "pipelines/pbuf/packed_tensor.h"
@@ -59,9 +60,12 @@ static fx_status read_compact(indexer *x, fx_packed_tensor *packed, fx_tensor *t
                               fx_error *err)
 {
     if (x->alone)
-        return fx_fail_with_hint(err, FX_ERR_DATA,
-                                 FX_HINT("'%s model save' makes a whole model of it", fx_program()),
-                                 "it is part of a difference, and decodes only with its file");
+        return fx_fail_with_hint(
+            err, FX_ERR_DATA,
+            FX_HINT("in the workspace, '%s model pack' makes a model that OpenFL reads",
+                    fx_program()),
+            "it is part of a difference or of a model with tied weights, and decodes only with its "
+            "file");
     if (x->previous && !x->packing->compact)
         return different_files(err);
     packed->envelope.place = (fx_place){(uint32_t)x->model->count, (uint32_t)x->total};
@@ -167,6 +171,27 @@ static fx_status add_record(indexer *x, fx_packed_tensor *packed, fx_error *err)
     return fx_model_add(x->model, &tensor, err);
 }
 
+/* A twin reads the chunks of its first, with the position and the counterpart of that. */
+static fx_status join_twins(fx_model *model, fx_packed_tensor *packed, fx_error *err)
+{
+    for (size_t i = 0; i < model->count; i++) {
+        fx_envelope *own = &packed[i].envelope;
+        if (!own->is_tied)
+            continue;
+        const fx_envelope *first = &packed[own->twin].envelope;
+        const fx_tensor *a = &model->tensors[i], *b = &model->tensors[own->twin];
+        if (a->dtype != b->dtype || !fx_tensor_same_shape(a, b))
+            return fx_reject(err, "tensor '%s' is tied to '%s', which has another dtype or shape",
+                             a->name, b->name);
+        own->place = first->place;
+        own->against_base = first->against_base;
+        own->chunks = first->chunks;
+        own->chunk_count = first->chunk_count;
+        FX_TRY(fx_model_tie(model, i, own->twin, err));
+    }
+    return FX_OK;
+}
+
 /* As in OpenFL's Python dict: the last tensor of a name, in the place of the first. */
 static fx_status drop_repeats(fx_model *model, const fx_context *ctx, fx_error *err)
 {
@@ -232,6 +257,7 @@ fx_status fx_unpack(fx_model *model, const fx_record *records, size_t count, boo
                      : fx_wrap(err, st, "tensor '%s' at byte %" PRIu64, records[i].name,
                                records[i].offset));
     }
+    FX_TRY(join_twins(model, packed, err));
     FX_TRY(fx_check_secrecy(options, state->packing.encrypted, err));
     state->env = (fx_codec_env){options->keys, options->ctx, .whole_file = state->packing.sealed};
     /* fx repeats no name. A tensor that another hid would never be read, and so never checked. */

@@ -116,6 +116,8 @@ static fx_status compare_restored(void *user, const fx_packed_chunk *packed, fx_
     const run *r = user;
     const fx_chunk *chunk = packed->chunk;
     fx_dtype dtype = chunk->tensor->dtype;
+    if (packed->is_twin)
+        return FX_OK;
     fx_fidelity part = fx_fidelity_of_update(chunk->values.data, chunk->tensor, packed->restored,
                                              dtype, chunk->peer_values.data, chunk->count);
     fx_fidelity_add(&r->each[chunk->position], &part);

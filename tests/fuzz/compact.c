@@ -68,7 +68,7 @@ static void mend_tables(fx_buf *file)
     bool opens = fuzz_accepts(open_file(fx_buf_span(file), &model, &(sealed_parts){0}, &err), &err);
     for (size_t i = 0; opens && fx_packing_of(model)->compact && i < model->count; i++) {
         const fx_packed_tensor *packed = model->tensors[i].detail;
-        if (packed->envelope.chunk_count)
+        if (packed->envelope.chunk_count && !packed->envelope.is_tied)
             mend_table(file, &packed->envelope);
     }
     fx_model_free(model);

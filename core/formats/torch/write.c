@@ -2,6 +2,7 @@
 #include "core/formats/pickle/write.h"
 #include "core/base/limits.h"
 #include "core/formats/torch/torch.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "core/model/walk.h"
 
@@ -52,24 +53,17 @@ static void put_tensor(fx_buf *pickle, const fx_tensor *tensor, size_t position)
 static fx_status share_storages(const fx_model *model, fx_model *stored, size_t **storages,
                                 fx_error *err)
 {
-    const fx_tensor **firsts = NULL; /* By the position of their twin in the input. */
+    size_t *twins;
+    FX_TRY(fx_ties_find(&twins, model, &stored->arena, err));
     *storages = FX_NEW(&stored->arena, size_t, model->count);
     if (!*storages)
         return fx_out_of_memory(err);
     stored->count = 0;
     for (size_t i = 0; i < model->count; i++) {
-        const fx_model *input = model;
-        const fx_tensor *tensor = &model->tensors[i], *origin = tensor;
-        fx_view_trace(&input, &origin);
-        if (input->twins && !firsts &&
-            !(firsts = FX_NEW(&stored->arena, const fx_tensor *, input->count)))
-            return fx_out_of_memory(err);
-        const fx_tensor *untied = NULL, **first = &untied;
-        if (input->twins)
-            first = &firsts[input->twins[origin - input->tensors]];
-        if (!*first || (*first)->dtype != tensor->dtype)
-            *first = fx_view_append(stored, tensor);
-        (*storages)[i] = (size_t)(*first - stored->tensors);
+        size_t first = fx_first_twin(twins, i);
+        (*storages)[i] = first == i ? stored->count : (*storages)[first];
+        if (first == i)
+            fx_view_append(stored, &model->tensors[i]);
     }
     return FX_OK;
 }

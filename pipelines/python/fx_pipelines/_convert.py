@@ -45,6 +45,32 @@ def array_of(data: ArrayLike, name: bytes | None = None) -> Any:
     return lend(Array(name, dtype, given.ndim, shape, values.ctypes.data, values.nbytes), values)
 
 
+def _place_of(data: Any) -> object:
+    """Equal for two arrays that show the same memory in the same way, on whatever device."""
+    if isinstance(data, np.ndarray):
+        return data.ctypes.data, data.dtype, data.shape, data.strides
+    if is_torch_tensor(data) and str(data.layout) == "torch.strided" and data.data_ptr():
+        signs = data.is_conj(), data.is_neg()
+        return data.device, data.data_ptr(), str(data.dtype), data.shape, data.stride(), signs
+    return object()
+
+
+def arrays_of(named: Iterable[tuple[bytes, ArrayLike]]) -> list[Any]:
+    """Tied weights are converted once, so that libfx too finds them at one address."""
+    firsts: dict[object, Any] = {}
+    arrays = []
+    for name, data in named:
+        place = _place_of(data)
+        if place not in firsts:  # Holding `data` keeps its address from being used again.
+            firsts[place] = array_of(data), data
+        arrays.append(renamed(firsts[place][0], name))
+    return arrays
+
+
+def renamed(array: Any, name: bytes) -> Any:
+    return lend(Array(name, array.dtype, array.rank, array.shape, array.data, array.size), array)
+
+
 def bytes_argument(data: bytes) -> Any:
     stored = np.frombuffer(data, np.uint8)
     return lend(Bytes(stored.ctypes.data, stored.size), stored)

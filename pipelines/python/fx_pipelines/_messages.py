@@ -6,12 +6,12 @@ import ctypes as c
 import importlib
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from numpy.typing import ArrayLike, NDArray
 
-from ._convert import array_of, bytes_argument, lend, take_array, take_bytes
+from ._convert import array_of, arrays_of, bytes_argument, lend, renamed, take_array, take_bytes
 from ._library import (
     OPTIONS_SIZE,
     Array,
@@ -74,12 +74,22 @@ def _heading(round: int | None, subject: str | None) -> Heading:
     return Heading(_ANY_ROUND if round is None else round, text)
 
 
+def with_ties(model: Any, read: Callable[[str], Any]) -> dict[str, Any]:
+    """Reads every array of a snapshot or a record. Tied names get one object."""
+    ties, result = model.ties, {}
+    for name in model:
+        if name not in ties:
+            result[name] = read(name)
+    return {name: result[ties.get(name, name)] for name in model}
+
+
 def _table(arrays: Mapping[str, ArrayLike]) -> tuple[Any, c.c_size_t]:
     """Arrays and their count. A snapshot lends its own, and so keeps dtypes that NumPy lacks."""
     if hasattr(arrays, "_in_memory"):  # So does a record that is made of several.
-        entries = [arrays._in_memory(name) for name in arrays]
+        lent = with_ties(arrays, arrays._in_memory)
+        entries = [renamed(array, name.encode()) for name, array in lent.items()]
     else:
-        entries = [array_of(data, text_argument(name, "a name")) for name, data in arrays.items()]
+        entries = arrays_of((text_argument(name, "a name"), data) for name, data in arrays.items())
     table = lend((Array * len(entries))(*entries), (arrays, entries))
     return table, c.c_size_t(len(entries))
 
@@ -159,6 +169,21 @@ class Snapshot(Mapping[str, NDArray[Any]]):
     @property
     def dtypes(self) -> dict[str, str]:
         return {name: array.dtype.decode() for name, array in self._arrays.items()}
+
+    @property
+    def ties(self) -> dict[str, str]:
+        """For each further name of tied weights, their first."""
+        names, firsts = list(self), (c.c_size_t * len(self))()
+        call(lib.fx_snapshot_ties, self._handle, firsts)
+        return {names[i]: names[first] for i, first in enumerate(firsts) if first != i}
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """A copy of the whole model, in which tied weights are one array."""
+        return with_ties(self, self.__getitem__)
+
+    def tensors(self) -> dict[str, Any]:
+        """The same as torch tensors: a state dict."""
+        return with_ties(self, self.tensor)
 
     @property
     def nbytes(self) -> int:

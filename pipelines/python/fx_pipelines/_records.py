@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ._envelope import in_order
-from ._messages import Snapshot
+from ._messages import Snapshot, with_ties
 
 
 def _is_float(dtype: str) -> bool:
@@ -59,6 +59,21 @@ class Assembled(Mapping[str, NDArray[Any]]):
     def dtypes(self) -> dict[str, str]:
         dtypes = {name: dtype for piece in self._pieces for name, dtype in piece.dtypes.items()}
         return {name: dtypes[name] for name in self}
+
+    @property
+    def ties(self) -> dict[str, str]:
+        return {
+            twin: first
+            for piece in self._pieces
+            for twin, first in piece.ties.items()
+            if self._owners[twin] is piece is self._owners[first]
+        }
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return with_ties(self, self.__getitem__)
+
+    def tensors(self) -> dict[str, Any]:
+        return with_ties(self, self.tensor)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._owners[name][name]

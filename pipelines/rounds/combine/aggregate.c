@@ -9,6 +9,7 @@
 #include "core/model/metadata.h"
 #include "core/model/rearrange.h"
 #include "core/model/roles.h"
+#include "core/model/ties.h"
 #include "core/model/walk.h"
 #include "pipelines/rounds/combine/spectral.h"
 #include "pipelines/rounds/combine/sum.h"
@@ -314,6 +315,17 @@ static void widen_quantities(fx_model *model)
             t->dtype = common_dtype(t->dtype, FX_F32);
 }
 
+static fx_status keep_ties(fx_model *model, const fx_aggregation *of, const fx_context *ctx,
+                           fx_error *err)
+{
+    const fx_model **inputs = FX_NEW(&model->arena, const fx_model *, of->count + 1);
+    if (!inputs)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i <= of->count; i++)
+        inputs[i] = i < of->count ? of->sites[i] : of->base;
+    return fx_model_inherit_ties(model, inputs, of->count + 1, ctx, err);
+}
+
 /* Lowers the number of threads if need be, and returns each one's room for the sites' chunks. */
 static size_t share_memory(const fx_aggregation *of, size_t held, unsigned *threads)
 {
@@ -353,6 +365,7 @@ fx_status fx_aggregate_new(fx_model **aggregate, const fx_aggregation *aggregati
         FX_TRY(fx_roles_state(model, aggregation->roles[i], err));
     if (!aggregation->has_dtype)
         widen_quantities(model);
+    FX_TRY(keep_ties(model, aggregation, ctx, err));
     const fx_method *method = aggregation->method;
     state->room = share_memory(aggregation, held, &ctx->threads);
     FX_TRY(fx_updates_init(&state->updates, model, aggregation->count, err));

@@ -46,7 +46,11 @@ static fx_status write_file(adder *a, const fx_model *base, const fx_step *lossy
         pipeline.steps[0] = *lossy;
 
     fx_label fingerprint = fx_fingerprint_label(&a->fingerprint);
-    fx_pack_options packing = {&pipeline, a->request->audience, .base = base, .on_chunk = sum_chunk,
+    fx_pack_options packing = {&pipeline,
+                               a->request->audience,
+                               .base = base,
+                               .on_chunk = sum_chunk,
+                               .compact_if_tied = true,
                                .user = a};
     /* The log would show the fingerprint to anyone, so an encrypted file has it in its note. */
     packing.compact = a->request->audience;

@@ -234,7 +234,8 @@ fx_status fx_map_plan(fx_map *map, fx_error *err)
     bits -= 8 * (WRAPPING_BYTES + 16.0 * map->terms.sites);
     for (fx_piece *piece = map->pieces; piece < map->pieces + map->piece_count; piece++) {
         if (plan_fixed(map, piece)) {
-            bits -= (double)bits_of(piece);
+            bits -=
+                (double)bits_of(piece) + (piece->twin ? map->terms.bits * (double)piece->count : 0);
         } else {
             bits -= 64 * FX_TALLY_MAX_WORDS + 8;
             large_values += (double)piece->count;

@@ -5,6 +5,7 @@
 
 #include "core/base/pool.h"
 #include "core/model/cast.h"
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "pipelines/rounds/masks/piece.h"
 
@@ -61,6 +62,7 @@ static fx_status read_sums(const summed *sum, const fx_piece *piece, size_t firs
 typedef struct {
     const summed *sum;
     fx_map next;
+    uint64_t *checks; /* For each piece. */
 } learning;
 
 /* A level keeps the top half of a float. */
@@ -102,6 +104,42 @@ static fx_status read_levels(void *user, uint64_t job, void *slot, fx_scratch *s
         return FX_OK;
     FX_TRY(read_run(l->sum, piece->tally_run, tally, scratch, err));
     learn_levels(&l->next.pieces[job], l->sum->map, piece, tally);
+    l->checks[job] = tally[fx_piece_squares(piece) * FX_LIMBS];
+    return FX_OK;
+}
+
+/* Pieces `start` to `end` are a tensor's. The same checks show that the sites trained it tied. */
+static bool sums_agree(const learning *l, size_t start, size_t end, size_t first)
+{
+    const fx_piece *pieces = l->sum->map->pieces;
+    for (size_t i = start; i < end; i++, first++)
+        if (!fx_piece_adapts(&pieces[i]) || !fx_piece_adapts(&pieces[first]) ||
+            l->checks[i] != l->checks[first])
+            return false;
+    return true;
+}
+
+/* The map states the ties, since a site's copy of the base may not. */
+static fx_status learn_twins(learning *l, fx_error *err)
+{
+    const fx_map *map = l->sum->map;
+    size_t *twins, *starts = FX_NEW(&l->next.arena, size_t, map->base->count + 1);
+    FX_TRY(starts ? fx_ties_find(&twins, map->base, &l->next.arena, err) : fx_out_of_memory(err));
+    for (size_t i = 0; i < map->piece_count; i++)
+        starts[map->pieces[i].tensor - map->base->tensors + 1] = i + 1;
+    for (size_t t = 0; t < map->base->count; t++) {
+        size_t first = starts[fx_first_twin(twins, t)];
+        bool is_new =
+            map->is_first && first != starts[t] && sums_agree(l, starts[t], starts[t + 1], first);
+        for (size_t i = starts[t]; i < starts[t + 1]; i++, first++) {
+            const fx_piece *known = map->pieces[i].twin;
+            fx_piece *next = &l->next.pieces[i];
+            if (!known && !is_new)
+                continue;
+            next->twin = &l->next.pieces[known ? (size_t)(known - map->pieces) : first];
+            memset(next->groups, 0, sizeof next->groups);
+        }
+    }
     return FX_OK;
 }
 
@@ -155,7 +193,10 @@ static fx_status learn(learning *l, const uint8_t *origin, const fx_context *ctx
     fx_jobs jobs = {.count = map->piece_count, .work = read_levels, .user = l};
     FX_TRY(fx_map_lay_out(next, map->base, &map->terms, err));
     memcpy(next->origin, origin, sizeof next->origin);
+    if (!(l->checks = FX_NEW(&next->arena, uint64_t, map->piece_count)))
+        return fx_out_of_memory(err);
     FX_TRY(fx_pool_run(&jobs, ctx->threads, err));
+    FX_TRY(learn_twins(l, err));
     FX_TRY(fx_map_plan(next, err));
     for (fx_piece *piece = next->pieces; piece < next->pieces + next->piece_count; piece++)
         if (piece->kind == FX_PIECE_PROJECTED &&
@@ -224,6 +265,7 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *values, fx_
     const fx_piece *piece = reader->tensor->detail;
     while (chunk >= piece->first_chunk + piece->chunks)
         piece++;
+    piece = piece->twin ? piece->twin : piece;
     FX_TRY(fx_reader_read(reader->source, chunk, values, scratch, err));
     if (!fx_piece_words(piece))
         return FX_OK;

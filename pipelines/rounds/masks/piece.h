@@ -32,6 +32,7 @@ typedef struct fx_piece {
     size_t rows, columns, lead;
 
     fx_piece_kind kind;
+    const struct fx_piece *twin; /* Optional: it is idle, and has this earlier one's update. */
     unsigned width;
     fx_word_group groups[FX_GROUPS];
     size_t rank, probes; /* The columns of the basis, and of the sketch. */

@@ -4,6 +4,8 @@
 #include "pipelines/rounds/masks/piece.h"
 
 enum { VERSION = 1, LEVEL_BYTES = 2, BASE64 = sodium_base64_VARIANT_ORIGINAL };
+/* In place of a piece's levels, this plus the number of its twin. No level has that sign bit. */
+static const uint64_t twin_mark = 1U << 31;
 
 static void hash_number(crypto_generichash_state *hash, uint64_t number)
 {
@@ -36,9 +38,13 @@ fx_status fx_map_store(const fx_map *map, fx_buf *text, fx_error *err)
     fx_buf bytes = {0};
     fx_buf_append(&bytes, setting, sizeof setting);
     fx_buf_append(&bytes, map->origin, sizeof map->origin);
-    for (const fx_piece *piece = map->pieces; piece < end; piece++)
-        for (size_t i = 0; fx_piece_adapts(piece) && i < FX_GROUPS; i++)
+    for (const fx_piece *piece = map->pieces; piece < end; piece++) {
+        if (piece->twin)
+            fx_buf_number(&bytes, twin_mark + (size_t)(piece->twin - map->pieces),
+                          (size_t)FX_GROUPS * LEVEL_BYTES);
+        for (size_t i = 0; fx_piece_adapts(piece) && !piece->twin && i < FX_GROUPS; i++)
             fx_buf_number(&bytes, fx_float_bits(piece->groups[i].level) >> 16, LEVEL_BYTES);
+    }
     for (const fx_piece *piece = map->pieces; piece < end; piece++)
         if (piece->kind == FX_PIECE_PROJECTED)
             fx_buf_append(&bytes, piece->basis, fx_basis_size(piece));
@@ -57,12 +63,25 @@ static fx_status reject_map(const fx_map *map, fx_error *err)
         err, fx_reject(err, "the map for masked sums in '%s' is not valid", map->base->path));
 }
 
-/* Either both levels are zero, or neither. */
-static bool take_levels(fx_cursor *in, fx_piece *piece)
+static bool take_twin(const fx_map *map, uint64_t number, fx_piece *piece)
 {
+    if (number >= (size_t)(piece - map->pieces))
+        return false;
+    const fx_piece *twin = piece->twin = &map->pieces[number];
+    return fx_piece_adapts(twin) && !twin->twin && twin->first_chunk == piece->first_chunk &&
+           fx_tensor_same_shape(twin->tensor, piece->tensor);
+}
+
+/* Either both levels are zero, or neither. */
+static bool take_levels(const fx_map *map, fx_cursor *in, fx_piece *piece)
+{
+    uint64_t both = fx_take_number(in, (size_t)FX_GROUPS * LEVEL_BYTES);
+    if (both >= twin_mark)
+        return take_twin(map, both - twin_mark, piece);
     size_t zeros = 0, sound = 0;
     for (fx_word_group *group = piece->groups; group < piece->groups + FX_GROUPS; group++) {
-        group->level = fx_float_from_bits((uint32_t)fx_take_number(in, LEVEL_BYTES) << 16);
+        group->level = fx_float_from_bits((uint32_t)both << 16);
+        both >>= 16;
         zeros += group->level == 0;
         sound += group->level >= FX_LEAST_LEVEL && group->level <= FX_MOST_LEVEL;
     }
@@ -74,7 +93,7 @@ static fx_status take_map(fx_map *map, fx_cursor in, fx_error *err)
     fx_piece *end = map->pieces + map->piece_count;
     memcpy(map->origin, fx_take(&in, FX_MAP_DIGEST).data, FX_MAP_DIGEST);
     for (fx_piece *piece = map->pieces; piece < end; piece++)
-        if (fx_piece_adapts(piece) && !take_levels(&in, piece))
+        if (fx_piece_adapts(piece) && !take_levels(map, &in, piece))
             return reject_map(map, err);
     FX_TRY(fx_map_plan(map, err));
     for (fx_piece *piece = map->pieces; piece < end; piece++)

@@ -6,6 +6,7 @@
 #include "core/base/pool.h"
 #include "core/kernels/kernels.h"
 #include "core/model/cast.h"
+#include "core/model/ties.h"
 #include "pipelines/rounds/masks/piece.h"
 
 static const double least_weight = 0x1p-10, most_weight = 1e9;
@@ -62,6 +63,23 @@ static fx_status check_tensors(const fx_model *model, const fx_model *base, fx_e
     if (model->count != base->count)
         return fx_fail_with_hint(err, FX_ERR_DATA, hint, "it has %zu tensors, and the base has %zu",
                                  model->count, base->count);
+    return FX_OK;
+}
+
+static fx_status check_twins(const site *s, fx_error *err)
+{
+    for (const fx_piece *p = s->map->pieces; p < s->map->pieces + s->map->piece_count; p++) {
+        bool same = true;
+        if (p->twin && p->first_chunk == 0)
+            FX_TRY(fx_tensors_equal(s->request->model, own_tensor(s, p), own_tensor(s, p->twin),
+                                    &same, &(fx_context){.threads = 1}, err));
+        if (!same)
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA,
+                "tie them before training, or start a new run from an untied model",
+                "tensor '%s' is tied to '%s' in this run, and differs from it here",
+                p->tensor->name, p->twin->tensor->name);
+    }
     return FX_OK;
 }
 
@@ -252,7 +270,10 @@ static fx_status send_piece(const site *s, const fx_piece *piece, slot *own, fx_
 
     float *owed = cells + piece->lead;
     fx_piece_pad(piece, cells);
-    find_owed(owed, s, piece, own);
+    if (piece->twin)
+        memset(owed, 0, piece->count * sizeof *owed);
+    else
+        find_owed(owed, s, piece, own);
     FX_TRY(check_owed(s, piece, owed, err));
     if (piece->kind == FX_PIECE_PROJECTED) {
         FX_TRY(send_projected(&out, cells, err));
@@ -334,6 +355,7 @@ fx_status fx_words_make(const fx_words_request *request, const fx_context *ctx, 
                     .release_slot = release_slot,
                     .user = &s};
     FX_TRY(check_tensors(request->model, s.map->base, err));
+    FX_TRY(check_twins(&s, err));
     FX_TRY(send_weight(&s, err));
     fx_status st = fx_pool_run(&jobs, ctx->threads, err);
     for (size_t i = 0; i < SOURCES; i++)

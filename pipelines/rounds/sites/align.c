@@ -231,6 +231,8 @@ fx_status fx_align_complete(fx_alignment *self, const fx_model **model, fx_error
     FX_TRY(conform(self, model, self->rest, err)); /* A glob may have left out a second name. */
     FX_TRY(new_place(self, &place, err));
     FX_TRY(fx_model_complete(place, *model, self->rest, err));
+    FX_TRY(fx_model_inherit_ties(*place, (const fx_model *[]){*model, self->rest}, 2,
+                                 &(fx_context){.threads = 1}, err));
     *model = *place;
     return FX_OK;
 }

@@ -1,15 +1,13 @@
 /* Feeds each chunk's loss to the state's packer. */
 #include "pipelines/rounds/state/residual.h"
 
-#include "core/model/view.h"
-
 fx_status fx_residual_index(fx_model **index, const fx_model *model, fx_error *err)
 {
-    FX_TRY(fx_view_new(index, model, err));
-    (*index)->count = 0;
-    for (size_t i = 0; i < model->count; i++)
-        if (fx_dtype_is_float(model->tensors[i].dtype))
-            fx_view_append(*index, &model->tensors[i])->dtype = FX_F32;
+    FX_TRY(fx_model_new(index, model->path, err)); /* No view: a residual has no ties. */
+    for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        if (fx_dtype_is_float(t->dtype))
+            FX_TRY(fx_model_add(
+                *index, &(fx_tensor){t->name, FX_F32, t->rank, t->shape, .offset = 0}, err));
     return FX_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Shows the parts of a state as one model, and packs that. */
 #include "core/base/limits.h"
 #include "core/model/metadata.h"
+#include "core/model/ties.h"
 #include "pipelines/rounds/state/layout.h"
 
 /* The `detail` of each tensor but the texts, which lie in the model's input. */
@@ -43,11 +44,16 @@ static fx_status check_limits(const fx_state *state, fx_error *err)
 static fx_status add_part(fx_model *contents, const fx_model *part, const char *prefix,
                           fx_error *err)
 {
+    size_t *twins = NULL, start = contents->count;
+    if (part)
+        FX_TRY(fx_ties_find(&twins, part, &contents->arena, err));
     for (size_t i = 0; part && i < part->count; i++) {
         origin from = {part, &part->tensors[i]};
+        size_t first = fx_first_twin(twins, i);
         fx_tensor tensor = *from.tensor;
         tensor.name = fx_arena_printf(&contents->arena, "%s%s", prefix, tensor.name);
-        tensor.detail = fx_arena_copy(&contents->arena, &from, sizeof from);
+        tensor.detail = first == i ? fx_arena_copy(&contents->arena, &from, sizeof from)
+                                   : contents->tensors[start + first].detail;
         if (!tensor.name || !tensor.detail)
             return fx_out_of_memory(err);
         FX_TRY(fx_model_add(contents, &tensor, err));
@@ -98,6 +104,7 @@ static fx_status pack(fx_state_writer *w, const fx_state *state, size_t awaited,
     FX_TRY(check_limits(state, err));
     FX_TRY(fx_model_new(&w->contents, "the state", err));
     FX_TRY(lay_out(w->contents, state, w->awaits_base, err));
+    FX_TRY(fx_model_tie_by_detail(w->contents, err));
     w->record = fx_state_record_label(&state->record);
     w->options = (fx_pack_options){target->pipeline, target->audience, .compact = true,
                                    .in_haste = true, .subject = fx_span_of(w->record.text)};

@@ -7,6 +7,7 @@
 #include "core/model/cast.h"
 #include "core/model/metadata.h"
 #include "core/model/roles.h"
+#include "core/model/ties.h"
 
 /* What a step works with. The moments come first, under their own numbers. */
 enum { VALUES = FX_MAX_MOMENTS, BASE, PARTS };
@@ -169,9 +170,14 @@ fx_status fx_server_step_init(fx_server_step *step, const fx_step_request *reque
             request->optimizer->name);
     FX_TRY(fx_model_new(&step->model, request->aggregate->path, err));
     FX_TRY(fill_model(step->model, state, err));
+    const fx_model *inputs[] = {request->aggregate, request->base,
+                                request->moments[FX_FIRST_MOMENT],
+                                request->moments[FX_SECOND_MOMENT]};
+    FX_TRY(fx_model_inherit_ties(step->model, inputs, FX_COUNT(inputs), ctx, err));
     for (state.part = 0; state.part < request->optimizer->moments; state.part++) {
         FX_TRY(fx_model_new(&step->moments[state.part], "the optimizer's moments", err));
         FX_TRY(fill_model(step->moments[state.part], state, err));
+        step->moments[state.part]->twins = step->model->twins;
     }
     return FX_OK;
 }

@@ -25,7 +25,7 @@ from support.decoder.tensor import (
 )
 from support.proto import varint
 
-AGAINST_BASE, LONG_TABLE = 128, 255
+TIED, AGAINST_BASE, LONG_TABLE = 64, 128, 255
 BOUND, STATES_RESULT = 4, 8
 
 
@@ -38,6 +38,7 @@ class Part:
     shape: list
     kind: int
     chunks: dict
+    twin: int = None
 
     @classmethod
     def read(cls, tensor, data):
@@ -45,16 +46,17 @@ class Part:
         kind, size = data.number(1), data.last_number(1)
         table = Reader(data.take_last(data.last_number(4) if size == LONG_TABLE else size))
         chunks, index = {}, -1
+        twin = table.varint() if kind & TIED else None
         while not table.done():
             index += 1 + table.varint()
             chunks[index] = data.take(table.varint())
             assert table.number(4) == xxh3(chunks[index]) % (1 << 32)
         assert data.done()
         shape = list(tensor.transformer_metadata[0].int_list)
-        return cls(tensor.name, tensor.round_number, shape, kind, chunks)
+        return cls(tensor.name, tensor.round_number, shape, kind, chunks, twin)
 
     def table(self):
-        table, last = b"", -1
+        table, last = varint(self.twin) if self.kind & TIED else b"", -1
         for index, stored in sorted(self.chunks.items()):
             table += varint(index - last - 1) + varint(len(stored))
             table, last = table + struct.pack("<I", xxh3(stored) % (1 << 32)), index
@@ -143,10 +145,14 @@ def decode(tensors, key, passphrase, base):
     assert base_checksum == (checksum(base) if file.base else 0)
     if file.digests & BOUND:
         assert note.take(24).hex() == fingerprint(base)[16:]
-    model = {
-        part.name: decode_part(part, position, stages, chunk_key, base)
-        for position, part in enumerate(file.parts)
-    }
+    model = {}
+    for position, part in enumerate(file.parts):
+        if part.kind & TIED:
+            first = file.parts[:position][part.twin]
+            assert (part.kind - TIED, part.shape) == (first.kind % TIED, first.shape)
+            model[part.name] = model[first.name]
+        else:
+            model[part.name] = decode_part(part, position, stages, chunk_key, base)
     assert checksum(model) == own_checksum
     if file.digests & STATES_RESULT:
         assert note.take(24).hex() == fingerprint(model)[16:]
