@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "core/model/ties.h"
 #include "core/model/view.h"
 #include "pipelines/coding/grid_forms.h"
 #include "pipelines/openfl/codebook.h"
@@ -115,14 +116,20 @@ fx_status fx_carry_for(fx_carry *carry, const fx_model *model, const fx_pipeline
     *carry = (fx_carry){.model = model, .step = step, .has_base = base};
     if (base)
         FX_TRY(compare_bases(carry, base, ctx, err));
-    for (size_t i = 0; step->stage->codec && i < model->count; i++) {
+    fx_arena arena = {0};
+    size_t *twins = NULL; /* A difference does not code them. */
+    fx_status st = base ? fx_ties_find(&twins, model, &arena, err) : FX_OK;
+    for (size_t i = 0; st == FX_OK && step->stage->codec && i < model->count; i++) {
+        if (fx_first_twin(twins, i) != i)
+            continue;
         origin from = origin_of(model, &model->tensors[i]);
         carry->keeps_chunks |= codec_stays(carry, from);
         if (from.packed && (from.is_cast || !codec_stays(carry, from)) &&
             fx_dtype_is_float(model->tensors[i].dtype))
             carry->redone = from.file;
     }
-    return FX_OK;
+    fx_arena_release(&arena);
+    return st;
 }
 
 /* A file does not say why quantize kept a chunk exact: the tensor may have been excluded. */

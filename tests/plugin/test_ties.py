@@ -134,6 +134,14 @@ def test_the_command_line_keeps_ties(spec, tmp_path):
     assert Snapshot.open("mean.pt").ties == TIES
     fx("model", "save", "-i", "step.pbuf", *base, "-o", "step.pt")
     assert Snapshot.open("step.pt").ties == TIES
+    again = fx("model", "pack", "-i", "step.pbuf", "-o", "again.pbuf", "--pipeline", spec, *base)
+    assert "lossy already" not in again.stderr
+    assert fingerprint_of("again.pbuf", *base) == fingerprint_of("step.pt")
+    fx("history", "add", tmp_path / "base.pbuf")
+    fx("history", "add", "step.pbuf", "--round", 1)
+    for round in range(2):
+        fx("model", "save", "-i", f"@{round}", "-o", f"{round}.pt")
+        assert Snapshot.open(f"{round}.pt").ties == TIES
     fx(
         "model",
         "pack",
