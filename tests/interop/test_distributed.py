@@ -30,13 +30,14 @@ def folder():
 
 
 def test_two_ranks_give_what_torch_reads_in_the_models_order():
-    generate = [sys.executable, DATA / "distcp/generate.py", "saved", str(CHUNK + 1)]
+    generate = [sys.executable, DATA / "distcp/generate.py", "saved", str(CHUNK + 1), "rank.pt"]
     subprocess.run(generate, check=True, timeout=120)
     dcp_to_torch_save("saved", "whole.pt")
     whole = torch.load("whole.pt", weights_only=True)["net"]
     order = ["rows", "steps", "columns", "transposed", "middle", "one.row", "empty"]
     assert_same(read("saved"), {name: whole[name] for name in order})
     assert "optim (an optimizer's state)" in fx("model", "inspect", "saved").stdout
+    refused(*SAVE, "rank.pt", saying="'rows' would be lost: it is one rank's part")
 
 
 def test_the_model_is_chosen_only_if_that_is_clear():

@@ -1,4 +1,7 @@
-"""Usage: generate.py FOLDER [ROWS]. Two ranks save a checkpoint, over loopback and a file store."""
+"""Usage: generate.py FOLDER [ROWS [FILE]]. Two ranks save a checkpoint, over loopback.
+
+The first rank also saves its own state dict as FILE.
+"""
 
 import os
 import sys
@@ -26,7 +29,7 @@ def weights(rows):
     }
 
 
-def save(rank, store, folder, rows):
+def save(rank, store, folder, rows, file):
     dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
     model = weights(rows)
@@ -34,14 +37,16 @@ def save(rank, store, folder, rows):
         model[name] = distribute_tensor(model[name], mesh, [Shard(dimension)])
     optimizer = {"state": {"rows": {"exp_avg": model["rows"] * 2}}, "param_groups": [{"lr": 0.1}]}
     dcp.save({"net": model, "optim": optimizer, "epoch": 3}, checkpoint_id=folder)
+    if file and rank == 0:
+        torch.save(model, file)
     dist.destroy_process_group()
 
 
-def main(folder, rows="5"):
+def main(folder, rows="5", file=None):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        arguments = (f"{scratch}/store", folder, int(rows))
+        arguments = (f"{scratch}/store", folder, int(rows), file)
         torch.multiprocessing.start_processes(save, arguments, nprocs=2, start_method="fork")
 
 
