@@ -7,7 +7,18 @@ import pytest
 
 from fx_pipelines import InputError, Optimizer, Receiver, Sender, Snapshot, average
 from fx_pipelines.federation import Hub, Parcel, Record, Site
-from support import CHUNK, assert_identical, decoder, fx, gaussian, new_key, pack, proto, write_plan
+from support import (
+    CHUNK,
+    assert_identical,
+    decoder,
+    fingerprint_of,
+    fx,
+    gaussian,
+    new_key,
+    pack,
+    proto,
+    write_plan,
+)
 from support.decoder.tensor import version_of
 from support.roster import new_roster
 
