@@ -151,14 +151,9 @@ static fx_status report_stranger(const fx_model *view, const fx_model *reference
         "'%s' has the tensor '%s', which '%s' lacks", view->path, extra->name, reference->path);
 }
 
-bool fx_model_may_be_cut(const fx_model *model)
-{
-    return model->format && fx_streq(model->format, "pbuf");
-}
-
 bool fx_model_stops_short(const fx_model *model, const fx_model *whole)
 {
-    bool is_start = fx_model_may_be_cut(model) && model->count < whole->count;
+    bool is_start = model->format && fx_streq(model->format, "pbuf") && model->count < whole->count;
     for (size_t i = 0; is_start && i < model->count; i++)
         is_start = fx_streq(model->tensors[i].name, whole->tensors[i].name);
     return is_start;

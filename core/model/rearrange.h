@@ -34,9 +34,8 @@ fx_status fx_view_take_names(fx_model *view, const fx_model *reference, fx_error
 /* Takes [1] for [], or the reverse, where the reference has that. */
 void fx_view_match_scalars(fx_model *view, const fx_model *reference);
 
-/* A proto is the only file that can end between two tensors, and seem whole. */
-bool fx_model_may_be_cut(const fx_model *model);
-/* True for such a file that has the first tensors of `whole`, in order, and then ends. */
+/* True for a proto that has the first tensors of `whole`, in order, and then ends. No other file
+ * can end between two tensors, and seem whole. */
 bool fx_model_stops_short(const fx_model *model, const fx_model *whole);
 fx_status fx_model_check_has_values(const fx_model *model, fx_error *err);
 

@@ -106,7 +106,9 @@ static fx_status check_has_all(const fx_model *site, const fx_model *other, fx_e
                       fx_option("like"), fx_option("strip_prefix"), fx_option("partial"));
     else
         fx_error_hint(err, "%s%s averages each tensor over the sites that have it",
-                      fx_model_may_be_cut(site) ? "the file may be cut short; if it is not, " : "",
+                      fx_model_stops_short(site, other)
+                          ? "it ends before that tensor; if that is meant, "
+                          : "",
                       fx_option("partial"));
     return FX_ERR_DATA;
 }
