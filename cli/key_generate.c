@@ -29,8 +29,10 @@ static fx_status save(const fx_key *key, const char *path, const char *public_pa
                       const char *ledger_path, fx_error *err)
 {
     FX_TRY(fx_key_save(key, key->kind, path, err));
+    if (!public_path)
+        return FX_OK;
     fx_key_kind half = key->kind == FX_KEY_SIGNING ? FX_KEY_SIGNER : FX_KEY_PUBLIC;
-    fx_status st = public_path ? fx_key_save(key, half, public_path, err) : FX_OK;
+    fx_status st = fx_key_save(key, half, public_path, err);
     if (st == FX_OK && key->kind == FX_KEY_PRIVATE) {
         st = fx_ledger_create(ledger_path, key, err);
         if (st != FX_OK)

@@ -24,8 +24,7 @@ fx_status fx_envelope_check_total(uint64_t written, size_t found, fx_error *err)
     if (written == found)
         return FX_OK;
     return fx_reject(err, "the file was written with %" PRIu64 " tensors and now has %zu: %s",
-                     written, found,
-                     written > found ? "some are missing" : "some were added");
+                     written, found, written > found ? "some are missing" : "some were added");
 }
 
 fx_status fx_envelope_check_head(size_t size, fx_error *err)

@@ -25,6 +25,11 @@ static fx_status check(const fx_step *step, fx_error *err)
                              "the pipeline 'masked' needs a 'roster'");
 }
 
+bool fx_pipeline_masks(const fx_pipeline *pipeline)
+{
+    return pipeline->count && pipeline->steps[0].stage->masks;
+}
+
 fx_status fx_pipeline_refuse_masked(const fx_pipeline *pipeline, fx_error *err)
 {
     if (!fx_pipeline_masks(pipeline))

@@ -16,10 +16,7 @@ typedef enum {
     FX_MASKED_DOWN
 } fx_masked_setting;
 
-static inline bool fx_pipeline_masks(const fx_pipeline *pipeline)
-{
-    return pipeline->count && pipeline->steps[0].stage->masks;
-}
+bool fx_pipeline_masks(const fx_pipeline *pipeline);
 
 /* NULL unless it was given. */
 static inline const char *fx_masked_text(const fx_pipeline *masked, fx_masked_setting setting)

@@ -1,9 +1,14 @@
 """A site that was written from the manual takes part in fx's sums."""
 
+from base64 import urlsafe_b64encode
+from pathlib import Path
+
 import numpy as np
 import pytest
+from nacl.bindings import crypto_scalarmult_base
 
 from support import CHUNK, decoder, fx, gaussian, load
+from support.decoder.encrypted import derive
 from support.masked_files import enrol, error, mean, start, upload
 from support.masked_site import Site, stored_map
 
@@ -18,6 +23,18 @@ SHAPES = {
     "frozen.weight": (64, 64),
     "last.weight": (50, 50),
 }
+
+
+def write_key(site):
+    """A fixed one, as the roster seeds the sketches."""
+    secret = derive(bytes(32), site.encode())
+    public = crypto_scalarmult_base(secret)
+    key_id = derive(public, b"fx key id")[:8]
+    for suffix, half, key in ("", "secret", secret), (".pub", "public", public):
+        path, text = Path(f"{site}.key{suffix}"), urlsafe_b64encode(key).decode().rstrip("=")
+        path.touch(0o600)
+        path.write_text(f"fx-{half}-x25519:{key_id.hex()}:{text}\n")
+    Path(f"{site}.key.used").write_bytes(b"fxused1\0" + key_id)
 
 
 def train(base, seed):
@@ -42,6 +59,8 @@ def total(uploads, base, to):
     ids=["dense", "projected", "pieces"],
 )
 def test_its_upload_does_what_fxs_would(bits, shapes, rounds):
+    for name in "abc":
+        write_key(name)
     enrol()
     first = {name: gaussian(*shape, seed=3) for name, shape in shapes.items()}
     base_file = start(first | {"count": np.array([3], "i8")})
