@@ -47,11 +47,11 @@ static fx_status open_template(cli_session *session, cli_output *output, fx_erro
                                  "'%s' of the template '%s' cannot be replaced: %s",
                                  template->omissions->name, template->path,
                                  template->omissions->cause);
-    if (template->is_pickled_numpy || fx_streq(template->format, fx_format_npy.name))
+    if (template->unwritable || fx_streq(template->format, fx_format_npy.name))
         return fx_fail_with_hint(
-            err, FX_ERR_DATA, "save a plain .npz; --like takes the names and dtypes of this file",
+            err, FX_ERR_DATA, "leave out --into; --like takes the names and dtypes of this model",
             "the template '%s' is %s, which fx does not write", template->path,
-            template->is_pickled_numpy ? "a pickle of arrays" : "a lone array");
+            template->unwritable ? template->unwritable : "a lone array");
     output->template = template;
     FX_TRY(fx_format_for_output("", template->format, &output->format, err));
     if (output->format == &fx_format_pbuf)

@@ -182,7 +182,7 @@ void cli_note_dropped(const fx_model *input, const cli_output *output)
         if (i <= MOST_NAMED)
             fx_line_add(&names, ", ", "%.60s", i < MOST_NAMED ? extra->name : "and more");
     }
-    if (names.text[0] && !input->is_pickled_numpy && !output->template &&
+    if (names.text[0] && !input->unwritable && !output->template &&
         output->format != &fx_format_pbuf)
         cli_log(CLI_INFO, "only the weights are saved; --into '%s' keeps the rest: %s",
                 input->folder ? input->folder : input->path, names.text);

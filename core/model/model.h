@@ -126,9 +126,9 @@ struct fx_model {
     const char *folder; /* Set if the file was found by naming its folder. */
     const char *format;
     fx_input input;
-    uint64_t size;         /* Bytes on disk. */
-    bool is_pickled_numpy; /* fx cannot write such a file, so it is no template. */
-    bool outlives_changes; /* Its values were copied, so the file may be written meanwhile. */
+    uint64_t size;          /* Bytes on disk. */
+    const char *unwritable; /* What the file is, if fx cannot write one, so it is no template. */
+    bool outlives_changes;  /* Its values were copied, so the file may be written meanwhile. */
     bool has_round;
     int32_t round;
     struct json_t *metadata; /* Optional; see metadata.h. */

@@ -77,6 +77,15 @@ def test_a_list_of_tensors_is_numbered():
         assert_same(read("in.pt"), {"arr_0": tensors[0], "arr_1": tensors[1]})
 
 
+def test_a_nested_list_is_not_taken_for_the_model():
+    w, rest = torch.randn(2, 2), [torch.randn(2, 2), torch.randn(2)]
+    for saved in [w, rest], [[w, None], rest], {"0": [w, None], "1": rest}:
+        torch.save(saved, "in.pt")
+        refused("model", "inspect", "in.pt", saying="choose with --select: 1")
+    torch.save([{"w": w}, torch.tensor(0.5), np.random.get_state()], "in.pt")
+    assert_same(read("in.pt"), {"w": w})
+
+
 def training_checkpoint():
     net = network()
     optimizer = torch.optim.Adam(net.parameters())

@@ -114,3 +114,7 @@ def test_a_part_is_not_taken_for_the_model(folder):
     assert list(read("model-00001-of-00001.safetensors")) == ["w"]
     refused(*SAVE, "model-00001-of-00002.safetensors", saying="one of a model's 2 shards")
     assert list(read("model-00001-of-00002.safetensors", "--exclude", "other shards")) == ["w"]
+
+
+def test_it_is_no_template(folder):
+    refused(*SAVE, folder, "--into", folder, saying=["a distributed checkpoint", "--like"])

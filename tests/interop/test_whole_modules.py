@@ -67,6 +67,18 @@ def test_a_module_under_a_key():
     assert_same(read("--select", "part"), ema.body.state_dict())
 
 
+def test_only_code_from_outside_pytorch_is_a_doubt():
+    for module in network(), nn.TransformerEncoderLayer(2, 1, 2, activation="gelu"):
+        torch.save(module, "in.pt")
+        assert_same(read("--strict"), module.state_dict())
+    for make in scripted, traced:
+        make().save("in.pt")
+        fx(*SAVE, "--strict")
+    module.hidden = print
+    torch.save(module, "in.pt")
+    refused(*SAVE, "--strict", saying="print")
+
+
 def scripted():
     return torch.jit.script(Awkward())
 

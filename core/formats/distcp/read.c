@@ -270,7 +270,7 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     if (model->size > FX_MAX_HEADER)
         return fx_reject(err, "its pickle is larger than the limit of %d bytes", FX_MAX_HEADER);
     model->class = &fx_distcp_model;
-    model->is_pickled_numpy = true;
+    model->unwritable = "the index of a distributed checkpoint";
     checkpoint c = {.model = model, .options = options, .err = err};
     fx_buf code = {0};
     fx_pickle pickle;

@@ -95,7 +95,7 @@ fx_status fx_read_pickled_arrays(fx_model *model, const fx_zip_entry *entry, fx_
     fx_buf member = {0};
     fx_arena arena = {0};
     fx_status st = read_member(model, entry, &member, &arena, err);
-    model->is_pickled_numpy = model->count > 0;
+    model->unwritable = model->count ? "a pickle of arrays" : NULL;
     fx_buf_release(&member);
     fx_arena_release(&arena);
     return fx_wrap(err, st, "array '%.200s'", entry->name);

@@ -229,7 +229,8 @@ static fx_status read_tensor_db(fx_model *model, const fx_read_options *options,
     if (st == FX_OK)
         st = add_tensors(model, &r, err);
     model->round = chosen(&r)->round;
-    model->has_round = model->is_pickled_numpy = model->outlives_changes = true;
+    model->has_round = model->outlives_changes = true;
+    model->unwritable = "OpenFL's database";
     release(&r);
     return st;
 }

@@ -1,4 +1,6 @@
 /* Reads a PyTorch checkpoint: its pickle, and any storages that lie beside it. */
+#include <fnmatch.h>
+
 #include "core/base/limits.h"
 #include "core/formats/pickle/tokens.h"
 #include "core/formats/torch/checkpoint.h"
@@ -101,7 +103,7 @@ static fx_status open_checkpoint(fx_torch_file *c)
 static fx_status open_bare(fx_torch_file *c)
 {
     fx_model *model = c->model;
-    model->is_pickled_numpy = true;
+    model->unwritable = "a pickle of arrays";
     if (model->size > FX_MAX_FLOWER_ROUND)
         return fx_fail_with_hint(c->err, FX_ERR_DATA, "save its arrays with numpy.savez",
                                  "it is a pickle larger than the limit of %lld bytes",
@@ -116,6 +118,18 @@ static fx_status open_bare(fx_torch_file *c)
     return FX_OK;
 }
 
+/* What PyTorch's own layers and TorchScript name. A further dot would reach into any library. */
+static bool is_of_a_standard_module(const char *global)
+{
+    return (fnmatch("torch.nn.modules.*.[A-Z]*", global, 0) == 0 &&
+            fnmatch("*.*.*.*.*.*", global, 0) != 0) ||
+           fx_starts_with(global, "__torch__.") ||
+           fx_word_in(global, "torch.nn.functional.relu torch._C._nn.gelu "
+                              "torch.jit._pickle.restore_type_tag torch.jit._pickle.build_intlist "
+                              "torch.jit._pickle.build_boollist torch.jit._pickle.build_doublelist "
+                              "torch.jit._pickle.build_tensorlist");
+}
+
 static fx_status read_checkpoint(fx_torch_file *c)
 {
     c->note_room = FX_MAX_HEADER;
@@ -127,7 +141,8 @@ static fx_status read_checkpoint(fx_torch_file *c)
 
     const fx_py *globals = &c->pickle.globals;
     for (size_t i = 0; i < globals->count; i++)
-        if (!fx_torch_allows(globals->items[i]->text))
+        if (!fx_torch_allows(globals->items[i]->text) &&
+            !is_of_a_standard_module(globals->items[i]->text))
             return fx_warn_or_reject(
                 c->options->ctx, c->err,
                 "'%s' also names %s, which is not on fx's allow-list; fx ran nothing, "

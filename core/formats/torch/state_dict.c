@@ -55,7 +55,7 @@ static bool holds_tensors(const fx_py *whole)
 }
 
 /* As opposed to a loss or a step, which has no shape, or the state of a random generator. */
-static bool holds_weights(const fx_py *whole)
+static bool has_a_weight(const fx_py *whole)
 {
     for (size_t i = 0; i < part_count(whole); i++) {
         const fx_py *part = part_at(whole, i);
@@ -64,9 +64,14 @@ static bool holds_weights(const fx_py *whole)
         bool is_number = fx_ends_with(part->text, "_rebuild_tensor_v2") &&
                          fx_py_item(part->argument, 2)->count == 0;
         if (has_numbers(part) && !is_number && !(key && strstr(key, "rng_state")))
-            return holds_tensors(whole);
+            return !fx_streq(part_at(whole, 0)->text, "MT19937");
     }
     return false;
+}
+
+static bool holds_weights(const fx_py *whole)
+{
+    return has_a_weight(whole) && holds_tensors(whole);
 }
 
 /* A key may hold dots itself. */
@@ -94,6 +99,7 @@ typedef struct {
         fx_py *value;
     } items[MOST_LISTED];
     size_t count;
+    bool has_strays; /* Weights in a list among other things, and so in no candidate. */
 } candidates;
 
 static void find_candidates(fx_py *whole, const char *path, int depth, candidates *found)
@@ -102,6 +108,7 @@ static void find_candidates(fx_py *whole, const char *path, int depth, candidate
         return;
     whole->seen = true;
     bool is_state = holds_tensors(whole);
+    found->has_strays |= !is_state && has_a_weight(whole);
     if (found->count < MOST_LISTED && holds_weights(whole)) {
         found->items[found->count].path = fx_label_printf("%s", depth ? path : ".");
         found->items[found->count++].value = whole;
@@ -139,7 +146,7 @@ static fx_py *choose(fx_py *root, const candidates *found)
     if (usual || is_object(state))
         return usual <= 1 ? state : NULL;
     if (found->count == 1)
-        return found->items[0].value;
+        return found->has_strays && found->items[0].value != root ? NULL : found->items[0].value;
     /* Tensors beside a nested part may be no more than its statistics. */
     for (size_t i = 0; i < part_count(root); i++)
         if (fx_py_is_dict(part_at(root, i)) && holds_tensors(part_at(root, i)))
@@ -254,7 +261,7 @@ fx_status fx_torch_add_state_dict(fx_torch_file *c)
     if (!state || !holds_tensors(state))
         return refuse_choice(c, found);
     /* A bare pickle is no template, so nothing would keep the arrays around the one choice. */
-    if (c->model->is_pickled_numpy && !select && state != root && found->count == 1 &&
+    if (c->model->unwritable && !select && state != root && found->count == 1 &&
         fx_torch_has_values_beside(root, state))
         return refuse_choice(c, found);
 
