@@ -106,6 +106,7 @@ class Pair(keras.Model):
         return self.a(self.b(x))
 
 
+@pytest.mark.filterwarnings("error:.*the order of")
 def test_an_order_that_the_file_lacks_is_not_guessed():
     model = Pair()
     model(gaussian(1, 3))
@@ -113,7 +114,7 @@ def test_an_order_that_the_file_lacks_is_not_guessed():
     model.save_weights("m.weights.h5")
     for command in ("model", "save", "-o", "named.npz", "-i"), ("model", "aggregate", "-o", "a.pt"):
         refused(*command, "m.weights.h5", saying=["order of", "--allow unordered"])
-    with pytest.warns(UserWarning), pytest.raises(fx_pipelines.InputError, match="the order of"):
+    with pytest.raises(fx_pipelines.InputError, match="the order of"):
         fx_pipelines.load("m.weights.h5")
     refused("history", "add", "m.weights.h5", saying="--allow unordered")
     fx("model", "save", "-i", "m.weights.h5", "-o", "named.npz", "--allow", "unordered")

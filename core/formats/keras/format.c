@@ -66,11 +66,6 @@ static fx_status read_model(fx_model *model, const fx_read_options *options, fx_
     FX_TRY(fx_input_read(&model->input, 0, start, sizeof start, err));
     FX_TRY(start[0] == 'P' ? open_archive(model, options, err)
                            : fx_keras_read(model, options, err));
-    if (model->unordered)
-        fx_warn(options->ctx,
-                "'%s' does not record the order of the layers in '%s'; the tensors may not be in "
-                "the order of get_weights()",
-                model->path, model->unordered);
     return note_other_shards(model, err);
 }
 
