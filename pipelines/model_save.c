@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -340,19 +341,27 @@ static fx_status commit(batch *b)
     return st;
 }
 
-/* Whether `name` is the file `whole`, one of its shards, or their index. */
-static bool is_form_of(const char *name, const char *whole)
+typedef struct {
+    char text[NAME_MAX + 1];
+} file_name;
+
+/* The name of the one file for which a shard or an index stands. Any other name stays. */
+static file_name unsharded(const char *name)
 {
-    const char *extension = fx_path_extension(whole);
-    size_t stem = strlen(whole) - strlen(extension);
-    if (strncmp(name, whole, stem) != 0)
-        return false;
-    const char *rest = name + stem;
-    fx_label numbers = fx_label_printf("%.*s", (int)strcspn(rest, "."), rest);
-    if (fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]", numbers.text, 0) == 0)
-        return fx_streq(rest + strlen(numbers.text), extension);
-    return fx_starts_with(rest, extension) &&
-           (!rest[strlen(extension)] || fx_streq(rest + strlen(extension), FX_INDEX_SUFFIX));
+    enum { NUMBERS = sizeof "-00001-of-00002" - 1 };
+    file_name whole;
+    const char *extension = fx_path_extension(name);
+    size_t stem = strlen(name) - strlen(extension);
+    if (fx_ends_with(name, FX_INDEX_SUFFIX)) {
+        stem = strlen(name) - strlen(FX_INDEX_SUFFIX);
+        extension = "";
+    } else if (stem >= NUMBERS &&
+               fnmatch("-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*",
+                       name + stem - NUMBERS, 0) == 0) {
+        stem -= NUMBERS;
+    }
+    snprintf(whole.text, sizeof whole.text, "%.*s%s", (int)stem, name, extension);
+    return whole;
 }
 
 static bool was_written(const batch *b, const char *path)
@@ -363,21 +372,23 @@ static bool was_written(const batch *b, const char *path)
     return false;
 }
 
-/* A loader would take what is left of the model that this one replaces. */
-static fx_status remove_old_forms(batch *b, const char *path, const fx_model *template)
+/* A loader could take what is left of the model that `path` replaces: its file, shards or index,
+ * and with a `kind`, those of that kind in another format. */
+static fx_status remove_old_forms(batch *b, const char *path, const char *kind)
 {
-    if (fx_template_is_folder(template))
-        path = fx_path_join(&b->arena, path, fx_path_base(template->path));
-    if (path && fx_ends_with(path, FX_INDEX_SUFFIX))
-        path = fx_arena_copy(&b->arena, path, strlen(path) - strlen(FX_INDEX_SUFFIX));
     const char *parent = path ? fx_path_parent(&b->arena, path) : NULL;
     if (!parent)
         return fx_out_of_memory(b->err);
     fx_status st = FX_OK;
+    const char *name = fx_path_base(path);
+    file_name own = unsharded(name);
+    if (!fx_ends_with(name, FX_INDEX_SUFFIX) && !fx_streq(own.text, name))
+        return FX_OK; /* One shard does not replace the others. */
     DIR *folder = opendir(parent);
     for (const struct dirent *entry; folder && st == FX_OK && (entry = readdir(folder));) {
         char old[PATH_MAX];
-        if (is_form_of(entry->d_name, fx_path_base(path)) &&
+        file_name whole = unsharded(entry->d_name);
+        if ((kind ? fx_weights_kind(whole.text) == kind : fx_streq(whole.text, own.text)) &&
             snprintf(old, sizeof old, "%s/%s", parent, entry->d_name) < PATH_MAX &&
             fx_path_is_file(old) && !was_written(b, old) && unlink(old) != 0)
             st = fx_fail_errno(b->err, FX_ERR_IO,
@@ -386,6 +397,22 @@ static fx_status remove_old_forms(batch *b, const char *path, const fx_model *te
     if (folder)
         closedir(folder);
     return st;
+}
+
+static fx_status remove_old_model(batch *b, const char *path, const fx_model *template)
+{
+    if (!fx_template_is_folder(template))
+        return remove_old_forms(b, path, NULL);
+    if (!template->folder || !fx_path_same_file(path, template->folder))
+        return remove_old_forms(b, fx_path_join(&b->arena, path, fx_path_base(template->path)),
+                                NULL);
+    /* The template would not have opened if its other format had weights of its own. */
+    for (size_t i = 0; i < b->written.count; i++) {
+        const char *kind = fx_weights_kind(fx_path_base(b->written.names[i]));
+        if (kind)
+            FX_TRY(remove_old_forms(b, b->written.names[i], kind));
+    }
+    return FX_OK;
 }
 
 bool fx_format_has_shards(const fx_format *format)
@@ -404,7 +431,7 @@ fx_status fx_model_save(const fx_model *model, const char *path, const fx_format
     if (st == FX_OK)
         st = commit(&b);
     if (st == FX_OK && options->replace && fx_format_has_shards(format))
-        st = remove_old_forms(&b, path, options->template);
+        st = remove_old_model(&b, path, options->template);
     *size = 0;
     for (size_t i = 0; i < b.count; i++) {
         *size += st == FX_OK ? fx_outfile_size(b.outs[i]) : 0;

@@ -92,9 +92,19 @@ static bool is_model(const char *name)
     const char *base = fx_path_base(name);
     if (fx_starts_with(name, "optimizer"))
         return false;
+    bool may_hold_weights = fx_ends_with(base, ".safetensors") ||
+                            (fx_word_in(fx_path_extension(base), ".bin .pt .pth .ckpt") &&
+                             !fx_folder_file_describes_model(base));
     return fx_weights_kind(base) ||
-           (fx_word_in(fx_path_extension(base), ".safetensors .bin .pt .pth .ckpt") &&
-            !fx_folder_file_describes_model(base) && !matches_any(base, others, FX_COUNT(others)));
+           (may_hold_weights && !matches_any(base, others, FX_COUNT(others)));
+}
+
+/* As model.fp16.safetensors, which may be all that was downloaded. */
+static bool is_variant(const char *name)
+{
+    static const char *const globs[] = {"*model.*.safetensors", "*model.*.bin"};
+    return matches_any(fx_path_base(name), globs, FX_COUNT(globs)) &&
+           !strstr(fx_path_base(name), "-of-");
 }
 
 static bool looks_like_weights(const char *name)
@@ -179,6 +189,9 @@ fx_status fx_folder_models(const char *folder, fx_arena *arena, fx_folder_files 
     *models = (fx_folder_files){all.names, 0};
     for (size_t i = 0; i < all.count; i++)
         if (is_model(all.names[i]))
+            models->names[models->count++] = all.names[i];
+    for (size_t i = 0, standard_count = models->count; !standard_count && i < all.count; i++)
+        if (is_variant(all.names[i]))
             models->names[models->count++] = all.names[i];
     return FX_OK;
 }

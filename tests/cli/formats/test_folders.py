@@ -46,6 +46,8 @@ def test_the_modules_of_a_folder_are_part_of_its_model():
         (["model", "head"], ["f/model.safetensors", "f/head.safetensors"]),
         (["adapter_model", "b/adapter_model"], ["f/adapter_model.safetensors", "f/b"]),
         (["checkpoint-1/model", "checkpoint-2/model"], ["f/checkpoint-1", "f/checkpoint-2"]),
+        (["model", "vocab_head"], ["f/model.safetensors", "f/vocab_head.safetensors"]),
+        (["unet/model.fp16"], ["f/unet/model.fp16.safetensors"]),
         (["snapshots/1f/model"], ["f/snapshots/1f"]),
         (["text_encoder/model", "vae/diffusion_pytorch_model"], ["f/text_encoder", "f/vae"]),
     ],
@@ -119,3 +121,13 @@ def test_force_replaces_the_old_shards_and_index():
     refused(*save, saying="--force")
     fx(*save, "--force")
     assert sorted(os.listdir("out")) == ["model-best.safetensors", "model.safetensors"]
+
+
+@pytest.mark.parametrize("options", [[], ["--max-shard-size", 48]])
+def test_a_folder_that_is_its_own_template_keeps_no_old_copy(options):
+    put("f/model.safetensors", {"a": values(0), "b": values(0)})
+    put("new.safetensors", {"a": values(1), "b": values(1)})
+    fx("model", "save", "-i", "f", "-o", "f/pytorch_model.bin", *options)
+    fx("model", "save", "-i", "new.safetensors", "--into", "f", "-o", "f", "--force")
+    assert os.listdir("f") == ["model.safetensors"]
+    fx("model", "diff", "f", "new.safetensors")
