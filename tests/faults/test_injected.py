@@ -231,20 +231,20 @@ def test_a_lack_of_memory_never_changes_an_answer(command, record_property):
 
 @pytest.mark.parametrize("calls", ["alloc", "write"])
 @pytest.mark.parametrize(
-    "command",
+    ("command", "count"),
     [
-        "key generate -o new/key --pair",
-        "key generate -o new/key --sign",
-        "workspace create --prefix new -q",
+        ("key generate -o new/key --pair", 3),
+        ("key generate -o new/key --sign", 2),
+        ("workspace create --prefix new -q", 6),
     ],
 )
-def test_several_files_come_together_or_not_at_all(command, calls, record_property):
+def test_several_files_come_together_or_not_at_all(command, count, calls, record_property):
     def reset():
         shutil.rmtree("new", ignore_errors=True)
 
     for status, _, said in each_fault(command, calls, "fail", record_property, reset):
         files = [path for path in Path("new").rglob("*") if path.is_file()]
-        assert (status, len(files)) in [(3, 0), (0, 2 if "key" in command else 6)], said
+        assert (status, len(files)) in [(3, 0), (0, count)], said
 
 
 @pytest.mark.parametrize(("calls", "action"), [*FAILURES, TERMINATION, KILL])

@@ -79,7 +79,7 @@ fx_status fx_map_lay_out(fx_map *map, const fx_model *base, const fx_map_terms *
 
 uint64_t fx_map_top(const fx_map *map, unsigned width)
 {
-    return width == 64 ? 1ULL << FX_LIMB_BITS : ((1ULL << (width - 1)) - 1) / map->terms.sites;
+    return width == 64 ? 1ULL << FX_LIMB_BITS : ((1ULL << width) - 1) / 2 / map->terms.sites;
 }
 
 /* What the sum of the sites' words needs beyond one of them. */
