@@ -10,7 +10,7 @@ IN_PARALLEL = -n $(shell echo $$(($$(nproc) + 1)))
 
 .PHONY: test test-unit test-cli test-plugin test-install test-interop test-interop-long test-keras2 test-openfl \
 	test-flower test-corpus test-cross test-faults test-threads test-threaded-commands coverage \
-	fuzz fuzz-each bench bench-matrices lint tidy format
+	fuzz fuzz-each bench lint tidy format
 
 test: all $(UNIT_TESTS)
 	@$(MAKE) test-unit
@@ -233,15 +233,11 @@ fuzz-one-%:
 		$(wildcard tests/data/fuzz/$*) >build/fuzz/$*.log 2>&1 || { tail -40 build/fuzz/$*.log; false; }
 	@echo "$*: $$(tail -1 build/fuzz/$*.log)"
 
-# fx-performance(7) gives the method. Peers are timed if BENCH_PYTHON can import them.
-BENCH_PYTHON ?= $(TOOLS)/interop/bin/python
-
-bench: $(BUILD)/fx $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/ready)
+# fx-performance(7) gives the method, and BENCH_ARGS=--help the options.
+bench: all $(TOOLS)/interop/ready
 	@.ci/install-packages bench
-	$(Q)$(PYTEST_ENV) PYTHONPATH=tests $(BENCH_PYTHON) tests/bench/run.py $(BENCH_ARGS)
-
-bench-matrices: $(BUILD)/tests/matrix.so $(if $(filter $(TOOLS)/%,$(BENCH_PYTHON)),$(TOOLS)/interop/ready)
-	$(Q)$(PYTEST_ENV) PYTHONPATH=tests OPENBLAS_NUM_THREADS=1 $(BENCH_PYTHON) tests/bench/matrices.py
+	$(Q)$(PYTEST_ENV) PYTHONPATH=tests:pipelines/python OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+		$(TOOLS)/interop/bin/python tests/bench/run.py $(BENCH_ARGS)
 
 $(TOOLS)/interop/ready:
 	@.ci/conda-env $(abspath $(@D)) python=3.12 'pytorch=2.*=cpu*' keras=3 h5py safetensors \

@@ -1,61 +1,74 @@
-"""Seeded models to measure with."""
+"""Makes the bench's inputs from a model. Everything is seeded."""
 
 import json
-import struct
+import math
+import os
+from pathlib import Path
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
-UPDATE_SHARE = np.float32(1 / 50)  # A round's update, beside the weights.
-
-
-def gaussian(random, count):
-    return random.standard_normal(count, dtype="f4") * np.float32(0.05)
+UPDATE_SHARE = 1 / 50  # A round's update, beside the weights.
+RANK = 16
 
 
-def to_bfloat16(values):
-    return ((values.view("u4") + 0x8000) >> 16).astype("u2")
+def write_gaussian(path, tensors, *shape):
+    random = np.random.default_rng(0)
+    save_file(
+        {f"layer{i}.weight": random.standard_normal(shape, "f") / 20 for i in range(tensors)}, path
+    )
 
 
-def heavy_tailed(random, count):
-    return (random.standard_t(3, count) * 0.02).astype("f4")
+def write_merged(source, path, tensors=32):
+    """The same values in a few large tensors."""
+    values = np.concatenate([x.ravel() for x in load_file(source).values() if x.dtype == "f"])
+    parts = np.array_split(values, tensors)
+    save_file({f"layer{i}.weight": part for i, part in enumerate(parts)}, path)
 
 
-def sparse(random, count):
-    return np.where(random.random(count, dtype="f4") < 0.9, np.float32(0), gaussian(random, count))
+def write_site(source, path, seed, low_rank=False):
+    """Adds noise, which with `low_rank` has 92% of a matrix's energy in a few directions."""
+    random = np.random.default_rng([1, seed])
+
+    def moved(x):
+        if x.dtype != "f" or x.ndim == 0 or np.array_equal(x, x != 0):  # Counters and masks.
+            return x
+        noise = random.standard_normal(x.shape, "f")
+        if low_rank and x.ndim == 2:
+            left, right = (random.standard_normal((side, RANK), "f") for side in x.shape)
+            noise = 0.28 * noise + 0.96 / math.sqrt(RANK) * left @ right.T
+        return x + noise * np.float32(x.std() * UPDATE_SHARE)
+
+    save_file({name: moved(x) for name, x in load_file(source).items()}, path)
 
 
-# For each: how to draw its values, their dtype, its tensors, and its share of the full size.
-MODELS = {
-    "gaussian": (gaussian, "F32", 32, 1),
-    "bfloat16": (gaussian, "BF16", 32, 1),
-    "heavy-tailed": (heavy_tailed, "F32", 32, 1),
-    "sparse": (sparse, "F32", 32, 1),
-    "one-tensor": (gaussian, "F32", 1, 1),
-    "small-tensors": (gaussian, "F32", 20_000, 1),
-    "gaussian/10": (gaussian, "F32", 32, 0.1),
-    "small-tensors/10": (gaussian, "F32", 2_000, 0.1),
-}
+def write_adapter(source, folder, seed):
+    """Every tensor that is large enough gets factors, as a square if it is no matrix."""
+    random, factors = np.random.default_rng([2, seed]), {}
+    for i, x in enumerate(load_file(source).values()):
+        rows, columns = x.shape if x.ndim == 2 else [math.isqrt(x.size)] * 2
+        if min(rows, columns) >= 4 * RANK:
+            for side, shape in ("A", (RANK, columns)), ("B", (rows, RANK)):
+                name = f"base_model.model.layer{i}.lora_{side}.weight"
+                factors[name] = random.standard_normal(shape, "f") / 50
+    os.mkdir(folder)
+    save_file(factors, f"{folder}/adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": 2 * RANK}
+    Path(folder, "adapter_config.json").write_text(json.dumps(config))
 
 
-def write_model(name, full_size, path, as_base=False):
-    """The base is the same model a round earlier."""
-    draw, dtype, tensors, share = MODELS[name]
-    width = 2 if dtype == "BF16" else 4
-    count = int(full_size * share) // tensors // width
-    header = {
-        f"layer{i}.weight": {
-            "dtype": dtype,
-            "shape": [count],
-            "data_offsets": [i * count * width, (i + 1) * count * width],
-        }
-        for i in range(tensors)
-    }
-    text = json.dumps(header, separators=(",", ":")).encode()
-    random, updates, piece = np.random.default_rng(1), np.random.default_rng(2), 1 << 22
-    with open(path, "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for done in range(0, count * tensors, piece):
-            values = draw(random, min(piece, count * tensors - done))
-            if as_base:
-                values -= gaussian(updates, len(values)) * UPDATE_SHARE
-            (to_bfloat16(values) if dtype == "BF16" else values).tofile(file)
+def write_keras(source, path):
+    os.environ["KERAS_BACKEND"] = "torch"
+    import keras
+
+    arrays = [x for x in load_file(source).values() if x.dtype == "f"]
+
+    class Holder(keras.layers.Layer):
+        def build(self, _):
+            for i, x in enumerate(arrays):
+                self.add_weight(x.shape, "zeros", name=f"w{i}").assign(x)
+
+        def call(self, x):
+            return x
+
+    keras.Sequential([keras.Input((1,)), Holder()]).save(path)

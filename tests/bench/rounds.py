@@ -1,11 +1,14 @@
-"""What the last round of real training costs, given the one before it."""
+"""What a round of real training costs, given the one before it.
+
+Usage, in an empty folder: PYTHONPATH=FX/tests python FX/tests/bench/rounds.py OLD NEW
+"""
 
 import json
 import math
 import os
-import re
+import sys
 
-from commands import fx_model, snr_between
+from support import fx
 
 # The rates at which the standard NNC was measured on one tensor.
 TENSOR_BITS = [0.56, 1.38, 2.94]
@@ -13,10 +16,8 @@ MODEL_BITS = [0.05, 0.1, 0.25, 0.5, 1, 2, 4]
 OLD, NEW, PACKED = "old.safetensors", "new.safetensors", "round.pbuf"
 
 
-def last_two(folder):
-    """Files are ordered by the numbers in their names."""
-    numbered = [path for path in folder.iterdir() if re.search(r"\d", path.stem)]
-    return sorted(numbered, key=lambda path: [*map(int, re.findall(r"\d+", path.stem))])[-2:]
+def fx_model(*args):
+    return fx("model", *args).stdout
 
 
 def take(rounds, *options):
@@ -46,12 +47,12 @@ def report_lossy(title, counts, rates, settings=""):
     for bits in rates:
         spec = f"quantize:bits={bits}{settings}"
         size = packed_size(spec, "--base", OLD)
-        snr = snr_between(NEW, PACKED, "--base", OLD) or math.inf
+        errors = fx_model("diff", NEW, PACKED, "--base", OLD, "--json", "--min-snr=-1000")
+        snr = json.loads(errors)["snr_db"] or math.inf
         print(f"{spec:28}{size:10}{8 * size / sum(counts.values()):10.3f}{snr:10.2f}")
 
 
 def report(rounds):
-    print(f"\n{rounds[1].name}, given {rounds[0].name}")
     report_exact(rounds)
     counts = take(rounds)
     report_lossy("The whole model", counts, MODEL_BITS)
@@ -59,3 +60,7 @@ def report(rounds):
     counts = take(rounds, "--include", largest)
     report_lossy(f"{largest} alone", counts, TENSOR_BITS)
     report_lossy(f"{largest} alone, through the trellis", counts, TENSOR_BITS, ",trellis")
+
+
+if __name__ == "__main__":
+    report(sys.argv[1:])

@@ -1,28 +1,30 @@
-"""What real updates of pretrained models cost. Each is trained once, and then kept in a folder."""
+"""The size and SNR of real updates of pretrained models, also beside NNCodec.
+
+Usage: PYTHONPATH=tests:pipelines/python python tests/bench/updates.py TASK [NNCODEC_PYTHON]
+
+tasks.py has the tasks. Each is trained once, and its updates stay in build/updates.
+"""
 
 import json
 import math
-import os
-import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-from commands import fx_model, shell, timed
 
-from support import FX, read_safetensors
+from support import ROOT, fx, read_safetensors
 
-NAMES = ["decoder", "encoder", "resnet", "adapter"]
+CACHE = ROOT / "build/updates"
 FEW, MANY = 5, 100
 RATES = [0.1, 0.25, 1]
-PACKED, SAVED = "update.pbuf", "update.safetensors"
-COLUMNS = ["bits", "SNR dB", "pack s", "save s", "pack MiB", "save MiB"]
 
 
-def pair_of(cache, name, steps):
-    return [cache / f"{name}-{steps}-{side}.safetensors" for side in ("base", "site")]
+def pair_of(name, steps):
+    return [CACHE / f"{name}-{steps}-{side}.safetensors" for side in ("base", "site")]
 
 
-def train_pairs(cache, name):
+def train_pairs(name):
     """The first site's few steps in the last round of an exact run, and its many from the start."""
     import finetune
     from safetensors.numpy import save_file
@@ -30,12 +32,12 @@ def train_pairs(cache, name):
     task = finetune.TASKS[name]()
     first, last = finetune.weights_of(task), task.rounds - 1
     late = finetune.exact_run(task, first, last)
-    cache.mkdir(parents=True, exist_ok=True)
+    CACHE.mkdir(parents=True, exist_ok=True)
     for base, steps in (late, finetune.steps_of(last)), (first, range(MANY)):
         site = finetune.train(task, base, task.sites[0], steps)
-        for model, path in zip((base, site), pair_of(cache, name, len(steps)), strict=True):
-            save_file(model, cache / "partial")
-            (cache / "partial").rename(path)
+        for model, path in zip((base, site), pair_of(name, len(steps)), strict=True):
+            save_file(model, CACHE / "partial")
+            (CACHE / "partial").rename(path)
 
 
 def snr_of(*paths):
@@ -49,47 +51,32 @@ def snr_of(*paths):
     return 10 * math.log10(signal / noise)
 
 
-def measure(program, base, site, bits):
-    """Returns the size of the file, the SNR of the update, and the costs to pack and to save."""
-
-    def cost(verb, source, output, *options):
-        words = [program, "-q", "model", verb, "-i", source, "-o", output, "--base", base, *options]
-        return timed(shlex.join(map(str, words)), output)
-
-    pack = cost("pack", site, PACKED, "--pipeline", f"quantize:bits={bits}")
-    save = cost("save", PACKED, SAVED)
-    return os.path.getsize(PACKED), snr_of(base, site, SAVED), pack, save
+def measure(base, site, bits):
+    """Returns the size of the file, and the SNR of the update."""
+    packed, saved, common = CACHE / "up.pbuf", CACHE / "up.safetensors", ("--base", base, "--force")
+    fx("model", "pack", "-i", site, "-o", packed, "--pipeline", f"quantize:bits={bits}", *common)
+    fx("model", "save", "-i", packed, "-o", saved, *common)
+    return packed.stat().st_size, snr_of(base, site, saved)
 
 
-def print_row(title, cells):
-    print(f"{title:24}" + "".join(f"{cell:>10}" for cell in cells), flush=True)
+def report(base, site, nncodec):
+    count = sum(values.size for values in read_safetensors(site).values())
+    for bits in RATES:
+        size, snr = measure(base, site, bits)
+        print(f"bits={bits}: {snr:.2f} dB at {8 * size / count:.3f} bits a value")
+        if nncodec and bits < 1:
+            words = [nncodec, Path(__file__).with_name("nnc.py"), base, site, str(snr)]
+            [(size, seconds)] = json.loads(subprocess.check_output(words).splitlines()[-1])
+            print(f"  NNCodec takes {8 * size / count:.3f} bits, and {seconds:.2f} CPU seconds")
 
 
-def report_pair(base, site, other_fx, nncodec):
-    tensors = json.loads(fx_model("inspect", site, "--json"))["tensors"]
-    count, ours = sum(math.prod(tensor["shape"]) for tensor in tensors), {}
-    for title, program in {"fx": FX, "the other fx": other_fx}.items():
-        for bits in RATES if program else []:
-            size, snr, *costs = measure(program, base, site, bits)
-            ours.setdefault(bits, snr)
-            seconds = [f"{cost.cpu_seconds:.2f}" for cost in costs]
-            peaks = [cost.peak_kib >> 10 for cost in costs]
-            print_row(
-                f"{title}, {bits}", [f"{8 * size / count:.3f}", f"{snr:.2f}", *seconds, *peaks]
-            )
-    if nncodec:
-        snrs = [snr for bits, snr in ours.items() if bits < 1]
-        words = [nncodec, Path(__file__).with_name("nnc.py"), base, site, *snrs]
-        answers = json.loads(shell(shlex.join(map(str, words))).splitlines()[-1])
-        for snr, (size, seconds) in zip(snrs, answers, strict=True):
-            print_row("NNCodec", [f"{8 * size / count:.3f}", f"{snr:.2f}", f"{seconds:.2f}"])
+def main(name, nncodec=None):
+    if not pair_of(name, MANY)[1].exists():
+        train_pairs(name)
+    for steps in FEW, MANY:
+        print(f"{name}, {steps} steps")
+        report(*pair_of(name, steps), nncodec)
 
 
-def report(cache, names, other_fx, nncodec):
-    for name in names:
-        if not pair_of(cache, name, MANY)[1].exists():
-            train_pairs(cache, name)
-        for steps in FEW, MANY:
-            print()
-            print_row(f"{name}, {steps} steps", COLUMNS)
-            report_pair(*pair_of(cache, name, steps), other_fx, nncodec)
+if __name__ == "__main__":
+    main(*sys.argv[1:])
