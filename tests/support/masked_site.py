@@ -50,6 +50,7 @@ class Piece:
     width: int = 64
     levels: tuple = ()
     rank: int = 0
+    is_twin: bool = False
 
     def grid(self):
         """Its rows and columns, and the zeros before its first value."""
@@ -78,7 +79,8 @@ def pieces_of(base):
 
 def share_bits(pieces, sites, bits):
     k = math.ceil(math.log2(sites))
-    left = bits * sum(piece.count for piece in pieces) - 8 * (512 + 16 * sites)
+    left = bits * sum(piece.count for piece in pieces if not piece.is_twin)
+    left -= 8 * (512 + 16 * sites)
     large = [piece for piece in pieces if any(piece.levels) and piece.count >= 2048]
     for piece in pieces:
         if piece in large:
@@ -171,6 +173,8 @@ class Site:
         """Returns the piece's words, its tally without the check, and what was not sent."""
         if piece.kind == WIDE:
             return self.steps(owed, 2**-24, 64), [], 0
+        if piece.is_twin:
+            return np.zeros(0, "i8"), [0, 0], 0
         if piece.levels and not any(piece.levels):
             return np.zeros(0, "i8"), mean_square(owed), owed
         s = 1.3 / math.sqrt(self.top(piece.width) + 0.5)
@@ -206,7 +210,10 @@ class Site:
             return setting, None
         stored.take(64)
         for piece in coded:
-            piece.levels = struct.unpack("<2f", b"\0\0" + stored.take(2) + b"\0\0" + stored.take(2))
+            both = stored.number(4)
+            piece.is_twin = both >= 2**31
+            levels = struct.pack("<II", both % 2**16 << 16, both >> 16 << 16)
+            piece.levels = (0, 0) if piece.is_twin else struct.unpack("<2f", levels)
         share_bits(self.pieces, sites, self.bits)
         return digest(stored.data), stored
 
