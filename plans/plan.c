@@ -195,15 +195,21 @@ fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err)
     return FX_OK;
 }
 
+fx_status fx_plan_read_source(fx_plan *plan, const char *path, fx_source **source, fx_error *err)
+{
+    *source = FX_NEW(&plan->arena, fx_source, 1);
+    path = fx_plan_file(&plan->arena, path);
+    if (!*source || !path)
+        return fx_out_of_memory(err);
+    fx_status st = fx_source_read(*source, path, &plan->arena, &plan->failed_at, err);
+    return fx_fail_at(err, st, plan->failed_at);
+}
+
 fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err)
 {
-    fx_source *source = FX_NEW(&plan->arena, fx_source, 1);
-    path = fx_plan_file(&plan->arena, path);
-    if (!source || !path)
-        return fx_out_of_memory(err);
-    fx_status st = fx_source_read(source, path, &plan->arena, &plan->failed_at, err);
-    if (st == FX_OK)
-        st = fx_plan_parse(plan, source, err);
+    fx_source *source;
+    FX_TRY(fx_plan_read_source(plan, path, &source, err));
+    fx_status st = fx_plan_parse(plan, source, err);
     return fx_fail_at(err, st, plan->failed_at);
 }
 

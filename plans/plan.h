@@ -34,7 +34,9 @@ fx_status fx_plan_find_release(const fx_source *source, fx_release *release,
 
 /* Reads and merges. Errors name the file and the place. Release the plan even after one. */
 fx_status fx_plan_load(fx_plan *plan, const char *path, fx_error *err);
-/* The same for text that outlives the plan. The place of an error goes to `failed_at` instead. */
+/* Only reads. The plan owns the source. */
+fx_status fx_plan_read_source(fx_plan *plan, const char *path, fx_source **source, fx_error *err);
+/* Merges text that outlives the plan. The place of an error goes to `failed_at` instead. */
 fx_status fx_plan_parse(fx_plan *plan, const fx_source *source, fx_error *err);
 void fx_plan_release(fx_plan *plan);
 

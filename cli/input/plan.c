@@ -49,16 +49,6 @@ fx_status cli_choose_release(const cli_session *session, const fx_source *source
     return FX_OK;
 }
 
-static fx_status read_source(fx_plan *plan, const char *path, fx_source **source, fx_error *err)
-{
-    *source = FX_NEW(&plan->arena, fx_source, 1);
-    path = fx_plan_file(&plan->arena, path);
-    if (!*source || !path)
-        return fx_out_of_memory(err);
-    fx_status st = fx_source_read(*source, path, &plan->arena, &plan->failed_at, err);
-    return fx_fail_at(err, st, plan->failed_at);
-}
-
 static fx_status merge(const cli_session *session, const fx_source *source, fx_plan *plan,
                        fx_error *err)
 {
@@ -72,7 +62,7 @@ fx_status cli_merge_plan_defaults(cli_session *session, const char *path, fx_pla
                                   fx_error *err)
 {
     fx_source *source;
-    FX_TRY(read_source(plan, path, &source, err));
+    FX_TRY(fx_plan_read_source(plan, path, &source, err));
     return merge(session, source, plan, err);
 }
 
@@ -84,7 +74,7 @@ fx_status cli_hash_plan(cli_session *session, fx_label *hash, fx_error *err)
     fx_release named;
     FX_TRY(cli_release(session, &opt_openfl, &named, err));
     FX_TRY(cli_plan_path(session, &path, err));
-    FX_TRY(read_source(plan, path, &source, err));
+    FX_TRY(fx_plan_read_source(plan, path, &source, err));
     FX_TRY(fx_plan_sure_hash(source, named, hash, err));
 
     plan->shipped_defaults_only = true;

@@ -48,6 +48,14 @@ static inline fx_matrix fx_matrix_columns(fx_matrix m, size_t first, size_t coun
     return fx_matrix_transposed(fx_matrix_rows(fx_matrix_transposed(m), first, count));
 }
 
+static inline double fx_dot(const double *x, const double *y, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += x[i] * y[i];
+    return sum;
+}
+
 /* The shapes are equal. The widths and the steps need not be. */
 void fx_matrix_copy(fx_matrix to, fx_matrix from);
 
@@ -70,10 +78,7 @@ fx_status fx_matrix_gram(double *gram, fx_matrix a, fx_scratch *scratch, fx_erro
  * and those rows of r are zero. A column adds no rank if the others give it to within 5e-7 of its
  * length. The columns are pivoted, so r is a triangle only in some order of them. */
 fx_status fx_matrix_qr(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch, fx_error *err);
-/* Such an r alone, for a third of the cost: r'r = a'a, and `a` is left as it is. */
-fx_status fx_matrix_r_factor(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch,
-                             fx_error *err);
-/* The same, from a'a. */
+/* Such an r alone, from gram = a'a, so that r'r = gram. */
 fx_status fx_matrix_cholesky(double *r, size_t *rank, const double *gram, size_t n,
                              fx_scratch *scratch, fx_error *err);
 

@@ -53,9 +53,9 @@ static void add_row(factoring *f, size_t pivot)
     f->pivots[f->rank++] = pivot;
 }
 
-/* Both leave their buffers on the scratch. */
-static fx_status factor_gram(factoring *f, double *r, const double *gram, size_t n,
-                             fx_scratch *scratch, fx_error *err)
+/* Leaves its buffers on the scratch. */
+static fx_status factor(factoring *f, double *r, const double *gram, size_t n, fx_scratch *scratch,
+                        fx_error *err)
 {
     *f = (factoring){.n = n, .gram = gram, .r = r};
     f->left = fx_scratch_push(scratch, n * sizeof *f->left);
@@ -71,14 +71,6 @@ static fx_status factor_gram(factoring *f, double *r, const double *gram, size_t
     for (size_t pivot; (pivot = next_pivot(f)) < n;)
         add_row(f, pivot);
     return FX_OK;
-}
-
-static fx_status factor(factoring *f, double *r, fx_matrix a, fx_scratch *scratch, fx_error *err)
-{
-    *f = (factoring){0};
-    double *gram = fx_scratch_push(scratch, a.columns * a.columns * sizeof *gram);
-    FX_TRY(gram ? fx_matrix_gram(gram, a, scratch, err) : fx_out_of_memory(err));
-    return factor_gram(f, r, gram, a.columns, scratch, err);
 }
 
 /* Finds x such that a x = Q. Returns the squared norm of x as it would be for columns of unit
@@ -125,10 +117,14 @@ static fx_status multiply_in_place(fx_matrix a, const double *x, fx_scratch *scr
 static fx_status one_pass(double *r, size_t *rank, double *condition, fx_matrix a,
                           fx_scratch *scratch, fx_error *err)
 {
+    size_t n = a.columns;
     fx_scratch_level mark = fx_scratch_mark(scratch);
     factoring f;
-    double *x = fx_scratch_push(scratch, a.columns * a.columns * sizeof *x);
-    fx_status st = x ? factor(&f, r, a, scratch, err) : fx_out_of_memory(err);
+    double *x = fx_scratch_push(scratch, n * n * sizeof *x);
+    double *gram = fx_scratch_push(scratch, n * n * sizeof *gram);
+    fx_status st = x && gram ? fx_matrix_gram(gram, a, scratch, err) : fx_out_of_memory(err);
+    if (st == FX_OK)
+        st = factor(&f, r, gram, n, scratch, err);
     if (st == FX_OK) {
         *rank = f.rank;
         *condition = invert(x, &f);
@@ -157,23 +153,12 @@ fx_status fx_matrix_qr(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch
     return st;
 }
 
-fx_status fx_matrix_r_factor(double *r, size_t *rank, fx_matrix a, fx_scratch *scratch,
-                             fx_error *err)
-{
-    fx_scratch_level mark = fx_scratch_mark(scratch);
-    factoring f;
-    fx_status st = factor(&f, r, a, scratch, err);
-    *rank = f.rank;
-    fx_scratch_rewind(scratch, mark);
-    return st;
-}
-
 fx_status fx_matrix_cholesky(double *r, size_t *rank, const double *gram, size_t n,
                              fx_scratch *scratch, fx_error *err)
 {
     fx_scratch_level mark = fx_scratch_mark(scratch);
     factoring f;
-    fx_status st = factor_gram(&f, r, gram, n, scratch, err);
+    fx_status st = factor(&f, r, gram, n, scratch, err);
     *rank = f.rank;
     fx_scratch_rewind(scratch, mark);
     return st;

@@ -20,19 +20,11 @@ typedef struct {
     double *sum;               /* Room for a row. */
 } problem;
 
-static double dot(const double *x, const double *y, size_t count)
-{
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += x[i] * y[i];
-    return sum;
-}
-
 /* Finds the v for which I - v v' takes x to a multiple of the first axis. v replaces x, and the
  * multiple is returned. */
 static double make_reflection(double *x, size_t count)
 {
-    double length = sqrt(dot(x, x, count));
+    double length = sqrt(fx_dot(x, x, count));
     double image = -copysign(length, x[0]);
     x[0] -= image;
     double scale = length > negligible ? 1 / sqrt(-image * x[0]) : 0;
@@ -59,7 +51,7 @@ static void make_tridiagonal(const problem *p)
         p->beside[k] = make_reflection(v, count);
 
         sum_rows(p, v, rest, count, count);
-        kernel->add_scaled(p->sum, v, -dot(v, p->sum, count) / 2, count);
+        kernel->add_scaled(p->sum, v, -fx_dot(v, p->sum, count) / 2, count);
         for (size_t i = 0; i < count; i++) {
             kernel->add_scaled(rest + i * n, p->sum, -v[i], count);
             kernel->add_scaled(rest + i * n, v, -p->sum[i], count);

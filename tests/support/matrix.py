@@ -39,14 +39,17 @@ class Matrices:
         self.call("gram", gram.ctypes, view(a))
         return gram
 
-    def r_factor(self, a, name="r_factor"):
-        r, rank = np.full((a.shape[1],) * 2, np.nan), ctypes.c_size_t()
-        self.call(name, r.ctypes, ctypes.byref(rank), view(a))
+    def factor(self, name, n, *given):
+        r, rank = np.full((n, n), np.nan), ctypes.c_size_t()
+        self.call(name, r.ctypes, ctypes.byref(rank), *given)
         return r, rank.value
+
+    def r_factor(self, a):
+        return self.factor("cholesky", a.shape[1], self.gram(a).ctypes, ctypes.c_size_t(a.shape[1]))
 
     def qr(self, a):
         q = a.copy(order="K")
-        return q, *self.r_factor(q, "qr")
+        return q, *self.factor("qr", q.shape[1], view(q))
 
     def svd(self, a):
         values, vectors = np.full(a.shape[1], np.nan), np.full((a.shape[1],) * 2, np.nan)

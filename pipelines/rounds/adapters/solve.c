@@ -31,14 +31,6 @@ static double *row_of(fx_matrix m, size_t row)
     return fx_matrix_at(m, row, 0);
 }
 
-static double dot(const double *x, const double *y, size_t count)
-{
-    double sum = 0;
-    for (size_t i = 0; i < count; i++)
-        sum += x[i] * y[i];
-    return sum;
-}
-
 static double squares_of(const solving *s, fx_side side, const fx_member *member)
 {
     double sum = 0;
@@ -62,8 +54,8 @@ static double inner_product(const solving *s, const fx_member *a, const fx_membe
 {
     double sum = 0;
     for (size_t k = a->first; k < a->first + a->rank; k++)
-        sum += dot(s->grams[FX_LEFT] + k * s->n + b->first,
-                   s->grams[FX_RIGHT] + k * s->n + b->first, b->rank);
+        sum += fx_dot(s->grams[FX_LEFT] + k * s->n + b->first,
+                      s->grams[FX_RIGHT] + k * s->n + b->first, b->rank);
     return a->scale * b->scale * sum;
 }
 
@@ -191,11 +183,11 @@ static void share_out(const solving *s, const fx_member *reference, const double
 /* Makes a row orthogonal to those above it and, if enough is left of it, of length one. */
 static bool make_orthonormal(fx_matrix m, size_t index)
 {
-    double *row = row_of(m, index), before = dot(row, row, m.columns);
+    double *row = row_of(m, index), before = fx_dot(row, row, m.columns);
     for (size_t i = 0; i < 2 * index; i++) /* The second pass takes out the first one's rounding. */
         fx_kernel()->add_scaled(row, row_of(m, i % index),
-                                -dot(row, row_of(m, i % index), m.columns), m.columns);
-    double after = dot(row, row, m.columns);
+                                -fx_dot(row, row_of(m, i % index), m.columns), m.columns);
+    double after = fx_dot(row, row, m.columns);
     if (!(after > before / (double)(4 * m.columns)))
         return false;
     scale(row, 1 / sqrt(after), m.columns);

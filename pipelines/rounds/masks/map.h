@@ -6,7 +6,7 @@
 
 #include "core/model/model.h"
 
-enum { FX_MAP_DIGEST = 32, FX_RUN_MAX_WORDS = 2 * FX_CHUNK_VALUES };
+enum { FX_MAP_DIGEST = 32 };
 
 /* What a map is made for. A stored one that was made for other terms counts as none. */
 typedef struct {
