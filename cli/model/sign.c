@@ -27,7 +27,8 @@ static fx_status sign(cli_session *session, const char *name, void *user, fx_err
 
     fx_line comment;
     FX_TRY(cli_describe_model(session, model, s->plan_hash.text, &comment, err));
-    FX_TRY(fx_signature_write(&model->input, model->path, s->key, comment.text, replace, err));
+    FX_TRY(fx_signature_write(&model->input, model->path, s->key, comment.text, replace,
+                              &session->ctx, err));
     if (!cli_is_quiet())
         printf("Signed %s with the key %s, in %s\n", cli_safe(model->path),
                fx_key_id_label(s->key->id).text, cli_safe(target));

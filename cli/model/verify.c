@@ -126,7 +126,7 @@ static fx_status open_signed(cli_session *session, const char *name, verdict *v,
 {
     FX_TRY(cli_open_bytes(session, name, model, err));
     FX_TRY(fx_signature_check(&(*model)->input, (*model)->path, v->signers, &v->claim.signature,
-                              &v->claim.signer, err));
+                              &v->claim.signer, &session->ctx, err));
     return cli_parse_bytes(session, *model, err);
 }
 

@@ -51,26 +51,37 @@ void fx_signers_release(fx_signers *signers)
     *signers = (fx_signers){0};
 }
 
-static fx_status absorb(void *state, fx_span piece, fx_error *err)
+typedef struct {
+    crypto_generichash_state state;
+    const fx_context *ctx;
+    uint64_t done, total;
+} digester;
+
+static fx_status absorb(void *user, fx_span piece, fx_error *err)
 {
     (void)err;
-    crypto_generichash_update(state, piece.data, piece.size);
+    digester *d = user;
+    crypto_generichash_update(&d->state, piece.data, piece.size);
+    d->done += piece.size;
+    if (d->ctx->progress)
+        d->ctx->progress(d->ctx->user, d->done, d->total);
     return FX_OK;
 }
 
-fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size, fx_error *err)
+fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size,
+                          const fx_context *ctx, fx_error *err)
 {
-    crypto_generichash_state state;
-    crypto_generichash_init(&state, NULL, 0, size);
-    FX_TRY(fx_input_each_piece(input, 0, input->size, absorb, &state, err));
-    crypto_generichash_final(&state, digest, size);
+    digester d = {.ctx = ctx, .total = input->size};
+    crypto_generichash_init(&d.state, NULL, 0, size);
+    FX_TRY(fx_input_each_piece(input, 0, input->size, absorb, &d, err));
+    crypto_generichash_final(&d.state, digest, size);
     return fx_input_check_unchanged(input, err);
 }
 
 static fx_status hash_input(const fx_input *input, const char *path, uint8_t digest[DIGEST_SIZE],
-                            fx_error *err)
+                            const fx_context *ctx, fx_error *err)
 {
-    fx_status st = fx_input_digest(input, digest, DIGEST_SIZE, err);
+    fx_status st = fx_input_digest(input, digest, DIGEST_SIZE, ctx, err);
     return fx_wrap(err, st, "'%s'", path);
 }
 
@@ -102,12 +113,13 @@ static void sign(fx_signature *signature, const uint8_t digest[DIGEST_SIZE], con
 }
 
 fx_status fx_signature_write(const fx_input *input, const char *path, const fx_key *key,
-                             const char *comment, bool replace, fx_error *err)
+                             const char *comment, bool replace, const fx_context *ctx,
+                             fx_error *err)
 {
     assert(key->kind == FX_KEY_SIGNING);
     assert(strlen(comment) <= FX_MAX_SIGNED_COMMENT && !strpbrk(comment, "\r\n"));
     uint8_t digest[DIGEST_SIZE];
-    FX_TRY(hash_input(input, path, digest, err));
+    FX_TRY(hash_input(input, path, digest, ctx, err));
     fx_signature signature;
     memcpy(signature.comment, comment, strlen(comment) + 1);
     sign(&signature, digest, key);
@@ -187,12 +199,13 @@ fx_status fx_signature_read(const char *path, const fx_signers *signers, fx_sign
 }
 
 fx_status fx_signature_check(const fx_input *input, const char *path, const fx_signers *signers,
-                             fx_signature *signature, const char **signer, fx_error *err)
+                             fx_signature *signature, const char **signer, const fx_context *ctx,
+                             fx_error *err)
 {
     uint8_t digest[DIGEST_SIZE];
     size_t at;
     FX_TRY(read_signature(path, signers, signature, &at, err));
-    FX_TRY(hash_input(input, path, digest, err));
+    FX_TRY(hash_input(input, path, digest, ctx, err));
     if (crypto_sign_verify_detached(signature->of_file, digest, sizeof digest,
                                     signers->keys[at]->public_key) != 0)
         return fx_fail_with_hint(err, FX_ERR_DATA,

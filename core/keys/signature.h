@@ -29,11 +29,13 @@ void fx_signers_release(fx_signers *signers);
 
 /* The comment is signed too. It is one line of at most FX_MAX_SIGNED_COMMENT bytes. */
 fx_status fx_signature_write(const fx_input *input, const char *path, const fx_key *key,
-                             const char *comment, bool replace, fx_error *err);
+                             const char *comment, bool replace, const fx_context *ctx,
+                             fx_error *err);
 /* Succeeds only if one of the signers signed both the bytes and `signature->comment`. `signer` is
  * optional, and is set to the path of that one's key. */
 fx_status fx_signature_check(const fx_input *input, const char *path, const fx_signers *signers,
-                             fx_signature *signature, const char **signer, fx_error *err);
+                             fx_signature *signature, const char **signer, const fx_context *ctx,
+                             fx_error *err);
 
 /* The first half of that check, for a caller that needs the comment to know which bytes are meant,
  * as of a log that has grown since. */
@@ -41,6 +43,7 @@ fx_status fx_signature_read(const char *path, const fx_signers *signers, fx_sign
                             fx_error *err);
 
 /* The unkeyed BLAKE2b of `size` bytes. Fails if the file changes meanwhile. */
-fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size, fx_error *err);
+fx_status fx_input_digest(const fx_input *input, uint8_t *digest, size_t size,
+                          const fx_context *ctx, fx_error *err);
 
 #endif

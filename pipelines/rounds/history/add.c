@@ -163,7 +163,7 @@ static fx_status record(adder *a, fx_error *err)
 {
     const fx_new_round *request = a->request;
     fx_label file_hash;
-    FX_TRY(fx_log_hash_file(a->path, &file_hash, err));
+    FX_TRY(fx_log_hash_file(a->path, &file_hash, a->options->ctx, err));
     fx_buf fields = {0};
     fx_buf_printf(&fields, " round=%d", request->round);
     if (request->label)

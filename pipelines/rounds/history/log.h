@@ -20,6 +20,6 @@ fx_status fx_log_take_line(fx_history *history, char *line, size_t line_number, 
 /* BLAKE2b, of so many bytes, in hex. */
 enum { FX_LOG_HASH_SIZE = 32 };
 fx_label fx_log_hash(fx_span text);
-fx_status fx_log_hash_file(const char *path, fx_label *hash, fx_error *err);
+fx_status fx_log_hash_file(const char *path, fx_label *hash, const fx_context *ctx, fx_error *err);
 
 #endif

@@ -18,12 +18,12 @@ fx_label fx_log_hash(fx_span text)
     return in_hex(digest);
 }
 
-fx_status fx_log_hash_file(const char *path, fx_label *hash, fx_error *err)
+fx_status fx_log_hash_file(const char *path, fx_label *hash, const fx_context *ctx, fx_error *err)
 {
     uint8_t digest[FX_LOG_HASH_SIZE] = {0};
     fx_input input = {0};
     FX_TRY(fx_input_open(&input, path, err));
-    fx_status st = fx_input_digest(&input, digest, sizeof digest, err);
+    fx_status st = fx_input_digest(&input, digest, sizeof digest, ctx, err);
     fx_input_release(&input);
     *hash = in_hex(digest);
     return fx_wrap(err, st, "cannot read '%s'", path);

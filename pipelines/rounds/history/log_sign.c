@@ -12,7 +12,7 @@ fx_status fx_history_sign(const fx_history *h, const fx_key *key, fx_error *err)
     fx_line_add(&comment, "", "%s%" PRIu64 " rounds=%zu head=%s", comment_start, h->log_size,
                 h->count, h->head.text);
     fx_input log = fx_input_over((fx_span){h->text.data, h->log_size});
-    return fx_signature_write(&log, h->log_path, key, comment.text, true, err);
+    return fx_signature_write(&log, h->log_path, key, comment.text, true, &(fx_context){0}, err);
 }
 
 fx_status fx_history_check_signature(const fx_history *h, const fx_signers *signers,
@@ -32,5 +32,5 @@ fx_status fx_history_check_signature(const fx_history *h, const fx_signers *sign
                                  h->log_path, coverage->size, h->text.size);
     fx_input log = fx_input_over((fx_span){h->text.data, coverage->size});
     return fx_signature_check(&log, h->log_path, signers, &coverage->signature, &coverage->signer,
-                              err);
+                              &(fx_context){0}, err);
 }

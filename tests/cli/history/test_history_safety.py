@@ -116,10 +116,22 @@ def test_a_rewritten_line_breaks_the_chain(rounds):
     assert verify(status=1)["bad_lines"] == [3]
 
 
-def test_the_whole_fingerprint_is_checked(rounds):
-    right = entries()[3]["fingerprint"]
+@pytest.mark.parametrize("index", range(4))
+def test_the_whole_fingerprint_is_checked(rounds, index):
+    right = entries()[index]["fingerprint"]
     LOG.write_text(chained(LOG.read_text().replace(right, right[:32] + "0" * 32).splitlines()))
-    assert lost(verify(status=1)) == [3]
+    assert lost(verify(status=1)) == list(range(index, 4))
+
+
+def test_tensors_that_no_later_round_needs_are_checked_too():
+    for number in range(3):
+        own = {f"{name}{number}": model_of(number)["secret.weight"][:9] for name in "az"}
+        fx("history", "add", write_safetensors("m.safetensors", {**model_of(number), **own}))
+    assert [entry.get("base") for entry in entries()] == [None, "1", "2"]
+    assert verify()["ok"]
+    right = entries()[1]["fingerprint"]
+    LOG.write_text(chained(LOG.read_text().replace(right, right[:32] + "0" * 32).splitlines()))
+    assert lost(verify(status=1)) == [1, 2]
 
 
 @pytest.mark.parametrize(("cut", "kept"), [(1, 4), (2, 3), (200, 3)])
