@@ -181,25 +181,42 @@ fx_status fx_columns_get(fx_columns *c, size_t site, fx_column *column, fx_error
     return FX_OK;
 }
 
+/* Keeps, and counts, those of the ascending `places` where the column has the agreed value. */
+static size_t keep_equal(uint32_t *places, size_t left, const double *agreed, fx_column column,
+                         size_t count)
+{
+    size_t kept = 0;
+    for (size_t next = 0; next < left;) {
+        double block[FX_BLOCK];
+        size_t first = places[next], end = FX_MIN(first + FX_BLOCK, count);
+        fx_cast(block, FX_F64, (const uint8_t *)column.values + first * fx_dtype_size(column.dtype),
+                column.dtype, end - first);
+        for (; next < left && places[next] < end; next++)
+            if (block[places[next] - first] == agreed[places[next]])
+                places[kept++] = places[next];
+    }
+    return kept;
+}
+
 /* A narrower type rounds a mean of equal values back to that value. A double may not. */
 static fx_status restore_equal_doubles(fx_columns *c, double *values, fx_error *err)
 {
-    double *agreed = fx_scratch_push(c->scratch, 2 * c->count * sizeof *agreed);
-    if (!agreed)
+    double *agreed = fx_scratch_push(c->scratch, c->count * sizeof *agreed);
+    uint32_t *places = fx_scratch_push(c->scratch, c->count * sizeof *places);
+    if (!agreed || !places)
         return fx_out_of_memory(err);
-    double *theirs = agreed + c->count;
+    fx_column column;
+    FX_TRY(fx_columns_get(c, 0, &column, err));
+    fx_cast(agreed, FX_F64, column.values, column.dtype, c->count);
     size_t left = c->count;
-    for (size_t site = 0; left && site < c->of->count; site++) {
-        fx_column column;
+    for (uint32_t i = 0; i < left; i++)
+        places[i] = i;
+    for (size_t site = 1; left && site < c->of->count; site++) {
         FX_TRY(fx_columns_get(c, site, &column, err));
-        fx_cast(site ? theirs : agreed, FX_F64, column.values, column.dtype, c->count);
-        for (size_t i = 0; site && i < c->count; i++) {
-            left -= !isnan(agreed[i]) && agreed[i] != theirs[i];
-            agreed[i] = agreed[i] == theirs[i] ? agreed[i] : NAN;
-        }
+        left = keep_equal(places, left, agreed, column, c->count);
     }
-    for (size_t i = 0; left && i < c->count; i++)
-        values[i] = isnan(agreed[i]) ? values[i] : agreed[i];
+    for (size_t i = 0; i < left; i++)
+        values[places[i]] = agreed[places[i]];
     return FX_OK;
 }
 

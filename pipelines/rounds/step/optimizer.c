@@ -29,43 +29,57 @@ static const fx_setting adagrad_settings[] = {
     [TAU] = {"tau", FX_SETTING_NUMBER, FX_POSITIVE, 1e-3, .help = tau_help},
 };
 
-static double move_sgd(const double *s, double change, double *m, double *v)
+static void add_changes(const double *restrict s, fx_step_run *restrict r)
 {
-    *m = s[FX_DECAY] * *m + change;
-    *v = 0;
-    return s[FX_RATE] * (s[NESTEROV] != 0 ? change + s[FX_DECAY] * *m : *m);
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->m[i] = s[FX_DECAY] * r->m[i] + r->changes[i];
 }
 
-static double move_adaptively(const double *s, double change, double *m, double v)
+static void average_changes(const double *restrict s, fx_step_run *restrict r)
 {
-    *m = s[FX_DECAY] * *m + (1 - s[FX_DECAY]) * change;
-    return s[FX_RATE] * *m / (sqrt(v) + s[TAU]);
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->m[i] = s[FX_DECAY] * r->m[i] + (1 - s[FX_DECAY]) * r->changes[i];
 }
 
-static double move_adam(const double *s, double change, double *m, double *v)
+static void add_squares(const double *restrict s, fx_step_run *restrict r)
 {
-    *v = s[BETA2] * *v + (1 - s[BETA2]) * change * change;
-    return move_adaptively(s, change, m, *v);
+    (void)s;
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->v[i] += r->changes[i] * r->changes[i];
 }
 
-static double move_yogi(const double *s, double change, double *m, double *v)
+static void average_squares(const double *restrict s, fx_step_run *restrict r)
 {
-    double square = change * change;
-    *v -= (1 - s[BETA2]) * square * ((*v > square) - (*v < square));
-    return move_adaptively(s, change, m, *v);
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->v[i] = s[BETA2] * r->v[i] + (1 - s[BETA2]) * r->changes[i] * r->changes[i];
 }
 
-static double move_adagrad(const double *s, double change, double *m, double *v)
+static void approach_squares(const double *restrict s, fx_step_run *restrict r)
 {
-    *v += change * change;
-    return move_adaptively(s, change, m, *v);
+    for (size_t i = 0; i < FX_STEP_RUN; i++) {
+        double square = r->changes[i] * r->changes[i];
+        r->v[i] -= (1 - s[BETA2]) * square * ((r->v[i] > square) - (r->v[i] < square));
+    }
+}
+
+static void move_plainly(const double *restrict s, fx_step_run *restrict r)
+{
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->moves[i] =
+            s[FX_RATE] * (s[NESTEROV] != 0 ? r->changes[i] + s[FX_DECAY] * r->m[i] : r->m[i]);
+}
+
+static void move_adaptively(const double *restrict s, fx_step_run *restrict r)
+{
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        r->moves[i] = s[FX_RATE] * r->m[i] / (sqrt(r->v[i]) + s[TAU]);
 }
 
 const fx_optimizer fx_optimizers[] = {
-    {"sgd", 1, move_sgd, FX_SETTINGS(sgd_settings)},
-    {"adam", 2, move_adam, FX_SETTINGS(adam_settings)},
-    {"yogi", 2, move_yogi, FX_SETTINGS(adam_settings)},
-    {"adagrad", 2, move_adagrad, FX_SETTINGS(adagrad_settings)},
+    {"sgd", 1, {add_changes}, move_plainly, FX_SETTINGS(sgd_settings)},
+    {"adam", 2, {average_changes, average_squares}, move_adaptively, FX_SETTINGS(adam_settings)},
+    {"yogi", 2, {average_changes, approach_squares}, move_adaptively, FX_SETTINGS(adam_settings)},
+    {"adagrad", 2, {average_changes, add_squares}, move_adaptively, FX_SETTINGS(adagrad_settings)},
     {0},
 };
 

@@ -1,4 +1,4 @@
-/* An optimizer's step as models: each read works out a chunk's whole step, and keeps a part. */
+/* An optimizer's step as models: each read works out as much of a chunk's step as it gives. */
 #include "pipelines/rounds/step/step.h"
 
 #include <math.h>
@@ -23,33 +23,84 @@ typedef struct {
     fx_reader *sources[PARTS]; /* NULL for zeros. That of the values is the aggregate's. */
 } step_reader;
 
+/* A chunk of one source, as it is stored. NULL values are zeros. */
+static fx_status read_column(fx_reader *source, uint64_t chunk, fx_column *column,
+                             fx_scratch *scratch, fx_error *err)
+{
+    if (!source)
+        return FX_OK;
+    void *values = fx_scratch_push(scratch, fx_chunk_size(source->tensor, chunk));
+    *column = (fx_column){values, fx_real_dtype(source->tensor->dtype)};
+    return values ? fx_reader_read(source, chunk, values, scratch, err) : fx_out_of_memory(err);
+}
+
+/* Fills the run with zeros after `count` values. */
+static void load_run(double *run, fx_column column, size_t first, size_t count)
+{
+    size_t known = column.values ? count : 0;
+    if (known)
+        fx_cast(run, FX_F64, (const uint8_t *)column.values + first * fx_dtype_size(column.dtype),
+                column.dtype, known);
+    memset(run + known, 0, (FX_STEP_RUN - known) * sizeof *run);
+}
+
 /* A variance that no role has given away must still not be stepped below zero. */
-static bool may_be_variance(const fx_tensor *tensor, const double *base, size_t count)
+static bool may_be_variance(const fx_tensor *tensor, fx_column base, size_t count)
 {
     if (!fx_tensor_is_vector(tensor) || !fx_dtype_is_float(tensor->dtype))
         return false;
     bool has_positive = false;
     for (size_t i = 0; i < count; i++) {
-        if (base[i] < 0)
+        long double value = fx_value_at(base.values, base.dtype, i);
+        if (value < 0)
             return false;
-        has_positive |= base[i] > 0;
+        has_positive |= value > 0;
     }
     return has_positive;
 }
 
-/* Turns the average into the new values, and the old moments into the new ones. */
-static void take_step(const fx_step_request *of, bool stays_positive, double *const parts[PARTS],
-                      size_t count)
+static bool needs_moment(const step_state *state, size_t moment)
 {
-    double *m = parts[FX_FIRST_MOMENT], *v = parts[FX_SECOND_MOMENT], *values = parts[VALUES];
-    for (size_t i = 0; i < count; i++) {
-        double base = parts[BASE][i], average = values[i];
-        if (!isfinite(base) || !isfinite(average))
+    return moment < state->of.optimizer->moments &&
+           (state->part == VALUES || state->part == moment);
+}
+
+/* Works out the model's part for one run. Where the base or the average is not finite, there is no
+ * step: the average stands, and so do the old moments. */
+static void take_step(const step_state *state, bool stays_positive, const fx_column *columns,
+                      size_t first, size_t count, double *restrict result)
+{
+    const fx_step_request *of = &state->of;
+    fx_step_run run;
+    double base[FX_STEP_RUN], average[FX_STEP_RUN], *moments[] = {run.m, run.v};
+    load_run(base, columns[BASE], first, count);
+    load_run(average, columns[VALUES], first, count);
+    for (size_t i = 0; i < FX_STEP_RUN; i++)
+        run.changes[i] = average[i] - base[i];
+    for (size_t k = 0; k < FX_MAX_MOMENTS; k++) {
+        if (!needs_moment(state, k))
             continue;
-        double moved = base + of->optimizer->move(of->settings, average - base, &m[i], &v[i]);
-        values[i] = stays_positive && moved <= 0 && average >= 0 ? average : moved;
-        if (!isfinite(moved))
-            values[i] = NAN;
+        load_run(moments[k], columns[k], first, count);
+        of->optimizer->update[k](of->settings, &run);
+    }
+    if (state->part == VALUES) {
+        of->optimizer->move(of->settings, &run);
+        for (size_t i = 0; i < FX_STEP_RUN; i++)
+            result[i] = base[i] + run.moves[i];
+    } else {
+        memcpy(result, moments[state->part], sizeof run.m);
+    }
+    if (!stays_positive && fx_kernel()->all_finite(result, FX_STEP_RUN))
+        return;
+
+    double unstepped[FX_STEP_RUN];
+    load_run(unstepped, columns[state->part], first, count);
+    for (size_t i = 0; i < count; i++) {
+        bool steps = isfinite(base[i]) && isfinite(average[i]);
+        if (steps && state->part == VALUES && !isfinite(result[i]))
+            result[i] = NAN;
+        if (!steps || (stays_positive && result[i] <= 0 && average[i] >= 0))
+            result[i] = unstepped[i];
     }
 }
 
@@ -75,25 +126,30 @@ static fx_status read_stepped(fx_reader *reader, uint64_t chunk, void *values, f
     const step_state *state = reader->model->state;
     size_t count = fx_chunk_values(reader->tensor, chunk);
     fx_dtype dtype = fx_real_parts(reader->tensor->dtype, &count);
-    double *room = fx_scratch_push(scratch, PARTS * count * sizeof *room), *parts[PARTS];
-    if (!room)
+    double *average = fx_scratch_push(scratch, count * sizeof *average);
+    if (!average)
         return fx_out_of_memory(err);
-    for (size_t i = 0; i < PARTS; i++) {
-        parts[i] = room + i * count;
-        if (!sources[i])
-            memset(parts[i], 0, count * sizeof *room);
-        else if (i != VALUES)
-            FX_TRY(fx_reader_read_doubles(sources[i], chunk, parts[i], scratch, err));
-    }
-    FX_TRY(fx_aggregate_read_unrounded(sources[VALUES], chunk, parts[VALUES], scratch, err));
+    fx_column columns[PARTS] = {[VALUES] = {average, FX_F64}};
+    for (size_t i = 0; i < PARTS; i++)
+        if (i != VALUES)
+            FX_TRY(read_column(sources[i], chunk, &columns[i], scratch, err));
+    FX_TRY(fx_aggregate_read_unrounded(sources[VALUES], chunk, average, scratch, err));
 
-    take_step(&state->of, may_be_variance(reader->tensor, parts[BASE], count), parts, count);
-    fx_cast(values, dtype, parts[state->part], FX_F64, count);
-    if (fits(parts[state->part], values, dtype, count))
-        return FX_OK;
-    return fx_fail_with_hint(err, FX_ERR_DATA, "lower the learning rate, or clip the updates",
-                             "the step of %s takes tensor '%s' beyond what %s can hold",
-                             state->of.optimizer->name, reader->tensor->name, fx_dtype_name(dtype));
+    bool stays_positive =
+        state->part == VALUES && may_be_variance(reader->tensor, columns[BASE], count);
+    for (size_t first = 0; first < count; first += FX_STEP_RUN) {
+        double result[FX_STEP_RUN];
+        size_t length = FX_MIN(count - first, (size_t)FX_STEP_RUN);
+        void *narrow = (uint8_t *)values + first * fx_dtype_size(dtype);
+        take_step(state, stays_positive, columns, first, length, result);
+        fx_cast(narrow, dtype, result, FX_F64, length);
+        if (!fits(result, narrow, dtype, length))
+            return fx_fail_with_hint(
+                err, FX_ERR_DATA, "lower the learning rate, or clip the updates",
+                "the step of %s takes tensor '%s' beyond what %s can hold",
+                state->of.optimizer->name, reader->tensor->name, fx_dtype_name(dtype));
+    }
+    return FX_OK;
 }
 
 static fx_status read_unstepped(fx_reader *reader, uint64_t chunk, void *values,
@@ -130,8 +186,9 @@ static fx_status open_reader(fx_reader *reader, fx_error *err)
         FX_TRY(open_source(reader, VALUES, state->of.aggregate, err));
     if (!is_stepped)
         return FX_OK;
-    for (size_t i = 0; i < state->of.optimizer->moments; i++)
-        FX_TRY(open_source(reader, i, state->of.moments[i], err));
+    for (size_t i = 0; i < FX_MAX_MOMENTS; i++)
+        if (needs_moment(state, i))
+            FX_TRY(open_source(reader, i, state->of.moments[i], err));
     return open_source(reader, BASE, state->of.base, err);
 }
 
