@@ -177,10 +177,12 @@ static fx_status pack_all(run *r, fx_error *err)
     size_t count = r->subject->model->count;
     if (r->trial->pipeline.steps[0].stage->codec)
         return r->is_timed ? round_trip(r, 0, count, err) : stream(r, err);
+    uint64_t done = 0, total = fx_model_raw_size(r->subject->model);
     for (size_t i = 0; i < count; i++) {
         FX_TRY(round_trip(r, i, 1, err));
+        done += fx_tensor_size(&r->subject->model->tensors[i]);
         if (r->ctx->progress)
-            r->ctx->progress(r->ctx->user, i + 1, count);
+            r->ctx->progress(r->ctx->user, done, total);
     }
     return FX_OK;
 }
