@@ -114,18 +114,39 @@ fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_
     return fx_snapshot_label(*snapshot, like->round, subject, err);
 }
 
+static bool is_twin(const fx_model *model, const fx_tensor *tensor)
+{
+    size_t position = (size_t)(tensor - model->tensors);
+    return fx_first_twin(model->twins, position) != position;
+}
+
 void fx_snapshot_fill(fx_snapshot *snapshot, const fx_tensor *tensor, uint64_t index,
                       const void *chunk)
 {
     const fx_model *model = snapshot->model;
     const fx_tensor *own = fx_model_find(model, tensor->name);
-    if (own && own == &model->tensors[fx_first_twin(model->twins, (size_t)(own - model->tensors))])
-        fx_place_chunk((void *)own->detail, own, index, chunk);
+    if (!own || is_twin(model, own))
+        return;
+    fx_place_chunk((void *)own->detail, own, index, chunk);
+    snapshot->filled_checksum += fx_chunk_checksum(own, index, chunk); /* While it is in cache. */
+}
+
+/* Twins are not filled, and still count under their own names. */
+static uint64_t checksum_of_twins(const fx_model *model)
+{
+    uint64_t sum = 0;
+    for (const fx_tensor *t = model->tensors; t < model->tensors + model->count; t++)
+        for (uint64_t i = 0; is_twin(model, t) && i < fx_tensor_chunks(t); i++)
+            sum += fx_chunk_checksum(t, i, (const uint8_t *)t->detail + i * fx_chunk_size(t, 0));
+    return sum;
 }
 
 fx_status fx_snapshot_seal(fx_snapshot *snapshot, const fx_context *ctx, fx_error *err)
 {
-    return fx_model_checksum(snapshot->model, &snapshot->checksum, ctx, err);
+    if (snapshot->is_lazy)
+        return fx_model_checksum(snapshot->model, &snapshot->checksum, ctx, err);
+    snapshot->checksum = snapshot->filled_checksum + checksum_of_twins(snapshot->model);
+    return FX_OK;
 }
 
 static fx_status keep_chunk(void *snapshot, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)

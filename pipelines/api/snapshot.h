@@ -12,6 +12,7 @@ struct fx_snapshot {
     const char *subject;
     uint64_t checksum;
     bool is_lazy; /* Else the model is one over `memory`. */
+    _Atomic uint64_t filled_checksum;
 
     /* What the model reads from. Each is optional, and is freed with the snapshot. */
     void *memory;
@@ -24,8 +25,8 @@ fx_status fx_check_round(int32_t round, fx_error *err);
 fx_status fx_round_over_arrays(fx_model **model, const fx_array *arrays, size_t count,
                                int32_t round, fx_error *err);
 
-/* To make one: allocate it with the tensors and round of `like`, fill every chunk, and seal it.
- * Free it even after a failure. */
+/* To make one: allocate it with the tensors and round of `like`, fill every chunk once, and seal
+ * it. Free it even after a failure. */
 fx_status fx_snapshot_allocate(fx_snapshot **snapshot, const fx_model *like, fx_span subject,
                                fx_error *err);
 void fx_snapshot_fill(fx_snapshot *snapshot, const fx_tensor *tensor, uint64_t index,

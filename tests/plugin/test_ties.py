@@ -209,3 +209,10 @@ def test_masked_uploads_leave_a_twin_out_once_a_sum_has_shown_it():
         assert np.std(model["head"] - true) < 0.15 * np.std(true - before)
     with pytest.raises(InputError, match="'head' is tied to 'embed'"):
         reply(sites[0], 3, {**moved(model, 20), "head": model["head"]})
+
+
+def test_a_copy_has_the_checksum_of_its_source():
+    """A copy sums its chunks as they arrive, and no twin's do. Empty tensors share an address."""
+    empty = {name: np.zeros((0, 3), np.float32) for name in ("none", "nothing")}
+    model = {**tied(ONCE), **empty, "steps": np.array(7)}
+    assert Snapshot(model).checksum == Snapshot.over(apart(model)).checksum
