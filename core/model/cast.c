@@ -1,119 +1,106 @@
-/* Casts: kernels between the common floats, and one exact, slow path for all the rest. */
+/* Casts. Each goes through float32 or float64, a block at a time, and is rounded only once. */
 #include "core/model/cast.h"
 
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 
 #include "core/base/error.h"
 #include "core/kernels/kernels.h"
 
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any 64-bit integer");
 
-/* A float of 8 or 16 bits. Codes above `largest`, sign aside, are not finite. */
+/* Codes above `largest`, sign aside, are not finite. `overflow` is infinity if there is one. */
 typedef struct {
-    int mantissa_bits, bias;
-    unsigned sign, largest, nan;
-    bool has_infinity;
-} small_float;
+    int32_t mantissa_bits, bias, largest, overflow, nan;
+} float8;
 
-static const small_float small_floats[FX_DTYPE_COUNT] = {
-    [FX_F16] = {10, 15, 0x8000, 0x7bff, 0x7e00, true},
-    [FX_BF16] = {7, 127, 0x8000, 0x7f7f, 0x7fc0, true},
-    [FX_F8_E5M2] = {2, 15, 0x80, 0x7b, 0x7f, true},
-    [FX_F8_E4M3] = {3, 7, 0x80, 0x7e, 0x7f, false},
-    [FX_F8_E5M2FNUZ] = {2, 16, 0x80, 0x7f, 0x80, false},
-    [FX_F8_E4M3FNUZ] = {3, 8, 0x80, 0x7f, 0x80, false},
+static const float8 float8s[FX_DTYPE_COUNT] = {
+    [FX_F8_E5M2] = {2, 15, 0x7b, 0x7c, 0x7f},
+    [FX_F8_E4M3] = {3, 7, 0x7e, 0x7f, 0x7f},
+    [FX_F8_E5M2FNUZ] = {2, 16, 0x7f, 0x80, 0x80},
+    [FX_F8_E4M3FNUZ] = {3, 8, 0x7f, 0x80, 0x80},
 };
 
-enum { E8M0_BIAS = 127, E8M0_NAN = 0xff };
+enum { F8_SIGN = 0x80, E8M0_BIAS = 127, E8M0_NAN = 0xff };
+enum { F32_MANTISSA_BITS = 23, F32_BIAS = 127, F32_INFINITY = 0x7f800000 };
 
-static double decode_small(const small_float *type, unsigned code)
+static float float8_values[FX_DTYPE_COUNT][256];
+
+static float decode_float8(const float8 *type, int code)
 {
-    unsigned magnitude = code & ~type->sign, one = 1U << type->mantissa_bits;
-    int exponent = (int)(magnitude / one);
-    double value = ldexp(exponent ? one + magnitude % one : magnitude,
+    int magnitude = code & ~F8_SIGN, one = 1 << type->mantissa_bits, exponent = magnitude / one;
+    float value = ldexpf((float)(exponent ? one + magnitude % one : magnitude),
                          FX_MAX(exponent, 1) - type->bias - type->mantissa_bits);
     if (magnitude > type->largest || code == type->nan)
-        value = type->has_infinity && magnitude == type->largest + 1 ? INFINITY : NAN;
-    return code & type->sign ? -value : value;
+        value = magnitude == type->overflow && magnitude != type->nan ? INFINITY : NAN;
+    return code & F8_SIGN ? -value : value;
 }
 
-static unsigned encode_small(const small_float *type, long double value)
+static void list_float8_values(void)
 {
-    unsigned sign = signbit(value) ? type->sign : 0, magnitude = type->largest + 1;
-    if (fabsl(value) < 0x1p128L) {
-        int least = 1 - type->bias, exponent = value == 0 ? least : FX_MAX(ilogbl(value), least);
-        magnitude = (unsigned)lrintl(ldexpl(fabsl(value), type->mantissa_bits - exponent)) +
-                    ((unsigned)(exponent - least) << type->mantissa_bits);
+    for (int code = 0; code < 256; code++) {
+        for (size_t dtype = 0; dtype < FX_DTYPE_COUNT; dtype++)
+            if (float8s[dtype].bias)
+                float8_values[dtype][code] = decode_float8(&float8s[dtype], code);
+        float8_values[FX_F8_E8M0][code] = code == E8M0_NAN ? NAN : ldexpf(1, code - E8M0_BIAS);
     }
-    if (magnitude > type->largest)
-        return sign | (type->has_infinity && !isnan(value) ? type->largest + 1 : type->nan);
+}
+
+static void from_float8(float *to, const uint8_t *from, fx_dtype from_type, size_t count)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_float8_values);
+    for (size_t i = 0; i < count; i++)
+        to[i] = float8_values[from_type][from[i]];
+}
+
+/* Every CPU has vectors of this size. */
+enum { LANES = 4 };
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+
+static ints pick(ints mask, ints a, int32_t b)
+{
+    return (mask & a) | (~mask & b);
+}
+
+static inline ints encode_float8(float8 type, ints bits)
+{
+    int32_t dropped = F32_MANTISSA_BITS - type.mantissa_bits;
+    int32_t least_normal = (F32_BIAS + 1 - type.bias) << F32_MANTISSA_BITS;
+    int32_t beyond_all = (F32_BIAS + 32) << F32_MANTISSA_BITS;
+    ints size = bits & INT32_MAX;
+    /* Adding a power of two whose last place is the float8's makes the CPU round to that place. */
+    ints binade = pick(size > least_normal, size & F32_INFINITY, least_normal);
+    binade = pick(binade < beyond_all, binade, beyond_all);
+    ints power = binade + (dropped << F32_MANTISSA_BITS);
+    ints code = (ints)((floats)size + (floats)power) - power + ((binade - least_normal) >> dropped);
+    code = pick(code <= type.largest, code, type.overflow);
+    code = pick(size <= F32_INFINITY, code, type.nan);
     /* The "fnuz" types use the code of minus zero for NaN. */
-    return (sign | magnitude) == type->nan ? 0 : sign | magnitude;
+    return code | ((bits < 0) & (code != (type.nan == F8_SIGN ? 0 : -1)) & F8_SIGN);
+}
+
+static void to_float8(uint8_t *to, float8 type, const float *from, size_t count)
+{
+    size_t i = 0;
+    for (ints bits; i + LANES <= count; i += LANES) {
+        memcpy(&bits, from + i, sizeof bits);
+        ints codes = encode_float8(type, bits);
+        for (size_t lane = 0; lane < LANES; lane++)
+            to[i + lane] = (uint8_t)codes[lane];
+    }
+    for (; i < count; i++)
+        to[i] = (uint8_t)encode_float8(type, (ints){(int32_t)fx_float_bits(from[i])})[0];
 }
 
 /* The exponent-only float8. A tie goes up, and zero becomes the least value. */
-static unsigned encode_power_of_two(long double value)
+static uint8_t encode_power_of_two(float value)
 {
-    if (!(value >= 0 && value < 0x1.8p127L))
+    if (!(value >= 0 && value < 0x1.8p127F))
         return E8M0_NAN;
-    if (value < 0x1p-127L)
-        return 0;
-    int exponent = ilogbl(value);
-    return (unsigned)(exponent + E8M0_BIAS) + (value >= ldexpl(1.5L, exponent));
-}
-
-long double fx_value_at(const void *values, fx_dtype dtype, size_t index)
-{
-    size_t size = fx_dtype_size(dtype), spare = 64 - 8 * size;
-    uint64_t bits = fx_load((const uint8_t *)values + index * size, size);
-    if (fx_dtypes[dtype].kind == FX_KIND_SIGNED)
-        return (long double)((int64_t)(bits << spare) >> spare);
-    if (!fx_dtype_is_float(dtype))
-        return (long double)(dtype == FX_BOOL ? bits != 0 : bits);
-    if (dtype == FX_F64)
-        return fx_double_from_bits(bits);
-    if (dtype == FX_F32)
-        return fx_float_from_bits((uint32_t)bits);
-    if (dtype == FX_F8_E8M0)
-        return bits == E8M0_NAN ? NAN : ldexp(1, (int)bits - E8M0_BIAS);
-    return decode_small(&small_floats[dtype], (unsigned)bits);
-}
-
-static bool encode(long double value, fx_dtype dtype, uint64_t *bits)
-{
-    if (fx_dtype_is_float(dtype)) {
-        *bits = dtype == FX_F64       ? fx_double_bits((double)value)
-                : dtype == FX_F32     ? fx_float_bits((float)value)
-                : dtype == FX_F8_E8M0 ? encode_power_of_two(value)
-                                      : encode_small(&small_floats[dtype], value);
-        return true;
-    }
-    bool is_signed = fx_dtypes[dtype].kind == FX_KIND_SIGNED;
-    int magnitude_bits = dtype == FX_BOOL ? 1 : (int)(8 * fx_dtype_size(dtype)) - is_signed;
-    long double whole = rintl(value), end = ldexpl(1, magnitude_bits);
-    if (!(whole >= (is_signed ? -end : 0) && whole < end))
-        return false;
-    *bits = is_signed ? (uint64_t)(int64_t)whole : (uint64_t)whole;
-    return true;
-}
-
-static bool cast_one_by_one(uint8_t *to, fx_dtype to_type, const void *from, fx_dtype from_type,
-                            size_t count)
-{
-    size_t size = fx_dtype_size(to_type);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t bits;
-        if (!encode(fx_value_at(from, from_type, i), to_type, &bits))
-            return false;
-        fx_store(to + i * size, bits, size);
-    }
-    return true;
-}
-
-static bool has_kernels(fx_dtype dtype)
-{
-    return dtype == FX_F16 || dtype == FX_BF16 || dtype == FX_F32 || dtype == FX_F64;
+    return value < 0x1.8p-127F ? 0 : (uint8_t)((fx_float_bits(value) + 0x400000) >> 23);
 }
 
 /* An inexact result gets an odd last bit, so that rounding it again is as good as rounding once. */
@@ -123,18 +110,7 @@ static void round_to_odd(float *to, const double *from, size_t count)
     for (size_t i = 0; i < count; i++) {
         double wanted = fabs(from[i]), got = fabsf(to[i]);
         to[i] = fx_float_from_bits((fx_float_bits(to[i]) - (got > wanted)) |
-                                   (got > wanted || got < wanted));
-    }
-}
-
-static void integers_to_float64(double *to, const uint8_t *from, fx_dtype from_type, size_t count)
-{
-    size_t size = fx_dtype_size(from_type), spare = 64 - 8 * size;
-    bool is_signed = fx_dtypes[from_type].kind == FX_KIND_SIGNED;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t bits = fx_load_value(from + i * size, size);
-        to[i] = is_signed ? (double)((int64_t)(bits << spare) >> spare)
-                          : (double)(from_type == FX_BOOL ? bits != 0 : bits);
+                                   (uint32_t)islessgreater(got, wanted));
     }
 }
 
@@ -142,6 +118,8 @@ static void to_float32(float *to, const void *from, fx_dtype from_type, size_t c
 {
     if (from_type == FX_F64)
         fx_kernel()->f64_to_f32(to, from, count);
+    else if (fx_dtype_size(from_type) == 1)
+        from_float8(to, from, from_type, count);
     else
         (from_type == FX_F16 ? fx_kernel()->f16_to_f32 : fx_kernel()->bf16_to_f32)(to, from, count);
 }
@@ -150,23 +128,118 @@ static void from_float32(void *to, fx_dtype to_type, const float *from, size_t c
 {
     if (to_type == FX_F64)
         fx_kernel()->f32_to_f64(to, from, count);
+    else if (to_type == FX_F8_E8M0)
+        for (size_t i = 0; i < count; i++)
+            ((uint8_t *)to)[i] = encode_power_of_two(from[i]);
+    else if (fx_dtype_size(to_type) == 1)
+        to_float8(to, float8s[to_type], from, count);
     else
         (to_type == FX_F16 ? fx_kernel()->f32_to_f16 : fx_kernel()->f32_to_bf16)(to, from, count);
 }
 
-static void cast_through_float32(uint8_t *to, fx_dtype to_type, const uint8_t *from,
-                                 fx_dtype from_type, size_t count)
+/* From here on, `count` is at most FX_BLOCK. */
+static void cast_floats(void *to, fx_dtype to_type, const void *from, fx_dtype from_type,
+                        size_t count)
 {
-    for (size_t done = 0; done < count; done += FX_BLOCK) {
-        float block[FX_BLOCK];
-        size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
-        const void *source = from + done * fx_dtype_size(from_type);
+    float block[FX_BLOCK];
+    if (to_type == from_type) {
+        memcpy(to, from, count * fx_dtype_size(to_type));
+    } else if (to_type == FX_F32) {
+        to_float32(to, from, from_type, count);
+    } else if (from_type == FX_F32) {
+        from_float32(to, to_type, from, count);
+    } else {
         if (from_type == FX_F64)
-            round_to_odd(block, source, part);
+            round_to_odd(block, from, count);
         else
-            to_float32(block, source, from_type, part);
-        from_float32(to + done * fx_dtype_size(to_type), to_type, block, part);
+            to_float32(block, from, from_type, count);
+        from_float32(to, to_type, block, count);
     }
+}
+
+static bool is_signed(fx_dtype dtype)
+{
+    return fx_dtypes[dtype].kind == FX_KIND_SIGNED;
+}
+
+/* A signed one is extended. */
+static inline uint64_t integer_at(const uint8_t *from, fx_dtype dtype, size_t index)
+{
+    size_t size = fx_dtype_size(dtype), spare = 64 - 8 * size;
+    uint64_t bits = fx_load_value(from + index * size, size);
+    if (is_signed(dtype))
+        return (uint64_t)((int64_t)(bits << spare) >> spare);
+    return dtype == FX_BOOL ? bits != 0 : bits;
+}
+
+static uint64_t largest_integer(fx_dtype dtype)
+{
+    return dtype == FX_BOOL ? 1 : UINT64_MAX >> (64 - 8 * fx_dtype_size(dtype) + is_signed(dtype));
+}
+
+static bool cast_integers(void *to, fx_dtype to_type, const void *from, fx_dtype from_type,
+                          size_t count)
+{
+    uint64_t largest = largest_integer(to_type);
+    size_t size = fx_dtype_size(to_type);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = integer_at(from, from_type, i);
+        uint64_t negative = is_signed(from_type) ? -(bits >> 63) : 0;
+        if ((bits ^ negative) > largest || (negative && !is_signed(to_type)))
+            return false;
+        fx_store_value((uint8_t *)to + i * size, bits, size);
+    }
+    return true;
+}
+
+static void integers_to_floats(void *to, fx_dtype to_type, const void *from, fx_dtype from_type,
+                               size_t count)
+{
+    const uint64_t exact = (uint64_t)1 << DBL_MANT_DIG, low = UINT64_MAX >> DBL_MANT_DIG;
+    double block[FX_BLOCK], *wide = to_type == FX_F64 ? to : block;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = integer_at(from, from_type, i);
+        /* One that a double cannot hold is rounded to odd. */
+        if (wide == block && (is_signed(from_type) ? bits + exact > 2 * exact : bits > exact))
+            bits = (bits | ((bits & low) + low)) & ~low;
+        wide[i] = is_signed(from_type) ? (double)(int64_t)bits : (double)bits;
+    }
+    if (wide == block)
+        cast_floats(to, to_type, block, FX_F64, count);
+}
+
+static bool floats_to_integers(void *to, fx_dtype to_type, const void *from, fx_dtype from_type,
+                               size_t count)
+{
+    double block[FX_BLOCK], end = (double)largest_integer(to_type) + 1;
+    double least = is_signed(to_type) ? -end : 0;
+    size_t size = fx_dtype_size(to_type);
+    cast_floats(block, FX_F64, from, from_type, count);
+    for (size_t i = 0; i < count; i++) {
+        double whole = rint(block[i]);
+        if (!(whole >= least && whole < end))
+            return false;
+        uint64_t bits = is_signed(to_type) ? (uint64_t)(int64_t)whole : (uint64_t)whole;
+        fx_store_value((uint8_t *)to + i * size, bits, size);
+    }
+    return true;
+}
+
+long double fx_value_at(const void *values, fx_dtype dtype, size_t index)
+{
+    if (is_signed(dtype))
+        return (long double)(int64_t)integer_at(values, dtype, index);
+    if (!fx_dtype_is_float(dtype))
+        return (long double)integer_at(values, dtype, index);
+    union {
+        double f64;
+        float f32;
+        uint16_t f16;
+    } stored; /* `values` need not be aligned. */
+    double value;
+    memcpy(&stored, (const uint8_t *)values + index * fx_dtype_size(dtype), fx_dtype_size(dtype));
+    cast_floats(&value, FX_F64, &stored, dtype, 1);
+    return value;
 }
 
 bool fx_cast_exists(fx_dtype from, fx_dtype to)
@@ -177,21 +250,22 @@ bool fx_cast_exists(fx_dtype from, fx_dtype to)
 
 bool fx_cast(void *to, fx_dtype to_type, const void *from, fx_dtype from_type, size_t count)
 {
-    if (count == 0)
-        return true;
-    bool fast = has_kernels(from_type) && has_kernels(to_type);
-    if (from_type == to_type)
+    if (count && from_type == to_type) {
         memcpy(to, from, count * fx_dtype_size(to_type));
-    else if (fast && to_type == FX_F32)
-        to_float32(to, from, from_type, count);
-    else if (fast && from_type == FX_F32)
-        from_float32(to, to_type, from, count);
-    else if (fast)
-        cast_through_float32(to, to_type, from, from_type, count);
-    else if (to_type == FX_F64 && !fx_dtype_is_float(from_type))
-        integers_to_float64(to, from, from_type, count);
-    else
-        return cast_one_by_one(to, to_type, from, from_type, count);
+        return true;
+    }
+    bool from_floats = fx_dtype_is_float(from_type), to_floats = fx_dtype_is_float(to_type);
+    for (size_t done = 0; done < count; done += FX_BLOCK) {
+        size_t part = FX_MIN(count - done, (size_t)FX_BLOCK);
+        void *target = (uint8_t *)to + done * fx_dtype_size(to_type);
+        const void *source = (const uint8_t *)from + done * fx_dtype_size(from_type);
+        if (to_floats)
+            (from_floats ? cast_floats : integers_to_floats)(target, to_type, source, from_type,
+                                                             part);
+        else if (!(from_floats ? floats_to_integers : cast_integers)(target, to_type, source,
+                                                                     from_type, part))
+            return false;
+    }
     return true;
 }
 
