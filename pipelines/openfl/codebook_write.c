@@ -1,17 +1,12 @@
-/* Writes a codebook and the gzip of its keys. Deflate is nearly all of the time, so the stream is
- * made in pieces on the pool, each ending on a byte boundary. */
+/* Writes a codebook and the gzip of its keys, which is made in pieces on the pool. */
 #include <isa-l/crc.h>
 #include <math.h>
-#include <stdlib.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
-#include "core/base/pool.h"
 #include "pipelines/openfl/codebook.h"
+#include "pipelines/openfl/key_deflate.h"
 
-/* As floats, 256 keys from a multiple of 256 up here differ in one byte, which deflates best: level
- * 6 then comes within 16% of OpenFL's level 9, in a small part of its time. */
-enum { FIRST_KEY = 1 << 23, LEVEL = 6, RAW_DEFLATE = -15, MEMORY_LEVEL = 8 };
+/* As floats, 256 keys from a multiple of 256 up here differ only in their first byte. */
+enum { FIRST_KEY = 1 << 23 };
 
 typedef struct {
     float *values;
@@ -22,24 +17,6 @@ typedef struct {
     uint32_t crc;
     fx_buf *out;
 } encoder;
-
-static void destroy_deflater(void *stream)
-{
-    deflateEnd(stream);
-    free(stream);
-}
-
-static void *make_deflater(void)
-{
-    z_stream *stream = calloc(1, sizeof *stream);
-    if (stream && deflateInit2(stream, LEVEL, Z_DEFLATED, RAW_DEFLATE, MEMORY_LEVEL,
-                               Z_DEFAULT_STRATEGY) == Z_OK)
-        return stream;
-    free(stream);
-    return NULL;
-}
-
-static const fx_tool deflater = {make_deflater, destroy_deflater};
 
 static fx_span piece_of(const encoder *e, uint64_t piece)
 {
@@ -52,29 +29,22 @@ static fx_status deflate_piece(void *user, uint64_t piece, void *slot, fx_scratc
                                fx_error *err)
 {
     const encoder *e = user;
-    fx_span keys = piece_of(e, piece);
+    size_t count = piece_of(e, piece).size / sizeof(float);
     float *values = e->values + piece * FX_CHUNK_VALUES;
-    for (size_t i = 0; i < keys.size / sizeof *values; i++) {
+    uint8_t *keys = fx_scratch_push(scratch, count + sizeof(uint64_t));
+    if (!keys)
+        return fx_out_of_memory(err);
+    for (size_t i = 0; i < count; i++) {
         size_t nearest = 0;
         for (size_t stride = e->first_stride; stride; stride /= 2)
-            nearest += values[i] > e->bounds[nearest + stride] ? stride : 0;
+            nearest += stride & -(size_t)(values[i] > e->bounds[nearest + stride]);
+        keys[i] = (uint8_t)nearest;
         values[i] = (float)(e->first_key + (int32_t)nearest);
     }
-
-    fx_buf *deflated = slot;
-    z_stream *stream = fx_scratch_tool(scratch, &deflater);
-    size_t room = compressBound(keys.size) + 16; /* Enough for one call to do it all. */
-    deflated->size = 0;
-    if (!stream || !fx_buf_room(deflated, room))
-        return fx_out_of_memory(err);
-    deflateReset(stream);
-    stream->next_in = keys.data;
-    stream->avail_in = (uInt)keys.size;
-    stream->next_out = deflated->data;
-    stream->avail_out = (uInt)room;
-    int result = deflate(stream, piece + 1 == e->pieces ? Z_FINISH : Z_SYNC_FLUSH);
-    deflated->size = room - stream->avail_out;
-    return result >= Z_OK && stream->avail_out ? FX_OK : fx_fail(err, FX_ERR_IO, "zlib failed");
+    memset(keys + count, 0, sizeof(uint64_t));
+    uint32_t tail = fx_float_bits((float)e->first_key) >> 8;
+    return fx_deflate_keys(&(fx_key_piece){keys, count, tail, piece + 1 == e->pieces}, slot,
+                           scratch, err);
 }
 
 static fx_status append_piece(void *user, uint64_t piece, void *slot, fx_scratch *scratch,
@@ -108,7 +78,7 @@ fx_status fx_codebook_write(const fx_centroids *centroids, float *values, size_t
                             fx_metadata *codebook, fx_layout_output *out, const fx_context *ctx,
                             fx_error *err)
 {
-    static const uint8_t gzip_header[] = {0x1f, 0x8b, Z_DEFLATED, 0, 0, 0, 0, 0, 0, 0xff};
+    static const uint8_t gzip_header[] = {0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff};
     encoder e = {.values = values,
                  .count = count,
                  .pieces = count ? (count - 1) / FX_CHUNK_VALUES + 1 : 1,
