@@ -17,6 +17,9 @@ typedef struct {
     size_t metadata_count;
     uint64_t offset, size; /* Of data_bytes in the input. */
     bool untagged;         /* To write: without the marks that only OpenFL reads. */
+    /* RandomShift's first entry of metadata is its second with a pair for each value. Unless they
+     * are few, the pairs are left in the input, here, for fx_proto_read_pairs. */
+    fx_extent unread_pairs;
 } fx_record;
 
 /* The one field that fx adds to a ModelProto, numbered far from any that OpenFL might add. */
@@ -25,6 +28,11 @@ enum { FX_PROTO_APPENDIX = 2047 };
 /* Reads every record into the arena, touching no tensor's data, and finds any appendix. */
 fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **records, size_t *count,
                         fx_extent *appendix, fx_error *err);
+
+/* Gives both entries of a record that has `unread_pairs`, in one block for the caller to free, even
+ * after a failure. The keys must be those from 0 up to `count`. */
+fx_status fx_proto_read_pairs(const fx_input *input, const fx_record *record, size_t count,
+                              fx_metadata **metadata, fx_error *err);
 
 /* Where a packed tensor goes: `begin`, any number of `write`, then `end`. A record whose size is
  * not known at the start has FX_SIZE_UNKNOWN. */

@@ -11,6 +11,7 @@
 
 enum { WIRE_VARINT, WIRE_FIXED64, WIRE_BYTES, WIRE_GROUP, WIRE_GROUP_END, WIRE_FIXED32 };
 enum { MODEL_TENSORS = 1, TENSOR_NAME = 1, TENSOR_METADATA = 6, TENSOR_DATA = 7 };
+enum { METADATA_PAIRS = 1, PAIR_KEY = 1, PAIR_VALUE = 2 };
 enum { MAX_FIELD_HEAD = 20, MAX_TENSOR_FIELDS = 4096, MAX_METADATA_ENTRIES = 64 };
 
 typedef struct {
@@ -109,6 +110,28 @@ static fx_status take_name(scanner *s, const field *f, fx_record *record, fx_err
     return FX_OK;
 }
 
+/* Moves `first` on to the next entry of metadata, if it is long and ends with all of that one. */
+static fx_status pass_over_pairs(scanner *s, field *first, uint64_t end, fx_record *record,
+                                 fx_error *err)
+{
+    if (first->wire != WIRE_BYTES || first->end - first->value <= sizeof s->window ||
+        first->end == end)
+        return FX_OK;
+    field second;
+    FX_TRY(read_field(s, first->end, end, &second, err));
+    uint64_t size = second.end - second.value, start = first->end - size;
+    if (second.number != TENSOR_METADATA || second.wire != WIRE_BYTES || second.end > end ||
+        size == 0 || size > sizeof s->window || second.end - start > sizeof s->window)
+        return FX_OK;
+    fx_span both;
+    FX_TRY(peek(s, start, second.end - start, &both, err));
+    if (memcmp(both.data, both.data + both.size - size, size) == 0) {
+        record->unread_pairs = (fx_extent){first->value, start - first->value};
+        *first = second;
+    }
+    return FX_OK;
+}
+
 static fx_status gather_fields(scanner *s, const field *message, fx_record *record, fx_error *err)
 {
     uint64_t end = FX_MIN(message->end, s->input->size);
@@ -129,7 +152,10 @@ static fx_status gather_fields(scanner *s, const field *message, fx_record *reco
         } else if (f.number == TENSOR_NAME && f.wire == WIRE_BYTES) {
             FX_TRY(take_name(s, &f, record, err));
         } else if (f.number <= TENSOR_DATA) {
-            FX_TRY(copy_range(s, f.start, f.end, err));
+            field kept = f;
+            if (f.number == TENSOR_METADATA && entries == 1)
+                FX_TRY(pass_over_pairs(s, &kept, end, record, err));
+            FX_TRY(copy_range(s, kept.start, kept.end, err));
         }
     }
     if (message->end > s->input->size)
@@ -275,4 +301,55 @@ fx_status fx_proto_read(const fx_input *input, fx_arena *arena, fx_record **reco
     *appendix = s.appendix;
     fx_buf_release(&s.small_fields);
     return st;
+}
+
+/* A key or a value of zero may be left out. */
+static bool take_pair(fx_cursor *cursor, fx_pair *pair)
+{
+    *pair = (fx_pair){0};
+    if (fx_take_varint(cursor) != (METADATA_PAIRS << 3 | WIRE_BYTES))
+        return false;
+    uint64_t size = fx_take_varint(cursor), end = cursor->left - size;
+    while (!cursor->overrun && cursor->left > end) {
+        uint64_t tag = fx_take_varint(cursor);
+        if (tag == (PAIR_KEY << 3 | WIRE_VARINT))
+            pair->key = (int32_t)fx_take_varint(cursor);
+        else if (tag == (PAIR_VALUE << 3 | WIRE_FIXED32))
+            pair->value = fx_float_from_bits((uint32_t)fx_take_number(cursor, 4));
+        else
+            return false;
+    }
+    return !cursor->overrun && cursor->left == end;
+}
+
+fx_status fx_proto_read_pairs(const fx_input *input, const fx_record *record, size_t count,
+                              fx_metadata **metadata, fx_error *err)
+{
+    enum { ENTRIES = 2, MAX_PAIR = 32 };
+    *metadata = fx_allocate_large(ENTRIES * sizeof **metadata + count * sizeof(fx_pair));
+    if (!*metadata)
+        return fx_out_of_memory(err);
+    memcpy(*metadata, record->metadata, ENTRIES * sizeof **metadata);
+    fx_pair *pairs = memset(*metadata + ENTRIES, -1, count * sizeof *pairs);
+    (*metadata)->pairs = pairs;
+
+    scanner s = {.input = input};
+    size_t found = 0;
+    for (uint64_t at = record->unread_pairs.offset, end = at + record->unread_pairs.size;
+         at < end;) {
+        fx_span bytes;
+        FX_TRY(peek(&s, at, FX_MIN(end - at, (uint64_t)MAX_PAIR), &bytes, err));
+        fx_cursor cursor = fx_cursor_over(bytes);
+        fx_pair pair;
+        if (!take_pair(&cursor, &pair) || (size_t)pair.key >= count)
+            return fx_reject(err, "its metadata at byte %" PRIu64 " is not the shift of a value",
+                             at);
+        found += pairs[pair.key].key < 0;
+        pairs[pair.key] = pair;
+        at += bytes.size - cursor.left;
+    }
+    (*metadata)->pair_count = found;
+    return found == count ? FX_OK
+                          : fx_reject(err, "its %zu shifts are not one for each of its %zu values",
+                                      found, count);
 }

@@ -1,57 +1,79 @@
-/* Writes a ModelProto: protobuf-c packs the small fields, and the data is streamed after them. */
+/* Writes a ModelProto. protobuf-c packs the small fields. It would take 40 bytes for each pair of
+ * the metadata, so that is packed here, and the data is streamed after it. */
 #include "core/formats/proto.h"
 #include "model.pb-c.h"
 
-enum { TENSORS_TAG = 1 << 3 | 2, DATA_TAG = 7 << 3 | 2, PADDED_LENGTH = 5 };
-
-typedef Fx__Pb__MetadataProto__IntToFloatEntry map_entry;
-
-static Fx__Pb__MetadataProto *metadata_message(fx_arena *arena, const fx_metadata *metadata)
-{
-    Fx__Pb__MetadataProto *message = FX_NEW(arena, Fx__Pb__MetadataProto, 1);
-    map_entry *entries = FX_NEW(arena, map_entry, metadata->pair_count);
-    map_entry **map = FX_NEW(arena, map_entry *, metadata->pair_count);
-    if (!message || !entries || !map)
-        return NULL;
-    for (size_t i = 0; i < metadata->pair_count; i++) {
-        entries[i] = (map_entry)FX__PB__METADATA_PROTO__INT_TO_FLOAT_ENTRY__INIT;
-        entries[i].key = metadata->pairs[i].key;
-        entries[i].value = metadata->pairs[i].value;
-        map[i] = &entries[i];
-    }
-    *message = (Fx__Pb__MetadataProto)FX__PB__METADATA_PROTO__INIT;
-    message->n_int_to_float = metadata->pair_count;
-    message->int_to_float = map;
-    message->n_int_list = metadata->int_count;
-    message->int_list = (int32_t *)metadata->ints;
-    return message;
-}
+enum { TENSORS_TAG = 1 << 3 | 2, METADATA_TAG = 6 << 3 | 2, DATA_TAG = 7 << 3 | 2 };
+enum { PAIR_TAG = 1 << 3 | 2, INTS_TAG = 2 << 3 | 2, KEY_TAG = 1 << 3, VALUE_TAG = 2 << 3 | 5 };
+enum { PADDED_LENGTH = 5 };
 
 /* OpenFL marks every tensor of a saved model like this, under a lossy pipeline too. */
-static bool tensor_message(fx_arena *arena, const fx_record *record, Fx__Pb__NamedTensor *message)
+static Fx__Pb__NamedTensor tensor_message(const fx_record *record)
 {
     static const char *const tags[] = {"model"};
-    *message = (Fx__Pb__NamedTensor)FX__PB__NAMED_TENSOR__INIT;
-    message->name = (char *)record->name;
-    message->round_number = record->round;
-    message->lossless = !record->untagged;
-    message->n_tags = record->untagged ? 0 : FX_COUNT(tags);
-    message->tags = (char **)tags;
-    message->n_transformer_metadata = record->metadata_count;
-    message->transformer_metadata = FX_NEW(arena, Fx__Pb__MetadataProto *, record->metadata_count);
-    if (!message->transformer_metadata)
-        return false;
-    for (size_t i = 0; i < record->metadata_count; i++) {
-        message->transformer_metadata[i] = metadata_message(arena, &record->metadata[i]);
-        if (!message->transformer_metadata[i])
-            return false;
-    }
-    return true;
+    Fx__Pb__NamedTensor message = FX__PB__NAMED_TENSOR__INIT;
+    message.name = (char *)record->name;
+    message.round_number = record->round;
+    message.lossless = !record->untagged;
+    message.n_tags = record->untagged ? 0 : FX_COUNT(tags);
+    message.tags = (char **)tags;
+    return message;
 }
 
 static size_t varint_size(uint64_t value)
 {
     return (size_t)(63 - __builtin_clzll(value | 1)) / 7 + 1;
+}
+
+/* Of a field with a tag of one byte, and a length. */
+static uint64_t field_size(uint64_t length)
+{
+    return 1 + varint_size(length) + length;
+}
+
+/* Protobuf leaves out a zero. */
+static size_t pair_size(fx_pair pair)
+{
+    return (pair.key ? 1 + varint_size((uint64_t)pair.key) : 0) + (pair.value != 0 ? 5 : 0);
+}
+
+static uint64_t ints_size(const fx_metadata *metadata)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < metadata->int_count; i++)
+        size += varint_size((uint64_t)metadata->ints[i]);
+    return size;
+}
+
+static uint64_t metadata_size(const fx_metadata *metadata)
+{
+    uint64_t size = metadata->int_count ? field_size(ints_size(metadata)) : 0;
+    for (size_t i = 0; i < metadata->pair_count; i++)
+        size += field_size(pair_size(metadata->pairs[i]));
+    return size;
+}
+
+static void append_tagged(fx_buf *head, uint8_t tag, uint64_t number)
+{
+    fx_buf_number(head, tag, 1);
+    fx_buf_varint(head, number);
+}
+
+static void append_metadata(fx_buf *head, const fx_metadata *metadata)
+{
+    append_tagged(head, METADATA_TAG, metadata_size(metadata));
+    for (size_t i = 0; i < metadata->pair_count; i++) {
+        fx_pair pair = metadata->pairs[i];
+        append_tagged(head, PAIR_TAG, pair_size(pair));
+        if (pair.key)
+            append_tagged(head, KEY_TAG, (uint64_t)pair.key);
+        if (pair.value != 0)
+            fx_buf_number(head, VALUE_TAG | (uint64_t)fx_float_bits(pair.value) << 8, 5);
+    }
+    if (metadata->int_count)
+        append_tagged(head, INTS_TAG, ints_size(metadata));
+    for (size_t i = 0; i < metadata->int_count; i++)
+        fx_buf_varint(head, (uint64_t)metadata->ints[i]);
 }
 
 size_t fx_proto_overhead(const fx_record *record)
@@ -60,11 +82,8 @@ size_t fx_proto_overhead(const fx_record *record)
     size_t size = 2 * (1 + PADDED_LENGTH) + 2 + strlen(record->name) + 2 + 7;
     if (record->round)
         size += 1 + varint_size((uint64_t)record->round);
-    for (size_t i = 0; i < record->metadata_count; i++) {
-        size += 4;
-        for (size_t j = 0; j < record->metadata[i].int_count; j++)
-            size += varint_size((uint64_t)record->metadata[i].ints[j]);
-    }
+    for (size_t i = 0; i < record->metadata_count; i++)
+        size += 4 + ints_size(&record->metadata[i]);
     return size;
 }
 
@@ -83,19 +102,19 @@ static void append_length(fx_buf *head, uint64_t length, bool padded)
 }
 
 /* All that comes before the data. `message_start` is where the outer length ends. */
-static fx_status pack_head(const fx_record *record, fx_arena *arena, fx_buf *head,
-                           size_t *message_start, fx_error *err)
+static fx_status pack_head(const fx_record *record, fx_buf *head, size_t *message_start,
+                           fx_error *err)
 {
-    Fx__Pb__NamedTensor message;
-    if (!tensor_message(arena, record, &message))
-        return fx_out_of_memory(err);
+    Fx__Pb__NamedTensor message = tensor_message(record);
     size_t fields_size = fx__pb__named_tensor__get_packed_size(&message);
     bool padded = record->size == FX_SIZE_UNKNOWN;
 
     /* Protobuf leaves out an empty field, and `none` must match it byte for byte. */
     uint64_t length = fields_size;
+    for (size_t i = 0; i < record->metadata_count; i++)
+        length += field_size(metadata_size(&record->metadata[i]));
     if (record->size && !padded)
-        length += 1 + varint_size(record->size) + record->size;
+        length += field_size(record->size);
     if (length > FX_PROTO_MAX_MESSAGE)
         return fx_proto_too_large(err);
 
@@ -105,6 +124,8 @@ static fx_status pack_head(const fx_record *record, fx_arena *arena, fx_buf *hea
     uint8_t *room = fx_buf_room(head, fields_size);
     if (room)
         head->size += fx__pb__named_tensor__pack(&message, room);
+    for (size_t i = 0; i < record->metadata_count; i++)
+        append_metadata(head, &record->metadata[i]);
     if (record->size) {
         fx_buf_number(head, DATA_TAG, 1);
         append_length(head, record->size, padded);
@@ -115,13 +136,11 @@ static fx_status pack_head(const fx_record *record, fx_arena *arena, fx_buf *hea
 fx_status fx_proto_record_size(const fx_record *record, uint64_t data_size, uint64_t *size,
                                fx_error *err)
 {
-    fx_arena arena = {0};
     fx_buf head = {0};
     size_t message_start;
-    fx_status st = pack_head(record, &arena, &head, &message_start, err);
+    fx_status st = pack_head(record, &head, &message_start, err);
     *size = head.size + data_size;
     fx_buf_release(&head);
-    fx_arena_release(&arena);
     return st;
 }
 
@@ -142,17 +161,15 @@ static fx_status write_data(fx_record_sink *sink, const void *data, size_t size,
 static fx_status begin_record(fx_record_sink *sink, const fx_record *record, fx_error *err)
 {
     fx_proto_writer *writer = (fx_proto_writer *)sink;
-    fx_arena arena = {0};
     fx_buf head = {0};
     size_t message_start = 0;
-    fx_status st = pack_head(record, &arena, &head, &message_start, err);
+    fx_status st = pack_head(record, &head, &message_start, err);
     writer->padded = record->size == FX_SIZE_UNKNOWN;
     writer->message_start = written(writer) + message_start;
     writer->data_start = written(writer) + head.size;
     if (st == FX_OK)
         st = write_data(sink, head.data, head.size, err);
     fx_buf_release(&head);
-    fx_arena_release(&arena);
     return st;
 }
 

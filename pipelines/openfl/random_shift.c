@@ -24,8 +24,10 @@ static fx_status check(const fx_record *record, const fx_tensor *tensor, fx_step
 {
     const fx_metadata *shifts = &record->metadata[0];
     size_t count = shifts->pair_count;
-    if (count != tensor->count ||
-        (count && (shifts->pairs[0].key != 0 || (size_t)shifts->pairs[count - 1].key != count - 1)))
+    bool is_whole =
+        count == tensor->count && (!count || (shifts->pairs[0].key == 0 &&
+                                              (size_t)shifts->pairs[count - 1].key == count - 1));
+    if (!is_whole && !record->unread_pairs.size)
         return fx_reject(err, "its %zu shifts are not one for each of its %" PRIu64 " values",
                          count, tensor->count);
     return fx_layout_check_plain(record, tensor, step, err);
@@ -37,20 +39,26 @@ static fx_status read_chunk(fx_reader *reader, uint64_t chunk, void *memory, fx_
     (void)scratch;
     const fx_record *record = ((fx_layout_reader *)reader)->record;
     size_t first = chunk * FX_CHUNK_VALUES, count = fx_chunk_values(reader->tensor, chunk);
+    const fx_metadata *shifts = reader->memory ? reader->memory : record->metadata;
     float *values = memory;
     FX_TRY(fx_input_read(&reader->model->input, record->offset + first * sizeof *values, values,
                          count * sizeof *values, err));
     for (size_t i = 0; i < count; i++)
-        values[i] -= record->metadata[0].pairs[first + i].value;
+        values[i] -= shifts->pairs[first + i].value;
     return FX_OK;
 }
 
 static fx_status open_reader(fx_layout_reader *reader, const fx_record *record, fx_error *err)
 {
-    (void)err;
     reader->record = record;
     reader->reader.read = read_chunk;
-    return FX_OK;
+    if (!record->unread_pairs.size)
+        return FX_OK;
+    fx_metadata *metadata;
+    fx_status st = fx_proto_read_pairs(&reader->reader.model->input, record,
+                                       reader->reader.tensor->count, &metadata, err);
+    reader->reader.memory = metadata;
+    return st;
 }
 
 static fx_status forward(const fx_step *step, const fx_tensor *tensor, float *values,

@@ -2,6 +2,7 @@
 #include "pipelines/pbuf/carry.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "core/model/ties.h"
 #include "core/model/view.h"
@@ -252,7 +253,16 @@ fx_status fx_carry_record(fx_carry *carry, const fx_tensor *tensor, const float 
     fx_record record = *from.packed->record;
     record.name = tensor->name;
     record.round = carry->model->round;
-    FX_TRY(sink->begin(sink, &record, err));
+    fx_metadata *whole = NULL;
+    fx_status st = FX_OK;
+    if (record.unread_pairs.size) {
+        st = fx_proto_read_pairs(&from.file->input, &record, tensor->count, &whole, err);
+        record.metadata = whole;
+    }
+    if (st == FX_OK)
+        st = sink->begin(sink, &record, err);
+    free(whole);
+    FX_TRY(st);
     FX_TRY(copy_data(&from.file->input, from.packed->record, sink, err));
     return sink->end(sink, err);
 }

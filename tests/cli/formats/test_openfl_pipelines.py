@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,3 +267,62 @@ def test_a_norms_scale_that_survives_gets_no_warning(spec):
 def test_a_cast_that_packing_implies_may_not_overflow(spec):
     refused(*packing({"w": np.array([1, 1e300])}, spec), saying=["tensor 'w'", "become infinite"])
     assert load(pack({"w": np.array([1, -np.inf])}, spec))["w"][1] == -np.inf
+
+
+def keyed_tensors():
+    """Each has so few distinct values that a codebook keeps it exactly."""
+    rng = np.random.default_rng(0)
+    # Counts that grow as Fibonacci's numbers do need codes longer than deflate allows.
+    skewed = np.repeat(np.arange(24), np.rint(1.62 ** np.arange(24)).astype(int))
+    return {
+        "six": rng.integers(0, 6, CHUNK + 1),
+        "all": rng.integers(0, 256, 9000),
+        "sparse": rng.integers(1, 3, 2 * CHUNK) * (rng.random(2 * CHUNK) < 0.05),
+        "skewed": rng.permutation(skewed),
+        "runs": np.repeat(np.arange(400) % 7, np.arange(400)),
+        **{f"period{n}": np.tile(rng.integers(0, 16, n), 2) for n in (8191, 8192, 8193)},
+        **{f"n{size}": rng.integers(0, 3, size) for size in range(1, 40)},
+    }
+
+
+def test_gzip_reads_the_keys_and_would_not_pack_them_much_better():
+    tensors = {name: keys.astype("f4") - 1.5 for name, keys in keyed_tensors().items()}
+    for tensor in proto.read(pack(tensors, "kc:n_clusters=256")).tensors:
+        assert np.array_equal(replace_in_place(tensor, False), tensors[tensor.name])
+        if tensor.name in ("six", "all", "sparse", "skewed"):
+            by_zlib = gzip.compress(gzip.decompress(tensor.data_bytes), 6)
+            assert len(tensor.data_bytes) < 1.03 * len(by_zlib), tensor.name
+
+
+def shifted_file(pairs, count=500):
+    """A tensor of zeros from RandomShift, with its shifts in the given order."""
+    shape = proto.add_tensor(proto.ModelProto(), "w", b"", [{"int_list": [count]}])
+    entry = shape.tensors[0].transformer_metadata[0]
+    first = b"".join(type(entry)(int_to_float={k: v}).SerializeToString() for k, v in pairs)
+
+    def field(tag, content):
+        return bytes([tag]) + proto.varint(len(content)) + content
+
+    second = entry.SerializeToString()
+    tensor = field(10, b"w") + field(50, first + second) + field(50, second)
+    Path("shifted.pbuf").write_bytes(field(10, tensor + field(58, bytes(4 * count))))
+    return "shifted.pbuf"
+
+
+def test_shifts_come_in_any_order_and_the_last_of_a_key_stands():
+    pairs = [(7, 99)] + [(key, -key) for key in np.random.default_rng(0).permutation(500).tolist()]
+    want = {"w": np.arange(500, dtype="f4")}
+    assert_identical(load(shifted_file(pairs)), want)
+    fx("model", "pack", "-i", "shifted.pbuf", "-o", "again.pbuf", "--pipeline", "random-shift")
+    shifts = proto.read("again.pbuf").tensors[0].transformer_metadata[0].int_to_float
+    assert dict(shifts) == dict(pairs)
+
+
+@pytest.mark.parametrize(
+    ("last", "words"),
+    [(0, "499 shifts are not one for each"), (500, "not the shift of"), (-1, "not the shift of")],
+)
+def test_shifts_are_checked_when_the_values_are_read(last, words):
+    path = shifted_file([(key, 1) for key in [*range(499), last]])
+    assert "random-shift" in fx("model", "inspect", path).stdout
+    refused("model", "save", "-i", path, "-o", "out.safetensors", saying=words)
