@@ -425,6 +425,7 @@ AVX2 static void order(double *low, double *high, size_t count)
 #define store_octets(to, numbers) store_bytes(to, (__m256i)(numbers))
 #define fuse_floats(a, b, sum) _mm256_fmadd_ps(_mm256_set1_ps(a), b, sum)
 #define fuse_doubles(a, b, sum) _mm256_fmadd_pd(_mm256_set1_pd(a), b, sum)
+#include "core/kernels/float8.h"
 #include "core/kernels/lines.h"
 #include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"

@@ -15,9 +15,9 @@
         .add_changes = add_changes, .sum_magnitudes = sum_magnitudes,                           \
         .add_magnitudes = add_magnitudes, .add_squares = add_squares, .f16_to_f32 = f16_to_f32, \
         .f32_to_f16 = f32_to_f16, .bf16_to_f32 = bf16_to_f32, .f32_to_bf16 = f32_to_bf16,       \
-        .f32_to_f64 = f32_to_f64, .f64_to_f32 = f64_to_f32, .hadamard = hadamard,               \
-        .scale_with_signs = scale_with_signs, .compare = compare, .moments = moments,           \
-        .all_finite = all_finite, .add_scaled = add_scaled, .order = order,                     \
+        .f32_to_f8 = f32_to_f8, .f32_to_f64 = f32_to_f64, .f64_to_f32 = f64_to_f32,             \
+        .hadamard = hadamard, .scale_with_signs = scale_with_signs, .compare = compare,         \
+        .moments = moments, .all_finite = all_finite, .add_scaled = add_scaled, .order = order, \
         .multiply_floats = multiply_floats, .multiply_doubles = multiply_doubles, .turn = turn, \
         .rans_encode = fx_rans_encode_##version, .rans_decode = fx_rans_decode_##version        \
     }

@@ -57,6 +57,11 @@ typedef struct {
     uint64_t zeros;
 } fx_moments;
 
+/* Sign aside, the code after `largest` is infinity unless it is `nan`. Any later one is NaN. */
+typedef struct {
+    int32_t mantissa_bits, bias, largest, nan;
+} fx_float8;
+
 /* A tile of a product has so many rows, each of so many bytes. */
 enum { FX_TILE_ROWS = 6, FX_TILE_BYTES = 64 };
 
@@ -112,6 +117,7 @@ typedef struct {
     void (*f32_to_f16)(uint16_t *to, const float *from, size_t count);
     void (*bf16_to_f32)(float *to, const uint16_t *from, size_t count);
     void (*f32_to_bf16)(uint16_t *to, const float *from, size_t count);
+    void (*f32_to_f8)(uint8_t *to, fx_float8 type, const float *from, size_t count);
     void (*f32_to_f64)(double *to, const float *from, size_t count);
     void (*f64_to_f32)(float *to, const double *from, size_t count);
 

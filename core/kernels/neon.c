@@ -354,6 +354,7 @@ static void order(double *low, double *high, size_t count)
 #define TRELLIS_TARGET
 #define fuse_floats(a, b, sum) vfmaq_n_f32(sum, b, a)
 #define fuse_doubles(a, b, sum) vfmaq_n_f64(sum, b, a)
+#include "core/kernels/float8.h"
 #include "core/kernels/lines.h"
 #include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"

@@ -242,6 +242,7 @@ static void order(double *low, double *high, size_t count)
 
 #define TRELLIS_WIDTH 4
 #define TRELLIS_TARGET
+#include "core/kernels/float8.h"
 #include "core/kernels/lines.h"
 #include "core/kernels/tile.h"
 #include "core/kernels/trellis.h"

@@ -10,30 +10,24 @@
 
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold any 64-bit integer");
 
-/* Codes above `largest`, sign aside, are not finite. `overflow` is infinity if there is one. */
-typedef struct {
-    int32_t mantissa_bits, bias, largest, overflow, nan;
-} float8;
-
-static const float8 float8s[FX_DTYPE_COUNT] = {
-    [FX_F8_E5M2] = {2, 15, 0x7b, 0x7c, 0x7f},
-    [FX_F8_E4M3] = {3, 7, 0x7e, 0x7f, 0x7f},
-    [FX_F8_E5M2FNUZ] = {2, 16, 0x7f, 0x80, 0x80},
-    [FX_F8_E4M3FNUZ] = {3, 8, 0x7f, 0x80, 0x80},
+static const fx_float8 float8s[FX_DTYPE_COUNT] = {
+    [FX_F8_E5M2] = {2, 15, 0x7b, 0x7f},
+    [FX_F8_E4M3] = {3, 7, 0x7e, 0x7f},
+    [FX_F8_E5M2FNUZ] = {2, 16, 0x7f, 0x80},
+    [FX_F8_E4M3FNUZ] = {3, 8, 0x7f, 0x80},
 };
 
 enum { F8_SIGN = 0x80, E8M0_BIAS = 127, E8M0_NAN = 0xff };
-enum { F32_MANTISSA_BITS = 23, F32_BIAS = 127, F32_INFINITY = 0x7f800000 };
 
 static float float8_values[FX_DTYPE_COUNT][256];
 
-static float decode_float8(const float8 *type, int code)
+static float decode_float8(const fx_float8 *type, int code)
 {
     int magnitude = code & ~F8_SIGN, one = 1 << type->mantissa_bits, exponent = magnitude / one;
     float value = ldexpf((float)(exponent ? one + magnitude % one : magnitude),
                          FX_MAX(exponent, 1) - type->bias - type->mantissa_bits);
     if (magnitude > type->largest || code == type->nan)
-        value = magnitude == type->overflow && magnitude != type->nan ? INFINITY : NAN;
+        value = magnitude == type->largest + 1 && magnitude != type->nan ? INFINITY : NAN;
     return code & F8_SIGN ? -value : value;
 }
 
@@ -53,46 +47,6 @@ static void from_float8(float *to, const uint8_t *from, fx_dtype from_type, size
     pthread_once(&once, list_float8_values);
     for (size_t i = 0; i < count; i++)
         to[i] = float8_values[from_type][from[i]];
-}
-
-/* Every CPU has vectors of this size. */
-enum { LANES = 4 };
-typedef float floats __attribute__((vector_size(4 * LANES)));
-typedef int32_t ints __attribute__((vector_size(4 * LANES)));
-
-static ints pick(ints mask, ints a, int32_t b)
-{
-    return (mask & a) | (~mask & b);
-}
-
-static inline ints encode_float8(float8 type, ints bits)
-{
-    int32_t dropped = F32_MANTISSA_BITS - type.mantissa_bits;
-    int32_t least_normal = (F32_BIAS + 1 - type.bias) << F32_MANTISSA_BITS;
-    int32_t beyond_all = (F32_BIAS + 32) << F32_MANTISSA_BITS;
-    ints size = bits & INT32_MAX;
-    /* Adding a power of two whose last place is the float8's makes the CPU round to that place. */
-    ints binade = pick(size > least_normal, size & F32_INFINITY, least_normal);
-    binade = pick(binade < beyond_all, binade, beyond_all);
-    ints power = binade + (dropped << F32_MANTISSA_BITS);
-    ints code = (ints)((floats)size + (floats)power) - power + ((binade - least_normal) >> dropped);
-    code = pick(code <= type.largest, code, type.overflow);
-    code = pick(size <= F32_INFINITY, code, type.nan);
-    /* The "fnuz" types use the code of minus zero for NaN. */
-    return code | ((bits < 0) & (code != (type.nan == F8_SIGN ? 0 : -1)) & F8_SIGN);
-}
-
-static void to_float8(uint8_t *to, float8 type, const float *from, size_t count)
-{
-    size_t i = 0;
-    for (ints bits; i + LANES <= count; i += LANES) {
-        memcpy(&bits, from + i, sizeof bits);
-        ints codes = encode_float8(type, bits);
-        for (size_t lane = 0; lane < LANES; lane++)
-            to[i + lane] = (uint8_t)codes[lane];
-    }
-    for (; i < count; i++)
-        to[i] = (uint8_t)encode_float8(type, (ints){(int32_t)fx_float_bits(from[i])})[0];
 }
 
 /* The exponent-only float8. A tie goes up, and zero becomes the least value. */
@@ -132,7 +86,7 @@ static void from_float32(void *to, fx_dtype to_type, const float *from, size_t c
         for (size_t i = 0; i < count; i++)
             ((uint8_t *)to)[i] = encode_power_of_two(from[i]);
     else if (fx_dtype_size(to_type) == 1)
-        to_float8(to, float8s[to_type], from, count);
+        fx_kernel()->f32_to_f8(to, float8s[to_type], from, count);
     else
         (to_type == FX_F16 ? fx_kernel()->f32_to_f16 : fx_kernel()->f32_to_bf16)(to, from, count);
 }

@@ -221,6 +221,13 @@ def test_casts_round_as_pytorch_does(name):
     assert_same(through_fx(narrow, "--dtype", "float32"), {"w": narrow["w"].float()})
 
 
+@pytest.mark.parametrize("name", ["e5m2", "e4m3fn", "e5m2fnuz", "e4m3fnuz", "e8m0fnu"])
+def test_every_float8_widens_as_in_pytorch(name):
+    codes = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}"))
+    got = through_fx({"w": codes}, "--dtype", "float32")["w"]
+    torch.testing.assert_close(got, codes.float(), rtol=0, atol=0, equal_nan=True)
+
+
 def test_the_counter_survives_a_narrow_dtype():
     got = through_fx({"bn.num_batches_tracked": torch.tensor(4099.0)}, "--dtype", "bf16")
     assert_same(got, {"bn.num_batches_tracked": torch.tensor(4099)})

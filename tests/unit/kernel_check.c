@@ -136,6 +136,8 @@ static void casts(const fx_kernels *k, output *out, size_t length, unsigned vari
     if (variant < 2) {
         (variant ? k->f16_to_f32 : k->bf16_to_f32)(out->a.floats + 1, in.halves + 1, length);
         (variant ? k->f32_to_f16 : k->f32_to_bf16)(out->b.halves + 1, in.any_floats + 1, length);
+        fx_float8 type = variant ? (fx_float8){2, 15, 0x7b, 0x7f} : (fx_float8){3, 8, 0x7f, 0x80};
+        k->f32_to_f8((uint8_t *)(out->b.halves + 1 + length), type, in.any_floats + 1, length);
     } else {
         k->f32_to_f64(out->a.doubles + 1, in.any_floats + 1, length);
         k->f64_to_f32(out->b.floats + 1, in.any_doubles + 1, length);

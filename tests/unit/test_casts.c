@@ -20,12 +20,15 @@ static double value_of(fx_dtype dtype, unsigned code)
     return (double)fx_value_at(&(uint8_t){(uint8_t)code}, dtype, 0);
 }
 
-/* Five at once take both the vector's way and the remainder's. */
+/* Nine at once take both the vector's way and the remainder's. */
 static unsigned code_of(fx_dtype dtype, double value)
 {
-    uint8_t codes[5];
-    assert_true(fx_cast(codes, dtype, (double[]){value, value, value, value, value}, FX_F64, 5));
-    assert_memory_equal(codes, codes + 1, 4);
+    double values[9];
+    uint8_t codes[FX_COUNT(values)];
+    for (size_t i = 0; i < FX_COUNT(values); i++)
+        values[i] = value;
+    assert_true(fx_cast(codes, dtype, values, FX_F64, FX_COUNT(values)));
+    assert_memory_equal(codes, codes + 1, sizeof codes - 1);
     return codes[0];
 }
 
