@@ -8,6 +8,9 @@
 enum { WORD = 4, TAIL = 3, KEYS = 256, WINDOW = 32768 / WORD };
 enum { BUCKET_BITS = 10, MOST_TRIES = 12 };
 enum { END_OF_BLOCK = 256, SYMBOLS = 288, DISTANCES = 30, SHORTEST = 3, LONGEST = 258 };
+/* A match of more words is sent in parts, and each pays for the distance. Only runs may be so long,
+ * since theirs costs next to nothing. */
+enum { ONE_PART = (LONGEST - TAIL) / WORD };
 enum { STORED, FIXED, DYNAMIC };
 enum { FEW_KEYS = 24 }; /* Up to so many, a code of their own costs more than it saves. */
 
@@ -77,11 +80,15 @@ static void find_matches(const uint8_t *keys, size_t count, uint32_t *links, mat
 {
     int worth = link_places(keys, count, links);
     for (uint32_t at = 2; at <= count; at += matches++->length + 1) {
-        match best = {0, 1};
-        int best_gain = 0;
-        uint32_t from = at < count ? links[at] : 0;
+        match best = {common_length(keys + at - 1, keys + at, count - at), 1};
+        int best_gain = (int)best.length * worth;
+        bool starts_run =
+            at + ONE_PART < count && common_length(keys + at, keys + at + 1, ONE_PART) == ONE_PART;
+        uint32_t from = at < count && !starts_run ? links[at] : 0;
         for (int tries = 0; tries < MOST_TRIES && from && at - from <= WINDOW; tries++) {
-            match next = {common_length(keys + from, keys + at, count - at), at - from};
+            match next = {
+                common_length(keys + from, keys + at, FX_MIN(count - at, (size_t)ONE_PART)),
+                at - from};
             int gain = (int)next.length * worth - 16 * (int)log2_of(WORD * next.distance);
             best = gain > best_gain ? next : best;
             best_gain = FX_MAX(gain, best_gain);

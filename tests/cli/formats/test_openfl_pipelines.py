@@ -278,6 +278,7 @@ def keyed_tensors():
         "six": rng.integers(0, 6, CHUNK + 1),
         "all": rng.integers(0, 256, 9000),
         "sparse": rng.integers(1, 3, 2 * CHUNK) * (rng.random(2 * CHUNK) < 0.05),
+        "sparser": rng.integers(1, 3, 2 * CHUNK) * (rng.random(2 * CHUNK) < 0.002),
         "skewed": rng.permutation(skewed),
         "runs": np.repeat(np.arange(400) % 7, np.arange(400)),
         **{f"period{n}": np.tile(rng.integers(0, 16, n), 2) for n in (8191, 8192, 8193)},
@@ -289,7 +290,7 @@ def test_gzip_reads_the_keys_and_would_not_pack_them_much_better():
     tensors = {name: keys.astype("f4") - 1.5 for name, keys in keyed_tensors().items()}
     for tensor in proto.read(pack(tensors, "kc:n_clusters=256")).tensors:
         assert np.array_equal(replace_in_place(tensor, False), tensors[tensor.name])
-        if tensor.name in ("six", "all", "sparse", "skewed"):
+        if tensor.name in ("six", "all", "sparse", "sparser", "skewed"):
             by_zlib = gzip.compress(gzip.decompress(tensor.data_bytes), 6)
             assert len(tensor.data_bytes) < 1.03 * len(by_zlib), tensor.name
 
