@@ -1,5 +1,6 @@
 /* Samples chunks by their size, since small tensors pack differently and are often of another
- * scale. Within each size, the chunks kept are scaled up to the bytes and the energy of all. */
+ * scale. So do whole numbers, such as masks. Within each stratum, the chunks kept are scaled up to
+ * the bytes and the energy of all. */
 #include "core/measure/sample.h"
 
 #include <inttypes.h>
@@ -11,12 +12,13 @@
 
 /* A small model is its own sample. Of a larger one, each stratum gives a share. */
 enum { VALUES_IN_WHOLE = 1 << 21, VALUES_IN_STRATUM = 1 << 20 };
-/* The strata are those of tiny, small, medium and full chunks. */
-enum { STRATA = 4, LEAST_SMALL = 1024, LEAST_MEDIUM = 16384 };
+/* Chunks are tiny, small, medium or full. */
+enum { SIZES = 4, LEAST_SMALL = 1024, LEAST_MEDIUM = 16384 };
 enum { LEAST_ROWS = 4 }; /* Cutting fewer out of a chunk could drop half of it. */
 
 typedef struct {
-    uint64_t values, chunks_seen;
+    uint64_t chunks_seen;
+    bool has_kept;
     fx_sample_weight all, kept;
 } stratum;
 
@@ -31,14 +33,14 @@ typedef struct {
     fx_model *model, *base; /* The sample's. */
     const fx_tensor *last_kept;
     bool whole;
-    stratum strata[STRATA];
+    uint64_t values[SIZES];
+    stratum fractions[SIZES], whole_numbers[SIZES];
     fx_buf fidelities, origins; /* An entry in each for every chunk, unless `whole`. */
 } sampler;
 
-static stratum *stratum_of(sampler *s, uint64_t count)
+static int size_of(uint64_t count)
 {
-    return &s->strata[(count >= LEAST_SMALL) + (count >= LEAST_MEDIUM) +
-                      (count >= FX_CHUNK_VALUES)];
+    return (count >= LEAST_SMALL) + (count >= LEAST_MEDIUM) + (count >= FX_CHUNK_VALUES);
 }
 
 static fx_status measure_energy(void *user, fx_chunk *chunk, fx_scratch *scratch, fx_error *err)
@@ -106,9 +108,14 @@ static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
     if (s->whole)
         return keep_sides(s, chunk, chunk->index ? NULL : &tensor, 0, size, err);
 
-    stratum *group = stratum_of(s, chunk->count);
-    uint64_t stride = group->values / VALUES_IN_STRATUM + 1;
-    origin from = {group, size, size, group->chunks_seen++ % stride == stride / 2};
+    const fx_fidelity *own = (const void *)chunk->result.data;
+    stratum *group = &(own->has_fractions ? s->fractions : s->whole_numbers)[size_of(chunk->count)];
+    uint64_t stride = s->values[size_of(chunk->count)] / VALUES_IN_STRATUM + 1;
+    /* A model's first weights are seldom typical. Its whole numbers are few, and one must be seen.
+     */
+    uint64_t turn = own->has_fractions ? stride / 2 : 0;
+    origin from = {group, size, size, group->chunks_seen++ % stride == turn};
+    group->has_kept |= from.kept;
     if (from.kept)
         FX_TRY(fx_tensor_chunks(&tensor) == 1 ? keep_sides(s, chunk, &tensor, 0, size, err)
                                               : keep_rows(s, chunk, &from.kept_size, err));
@@ -136,9 +143,12 @@ static fx_status tally_strata(sampler *s, fx_error *err)
     FX_TRY(fx_fidelity_total(&total, counted, (const void *)s->fidelities.data, count, err));
     for (size_t i = 0; i < count; i++) {
         long double share = total.aa > 0 ? counted[i].aa / total.aa : 0;
-        tally(&from[i].group->all, from[i].size, share);
+        stratum *group = from[i].group;
+        if (!group->has_kept) /* Too few to have had a turn. */
+            group = &s->whole_numbers[group - s->fractions];
+        tally(&group->all, from[i].size, share);
         if (from[i].kept)
-            tally(&from[i].group->kept, from[i].size, share);
+            tally(&group->kept, from[i].size, share);
     }
     return FX_OK;
 }
@@ -203,8 +213,8 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_mode
     for (const fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count;
          tensor++) {
         uint64_t rest = tensor->count % FX_CHUNK_VALUES;
-        stratum_of(&s, FX_CHUNK_VALUES)->values += tensor->count - rest;
-        stratum_of(&s, rest)->values += rest;
+        s.values[size_of(FX_CHUNK_VALUES)] += tensor->count - rest;
+        s.values[size_of(rest)] += rest;
     }
     fx_status st = gather(&s, model, base, ctx, err);
     if (st == FX_OK && !s.whole)

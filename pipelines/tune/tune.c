@@ -47,10 +47,19 @@ static double bits_at(int rung)
     return rung < ONE_BIT_RUNG ? rung / 100.0 : 1 + (rung - ONE_BIT_RUNG) / 10.0;
 }
 
-static int rung_of(const fx_trial *trial)
+static double rung_at(double bits)
 {
-    double bits = fx_pipeline_value(&trial->pipeline, "bits")->number;
-    return (int)lround(bits < 1 ? bits * 100 : ONE_BIT_RUNG + (bits - 1) * 10);
+    return bits < 1 ? bits * 100 : ONE_BIT_RUNG + (bits - 1) * 10;
+}
+
+static double bits_of(const fx_trial *trial)
+{
+    return fx_pipeline_value(&trial->pipeline, "bits")->number;
+}
+
+static bool has_trellis(const fx_trial *trial)
+{
+    return fx_pipeline_value(&trial->pipeline, "trellis")->number != 0;
 }
 
 static bool quantizes(const fx_trial *trial)
@@ -58,8 +67,22 @@ static bool quantizes(const fx_trial *trial)
     return trial->pipeline.steps[0].stage == &fx_stage_quantize;
 }
 
+/* How the whole model has differed from the sample, which shares its bits out differently. */
+typedef struct {
+    double snr, size;
+} bias;
+
+static void correct(fx_trial *trial, bias by)
+{
+    if (!quantizes(trial) || !trial->estimated)
+        return;
+    trial->snr += by.snr;
+    trial->size = (uint64_t)((double)trial->size * by.size);
+}
+
 typedef struct {
     fx_tuning *tuning;
+    bias bias;
     fx_sample whole, sample;
     const fx_context *ctx;
     fx_arena arena;
@@ -70,10 +93,15 @@ static bool seeks_smallest(const fx_tuning *tuning)
     return isfinite(tuning->min_snr);
 }
 
+static bool has_limit(const fx_tuning *tuning)
+{
+    return isfinite(tuning->min_snr) || isfinite(tuning->max_size);
+}
+
 static bool within_limits(const fx_tuning *tuning, const fx_trial *trial)
 {
     /* A lossy pipeline can be exact on what it packed before, and will not be on the next model. */
-    if (!isfinite(tuning->min_snr) && !isfinite(tuning->max_size))
+    if (!has_limit(tuning))
         return !fx_pipeline_is_lossy(&trial->pipeline);
     return trial->snr >= tuning->min_snr && (double)trial->size <= tuning->max_size;
 }
@@ -110,19 +138,14 @@ static fx_status try_rung(tuner *t, int rung, bool trellis, fx_trial *trial, fx_
     return assess(t, trial, err);
 }
 
-/* A newer estimate replaces an older one, but never the truth. */
 static void add_candidate(fx_tuning *tuning, const fx_trial *trial)
 {
     if (!trial->size)
         return;
-    for (fx_trial *each = tuning->candidates; each < tuning->candidates + tuning->count; each++) {
-        if (fx_streq(fx_pipeline_spec(&each->pipeline).text,
-                     fx_pipeline_spec(&trial->pipeline).text)) {
-            if (each->estimated)
-                *each = *trial;
+    for (size_t i = 0; i < tuning->count; i++)
+        if (fx_streq(fx_pipeline_spec(&tuning->candidates[i].pipeline).text,
+                     fx_pipeline_spec(&trial->pipeline).text))
             return;
-        }
-    }
     if (tuning->count < FX_MAX_CANDIDATES)
         tuning->candidates[tuning->count++] = *trial;
 }
@@ -141,43 +164,83 @@ static fx_status try_specs(tuner *t, const char *const *list, size_t count, fx_e
     return FX_OK;
 }
 
+/* The rungs that are left, and the trials that ruled out the others. */
 typedef struct {
     int low, high;
-} rungs;
+    fx_trial below, above; /* Of no size until there is one. */
+} bracket;
 
-/* Drops the rungs that this trial rules out, and returns whether it meets the limit. */
-static bool narrow(rungs *left, const fx_tuning *tuning, const fx_trial *trial)
+static void narrow(bracket *left, const fx_tuning *tuning, const fx_trial *trial)
 {
-    bool meets = seeks_smallest(tuning) ? trial->snr >= tuning->min_snr
-                                        : (double)trial->size <= tuning->max_size;
-    int rung = rung_of(trial);
-    bool goes_down = meets == seeks_smallest(tuning);
-    if (goes_down && rung <= left->high)
+    bool goes_down = seeks_smallest(tuning) ? trial->snr >= tuning->min_snr
+                                            : (double)trial->size > tuning->max_size;
+    int rung = (int)lround(rung_at(bits_of(trial)));
+    if (goes_down && rung <= left->high) {
         left->high = rung - 1;
-    if (!goes_down && rung >= left->low)
+        left->above = *trial;
+    } else if (!goes_down && rung >= left->low) {
         left->low = rung + 1;
-    return meets;
+        left->below = *trial;
+    }
 }
 
-/* Bisects for the bits that just meet the limit, after allowing for how the sample has misled. */
-static fx_status fit_bits(tuner *t, bool trellis, double snr_bias, double size_bias, fx_error *err)
+static double excess_of(const fx_tuning *tuning, const fx_trial *trial)
+{
+    return seeks_smallest(tuning) ? trial->snr - tuning->min_snr
+                                  : (double)trial->size - tuning->max_size;
+}
+
+/* Size and SNR rise about in step with the bits. NAN if the trials so far point nowhere. */
+static double bits_at_limit(const fx_tuning *tuning, const bracket *left)
+{
+    static const double db_a_bit = 6.02;
+    const fx_trial *below = &left->below, *above = &left->above;
+    const fx_trial *from = below->size ? below : above;
+    if (!from->size)
+        return NAN;
+    double slope = seeks_smallest(tuning) ? db_a_bit : (double)from->size / bits_of(from);
+    if (below->size && above->size)
+        slope = (excess_of(tuning, above) - excess_of(tuning, below)) /
+                (bits_of(above) - bits_of(below));
+    return isfinite(slope) ? bits_of(from) - excess_of(tuning, from) / slope : NAN;
+}
+
+/* A few guesses nearly always do. Bisection bounds the rest. */
+static int next_rung(const fx_tuning *tuning, const bracket *left, int trials)
+{
+    enum { MOST_GUESSES = 4 };
+    double bits = trials < MOST_GUESSES ? bits_at_limit(tuning, left) : NAN;
+    return isnan(bits) ? (left->low + left->high) / 2
+                       : (int)lround(fmax(left->low, fmin(rung_at(bits), left->high)));
+}
+
+/* Adds the candidate whose bits just meet the limit. */
+static fx_status fit_bits(tuner *t, bool trellis, fx_error *err)
 {
     fx_tuning *tuning = t->tuning;
-    rungs left = {tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, HIGHEST_RUNG};
-    for (size_t i = 0; tuning->base && i < tuning->count; i++)
-        if (quantizes(&tuning->candidates[i]))
-            narrow(&left, tuning, &tuning->candidates[i]);
+    bracket left = {.low = tuning->base ? LOWEST_RUNG : ONE_BIT_RUNG, .high = HIGHEST_RUNG};
+    for (const fx_trial *each = tuning->candidates; each < tuning->candidates + tuning->count;
+         each++)
+        if (quantizes(each) && has_trellis(each) == trellis)
+            narrow(&left, tuning, each);
 
-    fx_trial trial = {0}, fitted = {0};
-    while (left.low <= left.high) {
-        FX_TRY(try_rung(t, (left.low + left.high) / 2, trellis, &trial, err));
-        trial.snr += snr_bias;
-        trial.size = (uint64_t)((double)trial.size * size_bias);
-        if (narrow(&left, tuning, &trial))
-            fitted = trial;
+    for (int trials = 0; left.low <= left.high; trials++) {
+        fx_trial trial = {0};
+        FX_TRY(try_rung(t, next_rung(tuning, &left, trials), trellis, &trial, err));
+        correct(&trial, t->bias);
+        narrow(&left, tuning, &trial);
     }
-    add_candidate(tuning, &fitted);
+    add_candidate(tuning, seeks_smallest(tuning) ? &left.above : &left.below);
     return FX_OK;
+}
+
+static fx_status fit_to_limit(tuner *t, fx_error *err)
+{
+    if (!has_limit(t->tuning))
+        return FX_OK;
+    FX_TRY(fit_bits(t, false, err));
+    /* A difference has the trellis without asking. */
+    return t->tuning->base ? FX_OK : fit_bits(t, true, err);
 }
 
 static bool is_better(const fx_tuning *tuning, const fx_trial *a, const fx_trial *b)
@@ -206,11 +269,12 @@ static fx_status confirm(tuner *t, fx_trial *trial, fx_error *err)
     }
     if (!quantizes(trial))
         return FX_OK;
-    /* The sample shares its bits out differently, and so can mislead in either direction. */
-    double snr_bias = trial->snr - estimate.snr;
-    return fit_bits(t, fx_pipeline_value(&trial->pipeline, "trellis")->number != 0,
-                    isfinite(snr_bias) ? snr_bias : 0, (double)trial->size / (double)estimate.size,
-                    err);
+    double snr = trial->snr - estimate.snr;
+    bias more = {isfinite(snr) ? snr : 0, (double)trial->size / (double)estimate.size};
+    for (size_t i = 0; i < t->tuning->count; i++)
+        correct(&t->tuning->candidates[i], more);
+    t->bias = (bias){t->bias.snr + more.snr, t->bias.size * more.size};
+    return fit_to_limit(t, err);
 }
 
 static int largest_first(const void *left, const void *right)
@@ -227,11 +291,7 @@ static fx_status tune(tuner *t, fx_error *err)
     FX_TRY(fx_sample_take(&t->sample, t->whole.model, t->whole.base, t->ctx, err));
     FX_TRY(tuning->base ? try_specs(t, specs_for_updates, FX_COUNT(specs_for_updates), err)
                         : try_specs(t, specs, FX_COUNT(specs), err));
-    if (isfinite(tuning->min_snr) || isfinite(tuning->max_size)) {
-        FX_TRY(fit_bits(t, false, 0, 1, err));
-        if (!tuning->base) /* A difference has the trellis without asking. */
-            FX_TRY(fit_bits(t, true, 0, 1, err));
-    }
+    FX_TRY(fit_to_limit(t, err));
     for (fx_trial *best; (best = find_best(tuning)) && best->estimated;)
         FX_TRY(confirm(t, best, err));
     qsort(tuning->candidates, tuning->count, sizeof *tuning->candidates, largest_first);
@@ -249,7 +309,10 @@ fx_status fx_tune(fx_tuning *tuning, const fx_model *model, const fx_context *ct
                                  model->path);
     if (tuning->base)
         FX_TRY(fx_check_related(model, tuning->base, err));
-    tuner t = {.tuning = tuning, .whole = {.model = model, .base = tuning->base}, .ctx = ctx};
+    tuner t = {.tuning = tuning,
+               .bias.size = 1,
+               .whole = {.model = model, .base = tuning->base},
+               .ctx = ctx};
     fx_status st = tune(&t, err);
     fx_sample_release(&t.sample);
     fx_arena_release(&t.arena);
