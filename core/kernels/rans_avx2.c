@@ -150,6 +150,8 @@ AVX2 uint8_t *fx_rans_encode_avx2(fx_rans *coder, const uint32_t *ranges, const 
         return put_rows(coder, MAX_VECTORS, ranges, contexts, tokens, indices, whole, end);
     if (vectors == 1 && !contexts && !indices) /* The planes of small tensors. */
         return put_rows(coder, 1, ranges, NULL, tokens, NULL, whole, end);
+    if (vectors == 1)
+        return put_rows(coder, 1, ranges, contexts, tokens, indices, whole, end);
     return put_rows(coder, vectors, ranges, contexts, tokens, indices, whole, end);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/kernels/kernels.h"
+#include "pipelines/coding/scales.h"
 
 /* Within a narrower span, a step that suits the spread is small beside every value. */
 static const float least_span = 2;
@@ -43,10 +44,7 @@ static const double most_unevenness = 3;
 /* Batch norm's means are like this where each channel has a scale of its own. */
 static bool mixes_scales(const float *values, size_t count)
 {
-    enum { RUN = 256 };
-    double squares = 0, unused[RUN] = {0};
-    for (size_t i = 0; i < count; i += RUN)
-        squares += fx_kernel()->add_squares(unused, values + i, FX_MIN(count - i, (size_t)RUN));
+    double squares = fx_sum_of_squares(values, count);
     double sum = fx_kernel()->sum_magnitudes(values, 0, count);
     /* Most tensors are even enough with their zeros counted, which is quicker. */
     if ((double)count * squares <= most_unevenness * sum * sum)

@@ -30,14 +30,17 @@ static inline float finite_of(float value)
     return isfinite(value) ? value : 0;
 }
 
-/* `squares` receives the sum for each row, and then for each column. */
-static void measure(const fx_lifts *lines, const float *values, double *squares)
+/* `squares` receives the sum for each row, and then for each column if the tensor has any. */
+static void measure(const fx_lifts *lines, fx_terms terms, const float *values, double *squares)
 {
-    double *columns =
-        memset(squares + lines->rows.length, 0, lines->columns.length * sizeof *columns);
+    double *columns = squares + lines->rows.length;
+    if (terms.has_columns)
+        memset(columns, 0, lines->columns.length * sizeof *columns);
     for (size_t r = 0; r < lines->rows.length; r++) {
         fx_row row = fx_scales_row(lines, r);
-        squares[r] = fx_kernel()->add_squares(columns + row.column, values + row.first, row.count);
+        squares[r] = terms.has_columns ? fx_kernel()->add_squares(columns + row.column,
+                                                                  values + row.first, row.count)
+                                       : fx_sum_of_squares(values + row.first, row.count);
     }
 }
 
@@ -259,8 +262,8 @@ static void measure_signals(const audit *a, const fx_quantized *q, fx_terms term
 {
     double *columns = a->signals + q->lifts.rows.length;
     const float *signal = terms.signal ? terms.signal : q->values;
-    measure(&q->lifts, signal, a->signals);
-    for (size_t c = 0; c < q->lifts.columns.length; c++)
+    measure(&q->lifts, terms, signal, a->signals);
+    for (size_t c = 0; terms.has_columns && c < q->lifts.columns.length; c++)
         columns[c] *= telling_share(&q->lifts, signal, c);
     if (terms.column_sums)
         share_column_signals(&q->lifts, terms, columns);
@@ -274,15 +277,14 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
     }
     fx_quantized unfitted = *q;
     fx_lifts *lifts = &unfitted.lifts;
-    size_t lines = lifts->rows.length + lifts->columns.length;
+    size_t lines = lifts->rows.length + (terms.has_columns ? lifts->columns.length : 0);
     double *sums = fx_scratch_push(scratch, 2 * lines * sizeof *sums);
     float *room = fx_scratch_push(scratch, q->count * sizeof *room);
     if (!sums || !room)
         return false;
-    audit a = {sums, sums + lines, terms.has_columns ? lines : lifts->rows.length,
-               least_ratio(terms.promised_bits)};
+    audit a = {sums, sums + lines, lines, least_ratio(terms.promised_bits)};
     measure_signals(&a, q, terms);
-    if (q->excerpt.count && !terms.column_sums && !terms.signal)
+    if (q->excerpt.count && terms.has_columns && !terms.column_sums && !terms.signal)
         foresee_lifts(lifts, &a, terms.bits);
 
     double earlier_noise = INFINITY;
@@ -298,7 +300,7 @@ bool fx_fit_promise(fx_quantized *q, fx_terms terms, fx_fit *fit, fx_scratch *sc
         if (fit->needs_exact || step_is_proof(q, terms, &a))
             return true;
         find_errors(q, terms, room);
-        measure(lifts, room, a.errors);
+        measure(lifts, terms, room, a.errors);
         if (passes(&a))
             return true;
         raise_lifts(lifts, &a, next_noise(noise_of(q), earlier_noise, fits));

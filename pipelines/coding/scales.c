@@ -42,6 +42,15 @@ bool fx_scales_init(fx_scales *scales, size_t count, size_t row_length, size_t f
     return true;
 }
 
+double fx_sum_of_squares(const float *values, size_t count)
+{
+    enum { RUN = 256 };
+    double squares = 0, unused[RUN] = {0};
+    for (size_t i = 0; i < count; i += RUN)
+        squares += fx_kernel()->add_squares(unused, values + i, FX_MIN(count - i, (size_t)RUN));
+    return squares;
+}
+
 /* A column is measured against the scale of each row, up to a factor that all columns share. */
 static void measure(fx_scales *s, const float *values, float centre)
 {

@@ -43,4 +43,7 @@ static inline fx_row fx_scales_row(const fx_scales *scales, size_t row)
     return (fx_row){first, column, FX_MIN(length - column, scales->count - first)};
 }
 
+/* Of the values that are finite. */
+double fx_sum_of_squares(const float *values, size_t count);
+
 #endif

@@ -5,15 +5,18 @@
 
 #include "pipelines/coding/entropy.h"
 
-enum { SAMPLES = 4096, PARTS_OF_A_BIT = 2048 };
+/* The fewer give a rate to about 0.03 bits, and a share that is off by so much costs 0.01 dB. They
+ * serve while they are as large a part of the values as the others are of a full chunk. */
+enum { SAMPLES = 4096, FEWER_SAMPLES = 1024, PARTS_OF_A_BIT = 2048 };
 
-/* Copies `size` of `count` values. Jittered, so as not to follow a column of a matrix. */
+/* Copies all of `count` values, or a power of two. Jittered, so as not to follow a column. */
 static const void *pick(void *picked, size_t size, const void *values, size_t count, size_t width)
 {
     if (!values || size == count)
         return values;
+    int halvings = __builtin_ctzll(size);
     for (size_t i = 0; i < size; i++) {
-        size_t at = (i * count + ((uint64_t)fx_random_at(0, i) * count >> 32)) / SAMPLES;
+        size_t at = (i * count + ((uint64_t)fx_random_at(0, i) * count >> 32)) >> halvings;
         const uint8_t *value = (const uint8_t *)values + at * width;
         fx_store_value((uint8_t *)picked + i * width, fx_load_value(value, width), width);
     }
@@ -105,7 +108,8 @@ static fx_rate_curve curve_of(const float *sample, size_t taken)
 fx_status fx_rate_curve_estimate(fx_rate_curve *curve, const fx_update *update, fx_scratch *scratch,
                                  fx_error *err)
 {
-    size_t size = FX_MIN(update->count, (size_t)SAMPLES), taken = 0;
+    bool is_short = update->count <= FX_CHUNK_VALUES / (SAMPLES / FEWER_SAMPLES);
+    size_t size = FX_MIN(update->count, (size_t)(is_short ? FEWER_SAMPLES : SAMPLES)), taken = 0;
     const float *sample = take_sample(update, size, scratch);
     if (!sample)
         return fx_out_of_memory(err);
