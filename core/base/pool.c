@@ -32,7 +32,7 @@ typedef struct {
 
     pthread_mutex_t lock; /* Guards the rest, and `ready`. */
     pthread_cond_t slot_freed;
-    uint64_t finished;
+    uint64_t finished, awaited;
     bool finishing;
     const outcome *failure;
 } pool;
@@ -47,10 +47,13 @@ static void run_phase(pool *p, fx_job_fn *phase, uint64_t job, fx_scratch *scrat
                                &result->error);
 }
 
+/* A small job takes less time than a wake-up, so a full ring of them first drains by half. */
 static bool wait_for_slot(pool *p)
 {
     pthread_mutex_lock(&p->lock);
-    while (!p->failure && p->started - p->finished == p->slot_count)
+    if (p->started - p->finished == p->slot_count)
+        p->awaited = p->finished + (p->jobs->small ? (p->slot_count + 1) / 2 : 1);
+    while (!p->failure && p->finished < p->awaited)
         pthread_cond_wait(&p->slot_freed, &p->lock);
     bool go_on = !p->failure;
     pthread_mutex_unlock(&p->lock);
@@ -85,7 +88,8 @@ static void hand_in(pool *p, uint64_t job, fx_scratch *scratch)
         p->finished++;
         if (result->status != FX_OK)
             p->failure = result;
-        pthread_cond_broadcast(&p->slot_freed);
+        if (p->failure || p->finished == p->awaited)
+            pthread_cond_signal(&p->slot_freed);
     }
     pthread_mutex_unlock(&p->lock);
 }

@@ -2,6 +2,7 @@
 #include "core/model/walk.h"
 
 #include "core/base/pool.h"
+#include "core/model/view.h"
 
 enum {
     MAX_SIDES = 3,
@@ -125,13 +126,19 @@ static void release_slot(void *memory)
     }
 }
 
-/* The reader of a derived model may hold any number of others. */
-static bool has_only_small_jobs(const fx_model *model)
+/* The reader of a derived model may hold any number of others, but that of a view holds one. */
+static bool has_only_small_jobs(const fx_model *model, size_t first, size_t end)
 {
-    for (size_t i = 0; i < model->count; i++)
-        if (fx_tensor_size(&model->tensors[i]) > SMALL_TENSOR_SIZE)
+    for (size_t i = first; i < end; i++) {
+        const fx_model *source = model;
+        const fx_tensor *tensor = &model->tensors[i];
+        if (fx_tensor_size(tensor) > SMALL_TENSOR_SIZE)
             return false;
-    return !model->class->is_derived;
+        fx_view_trace(&source, &tensor);
+        if (source->class->is_derived)
+            return false;
+    }
+    return true;
 }
 
 fx_status fx_walk(const fx_model *model, const fx_visitor *visitor, const fx_context *ctx,
@@ -149,7 +156,7 @@ fx_status fx_walk_part(const fx_model *model, size_t first, size_t end, const fx
               .models = {model, visitor->peer, visitor->second_peer},
               .total = fx_model_raw_size(model)};
     fx_jobs jobs = {.slot_size = sizeof(slot),
-                    .small = !visitor->peer && has_only_small_jobs(model),
+                    .small = !visitor->peer && has_only_small_jobs(model, first, end),
                     .start = start,
                     .work = work,
                     .finish = finish,
