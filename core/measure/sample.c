@@ -17,7 +17,6 @@ enum { SIZES = 4, LEAST_SMALL = 1024, LEAST_MEDIUM = 16384 };
 enum { LEAST_ROWS = 4 }; /* Cutting fewer out of a chunk could drop half of it. */
 
 typedef struct {
-    uint64_t chunks_seen;
     bool has_kept;
     fx_sample_weight all, kept;
 } stratum;
@@ -32,8 +31,8 @@ typedef struct {
     fx_sample *sample;
     fx_model *model, *base; /* The sample's. */
     const fx_tensor *last_kept;
-    bool whole;
-    uint64_t values[SIZES];
+    bool whole, keeps_firsts;
+    uint64_t values[SIZES], chunks_seen[SIZES];
     stratum fractions[SIZES], whole_numbers[SIZES];
     fx_buf fidelities, origins; /* An entry in each for every chunk, unless `whole`. */
 } sampler;
@@ -109,12 +108,12 @@ static fx_status keep_chunk(void *user, const fx_chunk *chunk, fx_error *err)
         return keep_sides(s, chunk, chunk->index ? NULL : &tensor, 0, size, err);
 
     const fx_fidelity *own = (const void *)chunk->result.data;
-    stratum *group = &(own->has_fractions ? s->fractions : s->whole_numbers)[size_of(chunk->count)];
-    uint64_t stride = s->values[size_of(chunk->count)] / VALUES_IN_STRATUM + 1;
-    /* A model's first weights are seldom typical. Its whole numbers are few, and one must be seen.
-     */
-    uint64_t turn = own->has_fractions ? stride / 2 : 0;
-    origin from = {group, size, size, group->chunks_seen++ % stride == turn};
+    int kind = size_of(chunk->count);
+    stratum *group = own->has_fractions ? &s->fractions[kind] : &s->whole_numbers[kind];
+    uint64_t stride = s->values[kind] / VALUES_IN_STRATUM + 1;
+    origin from = {group, size, size, s->chunks_seen[kind]++ % stride == stride / 2};
+    /* A stratum may be too small to have a turn. That of whole numbers often is. */
+    from.kept |= !group->has_kept && (!own->has_fractions || s->keeps_firsts);
     group->has_kept |= from.kept;
     if (from.kept)
         FX_TRY(fx_tensor_chunks(&tensor) == 1 ? keep_sides(s, chunk, &tensor, 0, size, err)
@@ -143,12 +142,9 @@ static fx_status tally_strata(sampler *s, fx_error *err)
     FX_TRY(fx_fidelity_total(&total, counted, (const void *)s->fidelities.data, count, err));
     for (size_t i = 0; i < count; i++) {
         long double share = total.aa > 0 ? counted[i].aa / total.aa : 0;
-        stratum *group = from[i].group;
-        if (!group->has_kept) /* Too few to have had a turn. */
-            group = &s->whole_numbers[group - s->fractions];
-        tally(&group->all, from[i].size, share);
+        tally(&from[i].group->all, from[i].size, share);
         if (from[i].kept)
-            tally(&group->kept, from[i].size, share);
+            tally(&from[i].group->kept, from[i].size, share);
     }
     return FX_OK;
 }
@@ -206,10 +202,20 @@ static fx_status gather(sampler *s, const fx_model *model, const fx_model *base,
     return fx_model_index_names(s->base, err);
 }
 
-fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_model *base,
-                         const fx_context *ctx, fx_error *err)
+static bool missed_a_stratum(const sampler *s)
 {
-    sampler s = {.sample = sample, .whole = fx_model_values(model) <= VALUES_IN_WHOLE};
+    for (size_t i = 0; i < SIZES; i++)
+        if (s->fractions[i].all.size > 0 && !s->fractions[i].has_kept)
+            return true;
+    return false;
+}
+
+static fx_status take(fx_sample *sample, const fx_model *model, const fx_model *base,
+                      bool keeps_firsts, const fx_context *ctx, fx_error *err)
+{
+    sampler s = {.sample = sample,
+                 .keeps_firsts = keeps_firsts,
+                 .whole = fx_model_values(model) <= VALUES_IN_WHOLE};
     for (const fx_tensor *tensor = model->tensors; tensor < model->tensors + model->count;
          tensor++) {
         uint64_t rest = tensor->count % FX_CHUNK_VALUES;
@@ -221,7 +227,17 @@ fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_mode
         st = weigh(&s, err);
     fx_buf_release(&s.fidelities);
     fx_buf_release(&s.origins);
-    return st;
+    if (st != FX_OK || !missed_a_stratum(&s))
+        return st;
+    fx_sample_release(sample);
+    *sample = (fx_sample){0};
+    return take(sample, model, base, true, ctx, err);
+}
+
+fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_model *base,
+                         const fx_context *ctx, fx_error *err)
+{
+    return take(sample, model, base, false, ctx, err);
 }
 
 void fx_sample_release(fx_sample *sample)

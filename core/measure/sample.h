@@ -17,7 +17,7 @@ typedef struct {
     fx_buf values, base_values;
 } fx_sample;
 
-/* Reads the whole model once, into a sample that is {0}. Release that even after a failure. */
+/* Reads the whole model into a sample that is {0}. Release that even after a failure. */
 fx_status fx_sample_take(fx_sample *sample, const fx_model *model, const fx_model *base,
                          const fx_context *ctx, fx_error *err);
 void fx_sample_release(fx_sample *sample);

@@ -107,6 +107,34 @@ def test_a_sample_of_any_shape_stands_for_the_model(shape):
     assert estimate["snr_db"] == pytest.approx(actual["snr_db"], abs=0.3)
 
 
+def masks_and_weights(masks, weights):
+    tensors = {f"m{i}": (gaussian(CHUNK, seed=i) > 3).astype("f4") for i in range(masks)}
+    return tensors | {f"w{i}": gaussian(CHUNK, seed=i) for i in range(weights)}
+
+
+def test_a_few_weights_among_masks_are_not_missed():
+    tensors = masks_and_weights(23, 1)
+    source = write_safetensors("model.safetensors", tensors)
+    best = fx_json("model", "tune", source, "--max-size", 70_000, "--json")["best"]
+    assert 63_000 < pack(tensors, best).stat().st_size <= 70_000
+
+
+@pytest.mark.parametrize("masks", [1, 3])
+def test_masks_do_not_mislead_the_sample(masks):
+    tensors = masks_and_weights(masks, 21)
+    source = write_safetensors("model.safetensors", tensors)
+    report = fx_json("model", "tune", source, "--json")
+    estimate = next(c for c in report["candidates"] if c["pipeline"] == "quantize:bits=4")
+    size = pack(tensors, "quantize:bits=4").stat().st_size
+    assert estimate["size"] == pytest.approx(size, rel=0.03)
+
+
+def test_one_trial_of_the_whole_model_confirms_the_pick():
+    source = write_safetensors("model.safetensors", {"w": gaussian(830, 3000)})
+    log = fx("model", "tune", source, "--max-size", "1.385MB", "-l", "debug").stderr
+    assert log.count("on the whole model") == 1
+
+
 def test_the_rank_of_an_update_is_not_hidden_by_a_sample():
     base = {"w": gaussian(800, 3000)}
     tensors = {"w": base["w"] + gaussian(800, 24, seed=1) @ gaussian(24, 3000, seed=2) / 250}
