@@ -38,7 +38,9 @@ static void print_stages(void)
         for (size_t i = 0; i < (*stage)->setting_count; i++) {
             const fx_setting *setting = &(*stage)->settings[i];
             fx_label term = fx_label_printf("  %s", setting->name);
-            if (setting->max > 0 && setting->fallback >= setting->min)
+            /* A switch stands bare, as in a SPEC, and its help says where it is on by itself. */
+            if (setting->type != FX_SETTING_BOOLEAN && setting->max > 0 &&
+                setting->fallback >= setting->min)
                 term = fx_label_printf("%s=%s", term.text,
                                        fx_setting_label(setting, setting->fallback).text);
             print_item(stdout, term.text, setting->help);
