@@ -6,13 +6,13 @@
 #include <stdlib.h>
 
 enum { WORD = 4, TAIL = 3, KEYS = 256, WINDOW = 32768 / WORD };
-enum { BUCKET_BITS = 10, MOST_TRIES = 12 };
+enum { BUCKET_BITS = 9, MOST_TRIES = 24 };
 enum { END_OF_BLOCK = 256, SYMBOLS = 288, DISTANCES = 30, SHORTEST = 3, LONGEST = 258 };
 /* A match of more words is sent in parts, and each pays for the distance. Only runs may be so long,
  * since theirs costs next to nothing. */
 enum { ONE_PART = (LONGEST - TAIL) / WORD };
 enum { STORED, FIXED, DYNAMIC };
-enum { FEW_KEYS = 24 }; /* Up to so many, a code of their own costs more than it saves. */
+enum { FEW_KEYS = 48 }; /* Up to so many, a code of their own costs more than it saves. */
 
 /* Both are in words. */
 typedef struct {
@@ -50,12 +50,14 @@ static int link_places(const uint8_t *keys, size_t count, uint32_t *links)
     for (size_t key = 0; key < KEYS; start += shares[key++]) {
         starts[key] = (uint32_t)start;
         shares[key] = (uint32_t)((uint64_t)counts[key] * UINT32_MAX / count);
-        bits += counts[key] ? counts[key] * log2_of((uint32_t)(4 * count / counts[key])) : 0;
+        bits += counts[key] ? counts[key] * log2_of((uint32_t)(8 * count / counts[key])) : 0;
     }
+    /* The fewer the places, the wider a bucket must be to hold some. */
+    unsigned bucket_bits = FX_MIN(log2_of((uint32_t)count / 32), (unsigned)BUCKET_BITS);
     uint32_t point = 0;
     for (size_t i = count; i--;) {
         point = starts[keys[i]] + (uint32_t)((uint64_t)point * shares[keys[i]] >> 32);
-        links[i] = point >> (32 - BUCKET_BITS);
+        links[i] = point >> (32 - BUCKET_BITS) >> (BUCKET_BITS - bucket_bits);
     }
     for (uint32_t i = 0; i < count; i++) {
         uint32_t bucket = links[i];
