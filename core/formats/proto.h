@@ -13,13 +13,13 @@
 typedef struct {
     const char *name;
     int32_t round;
+    bool untagged; /* To write: without the marks that only OpenFL reads. */
     const fx_metadata *metadata;
     size_t metadata_count;
     uint64_t offset, size; /* Of data_bytes in the input. */
-    bool untagged;         /* To write: without the marks that only OpenFL reads. */
     /* RandomShift's first entry of metadata is its second with a pair for each value. Unless they
      * are few, the pairs are left in the input, here, for fx_proto_read_pairs. */
-    fx_extent unread_pairs;
+    const fx_extent *unread_pairs;
 } fx_record;
 
 /* The one field that fx adds to a ModelProto, numbered far from any that OpenFL might add. */

@@ -126,7 +126,10 @@ static fx_status pass_over_pairs(scanner *s, field *first, uint64_t end, fx_reco
     fx_span both;
     FX_TRY(peek(s, start, second.end - start, &both, err));
     if (memcmp(both.data, both.data + both.size - size, size) == 0) {
-        record->unread_pairs = (fx_extent){first->value, start - first->value};
+        fx_extent pairs = {first->value, start - first->value};
+        record->unread_pairs = fx_arena_copy(s->arena, &pairs, sizeof pairs);
+        if (!record->unread_pairs)
+            return fx_out_of_memory(err);
         *first = second;
     }
     return FX_OK;
@@ -335,7 +338,7 @@ fx_status fx_proto_read_pairs(const fx_input *input, const fx_record *record, si
 
     scanner s = {.input = input};
     size_t found = 0;
-    for (uint64_t at = record->unread_pairs.offset, end = at + record->unread_pairs.size;
+    for (uint64_t at = record->unread_pairs->offset, end = at + record->unread_pairs->size;
          at < end;) {
         fx_span bytes;
         FX_TRY(peek(&s, at, FX_MIN(end - at, (uint64_t)MAX_PAIR), &bytes, err));

@@ -19,7 +19,7 @@ fx_status fx_layout_recognise(const fx_record *record, const fx_tensor *tensor, 
 {
     for (const fx_stage *const *stage = fx_stages; *stage && !has_flags(record); stage++) {
         const fx_layout *layout = (*stage)->layout;
-        if (record->unread_pairs.size && *stage != &fx_stage_random_shift)
+        if (record->unread_pairs && *stage != &fx_stage_random_shift)
             continue;
         if (layout && layout->entries == record->metadata_count && layout->matches(record)) {
             *step = fx_step_of(*stage);

@@ -27,7 +27,7 @@ static fx_status check(const fx_record *record, const fx_tensor *tensor, fx_step
     bool is_whole =
         count == tensor->count && (!count || (shifts->pairs[0].key == 0 &&
                                               (size_t)shifts->pairs[count - 1].key == count - 1));
-    if (!is_whole && !record->unread_pairs.size)
+    if (!is_whole && !record->unread_pairs)
         return fx_reject(err, "its %zu shifts are not one for each of its %" PRIu64 " values",
                          count, tensor->count);
     return fx_layout_check_plain(record, tensor, step, err);
@@ -52,7 +52,7 @@ static fx_status open_reader(fx_layout_reader *reader, const fx_record *record, 
 {
     reader->record = record;
     reader->reader.read = read_chunk;
-    if (!record->unread_pairs.size)
+    if (!record->unread_pairs)
         return FX_OK;
     fx_metadata *metadata;
     fx_status st = fx_proto_read_pairs(&reader->reader.model->input, record,

@@ -255,7 +255,7 @@ fx_status fx_carry_record(fx_carry *carry, const fx_tensor *tensor, const float 
     record.round = carry->model->round;
     fx_metadata *whole = NULL;
     fx_status st = FX_OK;
-    if (record.unread_pairs.size) {
+    if (record.unread_pairs) {
         st = fx_proto_read_pairs(&from.file->input, &record, tensor->count, &whole, err);
         record.metadata = whole;
     }

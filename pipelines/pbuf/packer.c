@@ -6,7 +6,8 @@
 
 void fx_draft_start(fx_draft *d, const fx_tensor *tensor, int32_t round)
 {
-    *d = (fx_draft){.record = {tensor->name, round, d->metadata, 1, .size = FX_SIZE_UNKNOWN},
+    *d = (fx_draft){.record = {tensor->name, round, .metadata = d->metadata, .metadata_count = 1,
+                               .size = FX_SIZE_UNKNOWN},
                     .metadata = {{.ints = d->shape, .int_count = tensor->rank}}};
     for (size_t i = 0; i < tensor->rank; i++)
         d->shape[i] = (int32_t)tensor->shape[i];
