@@ -57,7 +57,7 @@ endif
 FX_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -ffp-contract=off -fno-math-errno \
 	-fstack-protector-strong $(WARNINGS) $(SANITIZERS) $(CFLAGS)
 FX_LDFLAGS := -pthread -Wl,--as-needed -Wl,-z,relro $(SANITIZERS) $(LDFLAGS)
-LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lz -lzip -lmd -lsqlite3 -lcrypto \
+LIBS := -lyaml -lzstd -lsodium -lprotobuf-c -ljansson -lxxhash -lisal -lzip -lmd -lsqlite3 -lcrypto \
 	-ldl -lm $(LDLIBS)
 
 sources_in = $(sort $(shell find $(1) -name '*.c'))

@@ -1,5 +1,5 @@
 /* Targets for model files. Those inside a zip are wrapped here, so that no CRC stops the fuzzer. */
-#include <zlib.h>
+#include <isa-l/crc.h>
 
 #include "core/base/path.h"
 #include "core/base/spool.h"
@@ -40,7 +40,7 @@ static void put_member_fields(fx_buf *to, fuzz_member m)
 {
     fx_buf_number(to, 20, 2);
     fx_buf_fill(to, 0, 8);
-    fx_buf_number(to, crc32_z(0, m.content.data, m.content.size), 4);
+    fx_buf_number(to, crc32_gzip_refl(0, m.content.data, m.content.size), 4);
     fx_buf_number(to, m.content.size, 4);
     fx_buf_number(to, m.content.size, 4);
     fx_buf_number(to, strlen(m.name), 4);

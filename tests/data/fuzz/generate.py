@@ -223,6 +223,7 @@ INPUTS = {
     },
     "masked_map": {
         "origin-cut-short": bytes(31),
+        "levels-are-zero": bytes(36),
         "level-is-nan": bytes(32) + b"\xff\x7f" * 2,
         "basis-cut-short": bytes(32) + b"\x80\x3a" * 2 + bytes(9),
     },
