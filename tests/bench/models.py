@@ -47,7 +47,7 @@ def write_adapter(source, folder, seed):
     random, factors = np.random.default_rng([2, seed]), {}
     for i, x in enumerate(load_file(source).values()):
         rows, columns = x.shape if x.ndim == 2 else [math.isqrt(x.size)] * 2
-        if min(rows, columns) >= 4 * RANK:
+        if min(rows, columns) >= 3 * RANK:
             for side, shape in ("A", (RANK, columns)), ("B", (rows, RANK)):
                 name = f"base_model.model.layer{i}.lora_{side}.weight"
                 factors[name] = random.standard_normal(shape, "f") / 50
