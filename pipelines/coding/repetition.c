@@ -40,10 +40,21 @@ __attribute__((always_inline)) static inline bool keys_recur(fx_span values, siz
     return repeats >= ENOUGH_REPEATS;
 }
 
+/* Many a float32 model was trained in 16 bits, and has zeros where float16 has no digits. */
+static bool looks_widened(fx_span values)
+{
+    enum { SPARE_BITS = 13 };
+    uint64_t used = 0;
+    for (size_t at = 0; at + sizeof(float) <= values.size; at += RUN_LENGTH * sizeof(float))
+        used |= fx_load(values.data + at, sizeof(float));
+    return used % (1 << SPARE_BITS) == 0;
+}
+
 bool fx_looks_repetitive(fx_span values, size_t width)
 {
     /* Values of under four bytes recur by chance, so several make up one key. */
-    return width == 4 ? keys_recur(values, 4, 4) : keys_recur(values, width, 8);
+    return width == 4 && !looks_widened(values) ? keys_recur(values, 4, 4)
+                                                : keys_recur(values, width, 8);
 }
 
 static double bits_to_order(size_t count)

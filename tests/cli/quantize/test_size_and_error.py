@@ -37,6 +37,11 @@ REGULAR = {
     "counter": np.arange(COUNT),
     "mask": np.tril(np.ones((1024, 1024), bool)),
 }
+REGULAR |= {
+    f"{name}, widened": REGULAR[name].astype("f2").astype("f4")
+    for name in ("half zeros", "few values", "each row twice")
+}
+REGULAR["widened"] = gaussian(COUNT).astype("f2").astype("f4")
 
 
 @pytest.mark.parametrize("name", REGULAR)
