@@ -94,10 +94,8 @@ NATIVE = [path for kind in ("pt", "npz", "h5") for path in sorted(MODELS.glob(f"
 
 @pytest.mark.parametrize("path", NATIVE, ids=lambda path: path.name)
 def test_native_formats(path):
-    if path.name.startswith("unsupported"):
-        refused("model", "save", "-i", path, saying="state_dict()")
-    else:
-        assert_identical(load(path), expected(path))
+    like = path.with_name("state-dict.pt") if "whole-module" in path.name else path
+    assert_identical(load(path), expected(like))
 
 
 def test_xgboost():
