@@ -1,5 +1,6 @@
 /* Decides which of the dicts in a distributed checkpoint is the model. */
 #include "core/formats/distcp/parts.h"
+#include "core/formats/torch/torch.h"
 
 enum { MOST_LISTED = 64 };
 
@@ -70,8 +71,7 @@ static const char *find_model(const path_set *candidates)
     size_t usual = 0;
     for (size_t i = 0; i < candidates->count; i++) {
         const char *path = candidates->paths[i], *dot = strrchr(path, '.');
-        if (candidates->count == 1 ||
-            fx_word_in(dot ? dot + 1 : path, "model_state_dict state_dict model")) {
+        if (candidates->count == 1 || fx_word_in(dot ? dot + 1 : path, FX_USUAL_MODEL_KEYS)) {
             chosen = path;
             usual++;
         }

@@ -7,8 +7,6 @@ enum {
     MOST_LISTED = 64 /* Parts that are told to the user. */
 };
 
-static const char usual_keys[] = "model_state_dict state_dict model";
-
 /* The parts of a dict or a list, alike. */
 static size_t part_count(const fx_py *whole)
 {
@@ -137,7 +135,7 @@ static fx_py *choose(fx_py *root, const candidates *found)
     size_t usual = 0;
     for (size_t i = 0; fx_py_is_dict(root) && i < part_count(root); i++) {
         fx_py *value = part_at(root, i);
-        if (!fx_word_in(root->items[2 * i]->text, usual_keys))
+        if (!fx_word_in(root->items[2 * i]->text, FX_USUAL_MODEL_KEYS))
             continue;
         if (holds_tensors(value) || (is_object(value) && !usual))
             state = value;

@@ -17,6 +17,9 @@ int fx_torch_probe(fx_span head);
 fx_status fx_torch_read(fx_model *model, const fx_read_options *options, fx_error *err);
 fx_status fx_torch_fill(const fx_model *model, fx_outfile *out, const fx_write_options *options,
                         fx_error *err);
+/* Under which a checkpoint usually has its model. */
+#define FX_USUAL_MODEL_KEYS "model_state_dict state_dict model"
+
 /* Adds to the state dict on top of the pickle the notes of the checkpoint that `model` shows. */
 void fx_torch_put_notes(fx_buf *pickle, const fx_model *model);
 /* False for a file from before PyTorch 1.6, which has no members and so no place for a round. */
